@@ -1,0 +1,54 @@
+import { addressOf, MAP_PRIVATE, type Native, native, PROT_READ } from "./libc.ts";
+import { PAGE_MULTIPLE } from "./runtime.ts";
+
+/** A range of an open file. */
+export interface FileRange {
+  readonly fd: number;
+  readonly byteOffset: number;
+  readonly byteLength: number;
+}
+
+/**
+ * Maps a range for the length of one call. Only the kernel may read it: if the file has shrunk, a system call gets an
+ * error where our own code would get SIGBUS.
+ */
+function withMapping(range: FileRange, use: (libc: Native, address: number) => boolean): boolean {
+  const libc = native();
+  if (!libc) return false;
+  const lead = range.byteOffset % PAGE_MULTIPLE;
+  const length = lead + range.byteLength;
+  const address = Number(libc.c.mmap(0, length, PROT_READ, MAP_PRIVATE, range.fd, range.byteOffset - lead));
+  if (address === -1) return false;
+  try {
+    return use(libc, address + lead);
+  } finally {
+    libc.c.munmap(address, length);
+  }
+}
+
+/** Whether the page near `byteOffset` is known to be absent from the page cache. */
+export function isUncached(fd: number, byteOffset: number): boolean {
+  return withMapping({ fd, byteOffset: byteOffset - byteOffset % PAGE_MULTIPLE, byteLength: 1 }, (libc, address) => {
+    const state = new Uint8Array(1);
+    return libc.c.mincore(address, 1, addressOf(libc, state)) === 0 && state[0] % 2 === 0;
+  });
+}
+
+/** How many bytes of `bytes` lie before its first address that is a multiple of `alignment`. */
+export function bytesBeforeAligned(bytes: Uint8Array, alignment: number): number {
+  return (alignment - addressOf(native()!, bytes) % alignment) % alignment;
+}
+
+/** Has the kernel copy `range` into the file `fd` at `byteOffset`. Returns whether all of it was copied. */
+export function copyRange(range: FileRange, fd: number, byteOffset: number): boolean {
+  return withMapping(
+    range,
+    ({ c }, address) => Number(c.pwrite(fd, address, range.byteLength, byteOffset)) === range.byteLength,
+  );
+}
+
+/** Fills `target` from a descriptor that another thread opened, which `node:fs` refuses on Deno. */
+export function readShared(fd: number, target: Uint8Array, byteOffset: number): boolean {
+  const libc = native()!;
+  return Number(libc.c.pread(fd, addressOf(libc, target), target.length, byteOffset)) === target.length;
+}

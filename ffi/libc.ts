@@ -1,0 +1,65 @@
+import process from "node:process";
+import { bunRuntime } from "./bun.ts";
+import { denoRuntime } from "./deno.ts";
+import type { Library, Runtime } from "./runtime.ts";
+
+// `open` is absent on purpose: it is variadic, which breaks on Apple arm64, and it would bypass Deno's permissions.
+const SYMBOLS = {
+  mmap: { parameters: ["usize", "usize", "i32", "i32", "i32", "i64"], result: "i64" },
+  munmap: { parameters: ["usize", "usize"], result: "i32" },
+  madvise: { parameters: ["usize", "usize", "i32"], result: "i32" },
+  mincore: { parameters: ["usize", "usize", "usize"], result: "i32" },
+  pread: { parameters: ["i32", "usize", "usize", "i64"], result: "i64" },
+  pwrite: { parameters: ["i32", "usize", "usize", "i64"], result: "i64" },
+} as const;
+
+/** Constants that Linux and macOS share. */
+export const PROT_READ = 1, PROT_WRITE = 2, MAP_PRIVATE = 2, MAP_FIXED = 0x10;
+
+/** What differs between systems. x64 and arm64 agree on all of it. */
+interface Platform {
+  readonly path: string;
+  readonly MAP_ANONYMOUS: number;
+  readonly MAP_NORESERVE: number;
+  readonly MADV_HUGEPAGE?: number;
+}
+
+const PLATFORMS: Readonly<Record<string, Platform | undefined>> = {
+  // musl's loader answers to glibc's name as well.
+  linux: { path: "libc.so.6", MAP_ANONYMOUS: 0x20, MAP_NORESERVE: 0x4000, MADV_HUGEPAGE: 14 },
+  darwin: { path: "/usr/lib/libSystem.B.dylib", MAP_ANONYMOUS: 0x1000, MAP_NORESERVE: 0x40 },
+};
+
+/** libc with the runtime that reaches it. */
+export interface Native extends Platform {
+  readonly runtime: Runtime;
+  readonly c: Library<typeof SYMBOLS>;
+}
+
+let loaded: Native | null | undefined;
+
+/**
+ * Loads libc on first use, or returns `null` where that cannot be done. No caller reads `errno`: after a failure it
+ * takes the plain path, which either works or reports the cause.
+ */
+export function native(): Native | null {
+  if (loaded === undefined) loaded = load();
+  return loaded;
+}
+
+function load(): Native | null {
+  const platform = PLATFORMS[process.platform];
+  if (!platform || (process.arch !== "x64" && process.arch !== "arm64")) return null;
+  try {
+    const runtime = denoRuntime() ?? bunRuntime(platform.path);
+    return runtime ? { ...platform, runtime, c: runtime.load(platform.path, SYMBOLS) } : null;
+  } catch {
+    // A static build has no loader.
+    return null;
+  }
+}
+
+/** The address of a view's first byte. The caller keeps the view alive while the address is in use. */
+export function addressOf({ runtime }: Native, bytes: Uint8Array): number {
+  return runtime.addressOf(bytes.buffer) + bytes.byteOffset;
+}

@@ -1,0 +1,33 @@
+/** A C type. Addresses travel as `usize`, so no runtime's pointer object leaves its adapter. */
+export type CType = "i32" | "u32" | "i64" | "usize";
+
+/** Signatures by C name. */
+export type SymbolTable = Readonly<Record<string, { readonly parameters: readonly CType[]; readonly result: CType }>>;
+
+/** The functions of a symbol table. A 64-bit result is a `bigint` on some runtimes. */
+export type Library<Table extends SymbolTable> = {
+  readonly [Name in keyof Table]: (...values: number[]) => number | bigint;
+};
+
+/** Calls `mmap` at `address`, or anywhere if that is 0. Returns the address, or `undefined` on failure. */
+export type MapAt = (address: number) => number | undefined;
+
+/** What differs between Deno and Bun. */
+export interface Runtime {
+  /** The most bytes that `own` can give. */
+  readonly maxOwnedBytes: number;
+  load<Table extends SymbolTable>(path: string, table: Table): Library<Table>;
+  addressOf(buffer: ArrayBufferLike): number;
+  /** A view of memory that something else keeps alive. It must never reach a user. */
+  borrow(address: number, byteLength: number): Uint8Array;
+  /**
+   * Makes a mapping that the engine unmaps once nothing can reach it. Unmapping at any other time would crash code
+   * that still holds the buffer. `phase` is the wanted address modulo the size of a huge page.
+   */
+  own(byteLength: number, phase: number, mapAt: MapAt): Uint8Array | undefined;
+}
+
+/** The size of a huge page on x64, and on arm64 with 4 KiB pages. */
+export const HUGE_PAGE_BYTES = 2 ** 21;
+/** A multiple of the page size on every supported platform. */
+export const PAGE_MULTIPLE = 2 ** 16;

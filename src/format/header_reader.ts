@@ -1,0 +1,67 @@
+import { Fault } from "./errors.ts";
+import { type Entry, scanHeader, type ScannedHeader } from "./header_scanner.ts";
+import { checkLayout } from "./layout_check.ts";
+import { nameWrongFile, SNIFF_BYTES } from "./wrong_file.ts";
+
+/** The size of the little-endian number that opens a file and gives its header's length. */
+export const LENGTH_BYTES = 8;
+/** The format's limit on a header. */
+export const MAX_HEADER_BYTES = 100_000_000;
+
+/** Something that claims to be a safetensors file. */
+export interface Candidate {
+  readonly byteLength: number;
+  /** Its first `byteLength` bytes, as a view or a copy. Never asked for more than it has. */
+  start(byteLength: number): Uint8Array;
+}
+
+/** A header that has passed every check. */
+export interface Header<Store> extends ScannedHeader<Store> {
+  /** The entries in the order of their bytes. */
+  readonly ordered: readonly Entry<Store>[];
+}
+
+/** Finds the JSON of a header, and returns a view of it. */
+export function locateHeader(file: Candidate): Uint8Array {
+  if (file.byteLength < LENGTH_BYTES) throw cutOff(LENGTH_BYTES, file.byteLength);
+  const start = file.start(LENGTH_BYTES);
+  const length = new DataView(start.buffer, start.byteOffset).getBigUint64(0, true);
+  if (length > MAX_HEADER_BYTES) {
+    throw new Fault(
+      "header-too-large",
+      `its header claims ${length} bytes, and the format allows ${MAX_HEADER_BYTES}. Download it again.`,
+    );
+  }
+  const dataOffset = LENGTH_BYTES + Number(length);
+  if (dataOffset > file.byteLength) throw cutOff(dataOffset, file.byteLength);
+  return file.start(dataOffset).subarray(LENGTH_BYTES);
+}
+
+/** Runs `read`. If that finds a fault and the file is of another kind, says so instead. */
+export function diagnosing<T>(file: Candidate, read: () => T): T {
+  try {
+    return read();
+  } catch (error) {
+    throw error instanceof Fault && nameWrongFile(file.start(Math.min(SNIFF_BYTES, file.byteLength))) || error;
+  }
+}
+
+/** Reads a header and applies every rule of the format. Throws a `Fault`. */
+export function readHeader<Store>(file: Candidate, store: Store): Header<Store> {
+  return diagnosing(file, () => {
+    const json = locateHeader(file);
+    const dataOffset = LENGTH_BYTES + json.length;
+    const { entries, metadata } = scanHeader(json, { store, dataOffset });
+    const ordered = Array.from(entries.values());
+    checkLayout(ordered, dataOffset, file.byteLength);
+    return { entries, metadata, ordered };
+  });
+}
+
+function cutOff(needed: number, actual: number): Fault {
+  return new Fault(
+    "truncated",
+    `it ends inside its header, which needs ${needed} bytes, but the file has ${actual}, ` +
+      `so at least ${needed - actual} are missing. Download it again.`,
+  );
+}

@@ -1,0 +1,75 @@
+import { DTYPES } from "./dtype.ts";
+import { Fault } from "./errors.ts";
+import { LENGTH_BYTES, MAX_HEADER_BYTES } from "./header_reader.ts";
+import { type Metadata, METADATA_KEY } from "./header_scanner.ts";
+import { type Description, roundUp } from "./shape.ts";
+import { compareUtf8, quote } from "./text.ts";
+
+/** A tensor that is to be written. */
+export interface Declared extends Description {
+  readonly name: string;
+  readonly byteLength: number;
+}
+
+/** Where everything goes in one file. */
+export interface Layout<T extends Declared = Declared> {
+  /** The length field, the JSON and its padding. */
+  readonly header: Uint8Array;
+  /** The tensors, which follow the header in this order with no gaps. */
+  readonly tensors: readonly T[];
+  readonly byteLength: number;
+}
+
+const RANK = new Map(DTYPES.map((dtype, rank) => [dtype, rank]));
+
+/** Refuses names and metadata that a reader would refuse or misread. Throws a `Fault`. */
+export function checkWritable(tensors: readonly Declared[], metadata: Metadata): void {
+  const names = new Set<string>();
+  for (const { name } of tensors) {
+    if (typeof name !== "string") throw new TypeError(`A tensor's name must be a string, not ${typeof name}.`);
+    if (name === METADATA_KEY || !name.isWellFormed()) {
+      const reason = name === METADATA_KEY ? "is reserved for metadata" : "holds half of a surrogate pair";
+      throw new Fault("invalid-header", `the name ${quote(name)} ${reason}. Rename the tensor.`);
+    }
+    if (names.has(name)) throw new Fault("duplicate-name", `two tensors are named ${quote(name)}. Rename one.`);
+    names.add(name);
+  }
+  for (const [key, value] of Object.entries(metadata)) {
+    if (typeof value !== "string" || !value.isWellFormed() || !key.isWellFormed()) {
+      throw new Fault("invalid-metadata", `the metadata ${quote(key)} must be a string of whole Unicode characters.`);
+    }
+  }
+}
+
+/** Lays a file out byte for byte as the reference does, with the metadata sorted by key. Throws a `Fault`. */
+export function planLayout<T extends Declared>(declared: readonly T[], metadata: Metadata): Layout<T> {
+  // Wider dtypes come first, which keeps every tensor aligned without padding.
+  const tensors = declared.toSorted((a, b) =>
+    a.dtype === b.dtype ? compareUtf8(a.name, b.name) : RANK.get(b.dtype)! - RANK.get(a.dtype)!
+  );
+  const pairs = Object.keys(metadata).sort(compareUtf8)
+    .map((key) => `${JSON.stringify(key)}:${JSON.stringify(metadata[key])}`);
+  const members = pairs.length > 0 ? [`"${METADATA_KEY}":{${pairs}}`] : [];
+  let end = 0;
+  for (const { name, dtype, shape, byteLength } of tensors) {
+    members.push(
+      `${JSON.stringify(name)}:{"dtype":"${dtype}","shape":[${shape}],"data_offsets":[${end},${end += byteLength}]}`,
+    );
+  }
+
+  const json = new TextEncoder().encode(`{${members}}`);
+  const length = roundUp(json.length, 8);
+  if (length > MAX_HEADER_BYTES) {
+    throw new Fault(
+      "header-too-large",
+      `its header would take ${length} bytes, and the format allows ${MAX_HEADER_BYTES}. ` +
+        "Save it in shards, or with less metadata.",
+    );
+  }
+  const header = new Uint8Array(LENGTH_BYTES + length).fill(0x20, LENGTH_BYTES + json.length);
+  new DataView(header.buffer).setBigUint64(0, BigInt(length), true);
+  header.set(json, LENGTH_BYTES);
+  const byteLength = header.length + end;
+  if (!Number.isSafeInteger(byteLength)) throw new Fault("invalid-layout", "it would take more than 2^53 bytes.");
+  return { header, tensors, byteLength };
+}

@@ -1,0 +1,47 @@
+import { checkDtype, type Dtype, FACTS } from "./dtype.ts";
+import { formatShape } from "./text.ts";
+
+/** A tensor without its bytes. */
+export interface Description<D extends Dtype = Dtype> {
+  /** The element type. */
+  readonly dtype: D;
+  /** Elements per axis, outermost first. Empty for a scalar. */
+  readonly shape: readonly number[];
+}
+
+/** The number of elements in `shape`. Infinite if the reference's 64-bit product would overflow on the way. */
+export function elementCount(shape: readonly number[]): number {
+  let count = 1;
+  for (let axis = 0; axis < shape.length; axis++) {
+    count *= shape[axis];
+    if (count >= 2 ** 64) return Infinity;
+  }
+  return count;
+}
+
+/** The bytes that a tensor takes: a fraction if elements below one byte leave the last one partly filled. */
+export function byteLengthOf(dtype: Dtype, shape: readonly number[]): number {
+  return elementCount(shape) * (FACTS[dtype].bits / 8);
+}
+
+/** Checks a caller's dtype and shape, and returns the bytes that they take. */
+export function checkDescription(dtype: Dtype, shape: readonly number[]): number {
+  checkDtype(dtype);
+  if (!Array.isArray(shape)) throw new TypeError("A shape must be an array of numbers.");
+  for (const length of shape) {
+    if (!Number.isSafeInteger(length) || length < 0) {
+      throw new RangeError(`The shape ${formatShape(shape)} must hold whole numbers from 0 to 2^53 - 1.`);
+    }
+  }
+  const byteLength = byteLengthOf(dtype, shape);
+  if (!Number.isSafeInteger(byteLength)) {
+    const reason = byteLength > Number.MAX_SAFE_INTEGER ? "is too large" : "does not fill a whole number of bytes";
+    throw new RangeError(`${dtype} ${formatShape(shape)} ${reason}.`);
+  }
+  return byteLength;
+}
+
+/** The least multiple of `multiple` that is not below `value`. */
+export function roundUp(value: number, multiple: number): number {
+  return Math.ceil(value / multiple) * multiple;
+}

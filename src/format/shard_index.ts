@@ -1,0 +1,107 @@
+import { Fault } from "./errors.ts";
+import type { Declared } from "./header_writer.ts";
+import { CLOSE_OBJECT, JsonScanner, OPEN_OBJECT, QUOTE } from "./json_scanner.ts";
+import { compareUtf8, quote } from "./text.ts";
+
+/** What follows a model's file name in the name of its index. */
+export const INDEX_SUFFIX = ".index.json";
+/** The usual ending of a file's name. */
+export const EXTENSION = ".safetensors";
+/** Indexes of 60 MB exist; this bounds what a wrong file can cost. */
+export const MAX_INDEX_BYTES = 400_000_000;
+
+const NUMBERING = /-\d{5,}-of-\d{5,}/;
+const UNITS: Readonly<Record<string, number>> = { "": 0, K: 1, M: 2, G: 3, T: 4 };
+
+/** The name that Hugging Face gives to shard `index` (from 0) of the model called `fileName`. */
+export function shardName(fileName: string, index: number, count: number): string {
+  const pad = (value: number): string => String(value).padStart(5, "0");
+  return `${fileName.slice(0, -EXTENSION.length)}-${pad(index + 1)}-of-${pad(count)}${EXTENSION}`;
+}
+
+/** The name of the model that a numbered shard belongs to, or `undefined` for another name. */
+export function modelOfShard(fileName: string): string | undefined {
+  return NUMBERING.test(fileName) ? fileName.replace(NUMBERING, "") : undefined;
+}
+
+/** Reads an index's `weight_map`: the shard's path for each tensor name. Throws a `Fault`. */
+export function parseIndex(bytes: Uint8Array): Map<string, string> {
+  const json = new JsonScanner(new TextDecoder().decode(bytes));
+  let weightMap: Map<string, string> | undefined;
+  try {
+    json.expect(OPEN_OBJECT);
+    for (let more = !json.take(CLOSE_OBJECT); more; more = json.more(CLOSE_OBJECT)) {
+      if (json.key() !== "weight_map") json.skip(1);
+      else if (weightMap) throw invalid('it has more than one "weight_map"');
+      else weightMap = scanWeightMap(json);
+    }
+    if (json.peek() >= 0) throw json.unexpected("the end");
+  } catch (error) {
+    if (!(error instanceof Fault) || error.code === "invalid-index") throw error;
+    throw invalid(`it is not a JSON object in UTF-8: found ${json.found()} at character ${json.position}`);
+  }
+  if (!weightMap) throw invalid('it has no "weight_map"');
+  return weightMap;
+}
+
+function scanWeightMap(json: JsonScanner): Map<string, string> {
+  if (!json.take(OPEN_OBJECT)) throw invalid('its "weight_map" is not an object');
+  const weightMap = new Map<string, string>();
+  let checked: string | undefined;
+  for (let more = !json.take(CLOSE_OBJECT); more; more = json.more(CLOSE_OBJECT)) {
+    const name = json.key();
+    if (weightMap.has(name)) throw invalid(`it lists ${quote(name)} more than once`);
+    if (json.peek() !== QUOTE) throw invalid(`the shard of ${quote(name)} is not a string`);
+    const shard = json.string();
+    if (shard !== checked) checkShardPath(checked = shard);
+    weightMap.set(name, checked);
+  }
+  return weightMap;
+}
+
+/** Refuses, on every platform, what would leave the folder on any of them. */
+function checkShardPath(shard: string): void {
+  if (/[:\0]/.test(shard) || shard.split(/[/\\]/).some((step) => step === "" || step === "..")) {
+    throw invalid(`the shard ${quote(shard)} is not a path inside the model's folder`);
+  }
+}
+
+function invalid(detail: string): Fault {
+  return new Fault("invalid-index", `${detail}. Download the index again, or correct it.`);
+}
+
+/** Writes the index of `shards`, each a file name with its tensors, in the form that transformers uses. */
+export function encodeIndex(shards: readonly (readonly [string, readonly Declared[]])[]): Uint8Array {
+  const rows = shards.flatMap(([file, tensors]) => tensors.map(({ name, byteLength }) => ({ name, file, byteLength })));
+  const total = rows.reduce((sum, { byteLength }) => sum + byteLength, 0);
+  const lines = rows.sort((a, b) => compareUtf8(a.name, b.name))
+    .map(({ name, file }) => `    ${JSON.stringify(name)}: ${JSON.stringify(file)}`);
+  return new TextEncoder().encode(
+    `{\n  "metadata": {\n    "total_size": ${total}\n  },\n  "weight_map": {\n${lines.join(",\n")}\n  }\n}\n`,
+  );
+}
+
+/** Cuts `tensors`, in order, into groups of at most `maxBytes`. A larger tensor stands alone. */
+export function groupIntoShards<T extends Declared>(tensors: readonly T[], maxBytes: number): T[][] {
+  const shards: T[][] = [[]];
+  let used = 0;
+  for (const tensor of tensors) {
+    if (used > 0 && tensor.byteLength > 0 && used + tensor.byteLength > maxBytes) {
+      shards.push([]);
+      used = 0;
+    }
+    shards.at(-1)!.push(tensor);
+    used += tensor.byteLength;
+  }
+  return shards;
+}
+
+/** Reads a number of bytes, or a size such as `5GB` (decimal, as on Hugging Face) or `512MiB` (binary). */
+export function parseSize(size: number | string): number {
+  const [, digits, unit = "", binary] = /^(\d+(?:\.\d+)?) ?(?:([KMGT])(I)?)?B?$/.exec(String(size).toUpperCase()) ?? [];
+  const bytes = typeof size === "number" ? size : Math.round(Number(digits) * (binary ? 1024 : 1000) ** UNITS[unit]);
+  if (bytes >= 1) return bytes;
+  throw new RangeError(
+    `${quote(String(size))} is not a size: give a number of bytes, or a size such as 5GB or 512MiB.`,
+  );
+}

@@ -1,0 +1,54 @@
+const QUOTE_LIMIT = 1000;
+
+/** Spells out control, invisible and direction-changing characters, so that text cannot act on a terminal. */
+export function escapeText(text: string): string {
+  if (/^[ -~]*$/.test(text)) return text;
+  return text.replace(
+    /[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}]/gu,
+    (found) => found.split("").map((unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`).join(""),
+  );
+}
+
+/** A name or a path as it appears in a message: quoted, escaped, and of bounded length. */
+export function quote(text: string): string {
+  return escapeText(JSON.stringify(text.length > QUOTE_LIMIT ? `${text.slice(0, QUOTE_LIMIT)}...` : text));
+}
+
+/** Quotes the first few of `names` and counts the rest. */
+export function quoteSome(names: readonly string[], most = 8): string {
+  const shown = names.slice(0, most).map(quote).join(", ");
+  return names.length > most ? `${shown} and ${names.length - most} more` : shown;
+}
+
+/** A shape as it appears in a message. */
+export function formatShape(shape: readonly number[]): string {
+  return `[${shape.slice(0, 32).join(", ")}${shape.length > 32 ? ", ..." : ""}]`;
+}
+
+/** Orders strings by their UTF-8 bytes, as the reference does. `<` differs for characters past U+FFFF. */
+export function compareUtf8(left: string, right: string): number {
+  const length = Math.min(left.length, right.length);
+  for (let i = 0; i < length; i++) {
+    if (left.charCodeAt(i) !== right.charCodeAt(i)) return left.codePointAt(i)! - right.codePointAt(i)!;
+  }
+  return left.length - right.length;
+}
+
+function letterPairs(text: string): Set<string> {
+  const padded = ` ${text.slice(0, 256).toLowerCase()} `;
+  return new Set(Array.from({ length: padded.length - 1 }, (_, i) => padded.slice(i, i + 2)));
+}
+
+/** Up to three of `names` that look like `wanted`, best first. Shared letter pairs catch typos and lost prefixes. */
+export function nearNames(wanted: string, names: Iterable<string>): string[] {
+  const wantedPairs = letterPairs(wanted);
+  const scored: { name: string; score: number }[] = [];
+  for (const name of names) {
+    const pairs = letterPairs(name);
+    let shared = 0;
+    for (const pair of pairs) if (wantedPairs.has(pair)) shared++;
+    const score = 2 * shared / (pairs.size + wantedPairs.size);
+    if (score >= 0.4) scored.push({ name, score });
+  }
+  return scored.sort((a, b) => b.score - a.score).slice(0, 3).map(({ name }) => name);
+}
