@@ -36,7 +36,7 @@ export function denoRuntime(): Runtime | undefined {
   };
 }
 
-function reserve(byteLength: number): ArrayBuffer | undefined {
+function reserve(byteLength: number): ArrayBufferLike | undefined {
   const pages = BigInt(Math.ceil(byteLength / WASM_PAGE_BYTES));
   const descriptor: unknown = { address: "i64", initial: pages, maximum: pages };
   try {

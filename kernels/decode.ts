@@ -1,0 +1,59 @@
+// Exact conversions to a wider type.
+
+export function bf16ToF32(from: usize, to: usize, count: usize): bool {
+  const zero = i16x8.splat(0);
+  for (const end = from + count * 2; from < end; from += 32, to += 64) {
+    const a = v128.load(from), b = v128.load(from, 16);
+    v128.store(to, v128.shuffle<u16>(zero, a, 0, 8, 1, 9, 2, 10, 3, 11));
+    v128.store(to, v128.shuffle<u16>(zero, a, 4, 12, 5, 13, 6, 14, 7, 15), 16);
+    v128.store(to, v128.shuffle<u16>(zero, b, 0, 8, 1, 9, 2, 10, 3, 11), 32);
+    v128.store(to, v128.shuffle<u16>(zero, b, 4, 12, 5, 13, 6, 14, 7, 15), 48);
+  }
+  return false;
+}
+
+export function f16ToF32(from: usize, to: usize, count: usize): bool {
+  const magnitudeMask = i32x4.splat(0x7fff), signMask = i32x4.splat(0x80000000), rebias = i32x4.splat(112 << 23);
+  const leastNormal = i32x4.splat(113 << 23), largest = i32x4.splat(0x7bff), infinity = i32x4.splat(0x7f800000);
+  for (const end = from + count * 2; from < end; from += 8, to += 16) {
+    const half = v128.load16x4_s(from);
+    const magnitude = v128.and(half, magnitudeMask);
+    const normal = i32x4.add(i32x4.shl(magnitude, 13), rebias);
+    // Right for subnormals, and never below `normal` for the rest.
+    const subnormal = f32x4.sub(f32x4.add(normal, normal), leastNormal);
+    const special = v128.and(i32x4.gt_s(magnitude, largest), infinity);
+    v128.store(to, v128.or(v128.or(f32x4.pmin(normal, subnormal), special), v128.and(half, signMask)));
+  }
+  return false;
+}
+
+/** Decodes any one-byte type through a table of its 256 values. */
+export function bytesToF32(from: usize, to: usize, count: usize, table: usize): bool {
+  for (const end = from + count; from < end; from += 4, to += 16) {
+    const codes = load<u32>(from);
+    store<u32>(to, load<u32>(table + ((codes & 255) << 2)));
+    store<u32>(to, load<u32>(table + (((codes >> 8) & 255) << 2)), 4);
+    store<u32>(to, load<u32>(table + (((codes >> 16) & 255) << 2)), 8);
+    store<u32>(to, load<u32>(table + ((codes >> 24) << 2)), 12);
+  }
+  return false;
+}
+
+/** Gives each element of 4 or 6 bits its own byte. The first element is in the lowest bits. */
+export function unpack(from: usize, to: usize, count: usize, bits: u32): bool {
+  const mask: u32 = (1 << bits) - 1;
+  for (const end = to + count; to < end; from += bits / 2, to += 4) {
+    const word = load<u32>(from);
+    const low = (word & mask) | (((word >> bits) & mask) << 8);
+    store<u32>(to, low | (((word >> (2 * bits)) & mask) << 16) | (((word >> (3 * bits)) & mask) << 24));
+  }
+  return false;
+}
+
+export function f32ToF64(from: usize, to: usize, count: usize): bool {
+  for (const end = from + count * 4; from < end; from += 16, to += 32) {
+    v128.store(to, f64x2.promote_low_f32x4(v128.load64_zero(from)));
+    v128.store(to, f64x2.promote_low_f32x4(v128.load64_zero(from, 8)), 16);
+  }
+  return false;
+}

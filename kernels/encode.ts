@@ -1,0 +1,183 @@
+// Conversions that round. Each has a vector pass that is right for values in range and notes the largest magnitude,
+// and a scalar pass that mends the rare block with an overflow, an infinity or a NaN.
+import { bf16ToF32 } from "./decode";
+
+const F32_INFINITY: u32 = 0x7f800000;
+const F32_LARGEST: u32 = 0x7f7fffff;
+
+function anyAtLeast(magnitudes: v128, limit: u32): bool {
+  return v128.any_true(i32x4.ge_u(magnitudes, i32x4.splat(limit)));
+}
+
+/** The least F32 magnitude that rounds past the code `largest`. A tie goes to the even code. */
+function overflowLimit(mantissaBits: u32, bias: u32, largest: u32): u32 {
+  const shift = 23 - mantissaBits;
+  return (largest << shift) + ((127 - bias) << 23) + (1 << (shift - 1)) + (~largest & 1);
+}
+
+/** `infinity` is 0 for a type without one. An infinity then becomes NaN, or the largest value if saturating. */
+function mend(
+  from: usize,
+  to: usize,
+  count: usize,
+  bytes: usize,
+  limit: u32,
+  largest: u32,
+  infinity: u32,
+  nan: u32,
+  saturate: bool,
+): bool {
+  let overflow = false;
+  for (let i: usize = 0; i < count; i++) {
+    const bits = load<u32>(from + i * 4), magnitude = bits & 0x7fffffff;
+    if (magnitude < limit) continue;
+    const sign = (bits >> 31) << (bytes as u32 * 8 - 1);
+    let code = nan;
+    if (magnitude < F32_INFINITY) overflow = true;
+    if (magnitude == F32_INFINITY && infinity != 0) code = infinity | sign;
+    else if (magnitude <= F32_INFINITY && saturate) code = largest | sign;
+    if (bytes == 2) store<u16>(to + i * 2, code);
+    else store<u8>(to + i, code);
+  }
+  return overflow && !saturate;
+}
+
+function roundToBf16(bits: v128, one: v128, belowHalf: v128): v128 {
+  return i32x4.shr_s(i32x4.add(i32x4.add(bits, belowHalf), v128.and(i32x4.shr_u(bits, 16), one)), 16);
+}
+
+export function f32ToBf16(from: usize, to: usize, count: usize, saturate: bool): bool {
+  const one = i32x4.splat(1), belowHalf = i32x4.splat(0x7fff), magnitudeMask = i32x4.splat(0x7fffffff);
+  let most = i32x4.splat(0);
+  for (let i: usize = 0; i < count; i += 8) {
+    const a = v128.load(from + i * 4), b = v128.load(from + i * 4, 16);
+    most = i32x4.max_u(most, i32x4.max_u(v128.and(a, magnitudeMask), v128.and(b, magnitudeMask)));
+    v128.store(to + i * 2, i16x8.narrow_i32x4_s(roundToBf16(a, one, belowHalf), roundToBf16(b, one, belowHalf)));
+  }
+  const limit = overflowLimit(7, 127, 0x7f7f);
+  return anyAtLeast(most, limit) && mend(from, to, count, 2, limit, 0x7f7f, 0x7f80, 0x7fc0, saturate);
+}
+
+/**
+ * The code of a magnitude in a float with `23 - shift` mantissa bits. Adding a power of two whose last place is the
+ * target's makes the processor do the rounding, for subnormal results too.
+ */
+function roundMagnitude(magnitude: v128, exponentMask: v128, leastNormal: v128, lift: v128, shift: u32): v128 {
+  const exponent = i32x4.max_s(v128.and(magnitude, exponentMask), leastNormal);
+  const anchor = i32x4.add(exponent, lift);
+  const mantissa = i32x4.sub(f32x4.add(magnitude, anchor), anchor);
+  return i32x4.add(mantissa, i32x4.shr_u(i32x4.sub(exponent, leastNormal), shift));
+}
+
+/** Encodes F16 (`bytes` is 2) or an FP8 type. A `nan` of 0x80 means that the type has no negative zero. */
+export function f32ToSmall(
+  from: usize,
+  to: usize,
+  count: usize,
+  saturate: bool,
+  bytes: usize,
+  mantissaBits: u32,
+  bias: u32,
+  largest: u32,
+  infinity: u32,
+  nan: u32,
+): bool {
+  const shift = 23 - mantissaBits;
+  const magnitudeMask = i32x4.splat(0x7fffffff), exponentMask = i32x4.splat(F32_INFINITY), zero = i32x4.splat(0);
+  const leastNormal = i32x4.splat((128 - bias) << 23), lift = i32x4.splat(shift << 23);
+  const signMask = i16x8.splat(-0x8000), unsignedZero = i8x16.splat(nan == 0x80 ? -1 : 0);
+  let most = zero;
+  for (let i: usize = 0; i < count; i += 8) {
+    const a = v128.load(from + i * 4), b = v128.load(from + i * 4, 16);
+    const magnitudeA = v128.and(a, magnitudeMask), magnitudeB = v128.and(b, magnitudeMask);
+    most = i32x4.max_u(most, i32x4.max_u(magnitudeA, magnitudeB));
+    const codes = i16x8.narrow_i32x4_u(
+      roundMagnitude(magnitudeA, exponentMask, leastNormal, lift, shift),
+      roundMagnitude(magnitudeB, exponentMask, leastNormal, lift, shift),
+    );
+    const signs = v128.and(i16x8.narrow_i32x4_s(a, b), signMask);
+    if (bytes == 2) {
+      v128.store(to + i * 2, v128.or(codes, signs));
+    } else {
+      const keptSigns = v128.andnot(signs, v128.and(i16x8.eq(codes, zero), unsignedZero));
+      v128.store64_lane(to + i, v128.or(i8x16.narrow_i16x8_u(codes, zero), i8x16.narrow_i16x8_s(keptSigns, zero)), 0);
+    }
+  }
+  const limit = overflowLimit(mantissaBits, bias, largest);
+  return anyAtLeast(most, limit) && mend(from, to, count, bytes, limit, largest, infinity, nan, saturate);
+}
+
+/**
+ * Nearly all weights are zero or normal in both types, and need only a shift. Groups of eight with any other value are
+ * collected, without a branch, and take the general path. `spare` has room for 7 bytes per element.
+ */
+export function bf16ToF16(from: usize, to: usize, count: usize, saturate: bool, spare: usize): bool {
+  const magnitudeMask = i16x8.splat(0x7fff), rebias = i16x8.splat(0x3800), zero = i16x8.splat(0);
+  const leastNormal = i16x8.splat(0x3880), normalSpan = i16x8.splat(0x477f - 0x3880);
+  let listEnd = spare;
+  for (let at: usize = 0; at < count * 2; at += 16) {
+    const bits = v128.load(from + at), magnitude = v128.and(bits, magnitudeMask);
+    const shifted = i16x8.shl(i16x8.sub_sat_u(magnitude, rebias), 3);
+    v128.store(to + at, v128.or(shifted, v128.xor(bits, magnitude)));
+    const outside = i16x8.sub_sat_u(i16x8.sub(magnitude, leastNormal), normalSpan);
+    store<u32>(listEnd, at);
+    listEnd += (v128.any_true(v128.andnot(outside, i16x8.eq(magnitude, zero))) as usize) << 2;
+  }
+
+  const groups = (listEnd - spare) / 4, packed = (listEnd + 15) & ~15, wide = packed + groups * 16;
+  for (let i: usize = 0; i < groups; i++) v128.store(packed + i * 16, v128.load(from + load<u32>(spare + i * 4)));
+  bf16ToF32(packed, wide, groups * 8);
+  const overflow = f32ToSmall(wide, packed, groups * 8, saturate, 2, 10, 15, 0x7bff, 0x7c00, 0x7e00);
+  for (let i: usize = 0; i < groups; i++) v128.store(to + load<u32>(spare + i * 4), v128.load(packed + i * 16));
+  return overflow;
+}
+
+function mendF32(bits: u32, exact: f64, to: usize): bool {
+  if ((bits & 0x7fffffff) != F32_INFINITY || !isFinite(exact)) return false;
+  store<u32>(to, (bits & 0x80000000) | F32_LARGEST);
+  return true;
+}
+
+/** With `toOdd`, an inexact result gets the odd neighbour, so that rounding it again equals rounding once. */
+export function f64ToF32(from: usize, to: usize, count: usize, saturate: bool, toOdd: bool): bool {
+  const magnitudeMask = i32x4.splat(0x7fffffff), one = i32x4.splat(1);
+  let most = i32x4.splat(0);
+  for (let i: usize = 0; i < count; i += 4) {
+    const a = v128.load(from + i * 8), b = v128.load(from + i * 8, 16);
+    const nearA = f32x4.demote_f64x2_zero(a), nearB = f32x4.demote_f64x2_zero(b);
+    let bits = v128.shuffle<u64>(nearA, nearB, 0, 2);
+    if (toOdd) {
+      const exactA = f64x2.abs(a), exactB = f64x2.abs(b);
+      const backA = f64x2.abs(f64x2.promote_low_f32x4(nearA)), backB = f64x2.abs(f64x2.promote_low_f32x4(nearB));
+      const above = v128.shuffle<u32>(f64x2.gt(backA, exactA), f64x2.gt(backB, exactB), 0, 2, 4, 6);
+      const inexact = v128.shuffle<u32>(f64x2.ne(backA, exactA), f64x2.ne(backB, exactB), 0, 2, 4, 6);
+      bits = v128.or(i32x4.add(bits, above), v128.and(inexact, one));
+    }
+    most = i32x4.max_u(most, v128.and(bits, magnitudeMask));
+    v128.store(to + i * 4, bits);
+  }
+  if (!anyAtLeast(most, F32_INFINITY)) return false;
+  let overflow = false;
+  for (let i: usize = 0; i < count; i++) {
+    if (mendF32(load<u32>(to + i * 4), load<f64>(from + i * 8), to + i * 4)) overflow = true;
+  }
+  return overflow && !saturate;
+}
+
+/** Multiplies F32 values by the F32 `factors`, element by element. */
+export function multiply(from: usize, to: usize, count: usize, saturate: bool, factors: usize): bool {
+  const magnitudeMask = i32x4.splat(0x7fffffff);
+  let most = i32x4.splat(0);
+  for (let at: usize = 0; at < count * 4; at += 16) {
+    const product = f32x4.mul(v128.load(from + at), v128.load(factors + at));
+    most = i32x4.max_u(most, v128.and(product, magnitudeMask));
+    v128.store(to + at, product);
+  }
+  if (!anyAtLeast(most, F32_INFINITY)) return false;
+  let overflow = false;
+  for (let at: usize = 0; at < count * 4; at += 4) {
+    const exact = (load<f32>(from + at) as f64) * (load<f32>(factors + at) as f64);
+    if (mendF32(load<u32>(to + at), exact, to + at)) overflow = true;
+  }
+  return overflow && !saturate;
+}

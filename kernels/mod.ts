@@ -1,0 +1,8 @@
+// AssemblyScript. `deno task generate` compiles it into src/tensor/kernels_wasm.ts.
+//
+// A conversion reads `count` elements at `from`, writes them at `to`, and returns whether a value was out of range.
+// It may run on to the next multiple of 16 elements, so callers pad the input with zeros.
+export * from "./decode";
+export * from "./encode";
+export * from "./integers";
+export * from "./measure";

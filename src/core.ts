@@ -1,0 +1,27 @@
+/**
+ * The format on bytes in memory, for any JavaScript runtime, browsers included.
+ *
+ * ```ts
+ * import assert from "node:assert/strict";
+ * import { deserialize, serialize, Tensor } from "@tensorfile/tensorfile/core";
+ *
+ * const bytes = serialize({ bias: new Tensor("F32", [2], new Float32Array([1, 2])) });
+ * assert.deepEqual([...deserialize(bytes).get("bias", "F32").data], [1, 2]);
+ * ```
+ *
+ * @module
+ */
+export { type DataOf, type Dtype, DTYPES, isDtype } from "./format/dtype.ts";
+export { type ErrorCode, TensorfileError } from "./format/errors.ts";
+export type { Metadata } from "./format/header_scanner.ts";
+export type { Description } from "./format/shape.ts";
+export type { JobOptions, Progress } from "./model/execution.ts";
+export { deserialize, serialize, type SerializeOptions } from "./model/in_memory.ts";
+export type { LazyTensor, Named } from "./model/inputs.ts";
+export type { Model } from "./model/model.ts";
+export type { ModelSource, ReadOptions } from "./model/model_source.ts";
+export type { TensorInfo } from "./model/part.ts";
+export type { PerTensor, SelectOptions, Split } from "./model/select.ts";
+export type { SliceSpec } from "./tensor/region.ts";
+export type { Statistics } from "./tensor/statistics.ts";
+export { type CastOptions, type TakeOptions, Tensor } from "./tensor/tensor.ts";

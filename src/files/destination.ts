@@ -1,0 +1,79 @@
+import { existsSync, mkdirSync, rmdirSync, type Stats } from "node:fs";
+import { basename, dirname, sep } from "node:path";
+import { TensorfileError } from "../format/errors.ts";
+import { EXTENSION, INDEX_SUFFIX } from "../format/shard_index.ts";
+import { quote } from "../format/text.ts";
+import type { Destination } from "../model/sink.ts";
+import { isFolder } from "./folder.ts";
+import { filesOfSet, namesOfSet, replaceSet } from "./shard_set.ts";
+import { Staging } from "./staging.ts";
+import { systemError } from "./system_error.ts";
+import type { TemporaryFile } from "./temporary_file.ts";
+
+/** How to treat a path. */
+export interface DestinationOptions {
+  /** Whether the result may be several files. */
+  readonly sharded: boolean;
+  readonly overwrite: boolean;
+}
+
+/** What a path means: one file, or the whole set of files of the model `name` in `folder`. */
+function interpret(path: string, sharded: boolean): { folder: string; name: string; isSet: boolean } {
+  const folder = dirname(path), name = basename(path);
+  if (name.endsWith(EXTENSION + INDEX_SUFFIX)) {
+    return { folder, name: name.slice(0, -INDEX_SUFFIX.length), isSet: true };
+  }
+  const meansFolder = path.endsWith("/") || path.endsWith(sep) || isFolder(path) ||
+    (sharded && !name.endsWith(EXTENSION));
+  return meansFolder ? { folder: path, name: `model${EXTENSION}`, isSet: true } : { folder, name, isSet: sharded };
+}
+
+/** A file or a set of shards at `path`. Nothing is created before the first write. */
+export function fileDestination(path: string, { sharded, overwrite }: DestinationOptions): Destination {
+  const { folder, name, isSet } = interpret(path, sharded);
+  const staging = new Staging(folder), files: TemporaryFile[] = [];
+  let former: Stats | undefined, madeFolder = false;
+
+  function checkFree(): void {
+    former = staging.existing(name) ?? (isSet ? staging.existing(name + INDEX_SUFFIX) : undefined);
+    if (overwrite) return;
+    const [taken] = isSet && existsSync(staging.pathOf("")) ? filesOfSet(staging, name) : former ? [name] : [];
+    if (taken === undefined) return;
+    throw new TensorfileError(
+      "output-exists",
+      `Cannot write ${quote(staging.labelOf(taken))}: it exists. Choose another path, or allow overwriting (--force).`,
+    );
+  }
+
+  checkFree();
+  return {
+    label: quote(path),
+    ordered: false,
+    open(layouts, index) {
+      try {
+        if (isSet) madeFolder ||= mkdirSync(staging.pathOf(""), { recursive: true }) !== undefined;
+      } catch (error) {
+        throw systemError("write", path, error);
+      }
+      return files[index] = staging.create(namesOfSet(name, layouts.length)[index], former);
+    },
+    async commit(layouts) {
+      try {
+        checkFree();
+        if (!isSet) staging.publish(files[0], name);
+        const names = isSet ? await replaceSet({ staging, name, layouts, files, former }) : [name];
+        return names.map((file) => staging.labelOf(file));
+      } catch (error) {
+        throw systemError("write", path, error);
+      }
+    },
+    async discard() {
+      await staging.discard();
+      try {
+        if (madeFolder) rmdirSync(staging.pathOf(""));
+      } catch {
+        // Something else is in it by now.
+      }
+    },
+  };
+}

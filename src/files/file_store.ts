@@ -1,0 +1,103 @@
+import { allocate, mapFile, maxMappedBytes } from "../../ffi/mapping.ts";
+import { explain } from "../format/errors.ts";
+import { type Header, readHeader } from "../format/header_reader.ts";
+import type { Entry } from "../format/header_scanner.ts";
+import { quote } from "../format/text.ts";
+import { allocateFor, tooLarge } from "../model/read.ts";
+import type { Store } from "../model/source.ts";
+import { OpenFile } from "./open_file.ts";
+
+/** Just under Bun's limit on a buffer. Each window costs Deno a full collection, so they are as large as can be. */
+const WINDOW_BYTES = 2 ** 32 - 2 ** 22;
+/** No disk or cache takes in a rewritten file faster than this. */
+const REWRITE_BYTES_PER_MS = 2e7;
+
+/** Whole neighbouring tensors that are mapped together. */
+interface Window {
+  readonly byteOffset: number;
+  byteLength: number;
+  /** `null` once mapping has failed. */
+  bytes?: Uint8Array | null;
+}
+
+/** One safetensors file on disk. */
+export class FileStore implements Store {
+  readonly path: string;
+  readonly source: OpenFile;
+  readonly header: Header<Store>;
+  readonly #mmap: boolean;
+  #windows: Window[] | undefined;
+  #verifiedUntil = 0;
+
+  /** Reads and checks the header, and nothing else. */
+  constructor(path: string, mmap: boolean) {
+    this.path = path;
+    this.#mmap = mmap;
+    this.source = new OpenFile(path);
+    try {
+      this.header = readHeader<Store>(this.source, this);
+      this.source.forgetStart();
+    } catch (error) {
+      this.source.close();
+      throw explain(`open ${quote(path)}`, error);
+    }
+  }
+
+  bytesOf({ name, byteOffset, byteLength }: Entry<Store>): Uint8Array {
+    if (byteLength === 0) return new Uint8Array();
+    const limit = this.#mmap ? maxMappedBytes() : undefined;
+    if (limit !== undefined) {
+      if (byteLength > limit) throw tooLarge(name, byteLength);
+      const window = this.#windowAt(byteOffset), start = byteOffset - window.byteOffset;
+      const mapped = this.#map(window);
+      if (mapped) return new Uint8Array(mapped.buffer, mapped.byteOffset + start, byteLength);
+    }
+    const bytes = allocateFor({ allocate }, name, byteLength);
+    this.source.readIntoSync(bytes, byteOffset);
+    this.source.verify();
+    return bytes;
+  }
+
+  close(): void {
+    this.#windows = undefined;
+    this.source.close();
+  }
+
+  #map(window: Window): Uint8Array | null {
+    const file = this.source;
+    // A length of 0 means that the buffer was transferred, which Bun's byte streams can do.
+    if (window.bytes === undefined || window.bytes?.length === 0) {
+      file.verify();
+      window.bytes = file.withDescriptor((fd) => mapFile(fd, window.byteOffset, window.byteLength)) ?? null;
+    } else if (window.bytes && performance.now() > this.#verifiedUntil) {
+      // A mapping shows a rewrite in place. Looking for one costs more than a view, so it is not done more often than
+      // a rewrite could happen.
+      file.verifyInPlace();
+    } else {
+      return window.bytes;
+    }
+    this.#verifiedUntil = performance.now() + Math.min(1, file.byteLength / REWRITE_BYTES_PER_MS);
+    return window.bytes;
+  }
+
+  #windowAt(byteOffset: number): Window {
+    const windows = this.#windows ??= cutWindows(this.header.ordered);
+    let low = 0;
+    for (let high = windows.length - 1; low < high;) {
+      const middle = Math.ceil((low + high) / 2);
+      if (windows[middle].byteOffset <= byteOffset) low = middle;
+      else high = middle - 1;
+    }
+    return windows[low];
+  }
+}
+
+function cutWindows(ordered: readonly Entry<Store>[]): Window[] {
+  const windows: Window[] = [];
+  let last: Window | undefined;
+  for (const { byteOffset, byteLength } of ordered) {
+    if (last && last.byteLength + byteLength <= WINDOW_BYTES) last.byteLength += byteLength;
+    else windows.push(last = { byteOffset, byteLength });
+  }
+  return windows;
+}

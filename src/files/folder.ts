@@ -1,0 +1,72 @@
+// Which models a folder holds, as transformers, diffusers and PEFT lay them out.
+import { readdirSync, statSync } from "node:fs";
+import { join } from "node:path";
+import { TensorfileError } from "../format/errors.ts";
+import { EXTENSION, modelOfShard } from "../format/shard_index.ts";
+import { quote, quoteSome } from "../format/text.ts";
+import { shardsNamedBy } from "./index_file.ts";
+import { within } from "./paths.ts";
+import { systemError } from "./system_error.ts";
+
+/** What the loaders look for unless told otherwise. */
+const USUAL_NAMES = ["model", "diffusion_pytorch_model", "adapter_model"].map((stem) => stem + EXTENSION);
+/** diffusers puts a variant such as `fp16` before `.json`. */
+const INDEX_NAME = /^(.*)\.safetensors\.index(\.[^.]+)?\.json$/s;
+
+/** Whether `path` leads to a folder. */
+export function isFolder(path: string): boolean {
+  try {
+    return statSync(path).isDirectory();
+  } catch {
+    return false;
+  }
+}
+
+/** The names in a folder, in order, without the hidden ones. */
+export function visibleNames(folder: string): string[] {
+  try {
+    return readdirSync(folder).filter((name) => !name.startsWith(".")).sort();
+  } catch (error) {
+    throw systemError("list", folder, error);
+  }
+}
+
+/** The name that the model of an index would have as one file, or `undefined` if `name` is not an index's. */
+function modelOfIndex(name: string): string | undefined {
+  const [, stem, variant = ""] = INDEX_NAME.exec(name) ?? [];
+  return stem === undefined ? undefined : stem + variant + EXTENSION;
+}
+
+/** The indexes of a folder, and its safetensors files that belong to none of them. */
+export function modelsIn(folder: string): string[] {
+  const names = visibleNames(folder), indexes = names.filter(modelOfIndex);
+  const indexed = indexes.map(modelOfIndex);
+  const files = names.filter((name) => name.endsWith(EXTENSION) && !indexed.includes(modelOfShard(name) ?? ""));
+  const shards = new Set(files.length > 0 ? indexes.flatMap((index) => shardsNamedBy(within(folder, index))) : []);
+  return [...indexes, ...files.filter((name) => !shards.has(name))].sort();
+}
+
+/** The path of the one model that `folder` stands for. */
+export function chooseModel(folder: string): string {
+  const all = modelsIn(folder);
+  // As in transformers, a single file hides an index of the same name. A numbered shard is never a whole model.
+  const models = all.filter((name) => !all.includes(modelOfIndex(name) ?? "") && !modelOfShard(name));
+  const usual = models.filter((name) => USUAL_NAMES.includes(modelOfIndex(name) ?? name));
+  const [chosen, rival] = usual.length === 1 ? usual : models;
+  if (chosen !== undefined && rival === undefined) return within(folder, chosen);
+
+  const action = `Cannot open ${quote(folder)}`;
+  if (models.length === 0 && all.length > 0) {
+    throw new TensorfileError(
+      "invalid-index",
+      `${action}: it has the shards ${quoteSome(all, 3)} but no index. Download that too.`,
+    );
+  }
+  const choices = models.length > 0 ? models : visibleNames(folder)
+    .filter((name) => isFolder(within(folder, name)))
+    .flatMap((name) => modelsIn(within(folder, name)).map((model) => join(name, model)));
+  if (choices.length === 0) {
+    throw new TensorfileError("file-not-found", `${action}: the folder holds no safetensors file.`);
+  }
+  throw new TensorfileError("ambiguous-folder", `${action}: choose one of its models: ${quoteSome(choices, 40)}.`);
+}

@@ -1,0 +1,10 @@
+import { setImmediate } from "node:timers";
+import { allocate } from "../../ffi/mapping.ts";
+import type { Host } from "../model/host.ts";
+import { useAllocator } from "../tensor/tensor.ts";
+import { startPool } from "./pool.ts";
+
+/** Huge pages and threads, where the runtime allows them. */
+export const FILE_HOST: Host = { allocate, pause: () => new Promise((resolve) => setImmediate(resolve)), startPool };
+
+useAllocator(allocate);

@@ -1,0 +1,73 @@
+import { explain } from "../format/errors.ts";
+import type { Description } from "../format/shape.ts";
+import type { JobOptions } from "../model/execution.ts";
+import { type Inputs, inputsOf, type LazyTensor, type Named } from "../model/inputs.ts";
+import type { ModelSource } from "../model/model_source.ts";
+import { type Destination, streamDestination } from "../model/sink.ts";
+import { type LayoutOptions, type Saved, startWriter, writeInputs } from "../model/write.ts";
+import type { Writer } from "../model/writer.ts";
+import type { Tensor } from "../tensor/tensor.ts";
+import { fileDestination } from "./destination.ts";
+import { FILE_HOST } from "./host.ts";
+import { toPath } from "./paths.ts";
+
+/**
+ * Where a model goes: a file; a folder, in which it is `model.safetensors` or shards of that name; or a stream. With
+ * `maxShardSize`, a path that does not end in `.safetensors` is a folder, and is created.
+ */
+export type Target = string | URL | WritableStream<Uint8Array>;
+
+/** Options of {@linkcode createWriter}. */
+export interface WriterOptions extends LayoutOptions {
+  /** With `false`, an existing output is the error `output-exists` instead of being replaced. */
+  readonly overwrite?: boolean;
+}
+
+/** Options of {@linkcode save}. */
+export interface SaveOptions extends WriterOptions, JobOptions {}
+
+/**
+ * Writes tensors or a model in constant memory. The files appear once they are complete and on the disk, so a failure
+ * or a kill leaves the old ones whole, and a model can be saved over its own source.
+ *
+ * ```ts ignore
+ * await save("out.safetensors", { bias: new Tensor("F32", [2], new Float32Array(2)) }, { metadata: { format: "pt" } });
+ * await save("half", model.select({ dtype: "F16" }), { maxShardSize: "5GB" });
+ * ```
+ */
+export async function save(
+  target: Target,
+  tensors: ModelSource | Named<Tensor | LazyTensor>,
+  options: SaveOptions = {},
+): Promise<Saved> {
+  try {
+    return await saveInputs(target, inputsOf(tensors), options);
+  } catch (error) {
+    throw explain("save the tensors", error);
+  }
+}
+
+/** `save` for inputs that are resolved already. */
+export function saveInputs(target: Target, inputs: Inputs, options: SaveOptions): Promise<Saved> {
+  return writeInputs(destinationOf(target, options), inputs, { ...options, host: FILE_HOST });
+}
+
+/**
+ * Declares tensors whose bytes are then supplied chunk by chunk, with the same guarantees as `save`.
+ *
+ * ```ts ignore
+ * await using writer = createWriter("big.safetensors", { table: { dtype: "F32", shape: [rows, 1024] } });
+ * for (let row = 0; row < rows; row++) await writer.write("table", makeRow(row));
+ * await writer.close();
+ * ```
+ */
+export function createWriter(target: Target, tensors: Named<Description>, options: WriterOptions = {}): Writer {
+  return startWriter(destinationOf(target, options), tensors, options);
+}
+
+function destinationOf(target: Target, { maxShardSize, overwrite = true }: WriterOptions): Destination {
+  const sharded = maxShardSize !== undefined;
+  if (!(target instanceof WritableStream)) return fileDestination(toPath(target), { sharded, overwrite });
+  if (sharded) throw new TypeError("A stream takes one file, so maxShardSize cannot be used with it.");
+  return streamDestination(target);
+}

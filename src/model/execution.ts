@@ -1,0 +1,144 @@
+import type { Host, Pool } from "./host.ts";
+import { type Job, type Outcome, piecesOf, runJob } from "./job.ts";
+import { isPlain, type Piece, type Supply } from "./plan.ts";
+import type { ByteSource } from "./source.ts";
+
+/** How far a long job has come. */
+export interface Progress {
+  /** Tensor bytes that are done. It only grows, and ends at `totalBytes`. */
+  readonly doneBytes: number;
+  /** Tensor bytes in all. */
+  readonly totalBytes: number;
+}
+
+/** How to follow and stop a long job. */
+export interface JobOptions {
+  /** Stops the job, which rejects with the signal's reason once no thread is at work on it. */
+  readonly signal?: AbortSignal;
+  /** Called after each few megabytes. */
+  readonly onProgress?: (progress: Progress) => void;
+}
+
+/** Below this much computing, starting threads costs more than it saves. */
+const POOL_BYTES = 2 ** 25;
+/** A shorter read is over before it could be handed to another thread. */
+const ASYNC_READ_BYTES = 2 ** 17;
+/** The longest that the main thread works without letting events run. */
+const TURN_MS = 4;
+
+/** Runs `job` on this thread, and checks that its sources were still the same. */
+export function runJobSync(job: Job, target?: Uint8Array): Outcome {
+  const outcome = runJob(job, target);
+  verifySources(piecesOf(job));
+  return outcome;
+}
+
+/** A copy of all that `supply` delivers, in `target` if that is given. */
+export function readSupplySync(supply: Supply, target: Uint8Array = new Uint8Array(supply.byteLength)): Uint8Array {
+  runJobSync({ kind: "fill", pieces: [{ supply, start: 0, byteLength: supply.byteLength, at: 0 }] }, target);
+  return target;
+}
+
+/** Throws if a source of `pieces` has changed. */
+export function verifySources(pieces: readonly Piece[]): void {
+  const sources = new Set<ByteSource>();
+  for (const { supply: { source } } of pieces) if (!(source instanceof Uint8Array)) sources.add(source);
+  for (const source of sources) source.verify();
+}
+
+/** The bytes of `supplies` that other threads could work on: all from files, or only those that need computing. */
+export function workBytes(supplies: Iterable<Supply>, all = false): number {
+  let total = 0;
+  for (const supply of supplies) {
+    if (supply.source instanceof Uint8Array || (!all && isPlain(supply))) continue;
+    total += supply.grid ? supply.byteLength : Math.max(supply.byteLength, supply.storedBytes);
+  }
+  return total;
+}
+
+/** One run of a plan: its threads, its progress and its signal. */
+export class Execution implements Disposable {
+  readonly host: Host;
+  readonly #options: JobOptions;
+  readonly #totalBytes: number;
+  readonly #pool: Pool | undefined;
+  #doneBytes = 0;
+  #pausedAt = performance.now();
+  #pause: Promise<void> | undefined;
+
+  constructor(host: Host, size: { totalBytes: number; workBytes: number }, options: JobOptions) {
+    options.signal?.throwIfAborted();
+    this.host = host;
+    this.#options = options;
+    this.#totalBytes = size.totalBytes;
+    this.#pool = size.workBytes >= POOL_BYTES ? host.startPool() : undefined;
+  }
+
+  /** How many tasks keep every thread of the pool busy. */
+  get poolLanes(): number {
+    return 2 * (this.#pool?.size ?? 0);
+  }
+
+  /** Counts bytes as done. Throws if the job has been aborted. */
+  advance(byteLength: number): void {
+    this.#doneBytes += byteLength;
+    this.#options.onProgress?.({ doneBytes: this.#doneBytes, totalBytes: this.#totalBytes });
+    this.#options.signal?.throwIfAborted();
+  }
+
+  /** Works through `tasks`, `lanes` at a time. After a failure it starts no more, and waits for those under way. */
+  async forEach<T>(tasks: Iterator<T>, lanes: number, work: (task: T, lane: number) => Promise<number>): Promise<void> {
+    const failures: unknown[] = [];
+    await Promise.all(Array.from({ length: lanes }, async (_, lane) => {
+      try {
+        while (failures.length === 0) {
+          const next = tasks.next();
+          if (next.done) return;
+          const byteLength = await work(next.value, lane);
+          if (failures.length === 0) this.advance(byteLength);
+          await this.#share();
+        }
+      } catch (error) {
+        failures.push(error);
+      }
+    }));
+    if (failures.length > 0) throw failures[0];
+  }
+
+  /** Runs `job` on the pool if that is possible, and else here. */
+  async run(job: Job, target?: Uint8Array): Promise<Outcome> {
+    const outcome = await this.#pool?.run(job, target);
+    if (!outcome) return runJobSync(job, target);
+    verifySources(piecesOf(job));
+    return outcome;
+  }
+
+  /** Puts `pieces` in their places in `target`. */
+  async fill(pieces: readonly Piece[], target: Uint8Array): Promise<void> {
+    const fetched: Piece[] = [], computed: Piece[] = [], copied: Piece[] = [];
+    for (const piece of pieces) {
+      const { supply, byteLength } = piece;
+      if (supply.source instanceof Uint8Array) copied.push(piece);
+      else (isPlain(supply) && byteLength >= ASYNC_READ_BYTES ? fetched : computed).push(piece);
+    }
+    runJob({ kind: "fill", pieces: copied }, target);
+    for (const { supply, start, byteLength, at } of fetched) {
+      await (supply.source as ByteSource).readInto(target.subarray(at, at + byteLength), supply.byteOffset + start);
+    }
+    verifySources(fetched);
+    if (computed.length > 0) await this.run({ kind: "fill", pieces: computed }, target);
+  }
+
+  [Symbol.dispose](): void {
+    this.#pool?.close();
+  }
+
+  /** Lets events run if this thread has worked for a while. All lanes wait for the same pause. */
+  #share(): Promise<void> | undefined {
+    if (performance.now() - this.#pausedAt < TURN_MS) return undefined;
+    return this.#pause ??= this.host.pause().then(() => {
+      this.#pausedAt = performance.now();
+      this.#pause = undefined;
+    });
+  }
+}

@@ -1,0 +1,29 @@
+import type { Job, Outcome } from "./job.ts";
+
+/** Other threads that run jobs. */
+export interface Pool {
+  readonly size: number;
+  /**
+   * Runs `job` elsewhere. Gives `undefined`, at once or later, if the caller should run it instead: no thread is ready,
+   * its sources cannot be shared, or it failed there, in which case running it again gives the proper error.
+   */
+  run(job: Job, target?: Uint8Array): Promise<Outcome | undefined> | undefined;
+  /** Called once no job is running. */
+  close(): void;
+}
+
+/** What reading needs from the runtime. */
+export interface Host {
+  /** Zeroed memory. Throws a `RangeError` if there is not that much. */
+  allocate(byteLength: number): Uint8Array;
+  /** Lets timers and events run. */
+  pause(): Promise<void>;
+  startPool(): Pool | undefined;
+}
+
+/** A host that needs nothing but the language and timers. */
+export const PLAIN_HOST: Host = {
+  allocate: (byteLength) => new Uint8Array(byteLength),
+  pause: () => new Promise((resolve) => setTimeout(resolve)),
+  startPool: () => undefined,
+};

@@ -1,0 +1,54 @@
+import type { Description } from "../format/shape.ts";
+import type { Cast } from "../tensor/cast.ts";
+import type { Region } from "../tensor/region.ts";
+import type { Stored } from "./source.ts";
+
+/** What the header says of a tensor. */
+export interface TensorInfo extends Description {
+  /** Its name in this model or selection. */
+  readonly name: string;
+  /** The size of its bytes. */
+  readonly byteLength: number;
+  /** The file that holds it, if there is one. */
+  readonly path?: string;
+  /** Where it starts, counted from the start of that file. Absent once it is sliced or cast. */
+  readonly byteOffset?: number;
+}
+
+/** A scale tensor, and how it covers its weight. */
+export interface ScaleLink {
+  readonly stored: Stored;
+  /** Blocks, and elements per block, along each axis of the weight. */
+  readonly shape: readonly number[];
+  readonly blockShape: readonly number[];
+}
+
+/** A stored tensor that is sliced, scaled or cast as it is read. */
+export interface Derived extends Description {
+  readonly byteLength: number;
+  readonly stored: Stored;
+  readonly region: Region | undefined;
+  readonly scale: ScaleLink | undefined;
+  readonly casts: readonly Cast[];
+}
+
+/** One tensor of a model or a selection. */
+export type Part = Stored | Derived;
+
+/** `part` in the form that can be changed further. */
+export function toDerived(part: Part): Derived {
+  if ("stored" in part) return part;
+  const { dtype, shape, byteLength } = part;
+  return { dtype, shape, byteLength, stored: part, region: undefined, scale: undefined, casts: [] };
+}
+
+/** The stored tensor behind `part`. */
+export function storedOf(part: Part): Stored {
+  return "stored" in part ? part.stored : part;
+}
+
+/** The public description of `part`. */
+export function infoOf(name: string, part: Part): TensorInfo {
+  const { dtype, byteLength } = part, shape = Object.freeze(part.shape), { path } = storedOf(part).store;
+  return { name, dtype, shape, byteLength, path, byteOffset: "stored" in part ? undefined : part.byteOffset };
+}

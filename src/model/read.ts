@@ -1,0 +1,123 @@
+import { alignmentOf } from "../format/dtype.ts";
+import { Fault } from "../format/errors.ts";
+import { roundUp } from "../format/shape.ts";
+import { quote } from "../format/text.ts";
+import { adopt, type Tensor } from "../tensor/tensor.ts";
+import { Execution, type JobOptions, readSupplySync, workBytes } from "./execution.ts";
+import type { Host } from "./host.ts";
+import { type Part, storedOf } from "./part.ts";
+import { type Chunk, chunksOf, isPlain, type Placement, type Supply, supplyOf } from "./plan.ts";
+import type { Catalog } from "./source.ts";
+
+/** Tensors share buffers of up to this size, because each large buffer costs Deno a full collection. */
+const ARENA_BYTES = 2 ** 30;
+const CHUNK_BYTES = 2 ** 23;
+/** Enough reads in flight to keep a fast disk busy. */
+const READ_LANES = 8;
+const PAGE_BYTES = 4096;
+const LARGE_BYTES = 2 ** 20;
+
+/** A tensor of a plan, under its final name. */
+export interface Planned {
+  readonly name: string;
+  readonly part: Part;
+  readonly supply: Supply;
+}
+
+interface Arena {
+  readonly placements: (Placement & { readonly tensor: Planned })[];
+  byteLength: number;
+}
+
+/** Resolves every part to its source as of now. */
+export function planParts(parts: ReadonlyMap<string, Part>): Planned[] {
+  return Array.from(parts, ([name, part]) => ({ name, part, supply: supplyOf(part, readSupplySync) }));
+}
+
+/** Sorts a plan so that each file is read once, front to back. */
+export function inStoredOrder<T extends Planned>(plan: readonly T[], { stores }: Catalog): T[] {
+  const rank = new Map(stores.map((store, index) => [store, index]));
+  return plan.toSorted((a, b) => {
+    const left = storedOf(a.part), right = storedOf(b.part);
+    return left.store === right.store
+      ? left.byteOffset - right.byteOffset
+      : rank.get(left.store)! - rank.get(right.store)!;
+  });
+}
+
+/** The fault for a tensor that does not fit in one buffer. */
+export function tooLarge(name: string, byteLength: number): Fault {
+  return new Fault(
+    "tensor-too-large",
+    `the tensor ${quote(name)} takes ${byteLength} bytes, more than this runtime can give one buffer. ` +
+      "Slice it: model.slice(name, [start, end]), or read({ slices }).",
+  );
+}
+
+/** Memory for the tensor `name`. */
+export function allocateFor(host: Pick<Host, "allocate">, name: string, byteLength: number): Uint8Array {
+  try {
+    return host.allocate(byteLength);
+  } catch (error) {
+    throw error instanceof RangeError ? tooLarge(name, byteLength) : error;
+  }
+}
+
+/** Reads `parts` into memory that the result owns. Throws a `Fault`. */
+export async function readParts(
+  parts: ReadonlyMap<string, Part>,
+  catalog: Catalog,
+  options: JobOptions,
+): Promise<Map<string, Tensor>> {
+  const plan = planParts(parts), { host } = catalog;
+  const totalBytes = plan.reduce((sum, { supply }) => sum + supply.byteLength, 0);
+  using execution = new Execution(
+    host,
+    { totalBytes, workBytes: workBytes(plan.map(({ supply }) => supply)) },
+    options,
+  );
+  const arenas = packArenas(inStoredOrder(plan, catalog));
+  const buffers = arenas.map(({ placements, byteLength }) => allocateFor(host, placements[0].tensor.name, byteLength));
+
+  function* tasks(): Generator<[Chunk, Uint8Array]> {
+    for (const [i, { placements }] of arenas.entries()) {
+      for (const chunk of chunksOf(placements, CHUNK_BYTES)) yield [chunk, buffers[i]];
+    }
+  }
+  await execution.forEach(tasks(), Math.max(READ_LANES, execution.poolLanes), async ([chunk, buffer]) => {
+    await execution.fill(chunk.pieces, buffer.subarray(chunk.byteOffset, chunk.byteOffset + chunk.byteLength));
+    return chunk.dataBytes;
+  });
+
+  // The keys go in first, so that the result has the model's order.
+  const tensors = new Map<string, Tensor | undefined>();
+  for (const { name } of plan) tensors.set(name, undefined);
+  arenas.forEach(({ placements }, i) => {
+    for (const { tensor: { name, part }, byteOffset } of placements) {
+      tensors.set(name, adopt(part.dtype, part.shape, buffers[i].subarray(byteOffset, byteOffset + part.byteLength)));
+    }
+  });
+  return tensors as Map<string, Tensor>;
+}
+
+function packArenas(plan: readonly Planned[]): Arena[] {
+  const arenas: Arena[] = [];
+  for (const tensor of plan) {
+    const { supply } = tensor, alignment = alignmentOf(supply.dtype);
+    let arena = arenas.at(-1);
+    if (!arena || arena.byteLength + supply.byteLength > ARENA_BYTES) {
+      arenas.push(arena = { placements: [], byteLength: 0 });
+    }
+    let byteOffset = roundUp(arena.byteLength, alignment);
+    // At the same place within a page as in the file, a large tensor can come straight from the disk.
+    if (
+      supply.byteLength >= LARGE_BYTES && supply.byteLength < ARENA_BYTES && isPlain(supply) &&
+      supply.byteOffset % alignment === 0
+    ) {
+      byteOffset += (supply.byteOffset % PAGE_BYTES - byteOffset % PAGE_BYTES + PAGE_BYTES) % PAGE_BYTES;
+    }
+    arena.placements.push({ supply, byteOffset, tensor });
+    arena.byteLength = byteOffset + supply.byteLength;
+  }
+  return arenas;
+}

@@ -1,0 +1,41 @@
+import type { Layout } from "../format/header_writer.ts";
+import type { ByteSource } from "./source.ts";
+
+/** Takes the bytes of one file. */
+export interface Sink {
+  /** Done with `bytes` once it resolves. */
+  write(bytes: Uint8Array, byteOffset: number): Promise<void>;
+  /** Copies a range without bringing it into this process, and returns whether it could. */
+  copy?(source: ByteSource, range: { byteOffset: number; byteLength: number }, byteOffset: number): boolean;
+  /** Called once, after every byte has been written. */
+  finish(): Promise<void>;
+}
+
+/** Where the files of one model go. */
+export interface Destination {
+  /** What to call it in messages. */
+  readonly label: string;
+  /** Whether bytes must come strictly in order. */
+  readonly ordered: boolean;
+  /** Starts the file `layouts[index]`. */
+  open(layouts: readonly Layout[], index: number): Sink;
+  /** Makes the finished files appear, all or none, and returns their paths. */
+  commit(layouts: readonly Layout[]): Promise<string[]>;
+  /** Takes back whatever has not appeared yet. It does not fail. */
+  discard(reason: unknown): Promise<void>;
+}
+
+/** One file on a stream, which is closed at the end, or aborted on failure. */
+export function streamDestination(stream: WritableStream<Uint8Array>): Destination {
+  const writer = stream.getWriter();
+  // Every failure also rejects a write or the close, where it is reported.
+  writer.closed.catch(() => {});
+  return {
+    label: "the stream",
+    ordered: true,
+    // A stream may keep a chunk, and our buffers are used again.
+    open: () => ({ write: (bytes) => writer.write(new Uint8Array(bytes)), finish: () => Promise.resolve() }),
+    commit: () => writer.close().then(() => []),
+    discard: (reason) => writer.abort(reason).catch(() => {}),
+  };
+}

@@ -1,0 +1,151 @@
+import { explain } from "../format/errors.ts";
+import type { Declared, Layout } from "../format/header_writer.ts";
+import { quote } from "../format/text.ts";
+import { currentBytes, rawBytes, Tensor } from "../tensor/tensor.ts";
+import type { Execution } from "./execution.ts";
+import { Output } from "./output.ts";
+import type { Supply } from "./plan.ts";
+import type { Destination } from "./sink.ts";
+
+/** What was written. */
+export interface Written {
+  /** The paths of the files, with the index last if there is one. Empty for a stream. */
+  readonly files: readonly string[];
+  /** The number of tensors. */
+  readonly tensors: number;
+  /** The size of the safetensors files together. */
+  readonly byteLength: number;
+}
+
+/** Writes declared tensors chunk by chunk. Nothing appears at a path until `close` succeeds. */
+export interface Writer extends AsyncDisposable {
+  /** The names in the order of their bytes. A stream must get the tensors in this order; files take any. */
+  readonly names: readonly string[];
+  /** Adds `data` to the end of a tensor. The memory may be reused once this resolves. */
+  write(name: string, data: Tensor | ArrayBufferView): Promise<void>;
+  /** Checks that every tensor is complete, and makes the result appear. */
+  close(): Promise<Written>;
+  /** Gives up, and leaves what was there before. Disposing of a writer that was not closed does the same. */
+  abort(reason?: unknown): Promise<void>;
+}
+
+interface Slot {
+  readonly tensor: Declared;
+  readonly output: Output;
+  readonly byteOffset: number;
+  filledBytes: number;
+}
+
+/** The one writer behind `save`, `createWriter` and every command. */
+export class StreamingWriter implements Writer {
+  readonly names: readonly string[];
+  readonly #layouts: readonly Layout[];
+  readonly #destination: Destination;
+  readonly #outputs: Output[] = [];
+  readonly #slots = new Map<string, Slot>();
+  /** Calls run one after another, awaited or not. */
+  #queue: Promise<unknown> = Promise.resolve();
+  #end: { readonly reason: unknown } | undefined;
+  /** For a stream: the offset that must come next. */
+  #position: number;
+
+  constructor(layouts: readonly Layout[], destination: Destination) {
+    this.#layouts = layouts;
+    this.#destination = destination;
+    this.#position = layouts[0].header.length;
+    const context = { ordered: destination.ordered, slabs: [] };
+    for (const [index, layout] of layouts.entries()) {
+      const output = new Output(layout, () => destination.open(layouts, index), context);
+      this.#outputs.push(output);
+      let byteOffset = layout.header.length;
+      for (const tensor of layout.tensors) {
+        this.#slots.set(tensor.name, { tensor, output, byteOffset, filledBytes: 0 });
+        byteOffset += tensor.byteLength;
+      }
+    }
+    this.names = Object.freeze([...this.#slots.keys()]);
+  }
+
+  write(name: string, data: Tensor | ArrayBufferView): Promise<void> {
+    return this.#enqueue(() => {
+      const slot = this.#slots.get(name);
+      if (!slot) throw new RangeError(`Cannot write the tensor ${quote(name)}: it was not declared.`);
+      const { dtype } = slot.tensor;
+      if (data instanceof Tensor && data.dtype !== dtype) {
+        throw new TypeError(`Cannot write ${data.dtype} to the tensor ${quote(name)}, which was declared as ${dtype}.`);
+      }
+      const bytes = data instanceof Tensor ? currentBytes(data) : rawBytes(dtype, data);
+      return slot.output.put(bytes, this.#claim(slot, bytes.length));
+    });
+  }
+
+  /** Writes whole tensors that follow each other in one file, from their sources. */
+  pour(tensors: readonly (readonly [string, Supply])[], execution: Execution): Promise<void> {
+    return this.#enqueue(async () => {
+      if (tensors.length === 0) return;
+      const placements = tensors.map(([name, supply]) => (
+        { supply, byteOffset: this.#claim(this.#slots.get(name)!, supply.byteLength) }
+      ));
+      await this.#slots.get(tensors[0][0])!.output.pour(placements, execution);
+    });
+  }
+
+  close(): Promise<Written> {
+    return this.#enqueue(async () => {
+      for (const { tensor: { name, byteLength }, filledBytes } of this.#slots.values()) {
+        if (filledBytes === byteLength) continue;
+        throw new RangeError(
+          `Cannot finish: the tensor ${quote(name)} takes ${byteLength} bytes but got ${filledBytes}.`,
+        );
+      }
+      for (const output of this.#outputs) await output.finish();
+      const files = await this.#destination.commit(this.#layouts);
+      this.#end = { reason: new TypeError("Cannot use a writer that is closed.") };
+      return {
+        files,
+        tensors: this.#slots.size,
+        byteLength: this.#layouts.reduce((sum, file) => sum + file.byteLength, 0),
+      };
+    });
+  }
+
+  abort(reason: unknown = new TypeError("Cannot use a writer that was aborted.")): Promise<void> {
+    return this.#enqueue(() => Promise.reject(reason)).catch(() => {});
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.abort();
+  }
+
+  /** Takes the next `byteLength` bytes of a slot, and returns their offset in the file. */
+  #claim(slot: Slot, byteLength: number): number {
+    const { tensor, filledBytes } = slot, byteOffset = slot.byteOffset + filledBytes;
+    if (filledBytes + byteLength > tensor.byteLength) {
+      throw new RangeError(
+        `The tensor ${quote(tensor.name)} takes ${tensor.byteLength} bytes but got ${filledBytes + byteLength}.`,
+      );
+    }
+    if (this.#destination.ordered && byteLength > 0 && byteOffset !== this.#position) {
+      throw new RangeError(`Cannot write ${quote(tensor.name)} yet: a stream needs the tensors in the order of names.`);
+    }
+    slot.filledBytes += byteLength;
+    this.#position += byteLength;
+    return byteOffset;
+  }
+
+  /** Runs `step` in its turn. Any failure ends the writer and takes its output back. */
+  #enqueue<T>(step: () => Promise<T>): Promise<T> {
+    const result = this.#queue.then(async () => {
+      if (this.#end) throw this.#end.reason;
+      try {
+        return await step();
+      } catch (error) {
+        this.#end = { reason: explain(`write ${this.#destination.label}`, error) };
+        await this.#destination.discard(this.#end.reason);
+        throw this.#end.reason;
+      }
+    });
+    this.#queue = result.catch(() => {});
+    return result;
+  }
+}

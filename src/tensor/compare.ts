@@ -1,0 +1,98 @@
+import { type Dtype, FACTS } from "../format/dtype.ts";
+import { type Block, BLOCK_ELEMENTS, workspace } from "./block.ts";
+import type { Input } from "./read.ts";
+import { route } from "./routes.ts";
+import { measuredAs } from "./statistics.ts";
+
+/** Two values are close if they differ by at most `absolute + relative * |right|`, as in NumPy's `isclose`. */
+export interface Tolerance {
+  readonly absolute: number;
+  readonly relative: number;
+}
+
+/** How two runs of values differ. NaN equals NaN. */
+export interface Distance {
+  /** Whether the dtypes and all bits agree. */
+  identical: boolean;
+  /** The largest and the sum of the finite differences. */
+  max: number;
+  sum: number;
+  differing: number;
+  /** Differences that involve a NaN or an infinity. */
+  notFinite: number;
+  beyondTolerance: number;
+}
+
+/** One side of a comparison. */
+export interface Side {
+  readonly input: Input;
+  readonly dtype: Dtype;
+  readonly byteOffset: number;
+  readonly byteLength: number;
+}
+
+/** The distance between no values. */
+export function noDistance(): Distance {
+  return { identical: true, max: 0, sum: 0, differing: 0, notFinite: 0, beyondTolerance: 0 };
+}
+
+/** Adds `more` to `total`. */
+export function mergeDistances(total: Distance, more: Distance): void {
+  total.identical &&= more.identical;
+  total.max = Math.max(total.max, more.max);
+  total.sum += more.sum;
+  total.differing += more.differing;
+  total.notFinite += more.notFinite;
+  total.beyondTolerance += more.beyondTolerance;
+}
+
+/** Compares two sides that hold equally many elements, both complex or both real. */
+export function compare(left: Side, right: Side, tolerance: Tolerance): Distance {
+  const { kernels, results, left: a, right: b } = workspace();
+  const leftType = measuredAs(left.dtype), rightType = measuredAs(right.dtype);
+  const leftBytes = FACTS[leftType].bits / 8, rightBytes = FACTS[rightType].bits / 8;
+  const total = noDistance();
+  for (let first = 0; first * leftBytes < left.byteLength; first += BLOCK_ELEMENTS) {
+    const count = Math.min(BLOCK_ELEMENTS, left.byteLength / leftBytes - first);
+    a.load(left.input, left.byteOffset + first * leftBytes, count * leftBytes);
+    b.load(right.input, right.byteOffset + first * rightBytes, count * rightBytes);
+    if (leftType === rightType && kernels.sameBytes(a.address, b.address, count * leftBytes)) continue;
+    if (isWideInteger(leftType) && isWideInteger(rightType)) {
+      mergeDistances(total, compareExactly(integersOf(a, leftType, count), integersOf(b, rightType, count), tolerance));
+      continue;
+    }
+    a.run(route(leftType, "F64"), count);
+    b.run(route(rightType, "F64"), count);
+    kernels.differences(a.address, b.address, count, tolerance.absolute, tolerance.relative, results.byteOffset);
+    const [max, sum, differing, notFinite, beyondTolerance] = results;
+    mergeDistances(total, { identical: false, max, sum, differing, notFinite, beyondTolerance });
+  }
+  return total;
+}
+
+function isWideInteger(dtype: Dtype): boolean {
+  return dtype === "I64" || dtype === "U64";
+}
+
+function integersOf(block: Block, dtype: Dtype, count: number): ArrayLike<bigint> {
+  const { buffer, byteOffset } = block.view(0, 0);
+  return dtype === "I64" ? new BigInt64Array(buffer, byteOffset, count) : new BigUint64Array(buffer, byteOffset, count);
+}
+
+/** F64 would make neighbours past 2^53 equal. */
+function compareExactly(
+  left: ArrayLike<bigint>,
+  right: ArrayLike<bigint>,
+  { absolute, relative }: Tolerance,
+): Distance {
+  const total = { ...noDistance(), identical: false };
+  for (let i = 0; i < left.length; i++) {
+    if (left[i] === right[i]) continue;
+    const distance = Math.abs(Number(left[i] - right[i]));
+    total.max = Math.max(total.max, distance);
+    total.sum += distance;
+    total.differing++;
+    if (distance > absolute + relative * Math.abs(Number(right[i]))) total.beyondTolerance++;
+  }
+  return total;
+}

@@ -1,0 +1,17 @@
+/** Fills `target` from `byteOffset` of some sequence of bytes, or throws: there are no short reads. */
+export type Read = (target: Uint8Array, byteOffset: number) => void;
+
+/** Bytes that are at hand, or a way to fetch them. */
+export type Input = Uint8Array | Read;
+
+/** Fills `target` from `byteOffset` of `input`. */
+export function readFrom(input: Input, target: Uint8Array, byteOffset: number): void {
+  if (typeof input === "function") return input(target, byteOffset);
+  if (byteOffset + target.length > input.length) throw detached();
+  target.set(input.subarray(byteOffset, byteOffset + target.length));
+}
+
+/** The error for bytes that have shrunk under a tensor. */
+export function detached(): TypeError {
+  return new TypeError("Cannot use a tensor whose buffer was transferred or resized. Transfer a copy instead.");
+}

@@ -1,0 +1,103 @@
+// Which kernels take one dtype to another. Every dtype is decoded to F32, F64 or a 64-bit integer and encoded from
+// one, so each conversion is written once. A route that narrows twice rounds to odd first, which equals rounding once.
+import { type Dtype, FACTS, type Minifloat } from "../format/dtype.ts";
+import { type Step, workspace } from "./block.ts";
+
+const F16: Minifloat = { exponentBits: 5, mantissaBits: 10, bias: 15, specials: "ieee" };
+const DECODE_ONLY: readonly Dtype[] = ["F8_E8M0", "F6_E2M3", "F6_E3M2", "F4"];
+
+const tables = new Map<Dtype, number>();
+const routes = new Map<string, readonly Step[]>();
+
+/** Throws unless values can be cast from `from` to `to`. */
+export function checkCast(from: Dtype, to: Dtype): void {
+  if (from === to) return;
+  if (from === "C64" || to === "C64") throw new TypeError(`Cannot cast ${from} to ${to}: complex values are not cast.`);
+  if (DECODE_ONLY.includes(to)) throw new TypeError(`Cannot cast ${from} to ${to}: ${to} is read but not encoded.`);
+}
+
+/** The steps from `from` to `to`, which `checkCast` has allowed. */
+export function route(from: Dtype, to: Dtype, saturate = false): readonly Step[] {
+  const key = `${from} ${to} ${saturate}`;
+  let steps = routes.get(key);
+  if (!steps) routes.set(key, steps = from === to ? [] : findRoute(from, to, saturate));
+  return steps;
+}
+
+function findRoute(from: Dtype, to: Dtype, saturate: boolean): Step[] {
+  const { kernels: k, spare } = workspace();
+  const source = FACTS[from], target = FACTS[to];
+  const fromSigned = source.kind === "signed", toSigned = target.kind === "signed";
+  if (from === "BF16" && to === "F16") return [(a, b, n) => k.bf16ToF16(a, b, n, saturate, spare.byteOffset)];
+
+  const toInteger = toSigned || target.kind === "unsigned";
+  const narrow = (signed: boolean): Step => (a, b, n) =>
+    k.narrowInteger(a, b, n, saturate, signed, target.bits / 8, toSigned);
+  const steps: Step[] = [];
+  let wide = from === "F64";
+  if ((fromSigned || source.kind === "unsigned") && (source.bits > 8 || toInteger)) {
+    if (source.bits < 64) steps.push((a, b, n) => k.widenInteger(a, b, n, source.bits / 8, fromSigned));
+    if (toInteger) return [...steps, narrow(fromSigned)];
+    steps.push((a, b, n) => k.integerToF64(a, b, n, fromSigned, to !== "F64"));
+    wide = true;
+  } else if (!wide) {
+    steps.push(...decodeToF32(from));
+  }
+
+  if (target.kind === "float" && to !== "F64") {
+    if (wide) steps.push((a, b, n) => k.f64ToF32(a, b, n, saturate, to !== "F32"));
+    return [...steps, ...encodeFromF32(to, saturate)];
+  }
+  if (!wide) steps.push(k.f32ToF64);
+  if (to === "BOOL") steps.push(k.f64ToBool);
+  if (toInteger) steps.push((a, b, n) => k.f64ToInteger(a, b, n, saturate, toSigned), narrow(toSigned));
+  return steps;
+}
+
+function decodeToF32(dtype: Dtype): Step[] {
+  const { kernels: k, keepTable } = workspace();
+  if (dtype === "F32") return [];
+  if (dtype === "BF16") return [k.bf16ToF32];
+  if (dtype === "F16") return [k.f16ToF32];
+  const { bits } = FACTS[dtype];
+  const table = tables.get(dtype) ?? keepTable(Array.from({ length: 2 ** bits }, (_, code) => valueOf(dtype, code)));
+  tables.set(dtype, table);
+  const lookUp: Step = (a, b, n) => k.bytesToF32(a, b, n, table);
+  return bits === 8 ? [lookUp] : [(a, b, n) => k.unpack(a, b, n, bits), lookUp];
+}
+
+function encodeFromF32(dtype: Dtype, saturate: boolean): Step[] {
+  const { kernels: k } = workspace();
+  if (dtype === "F32") return [];
+  if (dtype === "BF16") return [(a, b, n) => k.f32ToBf16(a, b, n, saturate)];
+  const { bits, minifloat = F16 } = FACTS[dtype];
+  const { mantissaBits, bias } = minifloat;
+  const { largest, infinity, nan } = specialCodes(minifloat);
+  return [(a, b, n) => k.f32ToSmall(a, b, n, saturate, bits / 8, mantissaBits, bias, largest, infinity, nan)];
+}
+
+/** The codes of the largest finite value, of infinity (0 if there is none) and of a NaN (-1 if there is none). */
+function specialCodes(
+  { exponentBits, mantissaBits, specials }: Minifloat,
+): { largest: number; infinity: number; nan: number } {
+  const ones = 2 ** (exponentBits + mantissaBits) - 1;
+  if (specials === "ones") return { largest: ones - 1, infinity: 0, nan: ones };
+  if (specials !== "ieee") return { largest: ones, infinity: 0, nan: specials === "none" ? -1 : ones + 1 };
+  const infinity = ones + 1 - 2 ** mantissaBits;
+  return { largest: infinity - 1, infinity, nan: ones };
+}
+
+/** The value of one code of a type of at most eight bits. */
+function valueOf(dtype: Dtype, code: number): number {
+  const { kind, minifloat } = FACTS[dtype];
+  if (!minifloat) return kind === "bool" ? Math.min(code, 1) : kind === "signed" && code > 127 ? code - 256 : code;
+  const { exponentBits, mantissaBits, bias } = minifloat;
+  const { largest, infinity, nan } = specialCodes(minifloat);
+  const magnitude = code % 2 ** (exponentBits + mantissaBits);
+  const sign = magnitude === code ? 1 : -1;
+  if (code === nan || magnitude > largest) return magnitude === infinity && infinity > 0 ? sign * Infinity : NaN;
+  const exponent = magnitude >> mantissaBits, fraction = magnitude / 2 ** mantissaBits - exponent;
+  // E8M0 has no mantissa, and so neither subnormals nor a zero.
+  const subnormal = exponent === 0 && mantissaBits > 0;
+  return sign * (subnormal ? fraction * 2 ** (1 - bias) : (1 + fraction) * 2 ** (exponent - bias));
+}

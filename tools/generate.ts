@@ -1,0 +1,34 @@
+// Builds the two modules that are committed because JSR has no build step. With --check, fails if one is stale.
+import { execFileSync } from "node:child_process";
+import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import process from "node:process";
+
+function run(tool: string, args: string): string {
+  return execFileSync(join("node_modules/.bin", tool), args.split(" "), { encoding: "utf8" });
+}
+
+function emit(path: string, source: string, name: string, value: string): void {
+  const text = `// deno-fmt-ignore-file\n// Made from ${source} by \`deno task generate\`. Do not edit.\n` +
+    `export const ${name}: string = ${JSON.stringify(value)};\n`;
+  if (!process.argv.includes("--check")) writeFileSync(path, text);
+  else if (!existsSync(path) || readFileSync(path, "utf8") !== text) {
+    console.error(`${path} is stale: run \`deno task generate\`.`);
+    process.exitCode = 1;
+  }
+}
+
+const folder = mkdtempSync(join(tmpdir(), "tensorfile-"));
+const wasm = join(folder, "kernels.wasm");
+run("asc", `kernels/mod.ts -o ${wasm} -O3 --enable simd --runtime stub --noAssert --use abort= --importMemory`);
+// Bun does not inline the small helpers by itself.
+run(
+  "wasm-opt",
+  `${wasm} -o ${wasm} -O3 --flexible-inline-max-function-size 100 --enable-simd --enable-nontrapping-float-to-int --enable-sign-ext`,
+);
+emit("src/tensor/kernels_wasm.ts", "kernels/", "KERNELS_BASE64", readFileSync(wasm, "base64"));
+rmSync(folder, { recursive: true });
+
+const worker = run("bun", "build src/files/worker.ts --minify --target browser --external node:process");
+emit("src/files/worker_source.ts", "worker.ts", "WORKER_SOURCE", worker);
