@@ -15,28 +15,36 @@ export interface DestinationOptions {
   /** Whether the result may be several files. */
   readonly sharded: boolean;
   readonly overwrite: boolean;
+  /** The model's name if the path is a folder. */
+  readonly fileName: string;
 }
 
 /** What a path means: one file, or the whole set of files of the model `name` in `folder`. */
-function interpret(path: string, sharded: boolean): { folder: string; name: string; isSet: boolean } {
+function interpret(
+  path: string,
+  { sharded, fileName }: DestinationOptions,
+): { folder: string; name: string; isSet: boolean } {
+  if (basename(fileName) !== fileName || !fileName.endsWith(EXTENSION)) {
+    throw new TypeError(`The fileName ${quote(fileName)} must be a plain name that ends in ${EXTENSION}.`);
+  }
   const folder = dirname(path), name = basename(path);
   if (name.endsWith(EXTENSION + INDEX_SUFFIX)) {
     return { folder, name: name.slice(0, -INDEX_SUFFIX.length), isSet: true };
   }
   const meansFolder = path.endsWith("/") || path.endsWith(sep) || isFolder(path) ||
     (sharded && !name.endsWith(EXTENSION));
-  return meansFolder ? { folder: path, name: `model${EXTENSION}`, isSet: true } : { folder, name, isSet: sharded };
+  return meansFolder ? { folder: path, name: fileName, isSet: true } : { folder, name, isSet: sharded };
 }
 
 /** A file or a set of shards at `path`. Nothing is created before the first write. */
-export function fileDestination(path: string, { sharded, overwrite }: DestinationOptions): Destination {
-  const { folder, name, isSet } = interpret(path, sharded);
+export function fileDestination(path: string, options: DestinationOptions): Destination {
+  const { folder, name, isSet } = interpret(path, options);
   const staging = new Staging(folder), files: TemporaryFile[] = [];
   let former: Stats | undefined, madeFolder = false;
 
   function checkFree(): void {
     former = staging.existing(name) ?? (isSet ? staging.existing(name + INDEX_SUFFIX) : undefined);
-    if (overwrite) return;
+    if (options.overwrite) return;
     const [taken] = isSet && existsSync(staging.pathOf("")) ? filesOfSet(staging, name) : former ? [name] : [];
     if (taken === undefined) return;
     throw new TensorfileError(

@@ -20,6 +20,13 @@ interface Window {
   bytes?: Uint8Array | null;
 }
 
+/** How to open a file. */
+export interface StoreOptions {
+  readonly mmap: boolean;
+  /** Another way to read the header, for mending one. */
+  readonly read?: (file: OpenFile, store: Store) => Header<Store>;
+}
+
 /** One safetensors file on disk. */
 export class FileStore implements Store {
   readonly path: string;
@@ -30,12 +37,12 @@ export class FileStore implements Store {
   #verifiedUntil = 0;
 
   /** Reads and checks the header, and nothing else. */
-  constructor(path: string, mmap: boolean) {
+  constructor(path: string, { mmap, read = readHeader }: StoreOptions) {
     this.path = path;
     this.#mmap = mmap;
     this.source = new OpenFile(path);
     try {
-      this.header = readHeader<Store>(this.source, this);
+      this.header = read(this.source, this);
       this.source.forgetStart();
     } catch (error) {
       this.source.close();

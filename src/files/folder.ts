@@ -9,7 +9,9 @@ import { within } from "./paths.ts";
 import { systemError } from "./system_error.ts";
 
 /** What the loaders look for unless told otherwise. */
-const USUAL_NAMES = ["model", "diffusion_pytorch_model", "adapter_model"].map((stem) => stem + EXTENSION);
+export const USUAL_NAMES: readonly string[] = ["model", "diffusion_pytorch_model", "adapter_model"].map((stem) =>
+  stem + EXTENSION
+);
 /** diffusers puts a variant such as `fp16` before `.json`. */
 const INDEX_NAME = /^(.*)\.safetensors\.index(\.[^.]+)?\.json$/s;
 
@@ -32,7 +34,7 @@ export function visibleNames(folder: string): string[] {
 }
 
 /** The name that the model of an index would have as one file, or `undefined` if `name` is not an index's. */
-function modelOfIndex(name: string): string | undefined {
+export function modelOfIndex(name: string): string | undefined {
   const [, stem, variant = ""] = INDEX_NAME.exec(name) ?? [];
   return stem === undefined ? undefined : stem + variant + EXTENSION;
 }
@@ -56,12 +58,7 @@ export function chooseModel(folder: string): string {
   if (chosen !== undefined && rival === undefined) return within(folder, chosen);
 
   const action = `Cannot open ${quote(folder)}`;
-  if (models.length === 0 && all.length > 0) {
-    throw new TensorfileError(
-      "invalid-index",
-      `${action}: it has the shards ${quoteSome(all, 3)} but no index. Download that too.`,
-    );
-  }
+  if (models.length === 0 && all.length > 0) throw missingIndex(folder, all);
   const choices = models.length > 0 ? models : visibleNames(folder)
     .filter((name) => isFolder(within(folder, name)))
     .flatMap((name) => modelsIn(within(folder, name)).map((model) => join(name, model)));
@@ -69,4 +66,12 @@ export function chooseModel(folder: string): string {
     throw new TensorfileError("file-not-found", `${action}: the folder holds no safetensors file.`);
   }
   throw new TensorfileError("ambiguous-folder", `${action}: choose one of its models: ${quoteSome(choices, 40)}.`);
+}
+
+/** The error for numbered shards that no index names. */
+export function missingIndex(folder: string, shards: readonly string[]): TensorfileError {
+  return new TensorfileError(
+    "invalid-index",
+    `Cannot open ${quote(folder)}: it has the shards ${quoteSome(shards, 3)} but no index of them. Download that too.`,
+  );
 }

@@ -5,7 +5,7 @@ import { type Metadata, toMetadata } from "../format/header_scanner.ts";
 import { quote, quoteSome } from "../format/text.ts";
 import { Model } from "../model/model.ts";
 import type { Stored } from "../model/source.ts";
-import { FileStore } from "./file_store.ts";
+import { FileStore, type StoreOptions } from "./file_store.ts";
 import { chooseModel, isFolder } from "./folder.ts";
 import { FILE_HOST } from "./host.ts";
 import { openIndex } from "./index_file.ts";
@@ -26,13 +26,17 @@ export interface OpenOptions {
  * ```
  */
 export function open(path: string | URL, { mmap = true }: OpenOptions = {}): Model {
-  const given = toPath(path);
+  return openWith(toPath(path), { mmap });
+}
+
+/** `open` with more control. An index may name the `excused` tensors although no shard has them. */
+export function openWith(path: string, options: StoreOptions & { excused?: ReadonlySet<string> }): Model {
   try {
-    return openFile(given, mmap);
+    return openFile(path, options);
   } catch (error) {
-    if (!isFolder(given)) throw error;
+    if (!isFolder(path)) throw error;
   }
-  return openFile(chooseModel(given), mmap);
+  return openFile(chooseModel(path), options);
 }
 
 /** Whether `path` is taken for a shard index. */
@@ -40,20 +44,20 @@ export function isIndexPath(path: string): boolean {
   return path.endsWith(".json") && basename(path).includes("index");
 }
 
-function openFile(path: string, mmap: boolean): Model {
+function openFile(path: string, options: Parameters<typeof openWith>[1]): Model {
   const label = quote(path);
   if (!isIndexPath(path)) {
-    const store = new FileStore(path, mmap), { entries, metadata } = store.header;
+    const store = new FileStore(path, options), { entries, metadata } = store.header;
     return new Model({ label, metadata, tensors: entries, stores: [store], host: FILE_HOST, closed: false });
   }
 
   const index = openIndex(path), stores = new Map<string, FileStore>();
   try {
     const shardPaths = pathsOfShards(path, index.weightMap);
-    for (const shard of [...new Set(shardPaths.values())].sort()) stores.set(shard, new FileStore(shard, mmap));
+    for (const shard of [...new Set(shardPaths.values())].sort()) stores.set(shard, new FileStore(shard, options));
     const tensors = joinShards(label, stores.values());
     for (const [name, shard] of index.weightMap) {
-      if (tensors.get(name)?.store === stores.get(shardPaths.get(shard)!)) continue;
+      if (tensors.get(name)?.store === stores.get(shardPaths.get(shard)!) || options.excused?.has(name)) continue;
       throw new TensorfileError(
         "invalid-index",
         `Cannot open ${label}: it puts the tensor ${quote(name)} in ${quote(shard)}, which does not hold it. ` +
@@ -75,7 +79,7 @@ function openFile(path: string, mmap: boolean): Model {
 }
 
 /** The path of each shard by its spelling in the index. Links are followed, since the Hub's cache is made of them. */
-export function pathsOfShards(indexPath: string, weightMap: ReadonlyMap<string, string>): Map<string, string> {
+function pathsOfShards(indexPath: string, weightMap: ReadonlyMap<string, string>): Map<string, string> {
   const paths = new Map(
     [...new Set(weightMap.values())].map((shard) => [shard, within(dirname(indexPath), normalize(shard))]),
   );
@@ -108,6 +112,6 @@ function joinShards(label: string, stores: Iterable<FileStore>): Map<string, Sto
 }
 
 /** The keys that have the same value in all of `records`. */
-export function agreedMetadata([first = {}, ...rest]: readonly Metadata[]): Metadata {
+function agreedMetadata([first = {}, ...rest]: readonly Metadata[]): Metadata {
   return toMetadata(Object.entries(first).filter(([key, value]) => rest.every((other) => other[key] === value)));
 }

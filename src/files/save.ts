@@ -1,10 +1,11 @@
 import { explain } from "../format/errors.ts";
 import type { Description } from "../format/shape.ts";
+import type { LayoutOptions } from "../model/arrange.ts";
 import type { JobOptions } from "../model/execution.ts";
 import { type Inputs, inputsOf, type LazyTensor, type Named } from "../model/inputs.ts";
 import type { ModelSource } from "../model/model_source.ts";
 import { type Destination, streamDestination } from "../model/sink.ts";
-import { type LayoutOptions, type Saved, startWriter, writeInputs } from "../model/write.ts";
+import { type Saved, startWriter, writeInputs } from "../model/write.ts";
 import type { Writer } from "../model/writer.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { fileDestination } from "./destination.ts";
@@ -21,6 +22,8 @@ export type Target = string | URL | WritableStream<Uint8Array>;
 export interface WriterOptions extends LayoutOptions {
   /** With `false`, an existing output is the error `output-exists` instead of being replaced. */
   readonly overwrite?: boolean;
+  /** What the model is called if the target is a folder: `model.safetensors` by default. */
+  readonly fileName?: string;
 }
 
 /** Options of {@linkcode save}. */
@@ -65,9 +68,10 @@ export function createWriter(target: Target, tensors: Named<Description>, option
   return startWriter(destinationOf(target, options), tensors, options);
 }
 
-function destinationOf(target: Target, { maxShardSize, overwrite = true }: WriterOptions): Destination {
-  const sharded = maxShardSize !== undefined;
-  if (!(target instanceof WritableStream)) return fileDestination(toPath(target), { sharded, overwrite });
-  if (sharded) throw new TypeError("A stream takes one file, so maxShardSize cannot be used with it.");
+function destinationOf(target: Target, options: WriterOptions): Destination {
+  const { maxShardSize, keepShards = false, overwrite = true, fileName = "model.safetensors" } = options;
+  const sharded = maxShardSize !== undefined || keepShards;
+  if (!(target instanceof WritableStream)) return fileDestination(toPath(target), { sharded, overwrite, fileName });
+  if (sharded) throw new TypeError("A stream takes one file, so it cannot be sharded.");
   return streamDestination(target);
 }

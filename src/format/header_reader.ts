@@ -19,6 +19,7 @@ export interface Candidate {
 export interface Header<Store> extends ScannedHeader<Store> {
   /** The entries in the order of their bytes. */
   readonly ordered: readonly Entry<Store>[];
+  readonly dataOffset: number;
 }
 
 /** Finds the JSON of a header, and returns a view of it. */
@@ -54,7 +55,7 @@ export function readHeader<Store>(file: Candidate, store: Store): Header<Store> 
     const { entries, metadata } = scanHeader(json, { store, dataOffset });
     const ordered = Array.from(entries.values());
     checkLayout(ordered, dataOffset, file.byteLength);
-    return { entries, metadata, ordered };
+    return { entries, metadata, ordered, dataOffset };
   });
 }
 

@@ -1,35 +1,41 @@
 import { explain } from "../format/errors.ts";
-import { readHeader } from "../format/header_reader.ts";
-import { checkWritable, planLayout } from "../format/header_writer.ts";
+import { type Header, readHeader } from "../format/header_reader.ts";
+import type { Entry } from "../format/header_scanner.ts";
 import { quote } from "../format/text.ts";
 import { rawBytes, type Tensor } from "../tensor/tensor.ts";
+import { arrange, type LayoutOptions } from "./arrange.ts";
 import { runJobSync } from "./execution.ts";
 import { PLAIN_HOST } from "./host.ts";
-import { inputsOf, metadataOf, type Named, staleKeys, without } from "./inputs.ts";
+import { inputsOf, type Named } from "./inputs.ts";
 import { Model } from "./model.ts";
 import type { ModelSource } from "./model_source.ts";
 import type { Store } from "./source.ts";
 
 /** Options of {@linkcode serialize}. */
-export interface SerializeOptions {
-  /** Text to store in the header. For a model, it replaces the model's own. */
-  readonly metadata?: Named<string>;
+export type SerializeOptions = Pick<LayoutOptions, "metadata">;
+
+class MemoryStore implements Store {
+  readonly path = undefined;
+  readonly source: Uint8Array;
+  readonly header: Header<Store>;
+
+  constructor(bytes: Uint8Array) {
+    this.source = bytes;
+    this.header = readHeader<Store>({ byteLength: bytes.length, start: (end) => bytes.subarray(0, end) }, this);
+  }
+
+  bytesOf({ byteOffset, byteLength }: Entry<Store>): Uint8Array {
+    return new Uint8Array(this.source.buffer, this.source.byteOffset + byteOffset, byteLength);
+  }
+
+  close(): void {}
 }
 
 /** Checks the bytes of a safetensors file, and gives a model whose tensors are views of them. */
 export function deserialize(data: Uint8Array | DataView | ArrayBufferLike): Model {
-  const bytes = rawBytes("U8", data), label = "the buffer";
-  const store: Store = {
-    path: undefined,
-    source: bytes,
-    bytesOf: ({ byteOffset, byteLength }) => bytes.subarray(byteOffset, byteOffset + byteLength),
-    close() {},
-  };
+  const label = "the buffer";
   try {
-    const { entries, metadata } = readHeader(
-      { byteLength: bytes.length, start: (end) => bytes.subarray(0, end) },
-      store,
-    );
+    const store = new MemoryStore(rawBytes("U8", data)), { entries, metadata } = store.header;
     return new Model({ label, metadata, tensors: entries, stores: [store], host: PLAIN_HOST, closed: false });
   } catch (error) {
     throw explain(`deserialize ${label}`, error);
@@ -42,10 +48,7 @@ export function serialize(
   options: SerializeOptions = {},
 ): Uint8Array<ArrayBuffer> {
   try {
-    const inputs = inputsOf(tensors), metadata = metadataOf(options.metadata, inputs.metadata);
-    checkWritable(inputs.items, metadata);
-    const stale = staleKeys(inputs, metadata, () => [planLayout(inputs.items, metadata)]);
-    const layout = planLayout(inputs.items, without(metadata, stale));
+    const [layout] = arrange(inputsOf(tensors), { metadata: options.metadata }).layouts;
     const bytes = new Uint8Array(layout.byteLength);
     bytes.set(layout.header);
     let end = layout.header.length;

@@ -1,9 +1,11 @@
+import type { Header } from "../format/header_reader.ts";
 import type { Entry, Metadata } from "../format/header_scanner.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import type { Host } from "./host.ts";
 
 /** Random access to bytes that are not in memory. Reads fill their target or throw: there are no short reads. */
 export interface ByteSource {
+  readonly byteLength: number;
   readInto(target: Uint8Array, byteOffset: number): Promise<void>;
   readIntoSync(target: Uint8Array, byteOffset: number): void;
   /** Throws if the bytes have changed since the header was read. A job asks after its reads, before it delivers. */
@@ -14,6 +16,7 @@ export interface ByteSource {
 export interface Store {
   readonly path: string | undefined;
   readonly source: ByteSource | Uint8Array;
+  readonly header: Header<Store>;
   /** One tensor's bytes: a view if possible, else a copy. */
   bytesOf(entry: Entry<Store>): Uint8Array;
   close(): void;

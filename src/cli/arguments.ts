@@ -1,0 +1,103 @@
+import { parseArgs } from "node:util";
+import { type Dtype, DTYPES, isDtype, quote, type SliceSpec } from "../../mod.ts";
+import { table } from "./text.ts";
+
+/** One option. Without `value` it is a flag. */
+export interface Option {
+  readonly help: string;
+  readonly value?: string;
+  readonly short?: string;
+}
+
+/** What a command takes. */
+export interface Usage {
+  readonly summary: string;
+  /** Their names. A last one that ends in `...` may repeat. */
+  readonly operands: readonly string[];
+  readonly options: Readonly<Record<string, Option>>;
+  readonly examples: readonly string[];
+}
+
+const COMMON: Usage["options"] = {
+  json: { help: "print the result, or the error, as JSON" },
+  help: { short: "h", help: "show this help" },
+};
+
+/** A command's parsed arguments. Wrong usage throws a `TypeError` or a `RangeError`, as in the library. */
+export class Arguments {
+  readonly operands: readonly string[];
+  readonly #values: Readonly<Record<string, unknown>>;
+
+  constructor(args: readonly string[], usage: Usage) {
+    const options = Object.fromEntries(
+      Object.entries({ ...usage.options, ...COMMON }).map((
+        [name, { value, short }],
+      ) => [name, { type: value ? "string" as const : "boolean" as const, multiple: true, ...short && { short } }]),
+    );
+    const { values, positionals } = parseArgs({ args: [...args], options, allowPositionals: true });
+    this.operands = positionals;
+    this.#values = values;
+    const { length } = usage.operands, repeats = usage.operands[length - 1].endsWith("...");
+    if (!this.has("help") && (repeats ? positionals.length < length : positionals.length !== length)) {
+      throw new TypeError(
+        `Expected ${usage.operands.join(" ")}, but got ${positionals.map(quote).join(" ") || "nothing"}.`,
+      );
+    }
+  }
+
+  has(name: string): boolean {
+    return name in this.#values;
+  }
+
+  all(name: string): string[] {
+    return this.#values[name] as string[] | undefined ?? [];
+  }
+
+  one(name: string): string | undefined {
+    const [value, extra] = this.all(name);
+    if (extra !== undefined) throw new TypeError(`--${name} may be given only once.`);
+    return value;
+  }
+
+  number(name: string): number | undefined {
+    const text = this.one(name);
+    if (text === undefined) return undefined;
+    if (text.trim() === "" || Number.isNaN(Number(text))) {
+      throw new TypeError(`--${name} needs a number, not ${quote(text)}.`);
+    }
+    return Number(text);
+  }
+
+  dtype(name: string): Dtype | undefined {
+    const text = this.one(name), dtype = text?.toUpperCase();
+    if (dtype === undefined || isDtype(dtype)) return dtype;
+    throw new TypeError(`--${name} is ${quote(text!)}, which is none of ${DTYPES.join(", ")}.`);
+  }
+}
+
+/** Reads a slice as NumPy spells it, such as `0, :4, ::-1`. */
+export function parseSlice(text: string): SliceSpec[] {
+  return text.replace(/^\[(.*)\]$/s, "$1").split(",").map((axis): SliceSpec => {
+    if (/^\s*-?\d+\s*$/.test(axis)) return Number(axis);
+    const bounds = /^(-?\d+)?:(-?\d+)?(?::(-?\d+)?)?$/.exec(axis.replaceAll(" ", ""));
+    if (!bounds) throw new TypeError(`${quote(text)} is not a slice such as 0,2:8,::2.`);
+    const [start, end, step] = bounds.slice(1).map((bound) => bound === undefined ? null : Number(bound));
+    return [start, end, step];
+  });
+}
+
+/** The `--help` of the command `name`. */
+export function helpOf(name: string, { summary, operands, options, examples }: Usage): string[] {
+  const rows = Object.entries({ ...options, ...COMMON })
+    .map(([long, { short, value, help }]) => [`  ${short ? `-${short},` : "   "} --${long} ${value ?? ""}`, help]);
+  return [
+    `Usage: tensorfile ${name} ${operands.join(" ")} [options]`,
+    "",
+    `${summary}.`,
+    "",
+    ...table(rows),
+    "",
+    examples.length > 1 ? "Examples:" : "Example:",
+    ...examples.map((example) => `  tensorfile ${name} ${example}`),
+  ];
+}

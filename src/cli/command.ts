@@ -1,0 +1,20 @@
+import type { JobOptions } from "../../mod.ts";
+import type { Arguments, Usage } from "./arguments.ts";
+
+/** What a command has to say. */
+export interface Report {
+  /** For `--json`. */
+  readonly json: unknown;
+  /** For people. Text from a file is escaped by whoever puts it in a line. */
+  lines(): readonly string[];
+  /** Exit 1 although the command ran: a check failed, or the models differ. */
+  readonly failed?: boolean;
+}
+
+/** One command of the program. */
+export interface Command extends Usage {
+  /** Its exit status on a bad input, if that is not 1. */
+  readonly troubleStatus?: number;
+  /** `job` starts to show progress and to listen for Ctrl-C. */
+  run(args: Arguments, job: () => JobOptions): Report | Promise<Report>;
+}

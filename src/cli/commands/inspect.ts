@@ -1,0 +1,47 @@
+import { escapeText, formatShape, open } from "../../../mod.ts";
+import { foldLayers, summarize, type Totals } from "../../ops/mod.ts";
+import type { Command } from "../command.ts";
+import { FILTER_OPTION, filterOf } from "../filter.ts";
+import { counted, shortened, size, table } from "../text.ts";
+
+function amounts({ tensors, parameters, byteLength }: Totals): string[] {
+  return [counted(tensors, "tensor"), counted(parameters, "parameter"), size(byteLength)];
+}
+
+export const inspect: Command = {
+  summary: "List a model's metadata and tensors, from its headers alone",
+  operands: ["INPUT"],
+  options: {
+    all: { short: "a", help: "list every tensor and all of the metadata, with nothing folded" },
+    ...FILTER_OPTION,
+  },
+  examples: ["model.safetensors", "gpt2 --filter attn --all"],
+  run(args) {
+    const [path] = args.operands, all = args.has("all");
+    using model = open(path);
+    const { metadata } = model;
+    const { totals, dtypes, tensors } = summarize(model.select({ names: filterOf(args, model) }));
+    const pairs = Object.entries(metadata).map(([key, value]) => [`  ${key}`, all ? value : shortened(value)]);
+    const section = (title: string, lines: string[]): string[] => lines.length > 0 ? ["", title, ...lines] : [];
+    return {
+      json: { path, metadata, totals, dtypes: Object.fromEntries(dtypes), tensors },
+      lines: () => [
+        `${escapeText(path)}: ${amounts(totals).join(", ")}`,
+        ...section("Metadata", table(pairs)),
+        ...section("Dtypes", table(Array.from(dtypes, ([dtype, some]) => [`  ${dtype}`, ...amounts(some)]), 1)),
+        ...section(
+          "Tensors",
+          table(
+            (all ? tensors : foldLayers(tensors)).map((row) => [
+              `  ${row.name}`,
+              row.dtype,
+              formatShape(row.shape) + ("count" in row && row.count > 1 ? ` x ${row.count}` : ""),
+              size(row.byteLength),
+            ]),
+            3,
+          ),
+        ),
+      ],
+    };
+  },
+};

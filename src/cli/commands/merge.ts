@@ -1,0 +1,21 @@
+import { open, quote } from "../../../mod.ts";
+import { merge as mergeModels } from "../../ops/mod.ts";
+import type { Command } from "../command.ts";
+import { OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";
+
+export const merge: Command = {
+  summary: "Join the shards of a model, or several models with no name in common, into one",
+  operands: ["INPUT..."],
+  options: { ...OUTPUT_OPTIONS, output: { ...OUTPUT_OPTIONS.output, help: "a file, or a folder" } },
+  examples: ["sharded/ -o model.safetensors", "encoder.safetensors decoder.safetensors -o both.safetensors"],
+  async run(args, job) {
+    const { target, options } = outputOf(args, job);
+    using stack = new DisposableStack();
+    const models = args.operands.map((path) => stack.use(open(path)));
+    const merged = await mergeModels(target, models, { ...options, keepShards: false });
+    return reportSaved(
+      merged,
+      merged.conflictingKeys.map((key) => `The inputs disagree on the metadata ${quote(key)}: kept the first value.`),
+    );
+  },
+};

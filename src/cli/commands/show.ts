@@ -1,0 +1,27 @@
+import { escapeText, formatShape, open } from "../../../mod.ts";
+import { formatValues, preview } from "../../ops/mod.ts";
+import { parseSlice } from "../arguments.ts";
+import type { Command } from "../command.ts";
+
+export const show: Command = {
+  summary: "Print a tensor, or a slice of it, as NumPy would",
+  operands: ["INPUT", "NAME"],
+  options: {
+    slice: { short: "s", value: "SLICE", help: "as in NumPy, such as 0,:4; NAME[0,:4] does the same" },
+    all: { short: "a", help: "print every value of a large tensor, not just the ends" },
+    dequantize: { help: "apply the scale of a quantized weight" },
+  },
+  examples: ["gpt2 wte.weight", "gpt2 'wte.weight[-1,:8]'"],
+  async run(args) {
+    const [path, given] = args.operands;
+    using model = open(path);
+    const [, name = given, slice = args.one("slice")] = model.has(given) ? [] : /^(.*)\[([^[]*)\]$/s.exec(given) ?? [];
+    const slices = slice === undefined ? undefined : new Map([[name, parseSlice(slice)]]);
+    const chosen = model.select({ names: [name], slices, dequantize: args.has("dequantize") });
+    const shown = await preview(chosen, name, { all: args.has("all") });
+    return {
+      json: { name, ...shown },
+      lines: () => [`${escapeText(name)}  ${shown.dtype} ${formatShape(shown.shape)}`, formatValues(shown)],
+    };
+  },
+};

@@ -1,0 +1,52 @@
+import { escapeText } from "../../mod.ts";
+
+/** One long cell should not push a whole column out. */
+const MAX_PADDED = 100;
+
+/** Lines with the cells in columns. Those from `firstNumber` on are aligned to the right. Cells are escaped. */
+export function table(rows: readonly (readonly string[])[], firstNumber = Infinity): string[] {
+  const cells = rows.map((row) => row.map(escapeText)), widths: number[] = [];
+  for (const row of cells) {
+    row.forEach((cell, i) => widths[i] = Math.max(widths[i] ?? 0, Math.min(cell.length, MAX_PADDED)));
+  }
+  return cells.map((row) =>
+    row.map((cell, i) => i >= firstNumber ? cell.padStart(widths[i]) : cell.padEnd(widths[i])).join("  ").trimEnd()
+  );
+}
+
+/** A whole number with its thousands apart. `toLocaleString` takes longer to load than `inspect` takes to run. */
+export function grouped(count: number): string {
+  return String(count).replace(/\B(?=(\d{3})+$)/g, ",");
+}
+
+/** `count` with `noun` in the right number. */
+export function counted(count: number, noun: string): string {
+  return `${grouped(count)} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+/** A size in decimal units, as Hugging Face shows it. */
+export function size(byteLength: number): string {
+  const rounded = Number(byteLength.toPrecision(3)), power = Math.floor((String(rounded).length - 1) / 3);
+  return power === 0 ? `${byteLength} B` : `${(rounded / 1000 ** power).toPrecision(3)} ${"kMGTP"[power - 1]}B`;
+}
+
+/** A measured value in a few digits. */
+export function figure(value: number): string {
+  if (Number.isNaN(value)) return "-";
+  if (Number.isSafeInteger(value) && Math.abs(value) < 1e9) return String(value);
+  return Math.abs(value) >= 1e-3 && Math.abs(value) < 1e5 ? value.toPrecision(5) : value.toExponential(4);
+}
+
+/** The start of a text that may be a whole picture in base64. */
+export function shortened(text: string): string {
+  return text.length > 100 ? `${text.slice(0, 80)}... (${counted(text.length, "character")})` : text;
+}
+
+/** JSON that is safe on a terminal and loses nothing: large integers stay exact, and NaN is not `null`. */
+export function toJson(value: unknown): string {
+  const { rawJSON } = JSON as unknown as { rawJSON(text: string): unknown };
+  return escapeText(JSON.stringify(value, (_, item) => {
+    if (typeof item === "bigint") return rawJSON(String(item));
+    return typeof item === "number" && !Number.isFinite(item) ? String(item) : item;
+  }));
+}

@@ -1,0 +1,140 @@
+import { explain } from "../format/errors.ts";
+import { type Description, elementCount } from "../format/shape.ts";
+import type { JobOptions } from "../model/execution.ts";
+import { contentsOf, type ModelSource } from "../model/model_source.ts";
+import { inStoredOrder, planParts } from "../model/read.ts";
+import { runScan, type Scan } from "../model/scan.ts";
+import { type Distance, mergeDistances, noDistance } from "../tensor/compare.ts";
+import { compareNames } from "./summary.ts";
+
+/** What counts as a difference. Without a tolerance, every bit does. */
+export interface DiffOptions extends JobOptions {
+  /** Values are close if they differ by at most `atol + rtol * |right|`, as in NumPy's `isclose`. NaN equals NaN. */
+  readonly atol?: number;
+  /** See `atol`. */
+  readonly rtol?: number;
+  /** Compares names, dtypes, shapes and metadata, and reads no data. */
+  readonly headersOnly?: boolean;
+  /** Lets tensors of different dtypes be equal if their values are. */
+  readonly ignoreDtype?: boolean;
+  /** Leaves the metadata out. */
+  readonly ignoreMetadata?: boolean;
+}
+
+/** How the values of two tensors differ. A complex number counts as its two parts. */
+export interface ValueDifference {
+  /** All values. */
+  readonly count: number;
+  /** Those that are not equal. It can be 0 if only the sign of a zero or the bits of a NaN differ. */
+  readonly differing: number;
+  /** Those that are not close. */
+  readonly beyondTolerance: number;
+  /** Those whose difference is NaN or infinite. `max` and `mean` leave them out. */
+  readonly notFinite: number;
+  /** The largest absolute difference. */
+  readonly max: number;
+  /** The mean absolute difference. */
+  readonly mean: number;
+}
+
+/** One tensor that is not the same in two models. */
+export interface TensorDifference {
+  /** Its name. */
+  readonly name: string;
+  /** Absent if the left model lacks it. */
+  readonly left?: Description;
+  /** Absent if the right model lacks it. */
+  readonly right?: Description;
+  /** Absent if the values were not compared. */
+  readonly values?: ValueDifference;
+  /** Whether the options excuse the difference. */
+  readonly tolerated: boolean;
+}
+
+/** How two models differ. */
+export interface Difference {
+  /** Whether every difference is tolerated. */
+  readonly equal: boolean;
+  /** In natural order. */
+  readonly tensors: readonly TensorDifference[];
+  /** The keys whose values differ. */
+  readonly metadata: readonly { readonly key: string; readonly left?: string; readonly right?: string }[];
+}
+
+/** Compares two models, whatever their sharding and the order of their tensors. */
+export async function diff(left: ModelSource, right: ModelSource, options: DiffOptions = {}): Promise<Difference> {
+  const { atol, rtol, headersOnly, ignoreDtype, ignoreMetadata } = options;
+  if (!((atol ?? 0) >= 0 && (rtol ?? 0) >= 0)) {
+    throw new RangeError("A tolerance must be a number that is not negative.");
+  }
+  const lefts = contentsOf(left).parts, rights = contentsOf(right).parts;
+  const comparable = new Set(lefts.keys().filter((name) => isComparable(lefts.get(name)!, rights.get(name))));
+  const distances = headersOnly
+    ? undefined
+    : await measureDistances(left.select({ names: comparable }), right, options);
+
+  const tensors: TensorDifference[] = [];
+  for (const name of new Set([...lefts.keys(), ...rights.keys()])) {
+    const a = lefts.get(name), b = rights.get(name), distance = distances?.get(name), sameDtype = a?.dtype === b?.dtype;
+    if (comparable.has(name) && sameDtype && (distance?.identical ?? true)) continue;
+    const byValue = atol !== undefined || rtol !== undefined || !sameDtype;
+    const tolerated = comparable.has(name) && (sameDtype || ignoreDtype === true) && byValue &&
+      !distance?.beyondTolerance;
+    tensors.push({
+      name,
+      left: a && describe(a),
+      right: b && describe(b),
+      values: distance && valuesOf(distance, a!),
+      tolerated,
+    });
+  }
+  tensors.sort((a, b) => compareNames(a.name, b.name));
+
+  const keys = ignoreMetadata
+    ? []
+    : [...new Set([...Object.keys(left.metadata), ...Object.keys(right.metadata)])].sort();
+  const metadata = keys.map((key) => ({ key, left: left.metadata[key], right: right.metadata[key] }))
+    .filter((row) => row.left !== row.right);
+  return { equal: metadata.length === 0 && tensors.every(({ tolerated }) => tolerated), tensors, metadata };
+}
+
+function describe({ dtype, shape }: Description): Description {
+  return { dtype, shape: [...shape] };
+}
+
+function isComparable(left: Description, right: Description | undefined): boolean {
+  return right !== undefined && (left.dtype === "C64") === (right.dtype === "C64") &&
+    left.shape.length === right.shape.length && left.shape.every((length, axis) => length === right.shape[axis]);
+}
+
+function valuesOf(
+  { differing, beyondTolerance, notFinite, max, sum }: Distance,
+  { dtype, shape }: Description,
+): ValueDifference {
+  const count = elementCount(shape) * (dtype === "C64" ? 2 : 1);
+  return { count, differing, beyondTolerance, notFinite, max, mean: sum / Math.max(1, count - notFinite) };
+}
+
+async function measureDistances(
+  left: ModelSource,
+  right: ModelSource,
+  options: DiffOptions,
+): Promise<Map<string, Distance>> {
+  const { catalog, parts } = contentsOf(left), tolerance = { absolute: options.atol ?? 0, relative: options.rtol ?? 0 };
+  try {
+    const plan = inStoredOrder(planParts(parts), catalog);
+    const partners = planParts(contentsOf(right.select({ names: plan.map(({ name }) => name) })).parts);
+    const scan: Scan = {
+      rows: plan.map(({ supply }, row) => [supply, partners[row].supply]),
+      jobOf: ([pieces, partners]) => ({ kind: "compare", pieces, partners, tolerance }),
+    };
+    const results = await runScan<Distance>(scan, catalog.host, options);
+    return new Map(plan.map(({ name }, row) => {
+      const total = noDistance();
+      for (const distance of results[row]) mergeDistances(total, distance);
+      return [name, total];
+    }));
+  } catch (error) {
+    throw explain(`compare ${catalog.label} with ${contentsOf(right).catalog.label}`, error);
+  }
+}

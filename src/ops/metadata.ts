@@ -1,0 +1,55 @@
+import { readFileSync } from "node:fs";
+import { systemError } from "../files/system_error.ts";
+import { explain, Fault, TensorfileError } from "../format/errors.ts";
+import { type Metadata, toMetadata } from "../format/header_scanner.ts";
+import { escapeText, quote } from "../format/text.ts";
+import { type Named, pairsOf } from "../model/inputs.ts";
+
+/** Changes to metadata, which apply in this order. */
+export interface MetadataEdit {
+  /** Removes every key but `format`. */
+  readonly clear?: boolean;
+  /** Keys to remove. Each must exist. */
+  readonly delete?: Iterable<string>;
+  /** Keys to add or replace. */
+  readonly set?: Named<string>;
+}
+
+/** Applies `edit`. Loaders refuse metadata that lacks `format`, so a model's first key brings `format: pt` with it. */
+export function editMetadata(metadata: Metadata, edit: MetadataEdit): Metadata {
+  const pairs = new Map(Object.entries(metadata).filter(([key]) => !edit.clear || key === "format"));
+  for (const key of edit.delete ?? []) {
+    if (!(key in metadata)) {
+      throw new TensorfileError("metadata-not-found", `Cannot delete ${quote(key)}: there is no such key.`);
+    }
+    pairs.delete(key);
+  }
+  for (const [key, value] of pairsOf(edit.set ?? {})) pairs.set(key, value);
+  if (pairs.size > 0 && !pairs.has("format") && Object.keys(metadata).length === 0) pairs.set("format", "pt");
+  return toMetadata(pairs);
+}
+
+/** Reads a file that holds a JSON object of strings, in UTF-8. */
+export function readMetadata(path: string): Metadata {
+  try {
+    const value = parse(readFileSync(path));
+    if (typeof value !== "object" || value === null || Array.isArray(value)) {
+      throw new Fault("invalid-metadata", "it is not a JSON object.");
+    }
+    const pairs = Object.entries(value), loose = pairs.find(([, text]) => typeof text !== "string");
+    if (loose) {
+      throw new Fault("invalid-metadata", `the value of ${quote(loose[0])} is not a string. Put it in quotes.`);
+    }
+    return toMetadata(pairs);
+  } catch (error) {
+    throw explain(`read metadata from ${quote(path)}`, systemError("read", path, error));
+  }
+}
+
+function parse(bytes: Uint8Array): unknown {
+  try {
+    return JSON.parse(new TextDecoder("utf-8", { fatal: true }).decode(bytes));
+  } catch (error) {
+    throw new Fault("invalid-metadata", `it is not JSON in UTF-8: ${escapeText((error as Error).message)}`);
+  }
+}

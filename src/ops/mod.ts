@@ -1,0 +1,26 @@
+/**
+ * Whole jobs on models, each in constant memory. The command line is a thin layer over these.
+ *
+ * ```ts ignore
+ * import { open } from "@tensorfile/tensorfile";
+ * import { diff, statistics } from "@tensorfile/tensorfile/ops";
+ *
+ * using before = open("step-1000"), after = open("step-2000");
+ * for (const [name, { nans }] of await statistics(after)) if (nans > 0) console.log(name);
+ * console.log((await diff(before, after)).tensors);
+ * ```
+ *
+ * @module
+ */
+export { diff, type Difference, type DiffOptions, type TensorDifference, type ValueDifference } from "./diff.ts";
+export { formatValues } from "./numpy_text.ts";
+export { type Preview, preview, type Value, type Values } from "./preview.ts";
+export { locate, type Location } from "./locate.ts";
+export { merge, type Merged } from "./merge.ts";
+export { editMetadata, type MetadataEdit, readMetadata } from "./metadata.ts";
+export { matching, renaming } from "./patterns.ts";
+export { type Mended, openMended } from "./repair.ts";
+export { scalesOf } from "./scales.ts";
+export { statistics } from "./statistics.ts";
+export { compareNames, type Fold, foldLayers, summarize, type Summary, type Totals } from "./summary.ts";
+export { validate, type ValidateOptions, type Verdict } from "./validate.ts";

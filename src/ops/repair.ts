@@ -1,0 +1,100 @@
+import { openWith } from "../files/open.ts";
+import type { OpenFile } from "../files/open_file.ts";
+import { toPath } from "../files/paths.ts";
+import { alignmentOf } from "../format/dtype.ts";
+import { Fault } from "../format/errors.ts";
+import { diagnosing, type Header, LENGTH_BYTES, locateHeader } from "../format/header_reader.ts";
+import { type Entry, scanHeader } from "../format/header_scanner.ts";
+import { checkEntrySize, compareRanges } from "../format/layout_check.ts";
+import { quote, quoteSome } from "../format/text.ts";
+import type { Model } from "../model/model.ts";
+import type { Store } from "../model/source.ts";
+
+/** Tensors that share a range each get a copy. This bounds what a small hostile file can make of that. */
+const MAX_GROWTH = 1024;
+
+/** A damaged model, read as what it was meant to be. Saving it writes a valid one. */
+export interface Mended {
+  /** The model, for the caller to save and close. */
+  readonly model: Model;
+  /** What saving it changes. Empty if nothing was wrong. */
+  readonly changes: readonly { readonly path: string; readonly change: string }[];
+  /** The tensors that were cut off and are left out. */
+  readonly lost: readonly string[];
+}
+
+/**
+ * Opens a model despite trailing bytes, NUL padding, metadata that is not text, gaps and shared ranges. No data is ever
+ * made up: a file that is cut off stays `truncated`, unless `salvage` asks for its complete tensors.
+ */
+export function openMended(path: string | URL, { salvage = false }: { readonly salvage?: boolean } = {}): Mended {
+  const changes: { path: string; change: string }[] = [], lost = new Set<string>();
+  const read = (file: OpenFile, store: Store): Header<Store> =>
+    diagnosing(
+      file,
+      () => readLeniently(file, store, { salvage, lost, note: (change) => changes.push({ path: file.path, change }) }),
+    );
+  return { model: openWith(toPath(path), { mmap: false, read, excused: lost }), changes, lost: [...lost] };
+}
+
+interface Leniency {
+  readonly salvage: boolean;
+  readonly lost: Set<string>;
+  note(change: string): void;
+}
+
+function readLeniently(file: OpenFile, store: Store, { salvage, lost, note }: Leniency): Header<Store> {
+  const json = locateHeader(file), dataOffset = LENGTH_BYTES + json.length;
+  const end = json.findLastIndex((byte) => byte !== 0 && byte !== 0x20) + 1;
+  if (json.includes(0, end)) note("replaced NUL padding in the header");
+  const loose: string[] = [];
+  const { entries, metadata } = scanHeader(json.subarray(0, end), {
+    store,
+    dataOffset,
+    onLooseMetadata: (key) => loose.push(key),
+  });
+  if (loose.length > 0) note(`turned the metadata of ${quoteSome(loose)} into text`);
+
+  const all = [...entries.values()].sort(compareRanges);
+  all.forEach(checkEntrySize);
+  const described = noteRanges(all, dataOffset, note);
+  if (described < file.byteLength) note(`dropped ${file.byteLength - described} trailing bytes`);
+  const cut = all.filter(({ byteOffset, byteLength }) => byteLength > 0 && byteOffset + byteLength > file.byteLength);
+  if (cut.length > 0 && !salvage) {
+    throw new Fault(
+      "truncated",
+      `its header describes ${described} bytes but the file has ${file.byteLength}, so ${
+        described - file.byteLength
+      } are ` +
+        `missing. Download it again, or ask to salvage the ${
+          all.length - cut.length
+        } of ${all.length} tensors that are whole.`,
+    );
+  }
+  for (const { name } of cut) {
+    note(`left out ${quote(name)}, which is cut off`);
+    entries.delete(name);
+    lost.add(name);
+  }
+
+  const ordered = all.filter(({ name }) => entries.has(name));
+  if (ordered.reduce((sum, { byteLength }) => sum + byteLength, 0) > MAX_GROWTH * file.byteLength) {
+    throw new Fault("invalid-layout", `copying its shared ranges would make it over ${MAX_GROWTH} times as large.`);
+  }
+  const misaligned = ordered.filter(({ dtype, byteOffset, byteLength }) =>
+    byteLength > 0 && byteOffset % alignmentOf(dtype) !== 0
+  );
+  if (misaligned.length > 0) note(`aligned ${quoteSome(misaligned.map(({ name }) => name), 3)}`);
+  return { entries, metadata, ordered, dataOffset };
+}
+
+/** Reports gaps and overlaps, and returns where the last tensor ends. */
+function noteRanges(ordered: readonly Entry<Store>[], dataOffset: number, note: Leniency["note"]): number {
+  let end = dataOffset, holder = "";
+  for (const { name, byteOffset, byteLength } of ordered) {
+    if (byteOffset > end) note(`dropped a gap of ${byteOffset - end} bytes before ${quote(name)}`);
+    if (byteOffset < end) note(`gave ${quote(name)} its own copy of the bytes that it shared with ${quote(holder)}`);
+    if (byteOffset + byteLength > end) [end, holder] = [byteOffset + byteLength, name];
+  }
+  return end;
+}

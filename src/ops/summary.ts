@@ -1,0 +1,114 @@
+import type { Dtype } from "../format/dtype.ts";
+import { type Description, elementCount } from "../format/shape.ts";
+import type { ModelSource } from "../model/model_source.ts";
+import type { TensorInfo } from "../model/part.ts";
+
+/** How much some tensors hold. */
+export interface Totals {
+  /** The number of tensors. */
+  tensors: number;
+  /** The number of elements. */
+  parameters: number;
+  /** The size of their data. */
+  byteLength: number;
+}
+
+/** What the headers say of a model. */
+export interface Summary {
+  /** Of all tensors. */
+  readonly totals: Totals;
+  /** By dtype, largest first. */
+  readonly dtypes: ReadonlyMap<Dtype, Totals>;
+  /** In natural order. */
+  readonly tensors: readonly TensorInfo[];
+}
+
+/** Tensors that differ only by a layer's number. */
+export interface Fold extends Description {
+  /** Their names, with the numbers in braces: `h.{0..11}.attn.weight`. */
+  readonly name: string;
+  /** How many they are. */
+  readonly count: number;
+  /** Of all of them together. */
+  readonly byteLength: number;
+}
+
+/** A number that is a whole step of a name. Leading zeros would be lost in a range, so they do not count. */
+const LAYER_NUMBER = /(?<=^|[._/])(?:0|[1-9]\d{0,14})(?=$|[._/])/g;
+
+function isDigit(code: number): boolean {
+  return code >= 0x30 && code <= 0x39;
+}
+
+/** Orders names as a person would, with `h.2` before `h.10`. `Intl.Collator` takes longer to load than a header. */
+export function compareNames(left: string, right: string): number {
+  let at = 0;
+  while (at < left.length && left.charCodeAt(at) === right.charCodeAt(at)) at++;
+  let leftEnd = at, rightEnd = at;
+  while (isDigit(left.charCodeAt(leftEnd))) leftEnd++;
+  while (isDigit(right.charCodeAt(rightEnd))) rightEnd++;
+  const inNumbers = isDigit(left.charCodeAt(at - 1)) || (leftEnd > at && rightEnd > at);
+  return inNumbers && leftEnd - rightEnd || (left < right ? -1 : left > right ? 1 : 0);
+}
+
+/** Counts and orders a model's tensors without reading them. */
+export function summarize(model: ModelSource): Summary {
+  const tensors = [...model.keys()].sort(compareNames).map((name) => model.info(name));
+  const totalOf = (some: readonly TensorInfo[]): Totals => ({
+    tensors: some.length,
+    parameters: some.reduce((sum, { shape }) => sum + elementCount(shape), 0),
+    byteLength: some.reduce((sum, { byteLength }) => sum + byteLength, 0),
+  });
+  const dtypes = Array.from(
+    Map.groupBy(tensors, ({ dtype }) => dtype),
+    ([dtype, some]) => [dtype, totalOf(some)] as const,
+  );
+  return {
+    totals: totalOf(tensors),
+    dtypes: new Map(dtypes.sort((a, b) => b[1].byteLength - a[1].byteLength)),
+    tensors,
+  };
+}
+
+/** Folds tensors, given in natural order, that have the same dtype and shape and differ only by numbers in the name. */
+export function foldLayers(tensors: readonly TensorInfo[]): Fold[] {
+  const families = Map.groupBy(
+    tensors,
+    ({ name, dtype, shape }) => JSON.stringify([dtype, shape, name.split(LAYER_NUMBER)]),
+  );
+  return [...families.values()].flatMap((family) => {
+    const [{ name, dtype, shape, byteLength }] = family, texts = name.split(LAYER_NUMBER);
+    let rows: Row[] = family.map((tensor) => ({ numbers: tensor.name.match(LAYER_NUMBER) ?? [], count: 1 }));
+    // From the innermost number out, so that the braces always stand for exactly the tensors that exist.
+    for (let place = texts.length - 2; place >= 0 && rows.length > 1; place--) rows = foldPlace(rows, place);
+    return rows.map(({ numbers, count }) => ({
+      name: texts.map((text, place) => text + (numbers[place] ?? "")).join(""),
+      dtype,
+      shape,
+      count,
+      byteLength: count * byteLength,
+    }));
+  });
+}
+
+interface Row {
+  readonly numbers: readonly string[];
+  readonly count: number;
+}
+
+function foldPlace(rows: readonly Row[], place: number): Row[] {
+  return Array.from(Map.groupBy(rows, ({ numbers }) => numbers.with(place, "").join(" ")).values(), (same) => ({
+    numbers: same[0].numbers.with(place, ranges(same.map(({ numbers }) => Number(numbers[place])))),
+    count: same.length * same[0].count,
+  }));
+}
+
+function ranges(ascending: readonly number[]): string {
+  if (ascending.length === 1) return String(ascending[0]);
+  const runs: string[] = [];
+  for (let first = 0, last = 0; first < ascending.length; first = ++last) {
+    while (ascending[last + 1] === ascending[last] + 1) last++;
+    runs.push(first === last ? `${ascending[first]}` : `${ascending[first]}..${ascending[last]}`);
+  }
+  return `{${runs}}`;
+}

@@ -1,0 +1,84 @@
+import { lstatSync } from "node:fs";
+import { chooseModel, isFolder, missingIndex, modelsIn, visibleNames } from "../files/folder.ts";
+import { open } from "../files/open.ts";
+import { within } from "../files/paths.ts";
+import { TensorfileError } from "../format/errors.ts";
+import { FACTS } from "../format/dtype.ts";
+import { modelOfShard } from "../format/shard_index.ts";
+import { quote } from "../format/text.ts";
+import type { JobOptions } from "../model/execution.ts";
+import type { ModelSource } from "../model/model_source.ts";
+import { statistics } from "./statistics.ts";
+
+/** Options of {@linkcode validate}. */
+export interface ValidateOptions extends JobOptions {
+  /** Also reads every value, and fails a model that holds a NaN or an infinity. */
+  readonly values?: boolean;
+}
+
+/** What was found of one model. */
+export interface Verdict {
+  /** Its file or index. */
+  readonly path: string;
+  /** The number of its tensors, if it opened. */
+  readonly tensors?: number;
+  /** Why it failed. Absent if it passed. */
+  readonly error?: TensorfileError;
+  /** The tensors that hold a NaN or an infinity, if values were checked. */
+  readonly nonFinite?: readonly { readonly name: string; readonly nans: number; readonly infinities: number }[];
+}
+
+/** Checks a file, an index, or every model in and below a folder. A bad model is a verdict, not an exception. */
+export async function* validate(path: string, options: ValidateOptions = {}): AsyncGenerator<Verdict> {
+  if (!isFolder(path)) return yield await judge(path, () => check(path, options));
+  let found = false;
+  for await (const verdict of walk(path, options)) {
+    found = true;
+    yield verdict;
+  }
+  if (!found) yield await judge(path, () => check(chooseModel(path), options));
+}
+
+async function* walk(folder: string, options: ValidateOptions): AsyncGenerator<Verdict> {
+  let models: string[];
+  try {
+    models = modelsIn(folder);
+  } catch (error) {
+    return yield await judge(folder, () => Promise.reject(error));
+  }
+  const orphans = models.filter(modelOfShard);
+  if (orphans.length > 0) yield { path: folder, error: missingIndex(folder, orphans) };
+  for (const path of models.map((name) => within(folder, name))) yield await judge(path, () => check(path, options));
+  for (const path of visibleNames(folder).map((name) => within(folder, name))) {
+    // A link to a folder could lead in a circle.
+    if (lstatSync(path).isDirectory()) yield* walk(path, options);
+  }
+}
+
+async function judge(path: string, run: () => Promise<Verdict>): Promise<Verdict> {
+  try {
+    return await run();
+  } catch (error) {
+    if (error instanceof TensorfileError) return { path, error };
+    throw error;
+  }
+}
+
+async function check(path: string, options: ValidateOptions): Promise<Verdict> {
+  using model = open(path);
+  if (!options.values) return { path, tensors: model.size };
+  const nonFinite = await findNonFinite(model, options);
+  if (nonFinite.length === 0) return { path, tensors: model.size, nonFinite };
+  const shown = nonFinite.slice(0, 8).map(({ name, nans, infinities }) =>
+    `${quote(name)} (${nans} NaN, ${infinities} infinite)`
+  );
+  const message = `${quote(path)} has values that are not finite in ${nonFinite.length} of ${model.size} tensors: ` +
+    `${shown.join(", ")}${nonFinite.length > shown.length ? ", ..." : "."}`;
+  return { path, tensors: model.size, nonFinite, error: new TensorfileError("non-finite", message) };
+}
+
+async function findNonFinite(model: ModelSource, options: JobOptions): Promise<NonNullable<Verdict["nonFinite"]>> {
+  const floats = model.select({ names: (_, { dtype }) => ["float", "complex"].includes(FACTS[dtype].kind) });
+  return Array.from(await statistics(floats, options), ([name, { nans, infinities }]) => ({ name, nans, infinities }))
+    .filter(({ nans, infinities }) => nans + infinities > 0);
+}
