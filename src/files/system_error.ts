@@ -17,7 +17,8 @@ export function codeOf(error: unknown): string | undefined {
 export function systemError(verb: string, path: string, error: unknown): unknown {
   if (error instanceof TensorfileError || !(error instanceof Error)) return error;
   const code = codeOf(error) ?? "";
-  if (!/^E[A-Z]+$/.test(code) && !("syscall" in error) && error.name !== "NotCapable") return error;
+  // Deno passes some failures on without a code.
+  if (!/^E[A-Z]+$/.test(code) && !error.message.includes("(os error") && error.name !== "NotCapable") return error;
   const message = `Cannot ${verb} ${quote(path)}: ${ADVICE[code] ?? escapeText(error.message)}`;
   return new TensorfileError(code === "ENOENT" ? "file-not-found" : "io-error", message, { cause: error });
 }

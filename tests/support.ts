@@ -1,0 +1,128 @@
+import assert from "node:assert/strict";
+import { Buffer } from "node:buffer";
+import { spawn, spawnSync } from "node:child_process";
+import { randomFillSync } from "node:crypto";
+import { mkdtempSync, rmSync, truncateSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import process from "node:process";
+import { fileURLToPath } from "node:url";
+import { Tensor } from "../mod.ts";
+import { byteLengthOf } from "../src/format/shape.ts";
+
+export const IS_DENO = "Deno" in globalThis;
+export const ROOT = fileURLToPath(new URL("..", import.meta.url));
+export const MOD = new URL("../mod.ts", import.meta.url).href;
+/** The command that runs a script on the runtime under test. */
+export const RUNTIME = [process.execPath, ...IS_DENO ? ["run", "-A", "--no-check"] : []];
+/** `TENSORFILE` points the command-line tests at the compiled executable. */
+export const CLI = process.env.TENSORFILE ? [process.env.TENSORFILE] : [...RUNTIME, join(ROOT, "src/cli/main.ts")];
+export const SEEDED = { seed: 20270101, numRuns: 300 };
+
+/** A folder that is deleted at the end of a `using` block. Calling it gives a path inside. */
+export function scratch() {
+  const folder = mkdtempSync(join(tmpdir(), "tensorfile-test-"));
+  return Object.assign((...names) => join(folder, ...names), {
+    [Symbol.dispose]: () => rmSync(folder, { recursive: true }),
+  });
+}
+
+/** The bytes of a file with exactly this header: an object, its text, or its bytes. */
+export function rawFile(header, data = 0) {
+  const json = Buffer.from(
+    typeof header === "string" || header instanceof Uint8Array ? header : JSON.stringify(header),
+  );
+  const length = Buffer.alloc(8);
+  length.writeBigUInt64LE(BigInt(json.length));
+  return Buffer.concat([length, json, typeof data === "number" ? Buffer.alloc(data, 7) : data]);
+}
+
+export function entry(dtype, shape, start, end) {
+  return { dtype, shape, data_offsets: [start, end] };
+}
+
+/** A file whose data starts one byte past a multiple of 8. */
+export function misalignedFile(header, data) {
+  const json = JSON.stringify(header);
+  return rawFile(json.padEnd(Math.ceil(json.length / 8) * 8 + 1), data);
+}
+
+/** Writes a sparse file of U8 tensors with the given sizes, and returns where its data starts. */
+export function sparseFile(path, sizes) {
+  let end = 0;
+  const header = rawFile(
+    Object.fromEntries(Object.entries(sizes).map(([name, n]) => [name, entry("U8", [n], end, end += n)])),
+  );
+  writeFileSync(path, header);
+  truncateSync(path, header.length + end);
+  return header.length;
+}
+
+export function f32(shape, values) {
+  return new Tensor("F32", shape, Float32Array.from(values));
+}
+
+/** A tensor that holds 0, 1, 2 and so on. */
+export function counting(dtype, shape) {
+  const length = shape.reduce((a, b) => a * b, 1);
+  return new Tensor("I32", shape, new Int32Array(length).map((_, i) => i)).to(dtype);
+}
+
+export function noise(dtype, shape) {
+  return new Tensor(dtype, shape, randomFillSync(new Uint8Array(byteLengthOf(dtype, shape))));
+}
+
+export function valuesOf(tensor) {
+  return [...tensor.to("F64").data];
+}
+
+export function assertSameBytes(actual, expected, what = "bytes") {
+  assert(Buffer.compare(actual, expected) === 0, `${what} differ`);
+}
+
+export function assertSameTensors(actual, expected) {
+  const [got, wanted] = [actual, expected].map((all) => new Map(Symbol.iterator in all ? all : Object.entries(all)));
+  assert.deepEqual([...got.keys()].sort(), [...wanted.keys()].sort());
+  for (const [name, { dtype, shape, bytes }] of wanted) {
+    assert.deepEqual([name, got.get(name).dtype, got.get(name).shape], [name, dtype, shape]);
+    assertSameBytes(got.get(name).bytes, bytes, `the bytes of ${name}`);
+  }
+}
+
+export function run([program, ...args], options = {}) {
+  return spawnSync(program, args, { encoding: "utf8", timeout: 300_000, maxBuffer: 2 ** 28, ...options });
+}
+
+/** Runs a command that must succeed, and returns what it printed. */
+export function succeed(command, options = {}) {
+  const { status, signal, stdout, stderr } = run(command, options);
+  assert.equal(status, 0, `${signal ?? ""} ${stderr} ${stdout}`);
+  return stdout;
+}
+
+export function start([program, ...args]) {
+  const child = spawn(program, args, { stdio: ["pipe", "pipe", "inherit"] });
+  return Object.assign(child, { ended: new Promise((resolve) => child.on("close", (status) => resolve(status))) });
+}
+
+/** Writes a script with the library, `assert`, `fs` and `gc` in scope, and returns the command that runs it. */
+export function script(at, code, { denoFlags = ["-A"], shell = "" } = {}) {
+  const path = at(`script-${crypto.randomUUID()}.mjs`);
+  writeFileSync(
+    path,
+    `import assert from "node:assert/strict"; import fs from "node:fs"; import process from "node:process";
+    import { createWriter, open, save, Tensor } from "${MOD}";
+    const collect = async () => {
+      for (let i = 0; i < 3; i++) { globalThis.Bun ? Bun.gc(true) : gc(); await new Promise((r) => setTimeout(r, 10)); }
+    };
+    const mappings = (path) => fs.readFileSync("/proc/self/maps", "utf8").split("\\n").filter((l) => l.includes(path)).length;
+    const anonymousBytes = () => 1024 * /RssAnon:\\s+(\\d+)/.exec(fs.readFileSync("/proc/self/status", "utf8"))[1];
+    process.chdir(${JSON.stringify(at())});
+    ${code}`,
+  );
+  const command = [process.execPath, ...IS_DENO ? ["run", "--v8-flags=--expose-gc", ...denoFlags] : [], path];
+  return shell ? ["sh", "-c", `${shell}; exec "$@"`, "sh", ...command] : command;
+}
+
+/** For tests that look into /proc. */
+export const ON_LINUX = { skip: process.platform !== "linux" };

@@ -1,0 +1,53 @@
+// The pinned programs that the interop tests and the benchmark compare against. They live outside the repository.
+import { execFileSync, spawnSync } from "node:child_process";
+import { createHash } from "node:crypto";
+import { existsSync, writeFileSync } from "node:fs";
+import { homedir } from "node:os";
+import { join } from "node:path";
+import process from "node:process";
+
+// From conda-forge, because PyPI's default build of PyTorch brings gigabytes of CUDA libraries.
+const PACKAGES = [
+  "python=3.12",
+  "pytorch-cpu=2.13.0",
+  "safetensors=0.8.0",
+  "numpy=2.5.4",
+  "ml_dtypes=0.5.4",
+  "transformers=5.17.0",
+  "huggingface_hub=1.32.0",
+  "hyperfine=1.20.0",
+  "nodejs=24",
+];
+
+export const CACHE: string = join(process.env.XDG_CACHE_HOME ?? join(homedir(), ".cache"), "tensorfile");
+
+/** The path of one of the peers' programs. The first call installs them all. */
+export function peer(program: string): string {
+  const prefix = join(CACHE, `peers-${createHash("sha256").update(PACKAGES.join()).digest("hex").slice(0, 8)}`);
+  if (!existsSync(join(prefix, "complete"))) {
+    const args = [
+      "create",
+      "--quiet",
+      "--yes",
+      "--prefix",
+      prefix,
+      "--override-channels",
+      "-c",
+      "conda-forge",
+      ...PACKAGES,
+    ];
+    if (spawnSync("micromamba", args, { stdio: "inherit" }).status !== 0) {
+      throw new Error("Could not install the peers. Is micromamba on the PATH?");
+    }
+    writeFileSync(join(prefix, "complete"), "");
+  }
+  return join(prefix, "bin", program);
+}
+
+/** The folder of a model from huggingface.co, in the standard client's cache. */
+export function realModel(name: string): string {
+  const code = "import os, sys; from huggingface_hub import hf_hub_download as get\n" +
+    "print(os.path.dirname([get(sys.argv[1], file) for file in ('config.json', 'model.safetensors')][0]))";
+  return execFileSync(peer("python"), ["-c", code, name], { encoding: "utf8", stdio: ["ignore", "pipe", "pipe"] })
+    .trim();
+}
