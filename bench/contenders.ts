@@ -1,0 +1,74 @@
+import { peer } from "../tools/peers.ts";
+import { BUN, DENO, EXECUTABLE, limitProgram, type Subject } from "./inputs.ts";
+import type { Contender, Contest } from "./measure.ts";
+
+/** We should be `factor` times as fast as the best of the contenders whose names match. */
+export type Target = readonly [peers: RegExp, factor: number];
+
+/** One row of the benchmark. Its files are made only if it is run. */
+export interface Work {
+  readonly title: string;
+  readonly targets: readonly Target[];
+  /** For jobs so short that more rounds cost little. */
+  readonly runs?: number;
+  contest(): Contest;
+}
+
+export const OURS = /^(Deno|Bun|executable)$/;
+
+const LOADERS = {
+  "torch": ["torch.load", "pt"],
+  "torch-mmap": ["torch.load mmap", "pt"],
+  "pickle": ["pickle.load", "pkl"],
+  "mmap": ["safetensors mmap"],
+  "pread": ["safetensors pread"],
+} as const;
+
+/** Our library on both runtimes. */
+export function library(work: string, path: string, ...args: string[]): Contender[] {
+  return Object.entries({ Deno: DENO, Bun: BUN })
+    .map(([name, runtime]) => ({ name, command: [...runtime, "bench/ours.ts", work, path, ...args], reads: [path] }));
+}
+
+/** Our command line, in its three forms. */
+export function commandLine(args: string[], reads: string[]): Contender[] {
+  return Object.entries({
+    Deno: [...DENO, "src/cli/main.ts"],
+    Bun: [...BUN, "src/cli/main.ts"],
+    executable: [EXECUTABLE],
+  })
+    .map(([name, program]) => ({ name, command: [...program, ...args], reads }));
+}
+
+/** A job of peers.py with one loader. */
+export function python(
+  work: string,
+  loader: keyof typeof LOADERS,
+  model: Subject | string,
+  ...args: string[]
+): Contender {
+  const [name, form] = LOADERS[loader], path = typeof model === "string" ? model : form ? model.as(form) : model.path;
+  return { name, command: [peer("python"), "bench/peers.py", work, loader, path, ...args], reads: [path] };
+}
+
+/** A job of peers.py with every loader. */
+export function allLoaders(work: string, model: Subject): Contender[] {
+  return (Object.keys(LOADERS) as (keyof typeof LOADERS)[]).map((loader) => python(work, loader, model));
+}
+
+/** Each of `peers` as it comes, and with PyTorch's huge pages switched on. */
+export function alsoTuned(...peers: Contender[]): Contender[] {
+  return peers.flatMap((
+    one,
+  ) => [one, { ...one, name: `${one.name}, tuned`, command: ["env", "THP_MEM_ALLOC_ENABLE=1", ...one.command] }]);
+}
+
+/** The machine's own rate for `byteLength` bytes. */
+export function limit(mode: "copy" | "read" | "write", path: string, byteLength: number): Contender {
+  const name = { copy: "limit: memory copy", read: "limit: disk read", write: "limit: disk write" }[mode];
+  return {
+    name,
+    command: [limitProgram(), mode, path, String(Math.round(byteLength))],
+    reads: mode === "write" ? [] : [path],
+  };
+}

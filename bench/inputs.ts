@@ -1,0 +1,66 @@
+// The benchmark's files, each made when it is first needed and then kept.
+import { execFileSync } from "node:child_process";
+import { existsSync, mkdirSync, renameSync, statSync } from "node:fs";
+import { join } from "node:path";
+import { CACHE, peer, realModel } from "../tools/peers.ts";
+
+const FOLDER = join(CACHE, "bench");
+
+/** Where contenders write. It is deleted before each run. */
+export const OUTPUT = join(FOLDER, "output");
+export const DENO = ["node_modules/.bin/deno", "run", "-A"],
+  BUN = ["node_modules/.bin/bun"],
+  EXECUTABLE = "dist/tensorfile";
+
+function made(name: string, command: (path: string) => string[]): string {
+  const path = join(FOLDER, name);
+  if (existsSync(path)) return path;
+  mkdirSync(FOLDER, { recursive: true });
+  console.error(`making ${name}`);
+  const [program, ...args] = command(`${path}.part`);
+  execFileSync(program, args, { stdio: ["ignore", "ignore", "inherit"] });
+  renameSync(`${path}.part`, path);
+  execFileSync("sync");
+  return path;
+}
+
+/** A file from make_inputs.py. */
+export function input(name: string, kind: string, ...args: string[]): string {
+  return made(name, (path) => [peer("python"), "bench/make_inputs.py", kind, path, ...args]);
+}
+
+/** The compiled limit.c. */
+export function limitProgram(): string {
+  return made(
+    `limit-${statSync("bench/limit.c").mtimeMs}`,
+    (path) => ["cc", "-O2", "-pthread", "bench/limit.c", "-o", path],
+  );
+}
+
+/** One model in the forms that the contenders load. */
+export class Subject {
+  readonly name: string;
+  #path: string | undefined;
+
+  /** `1b`, `7b`, `many`, or `real`. */
+  constructor(name: string) {
+    this.name = name;
+  }
+
+  get path(): string {
+    return this.#path ??= this.name === "real"
+      ? join(realModel("google/flan-t5-base"), "model.safetensors")
+      : input(`${this.name}.safetensors`, this.name);
+  }
+
+  get byteLength(): number {
+    return statSync(this.path).size;
+  }
+
+  /** The model as `pt`, `pkl`, `nudged`, `sharded`, or in one of PyTorch's dtypes. */
+  as(kind: string): string {
+    if (kind === (this.name === "real" ? "float32" : "bfloat16")) return this.path;
+    if (kind !== "sharded") return input(`${this.name}.${kind}`, kind, this.path);
+    return made(`${this.name}.sharded`, (path) => [peer("python"), "bench/scripts.py", "shard", this.path, path]);
+  }
+}

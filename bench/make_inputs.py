@@ -1,0 +1,53 @@
+"""make_inputs.py KIND PATH [ARGUMENT]: writes one input of the benchmark."""
+
+import json
+import pickle
+import sys
+
+import torch
+from safetensors.torch import load_file, save_file
+
+torch.manual_seed(0)
+kind, path, *rest = sys.argv[1:]
+PT = {"format": "pt"}
+
+
+def llama(vocabulary, hidden, keys, inner, layers):
+    shapes = {"model.embed_tokens.weight": (vocabulary, hidden), "model.norm.weight": (hidden,)}
+    for layer in range(layers):
+        parts = {
+            "self_attn.q_proj": (hidden, hidden), "self_attn.k_proj": (keys, hidden), "self_attn.v_proj": (keys, hidden),
+            "self_attn.o_proj": (hidden, hidden), "mlp.gate_proj": (inner, hidden), "mlp.up_proj": (inner, hidden),
+            "mlp.down_proj": (hidden, inner), "input_layernorm": (hidden,), "post_attention_layernorm": (hidden,),
+        }
+        shapes |= {f"model.layers.{layer}.{name}.weight": shape for name, shape in parts.items()}
+    return {name: torch.empty(shape).normal_(std=0.02).bfloat16() for name, shape in shapes.items()}
+
+
+if kind == "1b":
+    save_file(llama(128256, 2048, 512, 8192, 16), path, PT)
+elif kind == "7b":
+    save_file(llama(32000, 4096, 1024, 14336, 31), path, PT)
+elif kind == "many":
+    names = (f"model.layers.{i // 1000}.experts.{i % 1000}.weight" for i in range(100_000))
+    save_file({name: (torch.randn(16, 16) * 0.02).bfloat16() for name in names}, path, PT)
+elif kind == "pair":
+    values = torch.randn(4, 4096, 4096) * 0.5
+    save_file({str(i): (row.abs() if "e8m0" in rest[0] else row).to(getattr(torch, rest[0])).clone() for i, row in enumerate(values)}, path)
+elif kind == "sparse":
+    size = int(float(rest[0])) // 200 * 2
+    entries = {f"layers.{i}.weight": {"dtype": "BF16", "shape": [size // 2], "data_offsets": [i * size, (i + 1) * size]} for i in range(100)}
+    header = json.dumps(entries, separators=(",", ":")).encode()
+    header += b" " * (-len(header) % 8)
+    with open(path, "wb") as file:
+        file.write(len(header).to_bytes(8, "little") + header)
+        file.truncate(8 + len(header) + 100 * size)
+elif kind == "pt":
+    torch.save(load_file(rest[0], backend="pread"), path)
+elif kind == "pkl":
+    with open(path, "wb") as file:
+        pickle.dump({name: t.view(torch.uint8).numpy() for name, t in load_file(rest[0]).items()}, file, protocol=5)
+elif kind == "nudged":
+    save_file({name: t * 1.01 for name, t in load_file(rest[0]).items()}, path, PT)
+else:
+    save_file({name: t.to(getattr(torch, kind)) for name, t in load_file(rest[0]).items()}, path, PT)

@@ -1,0 +1,137 @@
+// Times contenders side by side, each run in a fresh process.
+//
+// A contender in process finishes its imports, prints {anonymous}, and waits for a line. It then does the job, and
+// prints {ms, anonymous}. If the line was "check", it goes on to print a {digest} of its result.
+import assert from "node:assert/strict";
+import { type ChildProcess, execFileSync, spawn } from "node:child_process";
+import { once } from "node:events";
+import { readFileSync, rmSync } from "node:fs";
+import { createInterface } from "node:readline";
+import { peer } from "../tools/peers.ts";
+import { limitProgram, OUTPUT } from "./inputs.ts";
+
+export interface Contender {
+  readonly name: string;
+  readonly command: readonly string[];
+  /** The files or folders that it reads. */
+  readonly reads: readonly string[];
+}
+
+export interface Contest {
+  readonly contenders: readonly Contender[];
+  readonly cold?: boolean;
+  /** Memory to touch just before each run. */
+  readonly primeBytes?: number;
+  /** For whole processes: a digest of what a run has left in OUTPUT. */
+  readonly digestOutput?: () => unknown;
+}
+
+export interface Result {
+  readonly name: string;
+  readonly times: number[];
+  /** The peak of anonymous memory: in process, above what the imports and the set-up took. */
+  anonymous: number;
+}
+
+/** Starts a contender, with a way to wait for its next line. */
+export function startContender(
+  [program, ...args]: readonly string[],
+): { child: ChildProcess; line(): Promise<string | undefined> } {
+  const child = spawn(program, args, { stdio: ["pipe", "pipe", "inherit"] });
+  const lines = createInterface({ input: child.stdout })[Symbol.asyncIterator]();
+  return { child, line: async () => (await lines.next()).value };
+}
+
+/** Samples a process's anonymous memory until the returned function is called, which gives the peak. */
+function watchMemory({ pid }: ChildProcess): () => number {
+  let peak = 0;
+  const timer = setInterval(() => {
+    try {
+      peak = Math.max(
+        peak,
+        1024 * Number(/RssAnon:\s+(\d+)/.exec(readFileSync(`/proc/${pid}/status`, "utf8"))?.[1] ?? 0),
+      );
+    } catch {
+      // It has exited.
+    }
+  }, 2);
+  return () => (clearInterval(timer), peak);
+}
+
+function forFiles(paths: readonly string[], script: string): void {
+  if (paths.length > 0) {
+    execFileSync("find", ["-L", ...paths, "-type", "f", "-exec", "sh", "-c", script, "{}", ";"], { stdio: "ignore" });
+  }
+}
+
+/** Empties the page cache of `paths`. */
+function evict(paths: readonly string[]): void {
+  forFiles(paths, 'dd if="$0" iflag=nocache count=0');
+}
+
+function prepare({ reads }: Contender, { cold }: Contest): void {
+  rmSync(OUTPUT, { recursive: true, force: true });
+  execFileSync("sync");
+  if (cold) evict(reads);
+  else forFiles(reads, 'cat "$0"');
+}
+
+function prime({ primeBytes }: Contest): void {
+  if (primeBytes) execFileSync(limitProgram(), ["prime", "", String(Math.round(primeBytes))]);
+}
+
+async function runInProcess(
+  contender: Contender,
+  contest: Contest,
+  check: boolean,
+): Promise<{ ms: number; anonymous: number; digest: unknown }> {
+  const { child, line } = startContender(contender.command), exited = once(child, "close");
+  const before = JSON.parse(await line() ?? "");
+  prime(contest);
+  const peak = check ? watchMemory(child) : () => 0;
+  child.stdin!.end(check ? "check\n" : "go\n");
+  const after = JSON.parse(await line() ?? ""), anonymous = Math.max(peak(), after.anonymous) - before.anonymous;
+  const { digest } = JSON.parse(await line() ?? "{}");
+  await exited;
+  return { ms: after.ms, anonymous, digest };
+}
+
+async function runWhole(
+  { command }: Contender,
+  contest: Contest,
+  check: boolean,
+): Promise<{ ms: number; anonymous: number; digest: unknown }> {
+  prime(contest);
+  if (check) {
+    const child = spawn(command[0], command.slice(1), { stdio: ["ignore", "ignore", "inherit"] }),
+      peak = watchMemory(child);
+    const [status] = await once(child, "close"), anonymous = peak();
+    assert.equal(status, 0, command.join(" "));
+    return { ms: NaN, anonymous, digest: contest.digestOutput!() };
+  }
+  const quoted = command.map((word) => `'${word.replaceAll("'", "'\\''")}'`).join(" "), report = `${OUTPUT}.json`;
+  execFileSync(peer("hyperfine"), ["-N", "--runs", "1", "--export-json", report, quoted], { stdio: "ignore" });
+  return { ms: 1000 * JSON.parse(readFileSync(report, "utf8")).results[0].median, anonymous: NaN, digest: undefined };
+}
+
+/** A first, untimed round warms up, measures memory and compares the results. The timed rounds are interleaved. */
+export async function measure(contest: Contest, runs: number): Promise<Result[]> {
+  const { contenders } = contest,
+    run = contest.digestOutput ? runWhole : runInProcess,
+    digests = new Map<string, unknown>();
+  const results = contenders.map(({ name }): Result => ({ name, times: [], anonymous: NaN }));
+  // However an earlier job filled the cache, all contenders find it as plain reads leave it.
+  evict([...new Set(contenders.flatMap(({ reads }) => reads))]);
+  for (let round = 0; round <= runs; round++) {
+    for (const [i, contender] of contenders.entries()) {
+      prepare(contender, contest);
+      const { ms, anonymous, digest } = await run(contender, contest, round === 0);
+      if (round > 0) results[i].times.push(ms);
+      else results[i].anonymous = anonymous;
+      if (digest !== undefined) digests.set(contender.name, digest);
+    }
+  }
+  rmSync(OUTPUT, { recursive: true, force: true });
+  assert(new Set(digests.values()).size <= 1, `The contenders' results differ: ${JSON.stringify([...digests])}`);
+  return results;
+}

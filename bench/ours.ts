@@ -1,0 +1,95 @@
+// ours.ts WORK PATH [ARGUMENT]: one timed job, by the protocol in measure.ts.
+import { readFileSync, readSync } from "node:fs";
+import process from "node:process";
+import { crc32 } from "node:zlib";
+import { type Dtype, open, save, Tensor } from "../mod.ts";
+import { statistics } from "../src/ops/mod.ts";
+
+type Timing = [ms: number, digest: () => number];
+
+const [work, path, ...rest] = process.argv.slice(2);
+
+function crc(tensors: Iterable<readonly [string, Tensor]>): number {
+  return Array.from(tensors).reduce((sum, [, tensor]) => sum + crc32(tensor.bytes), 0);
+}
+
+function names(): string[] {
+  using model = open(path);
+  return [...model.keys()];
+}
+
+function views(): [string, Tensor][] {
+  using model = open(path);
+  return [...model];
+}
+
+function touch(): number {
+  let sum = 0;
+  for (const [, { bytes }] of views()) for (let i = 0; i < bytes.length; i += 4096) sum += bytes[i];
+  return sum;
+}
+
+function take(): (call: number) => Tensor {
+  const table = open(path).get(rest[0]), [height, width] = table.shape, length = Number(rest[1]);
+  const batches = Array.from(
+    { length: 64 },
+    (_, batch) => Array.from({ length }, (_, i) => (batch * 1000 + i) * 2654435761 % height),
+  );
+  const out = new Tensor("F32", [length, width], new Float32Array(length * width));
+  return (call) => table.take(batches[call % 64], { out });
+}
+
+async function once<T>(job: () => T | Promise<T>, digest: (result: T) => number): Promise<Timing> {
+  const start = performance.now(), result = await job();
+  return [performance.now() - start, () => digest(result)];
+}
+
+function repeated<T>(job: (call: number) => T, digest: (result: T) => number): Timing {
+  const times: number[] = [];
+  for (const end = performance.now() + 1000; performance.now() < end || times.length < 5;) {
+    const start = performance.now();
+    job(times.length);
+    times.push(performance.now() - start);
+  }
+  return [times.sort((a, b) => a - b)[times.length >> 1], () => digest(job(0))];
+}
+
+function anonymous(): number {
+  return 1024 * Number(/RssAnon:\s+(\d+)/.exec(readFileSync("/proc/self/status", "utf8"))![1]);
+}
+
+function awaitLine(): string {
+  const line = new Uint8Array(16);
+  return new TextDecoder().decode(line.subarray(0, readSync(0, line))).trim();
+}
+
+const count = (list: unknown[]): number => list.length;
+const saved = work !== "save" ? [] : rest[1] === "mapped" ? views() : await open(path).read();
+const lookUp = work === "take" ? take() : undefined;
+const WORKS: Record<string, () => Timing | Promise<Timing>> = {
+  "list": () => once(names, count),
+  "list-again": () => repeated(names, count),
+  "views": () => once(views, crc),
+  "views-again": () => repeated(views, count),
+  "touch": () => once(touch, (sum) => sum),
+  "read": () => once(() => open(path).read(), crc),
+  "save": () => once(() => save(rest[0], saved), () => crc(open(rest[0]))),
+  "cast": () => once(() => open(path).read({ dtype: () => rest[0] as Dtype }), crc),
+  "rank": () => once(() => open(path).read({ split: { rank: 1, worldSize: 4, axis: Number(rest[0]) } }), crc),
+  "take": () => repeated(lookUp!, (rows) => crc32(rows.bytes)),
+  "stats": () =>
+    once(() => statistics(open(path)), (all) => all.values().reduce((most, { max }) => Math.max(most, max), 0)),
+  "hold": () => {
+    const held = views();
+    for (const [, { bytes }] of held) crc32(bytes);
+    console.log("held");
+    awaitLine();
+    return [0, () => held.length];
+  },
+};
+
+console.log(JSON.stringify({ anonymous: anonymous() }));
+const check = awaitLine() === "check";
+const [ms, digest] = await WORKS[work]();
+console.log(JSON.stringify({ ms, anonymous: anonymous() }));
+if (check) console.log(JSON.stringify({ digest: digest() }));

@@ -1,0 +1,122 @@
+// Casts, slices, statistics and the commands that rewrite a model.
+import { crc32 } from "node:zlib";
+import { open } from "../mod.ts";
+import { peer } from "../tools/peers.ts";
+import { alsoTuned, commandLine, library, limit, python, type Work } from "./contenders.ts";
+import { input, OUTPUT, type Subject } from "./inputs.ts";
+
+const DEFAULT = /^safetensors mmap$/;
+const TORCH_DTYPES: Readonly<Record<string, string>> = {
+  F64: "float64",
+  F32: "float32",
+  F16: "float16",
+  BF16: "bfloat16",
+  F8_E4M3: "float8_e4m3fn",
+  F8_E5M2: "float8_e5m2",
+  F8_E4M3FNUZ: "float8_e4m3fnuz",
+  F8_E5M2FNUZ: "float8_e5m2fnuz",
+  F8_E8M0: "float8_e8m0fnu",
+};
+
+function digestOutput(): number {
+  using model = open(OUTPUT);
+  return [...model].reduce((sum, [, { bytes }]) => sum + crc32(bytes), 0);
+}
+
+export function transformingWorks(model: Subject): Work[] {
+  const title = (text: string): string => `${text} (${model.name})`;
+  const casts = [["BF16", "F32"], ["BF16", "F16"], ["F32", "BF16"]].map(([from, to]): Work => ({
+    title: title(`read, ${from} to ${to}`),
+    targets: [[DEFAULT, 3], [/tuned/, 1]],
+    contest() {
+      const path = model.as(TORCH_DTYPES[from]);
+      return {
+        contenders: [...library("cast", path, to), ...alsoTuned(python("cast", "mmap", path, to))],
+        primeBytes: 2.5 * model.byteLength + 5e8,
+      };
+    },
+  }));
+  const ranks = ["rows", "columns"].map((by, axis): Work => ({
+    title: title(`one rank of four, by ${by}`),
+    targets: [[DEFAULT, 2], [/^limit/, 0.85]],
+    contest: () => ({
+      contenders: [
+        ...library("rank", model.path, `${axis}`),
+        ...alsoTuned(python("rank", "mmap", model, `${axis}`)),
+        limit("copy", model.path, model.byteLength / 4),
+      ],
+      primeBytes: model.byteLength + 5e8,
+    }),
+  }));
+  const table = model.name === "real" ? "shared.weight" : "model.embed_tokens.weight";
+  const takes = (model.name === "many" ? [] : ["1", "512"]).map((count): Work => ({
+    title: title(`take ${count} of the embedding rows as F32`),
+    targets: [[DEFAULT, 2]],
+    contest: () => ({
+      contenders: [...library("take", model.path, table, count), python("take", "mmap", model, table, count)],
+    }),
+  }));
+  const stats: Work = {
+    title: title("stats"),
+    targets: [[DEFAULT, 5]],
+    contest: () => ({ contenders: [...library("stats", model.path), python("stats", "mmap", model)] }),
+  };
+  const commands = ["cast", "merge", "shard", "meta", "diff"].map((command): Work => ({
+    title: title(`${command}, whole process`),
+    targets: [[/^Python/, 3]],
+    contest() {
+      const source = command === "merge" ? model.as("sharded") : model.path, isDiff = command === "diff";
+      const target = isDiff ? model.as("nudged") : OUTPUT, reads = isDiff ? [source, target] : [source];
+      return {
+        contenders: [
+          ...commandLine(argumentsOf(command, source, target, model.byteLength), reads),
+          { name: "Python", command: [peer("python"), "bench/scripts.py", command, source, target], reads },
+        ],
+        primeBytes: 2.2 * model.byteLength,
+        digestOutput: isDiff ? () => undefined : digestOutput,
+      };
+    },
+  }));
+  return [...casts, ...ranks, ...takes, stats, ...commands];
+}
+
+function argumentsOf(command: string, source: string, target: string, byteLength: number): string[] {
+  if (command === "diff") return [command, source, target, "--rtol", "0.1"];
+  const options = {
+    cast: ["--dtype", "F16"],
+    shard: ["--max-shard-size", `${Math.floor(byteLength / 4)}`],
+    meta: ["--set", "note=hello"],
+  };
+  return [command, source, "-o", target, ...options[command as keyof typeof options] ?? []];
+}
+
+/** Every pair of float types, on 67 million values. */
+export function pairWorks(): Work[] {
+  const dtypes = Object.keys(TORCH_DTYPES);
+  return dtypes.flatMap((from) =>
+    dtypes.filter((to) => to !== from && to !== "F8_E8M0").map((to): Work => ({
+      title: `pair ${from} to ${to}`,
+      targets: [[DEFAULT, 1]],
+      contest() {
+        const path = input(`pair.${from}`, "pair", TORCH_DTYPES[from]);
+        return { contenders: [...library("cast", path, to), python("cast", "mmap", path, to)], primeBytes: 1e9 };
+      },
+    }))
+  );
+}
+
+/** The commands on a sparse 25 GB model, for their memory. */
+export function tenfoldWorks(): Work[] {
+  return ["cast", "merge", "shard", "meta", "diff"].map((command) => ({
+    title: `${command}, whole process (sparse 25 GB)`,
+    targets: [],
+    runs: 0,
+    contest() {
+      const path = input("25GB.sparse", "sparse", "25e9");
+      return {
+        contenders: commandLine(argumentsOf(command, path, command === "diff" ? path : OUTPUT, 25e9), []),
+        digestOutput: () => undefined,
+      };
+    },
+  }));
+}
