@@ -47,7 +47,11 @@ const REFUSED = {
   "a lone surrogate": [rawFile(`{"\\udc00":${W}}`, 2), "invalid-header", /surrogate/],
   "a missing field": [rawFile({ w: { dtype: "U8", shape: [0] } }), "invalid-header", /"w" has no "data_offsets"/],
   "a repeated field": [rawFile(`{"w":{"dtype":"I8",${W.slice(1)}}`, 2), "invalid-header", /more than one "dtype"/],
-  "three offsets": [rawFile({ w: { dtype: "U8", shape: [0], data_offsets: [0, 0, 0] } }), "invalid-header", /has 3/],
+  "three offsets": [
+    rawFile({ w: { dtype: "U8", shape: [0], data_offsets: [0, 0, 0] } }),
+    "invalid-header",
+    /two whole numbers/,
+  ],
   ...Object.fromEntries(["[2.0]", "[2e0]", "[-2]", "[02]", '["2"]', "[2,]", "2", "null", "[9007199254740993,0]"]
     .map((shape) => [`the shape ${shape}`, [withShape(shape), "invalid-header", /"w".*"shape"/]])),
   "deep nesting": [withExtra("[".repeat(100_000)), "invalid-header", /nests deeper/],

@@ -1,7 +1,7 @@
 import { allocate, mapFile, maxMappedBytes } from "../../ffi/mapping.ts";
+import type { Entry } from "../format/entries.ts";
 import { explain } from "../format/errors.ts";
 import { type Header, readHeader } from "../format/header_reader.ts";
-import type { Entry } from "../format/header_scanner.ts";
 import { quote } from "../format/text.ts";
 import { allocateFor, tooLarge } from "../model/read.ts";
 import type { Store } from "../model/source.ts";
@@ -88,7 +88,7 @@ export class FileStore implements Store {
   }
 
   #windowAt(byteOffset: number): Window {
-    const windows = this.#windows ??= cutWindows(this.header.ordered);
+    const windows = this.#windows ??= cutWindows(this.header, this.source.byteLength);
     let low = 0;
     for (let high = windows.length - 1; low < high;) {
       const middle = Math.ceil((low + high) / 2);
@@ -99,7 +99,11 @@ export class FileStore implements Store {
   }
 }
 
-function cutWindows(ordered: readonly Entry<Store>[]): Window[] {
+function cutWindows({ entries, dataOffset }: Header<Store>, fileByteLength: number): Window[] {
+  if (fileByteLength <= WINDOW_BYTES) return [{ byteOffset: dataOffset, byteLength: fileByteLength - dataOffset }];
+  const ordered = [...entries.values()].filter(({ byteLength }) => byteLength > 0).sort((a, b) =>
+    a.byteOffset - b.byteOffset
+  );
   const windows: Window[] = [];
   let last: Window | undefined;
   for (const { byteOffset, byteLength } of ordered) {

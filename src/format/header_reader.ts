@@ -1,5 +1,6 @@
+import type { ByName, Entry } from "./entries.ts";
 import { Fault } from "./errors.ts";
-import { type Entry, scanHeader, type ScannedHeader } from "./header_scanner.ts";
+import { type Metadata, scanHeader } from "./header_scanner.ts";
 import { checkLayout } from "./layout_check.ts";
 import { nameWrongFile, SNIFF_BYTES } from "./wrong_file.ts";
 
@@ -16,9 +17,9 @@ export interface Candidate {
 }
 
 /** A header that has passed every check. */
-export interface Header<Store> extends ScannedHeader<Store> {
-  /** The entries in the order of their bytes. */
-  readonly ordered: readonly Entry<Store>[];
+export interface Header<Store> {
+  readonly metadata: Metadata;
+  readonly entries: ByName<Entry<Store>>;
   readonly dataOffset: number;
 }
 
@@ -53,9 +54,8 @@ export function readHeader<Store>(file: Candidate, store: Store): Header<Store> 
     const json = locateHeader(file);
     const dataOffset = LENGTH_BYTES + json.length;
     const { entries, metadata } = scanHeader(json, { store, dataOffset });
-    const ordered = Array.from(entries.values());
-    checkLayout(ordered, dataOffset, file.byteLength);
-    return { entries, metadata, ordered, dataOffset };
+    checkLayout(entries.columns, dataOffset, file.byteLength);
+    return { entries, metadata, dataOffset };
   });
 }
 

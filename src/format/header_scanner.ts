@@ -1,7 +1,18 @@
-import { type Dtype, DTYPES } from "./dtype.ts";
+import { type Dtype, DTYPES, isDtype } from "./dtype.ts";
+import { Entries, type Form } from "./entries.ts";
 import { Fault } from "./errors.ts";
-import { CLOSE_OBJECT, JsonScanner, OPEN_OBJECT, QUOTE } from "./json_scanner.ts";
-import type { Description } from "./shape.ts";
+import {
+  CLOSE_ARRAY,
+  CLOSE_OBJECT,
+  COLON,
+  COMMA,
+  JsonScanner,
+  OPEN_ARRAY,
+  OPEN_OBJECT,
+  QUOTE,
+} from "./json_scanner.ts";
+import { NameCollector } from "./names.ts";
+import { byteLengthOf } from "./shape.ts";
 import { quote } from "./text.ts";
 
 /** The header's one key that is not a tensor. */
@@ -9,22 +20,6 @@ export const METADATA_KEY = "__metadata__";
 
 /** Free text about a model. The record has no prototype, so any key is safe. */
 export type Metadata = Readonly<Record<string, string>>;
-
-/** One tensor of a header. */
-export interface Entry<Store> extends Description {
-  readonly name: string;
-  /** Counted from the start of the file. */
-  readonly byteOffset: number;
-  readonly byteLength: number;
-  /** What holds the bytes. It is set while scanning, which spares a model a second pass over a large header. */
-  readonly store: Store;
-}
-
-/** What a header says. */
-export interface ScannedHeader<Store> {
-  readonly metadata: Metadata;
-  readonly entries: Map<string, Entry<Store>>;
-}
 
 /** Where a header was found, and how strict to be. */
 export interface ScanContext<Store> {
@@ -34,30 +29,32 @@ export interface ScanContext<Store> {
   readonly onLooseMetadata?: (key: string) => void;
 }
 
-const DTYPE_BY_NAME: ReadonlyMap<string, Dtype> = new Map(DTYPES.map((dtype) => [dtype, dtype]));
-const decoder = new TextDecoder("utf-8", { fatal: true, ignoreBOM: true });
+const SHORTEST_ENTRY = '"":{"dtype":"U8","shape":[],"data_offsets":[0,1]}'.length;
+const RECENT_FORMS = 12;
 
 /** Reads a header's JSON in one pass. It checks names and types, and leaves the byte ranges to `checkLayout`. */
-export function scanHeader<Store>(bytes: Uint8Array, context: ScanContext<Store>): ScannedHeader<Store> {
-  const json = new JsonScanner(decode(bytes));
-  const entries = new Map<string, Entry<Store>>();
+export function scanHeader<Store>(
+  bytes: Uint8Array,
+  context: ScanContext<Store>,
+): { metadata: Metadata; entries: Entries<Store> } {
+  const json = new JsonScanner(bytes), scanner = new EntryScanner(json);
   let metadata: Metadata | undefined;
   json.expect(OPEN_OBJECT);
   for (let more = !json.take(CLOSE_OBJECT); more; more = json.more(CLOSE_OBJECT)) {
-    const name = json.key();
-    if (name === METADATA_KEY) {
-      if (metadata) throw duplicate("key", name);
-      metadata = scanMetadata(json, context.onLooseMetadata);
-    } else {
-      const { size } = entries;
-      if (entries.set(name, scanEntry(json, name, context)).size === size) throw duplicate("tensor", name);
-    }
+    if (scanner.scan()) continue;
+    if (metadata) throw duplicate("key", METADATA_KEY);
+    metadata = scanMetadata(json, context.onLooseMetadata);
   }
   if (json.peek() === 0) {
     throw new Fault("invalid-header", "its header is padded with NUL bytes, not spaces. Run `tensorfile repair`.");
   }
   if (json.peek() >= 0) throw json.unexpected("the end");
-  return { entries, metadata: metadata ?? toMetadata([]) };
+  const names = scanner.names.finish(), { forms, offsets } = scanner;
+  if (names.repeated !== undefined) throw duplicate("tensor", names.repeated);
+  return {
+    entries: new Entries({ names, forms, offsets }, context.store, context.dataOffset),
+    metadata: metadata ?? toMetadata([]),
+  };
 }
 
 /** Makes a frozen record without a prototype. */
@@ -65,14 +62,6 @@ export function toMetadata(pairs: Iterable<readonly [string, string]>): Metadata
   const record: Record<string, string> = Object.create(null);
   for (const [key, value] of pairs) record[key] = value;
   return Object.freeze(record);
-}
-
-function decode(bytes: Uint8Array): string {
-  try {
-    return decoder.decode(bytes);
-  } catch {
-    throw new Fault("invalid-header", "its header is not valid UTF-8. Download or save the file again.");
-  }
 }
 
 function duplicate(kind: string, name: string): Fault {
@@ -85,14 +74,14 @@ function duplicate(kind: string, name: string): Fault {
 function scanMetadata(json: JsonScanner, onLoose?: (key: string) => void): Metadata {
   const pairs = new Map<string, string>();
   if (!json.take(OPEN_OBJECT)) {
-    if (json.skip(1) === "null") return toMetadata(pairs);
+    if (json.source(1) === "null") return toMetadata(pairs);
     throw new Fault("invalid-metadata", `${quote(METADATA_KEY)} must be an object of strings.`);
   }
   for (let more = !json.take(CLOSE_OBJECT); more; more = json.more(CLOSE_OBJECT)) {
     const key = json.key();
     if (pairs.has(key)) throw duplicate("metadata key", key);
     const isString = json.peek() === QUOTE;
-    pairs.set(key, isString ? json.string() : json.skip(2));
+    pairs.set(key, isString ? json.string() : json.source(2));
     if (isString) continue;
     if (!onLoose) {
       throw new Fault(
@@ -105,43 +94,92 @@ function scanMetadata(json: JsonScanner, onLoose?: (key: string) => void): Metad
   return toMetadata(pairs);
 }
 
-function scanEntry<Store>(json: JsonScanner, name: string, context: ScanContext<Store>): Entry<Store> {
-  let dtype: Dtype | undefined, shape: number[] | undefined, offsets: number[] | undefined;
-  if (!json.take(OPEN_OBJECT)) throw badEntry(name, `must be an object, but is ${json.found()}`);
-  for (let more = !json.take(CLOSE_OBJECT); more; more = json.more(CLOSE_OBJECT)) {
-    const field = json.key();
-    if (field === "dtype" && !dtype) dtype = scanDtype(json, name);
-    else if (field === "shape" && !shape) shape = scanIntegers(json, name, field);
-    else if (field === "data_offsets" && !offsets) offsets = scanIntegers(json, name, field);
-    else if (field === "dtype" || field === "shape" || field === "data_offsets") {
-      throw badEntry(name, `has more than one "${field}"`);
-    } else json.skip(2);
+/** Scans the members of a header that are tensors into columns. */
+class EntryScanner {
+  readonly names: NameCollector;
+  readonly forms: Form[] = [];
+  readonly offsets: Float64Array;
+  readonly #json: JsonScanner;
+  /** The text of earlier entries up to their offsets. A model has few forms, so most entries repeat one of them. */
+  readonly #recent: { readonly start: number; readonly length: number; readonly form: Form }[] = [];
+
+  constructor(json: JsonScanner) {
+    const capacity = Math.floor(json.bytes.length / SHORTEST_ENTRY) + 1;
+    this.#json = json;
+    this.names = new NameCollector(json, capacity);
+    this.offsets = new Float64Array(2 * capacity);
   }
-  if (!dtype || !shape || !offsets) {
-    throw badEntry(name, `has no "${!dtype ? "dtype" : !shape ? "shape" : "data_offsets"}"`);
+
+  /** Scans one member. If it is the metadata, stops before its value and returns `false`. */
+  scan(): boolean {
+    const isTensor = this.names.scan(METADATA_KEY);
+    this.#json.expect(COLON);
+    if (isTensor) this.forms.push(this.#scanRepeat() ?? this.#scanFields());
+    return isTensor;
   }
-  if (offsets.length !== 2) throw badEntry(name, `needs 2 numbers in "data_offsets" but has ${offsets.length}`);
-  const byteOffset = context.dataOffset + offsets[0];
-  return { name, dtype, shape, byteOffset, byteLength: offsets[1] - offsets[0], store: context.store };
-}
 
-function scanDtype(json: JsonScanner, name: string): Dtype {
-  if (json.peek() !== QUOTE) throw badEntry(name, `needs a string as its "dtype" but has ${json.found()}`);
-  const spelling = json.string();
-  const dtype = DTYPE_BY_NAME.get(spelling);
-  if (dtype) return dtype;
-  throw new Fault(
-    "unsupported-dtype",
-    `the tensor ${quote(name)} has the dtype ${quote(spelling)}, which is none of ${DTYPES.join(", ")}.`,
-  );
-}
+  #scanRepeat(): Form | undefined {
+    const json = this.#json, recent = this.#recent, start = json.position;
+    for (let i = recent.length - 1; i >= 0; i--) {
+      if (!json.takeRepeat(recent[i].start, recent[i].length)) continue;
+      if (this.#scanOffsets() && json.take(CLOSE_OBJECT)) return recent[i].form;
+      json.position = start;
+      return undefined;
+    }
+  }
 
-function scanIntegers(json: JsonScanner, name: string, field: string): number[] {
-  const values = json.integers();
-  if (values) return values;
-  throw badEntry(name, `needs an array of whole numbers from 0 to 2^53 - 1 as its "${field}" but has ${json.found()}`);
-}
+  #scanFields(): Form {
+    const json = this.#json, start = json.position;
+    let dtype: Dtype | undefined, shape: number[] | undefined, hasOffsets = false, lengthToOffsets = 0;
+    if (!json.take(OPEN_OBJECT)) throw this.#bad(`must be an object, but is ${json.found()}`);
+    for (let more = !json.take(CLOSE_OBJECT); more; more = json.more(CLOSE_OBJECT)) {
+      const field = json.key();
+      if (field === "dtype" && !dtype) dtype = this.#scanDtype();
+      else if (field === "shape" && !shape) {
+        shape = json.integers();
+        if (!shape) throw this.#badNumbers("an array of", field);
+      } else if (field === "data_offsets" && !hasOffsets) {
+        if (dtype && shape) lengthToOffsets = json.position - start;
+        hasOffsets = this.#scanOffsets();
+        if (!hasOffsets) throw this.#badNumbers("two", field);
+      } else if (field === "dtype" || field === "shape" || field === "data_offsets") {
+        throw this.#bad(`has more than one "${field}"`);
+      } else json.skip(2);
+    }
+    if (!dtype || !shape || !hasOffsets) {
+      throw this.#bad(`has no "${!dtype ? "dtype" : !shape ? "shape" : "data_offsets"}"`);
+    }
+    const form = { dtype, shape, byteLength: byteLengthOf(dtype, shape) };
+    if (lengthToOffsets > 0 && this.#recent.push({ start, length: lengthToOffsets, form }) > RECENT_FORMS) {
+      this.#recent.shift();
+    }
+    return form;
+  }
 
-function badEntry(name: string, detail: string): Fault {
-  return new Fault("invalid-header", `the header's entry for ${quote(name)} ${detail}.`);
+  #scanDtype(): Dtype {
+    const json = this.#json;
+    if (json.peek() !== QUOTE) throw this.#bad(`needs a string as its "dtype" but has ${json.found()}`);
+    const spelling = json.string();
+    if (isDtype(spelling)) return DTYPES[DTYPES.indexOf(spelling)];
+    throw new Fault(
+      "unsupported-dtype",
+      `the tensor ${quote(this.names.last())} has the dtype ${quote(spelling)}, which is none of ${DTYPES.join(", ")}.`,
+    );
+  }
+
+  #scanOffsets(): boolean {
+    const json = this.#json, { offsets } = this, at = 2 * this.forms.length;
+    return json.take(OPEN_ARRAY) && (offsets[at] = json.integer()) >= 0 && json.take(COMMA) &&
+      (offsets[at + 1] = json.integer()) >= 0 && json.take(CLOSE_ARRAY);
+  }
+
+  #badNumbers(amount: string, field: string): Fault {
+    return this.#bad(
+      `needs ${amount} whole numbers from 0 to 2^53 - 1 as its "${field}" but has ${this.#json.found()}`,
+    );
+  }
+
+  #bad(detail: string): Fault {
+    return new Fault("invalid-header", `the header's entry for ${quote(this.names.last())} ${detail}.`);
+  }
 }

@@ -4,39 +4,71 @@ import { quote } from "./text.ts";
 /** As deep as the reference's parser goes. */
 const MAX_DEPTH = 127;
 
-/** Character codes of JSON's punctuation. */
-export const QUOTE = 0x22, COLON = 0x3a, OPEN_ARRAY = 0x5b, CLOSE_ARRAY = 0x5d, OPEN_OBJECT = 0x7b, CLOSE_OBJECT = 0x7d;
-const COMMA = 0x2c, BACKSLASH = 0x5c, ZERO = 0x30;
-const LITERAL = /true|false|null|-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?/y;
+/** The bytes of JSON's punctuation. */
+export const QUOTE = 0x22, COMMA = 0x2c, COLON = 0x3a, BACKSLASH = 0x5c;
+export const OPEN_ARRAY = 0x5b, CLOSE_ARRAY = 0x5d, OPEN_OBJECT = 0x7b, CLOSE_OBJECT = 0x7d;
+const ZERO = 0x30;
+const LITERAL = /^(?:true|false|null|-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?)$/;
+const RECENT_STRINGS = 64;
+
+const lenient = new TextDecoder("utf-8", { ignoreBOM: true });
+const strict = new TextDecoder("utf-8", { ignoreBOM: true, fatal: true });
+
+/** Decodes UTF-8 from a header. Deno's strict decoder is three times slower, so it is asked only when in doubt. */
+export function decode(bytes: Uint8Array): string {
+  const text = lenient.decode(bytes);
+  try {
+    return text.includes("\ufffd") ? strict.decode(bytes) : text;
+  } catch {
+    throw new Fault("invalid-header", "its header is not valid UTF-8. Download or save the file again.");
+  }
+}
 
 /** Steps through JSON for a caller that knows the grammar. Unlike `JSON.parse`, it hides no key and rounds nothing. */
 export class JsonScanner {
-  readonly text: string;
+  readonly bytes: Uint8Array;
+  readonly #words: DataView;
+  /** Field names and dtypes repeat, and comparing bytes is much faster than decoding them. */
+  readonly #recent: ({ start: number; length: number; value: string } | undefined)[] = Array(RECENT_STRINGS);
   position = 0;
 
-  constructor(text: string) {
-    this.text = text;
+  constructor(bytes: Uint8Array) {
+    this.bytes = new Uint8Array(bytes.buffer, bytes.byteOffset, bytes.length);
+    this.#words = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
   }
 
-  /** Skips white space and returns the next character's code, or -1 at the end. */
+  /** Skips white space and returns the next byte, or -1 at the end. */
   peek(): number {
-    const { text } = this;
-    for (; this.position < text.length; this.position++) {
-      const code = text.charCodeAt(this.position);
-      if (code > 0x20 || (code !== 0x20 && code !== 0x0a && code !== 0x0d && code !== 0x09)) return code;
+    const { bytes } = this;
+    for (; this.position < bytes.length; this.position++) {
+      const byte = bytes[this.position];
+      if (byte > 0x20 || (byte !== 0x20 && byte !== 0x0a && byte !== 0x0d && byte !== 0x09)) return byte;
     }
     return -1;
   }
 
-  /** Consumes the character `code` if it comes next. */
-  take(code: number): boolean {
-    if (this.peek() !== code) return false;
+  /** Consumes `byte` if it comes next. */
+  take(byte: number): boolean {
+    if (this.bytes[this.position] !== byte && this.peek() !== byte) return false;
     this.position++;
     return true;
   }
 
-  expect(code: number): void {
-    if (!this.take(code)) throw this.unexpected(`'${String.fromCharCode(code)}'`);
+  /** Consumes what comes next if it is the same as the earlier `length` bytes at `start`. */
+  takeRepeat(start: number, length: number): boolean {
+    const words = this.#words, { bytes, position } = this;
+    if (position + length > bytes.length) return false;
+    let i = 0;
+    for (; i + 4 <= length; i += 4) {
+      if (words.getInt32(start + i, true) !== words.getInt32(position + i, true)) return false;
+    }
+    for (; i < length; i++) if (bytes[start + i] !== bytes[position + i]) return false;
+    this.position += length;
+    return true;
+  }
+
+  expect(byte: number): void {
+    if (!this.take(byte)) throw this.unexpected(`'${String.fromCharCode(byte)}'`);
   }
 
   /** After an item of an array or object that ends with `close`: whether another follows. */
@@ -48,22 +80,24 @@ export class JsonScanner {
 
   string(): string {
     this.expect(QUOTE);
-    const { text, position: start } = this;
-    let escaped = false;
-    for (let at = start; at < text.length; at++) {
-      const code = text.charCodeAt(at);
-      if (code === QUOTE) {
-        this.position = at + 1;
-        return escaped ? this.#unescape(start - 1) : text.slice(start, at);
-      }
-      if (code === BACKSLASH) {
-        escaped = true;
-        at++;
-      } else if (code < 0x20) {
-        throw notJson(`a string holds a raw control character at character ${at}`);
-      }
+    const { bytes, position: start } = this;
+    let end = start, sum = 0, escaped = false;
+    for (; bytes[end] !== QUOTE; end++) {
+      if (end >= bytes.length) throw notJson(`the string at byte ${start - 1} never ends`);
+      if (bytes[end] < 0x20) throw notJson(`a string holds a raw control character at byte ${end}`);
+      sum = (sum + bytes[end]) % RECENT_STRINGS;
+      if (bytes[end] !== BACKSLASH) continue;
+      escaped = true;
+      end++;
     }
-    throw notJson(`the string at character ${start - 1} never ends`);
+    const length = end - start;
+    let known = this.#recent[sum];
+    if (known?.length !== length || !this.takeRepeat(known.start, length)) {
+      const text = decode(bytes.subarray(start, end));
+      known = this.#recent[sum] = { start, length, value: escaped ? unescape(text, start - 1) : text };
+    }
+    this.position = end + 1;
+    return known.value;
   }
 
   /** Reads a key and its colon. */
@@ -73,72 +107,88 @@ export class JsonScanner {
     return key;
   }
 
+  /** Reads a whole number below 2^53, or returns -1 and stays where it is. */
+  integer(): number {
+    const first = this.peek(), { bytes, position } = this;
+    let at = position, value = 0, byte = first;
+    while (byte >= ZERO && byte <= ZERO + 9) {
+      value = value * 10 + (byte - ZERO);
+      byte = ++at < bytes.length ? bytes[at] : -1;
+    }
+    const fractional = byte === 0x2e || byte === 0x65 || byte === 0x45;
+    if (at === position || fractional || (first === ZERO && at > position + 1) || value > Number.MAX_SAFE_INTEGER) {
+      return -1;
+    }
+    this.position = at;
+    return value;
+  }
+
   /** Reads an array of whole numbers below 2^53, or returns `undefined` at the first thing that does not belong. */
   integers(): number[] | undefined {
     if (!this.take(OPEN_ARRAY)) return undefined;
     const values: number[] = [];
-    if (this.take(CLOSE_ARRAY)) return values;
-    const { text } = this;
-    do {
-      const first = this.peek();
-      let at = this.position, value = 0, code = first;
-      while (code >= ZERO && code <= ZERO + 9) {
-        value = value * 10 + (code - ZERO);
-        code = text.charCodeAt(++at);
-      }
-      const digits = at - this.position;
-      const fractional = code === 0x2e || code === 0x65 || code === 0x45;
-      if (digits === 0 || fractional || (first === ZERO && digits > 1) || value > Number.MAX_SAFE_INTEGER) {
-        return undefined;
-      }
-      this.position = at;
+    for (let more = !this.take(CLOSE_ARRAY); more; more = this.more(CLOSE_ARRAY)) {
+      const value = this.integer();
+      if (value < 0) return undefined;
       values.push(value);
-    } while (this.more(CLOSE_ARRAY));
+    }
     return values;
   }
 
   /** Checks any value that lies inside `depth` objects or arrays, and returns its text. */
-  skip(depth: number): string {
-    const code = this.peek();
+  source(depth: number): string {
+    this.peek();
     const start = this.position;
-    if (code === QUOTE) {
-      this.string();
-    } else if (code === OPEN_OBJECT || code === OPEN_ARRAY) {
-      if (depth >= MAX_DEPTH) throw new Fault("invalid-header", `its header nests deeper than ${MAX_DEPTH} levels.`);
-      const close = code === OPEN_OBJECT ? CLOSE_OBJECT : CLOSE_ARRAY;
-      this.position++;
-      for (let more = !this.take(close); more; more = this.more(close)) {
-        if (code === OPEN_OBJECT) this.key();
-        this.skip(depth + 1);
-      }
-    } else {
-      LITERAL.lastIndex = start;
-      if (!LITERAL.test(this.text)) throw this.unexpected("a value");
-      this.position = LITERAL.lastIndex;
+    this.skip(depth);
+    return decode(this.bytes.subarray(start, this.position));
+  }
+
+  /** Checks any value that lies inside `depth` objects or arrays. */
+  skip(depth: number): void {
+    const first = this.peek();
+    if (first === QUOTE) return void this.string();
+    if (first !== OPEN_OBJECT && first !== OPEN_ARRAY) return this.#skipLiteral();
+    if (depth >= MAX_DEPTH) throw new Fault("invalid-header", `its header nests deeper than ${MAX_DEPTH} levels.`);
+    const close = first === OPEN_OBJECT ? CLOSE_OBJECT : CLOSE_ARRAY;
+    this.position++;
+    for (let more = !this.take(close); more; more = this.more(close)) {
+      if (first === OPEN_OBJECT) this.key();
+      this.skip(depth + 1);
     }
-    return this.text.slice(start, this.position);
   }
 
   /** A short quotation of what comes next, for a message. */
   found(): string {
-    return this.peek() < 0 ? "the end" : quote(this.text.slice(this.position, this.position + 24));
+    return this.peek() < 0 ? "the end" : quote(lenient.decode(this.bytes.subarray(this.position, this.position + 24)));
   }
 
   unexpected(wanted: string): Fault {
+    // Text in another encoding is better named as such.
+    decode(this.bytes);
     const found = this.found();
-    return notJson(`expected ${wanted} at character ${this.position} but found ${found}`);
+    return notJson(`expected ${wanted} at byte ${this.position} but found ${found}`);
   }
 
-  #unescape(start: number): string {
-    let value: string;
-    try {
-      value = JSON.parse(this.text.slice(start, this.position));
-    } catch {
-      throw notJson(`the string at character ${start} has a bad escape`);
+  #skipLiteral(): void {
+    const { bytes } = this;
+    let end = this.position;
+    while (bytes[end] > 0x20 && bytes[end] !== COMMA && bytes[end] !== CLOSE_ARRAY && bytes[end] !== CLOSE_OBJECT) {
+      end++;
     }
-    if (!value.isWellFormed()) throw notJson(`the string ${quote(value)} holds half of a surrogate pair`);
-    return value;
+    if (!LITERAL.test(lenient.decode(bytes.subarray(this.position, end)))) throw this.unexpected("a value");
+    this.position = end;
   }
+}
+
+function unescape(text: string, position: number): string {
+  let value: string;
+  try {
+    value = JSON.parse(`"${text}"`);
+  } catch {
+    throw notJson(`the string at byte ${position} has a bad escape`);
+  }
+  if (!value.isWellFormed()) throw notJson(`the string ${quote(value)} holds half of a surrogate pair`);
+  return value;
 }
 
 function notJson(detail: string): Fault {

@@ -1,48 +1,54 @@
+import type { Columns } from "./entries.ts";
 import { Fault } from "./errors.ts";
-import type { Entry } from "./header_scanner.ts";
-import { byteLengthOf } from "./shape.ts";
 import { formatShape, quote } from "./text.ts";
 
-/** Orders entries as their bytes lie, with an empty tensor before the one that starts at the same place. */
-export function compareRanges(left: Entry<unknown>, right: Entry<unknown>): number {
-  return left.byteOffset - right.byteOffset || left.byteLength - right.byteLength;
-}
-
-/** Checks that an entry's shape agrees with its byte range. */
-export function checkEntrySize({ name, dtype, shape, byteLength }: Entry<unknown>): void {
-  const needed = byteLengthOf(dtype, shape);
-  if (needed === byteLength) return;
-  const amount = needed > Number.MAX_SAFE_INTEGER ? "more than 2^53" : needed;
-  throw new Fault(
-    "invalid-layout",
-    `the tensor ${quote(name)} is ${dtype} ${formatShape(shape)}, which takes ${amount} bytes, ` +
-      `but its data_offsets span ${byteLength}. Save the file again.`,
+/** The tensors' positions in the order of their bytes, with an empty one before another that starts at the same place. */
+export function dataOrder({ forms, offsets }: Columns): number[] {
+  return forms.map((_, row) => row).sort((a, b) =>
+    offsets[2 * a] - offsets[2 * b] || offsets[2 * a + 1] - offsets[2 * b + 1]
   );
 }
 
-/** Checks that `entries` cover a file's data exactly, with no gap and no overlap. Sorts them into that order. */
-export function checkLayout(entries: Entry<unknown>[], dataOffset: number, fileByteLength: number): void {
-  let sorted = true;
-  for (let i = 0; i < entries.length; i++) {
-    checkEntrySize(entries[i]);
-    if (i > 0 && compareRanges(entries[i - 1], entries[i]) > 0) sorted = false;
+/** Checks that each shape agrees with its byte range. Returns whether each range starts where the one before ends. */
+export function checkSizes({ names, forms, offsets }: Columns): boolean {
+  let inOrder = true;
+  for (let row = 0, end = 0; row < forms.length; row++) {
+    inOrder &&= offsets[2 * row] === end;
+    end = offsets[2 * row + 1];
+    if (end - offsets[2 * row] === forms[row].byteLength) continue;
+    const { dtype, shape, byteLength } = forms[row];
+    throw new Fault(
+      "invalid-layout",
+      `the tensor ${quote(names.list[row])} is ${dtype} ${formatShape(shape)}, which takes ` +
+        `${byteLength > Number.MAX_SAFE_INTEGER ? "more than 2^53" : byteLength} bytes, ` +
+        `but its data_offsets span ${end - offsets[2 * row]}. Save the file again.`,
+    );
   }
-  if (!sorted) entries.sort(compareRanges);
+  return inOrder;
+}
 
-  let end = dataOffset;
-  for (let i = 0; i < entries.length; i++) {
-    const { name, byteOffset, byteLength } = entries[i];
-    if (byteOffset !== end) {
-      const detail = byteOffset > end
-        ? `${byteOffset - end} bytes before the tensor ${quote(name)} belong to no tensor`
-        : `the tensors ${quote(entries[i - 1].name)} and ${quote(name)} overlap from data byte ${
-          byteOffset - dataOffset
-        }`;
+/** Checks that ranges in any order leave no gap and do not overlap, and returns where they end. */
+function checkCover(columns: Columns): number {
+  const { names: { list }, offsets } = columns;
+  let end = 0, previous = 0;
+  for (const row of dataOrder(columns)) {
+    const start = offsets[2 * row];
+    if (start !== end) {
+      const detail = start > end
+        ? `${start - end} bytes before the tensor ${quote(list[row])} belong to no tensor`
+        : `the tensors ${quote(list[previous])} and ${quote(list[row])} overlap from data byte ${start}`;
       throw new Fault("invalid-layout", `${detail}. Run \`tensorfile repair\`.`);
     }
-    end += byteLength;
+    end = offsets[2 * row + 1];
+    previous = row;
   }
+  return end;
+}
 
+/** Checks that the tensors cover a file's data exactly. */
+export function checkLayout(columns: Columns, dataOffset: number, fileByteLength: number): void {
+  const lastEnd = columns.offsets[2 * columns.forms.length - 1] ?? 0;
+  const end = dataOffset + (checkSizes(columns) ? lastEnd : checkCover(columns));
   if (end > Number.MAX_SAFE_INTEGER) throw new Fault("invalid-layout", "its header describes more than 2^53 bytes.");
   if (end === fileByteLength) return;
   const sizes = `its header describes ${end} bytes but the file has ${fileByteLength}`;

@@ -10,6 +10,7 @@ export const EXTENSION = ".safetensors";
 /** Indexes of 60 MB exist; this bounds what a wrong file can cost. */
 export const MAX_INDEX_BYTES = 400_000_000;
 
+const BYTE_ORDER_MARK = String([0xef, 0xbb, 0xbf]);
 const NUMBERING = /-\d{5,}-of-\d{5,}/;
 const UNITS: Readonly<Record<string, number>> = { "": 0, K: 1, M: 2, G: 3, T: 4 };
 
@@ -26,7 +27,7 @@ export function modelOfShard(fileName: string): string | undefined {
 
 /** Reads an index's `weight_map`: the shard's path for each tensor name. Throws a `Fault`. */
 export function parseIndex(bytes: Uint8Array): Map<string, string> {
-  const json = new JsonScanner(new TextDecoder().decode(bytes));
+  const json = new JsonScanner(bytes.subarray(String(bytes.subarray(0, 3)) === BYTE_ORDER_MARK ? 3 : 0));
   let weightMap: Map<string, string> | undefined;
   try {
     json.expect(OPEN_OBJECT);
@@ -38,7 +39,7 @@ export function parseIndex(bytes: Uint8Array): Map<string, string> {
     if (json.peek() >= 0) throw json.unexpected("the end");
   } catch (error) {
     if (!(error instanceof Fault) || error.code === "invalid-index") throw error;
-    throw invalid(`it is not a JSON object in UTF-8: found ${json.found()} at character ${json.position}`);
+    throw invalid(`it is not a JSON object in UTF-8: found ${json.found()} at byte ${json.position}`);
   }
   if (!weightMap) throw invalid('it has no "weight_map"');
   return weightMap;

@@ -1,6 +1,6 @@
+import type { Entry } from "../format/entries.ts";
 import { explain } from "../format/errors.ts";
 import { type Header, readHeader } from "../format/header_reader.ts";
-import type { Entry } from "../format/header_scanner.ts";
 import { quote } from "../format/text.ts";
 import { rawBytes, type Tensor } from "../tensor/tensor.ts";
 import { arrange, type LayoutOptions } from "./arrange.ts";

@@ -1,5 +1,5 @@
 import type { Dtype } from "../format/dtype.ts";
-import { explain, Fault } from "../format/errors.ts";
+import { explain, TensorfileError } from "../format/errors.ts";
 import { quote } from "../format/text.ts";
 import type { SliceSpec } from "../tensor/region.ts";
 import { adopt, type Tensor } from "../tensor/tensor.ts";
@@ -7,11 +7,12 @@ import { readSupplySync } from "./execution.ts";
 import { contentsOf, ModelSource } from "./model_source.ts";
 import { allocateFor, planParts } from "./read.ts";
 import { notFound } from "./select.ts";
-import { type Catalog, checkOpen } from "./source.ts";
+import { type Catalog, checkOpen, type Stored } from "./source.ts";
 
 /** A model whose tensors are at hand without waiting. */
 export class Model extends ModelSource implements Disposable, Iterable<[string, Tensor]> {
   readonly #catalog: Catalog;
+  readonly #handedOut: Stored[] = [];
 
   /** Used by the library. Get one from `open` or `deserialize`. */
   constructor(catalog: Catalog) {
@@ -24,21 +25,13 @@ export class Model extends ModelSource implements Disposable, Iterable<[string, 
    * reads and saves of the model include the edit. With `dtype`, it throws `dtype-mismatch` for any other.
    */
   get<D extends Dtype = Dtype>(name: string, dtype?: D): Tensor<D> {
-    const catalog = this.#catalog;
-    checkOpen(catalog);
-    try {
-      const stored = catalog.tensors.get(name);
-      if (!stored) throw notFound(name, catalog.tensors);
-      if (dtype !== undefined && dtype !== stored.dtype) {
-        throw new Fault(
-          "dtype-mismatch",
-          `the tensor ${quote(name)} is ${stored.dtype}, not ${dtype}. To cast it, use to().`,
-        );
-      }
-      return (stored.tensor ??= adopt(stored.dtype, stored.shape, stored.store.bytesOf(stored))) as Tensor<D>;
-    } catch (error) {
-      throw explain(`read from ${catalog.label}`, error);
-    }
+    const { tensors, label } = this.#catalog, stored = tensors.get(name);
+    if (!stored) throw explain(`read from ${label}`, notFound(name, tensors));
+    if (dtype === undefined || dtype === stored.dtype) return this.#handOut(stored) as Tensor<D>;
+    throw new TensorfileError(
+      "dtype-mismatch",
+      `Cannot read from ${label}: the tensor ${quote(name)} is ${stored.dtype}, not ${dtype}. To cast it, use to().`,
+    );
   }
 
   /** A copy of part of a tensor, as `Tensor.slice` takes it. Only its pages are read, so the tensor may be of any size. */
@@ -53,8 +46,8 @@ export class Model extends ModelSource implements Disposable, Iterable<[string, 
   }
 
   /** Each name with its view, in the order of the header. */
-  *[Symbol.iterator](): IterableIterator<[string, Tensor]> {
-    for (const name of this.keys()) yield [name, this.get(name)];
+  [Symbol.iterator](): IteratorObject<[string, Tensor], undefined> {
+    return this.#catalog.tensors.values().map((stored) => [stored.name, this.#handOut(stored)]);
   }
 
   /** Lets go of the files. Tensors that were handed out stay valid, and jobs under way finish. */
@@ -62,11 +55,23 @@ export class Model extends ModelSource implements Disposable, Iterable<[string, 
     const catalog = this.#catalog;
     catalog.closed = true;
     for (const store of catalog.stores) store.close();
-    for (const stored of catalog.tensors.values()) stored.tensor &&= undefined;
+    for (const stored of this.#handedOut.splice(0)) stored.tensor = undefined;
   }
 
   /** Closes the model at the end of a `using` block. */
   [Symbol.dispose](): void {
     this.close();
+  }
+
+  #handOut(stored: Stored): Tensor {
+    checkOpen(this.#catalog);
+    if (stored.tensor) return stored.tensor;
+    try {
+      stored.tensor = adopt(stored.dtype, stored.shape, stored.store.bytesOf(stored));
+    } catch (error) {
+      throw explain(`read from ${this.#catalog.label}`, error);
+    }
+    this.#handedOut.push(stored);
+    return stored.tensor;
   }
 }

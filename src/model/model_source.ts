@@ -1,3 +1,4 @@
+import type { ByName } from "../format/entries.ts";
 import { explain } from "../format/errors.ts";
 import type { Metadata } from "../format/header_scanner.ts";
 import type { Tensor } from "../tensor/tensor.ts";
@@ -13,7 +14,7 @@ export interface ReadOptions extends SelectOptions, JobOptions {}
 /** The inside of a `ModelSource`. */
 export interface Contents {
   readonly catalog: Catalog;
-  readonly parts: ReadonlyMap<string, Part>;
+  readonly parts: ByName<Part>;
 }
 
 let contents: (source: ModelSource) => Contents;
@@ -21,14 +22,14 @@ let contents: (source: ModelSource) => Contents;
 /** Named tensors that can be described, narrowed and read: a model, or a selection from one. */
 export class ModelSource {
   readonly #catalog: Catalog;
-  readonly #parts: ReadonlyMap<string, Part>;
+  readonly #parts: ByName<Part>;
 
   static {
     contents = (source) => ({ catalog: source.#catalog, parts: source.#parts });
   }
 
   /** Used by the library. Get one from `open`, `deserialize` or `select`. */
-  constructor(catalog: Catalog, parts: ReadonlyMap<string, Part>) {
+  constructor(catalog: Catalog, parts: ByName<Part>) {
     this.#catalog = catalog;
     this.#parts = parts;
   }
@@ -44,7 +45,7 @@ export class ModelSource {
   }
 
   /** The tensors' names, in the order of the header. */
-  keys(): MapIterator<string> {
+  keys(): IteratorObject<string, undefined> {
     return this.#parts.keys();
   }
 

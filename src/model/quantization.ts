@@ -1,12 +1,13 @@
 // How checkpoints keep the scales of quantized weights: in sibling tensors, known by their names.
 import { FACTS } from "../format/dtype.ts";
+import type { ByName } from "../format/entries.ts";
 import { Fault } from "../format/errors.ts";
 import { elementCount } from "../format/shape.ts";
 import { formatShape, quote } from "../format/text.ts";
 import type { ScaleLink } from "./part.ts";
 import type { Stored } from "./source.ts";
 
-type Tensors = ReadonlyMap<string, Stored>;
+type Tensors = ByName<Stored>;
 
 const SCALE_NAME =
   /(?:^|[._])(?:(?:weight|input|output|act|activation)(?:_global)?_scales?(?:_inv|_2|_ub)?|scale_(?:weight|input))$|(?:^|\.)(?:[qkv]_scale|kv_scale|absmax|nested_absmax|quant_map|nested_quant_map|SCB)$/;

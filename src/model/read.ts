@@ -1,4 +1,5 @@
 import { alignmentOf } from "../format/dtype.ts";
+import type { ByName } from "../format/entries.ts";
 import { Fault } from "../format/errors.ts";
 import { roundUp } from "../format/shape.ts";
 import { quote } from "../format/text.ts";
@@ -30,7 +31,7 @@ interface Arena {
 }
 
 /** Resolves every part to its source as of now. */
-export function planParts(parts: ReadonlyMap<string, Part>): Planned[] {
+export function planParts(parts: ByName<Part>): Planned[] {
   return Array.from(parts, ([name, part]) => ({ name, part, supply: supplyOf(part, readSupplySync) }));
 }
 
@@ -65,7 +66,7 @@ export function allocateFor(host: Pick<Host, "allocate">, name: string, byteLeng
 
 /** Reads `parts` into memory that the result owns. Throws a `Fault`. */
 export async function readParts(
-  parts: ReadonlyMap<string, Part>,
+  parts: ByName<Part>,
   catalog: Catalog,
   options: JobOptions,
 ): Promise<Map<string, Tensor>> {

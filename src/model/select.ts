@@ -1,4 +1,5 @@
 import { checkDtype, type Dtype } from "../format/dtype.ts";
+import type { ByName } from "../format/entries.ts";
 import { Fault } from "../format/errors.ts";
 import { byteLengthOf } from "../format/shape.ts";
 import { nearNames, quote, quoteSome } from "../format/text.ts";
@@ -43,7 +44,7 @@ export interface SelectOptions extends CastOptions {
   readonly rename?: PerTensor<string>;
 }
 
-type Parts = ReadonlyMap<string, Part>;
+type Parts = ByName<Part>;
 type Chooser<T> = (name: string, part: Part) => T | null | undefined;
 
 const WIDE_FLOATS: readonly Dtype[] = ["F64", "F32", "F16", "BF16"];
@@ -59,7 +60,7 @@ export function notFound(name: string, parts: Parts): Error {
 }
 
 /** Applies `options` to `parts`, which come from the stored `tensors`. Nothing is read. Throws a `Fault`. */
-export function selectParts(parts: Parts, options: SelectOptions, tensors: ReadonlyMap<string, Stored>): Parts {
+export function selectParts(parts: Parts, options: SelectOptions, tensors: ByName<Stored>): Parts {
   const named = keepNames(parts, options.names);
   const { slices, split, dtype, dequantize, rename } = options;
   if (!slices && !split && dtype === undefined && !dequantize && !rename) return named;
@@ -149,7 +150,7 @@ function slice(name: string, part: Part, specs: readonly SliceSpec[] | null | un
 function caster(
   options: SelectOptions,
   parts: Parts,
-  tensors: ReadonlyMap<string, Stored>,
+  tensors: ByName<Stored>,
 ): (name: string, part: Part) => Part {
   const { dtype, dequantize, keep, saturate = false } = options;
   if (dtype === undefined && !dequantize) return (_, part) => part;

@@ -1,5 +1,6 @@
+import type { ByName, Entry } from "../format/entries.ts";
 import type { Header } from "../format/header_reader.ts";
-import type { Entry, Metadata } from "../format/header_scanner.ts";
+import type { Metadata } from "../format/header_scanner.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import type { Host } from "./host.ts";
 
@@ -33,7 +34,7 @@ export interface Catalog {
   /** What to call the model in messages. */
   readonly label: string;
   readonly metadata: Metadata;
-  readonly tensors: ReadonlyMap<string, Stored>;
+  readonly tensors: ByName<Stored>;
   readonly stores: readonly Store[];
   readonly host: Host;
   closed: boolean;

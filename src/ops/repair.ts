@@ -2,10 +2,11 @@ import { openWith } from "../files/open.ts";
 import type { OpenFile } from "../files/open_file.ts";
 import { toPath } from "../files/paths.ts";
 import { alignmentOf } from "../format/dtype.ts";
+import type { Entry } from "../format/entries.ts";
 import { Fault } from "../format/errors.ts";
 import { diagnosing, type Header, LENGTH_BYTES, locateHeader } from "../format/header_reader.ts";
-import { type Entry, scanHeader } from "../format/header_scanner.ts";
-import { checkEntrySize, compareRanges } from "../format/layout_check.ts";
+import { scanHeader } from "../format/header_scanner.ts";
+import { checkSizes, dataOrder } from "../format/layout_check.ts";
 import { quote, quoteSome } from "../format/text.ts";
 import type { Model } from "../model/model.ts";
 import type { Store } from "../model/source.ts";
@@ -55,8 +56,8 @@ function readLeniently(file: OpenFile, store: Store, { salvage, lost, note }: Le
   });
   if (loose.length > 0) note(`turned the metadata of ${quoteSome(loose)} into text`);
 
-  const all = [...entries.values()].sort(compareRanges);
-  all.forEach(checkEntrySize);
+  checkSizes(entries.columns);
+  const all = dataOrder(entries.columns).map((row) => entries.at(row));
   const described = noteRanges(all, dataOffset, note);
   if (described < file.byteLength) note(`dropped ${file.byteLength - described} trailing bytes`);
   const cut = all.filter(({ byteOffset, byteLength }) => byteLength > 0 && byteOffset + byteLength > file.byteLength);
@@ -73,11 +74,10 @@ function readLeniently(file: OpenFile, store: Store, { salvage, lost, note }: Le
   }
   for (const { name } of cut) {
     note(`left out ${quote(name)}, which is cut off`);
-    entries.delete(name);
     lost.add(name);
   }
 
-  const ordered = all.filter(({ name }) => entries.has(name));
+  const ordered = all.filter(({ name }) => !lost.has(name));
   if (ordered.reduce((sum, { byteLength }) => sum + byteLength, 0) > MAX_GROWTH * file.byteLength) {
     throw new Fault("invalid-layout", `copying its shared ranges would make it over ${MAX_GROWTH} times as large.`);
   }
@@ -85,7 +85,7 @@ function readLeniently(file: OpenFile, store: Store, { salvage, lost, note }: Le
     byteLength > 0 && byteOffset % alignmentOf(dtype) !== 0
   );
   if (misaligned.length > 0) note(`aligned ${quoteSome(misaligned.map(({ name }) => name), 3)}`);
-  return { entries, metadata, ordered, dataOffset };
+  return { entries: new Map(ordered.map((entry) => [entry.name, entry])), metadata, dataOffset };
 }
 
 /** Reports gaps and overlaps, and returns where the last tensor ends. */

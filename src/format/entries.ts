@@ -1,0 +1,83 @@
+import type { Names } from "./names.ts";
+import type { Description } from "./shape.ts";
+
+/** One tensor of a header. */
+export interface Entry<Store> extends Description {
+  readonly name: string;
+  /** Counted from the start of the file. */
+  readonly byteOffset: number;
+  readonly byteLength: number;
+  /** What holds the bytes. */
+  readonly store: Store;
+}
+
+/** The part of a read-only `Map` that tensors are looked up through. */
+export interface ByName<T> extends Iterable<[string, T]> {
+  readonly size: number;
+  has(name: string): boolean;
+  get(name: string): T | undefined;
+  keys(): IteratorObject<string, undefined>;
+  values(): IteratorObject<T, undefined>;
+}
+
+/** A dtype and a shape, which many tensors may share, with the bytes that they take. */
+export interface Form extends Description {
+  readonly byteLength: number;
+}
+
+/** A header's tensors by position. */
+export interface Columns {
+  readonly names: Names;
+  readonly forms: readonly Form[];
+  /** The two `data_offsets` of each. */
+  readonly offsets: Float64Array;
+}
+
+/** The entries of a header. Each becomes an object when it is first asked for, and stays that object. */
+export class Entries<Store> implements ByName<Entry<Store>> {
+  readonly size: number;
+  readonly columns: Columns;
+  readonly #store: Store;
+  readonly #dataOffset: number;
+  #made: (Entry<Store> | undefined)[] | undefined;
+
+  constructor(columns: Columns, store: Store, dataOffset: number) {
+    this.size = columns.names.list.length;
+    this.columns = columns;
+    this.#store = store;
+    this.#dataOffset = dataOffset;
+  }
+
+  has(name: string): boolean {
+    return this.columns.names.indexOf(name) >= 0;
+  }
+
+  get(name: string): Entry<Store> | undefined {
+    const row = this.columns.names.indexOf(name);
+    return row < 0 ? undefined : this.at(row);
+  }
+
+  at(row: number): Entry<Store> {
+    const { names, forms, offsets } = this.columns;
+    return (this.#made ??= Array(this.size))[row] ??= {
+      name: names.list[row],
+      dtype: forms[row].dtype,
+      shape: forms[row].shape,
+      byteOffset: this.#dataOffset + offsets[2 * row],
+      byteLength: offsets[2 * row + 1] - offsets[2 * row],
+      store: this.#store,
+    };
+  }
+
+  keys(): IteratorObject<string, undefined> {
+    return this.columns.names.list.values();
+  }
+
+  values(): IteratorObject<Entry<Store>, undefined> {
+    return this.columns.names.list.map((_, row) => this.at(row)).values();
+  }
+
+  [Symbol.iterator](): Iterator<[string, Entry<Store>]> {
+    return this.columns.names.list.map((name, row): [string, Entry<Store>] => [name, this.at(row)]).values();
+  }
+}
