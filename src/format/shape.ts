@@ -28,8 +28,8 @@ export function byteLengthOf(dtype: Dtype, shape: readonly number[]): number {
 export function checkDescription(dtype: Dtype, shape: readonly number[]): number {
   checkDtype(dtype);
   if (!Array.isArray(shape)) throw new TypeError("A shape must be an array of numbers.");
-  for (const length of shape) {
-    if (!Number.isSafeInteger(length) || length < 0) {
+  for (let axis = 0; axis < shape.length; axis++) {
+    if (!Number.isSafeInteger(shape[axis]) || shape[axis] < 0) {
       throw new RangeError(`The shape ${formatShape(shape)} must hold whole numbers from 0 to 2^53 - 1.`);
     }
   }

@@ -46,8 +46,8 @@ export class Model extends ModelSource implements Disposable, Iterable<[string, 
   }
 
   /** Each name with its view, in the order of the header. */
-  [Symbol.iterator](): IteratorObject<[string, Tensor], undefined> {
-    return this.#catalog.tensors.values().map((stored) => [stored.name, this.#handOut(stored)]);
+  *[Symbol.iterator](): IteratorObject<[string, Tensor], undefined> {
+    for (const stored of this.#catalog.tensors.values()) yield [stored.name, this.#handOut(stored)];
   }
 
   /** Lets go of the files. Tensors that were handed out stay valid, and jobs under way finish. */

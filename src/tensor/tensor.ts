@@ -4,8 +4,8 @@ import { byteLengthOf, checkDescription, elementCount } from "../format/shape.ts
 import { formatShape } from "../format/text.ts";
 import { converted } from "./cast.ts";
 import { gathered } from "./gather.ts";
-import { Memory } from "./memory.ts";
-import { type Input, readFrom } from "./read.ts";
+import { Misaligned } from "./misaligned.ts";
+import { detached, type Input, readFrom } from "./read.ts";
 import { gridOf, narrowRegion, shapeOf, type SliceSpec, wholeRegion } from "./region.ts";
 import { checkCast } from "./routes.ts";
 import { rowsOf } from "./rows.ts";
@@ -25,20 +25,9 @@ export interface TakeOptions<D extends Dtype> extends CastOptions {
   readonly out?: Tensor<D> | ArrayBufferView;
 }
 
-/** A place in a `Memory`, which only the library passes to the constructor. Nothing is checked then. */
-class Place {
-  readonly memory: Memory;
-  readonly byteOffset: number;
-  readonly byteLength: number;
+type Memory = Uint8Array | Misaligned;
 
-  constructor(memory: Memory, byteOffset: number, byteLength: number) {
-    this.memory = memory;
-    this.byteOffset = byteOffset;
-    this.byteLength = byteLength;
-  }
-}
-
-let placeOf: (tensor: Tensor) => Place;
+let memoryOf: (tensor: Tensor) => Memory;
 
 /**
  * A dtype, a shape, and row-major little-endian bytes.
@@ -55,39 +44,37 @@ export class Tensor<D extends Dtype = Dtype> {
   readonly dtype: D;
   /** Elements per axis, outermost first. Empty for a scalar. */
   readonly shape: readonly number[];
-  readonly #place: Place;
+  /** The size of its bytes. */
+  readonly byteLength: number;
+  readonly #memory: Memory;
   #data: ArrayBufferView | undefined;
 
   static {
-    placeOf = (tensor) => tensor.#place;
+    memoryOf = (tensor) => tensor.#memory;
   }
 
   /** Wraps `data` without copying it: the dtype's typed array, raw bytes, or a `Uint16Array` of F16 or BF16 bits. */
   constructor(dtype: D, shape: readonly number[], data: ArrayBufferView | ArrayBufferLike) {
     this.dtype = dtype;
-    if (data instanceof Place) {
-      this.#place = data;
-      this.shape = Object.freeze(shape);
+    this.byteLength = checkDescription(dtype, shape);
+    this.shape = Object.isFrozen(shape) ? shape : Object.freeze([...shape]);
+    if (data instanceof Misaligned) {
+      this.#memory = data;
       return;
     }
-    const byteLength = checkDescription(dtype, shape), bytes = rawBytes(dtype, data);
-    if (bytes.length !== byteLength) {
-      throw new RangeError(`${dtype} ${formatShape(shape)} takes ${byteLength} bytes, but ${bytes.length} were given.`);
+    const bytes = rawBytes(dtype, data);
+    if (bytes.length !== this.byteLength) {
+      throw new RangeError(
+        `${dtype} ${formatShape(shape)} takes ${this.byteLength} bytes, but ${bytes.length} were given.`,
+      );
     }
-    this.#place = new Place(new Memory(bytes, true), 0, byteLength);
-    this.shape = Object.freeze([...shape]);
-  }
-
-  /** The size of its bytes. */
-  get byteLength(): number {
-    return this.#place.byteLength;
+    this.#memory = toMemory(dtype, bytes, true);
   }
 
   /** A view of its bytes, for every dtype. */
   get bytes(): Uint8Array {
-    const { memory, byteOffset, byteLength } = this.#place;
-    const bytes = memory.expose();
-    return byteLength === bytes.length ? bytes : bytes.subarray(byteOffset, byteOffset + byteLength);
+    const memory = this.#memory;
+    return attached(memory instanceof Misaligned ? memory.expose() : memory, this.byteLength);
   }
 
   /**
@@ -95,15 +82,15 @@ export class Tensor<D extends Dtype = Dtype> {
    * an aligned copy first. Throws a `TypeError` for BF16, FP8, F6 and F4, which have no typed array.
    */
   get data(): DataOf<D> {
-    const { memory, byteOffset, byteLength } = this.#place;
+    const { byteLength } = this, memory = this.#memory;
     if (this.#data?.byteLength === byteLength) return this.#data as DataOf<D>;
     const name = FACTS[this.dtype].array;
     const type = name && (globalThis as unknown as Partial<Record<keyof TypedArrays, Uint8ArrayConstructor>>)[name];
     if (!type) {
       throw new TypeError(`There is no typed array for ${this.dtype}: use to("F32") for values, or bytes for bits.`);
     }
-    const bytes = memory.exposeAligned(type.BYTES_PER_ELEMENT);
-    this.#data = new type(bytes.buffer, bytes.byteOffset + byteOffset, byteLength / type.BYTES_PER_ELEMENT);
+    const bytes = attached(memory instanceof Misaligned ? memory.exposeAligned() : memory, byteLength);
+    this.#data = new type(bytes.buffer, bytes.byteOffset, byteLength / type.BYTES_PER_ELEMENT);
     return this.#data as DataOf<D>;
   }
 
@@ -142,8 +129,7 @@ export class Tensor<D extends Dtype = Dtype> {
     const dtype = (options.dtype ?? (out instanceof Tensor ? out.dtype : this.dtype)) as To;
     checkDtype(dtype);
     checkCast(this.dtype, dtype);
-    const { memory, byteOffset } = this.#place;
-    const input = rowsOf(this, rows, (start, end) => memory.current(byteOffset + start, byteOffset + end));
+    const input = rowsOf(this, rows, (start, end) => current(this.#memory.subarray(start, end), end - start));
     const shape = this.shape.with(0, rows.length), byteLength = byteLengthOf(dtype, shape);
     if (out instanceof Tensor && out.dtype !== dtype) throw new TypeError(`out is ${out.dtype}, not ${dtype}.`);
     const room = out instanceof Tensor ? currentBytes(out) : out ? rawBytes(dtype, out) : allocateBytes(byteLength);
@@ -172,17 +158,17 @@ export function useAllocator(allocate: (byteLength: number) => Uint8Array): void
 
 /** Makes a tensor of a checked description, and of bytes that no user holds. */
 export function adopt<D extends Dtype>(dtype: D, shape: readonly number[], bytes: Uint8Array): Tensor<D> {
-  return at(dtype, shape, new Place(new Memory(bytes, false), 0, bytes.length));
+  return over(dtype, shape, toMemory(dtype, bytes, false));
 }
 
 /** A view of a tensor's bytes with every edit in it, for the library to read. */
 export function currentBytes(tensor: Tensor): Uint8Array {
-  const { memory, byteOffset, byteLength } = placeOf(tensor);
-  return memory.current(byteOffset, byteOffset + byteLength);
+  return current(memoryOf(tensor), tensor.byteLength);
 }
 
 /** A byte view of a caller's data. Refuses an array whose values would be misread as `dtype`. */
 export function rawBytes(dtype: Dtype, data: ArrayBufferView | ArrayBufferLike): Uint8Array {
+  if (data?.constructor === Uint8Array) return data as Uint8Array;
   const type = (data as { [Symbol.toStringTag]?: string } | undefined)?.[Symbol.toStringTag];
   if (type === "ArrayBuffer" || type === "SharedArrayBuffer") {
     return new Uint8Array(data as ArrayBuffer, 0, data.byteLength);
@@ -198,13 +184,26 @@ export function rawBytes(dtype: Dtype, data: ArrayBufferView | ArrayBufferLike):
   );
 }
 
-function at<D extends Dtype>(dtype: D, shape: readonly number[], place: Place): Tensor<D> {
-  return new Tensor(dtype, shape, place as unknown as ArrayBuffer);
+function toMemory(dtype: Dtype, bytes: Uint8Array, exposed: boolean): Memory {
+  const { array, bits, kind } = FACTS[dtype], elementBytes = array ? bits / (kind === "complex" ? 16 : 8) : 1;
+  return bytes.byteOffset % elementBytes === 0 ? bytes : Misaligned.of(bytes, elementBytes, exposed);
+}
+
+function current(memory: Memory, byteLength: number): Uint8Array {
+  return attached(memory instanceof Misaligned ? memory.current() : memory, byteLength);
+}
+
+function attached(bytes: Uint8Array, byteLength: number): Uint8Array {
+  if (bytes.length !== byteLength) throw detached();
+  return bytes;
+}
+
+function over<D extends Dtype>(dtype: D, shape: readonly number[], memory: Memory): Tensor<D> {
+  return new Tensor(dtype, Object.freeze(shape), memory as Uint8Array);
 }
 
 function view<D extends Dtype>(of: Tensor<D>, shape: readonly number[], start: number, byteLength: number): Tensor<D> {
-  const { memory, byteOffset } = placeOf(of);
-  return at(of.dtype, shape, new Place(memory, byteOffset + start, byteLength));
+  return over(of.dtype, shape, memoryOf(of).subarray(start, start + byteLength));
 }
 
 function castInto(target: Uint8Array, input: Input, cast: { from: Dtype; to: Dtype } & CastOptions): void {
