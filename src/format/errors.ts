@@ -15,6 +15,7 @@ export type ErrorCode =
   | "tensor-not-found"
   | "metadata-not-found"
   | "tensor-too-large"
+  | "out-of-memory"
   | "dtype-mismatch"
   | "out-of-range"
   | "non-finite"

@@ -11,8 +11,9 @@ import { type Chunk, chunksOf, isPlain, type Placement, type Supply, supplyOf } 
 import type { Catalog } from "./source.ts";
 
 /** Tensors share buffers of up to this size, because each large buffer costs Deno a full collection. */
-const ARENA_BYTES = 2 ** 30;
-const CHUNK_BYTES = 2 ** 23;
+const ARENA_BYTES = 2 ** 32 - 2 ** 22;
+/** Long chunks leave the cores to the copying, and short ones share a small job out evenly. */
+const MIN_CHUNK_BYTES = 2 ** 22, MAX_CHUNK_BYTES = 2 ** 25, CHUNKS = 48;
 /** Enough reads in flight to keep a fast disk busy. */
 const READ_LANES = 8;
 const PAGE_BYTES = 4096;
@@ -55,12 +56,17 @@ export function tooLarge(name: string, byteLength: number): Fault {
   );
 }
 
-/** Memory for the tensor `name`. */
-export function allocateFor(host: Pick<Host, "allocate">, name: string, byteLength: number): Uint8Array {
+/** Memory for the tensor `name`, or for several. */
+export function allocateFor(host: Pick<Host, "allocate">, name: string | undefined, byteLength: number): Uint8Array {
   try {
     return host.allocate(byteLength);
   } catch (error) {
-    throw error instanceof RangeError ? tooLarge(name, byteLength) : error;
+    if (!(error instanceof RangeError)) throw error;
+    if (name !== undefined) throw tooLarge(name, byteLength);
+    throw new Fault(
+      "out-of-memory",
+      `${byteLength} bytes of memory cannot be had. Read fewer tensors, or map them with get().`,
+    );
   }
 }
 
@@ -78,11 +84,15 @@ export async function readParts(
     options,
   );
   const arenas = packArenas(inStoredOrder(plan, catalog));
-  const buffers = arenas.map(({ placements, byteLength }) => allocateFor(host, placements[0].tensor.name, byteLength));
+  const buffers = arenas.map(({ placements, byteLength }) =>
+    allocateFor(host, placements.length === 1 ? placements[0].tensor.name : undefined, byteLength)
+  );
+
+  const chunkBytes = Math.min(MAX_CHUNK_BYTES, roundUp(1 + totalBytes / CHUNKS, MIN_CHUNK_BYTES));
 
   function* tasks(): Generator<[Chunk, Uint8Array]> {
     for (const [i, { placements }] of arenas.entries()) {
-      for (const chunk of chunksOf(placements, CHUNK_BYTES)) yield [chunk, buffers[i]];
+      for (const chunk of chunksOf(placements, chunkBytes)) yield [chunk, buffers[i]];
     }
   }
   await execution.forEach(tasks(), Math.max(READ_LANES, execution.poolLanes), async ([chunk, buffer]) => {
