@@ -13,6 +13,14 @@ const SYMBOLS = {
   pwrite: { parameters: ["i32", "usize", "usize", "i64"], result: "i64" },
 } as const;
 
+const LINUX_SYMBOLS = {
+  mremap: { parameters: ["usize", "usize", "usize", "i32", "usize"], result: "i64" },
+  process_vm_writev: { parameters: ["i32", "usize", "usize", "usize", "usize", "usize"], result: "i64" },
+} as const;
+
+/** Constants that only Linux has. */
+export const MADV_POPULATE_READ = 22, MREMAP_MAYMOVE = 1, MREMAP_FIXED = 2, MREMAP_DONTUNMAP = 4;
+
 /** Constants that Linux and macOS share. */
 export const PROT_READ = 1, PROT_WRITE = 2, MAP_PRIVATE = 2, MAP_FIXED = 0x10;
 
@@ -47,6 +55,13 @@ export function native(): Native | null {
   return loaded;
 }
 
+let linuxCalls: Library<typeof LINUX_SYMBOLS> | undefined;
+
+/** The calls that only Linux has, bound on first use. */
+export function linux({ runtime, path }: Native): Library<typeof LINUX_SYMBOLS> | undefined {
+  return process.platform === "linux" ? linuxCalls ??= runtime.load(path, LINUX_SYMBOLS) : undefined;
+}
+
 function load(): Native | null {
   const platform = PLATFORMS[process.platform];
   if (!platform || (process.arch !== "x64" && process.arch !== "arm64")) return null;
@@ -59,7 +74,13 @@ function load(): Native | null {
   }
 }
 
+/** Asking the runtime costs more than a short read. */
+const addresses = new WeakMap<ArrayBufferLike, number>();
+
 /** The address of a view's first byte. The caller keeps the view alive while the address is in use. */
 export function addressOf({ runtime }: Native, bytes: Uint8Array): number {
-  return runtime.addressOf(bytes.buffer) + bytes.byteOffset;
+  const { buffer } = bytes;
+  let address = addresses.get(buffer);
+  if (address === undefined) addresses.set(buffer, address = runtime.addressOf(buffer));
+  return address + bytes.byteOffset;
 }

@@ -8,6 +8,7 @@ import { HUGE_PAGE_BYTES, PAGE_MULTIPLE } from "./runtime.ts";
 const MAX_SMALL_MAPPINGS = 2048;
 const SMALL_BYTES = 2 ** 26;
 
+const anonymous = new WeakSet<ArrayBufferLike>();
 let smallMappings = 0;
 const collected = new FinalizationRegistry<undefined>(() => smallMappings--);
 
@@ -39,7 +40,14 @@ export function allocate(byteLength: number): Uint8Array {
   const libc = byteLength >= 2 * HUGE_PAGE_BYTES ? native() : null;
   const rounded = Math.ceil(byteLength / HUGE_PAGE_BYTES) * HUGE_PAGE_BYTES;
   const bytes = libc && map(libc, rounded, { fd: -1, byteOffset: 0, flags: libc.MAP_ANONYMOUS });
-  return bytes ? bytes.subarray(0, byteLength) : new Uint8Array(byteLength);
+  if (!bytes) return new Uint8Array(byteLength);
+  anonymous.add(bytes.buffer);
+  return bytes.subarray(0, byteLength);
+}
+
+/** Whether `bytes` lie in a mapping that `allocate` made. */
+export function isAnonymous(bytes: Uint8Array): boolean {
+  return anonymous.has(bytes.buffer);
 }
 
 function map(

@@ -1,7 +1,8 @@
 // Exact conversions to a wider type.
+import { splat16, splat32 } from "./constants";
 
 export function bf16ToF32(from: usize, to: usize, count: usize): bool {
-  const zero = i16x8.splat(0);
+  const zero = splat16(0);
   for (const end = from + count * 2; from < end; from += 32, to += 64) {
     const a = v128.load(from), b = v128.load(from, 16);
     v128.store(to, v128.shuffle<u16>(zero, a, 0, 8, 1, 9, 2, 10, 3, 11));
@@ -13,8 +14,8 @@ export function bf16ToF32(from: usize, to: usize, count: usize): bool {
 }
 
 export function f16ToF32(from: usize, to: usize, count: usize): bool {
-  const magnitudeMask = i32x4.splat(0x7fff), signMask = i32x4.splat(0x80000000), rebias = i32x4.splat(112 << 23);
-  const leastNormal = i32x4.splat(113 << 23), largest = i32x4.splat(0x7bff), infinity = i32x4.splat(0x7f800000);
+  const magnitudeMask = splat32(0x7fff), signMask = splat32(0x80000000), rebias = splat32(112 << 23);
+  const leastNormal = splat32(113 << 23), largest = splat32(0x7bff), infinity = splat32(0x7f800000);
   for (const end = from + count * 2; from < end; from += 8, to += 16) {
     const half = v128.load16x4_s(from);
     const magnitude = v128.and(half, magnitudeMask);

@@ -1,5 +1,6 @@
 // Conversions that round. Each has a vector pass that is right for values in range and notes the largest magnitude,
 // and a scalar pass that mends the rare block with an overflow, an infinity or a NaN.
+import { splat16, splat32 } from "./constants";
 import { bf16ToF32 } from "./decode";
 
 const F32_INFINITY: u32 = 0x7f800000;
@@ -47,13 +48,16 @@ function roundToBf16(bits: v128, one: v128, belowHalf: v128): v128 {
 }
 
 export function f32ToBf16(from: usize, to: usize, count: usize, saturate: bool): bool {
-  const one = i32x4.splat(1), belowHalf = i32x4.splat(0x7fff), magnitudeMask = i32x4.splat(0x7fffffff);
-  let most = i32x4.splat(0);
-  for (let i: usize = 0; i < count; i += 8) {
-    const a = v128.load(from + i * 4), b = v128.load(from + i * 4, 16);
-    most = i32x4.max_u(most, i32x4.max_u(v128.and(a, magnitudeMask), v128.and(b, magnitudeMask)));
-    v128.store(to + i * 2, i16x8.narrow_i32x4_s(roundToBf16(a, one, belowHalf), roundToBf16(b, one, belowHalf)));
+  const one = splat32(1), belowHalf = splat32(0x7fff);
+  // Signed and unsigned maxima find the largest positive and negative values without masking each.
+  let signedMost = splat32(0), unsignedMost = signedMost;
+  for (let source = from, target = to, end = from + count * 4; source < end; source += 32, target += 16) {
+    const a = v128.load(source), b = v128.load(source, 16);
+    signedMost = i32x4.max_s(signedMost, i32x4.max_s(a, b));
+    unsignedMost = i32x4.max_u(unsignedMost, i32x4.max_u(a, b));
+    v128.store(target, i16x8.narrow_i32x4_s(roundToBf16(a, one, belowHalf), roundToBf16(b, one, belowHalf)));
   }
+  const most = i32x4.max_u(signedMost, v128.and(unsignedMost, splat32(0x7fffffff)));
   const limit = overflowLimit(7, 127, 0x7f7f);
   return anyAtLeast(most, limit) && mend(from, to, count, 2, limit, 0x7f7f, 0x7f80, 0x7fc0, saturate);
 }
@@ -83,9 +87,9 @@ export function f32ToSmall(
   nan: u32,
 ): bool {
   const shift = 23 - mantissaBits;
-  const magnitudeMask = i32x4.splat(0x7fffffff), exponentMask = i32x4.splat(F32_INFINITY), zero = i32x4.splat(0);
-  const leastNormal = i32x4.splat((128 - bias) << 23), lift = i32x4.splat(shift << 23);
-  const signMask = i16x8.splat(-0x8000), unsignedZero = i8x16.splat(nan == 0x80 ? -1 : 0);
+  const magnitudeMask = splat32(0x7fffffff), exponentMask = splat32(F32_INFINITY), zero = splat32(0);
+  const leastNormal = splat32((128 - bias) << 23), lift = splat32(shift << 23);
+  const signMask = splat16(0x8000), unsignedZero = splat16(nan == 0x80 ? 0xffff : 0);
   let most = zero;
   for (let i: usize = 0; i < count; i += 8) {
     const a = v128.load(from + i * 4), b = v128.load(from + i * 4, 16);
@@ -112,8 +116,8 @@ export function f32ToSmall(
  * collected, without a branch, and take the general path. `spare` has room for 7 bytes per element.
  */
 export function bf16ToF16(from: usize, to: usize, count: usize, saturate: bool, spare: usize): bool {
-  const magnitudeMask = i16x8.splat(0x7fff), rebias = i16x8.splat(0x3800), zero = i16x8.splat(0);
-  const leastNormal = i16x8.splat(0x3880), normalSpan = i16x8.splat(0x477f - 0x3880);
+  const magnitudeMask = splat16(0x7fff), rebias = splat16(0x3800), zero = splat16(0);
+  const leastNormal = splat16(0x3880), normalSpan = splat16(0x477f - 0x3880);
   let listEnd = spare;
   for (let at: usize = 0; at < count * 2; at += 16) {
     const bits = v128.load(from + at), magnitude = v128.and(bits, magnitudeMask);
@@ -140,8 +144,8 @@ function mendF32(bits: u32, exact: f64, to: usize): bool {
 
 /** With `toOdd`, an inexact result gets the odd neighbour, so that rounding it again equals rounding once. */
 export function f64ToF32(from: usize, to: usize, count: usize, saturate: bool, toOdd: bool): bool {
-  const magnitudeMask = i32x4.splat(0x7fffffff), one = i32x4.splat(1);
-  let most = i32x4.splat(0);
+  const magnitudeMask = splat32(0x7fffffff), one = splat32(1);
+  let most = splat32(0);
   for (let i: usize = 0; i < count; i += 4) {
     const a = v128.load(from + i * 8), b = v128.load(from + i * 8, 16);
     const nearA = f32x4.demote_f64x2_zero(a), nearB = f32x4.demote_f64x2_zero(b);
@@ -166,8 +170,8 @@ export function f64ToF32(from: usize, to: usize, count: usize, saturate: bool, t
 
 /** Multiplies F32 values by the F32 `factors`, element by element. */
 export function multiply(from: usize, to: usize, count: usize, saturate: bool, factors: usize): bool {
-  const magnitudeMask = i32x4.splat(0x7fffffff);
-  let most = i32x4.splat(0);
+  const magnitudeMask = splat32(0x7fffffff);
+  let most = splat32(0);
   for (let at: usize = 0; at < count * 4; at += 16) {
     const product = f32x4.mul(v128.load(from + at), v128.load(factors + at));
     most = i32x4.max_u(most, v128.and(product, magnitudeMask));

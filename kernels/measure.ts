@@ -1,4 +1,5 @@
 // Reductions. Results are stored as F64 at `out`.
+import { splat32 } from "./constants";
 
 function sumOf(lanes: v128): f64 {
   return f64x2.extract_lane(lanes, 0) + f64x2.extract_lane(lanes, 1);
@@ -14,7 +15,7 @@ function countOf(lanes: v128): f64 {
  */
 export function moments(from: usize, count: usize, out: usize): void {
   // Sums are taken about the first value, which keeps the variance exact enough when the mean is far from zero.
-  const first = load<f64>(from), origin = f64x2.splat(first), zero = f64x2.splat(0);
+  const first = load<f64>(from), origin = f64x2.splat(first), zero = splat32(0);
   const padding: usize = (4 - count % 4) % 4;
   for (let i: usize = 0; i < padding; i++) store<f64>(from + (count + i) * 8, first);
   let least = origin, most = origin, sum = zero, squares = zero, zeros = zero;
@@ -61,7 +62,7 @@ export function sameBytes(left: usize, right: usize, byteLength: usize): bool {
  * values differ, how many differences are not finite, and how many exceed `absolute + relative * |right|`.
  */
 export function differences(left: usize, right: usize, count: usize, absolute: f64, relative: f64, out: usize): void {
-  const zero = f64x2.splat(0), infinity = f64x2.splat(Infinity);
+  const zero = splat32(0), infinity = v128.or(zero, f64x2.splat(Infinity));
   const absolutes = f64x2.splat(absolute), relatives = f64x2.splat(relative);
   // The second lane of an odd last element.
   store<f64>(left + count * 8, 0);

@@ -1,9 +1,11 @@
 import { Buffer } from "node:buffer";
 import { closeSync, constants, fstatSync, openSync, read, readSync, type Stats, statSync } from "node:fs";
+import { readRuns } from "../../ffi/file_io.ts";
 import { allocate } from "../../ffi/mapping.ts";
 import { TensorfileError } from "../format/errors.ts";
 import { quote } from "../format/text.ts";
 import type { ByteSource } from "../model/source.ts";
+import type { Spacing } from "../tensor/read.ts";
 import { acquire, type Descriptor, release } from "./descriptors.ts";
 import { DirectReader } from "./direct_reader.ts";
 import { anchored } from "./paths.ts";
@@ -103,6 +105,10 @@ export class OpenFile implements ByteSource {
         done += this.#progress(readSync(fd, rest, 0, rest.length, byteOffset + done));
       }
     });
+  }
+
+  readRunsSync(target: Uint8Array, byteOffset: number, spacing: Spacing): boolean {
+    return this.withDescriptor((fd) => readRuns(fd, target, { byteOffset, ...spacing }));
   }
 
   readInto(target: Uint8Array, byteOffset: number): Promise<void> {

@@ -74,7 +74,10 @@ async function send(thread: Thread, job: Job, files: Set<OpenFile>, target?: Uin
   const leases = new Map<unknown, Descriptor>();
   try {
     for (const file of files) leases.set(file, file.lease());
-    const request: Request = { job: mapSources(job, (file) => leases.get(file)!.fd), target: target && lend(target) };
+    const request: Request = {
+      job: mapSources(job, (file) => leases.get(file)!.fd),
+      target: target && lend(target, { blank: job.kind === "fill" && job.blank === true }),
+    };
     thread.worker.postMessage(request);
     return await new Promise((settle) => thread.waiting.push(settle));
   } finally {

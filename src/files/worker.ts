@@ -1,7 +1,7 @@
 // A thread of the pool. `deno task generate` bundles it into worker_source.ts.
-import { readShared } from "../../ffi/file_io.ts";
-import { borrow, canLend, type Loan } from "../../ffi/loan.ts";
-import { type Job, mapSources, type Outcome, runJob } from "../model/job.ts";
+import { readRuns, readShared } from "../../ffi/file_io.ts";
+import { canLend, fillLoan, type Loan } from "../../ffi/loan.ts";
+import { type Job, mapSources, type Outcome, runJob, type SyncSource } from "../model/job.ts";
 import { workspace } from "../tensor/block.ts";
 
 /** A job whose sources are descriptors. */
@@ -10,23 +10,28 @@ export interface Request {
   readonly target: Loan | undefined;
 }
 
+/** The longest chunk of a read, and room to align it. It takes memory only while it is being filled. */
+const STAGE_BYTES = 2 ** 25 + 2 ** 21;
+
 const scope = globalThis as unknown as {
   onmessage: (event: { data: Request }) => void;
   postMessage(message: Outcome | undefined): void;
 };
 
-function readerOf(fd: number): { readIntoSync(target: Uint8Array, byteOffset: number): void } {
+function readerOf(fd: number): SyncSource {
   return {
     readIntoSync(target, byteOffset) {
       if (!readShared(fd, target, byteOffset)) throw new Error("short read");
     },
+    readRunsSync: (target, byteOffset, spacing) => readRuns(fd, target, { byteOffset, ...spacing }),
   };
 }
 
 scope.onmessage = ({ data: { job, target } }) => {
   let outcome: Outcome | undefined;
   try {
-    outcome = runJob(mapSources(job, readerOf), target && borrow(target));
+    const local = mapSources(job, readerOf);
+    outcome = target ? fillLoan(target, workspace().stage, (bytes) => runJob(local, bytes)) : runJob(local);
   } catch {
     // The main thread runs the job again, and reports what it finds.
   }
@@ -34,4 +39,4 @@ scope.onmessage = ({ data: { job, target } }) => {
 };
 
 // The first message says that the thread is ready, with libc loaded and the kernels compiled.
-if (canLend() && workspace()) scope.postMessage(undefined);
+if (canLend() && workspace(STAGE_BYTES)) scope.postMessage(undefined);

@@ -107,14 +107,16 @@ export class Execution implements Disposable {
 
   /** Runs `job` on the pool if that is possible, and else here. */
   async run(job: Job, target?: Uint8Array): Promise<Outcome> {
-    const outcome = await this.#pool?.run(job, target);
+    // Without a turn for events, this thread would never learn that the others are ready.
+    for (let pause; (pause = this.#share());) await pause;
+    const elsewhere = this.#pool?.run(job, target), outcome = elsewhere && await elsewhere;
     if (!outcome) return runJobSync(job, target);
     verifySources(piecesOf(job));
     return outcome;
   }
 
-  /** Puts `pieces` in their places in `target`. */
-  async fill(pieces: readonly Piece[], target: Uint8Array): Promise<void> {
+  /** Puts `pieces` in their places in `target`, which is `blank` if it has never been written. */
+  async fill(pieces: readonly Piece[], target: Uint8Array, blank = false): Promise<void> {
     const fetched: Piece[] = [], computed: Piece[] = [], copied: Piece[] = [];
     for (const piece of pieces) {
       const { supply, byteLength } = piece;
@@ -126,7 +128,9 @@ export class Execution implements Disposable {
       await (supply.source as ByteSource).readInto(target.subarray(at, at + byteLength), supply.byteOffset + start);
     }
     verifySources(fetched);
-    if (computed.length > 0) await this.run({ kind: "fill", pieces: computed }, target);
+    if (computed.length > 0) {
+      await this.run({ kind: "fill", pieces: computed, blank: blank && computed.length === pieces.length }, target);
+    }
   }
 
   [Symbol.dispose](): void {

@@ -2,23 +2,29 @@
 import { converted } from "../tensor/cast.ts";
 import { compare, type Distance, type Tolerance } from "../tensor/compare.ts";
 import { gathered, MAX_GAP_BYTES } from "../tensor/gather.ts";
-import { type Input, readFrom } from "../tensor/read.ts";
+import { type Input, type Read, readFrom } from "../tensor/read.ts";
 import { measure, type Moments } from "../tensor/statistics.ts";
 import { isPlain, type Piece } from "./plan.ts";
 import type { ByteSource } from "./source.ts";
 
-/** What to do with some pieces: put them in their places, summarize each, or compare each with its partner. */
+/**
+ * What to do with some pieces: put them in their places, summarize each, or compare each with its partner.
+ * `blank` says that the target is untouched memory, and that these pieces are all that it gets.
+ */
 export type Job<Source = ByteSource | Uint8Array> =
   & { readonly pieces: readonly Piece<Source>[] }
   & (
-    | { readonly kind: "fill" | "measure" }
+    | { readonly kind: "fill"; readonly blank?: boolean }
+    | { readonly kind: "measure" }
     | { readonly kind: "compare"; readonly partners: readonly Piece<Source>[]; readonly tolerance: Tolerance }
   );
 
 /** One result per piece, or none for `fill`. */
 export type Outcome = Moments[] | Distance[];
 
-type Readable = Pick<ByteSource, "readIntoSync"> | Uint8Array;
+/** The part of a source that a job uses. */
+export type SyncSource = Pick<ByteSource, "readIntoSync" | "readRunsSync">;
+type Readable = SyncSource | Uint8Array;
 
 /** Small neighbours in a source are fetched by one read of up to this size. */
 const BATCH_BYTES = 2 ** 18;
@@ -70,6 +76,12 @@ function reachOf({ supply, start, byteLength }: Piece<unknown>): number {
   return isPlain(supply) ? start + byteLength : supply.storedBytes;
 }
 
+function readerAt(source: SyncSource, byteOffset: number): Read {
+  const read: Read = (target, start) => source.readIntoSync(target, byteOffset + start);
+  read.runs = (target, start, spacing) => source.readRunsSync?.(target, byteOffset + start, spacing) ?? false;
+  return read;
+}
+
 /** Gives the delivered bytes of each piece's supply. Ask in order, and finish with one before the next. */
 function opener(pieces: readonly Piece<Readable>[]): (index: number) => Input {
   let batch: Uint8Array | undefined, batchOffset = 0, batchEnd = 0;
@@ -85,7 +97,7 @@ function opener(pieces: readonly Piece<Readable>[]): (index: number) => Input {
         if (!near || length > SMALL_BYTES || supply.byteOffset + length - byteOffset > BATCH_BYTES) break;
         end = supply.byteOffset + length;
       }
-      if (batchEnd <= index + 1) return (target, start) => source.readIntoSync(target, byteOffset + start);
+      if (batchEnd <= index + 1) return readerAt(source, byteOffset);
       batch ??= new Uint8Array(BATCH_BYTES);
       source.readIntoSync(batch.subarray(0, end - byteOffset), batchOffset = byteOffset);
     }

@@ -96,7 +96,7 @@ export async function readParts(
     }
   }
   await execution.forEach(tasks(), Math.max(READ_LANES, execution.poolLanes), async ([chunk, buffer]) => {
-    await execution.fill(chunk.pieces, buffer.subarray(chunk.byteOffset, chunk.byteOffset + chunk.byteLength));
+    await execution.fill(chunk.pieces, buffer.subarray(chunk.byteOffset, chunk.byteOffset + chunk.byteLength), true);
     return chunk.dataBytes;
   });
 
@@ -120,12 +120,11 @@ function packArenas(plan: readonly Planned[]): Arena[] {
       arenas.push(arena = { placements: [], byteLength: 0 });
     }
     let byteOffset = roundUp(arena.byteLength, alignment);
-    // At the same place within a page as in the file, a large tensor can come straight from the disk.
-    if (
-      supply.byteLength >= LARGE_BYTES && supply.byteLength < ARENA_BYTES && isPlain(supply) &&
-      supply.byteOffset % alignment === 0
-    ) {
-      byteOffset += (supply.byteOffset % PAGE_BYTES - byteOffset % PAGE_BYTES + PAGE_BYTES) % PAGE_BYTES;
+    // At the same place within a page as in the file, or just before it, a large tensor is copied fastest, and can come
+    // straight from the disk.
+    if (supply.byteLength >= LARGE_BYTES && supply.byteLength < ARENA_BYTES && isPlain(supply)) {
+      const phase = (supply.byteOffset - supply.byteOffset % alignment) % PAGE_BYTES;
+      byteOffset += (phase - byteOffset % PAGE_BYTES + PAGE_BYTES) % PAGE_BYTES;
     }
     arena.placements.push({ supply, byteOffset, tensor });
     arena.byteLength = byteOffset + supply.byteLength;

@@ -2,7 +2,7 @@ import { KERNELS_BASE64 } from "./kernels_wasm.ts";
 import { type Input, readFrom } from "./read.ts";
 
 /** Elements that are worked on at a time: few enough to stay in the processor's cache between kernels. */
-export const BLOCK_ELEMENTS = 16384;
+export const BLOCK_ELEMENTS = 32768;
 
 type KernelName =
   | "bf16ToF32"
@@ -33,9 +33,12 @@ export type Step = (from: number, to: number, count: number) => number;
 
 /** Kernels run on past `count` by up to 16 elements of 8 bytes. */
 const PADDING_BYTES = 128;
-// The extra bytes also keep the regions from sharing cache sets.
-const REGION_BYTES = BLOCK_ELEMENTS * 8 + 2 * PADDING_BYTES + 64;
-const TABLE_BYTES = 2 ** 14;
+const REGION_BYTES = BLOCK_ELEMENTS * 8 + 4096;
+/**
+ * Regions start in the middle of a page. On AMD's Zen 3 and 4, a copy is over ten times slower if it lands 1 to 31 bytes
+ * further into a page than it comes from, and most buffers start just inside one.
+ */
+const FIRST_REGION = 2 ** 14 + 2048;
 
 /** Elements on their way through kernels, which write back and forth between two regions of wasm memory. */
 export class Block {
@@ -43,6 +46,7 @@ export class Block {
   /** Where the elements are now. */
   address: number;
   #other: number;
+  readonly #views: Uint8Array[] = [];
 
   constructor(heap: Uint8Array, address: number) {
     this.#heap = heap;
@@ -55,21 +59,26 @@ export class Block {
     this.#heap.fill(0, this.address + byteLength, this.address + byteLength + PADDING_BYTES);
   }
 
-  /** Applies `steps`, and returns whether all values were in range. */
-  run(steps: readonly Step[], count: number): boolean {
+  /** Applies `steps`, and returns whether all values were in range. The last one writes at `end`, if that is given. */
+  run(steps: readonly Step[], count: number, end?: number): boolean {
     const padded = Math.ceil(count / 16) * 16;
-    for (const step of steps) {
+    for (let i = 0; i < steps.length; i++) {
       const from = this.address;
       this.address = this.#other;
       this.#other = from;
-      if (step(from, this.address, padded)) return false;
+      if (steps[i](from, i === steps.length - 1 ? end ?? this.address : this.address, padded)) return false;
     }
     return true;
   }
 
   /** A view of the elements' bytes, good until the next call. */
   view(byteOffset: number, byteLength: number): Uint8Array {
-    return new Uint8Array(this.#heap.buffer, this.address + byteOffset, byteLength);
+    const start = this.address + byteOffset;
+    // Making a view costs as much as converting a thousand values, and a job needs only a few different ones.
+    for (const view of this.#views) if (view.byteOffset === start && view.length === byteLength) return view;
+    const view = this.#heap.subarray(start, start + byteLength);
+    if (this.#views.push(view) > 4) this.#views.shift();
+    return view;
   }
 }
 
@@ -83,20 +92,22 @@ export interface Workspace {
   /** Room for one block of F64, for a kernel's own use. */
   readonly spare: Float32Array;
   readonly results: Float64Array;
+  /** Memory that a cast can fill without a further copy. */
+  readonly stage: Uint8Array;
   /** Keeps a table of 256 values for good, and returns its address. */
   keepTable(values: readonly number[]): number;
 }
 
 let made: Workspace | undefined;
 
-/** Compiles the kernels on first use. */
-export function workspace(): Workspace {
-  return made ??= makeWorkspace();
+/** Compiles the kernels on first use, which also sets the size of the stage. */
+export function workspace(stageBytes = 0): Workspace {
+  return made ??= makeWorkspace(stageBytes);
 }
 
-function makeWorkspace(): Workspace {
-  const region = (index: number): number => TABLE_BYTES + index * REGION_BYTES;
-  const memory = new WebAssembly.Memory({ initial: Math.ceil(region(7) / 2 ** 16) });
+function makeWorkspace(stageBytes: number): Workspace {
+  const region = (index: number): number => FIRST_REGION + index * REGION_BYTES;
+  const memory = new WebAssembly.Memory({ initial: Math.ceil((region(7) + stageBytes) / 2 ** 16) });
   const module = new WebAssembly.Module(Uint8Array.from(atob(KERNELS_BASE64), (byte) => byte.charCodeAt(0)));
   const heap = new Uint8Array(memory.buffer);
   let tables = 0;
@@ -107,6 +118,7 @@ function makeWorkspace(): Workspace {
     right: new Block(heap, region(4)),
     spare: new Float32Array(memory.buffer, region(6), BLOCK_ELEMENTS * 2),
     results: new Float64Array(memory.buffer, 0, 8),
+    stage: heap.subarray(region(7)),
     keepTable(values) {
       const address = ++tables * 1024;
       new Float32Array(memory.buffer, address, 256).set(values);

@@ -26,17 +26,17 @@ export interface Conversion {
 /** Presents the elements of `input` as the bytes of their converted values. Reading throws a `Fault` on overflow. */
 export function converted(input: Input, conversion: Conversion): Read {
   const { from, scale, casts } = conversion;
-  const { cast: block } = workspace();
+  const { cast: block, stage } = workspace();
   const fromBytes = FACTS[from].bits / 8, toBytes = FACTS[casts[casts.length - 1].to].bits / 8;
   // Elements below one byte are loaded in groups of four, which start on a byte.
   const group = fromBytes < 1 ? 4 : 1;
   const stages = casts.map(({ to, saturate }, i) => route(casts[i - 1]?.to ?? (scale ? "F32" : from), to, saturate));
 
   /** Converts elements into `block` up to the cast `stop`. Returns the index of a cast that overflows, or -1. */
-  function convert(first: number, count: number, stop: number): number {
+  function convert(first: number, count: number, stop: number, end?: number): number {
     block.load(input, first * fromBytes, Math.ceil(count * fromBytes));
     if (scale && !block.run(scaleSteps(conversion, scale, first, count), count)) return 0;
-    for (let i = 0; i < stop; i++) if (!block.run(stages[i], count)) return i;
+    for (let i = 0; i < stop; i++) if (!block.run(stages[i], count, i === stop - 1 ? end : undefined)) return i;
     return -1;
   }
 
@@ -59,14 +59,18 @@ export function converted(input: Input, conversion: Conversion): Read {
 
   return (target, byteOffset) => {
     const end = Math.ceil((byteOffset + target.length) / toBytes);
+    const staged = target.length > BLOCK_ELEMENTS && target.buffer === stage.buffer &&
+      stages[stages.length - 1].length > 0;
     for (let done = 0; done < target.length;) {
       const first = Math.floor((byteOffset + done) / toBytes / group) * group;
       const count = Math.min(BLOCK_ELEMENTS, end - first);
-      const failed = convert(first, count, stages.length);
-      if (failed >= 0) throw overflow(first, count, failed);
       const skip = byteOffset + done - first * toBytes;
       const length = Math.min(count * toBytes - skip, target.length - done);
-      target.set(block.view(skip, length), done);
+      // A kernel runs on a little, so the last block is never written in place.
+      const inPlace = staged && skip === 0 && done + length + 8 <= target.length;
+      const failed = convert(first, count, stages.length, inPlace ? target.byteOffset + done : undefined);
+      if (failed >= 0) throw overflow(first, count, failed);
+      if (!inPlace) target.set(block.view(skip, length), done);
       done += length;
     }
   };

@@ -42,6 +42,12 @@ export function gathered(input: Input, grid: Grid): Read {
   function items(level: Level, from: number, count: number, target: Area, at: number): void {
     const { strideBytes, itemBytes, low, high, inner } = level;
     if (typeof source !== "function") return copyItems(level, source, from, count, target, at);
+    if (
+      level.dense && !inner && strideBytes > 0 && itemBytes >= SHORT_RUN_BYTES && count * strideBytes >= WINDOW_BYTES
+    ) {
+      const runs = target.bytes.subarray(at, at + count * itemBytes);
+      if (source.runs?.(runs, from, { runBytes: itemBytes, strideBytes })) return;
+    }
     const batch = level.dense ? Math.floor((WINDOW_BYTES - (high - low)) / (Math.abs(strideBytes) || 1)) + 1 : 0;
     for (let done = 0; done < count; done += Math.max(1, batch)) {
       const start = from + done * strideBytes, to = at + done * itemBytes;
