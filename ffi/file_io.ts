@@ -1,8 +1,5 @@
-import process from "node:process";
-import { addressOf, linux, MADV_POPULATE_READ, MAP_PRIVATE, type Native, native, PROT_READ } from "./libc.ts";
+import { addressOf, MAP_PRIVATE, type Native, native, nativeIfLoaded, PROT_READ } from "./libc.ts";
 import { PAGE_MULTIPLE } from "./runtime.ts";
-
-const MAX_VECTORS = 1024;
 
 /** A range of an open file. */
 export interface FileRange {
@@ -51,39 +48,11 @@ export function copyRange(range: FileRange, fd: number, byteOffset: number): boo
 }
 
 /**
- * Has the kernel gather evenly spaced runs from a mapping into `target`, a thousand per call and without touching the
- * bytes between them. Returns whether it did.
+ * Fills `target` through libc if that is loaded already, and returns whether it did. It costs less per call than
+ * `node:fs`, and takes a descriptor that another thread opened, which `node:fs` refuses on Deno.
  */
-export function readRuns(
-  fd: number,
-  target: Uint8Array,
-  runs: { byteOffset: number; runBytes: number; strideBytes: number },
-): boolean {
-  const { byteOffset, runBytes, strideBytes } = runs, total = target.length / runBytes;
-  const byteLength = (total - 1) * strideBytes + runBytes;
-  return withMapping({ fd, byteOffset, byteLength }, (libc, address) => {
-    const calls = linux(libc), lead = byteOffset % PAGE_MULTIPLE;
-    if (!calls) return false;
-    libc.c.madvise(address - lead, lead + byteLength, MADV_POPULATE_READ);
-    // Each iovec is an address and a length of 64 bits. The first one describes the target.
-    const vectors = new Uint32Array(4 * (1 + MAX_VECTORS)), list = addressOf(libc, new Uint8Array(vectors.buffer));
-    const describe = (index: number, start: number, length: number): void => {
-      vectors[4 * index] = start % 2 ** 32;
-      vectors[4 * index + 1] = start / 2 ** 32;
-      vectors[4 * index + 2] = length;
-    };
-    for (let first = 0; first < total; first += MAX_VECTORS) {
-      const count = Math.min(MAX_VECTORS, total - first);
-      describe(0, addressOf(libc, target) + first * runBytes, count * runBytes);
-      for (let i = 0; i < count; i++) describe(1 + i, address + (first + i) * strideBytes, runBytes);
-      if (Number(calls.process_vm_writev(process.pid, list + 16, count, list, 1, 0)) !== count * runBytes) return false;
-    }
-    return true;
-  });
-}
-
-/** Fills `target` from a descriptor that another thread opened, which `node:fs` refuses on Deno. */
-export function readShared(fd: number, target: Uint8Array, byteOffset: number): boolean {
-  const libc = native()!;
+export function tryRead(fd: number, target: Uint8Array, byteOffset: number): boolean {
+  const libc = nativeIfLoaded();
+  if (!libc || target.length === 0) return false;
   return Number(libc.c.pread(fd, addressOf(libc, target), target.length, byteOffset)) === target.length;
 }

@@ -15,11 +15,10 @@ const SYMBOLS = {
 
 const LINUX_SYMBOLS = {
   mremap: { parameters: ["usize", "usize", "usize", "i32", "usize"], result: "i64" },
-  process_vm_writev: { parameters: ["i32", "usize", "usize", "usize", "usize", "usize"], result: "i64" },
 } as const;
 
 /** Constants that only Linux has. */
-export const MADV_POPULATE_READ = 22, MREMAP_MAYMOVE = 1, MREMAP_FIXED = 2, MREMAP_DONTUNMAP = 4;
+export const MREMAP_MAYMOVE = 1, MREMAP_FIXED = 2, MREMAP_DONTUNMAP = 4;
 
 /** Constants that Linux and macOS share. */
 export const PROT_READ = 1, PROT_WRITE = 2, MAP_PRIVATE = 2, MAP_FIXED = 0x10;
@@ -53,6 +52,11 @@ let loaded: Native | null | undefined;
 export function native(): Native | null {
   if (loaded === undefined) loaded = load();
   return loaded;
+}
+
+/** libc, if something has needed it before. */
+export function nativeIfLoaded(): Native | null {
+  return loaded ?? null;
 }
 
 let linuxCalls: Library<typeof LINUX_SYMBOLS> | undefined;

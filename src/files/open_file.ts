@@ -1,11 +1,10 @@
 import { Buffer } from "node:buffer";
 import { closeSync, constants, fstatSync, openSync, read, readSync, type Stats, statSync } from "node:fs";
-import { readRuns } from "../../ffi/file_io.ts";
+import { tryRead } from "../../ffi/file_io.ts";
 import { allocate } from "../../ffi/mapping.ts";
 import { TensorfileError } from "../format/errors.ts";
 import { quote } from "../format/text.ts";
 import type { ByteSource } from "../model/source.ts";
-import type { Spacing } from "../tensor/read.ts";
 import { acquire, type Descriptor, release } from "./descriptors.ts";
 import { DirectReader } from "./direct_reader.ts";
 import { anchored } from "./paths.ts";
@@ -100,15 +99,12 @@ export class OpenFile implements ByteSource {
 
   readIntoSync(target: Uint8Array, byteOffset: number): void {
     this.withDescriptor((fd) => {
+      if (tryRead(fd, target, byteOffset)) return;
       for (let done = 0; done < target.length;) {
         const rest = target.subarray(done, done + MAX_CALL_BYTES);
         done += this.#progress(readSync(fd, rest, 0, rest.length, byteOffset + done));
       }
     });
-  }
-
-  readRunsSync(target: Uint8Array, byteOffset: number, spacing: Spacing): boolean {
-    return this.withDescriptor((fd) => readRuns(fd, target, { byteOffset, ...spacing }));
   }
 
   readInto(target: Uint8Array, byteOffset: number): Promise<void> {

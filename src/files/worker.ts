@@ -1,5 +1,5 @@
 // A thread of the pool. `deno task generate` bundles it into worker_source.ts.
-import { readRuns, readShared } from "../../ffi/file_io.ts";
+import { tryRead } from "../../ffi/file_io.ts";
 import { canLend, fillLoan, type Loan } from "../../ffi/loan.ts";
 import { type Job, mapSources, type Outcome, runJob, type SyncSource } from "../model/job.ts";
 import { workspace } from "../tensor/block.ts";
@@ -21,9 +21,8 @@ const scope = globalThis as unknown as {
 function readerOf(fd: number): SyncSource {
   return {
     readIntoSync(target, byteOffset) {
-      if (!readShared(fd, target, byteOffset)) throw new Error("short read");
+      if (!tryRead(fd, target, byteOffset)) throw new Error("short read");
     },
-    readRunsSync: (target, byteOffset, spacing) => readRuns(fd, target, { byteOffset, ...spacing }),
   };
 }
 

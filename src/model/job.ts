@@ -2,7 +2,7 @@
 import { converted } from "../tensor/cast.ts";
 import { compare, type Distance, type Tolerance } from "../tensor/compare.ts";
 import { gathered, MAX_GAP_BYTES } from "../tensor/gather.ts";
-import { type Input, type Read, readFrom } from "../tensor/read.ts";
+import { type Input, readFrom } from "../tensor/read.ts";
 import { measure, type Moments } from "../tensor/statistics.ts";
 import { isPlain, type Piece } from "./plan.ts";
 import type { ByteSource } from "./source.ts";
@@ -23,7 +23,7 @@ export type Job<Source = ByteSource | Uint8Array> =
 export type Outcome = Moments[] | Distance[];
 
 /** The part of a source that a job uses. */
-export type SyncSource = Pick<ByteSource, "readIntoSync" | "readRunsSync">;
+export type SyncSource = Pick<ByteSource, "readIntoSync">;
 type Readable = SyncSource | Uint8Array;
 
 /** Small neighbours in a source are fetched by one read of up to this size. */
@@ -76,12 +76,6 @@ function reachOf({ supply, start, byteLength }: Piece<unknown>): number {
   return isPlain(supply) ? start + byteLength : supply.storedBytes;
 }
 
-function readerAt(source: SyncSource, byteOffset: number): Read {
-  const read: Read = (target, start) => source.readIntoSync(target, byteOffset + start);
-  read.runs = (target, start, spacing) => source.readRunsSync?.(target, byteOffset + start, spacing) ?? false;
-  return read;
-}
-
 /** Gives the delivered bytes of each piece's supply. Ask in order, and finish with one before the next. */
 function opener(pieces: readonly Piece<Readable>[]): (index: number) => Input {
   let batch: Uint8Array | undefined, batchOffset = 0, batchEnd = 0;
@@ -97,7 +91,7 @@ function opener(pieces: readonly Piece<Readable>[]): (index: number) => Input {
         if (!near || length > SMALL_BYTES || supply.byteOffset + length - byteOffset > BATCH_BYTES) break;
         end = supply.byteOffset + length;
       }
-      if (batchEnd <= index + 1) return readerAt(source, byteOffset);
+      if (batchEnd <= index + 1) return (target, start) => source.readIntoSync(target, byteOffset + start);
       batch ??= new Uint8Array(BATCH_BYTES);
       source.readIntoSync(batch.subarray(0, end - byteOffset), batchOffset = byteOffset);
     }

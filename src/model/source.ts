@@ -1,7 +1,6 @@
 import type { ByName, Entry } from "../format/entries.ts";
 import type { Header } from "../format/header_reader.ts";
 import type { Metadata } from "../format/header_scanner.ts";
-import type { Spacing } from "../tensor/read.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import type { Host } from "./host.ts";
 
@@ -10,8 +9,6 @@ export interface ByteSource {
   readonly byteLength: number;
   readInto(target: Uint8Array, byteOffset: number): Promise<void>;
   readIntoSync(target: Uint8Array, byteOffset: number): void;
-  /** Fills `target` with evenly spaced runs in one go, and returns whether it could. */
-  readRunsSync?(target: Uint8Array, byteOffset: number, spacing: Spacing): boolean;
   /** Throws if the bytes have changed since the header was read. A job asks after its reads, before it delivers. */
   verify(): void;
 }

@@ -3,7 +3,7 @@ import type { Grid } from "./region.ts";
 
 /** A gap below a page is read along with its neighbours: that costs less than a system call, and no extra page. */
 export const MAX_GAP_BYTES = 4096;
-const WINDOW_BYTES = 2 ** 17;
+const WINDOW_BYTES = 2 ** 18;
 /** Below this, a loop beats making a view for `set`. */
 const SHORT_RUN_BYTES = 96;
 
@@ -42,12 +42,6 @@ export function gathered(input: Input, grid: Grid): Read {
   function items(level: Level, from: number, count: number, target: Area, at: number): void {
     const { strideBytes, itemBytes, low, high, inner } = level;
     if (typeof source !== "function") return copyItems(level, source, from, count, target, at);
-    if (
-      level.dense && !inner && strideBytes > 0 && itemBytes >= SHORT_RUN_BYTES && count * strideBytes >= WINDOW_BYTES
-    ) {
-      const runs = target.bytes.subarray(at, at + count * itemBytes);
-      if (source.runs?.(runs, from, { runBytes: itemBytes, strideBytes })) return;
-    }
     const batch = level.dense ? Math.floor((WINDOW_BYTES - (high - low)) / (Math.abs(strideBytes) || 1)) + 1 : 0;
     for (let done = 0; done < count; done += Math.max(1, batch)) {
       const start = from + done * strideBytes, to = at + done * itemBytes;

@@ -1,15 +1,5 @@
 /** Fills `target` from `byteOffset` of some sequence of bytes, or throws: there are no short reads. */
-export interface Read {
-  (target: Uint8Array, byteOffset: number): void;
-  /** Fills `target` with evenly spaced runs in one go, and returns whether it could. */
-  runs?: ((target: Uint8Array, byteOffset: number, spacing: Spacing) => boolean) | undefined;
-}
-
-/** Runs of equal length, each `strideBytes` after the one before. */
-export interface Spacing {
-  readonly runBytes: number;
-  readonly strideBytes: number;
-}
+export type Read = (target: Uint8Array, byteOffset: number) => void;
 
 /** Bytes that are at hand, or a way to fetch them. */
 export type Input = Uint8Array | Read;
