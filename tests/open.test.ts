@@ -162,7 +162,7 @@ test("where mmap fails, plain reads take over", ON_LINUX, async () => {
     at,
     `
     const libc = (await import("${ffi}")).native();
-    libc.c = { mmap: () => -1 };
+    libc.c = { ...libc.c, mmap: () => -1 };
     assert.deepEqual([...open("m").get("w").data], [1, 2]);
     assert.equal(mappings(process.cwd()), 0);`,
   ));

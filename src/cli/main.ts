@@ -39,7 +39,7 @@ function overview(): string[] {
 }
 
 function print(lines: readonly string[]): void {
-  if (lines.length > 0) console.log(lines.join("\n"));
+  for (let first = 0; first < lines.length; first += 1000) console.log(lines.slice(first, first + 1000).join("\n"));
 }
 
 /** Runs one command line, prints its result, and returns the exit status. */

@@ -5,13 +5,13 @@ const MAX_PADDED = 100;
 
 /** Lines with the cells in columns. Those from `firstNumber` on are aligned to the right. Cells are escaped. */
 export function table(rows: readonly (readonly string[])[], firstNumber = Infinity): string[] {
-  const cells = rows.map((row) => row.map(escapeText)), widths: number[] = [];
-  for (const row of cells) {
-    row.forEach((cell, i) => widths[i] = Math.max(widths[i] ?? 0, Math.min(cell.length, MAX_PADDED)));
+  const widths: number[] = [];
+  for (const row of rows) {
+    row.forEach((cell, i) => widths[i] = Math.max(widths[i] ?? 0, Math.min(escapeText(cell).length, MAX_PADDED)));
   }
-  return cells.map((row) =>
-    row.map((cell, i) => i >= firstNumber ? cell.padStart(widths[i]) : cell.padEnd(widths[i])).join("  ").trimEnd()
-  );
+  const pad = (cell: string, i: number): string =>
+    escapeText(cell)[i >= firstNumber ? "padStart" : "padEnd"](widths[i]);
+  return rows.map((row) => row.map(pad).join("  ").trimEnd());
 }
 
 /** A whole number with its thousands apart. `toLocaleString` takes longer to load than `inspect` takes to run. */

@@ -77,7 +77,7 @@ export class Entries<Store> implements ByName<Entry<Store>> {
     return this.columns.names.list.map((_, row) => this.at(row)).values();
   }
 
-  [Symbol.iterator](): Iterator<[string, Entry<Store>]> {
-    return this.columns.names.list.map((name, row): [string, Entry<Store>] => [name, this.at(row)]).values();
+  *[Symbol.iterator](): Iterator<[string, Entry<Store>]> {
+    for (let row = 0; row < this.size; row++) yield [this.columns.names.list[row], this.at(row)];
   }
 }

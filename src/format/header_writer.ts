@@ -20,6 +20,7 @@ export interface Layout<T extends Declared = Declared> {
   readonly byteLength: number;
 }
 
+const TEXT_BATCH = 2 ** 16;
 const RANK = new Map(DTYPES.map((dtype, rank) => [dtype, rank]));
 
 /** Refuses names and metadata that a reader would refuse or misread. Throws a `Fault`. */
@@ -49,16 +50,22 @@ export function planLayout<T extends Declared>(declared: readonly T[], metadata:
   );
   const pairs = Object.keys(metadata).sort(compareUtf8)
     .map((key) => `${JSON.stringify(key)}:${JSON.stringify(metadata[key])}`);
-  const members = pairs.length > 0 ? [`"${METADATA_KEY}":{${pairs}}`] : [];
-  let end = 0;
+  // Encoding as we go keeps the text of a large header from being held three times over.
+  const encoder = new TextEncoder(), encoded: Uint8Array[] = [];
+  let text = pairs.length > 0 ? `{"${METADATA_KEY}":{${pairs}}` : "{", comma = pairs.length > 0 ? "," : "", end = 0;
   for (const { name, dtype, shape, byteLength } of tensors) {
-    members.push(
-      `${JSON.stringify(name)}:{"dtype":"${dtype}","shape":[${shape}],"data_offsets":[${end},${end += byteLength}]}`,
-    );
+    text += `${comma}${JSON.stringify(name)}:{"dtype":"${dtype}","shape":[${shape}],"data_offsets":[${end},${
+      end + byteLength
+    }]}`;
+    comma = ",";
+    end += byteLength;
+    if (text.length < TEXT_BATCH) continue;
+    encoded.push(encoder.encode(text));
+    text = "";
   }
+  encoded.push(encoder.encode(`${text}}`));
 
-  const json = new TextEncoder().encode(`{${members}}`);
-  const length = roundUp(json.length, 8);
+  const length = roundUp(encoded.reduce((sum, bytes) => sum + bytes.length, 0), 8);
   if (length > MAX_HEADER_BYTES) {
     throw new Fault(
       "header-too-large",
@@ -66,9 +73,9 @@ export function planLayout<T extends Declared>(declared: readonly T[], metadata:
         "Save it in shards, or with less metadata.",
     );
   }
-  const header = new Uint8Array(LENGTH_BYTES + length).fill(0x20, LENGTH_BYTES + json.length);
+  const header = new Uint8Array(LENGTH_BYTES + length).fill(0x20, -8);
   new DataView(header.buffer).setBigUint64(0, BigInt(length), true);
-  header.set(json, LENGTH_BYTES);
+  encoded.reduce((at, bytes) => (header.set(bytes, at), at + bytes.length), LENGTH_BYTES);
   const byteLength = header.length + end;
   if (!Number.isSafeInteger(byteLength)) throw new Fault("invalid-layout", "it would take more than 2^53 bytes.");
   return { header, tensors, byteLength };

@@ -7,7 +7,7 @@ import { currentBytes, Tensor } from "../tensor/tensor.ts";
 import { contentsOf, ModelSource } from "./model_source.ts";
 import { memorySupply, type Supply } from "./plan.ts";
 import { storedOf } from "./part.ts";
-import { planParts } from "./read.ts";
+import { resolve } from "./read.ts";
 import type { Catalog, Store } from "./source.ts";
 
 /** A tensor that is made when its turn to be written comes, and then let go. */
@@ -51,9 +51,9 @@ export function declare(name: string, { dtype, shape }: Description): Declared {
 export function inputsOf(tensors: ModelSource | Named<Tensor | LazyTensor>): Inputs {
   if (tensors instanceof ModelSource) {
     const { catalog, parts } = contentsOf(tensors);
-    const items = planParts(parts).map(({ name, part, supply }): Item => {
+    const items = Array.from(parts, ([name, part]): Item => {
       const { dtype, shape, byteLength } = part;
-      return { name, dtype, shape, byteLength, content: supply, store: storedOf(part).store };
+      return { name, dtype, shape, byteLength, content: resolve(part), store: storedOf(part).store };
     });
     return { items, catalogs: [catalog], metadata: catalog.metadata };
   }

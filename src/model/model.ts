@@ -5,7 +5,7 @@ import type { SliceSpec } from "../tensor/region.ts";
 import { adopt, type Tensor } from "../tensor/tensor.ts";
 import { readSupplySync } from "./execution.ts";
 import { contentsOf, ModelSource } from "./model_source.ts";
-import { allocateFor, planParts } from "./read.ts";
+import { allocateFor, resolve } from "./read.ts";
 import { notFound } from "./select.ts";
 import { type Catalog, checkOpen, type Stored } from "./source.ts";
 
@@ -38,7 +38,7 @@ export class Model extends ModelSource implements Disposable, Iterable<[string, 
   slice(name: string, ...specs: readonly SliceSpec[]): Tensor {
     const { catalog, parts } = contentsOf(this.select({ names: [name], slices: () => specs }));
     try {
-      const [{ part, supply }] = planParts(parts);
+      const part = parts.get(name)!, supply = resolve(part);
       return adopt(part.dtype, part.shape, readSupplySync(supply, allocateFor(catalog.host, name, part.byteLength)));
     } catch (error) {
       throw explain(`read from ${catalog.label}`, error);

@@ -1,6 +1,6 @@
 import type { Layout } from "../format/header_writer.ts";
 import { type Execution, verifySources } from "./execution.ts";
-import { type Chunk, chunksOf, isPlain, type Placement } from "./plan.ts";
+import { type Chunk, chunksOf, isPlain, type Placement, type Supply } from "./plan.ts";
 import type { Sink } from "./sink.ts";
 
 const CHUNK_BYTES = 2 ** 22;
@@ -32,6 +32,16 @@ export class Output {
     this.#missingBytes = layout.byteLength - layout.header.length;
   }
 
+  /** The tensor bytes that it has not been given yet. */
+  get missingBytes(): number {
+    return this.#missingBytes;
+  }
+
+  /** Where the next byte goes, if all have come in order. */
+  get position(): number {
+    return this.#layout.byteLength - this.#missingBytes;
+  }
+
   /** Writes `bytes`, which the caller may reuse afterwards. */
   async put(bytes: Uint8Array, byteOffset: number): Promise<void> {
     if (bytes.length === 0) return;
@@ -54,14 +64,14 @@ export class Output {
     await this.#count(bytes.length);
   }
 
-  /** Writes adjacent tensors from their sources. */
-  async pour(placements: readonly Placement[], execution: Execution): Promise<void> {
-    const total = placements.reduce((sum, { supply }) => sum + supply.byteLength, 0);
+  /** Writes the tensors that come next from their sources. */
+  async pour(supplies: readonly Supply[], execution: Execution): Promise<void> {
+    const total = supplies.reduce((sum, supply) => sum + supply.byteLength, 0);
     if (total === 0) return;
     const sink = this.#sink ?? await this.#start();
     await this.#flush();
     const lanes = this.#context.ordered ? 1 : Math.min(MAX_LANES, MIN_LANES + execution.poolLanes);
-    await execution.forEach(chunksOf(placements, CHUNK_BYTES), lanes, async (chunk, lane) => {
+    await execution.forEach(chunksOf(endToEnd(supplies, this.position), CHUNK_BYTES), lanes, async (chunk, lane) => {
       if (!await writeUnchanged(chunk, sink)) {
         const { slabs } = this.#context;
         if ((slabs[lane]?.length ?? 0) < chunk.byteLength) {
@@ -100,6 +110,13 @@ export class Output {
   async #count(byteLength: number): Promise<void> {
     this.#missingBytes -= byteLength;
     if (this.#missingBytes === 0) await this.finish();
+  }
+}
+
+function* endToEnd(supplies: readonly Supply[], byteOffset: number): Generator<Placement> {
+  for (const supply of supplies) {
+    yield { supply, byteOffset };
+    byteOffset += supply.byteLength;
   }
 }
 

@@ -45,6 +45,9 @@ export interface Chunk {
   readonly pieces: Piece[];
 }
 
+/** Bounds the bookkeeping of a chunk of very small tensors. */
+const MAX_PIECES = 2048;
+
 /** Whether a supply's bytes are delivered just as they are stored. */
 export function isPlain({ grid, conversion }: Supply<unknown>): boolean {
   return !grid && !conversion;
@@ -107,7 +110,7 @@ export function* chunksOf(placements: Iterable<Placement>, chunkBytes: number): 
   for (const { supply, byteOffset } of placements) {
     for (let start = 0; start < supply.byteLength;) {
       const position = byteOffset + start;
-      if (!chunk || position >= limit) {
+      if (!chunk || position >= limit || chunk.pieces.length >= MAX_PIECES) {
         if (chunk) yield chunk;
         chunk = { byteOffset: position, byteLength: 0, dataBytes: 0, pieces: [] };
         limit = position - position % chunkBytes + chunkBytes;

@@ -7,8 +7,8 @@ import { adopt, type Tensor } from "../tensor/tensor.ts";
 import { Execution, type JobOptions, readSupplySync, workBytes } from "./execution.ts";
 import type { Host } from "./host.ts";
 import { type Part, storedOf } from "./part.ts";
-import { type Chunk, chunksOf, isPlain, type Placement, type Supply, supplyOf } from "./plan.ts";
-import type { Catalog } from "./source.ts";
+import { type Chunk, chunksOf, isPlain, type Supply, supplyOf } from "./plan.ts";
+import type { Catalog, Stored } from "./source.ts";
 
 /** Tensors share buffers of up to this size, because each large buffer costs Deno a full collection. */
 const ARENA_BYTES = 2 ** 32 - 2 ** 22;
@@ -19,32 +19,31 @@ const READ_LANES = 8;
 const PAGE_BYTES = 4096;
 const LARGE_BYTES = 2 ** 20;
 
-/** A tensor of a plan, under its final name. */
-export interface Planned {
+/** A tensor that is being read, and its place in an arena. */
+interface Planned {
   readonly name: string;
   readonly part: Part;
   readonly supply: Supply;
+  byteOffset: number;
 }
 
 interface Arena {
-  readonly placements: (Placement & { readonly tensor: Planned })[];
+  readonly placements: Planned[];
   byteLength: number;
 }
 
-/** Resolves every part to its source as of now. */
-export function planParts(parts: ByName<Part>): Planned[] {
-  return Array.from(parts, ([name, part]) => ({ name, part, supply: supplyOf(part, readSupplySync) }));
+/** Resolves `part` to its source as of now. */
+export function resolve(part: Part): Supply {
+  return supplyOf(part, readSupplySync);
 }
 
-/** Sorts a plan so that each file is read once, front to back. */
-export function inStoredOrder<T extends Planned>(plan: readonly T[], { stores }: Catalog): T[] {
+/** The names of `parts` in an order that reads each file once, front to back. */
+export function inStoredOrder(parts: ByName<Part>, { stores }: Catalog): string[] {
   const rank = new Map(stores.map((store, index) => [store, index]));
-  return plan.toSorted((a, b) => {
-    const left = storedOf(a.part), right = storedOf(b.part);
-    return left.store === right.store
-      ? left.byteOffset - right.byteOffset
-      : rank.get(left.store)! - rank.get(right.store)!;
-  });
+  const names = [...parts.keys()], stored = Array.from(parts.values(), storedOf);
+  const compare = (left: Stored, right: Stored): number =>
+    left.store === right.store ? left.byteOffset - right.byteOffset : rank.get(left.store)! - rank.get(right.store)!;
+  return names.map((_, i) => i).sort((a, b) => compare(stored[a], stored[b])).map((i) => names[i]);
 }
 
 /** The fault for a tensor that does not fit in one buffer. */
@@ -76,16 +75,20 @@ export async function readParts(
   catalog: Catalog,
   options: JobOptions,
 ): Promise<Map<string, Tensor>> {
-  const plan = planParts(parts), { host } = catalog;
+  const { host } = catalog,
+    plan = inStoredOrder(parts, catalog).map((name): Planned => {
+      const part = parts.get(name)!;
+      return { name, part, supply: resolve(part), byteOffset: 0 };
+    });
   const totalBytes = plan.reduce((sum, { supply }) => sum + supply.byteLength, 0);
   using execution = new Execution(
     host,
     { totalBytes, workBytes: workBytes(plan.map(({ supply }) => supply)) },
     options,
   );
-  const arenas = packArenas(inStoredOrder(plan, catalog));
+  const arenas = packArenas(plan);
   const buffers = arenas.map(({ placements, byteLength }) =>
-    allocateFor(host, placements.length === 1 ? placements[0].tensor.name : undefined, byteLength)
+    allocateFor(host, placements.length === 1 ? placements[0].name : undefined, byteLength)
   );
 
   const chunkBytes = Math.min(MAX_CHUNK_BYTES, roundUp(1 + totalBytes / CHUNKS, MIN_CHUNK_BYTES));
@@ -102,9 +105,9 @@ export async function readParts(
 
   // The keys go in first, so that the result has the model's order.
   const tensors = new Map<string, Tensor | undefined>();
-  for (const { name } of plan) tensors.set(name, undefined);
+  for (const name of parts.keys()) tensors.set(name, undefined);
   arenas.forEach(({ placements }, i) => {
-    for (const { tensor: { name, part }, byteOffset } of placements) {
+    for (const { name, part, byteOffset } of placements) {
       tensors.set(name, adopt(part.dtype, part.shape, buffers[i].subarray(byteOffset, byteOffset + part.byteLength)));
     }
   });
@@ -126,7 +129,8 @@ function packArenas(plan: readonly Planned[]): Arena[] {
       const phase = (supply.byteOffset - supply.byteOffset % alignment) % PAGE_BYTES;
       byteOffset += (phase - byteOffset % PAGE_BYTES + PAGE_BYTES) % PAGE_BYTES;
     }
-    arena.placements.push({ supply, byteOffset, tensor });
+    tensor.byteOffset = byteOffset;
+    arena.placements.push(tensor);
     arena.byteLength = byteOffset + supply.byteLength;
   }
   return arenas;

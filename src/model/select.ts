@@ -3,6 +3,7 @@ import type { ByName } from "../format/entries.ts";
 import { Fault } from "../format/errors.ts";
 import { byteLengthOf } from "../format/shape.ts";
 import { nearNames, quote, quoteSome } from "../format/text.ts";
+import type { Cast } from "../tensor/cast.ts";
 import { gridOf, narrowRegion, resolveIndex, shapeOf, type SliceSpec, wholeRegion } from "../tensor/region.ts";
 import { checkCast } from "../tensor/routes.ts";
 import type { CastOptions } from "../tensor/tensor.ts";
@@ -67,23 +68,26 @@ export function selectParts(parts: Parts, options: SelectOptions, tensors: ByNam
 
   const specsOf = chooser(slices, parts), shareOf = splitter(split, parts), nameOf = chooser(rename, parts);
   const cast = caster(options, parts, tensors);
-  const changed: [string, Part][] = [], usedScales = new Set<Stored>();
+  const changed = new Map<string, Part>(), usedScales = new Set<Stored>();
   for (const [name, original] of named) {
     const sliced = slice(name, original, specsOf(name, original));
     const part = cast(name, slice(name, sliced, shareOf(name, sliced)));
     if ("stored" in part && part.scale) usedScales.add(part.scale.stored);
-    changed.push([name, part]);
+    changed.set(name, part);
   }
+  if (usedScales.size > 0) changed.forEach((part, name) => usedScales.has(storedOf(part)) && changed.delete(name));
+  return rename ? renamed(changed, nameOf) : changed;
+}
 
-  const selected = new Map<string, Part>();
-  for (const [name, part] of changed) {
-    if (usedScales.has(storedOf(part))) continue;
+function renamed(parts: Parts, nameOf: Chooser<string>): Parts {
+  const result = new Map<string, Part>();
+  for (const [name, part] of parts) {
     const newName = nameOf(name, part) ?? name;
     if (typeof newName !== "string") throw new TypeError(`The new name of ${quote(name)} must be a string.`);
-    if (selected.has(newName)) throw new Fault("duplicate-name", `two tensors would be named ${quote(newName)}.`);
-    selected.set(newName, part);
+    if (result.has(newName)) throw new Fault("duplicate-name", `two tensors would be named ${quote(newName)}.`);
+    result.set(newName, part);
   }
-  return selected;
+  return result;
 }
 
 function keepNames(parts: Parts, names: SelectOptions["names"]): Parts {
@@ -156,6 +160,7 @@ function caster(
   if (dtype === undefined && !dequantize) return (_, part) => part;
   if (typeof dtype === "string") checkDtype(dtype);
   const blockShape = typeof dequantize === "object" ? dequantize.blockShape : undefined;
+  const castTo: Partial<Record<Dtype, Cast[]>> = {};
   const dtypeOf: Chooser<Dtype> = typeof dtype === "string"
     ? (_, part) => WIDE_FLOATS.includes(part.dtype) && !isScale(storedOf(part).name, tensors) ? dtype : undefined
     : chooser(dtype, parts);
@@ -178,7 +183,8 @@ function caster(
           "Ask to dequantize it.",
       );
     }
-    const casts = [...derived.casts, { to, saturate }];
+    const cast = castTo[to] ??= [{ to, saturate }],
+      casts = derived.casts.length > 0 ? [...derived.casts, ...cast] : cast;
     return { ...derived, dtype: to, byteLength: byteLengthOf(to, part.shape), scale: scale ?? derived.scale, casts };
   };
 }

@@ -37,19 +37,19 @@ export async function writeInputs(
     const totalBytes = items.reduce((sum, item) => sum + item.byteLength, 0);
     using execution = new Execution(options.host, { totalBytes, workBytes: workBytes(supplies) }, options);
     const writer = new StreamingWriter(layouts, destination);
-    for (const { tensors } of layouts) {
-      let run: [string, Supply][] = [];
+    for (const [index, { tensors }] of layouts.entries()) {
+      let run: Supply[] = [];
       for (const item of tensors) {
         if (!("load" in item.content)) {
-          run.push([item.name, item.content]);
+          run.push(item.content);
           continue;
         }
-        if (run.length > 0) await writer.pour(run, execution);
+        if (run.length > 0) await writer.pour(index, run, execution);
         run = [];
         await writer.write(item.name, await load(item, item.content));
         execution.advance(item.byteLength);
       }
-      await writer.pour(run, execution);
+      await writer.pour(index, run, execution);
     }
     options.signal?.throwIfAborted();
     return { ...await writer.close(), ...omissions };

@@ -38,32 +38,39 @@ interface Slot {
 
 /** The one writer behind `save`, `createWriter` and every command. */
 export class StreamingWriter implements Writer {
-  readonly names: readonly string[];
   readonly #layouts: readonly Layout[];
   readonly #destination: Destination;
-  readonly #outputs: Output[] = [];
-  readonly #slots = new Map<string, Slot>();
+  readonly #outputs: readonly Output[];
+  #madeSlots: Map<string, Slot> | undefined;
   /** Calls run one after another, awaited or not. */
   #queue: Promise<unknown> = Promise.resolve();
   #end: { readonly reason: unknown } | undefined;
-  /** For a stream: the offset that must come next. */
-  #position: number;
 
   constructor(layouts: readonly Layout[], destination: Destination) {
     this.#layouts = layouts;
     this.#destination = destination;
-    this.#position = layouts[0].header.length;
     const context = { ordered: destination.ordered, slabs: [] };
-    for (const [index, layout] of layouts.entries()) {
-      const output = new Output(layout, () => destination.open(layouts, index), context);
-      this.#outputs.push(output);
-      let byteOffset = layout.header.length;
-      for (const tensor of layout.tensors) {
-        this.#slots.set(tensor.name, { tensor, output, byteOffset, filledBytes: 0 });
-        byteOffset += tensor.byteLength;
-      }
-    }
-    this.names = Object.freeze([...this.#slots.keys()]);
+    this.#outputs = layouts.map((layout, index) => new Output(layout, () => destination.open(layouts, index), context));
+  }
+
+  get names(): readonly string[] {
+    return [...this.#slots.keys()];
+  }
+
+  /** Made on first use: a save that only pours needs none. */
+  get #slots(): Map<string, Slot> {
+    return this.#madeSlots ??= new Map(this.#layouts.flatMap(({ header, tensors }, index) => {
+      let end = header.length;
+      return tensors.map((tensor): [string, Slot] => {
+        end += tensor.byteLength;
+        return [tensor.name, {
+          tensor,
+          output: this.#outputs[index],
+          byteOffset: end - tensor.byteLength,
+          filledBytes: 0,
+        }];
+      });
+    }));
   }
 
   write(name: string, data: Tensor | ArrayBufferView): Promise<void> {
@@ -79,20 +86,15 @@ export class StreamingWriter implements Writer {
     });
   }
 
-  /** Writes whole tensors that follow each other in one file, from their sources. */
-  pour(tensors: readonly (readonly [string, Supply])[], execution: Execution): Promise<void> {
-    return this.#enqueue(async () => {
-      if (tensors.length === 0) return;
-      const placements = tensors.map(([name, supply]) => (
-        { supply, byteOffset: this.#claim(this.#slots.get(name)!, supply.byteLength) }
-      ));
-      await this.#slots.get(tensors[0][0])!.output.pour(placements, execution);
-    });
+  /** Writes the next whole tensors of the file `index` from their sources. */
+  pour(index: number, supplies: readonly Supply[], execution: Execution): Promise<void> {
+    return this.#enqueue(() => this.#outputs[index].pour(supplies, execution));
   }
 
   close(): Promise<Written> {
     return this.#enqueue(async () => {
-      for (const { tensor: { name, byteLength }, filledBytes } of this.#slots.values()) {
+      const complete = this.#outputs.every((output) => output.missingBytes === 0);
+      for (const { tensor: { name, byteLength }, filledBytes } of complete ? [] : this.#slots.values()) {
         if (filledBytes === byteLength) continue;
         throw new RangeError(
           `Cannot finish: the tensor ${quote(name)} takes ${byteLength} bytes but got ${filledBytes}.`,
@@ -103,7 +105,7 @@ export class StreamingWriter implements Writer {
       this.#end = { reason: new TypeError("Cannot use a writer that is closed.") };
       return {
         files,
-        tensors: this.#slots.size,
+        tensors: this.#layouts.reduce((sum, file) => sum + file.tensors.length, 0),
         byteLength: this.#layouts.reduce((sum, file) => sum + file.byteLength, 0),
       };
     });
@@ -125,11 +127,10 @@ export class StreamingWriter implements Writer {
         `The tensor ${quote(tensor.name)} takes ${tensor.byteLength} bytes but got ${filledBytes + byteLength}.`,
       );
     }
-    if (this.#destination.ordered && byteLength > 0 && byteOffset !== this.#position) {
+    if (this.#destination.ordered && byteLength > 0 && byteOffset !== slot.output.position) {
       throw new RangeError(`Cannot write ${quote(tensor.name)} yet: a stream needs the tensors in the order of names.`);
     }
     slot.filledBytes += byteLength;
-    this.#position += byteLength;
     return byteOffset;
   }
 

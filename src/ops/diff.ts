@@ -2,7 +2,7 @@ import { explain } from "../format/errors.ts";
 import { type Description, elementCount } from "../format/shape.ts";
 import type { JobOptions } from "../model/execution.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
-import { inStoredOrder, planParts } from "../model/read.ts";
+import { inStoredOrder, resolve } from "../model/read.ts";
 import { runScan, type Scan } from "../model/scan.ts";
 import { type Distance, mergeDistances, noDistance } from "../tensor/compare.ts";
 import { compareNames } from "./summary.ts";
@@ -67,24 +67,28 @@ export async function diff(left: ModelSource, right: ModelSource, options: DiffO
   if (!((atol ?? 0) >= 0 && (rtol ?? 0) >= 0)) {
     throw new RangeError("A tolerance must be a number that is not negative.");
   }
-  const lefts = contentsOf(left).parts, rights = contentsOf(right).parts;
-  const comparable = new Set(lefts.keys().filter((name) => isComparable(lefts.get(name)!, rights.get(name))));
-  const distances = headersOnly
-    ? undefined
-    : await measureDistances(left.select({ names: comparable }), right, options);
+  const { catalog, parts: lefts } = contentsOf(left),
+    rights = contentsOf(right).parts,
+    tensors: TensorDifference[] = [];
+  const comparable = inStoredOrder(lefts, catalog).filter((name) => {
+    const a = lefts.get(name)!, b = rights.get(name);
+    if (isComparable(a, b)) return true;
+    tensors.push({ name, left: describe(a), right: b && describe(b), tolerated: false });
+  });
+  for (const [name, b] of rights) if (!lefts.has(name)) tensors.push({ name, right: describe(b), tolerated: false });
 
-  const tensors: TensorDifference[] = [];
-  for (const name of new Set([...lefts.keys(), ...rights.keys()])) {
-    const a = lefts.get(name), b = rights.get(name), distance = distances?.get(name), sameDtype = a?.dtype === b?.dtype;
-    if (comparable.has(name) && sameDtype && (distance?.identical ?? true)) continue;
-    const byValue = atol !== undefined || rtol !== undefined || !sameDtype;
-    const tolerated = comparable.has(name) && (sameDtype || ignoreDtype === true) && byValue &&
-      !distance?.beyondTolerance;
+  const distances = headersOnly ? undefined : await measureDistances([left, right], comparable, options);
+  for (const [row, name] of comparable.entries()) {
+    const a = lefts.get(name)!, b = rights.get(name)!, sameDtype = a.dtype === b.dtype;
+    const distance = distances && (distances[row] ?? noDistance());
+    if (sameDtype && (distance?.identical ?? true)) continue;
+    const byValue = sameDtype ? atol !== undefined || rtol !== undefined : ignoreDtype === true;
+    const tolerated = byValue && !distance?.beyondTolerance, before = describe(a);
     tensors.push({
       name,
-      left: a && describe(a),
-      right: b && describe(b),
-      values: distance && valuesOf(distance, a!),
+      left: before,
+      right: sameDtype ? before : describe(b),
+      values: distance && valuesOf(distance, a),
       tolerated,
     });
   }
@@ -99,7 +103,7 @@ export async function diff(left: ModelSource, right: ModelSource, options: DiffO
 }
 
 function describe({ dtype, shape }: Description): Description {
-  return { dtype, shape: [...shape] };
+  return { dtype, shape: Object.freeze(shape) };
 }
 
 function isComparable(left: Description, right: Description | undefined): boolean {
@@ -116,25 +120,19 @@ function valuesOf(
 }
 
 async function measureDistances(
-  left: ModelSource,
-  right: ModelSource,
+  models: readonly ModelSource[],
+  names: readonly string[],
   options: DiffOptions,
-): Promise<Map<string, Distance>> {
-  const { catalog, parts } = contentsOf(left), tolerance = { absolute: options.atol ?? 0, relative: options.rtol ?? 0 };
+): Promise<(Distance | undefined)[]> {
+  const sides = models.map(contentsOf), tolerance = { absolute: options.atol ?? 0, relative: options.rtol ?? 0 };
   try {
-    const plan = inStoredOrder(planParts(parts), catalog);
-    const partners = planParts(contentsOf(right.select({ names: plan.map(({ name }) => name) })).parts);
-    const scan: Scan = {
-      rows: plan.map(({ supply }, row) => [supply, partners[row].supply]),
+    const scan: Scan<Distance> = {
+      columns: sides.map(({ parts }) => names.map((name) => resolve(parts.get(name)!))),
       jobOf: ([pieces, partners]) => ({ kind: "compare", pieces, partners, tolerance }),
+      merge: mergeDistances,
     };
-    const results = await runScan<Distance>(scan, catalog.host, options);
-    return new Map(plan.map(({ name }, row) => {
-      const total = noDistance();
-      for (const distance of results[row]) mergeDistances(total, distance);
-      return [name, total];
-    }));
+    return await runScan(scan, sides[0].catalog.host, options);
   } catch (error) {
-    throw explain(`compare ${catalog.label} with ${contentsOf(right).catalog.label}`, error);
+    throw explain(`compare ${sides.map(({ catalog }) => catalog.label).join(" with ")}`, error);
   }
 }

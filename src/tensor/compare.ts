@@ -64,7 +64,11 @@ export function compare(left: Side, right: Side, tolerance: Tolerance): Distance
     a.run(route(leftType, "F64"), count);
     b.run(route(rightType, "F64"), count);
     kernels.differences(a.address, b.address, count, tolerance.absolute, tolerance.relative, results.byteOffset);
-    const [max, sum, differing, notFinite, beyondTolerance] = results;
+    const max = results[0],
+      sum = results[1],
+      differing = results[2],
+      notFinite = results[3],
+      beyondTolerance = results[4];
     mergeDistances(total, { identical: false, max, sum, differing, notFinite, beyondTolerance });
   }
   return total;

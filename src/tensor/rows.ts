@@ -1,31 +1,58 @@
+import type { Dtype } from "../format/dtype.ts";
 import { byteLengthOf, type Description } from "../format/shape.ts";
 import { formatShape } from "../format/text.ts";
+import { type Cast, converted } from "./cast.ts";
 import type { Read } from "./read.ts";
 import { resolveIndex } from "./region.ts";
+import { checkCast } from "./routes.ts";
 
-/** Checks `rows`, and presents those rows of a tensor as one sequence. `view` gives a range of the tensor's bytes. */
-export function rowsOf(
-  { dtype, shape }: Description,
-  rows: ArrayLike<number | bigint>,
-  view: (start: number, end: number) => Uint8Array,
-): Read {
-  if (typeof rows?.length !== "number") throw new TypeError("The rows must be an array of indices.");
-  const rowBytes = byteLengthOf(dtype, shape.slice(1));
-  if (shape.length === 0 || !Number.isInteger(rowBytes)) {
-    throw new RangeError(`Cannot take rows of ${dtype} ${formatShape(shape)}: it has no rows of whole bytes.`);
-  }
-  const rowAt = (i: number): number => {
-    const row = rows[i];
-    return resolveIndex(typeof row === "bigint" ? Number(row) : row, shape[0], 0);
-  };
-  for (let i = 0; i < rows.length; i++) rowAt(i);
+/** Indices along a tensor's first axis. */
+export type Rows = ArrayLike<number | bigint>;
 
-  return (target, byteOffset) => {
-    for (let done = 0; done < target.length;) {
-      const skip = (byteOffset + done) % rowBytes, length = Math.min(rowBytes - skip, target.length - done);
-      const start = rowAt(Math.floor((byteOffset + done) / rowBytes)) * rowBytes + skip;
-      target.set(view(start, start + length), done);
-      done += length;
+const NO_ROWS: Rows = [];
+
+/** Copies rows of one tensor as one dtype. It is kept between lookups, so that they set nothing up. */
+export class RowReader implements Cast {
+  readonly to: Dtype;
+  readonly saturate: boolean;
+  /** The size of a row in the result. */
+  readonly rowBytes: number;
+  readonly #height: number;
+  readonly #read: Read;
+  #rows = NO_ROWS;
+
+  /** `view` gives a range of the tensor's bytes. */
+  constructor({ dtype, shape }: Description, view: (start: number, end: number) => Uint8Array, cast: Cast) {
+    checkCast(dtype, cast.to);
+    const storedBytes = byteLengthOf(dtype, shape.slice(1));
+    if (shape.length === 0 || !Number.isInteger(storedBytes)) {
+      throw new RangeError(`Cannot take rows of ${dtype} ${formatShape(shape)}: it has no rows of whole bytes.`);
     }
-  };
+    this.to = cast.to;
+    this.saturate = cast.saturate;
+    this.rowBytes = byteLengthOf(cast.to, shape.slice(1));
+    this.#height = shape[0];
+    const stored: Read = (target, byteOffset) => {
+      for (let done = 0; done < target.length;) {
+        const skip = (byteOffset + done) % storedBytes, length = Math.min(storedBytes - skip, target.length - done);
+        const start = this.#rowAt(Math.floor((byteOffset + done) / storedBytes)) * storedBytes + skip;
+        target.set(view(start, start + length), done);
+        done += length;
+      }
+    };
+    this.#read = cast.to === dtype ? stored : converted(stored, { from: dtype, casts: [cast] });
+  }
+
+  /** Fills `target` with `rows`, or leaves it alone if an index is wrong. Throws a `Fault` on overflow. */
+  readInto(target: Uint8Array, rows: Rows): void {
+    this.#rows = rows;
+    for (let i = 0; i < rows.length; i++) this.#rowAt(i);
+    this.#read(target, 0);
+    this.#rows = NO_ROWS;
+  }
+
+  #rowAt(index: number): number {
+    const row = this.#rows[index];
+    return resolveIndex(typeof row === "bigint" ? Number(row) : row, this.#height, 0);
+  }
 }

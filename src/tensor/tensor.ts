@@ -5,10 +5,10 @@ import { formatShape } from "../format/text.ts";
 import { converted } from "./cast.ts";
 import { gathered } from "./gather.ts";
 import { Misaligned } from "./misaligned.ts";
-import { detached, type Input, readFrom } from "./read.ts";
+import { detached } from "./read.ts";
 import { gridOf, narrowRegion, shapeOf, type SliceSpec, wholeRegion } from "./region.ts";
 import { checkCast } from "./routes.ts";
-import { rowsOf } from "./rows.ts";
+import { RowReader, type Rows } from "./rows.ts";
 import { measure, type Statistics, toStatistics } from "./statistics.ts";
 
 /** What to do with a finite value that a cast's target cannot hold. */
@@ -27,6 +27,7 @@ export interface TakeOptions<D extends Dtype> extends CastOptions {
 
 type Memory = Uint8Array | Misaligned;
 
+const rowReaders = new WeakMap<Tensor, RowReader>();
 let memoryOf: (tensor: Tensor) => Memory;
 
 /**
@@ -99,7 +100,13 @@ export class Tensor<D extends Dtype = Dtype> {
     checkDtype(dtype);
     checkCast(this.dtype, dtype);
     const target = allocateBytes(byteLengthOf(dtype, this.shape));
-    castInto(target, currentBytes(this), { from: this.dtype, to: dtype, saturate: options.saturate });
+    const bytes = currentBytes(this), casts = [{ to: dtype, saturate: options.saturate ?? false }];
+    try {
+      if (this.dtype as Dtype === dtype) target.set(bytes);
+      else converted(bytes, { from: this.dtype, casts })(target, 0);
+    } catch (error) {
+      throw explain(`cast ${this.dtype} to ${dtype}`, error);
+    }
     return adopt(dtype, this.shape, target);
   }
 
@@ -124,23 +131,28 @@ export class Tensor<D extends Dtype = Dtype> {
   }
 
   /** Copies `rows` of the first axis, in their order, casting on the way. The result is a view of `out` if given. */
-  take<To extends Dtype = D>(rows: ArrayLike<number | bigint>, options: TakeOptions<To> = {}): Tensor<To> {
-    const { out, saturate } = options;
+  take<To extends Dtype = D>(rows: Rows, options: TakeOptions<To> = {}): Tensor<To> {
+    const { out, saturate = false } = options;
     const dtype = (options.dtype ?? (out instanceof Tensor ? out.dtype : this.dtype)) as To;
-    checkDtype(dtype);
-    checkCast(this.dtype, dtype);
-    const input = rowsOf(this, rows, (start, end) => current(this.#memory.subarray(start, end), end - start));
-    const shape = this.shape.with(0, rows.length), byteLength = byteLengthOf(dtype, shape);
+    if (typeof rows?.length !== "number") throw new TypeError("The rows must be an array of indices.");
     if (out instanceof Tensor && out.dtype !== dtype) throw new TypeError(`out is ${out.dtype}, not ${dtype}.`);
+    let reader = rowReaders.get(this);
+    if (reader?.to !== dtype || reader.saturate !== saturate) {
+      rowReaders.set(this, reader = rowReaderOf(this, dtype, saturate));
+    }
+    const byteLength = rows.length * reader.rowBytes;
     const room = out instanceof Tensor ? currentBytes(out) : out ? rawBytes(dtype, out) : allocateBytes(byteLength);
     if (room.length < byteLength) {
       throw new RangeError(`out has ${room.length} bytes, but the rows take ${byteLength}.`);
     }
     const target = room.length === byteLength ? room : room.subarray(0, byteLength);
-    castInto(target, input, { from: this.dtype, to: dtype, saturate });
-    if (!(out instanceof Tensor)) return adopt(dtype, shape, target);
-    const same = out.shape.length === shape.length && out.shape.every((length, axis) => length === shape[axis]);
-    return same ? out : view(out, shape, 0, byteLength);
+    try {
+      reader.readInto(target, rows);
+    } catch (error) {
+      throw explain(`take rows as ${dtype}`, error);
+    }
+    if (!(out instanceof Tensor)) return adopt(dtype, this.shape.with(0, rows.length), target);
+    return hasRows(out, rows.length, this.shape) ? out : view(out, this.shape.with(0, rows.length), 0, byteLength);
   }
 
   /** Summarizes its values in one pass. */
@@ -206,11 +218,15 @@ function view<D extends Dtype>(of: Tensor<D>, shape: readonly number[], start: n
   return over(of.dtype, shape, memoryOf(of).subarray(start, start + byteLength));
 }
 
-function castInto(target: Uint8Array, input: Input, cast: { from: Dtype; to: Dtype } & CastOptions): void {
-  const { from, to, saturate = false } = cast;
-  try {
-    readFrom(from === to ? input : converted(input, { from, casts: [{ to, saturate }] }), target, 0);
-  } catch (error) {
-    throw explain(`cast ${from} to ${to}`, error);
-  }
+function rowReaderOf(tensor: Tensor, to: Dtype, saturate: boolean): RowReader {
+  checkDtype(to);
+  const memory = memoryOf(tensor);
+  return new RowReader(tensor, (start, end) => current(memory.subarray(start, end), end - start), { to, saturate });
+}
+
+/** Whether `tensor` is `count` rows of a tensor of `shape`. */
+function hasRows({ shape: own }: Tensor, count: number, shape: readonly number[]): boolean {
+  let same = own.length === shape.length && own[0] === count;
+  for (let axis = 1; same && axis < shape.length; axis++) same = own[axis] === shape[axis];
+  return same;
 }

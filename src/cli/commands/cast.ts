@@ -26,7 +26,7 @@ export const cast: Command = {
     using model = open(args.operands[0]);
     const result = model.select({
       dtype,
-      keep: matching(args.all("keep"), model),
+      keep: args.has("keep") ? matching(args.all("keep"), model) : undefined,
       saturate: args.has("saturate"),
       dequantize: args.has("dequantize") && { blockShape },
     });
