@@ -28,6 +28,10 @@ export class Misaligned {
     this.#end = end;
   }
 
+  get length(): number {
+    return this.#end - this.#start;
+  }
+
   /** A range of whole elements, which moves together with this one. */
   subarray(start: number, end: number): Misaligned {
     return new Misaligned(this.#shared, this.#start + start, this.#start + end);

@@ -28,6 +28,8 @@ export interface TakeOptions<D extends Dtype> extends CastOptions {
 type Memory = Uint8Array | Misaligned;
 
 const rowReaders = new WeakMap<Tensor, RowReader>();
+/** Set for one call of the constructor. Checking again would take a fifth of the time of viewing a large model. */
+let checked = false;
 let memoryOf: (tensor: Tensor) => Memory;
 
 /**
@@ -57,12 +59,15 @@ export class Tensor<D extends Dtype = Dtype> {
   /** Wraps `data` without copying it: the dtype's typed array, raw bytes, or a `Uint16Array` of F16 or BF16 bits. */
   constructor(dtype: D, shape: readonly number[], data: ArrayBufferView | ArrayBufferLike) {
     this.dtype = dtype;
-    this.byteLength = checkDescription(dtype, shape);
-    this.shape = Object.isFrozen(shape) ? shape : Object.freeze([...shape]);
-    if (data instanceof Misaligned) {
-      this.#memory = data;
+    if (checked) {
+      this.shape = shape;
+      this.byteLength = (data as Memory).length;
+      this.#memory = data as Memory;
+      checked = false;
       return;
     }
+    this.byteLength = checkDescription(dtype, shape);
+    this.shape = Object.freeze([...shape]);
     const bytes = rawBytes(dtype, data);
     if (bytes.length !== this.byteLength) {
       throw new RangeError(
@@ -211,11 +216,15 @@ function attached(bytes: Uint8Array, byteLength: number): Uint8Array {
 }
 
 function over<D extends Dtype>(dtype: D, shape: readonly number[], memory: Memory): Tensor<D> {
-  return new Tensor(dtype, Object.freeze(shape), memory as Uint8Array);
+  Object.freeze(shape);
+  checked = true;
+  return new Tensor(dtype, shape, memory as Uint8Array);
 }
 
 function view<D extends Dtype>(of: Tensor<D>, shape: readonly number[], start: number, byteLength: number): Tensor<D> {
-  return over(of.dtype, shape, memoryOf(of).subarray(start, start + byteLength));
+  const memory = memoryOf(of).subarray(start, start + byteLength);
+  if (memory.length !== byteLength) throw detached();
+  return over(of.dtype, shape, memory);
 }
 
 function rowReaderOf(tensor: Tensor, to: Dtype, saturate: boolean): RowReader {
