@@ -1,7 +1,6 @@
 import { Buffer } from "node:buffer";
 import { closeSync, constants, fstatSync, openSync, read, readSync, type Stats, statSync } from "node:fs";
 import { tryRead } from "../../ffi/file_io.ts";
-import { allocate } from "../../ffi/mapping.ts";
 import { TensorfileError } from "../format/errors.ts";
 import { quote } from "../format/text.ts";
 import type { ByteSource } from "../model/source.ts";
@@ -49,7 +48,7 @@ export class OpenFile implements ByteSource {
   start(byteLength: number): Uint8Array {
     const known = this.#start ?? new Uint8Array();
     if (known.length >= byteLength) return known.subarray(0, byteLength);
-    this.#start = allocate(Math.min(this.byteLength, Math.max(byteLength, FIRST_READ_BYTES)));
+    this.#start = new Uint8Array(Math.min(this.byteLength, Math.max(byteLength, FIRST_READ_BYTES)));
     this.#start.set(known);
     this.readIntoSync(this.#start.subarray(known.length), known.length);
     return this.#start.subarray(0, byteLength);
