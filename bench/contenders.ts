@@ -3,7 +3,7 @@ import { BUN, DENO, EXECUTABLE, limitProgram, type Subject } from "./inputs.ts";
 import type { Contender, Contest } from "./measure.ts";
 
 /** We should be `factor` times as fast as the best of the contenders whose names match. */
-export type Target = readonly [peers: RegExp, factor: number];
+export type Target = readonly [peers: RegExp, factor: number, ours?: RegExp];
 
 /** One row of the benchmark. Its files are made only if it is run. */
 export interface Work {
@@ -52,8 +52,10 @@ export function python(
 }
 
 /** A job of peers.py with every loader. */
-export function allLoaders(work: string, model: Subject): Contender[] {
-  return (Object.keys(LOADERS) as (keyof typeof LOADERS)[]).map((loader) => python(work, loader, model));
+export function allLoaders(work: string, model: Subject, withPickle: boolean): Contender[] {
+  return (Object.keys(LOADERS) as (keyof typeof LOADERS)[]).filter((loader) => withPickle || loader !== "pickle").map((
+    loader,
+  ) => python(work, loader, model));
 }
 
 /** Each of `peers` as it comes, and with PyTorch's huge pages switched on. */

@@ -57,7 +57,7 @@ export class Subject {
     return statSync(this.path).size;
   }
 
-  /** The model as `pt`, `pkl`, `nudged`, `sharded`, or in one of PyTorch's dtypes. */
+  /** The model as `sharded`, or as a kind of make_inputs.py. */
   as(kind: string): string {
     if (kind === (this.name === "real" ? "float32" : "bfloat16")) return this.path;
     if (kind !== "sharded") return input(`${this.name}.${kind}`, kind, this.path);

@@ -20,7 +20,7 @@ function duel(title: string, work: string, model: Subject, factor: number): Work
 export function headerWorks(many: Subject): Work[] {
   return [duel("open and list, first call", "list", many, 4), duel("views, first call", "views", many, 10), {
     title: "open and list, repeated (sparse 100 GB against 1 MB)",
-    targets: [[/^Deno, 1 MB/, 1 / 1.5], [/^Bun, 1 MB/, 1 / 1.5]],
+    targets: [[/^Deno, 1 MB/, 1 / 1.5, /^Deno$/], [/^Bun, 1 MB/, 1 / 1.5, /^Bun$/]],
     contest: () => ({
       contenders: [
         ...library("list-again", input("100GB.sparse", "sparse", "100e9")),
@@ -39,9 +39,9 @@ export function loadingWorks(model: Subject): Work[] {
   const against = (work: string, cold: boolean, tuned = true) => () => ({
     contenders: [
       ...library(work, model.path),
-      ...tuned ? alsoTuned(...allLoaders(work, model)) : allLoaders(work, model),
+      ...tuned ? alsoTuned(...allLoaders(work, model, roomy)) : allLoaders(work, model, roomy),
       ...work === "read" ? [limit(cold ? "read" : "copy", model.path, model.byteLength)] : [],
-    ].filter(({ name }) => roomy || !name.startsWith("pickle")),
+    ],
     cold,
     primeBytes: model.byteLength * (roomy ? 2.2 : 0),
   });

@@ -1,9 +1,10 @@
-// deno task bench [--only REGEX] [--runs N] [--suite usual|pairs|7b|tenfold]
+// deno task bench [--only REGEX] [--runs N] [--suite usual|convert|pairs|7b|tenfold]
 import { readFileSync } from "node:fs";
 import { cpus, release, totalmem } from "node:os";
 import { parseArgs } from "node:util";
 import { table } from "../src/cli/text.ts";
 import { library, OURS, type Work } from "./contenders.ts";
+import { convertingWork } from "./converting.ts";
 import { Subject } from "./inputs.ts";
 import { headerWorks, loadingWorks } from "./loading.ts";
 import { measure, type Result, startContender } from "./measure.ts";
@@ -20,6 +21,10 @@ const [big, real, many, huge] = ["1b", "real", "many", "7b"].map((name) => new S
 const SUITES: Record<string, () => Work[]> = {
   usual:
     () => [...headerWorks(many), ...[big, real].flatMap(loadingWorks), ...[big, real, many].flatMap(transformingWorks)],
+  convert: () => [
+    ...["pt", "legacy", "wide", "transposed"].map((form) => convertingWork(big, form)),
+    ...[real, many].map((model) => convertingWork(model, "pt")),
+  ],
   pairs: pairWorks,
   "7b": () => loadingWorks(huge),
   tenfold: tenfoldWorks,
@@ -39,9 +44,9 @@ function report({ title, targets }: Work, results: readonly Result[]): void {
     one,
   ) => [`  ${one.name}`, ...[median(one), Math.min(...one.times), one.anonymous / 1e6].map(digits)]);
   console.log(["", title, ...table([["", "median ms", "least ms", "anonymous MB"], ...rows], 1)].join("\n"));
-  for (const [peers, factor] of targets) {
+  for (const [peers, factor, ours = OURS] of targets) {
     const [best] = results.filter(({ name }) => peers.test(name)).sort((a, b) => median(a) - median(b));
-    const ratios = results.filter(({ name }) => OURS.test(name)).map((one) => {
+    const ratios = results.filter(({ name }) => ours.test(name)).map((one) => {
       const ratio = median(best) / median(one);
       return `${one.name} ${digits(ratio)}x${ratio < factor ? " (short)" : ""}`;
     });

@@ -42,8 +42,10 @@ elif kind == "sparse":
     with open(path, "wb") as file:
         file.write(len(header).to_bytes(8, "little") + header)
         file.truncate(8 + len(header) + 100 * size)
-elif kind == "pt":
-    torch.save(load_file(rest[0], backend="pread"), path)
+elif kind in ("pt", "legacy", "wide", "transposed"):
+    change = {"wide": lambda t: t.float(), "transposed": lambda t: t.t().contiguous().t()}.get(kind, lambda t: t)
+    tensors = {name: change(t) for name, t in load_file(rest[0], backend="pread").items()}
+    torch.save(tensors, path, _use_new_zipfile_serialization=kind != "legacy")
 elif kind == "pkl":
     with open(path, "wb") as file:
         pickle.dump({name: t.view(torch.uint8).numpy() for name, t in load_file(rest[0]).items()}, file, protocol=5)

@@ -18,6 +18,8 @@ def save(tensors, path, **metadata):
 
 if command == "cast":
     save({name: tensor.to(torch.float16) for name, tensor in load_file(source).items()}, target)
+elif command.startswith("convert"):
+    save({name: tensor.contiguous() for name, tensor in torch.load(source, mmap=command.endswith("mmap")).items()}, target)
 elif command == "merge":
     save({name: tensor for shard in Path(source).glob("*.safetensors") for name, tensor in load_file(shard).items()}, target)
 elif command == "meta":

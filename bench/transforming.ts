@@ -18,7 +18,7 @@ const TORCH_DTYPES: Readonly<Record<string, string>> = {
   F8_E8M0: "float8_e8m0fnu",
 };
 
-function digestOutput(): number {
+export function digestOutput(): number {
   using model = open(OUTPUT);
   return [...model].reduce((sum, [, { bytes }]) => sum + crc32(bytes), 0);
 }

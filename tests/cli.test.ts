@@ -34,7 +34,7 @@ async function setUp() {
 test("every command has help with an example, and wrong usage exits with 2", async () => {
   using at = await setUp();
   const names = at.cli("--help").match(/(?<=^ {2})\w+/gm);
-  assert(names.length >= 11);
+  assert(names.length >= 13);
   for (const name of names) assert.match(at.cli(`${name} --help`), new RegExp(`Examples?:\n  tensorfile ${name} `));
   for (
     const line of [

@@ -48,3 +48,11 @@ test("rank reads the share that the launcher's variables name", async () => {
     assert.equal(succeed(["env", ...variables, ...example("rank.ts", at("m"))]), "rank 3 of 4: 3 tensors, 10 bytes\n");
   }
 });
+
+test("harmless_pickle is named by audit, and converted without being run", () => {
+  using at = scratch();
+  assert.match(
+    succeed(example("harmless_pickle.ts", at())),
+    /pickle, naming builtins\.open,.*\n.*weight = 1 2 3\nmarker created: false/,
+  );
+});

@@ -8,7 +8,9 @@ import project from "../../deno.json" with { type: "json" };
 import { escapeText, quote, TensorfileError } from "../../mod.ts";
 import { Arguments, helpOf } from "./arguments.ts";
 import type { Command } from "./command.ts";
+import { audit } from "./commands/audit.ts";
 import { cast } from "./commands/cast.ts";
+import { convert } from "./commands/convert.ts";
 import { diff } from "./commands/diff.ts";
 import { extract } from "./commands/extract.ts";
 import { inspect } from "./commands/inspect.ts";
@@ -23,7 +25,7 @@ import { Terminal } from "./terminal.ts";
 import { table, toJson } from "./text.ts";
 
 const COMMANDS: ReadonlyMap<string, Command> = new Map(
-  Object.entries({ inspect, validate, stats, show, diff, cast, extract, merge, shard, meta, repair }),
+  Object.entries({ inspect, validate, stats, show, diff, cast, extract, merge, shard, meta, repair, convert, audit }),
 );
 
 function overview(): string[] {

@@ -1,5 +1,6 @@
 import { constants } from "node:fs";
 import { bytesBeforeAligned, isUncached } from "../../ffi/file_io.ts";
+import { HUGE_PAGE_BYTES } from "../../ffi/runtime.ts";
 import type { OpenFile } from "./open_file.ts";
 
 /** O_DIRECT wants the address, the offset and the length to be multiples of the disk's block. */
@@ -30,6 +31,8 @@ export class DirectReader {
     const head = (BLOCK_BYTES - byteOffset % BLOCK_BYTES) % BLOCK_BYTES,
       landing = bytesBeforeAligned(target, BLOCK_BYTES);
     const length = Math.floor((target.length - Math.max(head, landing)) / BLOCK_BYTES) * BLOCK_BYTES;
+    // Bun has one reading thread per core. With the pages ready, those threads only wait for the disk.
+    for (let at = 0; at < target.length; at += HUGE_PAGE_BYTES) target[at] = 0;
     const started = performance.now();
     try {
       await file.readOnThread(target.subarray(landing, landing + length), byteOffset + head, true);

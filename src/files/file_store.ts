@@ -57,7 +57,9 @@ export class FileStore implements Store {
       if (byteLength > limit) throw tooLarge(name, byteLength);
       const window = this.#windowAt(byteOffset), start = byteOffset - window.byteOffset;
       const mapped = this.#map(window);
-      if (mapped) return new Uint8Array(mapped.buffer, mapped.byteOffset + start, byteLength);
+      if (mapped && start + byteLength <= mapped.length) {
+        return new Uint8Array(mapped.buffer, mapped.byteOffset + start, byteLength);
+      }
     }
     const bytes = allocateFor({ allocate }, name, byteLength);
     this.source.readIntoSync(bytes, byteOffset);
@@ -107,7 +109,9 @@ function cutWindows({ entries, dataOffset }: Header<Store>, fileByteLength: numb
   const windows: Window[] = [];
   let last: Window | undefined;
   for (const { byteOffset, byteLength } of ordered) {
-    if (last && last.byteLength + byteLength <= WINDOW_BYTES) last.byteLength += byteLength;
+    // A checkpoint's tensors can overlap, or have gaps between them.
+    const reach = last ? Math.max(last.byteLength, byteOffset + byteLength - last.byteOffset) : Infinity;
+    if (last && (reach <= WINDOW_BYTES || byteOffset === last.byteOffset)) last.byteLength = reach;
     else windows.push(last = { byteOffset, byteLength });
   }
   return windows;

@@ -79,7 +79,7 @@ function openFile(path: string, options: Parameters<typeof openWith>[1]): Model 
 }
 
 /** The path of each shard by its spelling in the index. Links are followed, since the Hub's cache is made of them. */
-function pathsOfShards(indexPath: string, weightMap: ReadonlyMap<string, string>): Map<string, string> {
+export function pathsOfShards(indexPath: string, weightMap: ReadonlyMap<string, string>): Map<string, string> {
   const paths = new Map(
     [...new Set(weightMap.values())].map((shard) => [shard, within(dirname(indexPath), normalize(shard))]),
   );

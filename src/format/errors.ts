@@ -18,6 +18,8 @@ export type ErrorCode =
   | "out-of-memory"
   | "dtype-mismatch"
   | "out-of-range"
+  | "corrupt-checkpoint"
+  | "unsupported-checkpoint"
   | "non-finite"
   | "scaled-weight"
   | "file-not-found"

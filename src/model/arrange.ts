@@ -28,7 +28,7 @@ export interface Omissions {
 }
 
 /** Hashes of a file's data, as ModelSpec and kohya's scripts store them. */
-const DATA_HASH_KEYS = ["modelspec.hash_sha256", "sshs_model_hash", "sshs_legacy_hash"];
+export const DATA_HASH_KEYS: readonly string[] = ["modelspec.hash_sha256", "sshs_model_hash", "sshs_legacy_hash"];
 
 /** Lays out tensors that come from nowhere else. Throws a `Fault`. */
 export function arrangeDeclared(tensors: readonly Declared[], options: LayoutOptions): Layout[] {

@@ -5,6 +5,7 @@ import type { SliceSpec } from "../tensor/region.ts";
 import { adopt, type Tensor } from "../tensor/tensor.ts";
 import { readSupplySync } from "./execution.ts";
 import { contentsOf, ModelSource } from "./model_source.ts";
+import type { Part } from "./part.ts";
 import { allocateFor, resolve } from "./read.ts";
 import { notFound } from "./select.ts";
 import { type Catalog, checkOpen, type Stored } from "./source.ts";
@@ -38,8 +39,8 @@ export class Model extends ModelSource implements Disposable, Iterable<[string, 
   slice(name: string, ...specs: readonly SliceSpec[]): Tensor {
     const { catalog, parts } = contentsOf(this.select({ names: [name], slices: () => specs }));
     try {
-      const part = parts.get(name)!, supply = resolve(part);
-      return adopt(part.dtype, part.shape, readSupplySync(supply, allocateFor(catalog.host, name, part.byteLength)));
+      const part = parts.get(name)!;
+      return adopt(part.dtype, part.shape, this.#copy(name, part));
     } catch (error) {
       throw explain(`read from ${catalog.label}`, error);
     }
@@ -63,11 +64,19 @@ export class Model extends ModelSource implements Disposable, Iterable<[string, 
     this.close();
   }
 
+  #copy(name: string, part: Part): Uint8Array {
+    return readSupplySync(resolve(part), allocateFor(this.#catalog.host, name, part.byteLength));
+  }
+
   #handOut(stored: Stored): Tensor {
     checkOpen(this.#catalog);
     if (stored.tensor) return stored.tensor;
     try {
-      stored.tensor = adopt(stored.dtype, stored.shape, stored.store.bytesOf(stored));
+      stored.tensor = adopt(
+        stored.dtype,
+        stored.shape,
+        stored.source ? this.#copy(stored.name, stored) : stored.store.bytesOf(stored),
+      );
     } catch (error) {
       throw explain(`read from ${this.#catalog.label}`, error);
     }

@@ -50,5 +50,12 @@ export function storedOf(part: Part): Stored {
 /** The public description of `part`. */
 export function infoOf(name: string, part: Part): TensorInfo {
   const { dtype, byteLength } = part, shape = Object.freeze(part.shape), { path } = storedOf(part).store;
-  return { name, dtype, shape, byteLength, path, byteOffset: "stored" in part ? undefined : part.byteOffset };
+  return {
+    name,
+    dtype,
+    shape,
+    byteLength,
+    path,
+    byteOffset: "stored" in part || part.source ? undefined : part.byteOffset,
+  };
 }

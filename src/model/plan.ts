@@ -62,8 +62,10 @@ function plainSupply(dtype: Dtype, source: Supply["source"], byteOffset: number,
   return { source, byteOffset, storedBytes: byteLength, grid: undefined, conversion: undefined, dtype, byteLength };
 }
 
-function storedSupply({ dtype, tensor, store, byteOffset, byteLength }: Stored): Supply {
-  return tensor ? memorySupply(dtype, currentBytes(tensor)) : plainSupply(dtype, store.source, byteOffset, byteLength);
+function storedSupply({ dtype, tensor, source, store, byteOffset, byteLength }: Stored): Supply {
+  return tensor
+    ? memorySupply(dtype, currentBytes(tensor))
+    : plainSupply(dtype, source ?? store.source, byteOffset, byteLength);
 }
 
 /** Resolves `part` to its source as of now. `readAll` fetches a quantization scale, the one thing needed up front. */

@@ -25,6 +25,8 @@ export interface Store {
 
 /** A tensor as it is stored. */
 export interface Stored extends Entry<Store> {
+  /** Gives its bytes if they do not lie in the store as they are, as for a transposed tensor of a checkpoint. */
+  readonly source?: ByteSource;
   /** What `get` has handed out. It may have been edited, so from then on it is the source. */
   tensor?: Tensor;
 }

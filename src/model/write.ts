@@ -51,6 +51,7 @@ export async function writeInputs(
       }
       await writer.pour(index, run, execution);
     }
+    await inputs.ready;
     options.signal?.throwIfAborted();
     return { ...await writer.close(), ...omissions };
   } catch (error) {

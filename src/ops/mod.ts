@@ -24,3 +24,6 @@ export { scalesOf } from "./scales.ts";
 export { statistics } from "./statistics.ts";
 export { compareNames, type Fold, foldLayers, summarize, type Summary, type Totals } from "./summary.ts";
 export { validate, type ValidateOptions, type Verdict } from "./validate.ts";
+export { ALLOWANCES, type Audit, audit, type AuditOptions, type Finding } from "./audit/audit.ts";
+export type { Declaration } from "./audit/declarations.ts";
+export type { Loading, Need } from "./audit/examine.ts";

@@ -19,12 +19,18 @@ export interface Span {
 /** A part of a stored tensor: one span for each of its axes. */
 export type Region = readonly Span[];
 
+/** Items at equal distances. */
+export interface GridAxis {
+  readonly count: number;
+  readonly strideBytes: number;
+}
+
 /** Where a region's bytes lie: runs of equal length, repeated along `axes`, outermost first. */
 export interface Grid {
   readonly byteOffset: number;
   readonly runBytes: number;
   /** Empty if the region is contiguous. */
-  readonly axes: readonly { readonly count: number; readonly strideBytes: number }[];
+  readonly axes: readonly GridAxis[];
 }
 
 /** The region that holds all of `shape`. */
@@ -76,19 +82,30 @@ function resolve(spec: SliceSpec, length: number, axis: number): Span {
 /** Finds the bytes of `region` in a row-major tensor, in as few and as long runs as possible. */
 export function gridOf(dtype: Dtype, shape: readonly number[], region: Region): Grid {
   if (region.some((span) => span.count === 0)) return { byteOffset: 0, runBytes: 0, axes: [] };
-  const axes: { count: number; strideBytes: number }[] = [];
-  let itemBytes = FACTS[dtype].bits / 8, runBytes = itemBytes, byteOffset = 0;
-  for (let axis = shape.length - 1; axis >= 0; itemBytes *= shape[axis--]) {
+  const elementBytes = FACTS[dtype].bits / 8, all: GridAxis[] = [];
+  let byteOffset = 0;
+  for (let axis = shape.length - 1, itemBytes = elementBytes; axis >= 0; itemBytes *= shape[axis--]) {
     const { start, step, count } = region[axis];
-    const strideBytes = step * itemBytes, inner = axes.at(0);
     byteOffset += start * itemBytes;
+    all.push({ count, strideBytes: step * itemBytes });
+  }
+  const grid = gridOfAxes(byteOffset, elementBytes, all.reverse()), { runBytes, axes } = grid;
+  if (![byteOffset, runBytes, ...axes.map((axis) => axis.strideBytes)].every(Number.isInteger)) {
+    throw new RangeError(`Cannot slice ${dtype} ${formatShape(shape)} inside a byte. Move the bounds to whole bytes.`);
+  }
+  return grid;
+}
+
+/** The grid of elements that lie along `all` axes, outermost first. Axes that continue each other become one. */
+export function gridOfAxes(byteOffset: number, elementBytes: number, all: readonly GridAxis[]): Grid {
+  const axes: { count: number; strideBytes: number }[] = [];
+  let runBytes = elementBytes;
+  for (let axis = all.length - 1; axis >= 0; axis--) {
+    const { count, strideBytes } = all[axis], inner = axes.at(0);
     if (count === 1) continue;
     if (!inner && strideBytes === runBytes) runBytes *= count;
     else if (inner && strideBytes === inner.strideBytes * inner.count) inner.count *= count;
     else axes.unshift({ count, strideBytes });
-  }
-  if (![byteOffset, runBytes, ...axes.map((axis) => axis.strideBytes)].every(Number.isInteger)) {
-    throw new RangeError(`Cannot slice ${dtype} ${formatShape(shape)} inside a byte. Move the bounds to whole bytes.`);
   }
   return { byteOffset, runBytes, axes };
 }

@@ -1,5 +1,4 @@
 import assert from "node:assert/strict";
-import { createHash } from "node:crypto";
 import { copyFileSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
@@ -24,16 +23,9 @@ import {
   succeed,
   valuesOf,
 } from "../support.ts";
+import { digestsOf, MINI, pythonIn } from "./support.ts";
 
-const MINI = "sentence-transformers/all-MiniLM-L6-v2";
-const python = (...args) => JSON.parse(succeed([peer("python"), join(ROOT, "tests/interop/peer.py"), ...args]));
-const digestsOf = (tensors) =>
-  Object.fromEntries(
-    Array.from(
-      tensors,
-      ([name, { dtype, shape, bytes }]) => [name, [dtype, shape, createHash("sha256").update(bytes).digest("hex")]],
-    ),
-  );
+const python = pythonIn("peer.py");
 
 test("we read what PyTorch and NumPy write, and write the same bytes", async () => {
   using at = scratch();

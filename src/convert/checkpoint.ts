@@ -1,0 +1,212 @@
+import { basename } from "node:path";
+import { FileStore } from "../files/file_store.ts";
+import { FILE_HOST } from "../files/host.ts";
+import { openIndex } from "../files/index_file.ts";
+import { isIndexPath, type OpenOptions, openWith, pathsOfShards } from "../files/open.ts";
+import { OpenFile } from "../files/open_file.ts";
+import { toPath } from "../files/paths.ts";
+import { explain, Fault } from "../format/errors.ts";
+import { toMetadata } from "../format/header_scanner.ts";
+import { byteLengthOf } from "../format/shape.ts";
+import { EXTENSION } from "../format/shard_index.ts";
+import { quote } from "../format/text.ts";
+import { Model } from "../model/model.ts";
+import { contentsOf } from "../model/model_source.ts";
+import type { ByteSource, Catalog, Stored } from "../model/source.ts";
+import type { StoredArray } from "./array.ts";
+import { type Container, type Format, isSafetensors, readContainer } from "./container.ts";
+import type { Extent } from "./extent.ts";
+import { checkGrowth } from "./faults.ts";
+import { chooseCheckpoint } from "./locate.ts";
+import { nameTensors, type Naming, type NamingOptions } from "./naming.ts";
+import type { Usage } from "./pickle.ts";
+import { type Box, isPlain, readerOf, startOf } from "./view.ts";
+import type { LeftOut } from "./walk.ts";
+import { checkMembers } from "./zip.ts";
+
+/** Options of {@linkcode openCheckpoint}. */
+export interface CheckpointOptions extends OpenOptions, NamingOptions {
+  /** With `false`, the tensors' CRCs are not checked, so that opening reads no tensor data. */
+  readonly checkCrcs?: boolean;
+}
+
+/** What a checkpoint was, and what of it is not in the model. */
+export interface CheckpointSummary extends Naming {
+  /** The kind of file. */
+  readonly format: Format;
+  /** The values that are not tensors, such as settings and step counts. */
+  readonly others: readonly LeftOut[];
+}
+
+/** A checkpoint, opened as a model. */
+export class Checkpoint extends Model {
+  /** What it was, and what was left out. */
+  readonly summary: CheckpointSummary;
+
+  /** Used by the library. Get one from `openCheckpoint`. */
+  constructor(catalog: Catalog, summary: CheckpointSummary) {
+    super(catalog);
+    this.summary = summary;
+  }
+}
+
+/** An open checkpoint whose checksums are still to be checked. */
+export interface Unchecked {
+  readonly model: Checkpoint;
+  readonly containers: readonly Container[];
+  /** Does the checking, a little at each step. Throws a `TensorfileError`. */
+  readonly checks: Iterable<number>;
+}
+
+interface Shard {
+  readonly store: FileStore;
+  readonly container: Container;
+  /** Its tensors that can be mapped. */
+  readonly mapped: Map<string, Stored>;
+}
+
+const METADATA = toMetadata([["format", "pt"]]);
+
+/**
+ * Opens a PyTorch, TorchScript, pickle or NumPy file, or a sharded `pytorch_model.bin`, without running any of it. A
+ * safetensors model is accepted too. Contiguous tensors are views of the mapped file.
+ */
+export function openCheckpoint(path: string | URL, options: CheckpointOptions = {}): Checkpoint {
+  const { model, checks } = openUnchecked(toPath(path), options);
+  try {
+    if (options.checkCrcs ?? true) { for (const _ of checks); }
+    return model;
+  } catch (error) {
+    model.close();
+    throw error;
+  }
+}
+
+/** All of a file. */
+export function extentOfFile(file: OpenFile): Extent {
+  return {
+    read: (target, at) => file.readIntoSync(target, at),
+    byteOffset: 0,
+    byteLength: file.byteLength,
+    inFile: true,
+  };
+}
+
+/** `openCheckpoint` before its checks. `usage` collects what the pickles use. */
+export function openUnchecked(given: string, options: CheckpointOptions, usage?: Usage): Unchecked {
+  const path = chooseCheckpoint(given), { mmap = true } = options;
+  if (isIndexPath(path) ? basename(path).includes(EXTENSION) : startsAsSafetensors(path)) return accept(path, options);
+  const shards: Shard[] = [];
+  try {
+    const weightMap = isIndexPath(path) ? readWeightMap(path) : undefined,
+      paths = weightMap && pathsOfShards(path, weightMap);
+    for (const file of paths ? [...new Set(paths.values())].sort() : [path]) shards.push(openShard(file, mmap, usage));
+    const listed = shards.flatMap((shard) => shard.container.tensors.map((tensor) => ({ ...tensor, shard })));
+    if (weightMap) {
+      const homes = new Map(listed.map(({ path, shard }) => [path, shard.store.path]));
+      const stray = weightMap.entries().find(([name, shard]) => homes.get(name) !== paths!.get(shard));
+      if (stray) {
+        throw new Fault(
+          "invalid-index",
+          `it puts the tensor ${quote(stray[0])} in ${quote(stray[1])}, which does not hold it alone.`,
+        );
+      }
+    }
+
+    const { arrays, ...naming } = nameTensors(listed, options), box: Box = {}, tensors = new Map<string, Stored>();
+    for (const [name, { found, shard }] of arrays) tensors.set(name, storedOf(name, found, shard, box));
+    const heldBytes = shards.reduce((sum, { store }) => sum + store.source.byteLength, 0);
+    checkGrowth(
+      "the size of expanded and repeated views",
+      tensors.values().reduce((sum, { byteLength }) => sum + byteLength, 0),
+      heldBytes,
+    );
+
+    const containers = shards.map(({ container }) => container), stores = shards.map(({ store }) => store);
+    const summary = {
+      ...naming,
+      format: containers.at(0)?.format ?? "pytorch",
+      skipped: [...naming.skipped, ...containers.flatMap(({ asides }) => asides)],
+      others: containers.flatMap(({ others }) => others),
+    };
+    const catalog = { label: quote(path), metadata: METADATA, tensors, stores, host: FILE_HOST, closed: false };
+    return {
+      model: new Checkpoint(catalog, summary),
+      containers,
+      checks: checkShards(shards.map(({ store, container }) => [store, container.members])),
+    };
+  } catch (error) {
+    for (const { store } of shards) store.close();
+    throw explain(`open ${quote(path)}`, error);
+  }
+}
+
+function startsAsSafetensors(path: string): boolean {
+  const file = new OpenFile(path);
+  try {
+    return isSafetensors(extentOfFile(file));
+  } finally {
+    file.close();
+  }
+}
+
+function accept(path: string, { mmap = true, select }: CheckpointOptions): Unchecked {
+  if (select !== undefined) {
+    throw new TypeError(`${quote(path)} is safetensors already. To take a part of it, use extract.`);
+  }
+  const summary: CheckpointSummary = { format: "safetensors", prefix: undefined, choices: [], skipped: [], others: [] };
+  return { model: new Checkpoint(contentsOf(openWith(path, { mmap })).catalog, summary), containers: [], checks: [] };
+}
+
+function readWeightMap(path: string): ReadonlyMap<string, string> {
+  const index = openIndex(path);
+  index.close();
+  return index.weightMap;
+}
+
+function openShard(path: string, mmap: boolean, usage: Usage | undefined): Shard {
+  const mapped = new Map<string, Stored>();
+  let container: Container;
+  const store = new FileStore(path, {
+    mmap,
+    read(file) {
+      container = readContainer(extentOfFile(file), usage);
+      return { metadata: METADATA, entries: mapped, dataOffset: 0 };
+    },
+  });
+  return { store, container: container!, mapped };
+}
+
+function* checkShards(shards: readonly (readonly [FileStore, Container["members"]])[]): Generator<number> {
+  for (const [store, members] of shards) {
+    try {
+      yield* checkMembers(members);
+    } catch (error) {
+      throw explain(`open ${quote(store.path)}`, error);
+    }
+  }
+}
+
+function storedOf(name: string, array: StoredArray, { store, mapped }: Shard, box: Box): Stored {
+  const dtype = array.finalDtype ?? array.dtype;
+  // PyTorch counts F4 values in pairs.
+  const shape = dtype === "F4" ? [...array.shape.slice(0, -1), 2 * (array.shape.at(-1) ?? 1)] : array.shape;
+  const byteLength = byteLengthOf(dtype, shape);
+  if (byteLength === 0 || isPlain(array)) {
+    const stored = { name, dtype, shape, byteLength, byteOffset: byteLength && startOf(array), store };
+    mapped.set(name, stored);
+    return stored;
+  }
+  let read: ByteSource["readIntoSync"] | undefined;
+  const readIntoSync: ByteSource["readIntoSync"] = (target, at) => (read ??= readerOf(array, box))(target, at);
+  const readInto: ByteSource["readInto"] = (target, at) => Promise.try(readIntoSync, target, at);
+  return {
+    name,
+    dtype,
+    shape,
+    byteLength,
+    byteOffset: 0,
+    store,
+    source: { byteLength, readIntoSync, readInto, verify: () => store.source.verify() },
+  };
+}

@@ -1,0 +1,35 @@
+import { existsSync } from "node:fs";
+import { basename } from "node:path";
+import { chooseModel, isFolder, USUAL_NAMES, visibleNames } from "../files/folder.ts";
+import { within } from "../files/paths.ts";
+import { TensorfileError } from "../format/errors.ts";
+import { EXTENSION, INDEX_SUFFIX, modelOfShard } from "../format/shard_index.ts";
+import { quote, quoteSome } from "../format/text.ts";
+
+/** What transformers, diffusers and PEFT call their pickles. */
+const USUAL_PICKLES = ["pytorch_model.bin", "diffusion_pytorch_model.bin", "adapter_model.bin"];
+const CHECKPOINT_NAME = /\.(bin|pt|pth|ckpt|pkl|npy|npz)(\.index\.json)?$/;
+
+/** The checkpoint or index that `path` stands for. In a folder without one, that is its safetensors model. */
+export function chooseCheckpoint(path: string): string {
+  if (!isFolder(path)) return path;
+  const usual = USUAL_PICKLES.flatMap((name) =>
+    [name, name + INDEX_SUFFIX].find((file) => existsSync(within(path, file))) ?? []
+  );
+  const names = usual.length > 0
+    ? usual
+    : visibleNames(path).filter((name) =>
+      CHECKPOINT_NAME.test(name) && !modelOfShard(name) && name !== "training_args.bin"
+    );
+  if (names.length <= 1) return names.length === 1 ? within(path, names[0]) : chooseModel(path);
+  throw new TensorfileError(
+    "ambiguous-folder",
+    `Cannot open ${quote(path)}: choose one of its checkpoints: ${quoteSome(names, 40)}.`,
+  );
+}
+
+/** What the converted model must be called in a folder for the same library to load it. */
+export function convertedName(path: string): string {
+  const stem = basename(path).split(".")[0];
+  return USUAL_NAMES.find((name) => name === stem + EXTENSION) ?? USUAL_NAMES[0];
+}

@@ -1,0 +1,18 @@
+/**
+ * PyTorch, pickle and NumPy checkpoints, read as data: nothing in a file is imported, run or used as a path.
+ *
+ * ```ts ignore
+ * import { convert, openCheckpoint } from "@tensorfile/tensorfile/convert";
+ *
+ * using checkpoint = openCheckpoint("last.ckpt", { select: "state_dict" });
+ * console.log([...checkpoint.keys()], checkpoint.summary.others);
+ * await convert("pytorch_model.bin", "model.safetensors", { dtype: "BF16" });
+ * ```
+ *
+ * @module
+ */
+export { type Checkpoint, type CheckpointOptions, type CheckpointSummary, openCheckpoint } from "./checkpoint.ts";
+export type { Format } from "./container.ts";
+export { convert, type Converted, type ConvertOptions } from "./convert.ts";
+export type { Naming, NamingOptions } from "./naming.ts";
+export type { LeftOut } from "./walk.ts";

@@ -1,0 +1,99 @@
+// What a pickle holds, as inert data. A global is only a name, and a call is only a record of one.
+import { bytesOf, type Extent } from "./extent.ts";
+
+/** Lists, tuples and sets are all arrays. */
+export type Value = null | boolean | number | bigint | string | Value[] | Bytes | Dict | Global | Call | Persistent;
+
+/** Bytes, a Python 2 string, or a long text in UTF-8. They stay in the file until they are needed. */
+export class Bytes {
+  readonly extent: Extent;
+
+  constructor(extent: Extent) {
+    this.extent = extent;
+  }
+}
+
+/** Keys and values in turn. */
+export class Dict {
+  readonly entries: Value[];
+
+  constructor(entries: Value[]) {
+    this.entries = entries;
+  }
+}
+
+/** Something that Python would import, such as `torch.FloatStorage`. */
+export class Global {
+  readonly name: string;
+
+  constructor(name: string) {
+    this.name = name;
+  }
+}
+
+/** A call that Python would make, with what the pickle then does to the result. */
+export class Call {
+  readonly callee: Value;
+  readonly args: readonly Value[];
+  /** Whether it only allocates an instance of a class, as for a named tuple. */
+  readonly isNew: boolean;
+  state: Value = null;
+  items: Value[] | undefined;
+  entries: Value[] | undefined;
+
+  constructor(callee: Value, args: readonly Value[], isNew: boolean) {
+    this.callee = callee;
+    this.args = args;
+    this.isNew = isNew;
+  }
+
+  /** The name of what is called. */
+  get name(): string {
+    return nameOf(this.callee) ?? "an unnamed callable";
+  }
+}
+
+/** A reference to something outside the pickle: for PyTorch, a storage. */
+export class Persistent {
+  readonly id: Value;
+
+  constructor(id: Value) {
+    this.id = id;
+  }
+}
+
+const MAX_TEXT_BYTES = 2 ** 20;
+const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
+
+/** The text of a string from Python 2 or 3. */
+export function textOf(value: Value | undefined): string | undefined {
+  if (value instanceof Bytes && value.extent.byteLength <= MAX_TEXT_BYTES) return decoder.decode(bytesOf(value.extent));
+  return typeof value === "string" ? value : undefined;
+}
+
+/** The name of a global. PyTorch's legacy format wraps a module's class in a reference that also has its source. */
+export function nameOf(value: Value | undefined): string | undefined {
+  const named = value instanceof Persistent && Array.isArray(value.id) ? value.id[1] : value;
+  return named instanceof Global ? named.name : undefined;
+}
+
+/** The keys and values, in turn, of a dict or of anything that is filled like one. */
+export function entriesOf(value: Value | undefined): readonly Value[] | undefined {
+  if (value instanceof Dict) return value.entries;
+  if (!(value instanceof Call)) return undefined;
+  if (value.name !== "collections.OrderedDict") return value.entries;
+  // Python 2 passes the pairs as an argument.
+  const [pairs] = value.args;
+  return Array.isArray(pairs)
+    ? [
+      ...pairs.flatMap((pair) => Array.isArray(pair) ? [pair[0] ?? null, pair[1] ?? null] : []),
+      ...value.entries ?? [],
+    ]
+    : value.entries ?? [];
+}
+
+/** The value of `key` in a dict. */
+export function lookUp(dict: Value | undefined, key: string): Value | undefined {
+  const entries = entriesOf(dict) ?? [];
+  for (let i = entries.length - 2; i >= 0; i -= 2) if (textOf(entries[i]) === key) return entries[i + 1];
+}

@@ -1,0 +1,129 @@
+// From a pickle's graph to named tensors.
+import type { Found } from "./array.ts";
+import { LIMITS, overLimit } from "./faults.ts";
+import { type Child, childrenOf, describeValue, isModule, opaqueArguments } from "./structure.ts";
+import { attributesOf, type Context, findTensor, unknownWrapper } from "./torch_tensor.ts";
+import { Call, type Value } from "./values.ts";
+
+/** Something in a checkpoint that does not become a tensor of the model. */
+export interface LeftOut {
+  /** Its dotted path in the checkpoint. */
+  readonly path: string;
+  /** What it is. */
+  readonly what: string;
+}
+
+/** A tensor under its full path. */
+export interface Listed {
+  readonly path: string;
+  /** The first step of the path, if the tensor lies in a container of that name at the top. */
+  readonly group: string | undefined;
+  readonly found: Found;
+}
+
+/** What a file holds. */
+export interface Listing {
+  readonly tensors: Listed[];
+  /** Values that hold no tensor. */
+  readonly others: LeftOut[];
+  /** Tensors that `state_dict()` would not give. */
+  readonly asides: LeftOut[];
+}
+
+/** The name of a tensor that is all there is. */
+export const BARE_NAME = "tensor";
+
+/** A value that is or holds a tensor. */
+interface Holder {
+  found: Found | undefined;
+  children: readonly Child[];
+}
+
+/**
+ * Finds the values from which a tensor can be reached, visiting each once. The walk then enters no others, so cycles
+ * and repeated references among those cost nothing.
+ */
+function findHolders(root: Value, context: Context): Map<Value, Holder> {
+  const parents = new Map<Value, Value[]>([[root, []]]), holders = new Map<Value, Holder>();
+  let steps = 0;
+  for (const value of parents.keys()) {
+    const found = findTensor(value, context),
+      attributes = found && value instanceof Call ? attributesOf(value) : undefined;
+    const children = !found
+      ? childrenOf(value)
+      : attributes
+      ? [{ key: undefined, value: attributes, aside: true }]
+      : NONE;
+    if (found) holders.set(value, { found, children });
+    const inside = found
+      ? children.map((child) => child.value)
+      : [...children.map((child) => child.value), ...opaqueArguments(value)];
+    // Many objects can share one long list of arguments.
+    if ((steps += inside.length) > LIMITS.opcodes) throw overLimit("references between values", LIMITS.opcodes);
+    for (const child of inside) {
+      if (typeof child !== "object" || child === null) continue;
+      if (parents.get(child)?.push(value) === undefined) parents.set(child, [value]);
+    }
+  }
+  for (const value of holders.keys()) {
+    for (const parent of parents.get(value)!) {
+      if (!holders.has(parent)) holders.set(parent, { found: undefined, children: childrenOf(parent) });
+    }
+  }
+  for (const [value, holder] of holders) {
+    if (!holder.found && opaqueArguments(value).some((arg) => holders.has(arg))) {
+      holder.found = unknownWrapper((value as Call).name);
+    }
+  }
+  return holders;
+}
+
+const NONE: readonly Child[] = [];
+
+/** Adds what the document of `context` holds to `listing`, under `prefix`. Throws a `Fault`. */
+export function walk(context: Context, listing: Listing, prefix?: string): void {
+  const { root } = context.document, holders = findHolders(root, context), open = new Set<Value>();
+  let paths = 0, nameBytes = 0;
+
+  /** `quiet` is set inside modules, whose settings and empty slots are of no interest. */
+  function visit(
+    value: Value,
+    path: string | undefined,
+    place: { group: string | undefined; aside: boolean; quiet: boolean },
+  ): void {
+    if (++paths > LIMITS.paths) throw overLimit("paths to values", LIMITS.paths);
+    if ((nameBytes += path?.length ?? 0) > LIMITS.nameBytes) {
+      throw overLimit("the length of all names", LIMITS.nameBytes);
+    }
+    const holder = holders.get(value);
+    if (!holder) {
+      if (!place.quiet) listing.others.push({ path: path ?? "", what: describeValue(value) });
+      return;
+    }
+    if (open.has(value)) return;
+    if (open.size >= LIMITS.nesting) throw overLimit("nesting", LIMITS.nesting);
+    const { found, children } = holder, name = path ?? BARE_NAME;
+    if (found && place.aside) {
+      listing.asides.push({ path: name, what: "a tensor that is neither a parameter nor a buffer" });
+    } else if (found) listing.tensors.push({ path: name, group: place.group, found });
+    if (children.length === 0 || (found && "code" in found)) return;
+
+    const module = isModule(value);
+    if (module && !place.quiet) {
+      listing.others.push({ path: path ?? "", what: `the settings of the module ${value.name}` });
+    }
+    // A module's children are part of its state's names, so they are no wrappers.
+    const group = place.group ?? (path === undefined ? module ? "" : undefined : path);
+    open.add(value);
+    for (const { key, value: child, aside = false } of children) {
+      const childPath = key === undefined ? path : path === undefined ? key : `${path}.${key}`;
+      // A state dict's own attributes are only version numbers.
+      const quiet = place.quiet || module || aside ||
+        (key === undefined && (value as Call).name === "collections.OrderedDict");
+      visit(child, childPath, { group, aside: place.aside || aside, quiet });
+    }
+    open.delete(value);
+  }
+
+  visit(root, prefix, { group: undefined, aside: false, quiet: false });
+}

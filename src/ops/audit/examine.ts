@@ -1,0 +1,179 @@
+// What one file of a delivery is, and what a loader must do with it.
+import { basename } from "node:path";
+import { extentOfFile, openUnchecked } from "../../convert/checkpoint.ts";
+import { type Container, isCheckpoint, isSafetensors } from "../../convert/container.ts";
+import { bytesOf, Cursor, type Extent, headOf, within } from "../../convert/extent.ts";
+import { readPickle, Usage } from "../../convert/pickle.ts";
+import { open } from "../../files/open.ts";
+import { OpenFile } from "../../files/open_file.ts";
+import { Fault, TensorfileError } from "../../format/errors.ts";
+import { MAX_INDEX_BYTES } from "../../format/shard_index.ts";
+import { nameWrongFile, SNIFF_BYTES } from "../../format/wrong_file.ts";
+import type { Model } from "../../model/model.ts";
+import { globalsBeyond, hasPlainOpcodes } from "./weights_only.ts";
+
+/** What loading a file takes. `document` is a configuration, a vocabulary, a text or a picture. */
+export type Need = "tensor-data" | "weights-only" | "pickle" | "code" | "unknown" | "document";
+
+/** The answer for one file. */
+export interface Loading {
+  /** What loading it takes. */
+  readonly need: Need;
+  /** Why, in a few words. */
+  readonly detail: string;
+  /** Every global that its pickles name. */
+  readonly globals?: readonly string[];
+  /** Those of them that PyTorch's `weights_only` refuses. */
+  readonly globalsBeyond?: readonly string[];
+}
+
+/** A file's answer, with what the other questions need of it. */
+export interface Examined {
+  readonly loading: Loading;
+  /** Its tensors, for the caller to close. */
+  readonly model?: Model;
+  /** The tensors that it holds and `model` lacks. */
+  readonly unread?: readonly string[];
+  /** Its content, if it is a text. */
+  readonly text?: string;
+  /** Why its weights cannot be had, if they cannot. */
+  readonly damage?: string;
+}
+
+const CODE_NAME = /\.(py[cdow]?|ipynb|sh|bash|ps1|bat|js|mjs|ts|so(\.\d+)*|dll|dylib|exe|whl|egg|c|cc|cpp|cu)$/i;
+const TEXT_NAME =
+  /\.(json|jsonl|txt|md|rst|ya?ml|toml|csv|tsv|jinja|tiktoken|vocab|sig|asc|sha256)$|^(\.git\w+|licen[cs]e[\w.-]*|copying|notice|readme|sha256sums)$/i;
+const PICTURES: readonly (readonly [RegExp, string])[] = [[/\.png$/i, "\x89PNG"], [/\.jpe?g$/i, "\xff\xd8\xff"], [
+  /\.gif$/i,
+  "GIF8",
+], [/\.webp$/i, "RIFF"]];
+/** Keys by which transformers' configurations ask for code to be imported. */
+const CODE_KEYS = ["auto_map", "custom_pipelines"];
+
+/** Examines a file by its content. Whatever cannot be read to its end is `unknown`. */
+export function examine(path: string): Examined {
+  let file: OpenFile | undefined;
+  try {
+    file = new OpenFile(path);
+    const extent = extentOfFile(file), name = basename(path);
+    if (CODE_NAME.test(name) || /^(#!|\x7fELF)/.test(headOf(extent, 4)) && !isSafetensors(extent)) {
+      return { loading: { need: "code", detail: "a program or its source" } };
+    }
+    if (isCheckpoint(extent) && !isSafetensors(extent)) return examineCheckpoint(path, extent);
+    const disguised = examineAsPickle(extent);
+    if (disguised) return disguised;
+    if (!isSafetensors(extent)) return examineOther(name, extent);
+    return { loading: { need: "tensor-data", detail: "safetensors" }, model: open(path, { mmap: false }) };
+  } catch (error) {
+    return unreadable(error, new Usage());
+  } finally {
+    file?.close();
+  }
+}
+
+function globalsOf(usage: Usage): Pick<Loading, "globals" | "globalsBeyond"> {
+  return usage.globals.size === 0 ? {} : { globals: [...usage.globals].sort(), globalsBeyond: globalsBeyond(usage) };
+}
+
+function unreadable(error: unknown, usage: Usage): Examined {
+  if (!(error instanceof TensorfileError || error instanceof Fault)) throw error;
+  return { loading: { need: "unknown", detail: error.message, ...globalsOf(usage) }, damage: error.message };
+}
+
+/** Notes what the pickles in `extent` use, as far as they can be read. */
+function scanPickles(extent: Extent, usage: Usage): void {
+  try {
+    for (const cursor = new Cursor(extent); cursor.position < extent.byteLength;) readPickle(cursor, usage);
+  } catch (error) {
+    if (!(error instanceof Fault)) throw error;
+  }
+}
+
+function examineCheckpoint(path: string, extent: Extent): Examined {
+  const usage = new Usage();
+  let model: Model | undefined;
+  try {
+    const opened = openUnchecked(path, { mmap: false, skipUnsupported: true }, usage), [container] = opened.containers;
+    model = opened.model;
+    for (const _ of opened.checks);
+    for (const pickle of container.unreadPickles) readPickle(new Cursor(pickle), usage);
+    const unread = opened.model.summary.skipped.map((tensor) => tensor.path);
+    return { loading: { ...needOf(container, usage), ...globalsOf(usage) }, model, unread };
+  } catch (error) {
+    model?.close();
+    // What follows a first pickle is run by a loader that reads on.
+    if (!headOf(extent, 2).startsWith("PK")) scanPickles(extent, usage);
+    return unreadable(error, usage);
+  }
+}
+
+function needOf({ format, members, others, unreadPickles }: Container, usage: Usage): Pick<Loading, "need" | "detail"> {
+  if (format === "torchscript") return { need: "code", detail: "TorchScript, which is a program with its weights" };
+  if (members.keys().some((name) => CODE_NAME.test(name))) {
+    return { need: "code", detail: "an archive with source code in it" };
+  }
+  if (format === "npy" || format === "npz") {
+    if (others.length > 0) return { need: "unknown", detail: "an archive with other files beside NumPy arrays" };
+    return unreadPickles.length > 0
+      ? { need: "pickle", detail: "NumPy arrays of Python objects" }
+      : { need: "tensor-data", detail: "NumPy arrays" };
+  }
+  if (format === "pickle") return { need: "pickle", detail: "a plain pickle, which has no restricted loader" };
+  if (globalsBeyond(usage).length > 0) {
+    return { need: "pickle", detail: "a PyTorch checkpoint that names globals beyond weights_only" };
+  }
+  if (!hasPlainOpcodes(usage)) {
+    return { need: "pickle", detail: "a PyTorch checkpoint with opcodes that weights_only does not know" };
+  }
+  return { need: "weights-only", detail: "a PyTorch checkpoint within the scope of weights_only=True" };
+}
+
+/** A pickle needs no signature, so a text or even a valid safetensors file can be one too. By chance, none makes a call. */
+function examineAsPickle(extent: Extent): Examined | undefined {
+  const usage = new Usage();
+  scanPickles(extent, usage);
+  const calls = [..."Rio\x81\x92"].some((opcode) => usage.opcodes[opcode.charCodeAt(0)]);
+  const names = usage.globals.values().some((name) => /^[\p{ID_Continue}.]+$/u.test(name));
+  return calls && names
+    ? { loading: { need: "unknown", detail: "it would also run as a pickle", ...globalsOf(usage) } }
+    : undefined;
+}
+
+function examineOther(name: string, extent: Extent): Examined {
+  const head = headOf(extent, SNIFF_BYTES);
+  const other = nameWrongFile(bytesOf(within(extent, 0, head.length)));
+  if (head.startsWith("version https://git-lfs") || name.endsWith(".safetensors")) {
+    return unreadable(other ?? new Fault("truncated", "it is a damaged safetensors file."), new Usage());
+  }
+  if (PICTURES.some(([ending, magic]) => ending.test(name) && head.startsWith(magic))) {
+    return { loading: { need: "document", detail: "a picture" } };
+  }
+  if (!TEXT_NAME.test(name) || extent.byteLength > MAX_INDEX_BYTES) {
+    return { loading: { need: "unknown", detail: "a format that we do not read" } };
+  }
+  try {
+    const text = new TextDecoder("utf-8", { fatal: true }).decode(bytesOf(extent));
+    return { loading: needOfText(name, text), text };
+  } catch {
+    return {
+      loading: {
+        need: "unknown",
+        detail: `not the ${name.endsWith(".json") ? "JSON" : "UTF-8 text"} that its name promises`,
+      },
+    };
+  }
+}
+
+function needOfText(name: string, text: string): Loading {
+  let key: string | undefined;
+  if (/\.json$/i.test(name)) {
+    // Python writes Infinity and NaN into configurations. In a vocabulary, a key like these has a number as its value.
+    JSON.parse(text.replace(/(?<=[:,[]\s{0,80})-?(?:Infinity|NaN)(?=\s*[,\]}])/g, "null"), (found, value) => {
+      if (CODE_KEYS.includes(found) && typeof value === "object" && value !== null) key = found;
+      return value;
+    });
+  } else if (/\.ya?ml$/i.test(name)) key = /!!python\/[\w/]+/.exec(text)?.[0];
+  return key
+    ? { need: "code", detail: `its ${key} asks the loader to import code` }
+    : { need: "document", detail: "text" };
+}

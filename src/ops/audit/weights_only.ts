@@ -1,0 +1,48 @@
+// What PyTorch 2.13's `torch.load(weights_only=True)` accepts without further allow-listing.
+import type { Usage } from "../../convert/pickle.ts";
+import { TORCH_TYPES } from "../../convert/torch_types.ts";
+
+const OPCODES = "\x80c\x81Rbaesu(t\x85\x86\x87N\x89\x88)]}\x8fJKMGXUQhjqr\x8a";
+const REBUILDERS = [
+  "parameter",
+  "parameter_with_state",
+  "qtensor",
+  "tensor",
+  "tensor_v2",
+  "tensor_v3",
+  "sparse_tensor",
+  "meta_tensor_no_storage",
+  "nested_tensor",
+  "wrapper_subclass",
+  "device_tensor_from_numpy",
+  "device_tensor_from_cpu_tensor",
+];
+const GLOBALS = new Set([
+  "collections.OrderedDict",
+  "collections.Counter",
+  "_codecs.encode",
+  "builtins.bytearray",
+  "builtins.set",
+  "builtins.complex",
+  "torch.nn.parameter.Parameter",
+  "torch.serialization._get_layout",
+  "torch.Size",
+  "torch.Tensor",
+  "torch.device",
+  "torch.complex32",
+  "torch._tensor._rebuild_from_type_v2",
+  ...["tensor_affine", "tensor_symmetric", "channel_affine", "channel_symmetric", "channel_affine_float_qparams"]
+    .map((scheme) => `torch.per_${scheme}`),
+  ...REBUILDERS.map((name) => `torch._utils._rebuild_${name}`),
+  ...TORCH_TYPES.keys().filter((name) => name !== "torch.UntypedStorage"),
+]);
+
+/** The globals of a file that are outside that scope. */
+export function globalsBeyond({ globals }: Usage): string[] {
+  return [...globals].filter((name) => !GLOBALS.has(name)).sort();
+}
+
+/** Whether a file uses only opcodes that the restricted loader knows. Those of protocol 4 are not among them. */
+export function hasPlainOpcodes({ opcodes }: Usage): boolean {
+  return opcodes.every((used, byte) => !used || OPCODES.includes(String.fromCharCode(byte)));
+}
