@@ -73,7 +73,7 @@ export function loadingWorks(model: Subject): Work[] {
     {
       title: title("read into owned memory, cold"),
       targets: [[/^limit/, 0.8], [/^(torch|safetensors|pickle)/, 1]],
-      contest: against("read", true),
+      contest: against("read", true, roomy),
     },
     {
       title: title("save and sync"),

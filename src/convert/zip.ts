@@ -1,5 +1,5 @@
 // Zip, with its 64-bit extension. Libraries for it copy members out, and we need to know where they lie.
-import { crc32, inflateRawSync } from "node:zlib";
+import process from "node:process";
 import { Fault } from "../format/errors.ts";
 import { quote } from "../format/text.ts";
 import { bytesOf, Cursor, type Extent, type Unpacker, within } from "./extent.ts";
@@ -15,6 +15,8 @@ export interface Member extends Extent {
   readonly crc: number;
 }
 
+// Loading it takes Bun longer than a whole `inspect`, so only those who meet an archive pay for it.
+const zlib = (): typeof import("node:zlib") => process.getBuiltinModule("node:zlib");
 const decoder = new TextDecoder();
 
 /** Lists the files of an archive by name. Throws a `Fault`. */
@@ -56,7 +58,7 @@ export function readZip(file: Extent, unpacker: Unpacker): Map<string, Member> {
 
 /** Checks the CRCs of `members`, and yields the number of bytes after each step. Throws a `Fault`. */
 export function* checkMembers(members: Iterable<readonly [string, Member]>): Generator<number> {
-  const buffer = new Uint8Array(CHECK_BYTES);
+  const buffer = new Uint8Array(CHECK_BYTES), { crc32 } = zlib();
   for (const [name, { read, byteOffset, byteLength, crc }] of members) {
     // PyTorch can be told to write no checksums.
     if (crc === 0) continue;
@@ -130,7 +132,10 @@ function inflate(name: string, packed: Extent, byteLength: number): Uint8Array {
   const input = bytesOf(packed);
   try {
     // One chunk of the right size spares a second copy.
-    const bytes = inflateRawSync(input, { maxOutputLength: byteLength + 1, chunkSize: Math.max(64, byteLength + 1) });
+    const bytes = zlib().inflateRawSync(input, {
+      maxOutputLength: byteLength + 1,
+      chunkSize: Math.max(64, byteLength + 1),
+    });
     if (bytes.length === byteLength) return bytes;
   } catch {
     // Reported below, like any other wrong size.

@@ -1,4 +1,3 @@
-import { setImmediate } from "node:timers";
 import { allocate } from "../../ffi/mapping.ts";
 import type { Host } from "../model/host.ts";
 import { useAllocator } from "../tensor/tensor.ts";

@@ -1,10 +1,9 @@
 import { isAbsolute, sep } from "node:path";
 import process from "node:process";
-import { fileURLToPath } from "node:url";
 
 /** A caller's path as a string. */
 export function toPath(path: string | URL): string {
-  if (path instanceof URL) return fileURLToPath(path);
+  if (path instanceof URL) return process.getBuiltinModule("node:url").fileURLToPath(path);
   if (typeof path !== "string" || path === "") {
     throw new TypeError("A path must be a file URL or a string that is not empty.");
   }

@@ -121,8 +121,12 @@ class EntryScanner {
   #scanRepeat(): Form | undefined {
     const json = this.#json, recent = this.#recent, start = json.position;
     for (let i = recent.length - 1; i >= 0; i--) {
-      if (!json.takeRepeat(recent[i].start, recent[i].length)) continue;
-      if (this.#scanOffsets() && json.take(CLOSE_OBJECT)) return recent[i].form;
+      const known = recent[i];
+      if (!json.takeRepeat(known.start, known.length)) continue;
+      // Neighbours tend to be alike, so the latest match is tried first.
+      recent[i] = recent[recent.length - 1];
+      recent[recent.length - 1] = known;
+      if (this.#scanOffsets() && json.take(CLOSE_OBJECT)) return known.form;
       json.position = start;
       return undefined;
     }

@@ -59,19 +59,18 @@ export class Names {
 /** Collects names from a scanner. */
 export class NameCollector {
   readonly #json: JsonScanner;
-  /** The plain ASCII names, end to end. */
+  /** The plain ASCII names, each followed by a quote, which none of them holds. */
   readonly #text: Uint8Array;
-  readonly #ends: Int32Array;
   readonly #hashes: Int32Array;
   /** The other names, by position. */
   readonly #decoded = new Map<number, string>();
   #count = 0;
+  #end = 0;
 
   /** Memory for `capacity` names is reserved, and costs nothing until it is used. */
   constructor(json: JsonScanner, capacity: number) {
     this.#json = json;
     this.#text = new Uint8Array(json.bytes.length);
-    this.#ends = new Int32Array(capacity + 1);
     this.#hashes = new Int32Array(capacity);
   }
 
@@ -79,7 +78,7 @@ export class NameCollector {
   scan(reserved: string): boolean {
     const json = this.#json, { bytes } = json, text = this.#text, row = this.#count;
     if (json.peek() === QUOTE && (bytes[json.position + 1] !== UNDERSCORE || bytes[json.position + 2] !== UNDERSCORE)) {
-      let at = json.position + 1, end = this.#ends[row], hash = SEED;
+      let at = json.position + 1, end = this.#end, hash = SEED;
       for (let byte; at < bytes.length && (byte = bytes[at]) > QUOTE && byte < 0x80 && byte !== BACKSLASH; at++) {
         hash = mix(hash, text[end++] = byte);
       }
@@ -91,26 +90,24 @@ export class NameCollector {
     const name = json.string();
     if (name === reserved) return false;
     this.#decoded.set(row, name);
-    return this.#add(this.#ends[row], hashOf(name));
+    return this.#add(this.#end, hashOf(name));
   }
 
   /** The latest name, for a message. */
   last(): string {
-    const row = this.#count - 1;
-    return this.#decoded.get(row) ?? decode(this.#text.subarray(this.#ends[row], this.#ends[row + 1]));
+    return this.finish().list.at(-1)!;
   }
 
   finish(): Names {
-    const ends = this.#ends, text = decode(this.#text.subarray(0, ends[this.#count]));
-    const list: string[] = Array(this.#count);
-    for (let row = 0; row < list.length; row++) list[row] = text.slice(ends[row], ends[row + 1]);
+    const list = decode(this.#text.subarray(0, this.#end)).split('"', this.#count);
     for (const [row, name] of this.#decoded) list[row] = name;
     return new Names(list, this.#hashes);
   }
 
   #add(end: number, hash: number): true {
     this.#hashes[this.#count++] = hash;
-    this.#ends[this.#count] = end;
+    this.#text[end] = QUOTE;
+    this.#end = end + 1;
     return true;
   }
 }

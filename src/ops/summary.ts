@@ -34,7 +34,7 @@ export interface Fold extends Description {
 }
 
 /** A number that is a whole step of a name. Leading zeros would be lost in a range, so they do not count. */
-const LAYER_NUMBER = /(?<=^|[._/])(?:0|[1-9]\d{0,14})(?=$|[._/])/g;
+const LAYER_NUMBER = /(^|[._/])(0|[1-9]\d{0,14})(?=$|[._/])/;
 
 function isDigit(code: number): boolean {
   return code >= 0x30 && code <= 0x39;
@@ -72,13 +72,19 @@ export function summarize(model: ModelSource): Summary {
 
 /** Folds tensors, given in natural order, that have the same dtype and shape and differ only by numbers in the name. */
 export function foldLayers(tensors: readonly TensorInfo[]): Fold[] {
-  const families = Map.groupBy(
-    tensors,
-    ({ name, dtype, shape }) => JSON.stringify([dtype, shape, name.split(LAYER_NUMBER)]),
-  );
-  return [...families.values()].flatMap((family) => {
-    const [{ name, dtype, shape, byteLength }] = family, texts = name.split(LAYER_NUMBER);
-    let rows: Row[] = family.map((tensor) => ({ numbers: tensor.name.match(LAYER_NUMBER) ?? [], count: 1 }));
+  const families = new Map<string, { first: TensorInfo; texts: string[]; members: Row[] }>();
+  for (const tensor of tensors) {
+    const pieces = tensor.name.split(LAYER_NUMBER), texts: string[] = [], numbers: string[] = [];
+    for (let i = 0; i < pieces.length; i += 3) {
+      texts.push(pieces[i] + (pieces[i + 1] ?? ""));
+      if (i + 2 < pieces.length) numbers.push(pieces[i + 2]);
+    }
+    const key = JSON.stringify([tensor.dtype, tensor.shape, texts]);
+    if (!families.has(key)) families.set(key, { first: tensor, texts, members: [] });
+    families.get(key)!.members.push({ numbers, count: 1 });
+  }
+  return [...families.values()].flatMap(({ first: { dtype, shape, byteLength }, texts, members }) => {
+    let rows = members;
     // From the innermost number out, so that the braces always stand for exactly the tensors that exist.
     for (let place = texts.length - 2; place >= 0 && rows.length > 1; place--) rows = foldPlace(rows, place);
     return rows.map(({ numbers, count }) => ({

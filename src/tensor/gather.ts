@@ -5,10 +5,10 @@ import type { Grid, GridAxis } from "./region.ts";
 export const MAX_GAP_BYTES = 4096;
 const WINDOW_BYTES = 2 ** 18;
 /** Below this, a loop beats making a view for `set`. */
-const SHORT_RUN_BYTES = 96;
+const SHORT_RUN_BYTES = 160;
 
-/** A transposition goes in strips of this many columns, so that what it reads stays in the cache. */
-const STRIP_COLUMNS = 64;
+/** A transposition goes through square tiles with sides of this many runs. */
+const TILE_RUNS = 64, MAX_TILED_BYTES = 8;
 
 /** One axis of a grid, with what lies under each of its indices. */
 interface Level {
@@ -32,6 +32,7 @@ interface Area {
 
 /** Windows that are not in use. There can be more than one, since an input may itself be gathered. */
 const windows: Area[] = [];
+let tile: Area | undefined;
 
 function areaOf(bytes: Uint8Array): Area {
   return { bytes, words: new DataView(bytes.buffer, bytes.byteOffset, bytes.length) };
@@ -89,19 +90,33 @@ function levelOf({ count, strideBytes }: GridAxis, inner: Level | undefined, run
 function copyItems(level: Level, source: Area, from: number, count: number, target: Area, at: number): void {
   const { strideBytes, itemBytes, inner } = level;
   if (!inner) return copyRuns(level, source, from, count, target, at);
-  const strip = Math.abs(strideBytes) < Math.abs(inner.strideBytes) ? STRIP_COLUMNS : inner.count;
-  for (let first = 0; first < inner.count; first += strip) {
-    const columns = Math.min(strip, inner.count - first),
-      start = from + first * inner.strideBytes,
-      to = at + first * inner.itemBytes;
-    for (let i = 0; i < count; i++) {
-      copyItems(inner, source, start + i * strideBytes, columns, target, to + i * itemBytes);
+  const transposes = !inner.inner && strideBytes === inner.itemBytes && strideBytes <= MAX_TILED_BYTES;
+  if (transposes && count > 1) return transpose(inner, source, from, count, target, at);
+  for (let i = 0; i < count; i++) {
+    copyItems(inner, source, from + i * strideBytes, inner.count, target, at + i * itemBytes);
+  }
+}
+
+/** Walking down a column of a matrix would miss the cache at every step, since its rows are often a power of two apart. */
+function transpose(columns: Level, source: Area, from: number, rows: number, target: Area, at: number): void {
+  const { count, strideBytes, itemBytes } = columns;
+  tile ??= areaOf(new Uint8Array(TILE_RUNS ** 2 * MAX_TILED_BYTES));
+  for (let row = 0; row < rows; row += TILE_RUNS) {
+    const height = Math.min(TILE_RUNS, rows - row);
+    const fetch = { strideBytes, itemBytes: height * itemBytes },
+      spread = { strideBytes: height * itemBytes, itemBytes };
+    for (let column = 0; column < count; column += TILE_RUNS) {
+      const width = Math.min(TILE_RUNS, count - column);
+      copyRuns(fetch, source, from + row * itemBytes + column * strideBytes, width, tile, 0);
+      for (let i = 0; i < height; i++) {
+        copyRuns(spread, tile, i * itemBytes, width, target, at + ((row + i) * count + column) * itemBytes);
+      }
     }
   }
 }
 
 function copyRuns(
-  { strideBytes, itemBytes }: Level,
+  { strideBytes, itemBytes }: Pick<Level, "strideBytes" | "itemBytes">,
   source: Area,
   from: number,
   count: number,
