@@ -1,5 +1,6 @@
 // Presents a tensor of a checkpoint as safetensors would store it: dense, row-major and little-endian.
 import { Buffer } from "node:buffer";
+import { FILE_HOST } from "../files/host.ts";
 import { alignmentOf, FACTS } from "../format/dtype.ts";
 import { converted } from "../tensor/cast.ts";
 import { gathered } from "../tensor/gather.ts";
@@ -67,7 +68,7 @@ function permuted(array: StoredArray, axes: readonly GridAxis[], box: Box): Read
     const order = [...boxAxes.keys()].filter((axis) => boxAxes[axis].strideBytes > 0)
       .sort((a, b) => boxAxes[b].strideBytes - boxAxes[a].strideBytes);
     const strides = denseStrides(boxAxes.map((axis) => axis.count), order);
-    const bytes = (box.bytes ??= new Uint8Array(BOX_BYTES)).subarray(
+    const bytes = (box.bytes ??= FILE_HOST.allocate(BOX_BYTES)).subarray(
       0,
       order.reduce((n, axis) => n * boxAxes[axis].count, elementBytes),
     );

@@ -5,10 +5,10 @@ import type { Grid, GridAxis } from "./region.ts";
 export const MAX_GAP_BYTES = 4096;
 const WINDOW_BYTES = 2 ** 18;
 /** Below this, a loop beats making a view for `set`. */
-const SHORT_RUN_BYTES = 160;
+const SHORT_RUN_BYTES = 96;
 
-/** A transposition goes through square tiles with sides of this many runs. */
-const TILE_RUNS = 64, MAX_TILED_BYTES = 8;
+/** A transposition goes through tiles that are long in the direction in which they are read. */
+const TILE_ROWS = 1000, TILE_COLUMNS = 64, MAX_TILED_BYTES = 8;
 
 /** One axis of a grid, with what lies under each of its indices. */
 interface Level {
@@ -100,13 +100,13 @@ function copyItems(level: Level, source: Area, from: number, count: number, targ
 /** Walking down a column of a matrix would miss the cache at every step, since its rows are often a power of two apart. */
 function transpose(columns: Level, source: Area, from: number, rows: number, target: Area, at: number): void {
   const { count, strideBytes, itemBytes } = columns;
-  tile ??= areaOf(new Uint8Array(TILE_RUNS ** 2 * MAX_TILED_BYTES));
-  for (let row = 0; row < rows; row += TILE_RUNS) {
-    const height = Math.min(TILE_RUNS, rows - row);
+  tile ??= areaOf(new Uint8Array(TILE_ROWS * TILE_COLUMNS * MAX_TILED_BYTES));
+  for (let row = 0; row < rows; row += TILE_ROWS) {
+    const height = Math.min(TILE_ROWS, rows - row);
     const fetch = { strideBytes, itemBytes: height * itemBytes },
       spread = { strideBytes: height * itemBytes, itemBytes };
-    for (let column = 0; column < count; column += TILE_RUNS) {
-      const width = Math.min(TILE_RUNS, count - column);
+    for (let column = 0; column < count; column += TILE_COLUMNS) {
+      const width = Math.min(TILE_COLUMNS, count - column);
       copyRuns(fetch, source, from + row * itemBytes + column * strideBytes, width, tile, 0);
       for (let i = 0; i < height; i++) {
         copyRuns(spread, tile, i * itemBytes, width, target, at + ((row + i) * count + column) * itemBytes);
