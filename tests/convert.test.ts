@@ -184,6 +184,12 @@ test("cycles and repeated references do not blow up", () => {
   assert.deepEqual(read(checkpoint(dict({ deep: `N${"\x85".repeat(1e5)}`, w: T }))).names, ["w"]);
 });
 
+test("many objects that share one large state take no time of their own", () => {
+  const state = `}q\0(${`${text("k")}N`.repeat(200_000)}u0${global("x.Y")}q\x010`,
+    objects = "h\x01)\x81h\0b".repeat(100_000);
+  assert.deepEqual(read(checkpoint(state + dict({ objects: `](${objects}e`, w: T }))).names, ["w"]);
+});
+
 test("each limit is named when it is passed", () => {
   const zeros = { "data/0": "\0".repeat(1e5) };
   const cases = [

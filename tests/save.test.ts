@@ -172,6 +172,20 @@ test("a save takes no second copy of the model", ON_LINUX, () => {
   ));
 });
 
+test("lazy tensors made from a mapped model are let go", ON_LINUX, () => {
+  using at = scratch();
+  sparseFile(at("m"), Object.fromEntries(Array.from({ length: 300 }, (_, i) => [i, 8e6])));
+  succeed(script(
+    at,
+    `
+    const before = anonymousBytes(), model = open("m");
+    let peak = 0;
+    const lazy = (name) => [name, { ...model.info(name), load: () => model.get(name).to("I16").to("U8") }];
+    await save("copy", [...model.keys()].slice(0, 60).map(lazy), { onProgress: () => peak = Math.max(peak, anonymousBytes()) });
+    assert(peak > 0 && peak - before < 300e6, String(peak - before));`,
+  ));
+});
+
 test("a writer takes chunks in any order, for a file or shards", async () => {
   using at = scratch();
   const tensors = { a: counting("F32", [3, 50_000]), b: counting("I64", [3, 2]), none: f32([0], []) };

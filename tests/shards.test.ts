@@ -5,6 +5,7 @@ import { open, save, serialize } from "../mod.ts";
 import { assertSameTensors, f32, ON_LINUX, run, scratch, script, succeed } from "./support.ts";
 
 const INDEX = "model.safetensors.index.json";
+const WITH_CC = { skip: ON_LINUX.skip || run(["sh", "-c", "command -v cc"]).status !== 0 };
 const filled = (value, count = 3) =>
   Object.fromEntries(Array.from({ length: count }, (_, i) => [`t${i}`, f32([2], [value, i])]));
 
@@ -126,7 +127,7 @@ test("a set can be saved over itself, and leaves nothing stale", async () => {
   await assert.rejects(save(at(), {}, { maxShardSize: 8, overwrite: false }), { code: "output-exists" });
 });
 
-test("killed or failing at any step of replacing a set, the old one or the new one opens whole", ON_LINUX, async () => {
+test("killed or failing at any step of replacing a set, the old one or the new one opens whole", WITH_CC, async () => {
   using at = scratch();
   succeed(["cc", "-shared", "-fPIC", "-o", at("trip.so"), new URL("trip.c", import.meta.url).pathname]);
   for (const [oldSize, newSize] of [[8, 8], [8, 16], [99, 8], [8, 99]]) {

@@ -22,6 +22,8 @@ const KINDS: Readonly<Record<string, string | undefined>> = {
 const MAX_HEADER_BYTES = 2 ** 20;
 const STEP_BYTES = 2 ** 20;
 
+const latin1Lengths = new WeakMap<Bytes, number>();
+
 /** The dtype of a NumPy type code such as `<f4`. */
 function dtypeOf(descr: string): Dtype | Unsupported {
   const [, kind = "", size] = /^[<>|=]?(.)(\d*)/.exec(descr) ?? [], bits = 8 * Number(size);
@@ -90,7 +92,8 @@ export function pickledArray({ name, args, state }: Call, unpacker: Unpacker): F
 
 function descrOf(dtype: Value | undefined): string {
   if (!(dtype instanceof Call)) throw corrupt("a NumPy array has no dtype");
-  return (Array.isArray(dtype.state) ? textOf(dtype.state[1]) ?? "" : "") + (textOf(dtype.args[0]) ?? "?");
+  const order = Array.isArray(dtype.state) ? textOf(dtype.state[1]) : undefined;
+  return (order?.[0] ?? "") + (textOf(dtype.args[0])?.slice(0, 32) ?? "?");
 }
 
 /** Bytes in any of the ways that the protocols spell them. Knowing `byteLength` spares a pass over a long text. */
@@ -100,9 +103,10 @@ export function pickledBytes(value: Value | undefined, unpacker: Unpacker, byteL
     return extentOf(new Uint8Array());
   }
   const text = value instanceof Call && value.name === "_codecs.encode" ? value.args[0] : undefined;
-  if (typeof text === "string") return extentOf(Buffer.from(text, "latin1"));
+  if (typeof text === "string") return unpacker.extent(text.length, () => Buffer.from(text, "latin1"));
   if (!(text instanceof Bytes)) throw corrupt("an array's data is not bytes");
-  const length = byteLength ?? toLatin1(text.extent).length;
+  const length = byteLength ?? latin1Lengths.get(text) ??
+    latin1Lengths.set(text, toLatin1(text.extent).length).get(text)!;
   if (length > text.extent.byteLength) throw corrupt(`an array needs ${length} bytes but has fewer`);
   return unpacker.extent(length, () => {
     const bytes = toLatin1(text.extent);

@@ -58,8 +58,9 @@ function scalarText(value: Value): string | undefined {
 }
 
 function keyText(key: Value): string | undefined {
-  const parts = Array.isArray(key) && key.length <= 16 ? key.map(scalarText) : [scalarText(key)];
-  return parts.includes(undefined) ? undefined : parts.join(".");
+  if (!Array.isArray(key)) return scalarText(key);
+  const parts = key.length <= 16 ? key.map(scalarText) : [undefined];
+  return parts.every((part) => part !== undefined && part.length <= 256) ? parts.join(".") : undefined;
 }
 
 /** What `value` contains. */

@@ -44,9 +44,9 @@ export function findTensor(value: Value | undefined, context: Context, depth = 0
   switch (name) {
     case `${UTILS}tensor`:
     case `${UTILS}tensor_v2`:
-      return viewOf(storageOf(args[0], context), args.slice(1), { flags: args[6] });
+      return viewOf(storageOf(args[0], context), args.slice(1, 4), { flags: args[6] });
     case `${UTILS}tensor_v3`:
-      return viewOf(storageOf(args[0], context), args.slice(1), { typeName: nameOf(args[6]) ?? "", flags: args[7] });
+      return viewOf(storageOf(args[0], context), args.slice(1, 4), { typeName: nameOf(args[6]) ?? "", flags: args[7] });
     case `${UTILS}parameter`:
     case `${UTILS}parameter_v2`:
     case `${UTILS}parameter_with_state`:

@@ -65,10 +65,17 @@ export class Persistent {
 const MAX_TEXT_BYTES = 2 ** 20;
 const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
 
+// A pickle can refer to one large value a million times, so nothing here is worked out twice.
+const texts = new WeakMap<Bytes, string>();
+const indexes = new WeakMap<Dict | Call, Map<string | undefined, Value>>();
+
 /** The text of a string from Python 2 or 3. */
 export function textOf(value: Value | undefined): string | undefined {
-  if (value instanceof Bytes && value.extent.byteLength <= MAX_TEXT_BYTES) return decoder.decode(bytesOf(value.extent));
-  return typeof value === "string" ? value : undefined;
+  if (!(value instanceof Bytes)) return typeof value === "string" ? value : undefined;
+  if (!texts.has(value) && value.extent.byteLength <= MAX_TEXT_BYTES) {
+    texts.set(value, decoder.decode(bytesOf(value.extent)));
+  }
+  return texts.get(value);
 }
 
 /** The name of a global. PyTorch's legacy format wraps a module's class in a reference that also has its source. */
@@ -83,17 +90,21 @@ export function entriesOf(value: Value | undefined): readonly Value[] | undefine
   if (!(value instanceof Call)) return undefined;
   if (value.name !== "collections.OrderedDict") return value.entries;
   // Python 2 passes the pairs as an argument.
-  const [pairs] = value.args;
-  return Array.isArray(pairs)
-    ? [
-      ...pairs.flatMap((pair) => Array.isArray(pair) ? [pair[0] ?? null, pair[1] ?? null] : []),
-      ...value.entries ?? [],
-    ]
-    : value.entries ?? [];
+  const pairs = Array.isArray(value.args[0]) ? value.args[0] : [];
+  return [
+    ...pairs.flatMap((pair) => Array.isArray(pair) ? [pair[0] ?? null, pair[1] ?? null] : [null, pair]),
+    ...value.entries ?? [],
+  ];
 }
 
 /** The value of `key` in a dict. */
 export function lookUp(dict: Value | undefined, key: string): Value | undefined {
-  const entries = entriesOf(dict) ?? [];
-  for (let i = entries.length - 2; i >= 0; i -= 2) if (textOf(entries[i]) === key) return entries[i + 1];
+  if (!(dict instanceof Dict || dict instanceof Call)) return undefined;
+  let index = indexes.get(dict);
+  if (!index) {
+    const entries = dict.entries ?? [];
+    indexes.set(dict, index = new Map());
+    for (let i = 0; i < entries.length; i += 2) index.set(textOf(entries[i]), entries[i + 1]);
+  }
+  return index.get(key);
 }

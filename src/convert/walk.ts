@@ -33,6 +33,8 @@ export interface Listing {
 /** The name of a tensor that is all there is. */
 export const BARE_NAME = "tensor";
 
+const NONE: readonly Child[] = [];
+
 /** A value that is or holds a tensor. */
 interface Holder {
   found: Found | undefined;
@@ -47,17 +49,12 @@ function findHolders(root: Value, context: Context): Map<Value, Holder> {
   const parents = new Map<Value, Value[]>([[root, []]]), holders = new Map<Value, Holder>();
   let steps = 0;
   for (const value of parents.keys()) {
-    const found = findTensor(value, context),
-      attributes = found && value instanceof Call ? attributesOf(value) : undefined;
-    const children = !found
-      ? childrenOf(value)
-      : attributes
-      ? [{ key: undefined, value: attributes, aside: true }]
-      : NONE;
-    if (found) holders.set(value, { found, children });
-    const inside = found
-      ? children.map((child) => child.value)
-      : [...children.map((child) => child.value), ...opaqueArguments(value)];
+    const found = findTensor(value, context);
+    const attributes = found && value instanceof Call ? attributesOf(value) : undefined;
+    if (found) {
+      holders.set(value, { found, children: attributes ? [{ key: undefined, value: attributes, aside: true }] : NONE });
+    }
+    const inside = found ? [attributes ?? null] : valuesIn(value);
     // Many objects can share one long list of arguments.
     if ((steps += inside.length) > LIMITS.opcodes) throw overLimit("references between values", LIMITS.opcodes);
     for (const child of inside) {
@@ -78,7 +75,9 @@ function findHolders(root: Value, context: Context): Map<Value, Holder> {
   return holders;
 }
 
-const NONE: readonly Child[] = [];
+function valuesIn(value: Value): readonly Value[] {
+  return Array.isArray(value) ? value : [...childrenOf(value).map((child) => child.value), ...opaqueArguments(value)];
+}
 
 /** Adds what the document of `context` holds to `listing`, under `prefix`. Throws a `Fault`. */
 export function walk(context: Context, listing: Listing, prefix?: string): void {

@@ -15,7 +15,7 @@ export interface Progress {
 export interface JobOptions {
   /** Stops the job, which rejects with the signal's reason once no thread is at work on it. */
   readonly signal?: AbortSignal;
-  /** Called after each few megabytes. */
+  /** Called after each chunk, of up to 32 MiB. */
   readonly onProgress?: (progress: Progress) => void;
 }
 

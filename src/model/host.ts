@@ -19,6 +19,8 @@ export interface Host {
   /** Lets timers and events run. */
   pause(): Promise<void>;
   startPool(): Pool | undefined;
+  /** Frees memory that nothing can reach, on a runtime that would otherwise let it pile up. */
+  collect?(): void;
 }
 
 /** A host that needs nothing but the language and timers. */

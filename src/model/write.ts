@@ -13,6 +13,9 @@ import { StreamingWriter, type Writer, type Written } from "./writer.ts";
 /** What `save` wrote, and what it left out. */
 export interface Saved extends Written, Omissions {}
 
+/** Lazy tensors, and what went into making them, are let go after this many bytes. */
+const COLLECT_BYTES = 2 ** 25;
+
 /** Starts a writer for tensors whose bytes the caller supplies. */
 export function startWriter(destination: Destination, tensors: Named<Description>, options: LayoutOptions): Writer {
   try {
@@ -37,6 +40,7 @@ export async function writeInputs(
     const totalBytes = items.reduce((sum, item) => sum + item.byteLength, 0);
     using execution = new Execution(options.host, { totalBytes, workBytes: workBytes(supplies) }, options);
     const writer = new StreamingWriter(layouts, destination);
+    let loadedBytes = 0;
     for (const [index, { tensors }] of layouts.entries()) {
       let run: Supply[] = [];
       for (const item of tensors) {
@@ -48,6 +52,9 @@ export async function writeInputs(
         run = [];
         await writer.write(item.name, await load(item, item.content));
         execution.advance(item.byteLength);
+        if ((loadedBytes += item.byteLength) < COLLECT_BYTES) continue;
+        loadedBytes = 0;
+        options.host.collect?.();
       }
       await writer.pour(index, run, execution);
     }
