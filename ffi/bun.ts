@@ -26,6 +26,7 @@ export function bunRuntime(libcPath: string): Runtime | undefined {
   return {
     maxOwnedBytes: 2 ** 32,
     load: <Table extends SymbolTable>(path: string, table: Table) => open(path, table) as unknown as Library<Table>,
+    collect: () => (globalThis as unknown as { Bun: { gc(full: boolean): void } }).Bun.gc(true),
     addressOf: (buffer) => ffi.ptr(buffer),
     borrow: (address, byteLength) => new Uint8Array(ffi.toArrayBuffer(address, 0, byteLength)),
     // The kernel chooses an address in phase by itself.

@@ -21,6 +21,8 @@ export function denoRuntime(): Runtime | undefined {
     maxOwnedBytes: 2 ** 34 - HUGE_PAGE_BYTES,
     load: (path, table) => deno.dlopen(path, table).symbols,
     addressOf,
+    // There is no call for it, but V8 collects when its external memory jumps, and a reservation counts as that.
+    collect: () => void reserve(2 ** 34),
     borrow: (address, byteLength) =>
       new Uint8Array(UnsafePointerView.getArrayBuffer(UnsafePointer.create(BigInt(address)), byteLength)),
     // Deno cannot give a buffer a deallocator. The pages of a wasm memory are its own mapping, which V8 unmaps whole

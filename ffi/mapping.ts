@@ -45,6 +45,11 @@ export function allocate(byteLength: number): Uint8Array {
   return bytes.subarray(0, byteLength);
 }
 
+/** Frees unreachable buffers. Both engines count mapped files as memory in use, and let garbage grow in proportion. */
+export function collect(): void {
+  native()?.runtime.collect();
+}
+
 /** Whether `bytes` lie in a mapping that `allocate` made. */
 export function isAnonymous(bytes: Uint8Array): boolean {
   return anonymous.has(bytes.buffer);
