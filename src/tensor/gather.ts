@@ -108,9 +108,25 @@ function transpose(columns: Level, source: Area, from: number, rows: number, tar
     for (let column = 0; column < count; column += TILE_COLUMNS) {
       const width = Math.min(TILE_COLUMNS, count - column);
       copyRuns(fetch, source, from + row * itemBytes + column * strideBytes, width, tile, 0);
-      for (let i = 0; i < height; i++) {
-        copyRuns(spread, tile, i * itemBytes, width, target, at + ((row + i) * count + column) * itemBytes);
+      const start = at + (row * count + column) * itemBytes;
+      if (itemBytes === 2 && (target.bytes.byteOffset + start) % 2 === 0) {
+        const { buffer, byteOffset } = target.bytes;
+        spreadHalves(new Uint16Array(buffer, byteOffset + start, (height - 1) * count + width), count, height, width);
+        continue;
       }
+      for (let i = 0; i < height; i++) {
+        copyRuns(spread, tile, i * itemBytes, width, target, start + i * count * itemBytes);
+      }
+    }
+  }
+}
+
+/** Writes out a tile of 16-bit values, the usual case, in a loop that the engines compile to plain moves. */
+function spreadHalves(target: Uint16Array, rowLength: number, height: number, width: number): void {
+  const halves = new Uint16Array(tile!.bytes.buffer);
+  for (let row = 0; row < height; row++) {
+    for (let column = 0, to = row * rowLength, from = row; column < width; column++, from += height) {
+      target[to++] = halves[from];
     }
   }
 }
