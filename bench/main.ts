@@ -1,4 +1,4 @@
-// deno task bench [--only REGEX] [--runs N] [--suite usual|convert|pairs|7b|tenfold]
+// deno task bench [--only REGEX] [--runs N] [--suite NAME]
 import { readFileSync } from "node:fs";
 import { cpus, release, totalmem } from "node:os";
 import { parseArgs } from "node:util";
@@ -25,7 +25,8 @@ const SUITES: Record<string, () => Work[]> = {
     ...["pt", "legacy", "wide", "transposed"].map((form) => convertingWork(big, form)),
     ...[real, many].map((model) => convertingWork(model, "pt")),
   ],
-  pairs: pairWorks,
+  pairs: () => pairWorks(16),
+  "short-pairs": () => pairWorks(4),
   "7b": () => loadingWorks(huge),
   tenfold: tenfoldWorks,
 };

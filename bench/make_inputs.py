@@ -32,7 +32,7 @@ elif kind == "many":
     names = (f"model.layers.{i // 1000}.experts.{i % 1000}.weight" for i in range(100_000))
     save_file({name: (torch.randn(16, 16) * 0.02).bfloat16() for name in names}, path, PT)
 elif kind == "pair":
-    values = torch.randn(4, 4096, 4096) * 0.5
+    values = torch.randn(int(rest[1]), 4096, 4096) * 0.5
     save_file({str(i): (row.abs() if "e8m0" in rest[0] else row).to(getattr(torch, rest[0])).clone() for i, row in enumerate(values)}, path)
 elif kind == "sparse":
     size = int(float(rest[0])) // 200 * 2

@@ -90,16 +90,19 @@ function argumentsOf(command: string, source: string, target: string, byteLength
   return [command, source, "-o", target, ...options[command as keyof typeof options] ?? []];
 }
 
-/** Every pair of float types, on 67 million values. */
-export function pairWorks(): Work[] {
+/** Every pair of float types, on some matrices of 4096 by 4096. */
+export function pairWorks(matrices: number): Work[] {
   const dtypes = Object.keys(TORCH_DTYPES);
   return dtypes.flatMap((from) =>
     dtypes.filter((to) => to !== from && to !== "F8_E8M0").map((to): Work => ({
       title: `pair ${from} to ${to}`,
       targets: [[DEFAULT, 1]],
       contest() {
-        const path = input(`pair.${from}`, "pair", TORCH_DTYPES[from]);
-        return { contenders: [...library("cast", path, to), python("cast", "mmap", path, to)], primeBytes: 1e9 };
+        const path = input(`pair-${matrices}.${from}`, "pair", TORCH_DTYPES[from], `${matrices}`);
+        return {
+          contenders: [...library("cast", path, to), python("cast", "mmap", path, to)],
+          primeBytes: 5e8 + 2e8 * matrices,
+        };
       },
     }))
   );

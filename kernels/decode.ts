@@ -28,6 +28,43 @@ export function f16ToF32(from: usize, to: usize, count: usize): bool {
   return false;
 }
 
+/**
+ * Widens FP8 to BF16, which holds all its values. Most codes need only a shift and a new bias. The four largest
+ * magnitudes and the twelve least are corrected from `table`: 16 low bytes, then 16 high ones. The code `nan` is NaN.
+ */
+export function fp8ToBf16(
+  from: usize,
+  to: usize,
+  count: usize,
+  mask: u32,
+  shift: u32,
+  rebias: u32,
+  nan: u32,
+  table: usize,
+): bool {
+  const magnitudeMask = splat16(mask * 0x101), four = splat16(0x404), nans = splat16(nan * 0x101), zero = splat16(0);
+  const rebiases = splat16(rebias), factor = splat16(1 << shift), lows = v128.load(table), highs = v128.load(table, 16);
+  for (const end = from + count; from < end; from += 16, to += 32) {
+    const codes = v128.load(from), magnitudes = v128.and(codes, magnitudeMask), isNan = i8x16.eq(codes, nans);
+    const places = v128.and(i8x16.add(magnitudes, four), magnitudeMask);
+    const low = i8x16.swizzle(lows, places);
+    const high = i8x16.add(i8x16.swizzle(highs, places), v128.xor(codes, magnitudes));
+    const first = i16x8.add(i16x8.mul(firstPairs(magnitudes, zero), factor), rebiases);
+    const last = i16x8.add(i16x8.mul(lastPairs(magnitudes, zero), factor), rebiases);
+    v128.store(to, v128.or(i16x8.add(first, firstPairs(low, high)), firstPairs(isNan, isNan)));
+    v128.store(to, v128.or(i16x8.add(last, lastPairs(low, high)), lastPairs(isNan, isNan)), 16);
+  }
+  return false;
+}
+
+function firstPairs(low: v128, high: v128): v128 {
+  return v128.shuffle<u8>(low, high, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+}
+
+function lastPairs(low: v128, high: v128): v128 {
+  return v128.shuffle<u8>(low, high, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31);
+}
+
 /** Decodes any one-byte type through a table of its 256 values. */
 export function bytesToF32(from: usize, to: usize, count: usize, table: usize): bool {
   for (const end = from + count; from < end; from += 4, to += 16) {

@@ -63,52 +63,74 @@ export function f32ToBf16(from: usize, to: usize, count: usize, saturate: bool):
 }
 
 /**
- * The code of a magnitude in a float with `23 - shift` mantissa bits. Adding a power of two whose last place is the
- * target's makes the processor do the rounding, for subnormal results too.
+ * Rounds a magnitude to a narrower float. Adding a power of two whose last place is the target's makes the processor do
+ * the rounding, for subnormal results too. That leaves the exponent in the high half of the sum and the mantissa in the
+ * low half, and a dot product with `weights` puts them together.
  */
-function roundMagnitude(magnitude: v128, exponentMask: v128, leastNormal: v128, lift: v128, shift: u32): v128 {
-  const exponent = i32x4.max_s(v128.and(magnitude, exponentMask), leastNormal);
-  const anchor = i32x4.add(exponent, lift);
-  const mantissa = i32x4.sub(f32x4.add(magnitude, anchor), anchor);
-  return i32x4.add(mantissa, i32x4.shr_u(i32x4.sub(exponent, leastNormal), shift));
+function roundMagnitude(magnitude: v128, exponentMask: v128, lift: v128, leastAnchor: v128, weights: v128): v128 {
+  const anchor = i32x4.max_u(i32x4.add(v128.and(magnitude, exponentMask), lift), leastAnchor);
+  return i32x4.dot_i16x8_s(i32x4.sub(f32x4.add(magnitude, anchor), leastAnchor), weights);
 }
 
-/** Encodes F16 (`bytes` is 2) or an FP8 type. A `nan` of 0x80 means that the type has no negative zero. */
-export function f32ToSmall(
+export function f32ToF16(from: usize, to: usize, count: usize, saturate: bool): bool {
+  const magnitudeMask = splat32(0x7fffffff), exponentMask = splat32(F32_INFINITY), signMask = splat16(0x8000);
+  const lift = splat32(13 << 23), leastAnchor = splat32((113 + 13) << 23), weights = splat32(8 << 16 | 1);
+  let most = splat32(0);
+  for (let source = from, target = to, end = from + count * 4; source < end; source += 32, target += 16) {
+    const a = v128.load(source), b = v128.load(source, 16);
+    const magnitudeA = v128.and(a, magnitudeMask), magnitudeB = v128.and(b, magnitudeMask);
+    most = i32x4.max_u(most, i32x4.max_u(magnitudeA, magnitudeB));
+    const codes = i16x8.narrow_i32x4_u(
+      roundMagnitude(magnitudeA, exponentMask, lift, leastAnchor, weights),
+      roundMagnitude(magnitudeB, exponentMask, lift, leastAnchor, weights),
+    );
+    v128.store(target, v128.or(codes, v128.and(i16x8.narrow_i32x4_s(a, b), signMask)));
+  }
+  const limit = overflowLimit(10, 15, 0x7bff);
+  return anyAtLeast(most, limit) && mend(from, to, count, 2, limit, 0x7bff, 0x7c00, 0x7fff, saturate);
+}
+
+/** A `nan` of 0x80 means that the type has no negative zero. */
+export function f32ToFp8(
   from: usize,
   to: usize,
   count: usize,
   saturate: bool,
-  bytes: usize,
   mantissaBits: u32,
   bias: u32,
   largest: u32,
   infinity: u32,
   nan: u32,
 ): bool {
-  const shift = 23 - mantissaBits;
-  const magnitudeMask = splat32(0x7fffffff), exponentMask = splat32(F32_INFINITY), zero = splat32(0);
-  const leastNormal = splat32((128 - bias) << 23), lift = splat32(shift << 23);
-  const signMask = splat16(0x8000), unsignedZero = splat16(nan == 0x80 ? 0xffff : 0);
-  let most = zero;
-  for (let i: usize = 0; i < count; i += 8) {
-    const a = v128.load(from + i * 4), b = v128.load(from + i * 4, 16);
+  const shift = 23 - mantissaBits, magnitudeMask = splat32(0x7fffffff), exponentMask = splat32(F32_INFINITY);
+  const lift = splat32(shift << 23), leastAnchor = splat32((128 - bias + shift) << 23);
+  // These weights give 128 times the code.
+  const weights = splat32(1 << mantissaBits << 16 | 128), signMask = splat16(0x8080);
+  // The code that takes no sign: zero, or else one that never occurs.
+  const unsigned = splat16(nan == 0x80 ? 0 : 0x8080);
+  let most = splat32(0);
+  for (let source = from, target = to, end = from + count * 4; source < end; source += 64, target += 16) {
+    const a = v128.load(source), b = v128.load(source, 16);
     const magnitudeA = v128.and(a, magnitudeMask), magnitudeB = v128.and(b, magnitudeMask);
     most = i32x4.max_u(most, i32x4.max_u(magnitudeA, magnitudeB));
-    const codes = i16x8.narrow_i32x4_u(
-      roundMagnitude(magnitudeA, exponentMask, leastNormal, lift, shift),
-      roundMagnitude(magnitudeB, exponentMask, leastNormal, lift, shift),
+    const lowSigns = i16x8.narrow_i32x4_s(a, b);
+    const low = i16x8.narrow_i32x4_u(
+      roundMagnitude(magnitudeA, exponentMask, lift, leastAnchor, weights),
+      roundMagnitude(magnitudeB, exponentMask, lift, leastAnchor, weights),
     );
-    const signs = v128.and(i16x8.narrow_i32x4_s(a, b), signMask);
-    if (bytes == 2) {
-      v128.store(to + i * 2, v128.or(codes, signs));
-    } else {
-      const keptSigns = v128.andnot(signs, v128.and(i16x8.eq(codes, zero), unsignedZero));
-      v128.store64_lane(to + i, v128.or(i8x16.narrow_i16x8_u(codes, zero), i8x16.narrow_i16x8_s(keptSigns, zero)), 0);
-    }
+    const c = v128.load(source, 32), d = v128.load(source, 48);
+    const magnitudeC = v128.and(c, magnitudeMask), magnitudeD = v128.and(d, magnitudeMask);
+    most = i32x4.max_u(most, i32x4.max_u(magnitudeC, magnitudeD));
+    const signs = v128.and(i8x16.narrow_i16x8_s(lowSigns, i16x8.narrow_i32x4_s(c, d)), signMask);
+    const high = i16x8.narrow_i32x4_u(
+      roundMagnitude(magnitudeC, exponentMask, lift, leastAnchor, weights),
+      roundMagnitude(magnitudeD, exponentMask, lift, leastAnchor, weights),
+    );
+    const codes = i8x16.narrow_i16x8_u(i16x8.shr_u(low, 7), i16x8.shr_u(high, 7));
+    v128.store(target, v128.or(codes, v128.andnot(signs, i8x16.eq(codes, unsigned))));
   }
   const limit = overflowLimit(mantissaBits, bias, largest);
-  return anyAtLeast(most, limit) && mend(from, to, count, bytes, limit, largest, infinity, nan, saturate);
+  return anyAtLeast(most, limit) && mend(from, to, count, 1, limit, largest, infinity, nan, saturate);
 }
 
 /**
@@ -131,7 +153,7 @@ export function bf16ToF16(from: usize, to: usize, count: usize, saturate: bool, 
   const groups = (listEnd - spare) / 4, packed = (listEnd + 15) & ~15, wide = packed + groups * 16;
   for (let i: usize = 0; i < groups; i++) v128.store(packed + i * 16, v128.load(from + load<u32>(spare + i * 4)));
   bf16ToF32(packed, wide, groups * 8);
-  const overflow = f32ToSmall(wide, packed, groups * 8, saturate, 2, 10, 15, 0x7bff, 0x7c00, 0x7e00);
+  const overflow = f32ToF16(wide, packed, groups * 8, saturate);
   for (let i: usize = 0; i < groups; i++) v128.store(to + load<u32>(spare + i * 4), v128.load(packed + i * 16));
   return overflow;
 }
@@ -142,23 +164,24 @@ function mendF32(bits: u32, exact: f64, to: usize): bool {
   return true;
 }
 
-/** With `toOdd`, an inexact result gets the odd neighbour, so that rounding it again equals rounding once. */
+/**
+ * With `toOdd`, the result has 13 significant bits, and is odd if it is inexact. Rounding that to F16, BF16 or FP8 equals
+ * rounding once: F32 holds it exactly down to 2^-137, and anything smaller becomes zero in all of them.
+ */
 export function f64ToF32(from: usize, to: usize, count: usize, saturate: bool, toOdd: bool): bool {
-  const magnitudeMask = splat32(0x7fffffff), one = splat32(1);
+  const magnitudeMask = splat32(0x7fffffff), dropped = i64x2.splat(toOdd ? 0xffffffffff : 0);
+  const kept = v128.not(dropped);
   let most = splat32(0);
-  for (let i: usize = 0; i < count; i += 4) {
-    const a = v128.load(from + i * 8), b = v128.load(from + i * 8, 16);
-    const nearA = f32x4.demote_f64x2_zero(a), nearB = f32x4.demote_f64x2_zero(b);
-    let bits = v128.shuffle<u64>(nearA, nearB, 0, 2);
-    if (toOdd) {
-      const exactA = f64x2.abs(a), exactB = f64x2.abs(b);
-      const backA = f64x2.abs(f64x2.promote_low_f32x4(nearA)), backB = f64x2.abs(f64x2.promote_low_f32x4(nearB));
-      const above = v128.shuffle<u32>(f64x2.gt(backA, exactA), f64x2.gt(backB, exactB), 0, 2, 4, 6);
-      const inexact = v128.shuffle<u32>(f64x2.ne(backA, exactA), f64x2.ne(backB, exactB), 0, 2, 4, 6);
-      bits = v128.or(i32x4.add(bits, above), v128.and(inexact, one));
-    }
+  for (let source = from, target = to, end = from + count * 8; source < end; source += 32, target += 16) {
+    const a = v128.load(source), b = v128.load(source, 16);
+    const bits = v128.shuffle<u64>(
+      f32x4.demote_f64x2_zero(v128.and(v128.or(a, i64x2.add(v128.and(a, dropped), dropped)), kept)),
+      f32x4.demote_f64x2_zero(v128.and(v128.or(b, i64x2.add(v128.and(b, dropped), dropped)), kept)),
+      0,
+      2,
+    );
     most = i32x4.max_u(most, v128.and(bits, magnitudeMask));
-    v128.store(to + i * 4, bits);
+    v128.store(target, bits);
   }
   if (!anyAtLeast(most, F32_INFINITY)) return false;
   let overflow = false;

@@ -7,11 +7,13 @@ export const BLOCK_ELEMENTS = 32768;
 type KernelName =
   | "bf16ToF32"
   | "f16ToF32"
+  | "fp8ToBf16"
   | "bytesToF32"
   | "unpack"
   | "f32ToF64"
   | "f32ToBf16"
-  | "f32ToSmall"
+  | "f32ToF16"
+  | "f32ToFp8"
   | "bf16ToF16"
   | "f64ToF32"
   | "multiply"
@@ -94,8 +96,8 @@ export interface Workspace {
   readonly results: Float64Array;
   /** Memory that a cast can fill without a further copy. */
   readonly stage: Uint8Array;
-  /** Keeps a table of 256 values for good, and returns its address. */
-  keepTable(values: readonly number[]): number;
+  /** Keeps a table of up to 1 KiB for good, and returns its address. */
+  keepTable(values: Float32Array | Uint8Array): number;
 }
 
 let made: Workspace | undefined;
@@ -121,7 +123,7 @@ function makeWorkspace(stageBytes: number): Workspace {
     stage: heap.subarray(region(7)),
     keepTable(values) {
       const address = ++tables * 1024;
-      new Float32Array(memory.buffer, address, 256).set(values);
+      heap.set(new Uint8Array(values.buffer), address);
       return address;
     },
   };

@@ -55,7 +55,14 @@ export function gathered(input: Input, grid: Grid): Read {
         const first = start + low + Math.min(0, reach);
         const window = windows.pop() ?? areaOf(new Uint8Array(WINDOW_BYTES));
         source(window.bytes.subarray(0, high - low + Math.abs(reach)), first);
-        copyItems(level, window, start - first, taken, target, to);
+        if (inner || strideBytes < itemBytes || itemBytes < SHORT_RUN_BYTES) {
+          copyItems(level, window, start - first, taken, target, to);
+        } else {
+          // Closing the gaps in place makes no view per run, which would keep the collector busy.
+          const { bytes } = window;
+          for (let i = 1; i < taken; i++) bytes.copyWithin(i * itemBytes, i * strideBytes, i * strideBytes + itemBytes);
+          target.bytes.set(bytes.subarray(0, taken * itemBytes), to);
+        }
         windows.push(window);
       } else if (inner) items(inner, start, inner.count, target, to);
       else source(target.bytes.subarray(to, to + itemBytes), start);

@@ -3,10 +3,8 @@
 import { type Dtype, FACTS, type Minifloat } from "../format/dtype.ts";
 import { type Step, workspace } from "./block.ts";
 
-const F16: Minifloat = { exponentBits: 5, mantissaBits: 10, bias: 15, specials: "ieee" };
 const DECODE_ONLY: readonly Dtype[] = ["F8_E8M0", "F6_E2M3", "F6_E3M2", "F4"];
 
-const tables = new Map<Dtype, number>();
 const routes = new Map<string, readonly Step[]>();
 
 /** Throws unless values can be cast from `from` to `to`. */
@@ -18,7 +16,9 @@ export function checkCast(from: Dtype, to: Dtype): void {
 
 /** The steps from `from` to `to`, which `checkCast` has allowed. */
 export function route(from: Dtype, to: Dtype, saturate = false): readonly Step[] {
-  const key = `${from} ${to} ${saturate}`;
+  // Nothing overflows on the way to these, and their routes keep a table, so each is made only once.
+  const exact = FACTS[from].bits <= 8 && (to === "F32" || to === "BF16");
+  const key = `${from} ${to} ${saturate && !exact}`;
   let steps = routes.get(key);
   if (!steps) routes.set(key, steps = from === to ? [] : findRoute(from, to, saturate));
   return steps;
@@ -28,6 +28,9 @@ function findRoute(from: Dtype, to: Dtype, saturate: boolean): Step[] {
   const { kernels: k, spare } = workspace();
   const source = FACTS[from], target = FACTS[to];
   const fromSigned = source.kind === "signed", toSigned = target.kind === "signed";
+  if (source.minifloat && source.bits === 8) {
+    return to === "BF16" ? [fp8Decoder(from)] : [...route(from, "BF16"), ...route("BF16", to, saturate)];
+  }
   if (from === "BF16" && to === "F16") return [(a, b, n) => k.bf16ToF16(a, b, n, saturate, spare.byteOffset)];
 
   const toInteger = toSigned || target.kind === "unsigned";
@@ -41,7 +44,8 @@ function findRoute(from: Dtype, to: Dtype, saturate: boolean): Step[] {
     steps.push((a, b, n) => k.integerToF64(a, b, n, fromSigned, to !== "F64"));
     wide = true;
   } else if (!wide) {
-    steps.push(...decodeToF32(from));
+    if (to === "F32") return decodeToF32(from);
+    steps.push(...route(from, "F32"));
   }
 
   if (target.kind === "float" && to !== "F64") {
@@ -56,24 +60,33 @@ function findRoute(from: Dtype, to: Dtype, saturate: boolean): Step[] {
 
 function decodeToF32(dtype: Dtype): Step[] {
   const { kernels: k, keepTable } = workspace();
-  if (dtype === "F32") return [];
   if (dtype === "BF16") return [k.bf16ToF32];
   if (dtype === "F16") return [k.f16ToF32];
   const { bits } = FACTS[dtype];
-  const table = tables.get(dtype) ?? keepTable(Array.from({ length: 2 ** bits }, (_, code) => valueOf(dtype, code)));
-  tables.set(dtype, table);
+  const table = keepTable(Float32Array.from({ length: 2 ** bits }, (_, code) => valueOf(dtype, code)));
   const lookUp: Step = (a, b, n) => k.bytesToF32(a, b, n, table);
   return bits === 8 ? [lookUp] : [(a, b, n) => k.unpack(a, b, n, bits), lookUp];
+}
+
+function fp8Decoder(dtype: Dtype): Step {
+  const { kernels: k, keepTable } = workspace(), minifloat = FACTS[dtype].minifloat!;
+  const { exponentBits, mantissaBits, bias } = minifloat, { nan } = specialCodes(minifloat);
+  const mask = 2 ** (exponentBits + mantissaBits) - 1, shift = 7 - mantissaBits, rebias = (127 - bias) << 7;
+  const codes = Array.from({ length: 16 }, (_, place) => (place - 4) & mask);
+  const bits = new Uint32Array(Float32Array.from(codes, (code) => valueOf(dtype, code)).buffer);
+  const corrections = codes.map((code, i) => (bits[i] >>> 16) - (code << shift) - rebias);
+  const table = keepTable(Uint8Array.from([...corrections, ...corrections.map((value) => value >> 8)]));
+  return (a, b, n) => k.fp8ToBf16(a, b, n, mask, shift, rebias, nan, table);
 }
 
 function encodeFromF32(dtype: Dtype, saturate: boolean): Step[] {
   const { kernels: k } = workspace();
   if (dtype === "F32") return [];
   if (dtype === "BF16") return [(a, b, n) => k.f32ToBf16(a, b, n, saturate)];
-  const { bits, minifloat = F16 } = FACTS[dtype];
-  const { mantissaBits, bias } = minifloat;
+  if (dtype === "F16") return [(a, b, n) => k.f32ToF16(a, b, n, saturate)];
+  const minifloat = FACTS[dtype].minifloat!, { mantissaBits, bias } = minifloat;
   const { largest, infinity, nan } = specialCodes(minifloat);
-  return [(a, b, n) => k.f32ToSmall(a, b, n, saturate, bits / 8, mantissaBits, bias, largest, infinity, nan)];
+  return [(a, b, n) => k.f32ToFp8(a, b, n, saturate, mantissaBits, bias, largest, infinity, nan)];
 }
 
 /** The codes of the largest finite value, of infinity (0 if there is none) and of a NaN (-1 if there is none). */
