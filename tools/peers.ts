@@ -17,13 +17,25 @@ const PACKAGES = [
   "huggingface_hub=1.32.0",
   "hyperfine=1.20.0",
   "nodejs=24",
+  "nginx=1.31.1",
+  "seaweedfs=4.18",
+  "curl",
+  "pip",
+  // NVIDIA's cuda.h, and ptxas.
+  "cuda-cudart-dev_linux-64=13.2.75",
+  "cuda-nvcc-tools=13.2",
 ];
+/** conda-forge lacks these. */
+const PYPI_PACKAGES = ["model-signing==1.1.1"];
 
 export const CACHE: string = join(process.env.XDG_CACHE_HOME ?? join(homedir(), ".cache"), "tensorfile");
 
 /** The path of one of the peers' programs. The first call installs them all. */
 export function peer(program: string): string {
-  const prefix = join(CACHE, `peers-${createHash("sha256").update(PACKAGES.join()).digest("hex").slice(0, 8)}`);
+  const prefix = join(
+    CACHE,
+    `peers-${createHash("sha256").update([...PACKAGES, ...PYPI_PACKAGES].join()).digest("hex").slice(0, 8)}`,
+  );
   if (!existsSync(join(prefix, "complete"))) {
     const args = [
       "create",
@@ -39,6 +51,14 @@ export function peer(program: string): string {
     if (spawnSync("micromamba", args, { stdio: "inherit" }).status !== 0) {
       throw new Error("Could not install the peers. Is micromamba on the PATH?");
     }
+    execFileSync(join(prefix, "bin/python"), [
+      "-m",
+      "pip",
+      "install",
+      "--quiet",
+      "--root-user-action=ignore",
+      ...PYPI_PACKAGES,
+    ], { stdio: "inherit" });
     writeFileSync(join(prefix, "complete"), "");
   }
   return join(prefix, "bin", program);
