@@ -1,5 +1,4 @@
-import process from "node:process";
-import type { Library, Runtime, SymbolTable } from "./runtime.ts";
+import { type Library, nodeProcess, type Runtime, type SymbolTable } from "./runtime.ts";
 
 /** The part of `bun:ffi` that is used here, so that the file also type-checks without Bun's types. */
 interface BunFfi {
@@ -16,7 +15,7 @@ const REFUSAL: PropertyDescriptor = {
 
 /** The adapter for Bun, or `undefined` elsewhere. */
 export function bunRuntime(libcPath: string): Runtime | undefined {
-  const ffi = process.getBuiltinModule("bun:ffi") as BunFfi | undefined;
+  const ffi = nodeProcess?.getBuiltinModule("bun:ffi") as BunFfi | undefined;
   if (!ffi) return undefined;
   const open = (path: string, table: SymbolTable): Record<string, { ptr: number }> => {
     const rows = Object.entries(table).map(([name, row]) => [name, { args: row.parameters, returns: row.result }]);
@@ -36,7 +35,7 @@ export function bunRuntime(libcPath: string): Runtime | undefined {
       // A deallocator is called with the address and a context, which makes `munmap` one if the context is the length.
       const buffer = ffi.toArrayBuffer(address, 0, byteLength, byteLength, munmap.ptr);
       // A transfer is safe for the memory, but would empty every other tensor in the buffer.
-      process.getBuiltinModule("node:worker_threads").markAsUntransferable(buffer);
+      nodeProcess!.getBuiltinModule("node:worker_threads").markAsUntransferable(buffer);
       return new Uint8Array(Object.defineProperties(buffer, { transfer: REFUSAL, transferToFixedLength: REFUSAL }));
     },
   };

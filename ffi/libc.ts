@@ -1,7 +1,6 @@
-import process from "node:process";
 import { bunRuntime } from "./bun.ts";
 import { denoRuntime } from "./deno.ts";
-import type { Library, Runtime } from "./runtime.ts";
+import { type Library, nodeProcess, type Runtime } from "./runtime.ts";
 
 // `open` is absent on purpose: it is variadic, which breaks on Apple arm64, and it would bypass Deno's permissions.
 const SYMBOLS = {
@@ -63,12 +62,12 @@ let linuxCalls: Library<typeof LINUX_SYMBOLS> | undefined;
 
 /** The calls that only Linux has, bound on first use. */
 export function linux({ runtime, path }: Native): Library<typeof LINUX_SYMBOLS> | undefined {
-  return process.platform === "linux" ? linuxCalls ??= runtime.load(path, LINUX_SYMBOLS) : undefined;
+  return nodeProcess?.platform === "linux" ? linuxCalls ??= runtime.load(path, LINUX_SYMBOLS) : undefined;
 }
 
 function load(): Native | null {
-  const platform = PLATFORMS[process.platform];
-  if (!platform || (process.arch !== "x64" && process.arch !== "arm64")) return null;
+  const platform = nodeProcess && ["x64", "arm64"].includes(nodeProcess.arch) && PLATFORMS[nodeProcess.platform];
+  if (!platform) return null;
   try {
     const runtime = denoRuntime() ?? bunRuntime(platform.path);
     return runtime ? { ...platform, runtime, c: runtime.load(platform.path, SYMBOLS) } : null;

@@ -1,3 +1,8 @@
+import type process from "node:process";
+
+/** Absent in a browser, where an import of it would not even load. */
+export const nodeProcess: typeof process | undefined = globalThis.process;
+
 /** A C type. Addresses travel as `usize`, so no runtime's pointer object leaves its adapter. */
 export type CType = "i32" | "u32" | "i64" | "usize";
 

@@ -15,7 +15,7 @@ export { type DataOf, type Dtype, DTYPES, isDtype } from "./format/dtype.ts";
 export { type ErrorCode, TensorfileError } from "./format/errors.ts";
 export type { Metadata } from "./format/header_scanner.ts";
 export type { Description } from "./format/shape.ts";
-export { escapeText, formatShape, quote } from "./format/text.ts";
+export { escapeText, formatShape, quote, redactUrls } from "./format/text.ts";
 export type { JobOptions, Progress } from "./model/execution.ts";
 export { deserialize, serialize, type SerializeOptions } from "./model/in_memory.ts";
 export type { LazyTensor, Named } from "./model/inputs.ts";

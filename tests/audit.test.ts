@@ -86,7 +86,10 @@ test("hashes, signatures and licences are reported as declared", async () => {
     }),
     "model.sig": "{}",
   });
-  assert.deepEqual(origin.map(({ value }) => value), ["abc", "a detached signature"]);
+  assert.deepEqual(
+    origin.filter(({ status }) => status !== "computed").map(({ value, status }) => [value, status]),
+    [["abc", "failed"], ["a detached signature", "unchecked"]],
+  );
   assert.deepEqual(licences.map(({ value }) => value), ["MIT License", "apache-2.0, mit", "CC0"]);
 });
 

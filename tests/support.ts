@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
-import { spawn, spawnSync } from "node:child_process";
+import { execFile, spawn, spawnSync } from "node:child_process";
 import { randomFillSync } from "node:crypto";
 import { mkdtempSync, rmSync, truncateSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
@@ -98,6 +98,25 @@ export function succeed(command, options = {}) {
   const { status, signal, stdout, stderr } = run(command, options);
   assert.equal(status, 0, `${signal ?? ""} ${stderr} ${stdout}`);
   return stdout;
+}
+
+/** Like `run`, for a test whose own process must go on serving. */
+export function runAsync([program, ...args], options = {}) {
+  return new Promise((resolve) =>
+    execFile(
+      program,
+      args,
+      { maxBuffer: 2 ** 28, ...options },
+      (error, stdout, stderr) => resolve({ status: error ? error.code ?? error.signal : 0, stdout, stderr }),
+    )
+  );
+}
+
+/** A copy of `bytes` with one bit flipped. */
+export function flipped(bytes, at, bit = 0) {
+  const copy = new Uint8Array(bytes);
+  copy[at] ^= 1 << bit;
+  return copy;
 }
 
 export function start([program, ...args]) {

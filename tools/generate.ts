@@ -30,5 +30,5 @@ run(
 emit("src/tensor/kernels_wasm.ts", "kernels/", "KERNELS_BASE64", readFileSync(wasm, "base64"));
 rmSync(folder, { recursive: true });
 
-const worker = run("bun", "build src/files/worker.ts --minify --target browser --external node:process");
+const worker = run("bun", "build src/files/worker.ts --minify --target browser");
 emit("src/files/worker_source.ts", "worker.ts", "WORKER_SOURCE", worker);

@@ -37,10 +37,10 @@ export class Arguments {
     const { values, positionals } = parseArgs({ args: [...args], options, allowPositionals: true });
     this.operands = positionals;
     this.#values = values;
-    const { length } = usage.operands, repeats = usage.operands[length - 1].endsWith("...");
+    const { length } = usage.operands, repeats = usage.operands.at(-1)?.endsWith("...");
     if (!this.has("help") && (repeats ? positionals.length < length : positionals.length !== length)) {
       throw new TypeError(
-        `Expected ${usage.operands.join(" ")}, but got ${positionals.map(quote).join(" ") || "nothing"}.`,
+        `Expected ${usage.operands.join(" ") || "no input"}, but got ${positionals.map(quote).join(" ") || "nothing"}.`,
       );
     }
   }
@@ -91,7 +91,7 @@ export function helpOf(name: string, { summary, operands, options, examples }: U
   const rows = Object.entries({ ...options, ...COMMON })
     .map(([long, { short, value, help }]) => [`  ${short ? `-${short},` : "   "} --${long} ${value ?? ""}`, help]);
   return [
-    `Usage: tensorfile ${name} ${operands.join(" ")} [options]`,
+    ["Usage: tensorfile", name, ...operands, "[options]"].join(" "),
     "",
     `${summary}.`,
     "",

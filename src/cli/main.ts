@@ -5,36 +5,46 @@
  */
 import process from "node:process";
 import project from "../../deno.json" with { type: "json" };
-import { escapeText, quote, TensorfileError } from "../../mod.ts";
+import { escapeText, quote, redactUrls, TensorfileError } from "../../mod.ts";
 import { Arguments, helpOf } from "./arguments.ts";
 import type { Command } from "./command.ts";
-import { audit } from "./commands/audit.ts";
-import { cast } from "./commands/cast.ts";
-import { convert } from "./commands/convert.ts";
-import { diff } from "./commands/diff.ts";
-import { extract } from "./commands/extract.ts";
-import { inspect } from "./commands/inspect.ts";
-import { merge } from "./commands/merge.ts";
-import { meta } from "./commands/meta.ts";
-import { repair } from "./commands/repair.ts";
-import { shard } from "./commands/shard.ts";
-import { show } from "./commands/show.ts";
-import { stats } from "./commands/stats.ts";
-import { validate } from "./commands/validate.ts";
 import { Terminal } from "./terminal.ts";
 import { table, toJson } from "./text.ts";
 
-const COMMANDS: ReadonlyMap<string, Command> = new Map(
-  Object.entries({ inspect, validate, stats, show, diff, cast, extract, merge, shard, meta, repair, convert, audit }),
-);
+/** Each is loaded when it is run, so that none pays for the start of another. */
+const COMMANDS: ReadonlyMap<string, () => Promise<Record<string, Command>>> = new Map(Object.entries({
+  inspect: () => import("./commands/inspect.ts"),
+  validate: () => import("./commands/validate.ts"),
+  stats: () => import("./commands/stats.ts"),
+  show: () => import("./commands/show.ts"),
+  diff: () => import("./commands/diff.ts"),
+  cast: () => import("./commands/cast.ts"),
+  extract: () => import("./commands/extract.ts"),
+  merge: () => import("./commands/merge.ts"),
+  shard: () => import("./commands/shard.ts"),
+  meta: () => import("./commands/meta.ts"),
+  repair: () => import("./commands/repair.ts"),
+  convert: () => import("./commands/convert.ts"),
+  audit: () => import("./commands/audit.ts"),
+  load: () => import("./commands/load.ts"),
+  keygen: () => import("./commands/keygen.ts"),
+  sign: () => import("./commands/sign.ts"),
+  verify: () => import("./commands/verify.ts"),
+  hash: () => import("./commands/hash.ts"),
+}));
 
-function overview(): string[] {
+async function commandOf(name: string): Promise<Command | undefined> {
+  return (await COMMANDS.get(name)?.())?.[name];
+}
+
+async function overview(): Promise<string[]> {
+  const rows = await Array.fromAsync(COMMANDS.keys(), async (name) => [`  ${name}`, (await commandOf(name))!.summary]);
   return [
     "Usage: tensorfile COMMAND INPUT [options]",
     "",
-    "INPUT is a safetensors file, a shard index, or a folder that holds a model.",
+    "INPUT is a safetensors file, a shard index, a folder that holds a model, a URL, or hf://owner/repo.",
     "",
-    ...table(Array.from(COMMANDS, ([name, { summary }]) => [`  ${name}`, summary])),
+    ...table(rows),
     "",
     "Every command has --help and --json. Example: tensorfile inspect model.safetensors",
   ];
@@ -46,11 +56,11 @@ function print(lines: readonly string[]): void {
 
 /** Runs one command line, prints its result, and returns the exit status. */
 export async function main([name, ...rest]: readonly string[]): Promise<number> {
-  const command = COMMANDS.get(name), terminal = new Terminal();
+  const command = await commandOf(name), terminal = new Terminal();
   try {
     if (!command) {
       if (name === "--version") print([project.version]);
-      else if (["--help", "-h", "help"].includes(name)) print(overview());
+      else if (["--help", "-h", "help"].includes(name)) print(await overview());
       else {throw new TypeError(
           `${name === undefined ? "Give a command" : `${quote(name)} is not a command`}: ${
             [...COMMANDS.keys()].join(", ")
@@ -72,7 +82,7 @@ export async function main([name, ...rest]: readonly string[]): Promise<number> 
     if (terminal.interrupted) return terminal.interrupted;
     const isUsage = error instanceof TypeError || error instanceof RangeError;
     if (!isUsage && !(error instanceof TensorfileError)) throw error;
-    const code = isUsage ? "usage" : error.code, message = escapeText(error.message.replaceAll("\n", " "));
+    const code = isUsage ? "usage" : error.code, message = escapeText(redactUrls(error.message).replaceAll("\n", " "));
     if (name === "--json" || rest.includes("--json")) print([toJson({ error: { code, message } })]);
     else {console.error(
         `tensorfile: ${message} ${isUsage ? `See tensorfile ${command ? `${name} ` : ""}--help.` : `[${code}]`}`,

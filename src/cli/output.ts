@@ -1,6 +1,6 @@
 // What the commands that write a model have in common.
-import { escapeText, type JobOptions, quote, type Saved, type SaveOptions } from "../../mod.ts";
-import { locate } from "../ops/mod.ts";
+import { escapeText, type JobOptions, type ModelSource, quote, type Saved, type SaveOptions } from "../../mod.ts";
+import { isUrl, locationOf, staleNotesOf } from "../ops/mod.ts";
 import type { Arguments, Usage } from "./arguments.ts";
 import type { Report } from "./command.ts";
 import { counted, size } from "./text.ts";
@@ -12,24 +12,36 @@ export const OUTPUT_OPTIONS: Usage["options"] = {
   force: { help: "replace an existing output" },
 };
 
-/** Where and how to save what was made of the command's first input. */
-export function outputOf(args: Arguments, job: () => JobOptions): { target: string; options: SaveOptions } {
-  const inPlace = args.has("in-place"), output = args.one("output");
+/** The option of the commands whose output may be their input. */
+export const IN_PLACE_OPTION: Usage["options"] = { "in-place": { help: "replace the input, atomically" } };
+
+/** Where and how to save. */
+export interface Output {
+  readonly target: string;
+  readonly options: SaveOptions;
+}
+
+/** Checks the options of the output now. The result says how to save what was made of a model. */
+export function outputOf(args: Arguments, job: () => JobOptions): (model?: ModelSource) => Output {
+  const inPlace = args.has("in-place"), output = args.one("output"), maxShardSize = args.one("max-shard-size");
   if (inPlace === (output !== undefined)) {
     throw new TypeError(inPlace ? "Give -o or --in-place, not both." : "Give -o OUTPUT.");
   }
-  const { path, sharded, fileName } = locate(args.operands[0]), target = output ?? path;
-  const keepShards = sharded && !target.endsWith(".safetensors");
-  const overwrite = inPlace || args.has("force");
-  return { target, options: { maxShardSize: args.one("max-shard-size"), keepShards, fileName, overwrite, ...job() } };
+  if (isUrl(output ?? args.operands[0])) throw new TypeError("The output must be a local path: give -o OUTPUT.");
+  return (model) => {
+    const options = { maxShardSize, overwrite: inPlace || args.has("force"), ...job() };
+    if (!model) return { target: output!, options };
+    const { path, sharded, fileName } = locationOf(model), target = output ?? path;
+    return { target, options: { ...options, keepShards: sharded && !target.endsWith(".safetensors"), fileName } };
+  };
 }
 
 /** Says what was written, after the command's own `notes`. */
 export function reportSaved(saved: Saved, notes: readonly string[] = []): Report {
-  const { files, tensors, byteLength, staleKeys, unsharedKeys } = saved;
+  const { files, tensors, byteLength, unsharedKeys } = saved;
   const all = [
     ...notes,
-    ...staleKeys.map((key) => `Removed the metadata ${quote(key)}: it was a hash of data that has changed.`),
+    ...staleNotesOf(saved),
     ...unsharedKeys.map((key) => `Left out the metadata ${quote(key)}: the input's shards do not agree on it.`),
   ];
   const place = `${files.length > 1 ? `${files.length - 1} shards and ` : ""}${escapeText(files.at(-1)!)}`;

@@ -2,17 +2,17 @@ import { basename } from "node:path";
 import { FileStore } from "../files/file_store.ts";
 import { FILE_HOST } from "../files/host.ts";
 import { openIndex } from "../files/index_file.ts";
-import { isIndexPath, type OpenOptions, openWith, pathsOfShards } from "../files/open.ts";
+import { type OpenOptions, openWith, pathsOfShards } from "../files/open.ts";
 import { OpenFile } from "../files/open_file.ts";
 import { toPath } from "../files/paths.ts";
 import { explain, Fault } from "../format/errors.ts";
 import { toMetadata } from "../format/header_scanner.ts";
 import { byteLengthOf } from "../format/shape.ts";
-import { EXTENSION } from "../format/shard_index.ts";
+import { EXTENSION, isIndexPath } from "../format/shard_index.ts";
 import { quote } from "../format/text.ts";
 import { Model } from "../model/model.ts";
 import { contentsOf } from "../model/model_source.ts";
-import type { ByteSource, Catalog, Stored } from "../model/source.ts";
+import { type ByteSource, type Catalog, type Stored, syncSource } from "../model/source.ts";
 import type { StoredArray } from "./array.ts";
 import { type Container, type Format, isSafetensors, readContainer } from "./container.ts";
 import type { Extent } from "./extent.ts";
@@ -129,7 +129,7 @@ export function openUnchecked(given: string, options: CheckpointOptions, usage?:
       skipped: [...naming.skipped, ...containers.flatMap(({ asides }) => asides)],
       others: containers.flatMap(({ others }) => others),
     };
-    const catalog = { label: quote(path), metadata: METADATA, tensors, stores, host: FILE_HOST, closed: false };
+    const catalog = { label: quote(path), path, metadata: METADATA, tensors, stores, host: FILE_HOST, closed: false };
     return {
       model: new Checkpoint(catalog, summary),
       containers,
@@ -198,8 +198,7 @@ function storedOf(name: string, array: StoredArray, { store, mapped }: Shard, bo
     return stored;
   }
   let read: ByteSource["readIntoSync"] | undefined;
-  const readIntoSync: ByteSource["readIntoSync"] = (target, at) => (read ??= readerOf(array, box))(target, at);
-  const readInto: ByteSource["readInto"] = (target, at) => Promise.try(readIntoSync, target, at);
+  const source = syncSource(byteLength, (target, at) => (read ??= readerOf(array, box))(target, at));
   return {
     name,
     dtype,
@@ -207,6 +206,6 @@ function storedOf(name: string, array: StoredArray, { store, mapped }: Shard, bo
     byteLength,
     byteOffset: 0,
     store,
-    source: { byteLength, readIntoSync, readInto, verify: () => store.source.verify() },
+    source: { ...source, verify: () => store.source.verify() },
   };
 }

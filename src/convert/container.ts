@@ -2,7 +2,7 @@
 import { Fault } from "../format/errors.ts";
 import { quote, quoteSome } from "../format/text.ts";
 import { nameWrongFile, SNIFF_BYTES } from "../format/wrong_file.ts";
-import { bytesOf, Cursor, type Extent, headOf, Unpacker, within } from "./extent.ts";
+import { bytesOf, Cursor, type Extent, headOf, partOf, Unpacker } from "./extent.ts";
 import { corrupt } from "./faults.ts";
 import { NPY_MAGIC, readNpy } from "./numpy.ts";
 import { readPickle, Usage } from "./pickle.ts";
@@ -53,7 +53,7 @@ export function readContainer(file: Extent, usage: Usage = new Usage()): Contain
         "it is a tar archive. Unpack it, or save it again with PyTorch 0.2 or later.",
       );
     }
-    throw nameWrongFile(bytesOf(within(file, 0, head.length))) ?? corrupt("it starts like no format that we read");
+    throw nameWrongFile(bytesOf(partOf(file, 0, head.length))) ?? corrupt("it starts like no format that we read");
   }
 
   if (head.startsWith(NPY_MAGIC)) {

@@ -15,7 +15,7 @@ const WINDOW_BYTES = 2 ** 16;
 const CACHE_BYTES = 2 ** 25;
 
 /** A part of `extent`. */
-export function within(
+export function partOf(
   { read, byteOffset, byteLength, inFile }: Extent,
   start: number,
   length = byteLength - start,
@@ -35,7 +35,7 @@ export function bytesOf({ read, byteOffset, byteLength }: Extent): Uint8Array {
 
 /** The first `length` bytes of `extent`, or all if it is shorter, with one character per byte. */
 export function headOf(extent: Extent, length: number): string {
-  return String.fromCharCode(...bytesOf(within(extent, 0, Math.min(length, extent.byteLength))));
+  return String.fromCharCode(...bytesOf(partOf(extent, 0, Math.min(length, extent.byteLength))));
 }
 
 /** An extent of bytes that are at hand. */
@@ -119,7 +119,7 @@ export class Cursor {
 
   /** Passes over the next bytes without reading them. */
   skip(length: number): Extent {
-    const skipped = within(this.extent, this.position, length);
+    const skipped = partOf(this.extent, this.position, length);
     this.position += length;
     return skipped;
   }
@@ -139,7 +139,7 @@ export class Cursor {
   #advance(length: number): number {
     const { position, extent } = this;
     if (position < this.#start || position + length > this.#end) {
-      const { byteOffset } = within(extent, position, length),
+      const { byteOffset } = partOf(extent, position, length),
         filled = Math.min(this.#window.length, extent.byteLength - position);
       this.#end = 0;
       extent.read(this.#window.subarray(0, filled), byteOffset);

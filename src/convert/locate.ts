@@ -1,9 +1,8 @@
 import { existsSync } from "node:fs";
-import { basename } from "node:path";
-import { chooseModel, isFolder, USUAL_NAMES, visibleNames } from "../files/folder.ts";
+import { chooseModel, isFolder, visibleNames } from "../files/folder.ts";
 import { within } from "../files/paths.ts";
 import { TensorfileError } from "../format/errors.ts";
-import { EXTENSION, INDEX_SUFFIX, modelOfShard } from "../format/shard_index.ts";
+import { INDEX_SUFFIX, modelOfShard } from "../format/shard_index.ts";
 import { quote, quoteSome } from "../format/text.ts";
 
 /** What transformers, diffusers and PEFT call their pickles. */
@@ -26,10 +25,4 @@ export function chooseCheckpoint(path: string): string {
     "ambiguous-folder",
     `Cannot open ${quote(path)}: choose one of its checkpoints: ${quoteSome(names, 40)}.`,
   );
-}
-
-/** What the converted model must be called in a folder for the same library to load it. */
-export function convertedName(path: string): string {
-  const stem = basename(path).split(".")[0];
-  return USUAL_NAMES.find((name) => name === stem + EXTENSION) ?? USUAL_NAMES[0];
 }

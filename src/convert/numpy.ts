@@ -4,7 +4,7 @@ import { alignmentOf, type Dtype, isDtype } from "../format/dtype.ts";
 import { elementCount } from "../format/shape.ts";
 import { quote } from "../format/text.ts";
 import { denseStrides, type Found, toSizes, type Unsupported, unsupportedDtype } from "./array.ts";
-import { bytesOf, Cursor, type Extent, extentOf, type Unpacker, within } from "./extent.ts";
+import { bytesOf, Cursor, type Extent, extentOf, partOf, type Unpacker } from "./extent.ts";
 import { corrupt } from "./faults.ts";
 import { Bytes, Call, textOf, type Value } from "./values.ts";
 
@@ -61,7 +61,7 @@ export function readNpy(file: Extent): { array: Found; pickled: Extent | undefin
     order = /["']fortran_order["']\s*:\s*(True|False)/.exec(header);
   const shape = /["']shape["']\s*:\s*\(([\d\s,L]*)\)/.exec(header);
   if (!descr || !order || !shape) throw corrupt("the header of its NumPy array is damaged");
-  const data = within(file, cursor.position),
+  const data = partOf(file, cursor.position),
     layout = layoutOf(toSizes(shape[1].match(/\d+/g)?.map(Number) ?? []), order[1] === "True");
   return {
     array: arrayOf(descr[1] ?? "V", layout, () => data),
@@ -120,7 +120,7 @@ function toLatin1(utf8: Extent): Uint8Array {
   const bytes = Buffer.alloc(utf8.byteLength), decoder = new TextDecoder();
   let length = 0;
   for (let at = 0; at < utf8.byteLength; at += STEP_BYTES) {
-    const text = decoder.decode(bytesOf(within(utf8, at, Math.min(STEP_BYTES, utf8.byteLength - at))), {
+    const text = decoder.decode(bytesOf(partOf(utf8, at, Math.min(STEP_BYTES, utf8.byteLength - at))), {
       stream: true,
     });
     length += bytes.write(text, length, "latin1");

@@ -2,7 +2,7 @@
 import { Fault } from "../format/errors.ts";
 import { quote } from "../format/text.ts";
 import { toSize } from "./array.ts";
-import { type Cursor, type Extent, within } from "./extent.ts";
+import { type Cursor, type Extent, partOf } from "./extent.ts";
 import { corrupt } from "./faults.ts";
 import { readPickle, type Usage } from "./pickle.ts";
 import { TORCH_TYPES, type TorchType } from "./torch_types.ts";
@@ -48,7 +48,7 @@ export function documentOf(root: Value, find: (key: string) => Extent | undefine
       if (!whole) throw corrupt(`the storage ${quote(key)} is missing`);
       // Before PyTorch 0.4, a storage could be a view of another.
       const extent = Array.isArray(view)
-        ? within(whole, toSize(view[1]) * type.elementBytes, toSize(view[2]) * type.elementBytes)
+        ? partOf(whole, toSize(view[1]) * type.elementBytes, toSize(view[2]) * type.elementBytes)
         : whole;
       return { extent, type, bigEndian };
     },

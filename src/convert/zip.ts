@@ -2,7 +2,7 @@
 import process from "node:process";
 import { Fault } from "../format/errors.ts";
 import { quote } from "../format/text.ts";
-import { bytesOf, Cursor, type Extent, type Unpacker, within } from "./extent.ts";
+import { bytesOf, Cursor, type Extent, partOf, type Unpacker } from "./extent.ts";
 import { checkGrowth, corrupt, LIMITS, overLimit } from "./faults.ts";
 
 const LOCAL_HEADER = 0x04034b50, DIRECTORY_ENTRY = 0x02014b50, END = 0x06054b50;
@@ -39,7 +39,7 @@ export function readZip(file: Extent, unpacker: Unpacker): Map<string, Member> {
     locals.position = headerOffset;
     if (locals.u32() !== LOCAL_HEADER) throw corrupt(`the header of ${quote(name)} is damaged`);
     locals.position += 22;
-    const packed = within(file, headerOffset + 30 + locals.u16() + locals.u16(), packedLength);
+    const packed = partOf(file, headerOffset + 30 + locals.u16() + locals.u16(), packedLength);
     if ((packedBytes += packedLength) > file.byteLength) throw corrupt("the members of its archive overlap");
     if (method === STORED && packedLength !== byteLength) throw corrupt(`the two sizes of ${quote(name)} disagree`);
     if (method === DEFLATED) {
@@ -76,7 +76,7 @@ export function* checkMembers(members: Iterable<readonly [string, Member]>): Gen
 function findDirectory(file: Extent): { start: number; count: number } {
   // A comment of up to 65,535 bytes may follow the end record.
   const tailStart = Math.max(0, file.byteLength - END_BYTES - 0xffff);
-  const tail = new DataView(bytesOf(within(file, tailStart)).buffer);
+  const tail = new DataView(bytesOf(partOf(file, tailStart)).buffer);
   let at = tail.byteLength - END_BYTES;
   while (at >= 0 && tail.getUint32(at, true) !== END) at--;
   if (at < 0) throw corrupt("its archive has no directory at the end, so it is cut off");

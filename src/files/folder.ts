@@ -1,19 +1,12 @@
 // Which models a folder holds, as transformers, diffusers and PEFT lay them out.
 import { readdirSync, statSync } from "node:fs";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { TensorfileError } from "../format/errors.ts";
-import { EXTENSION, modelOfShard } from "../format/shard_index.ts";
+import { EXTENSION, modelOfIndex, modelOfShard, USUAL_NAMES } from "../format/shard_index.ts";
 import { quote, quoteSome } from "../format/text.ts";
 import { shardsNamedBy } from "./index_file.ts";
 import { within } from "./paths.ts";
 import { systemError } from "./system_error.ts";
-
-/** What the loaders look for unless told otherwise. */
-export const USUAL_NAMES: readonly string[] = ["model", "diffusion_pytorch_model", "adapter_model"].map((stem) =>
-  stem + EXTENSION
-);
-/** diffusers puts a variant such as `fp16` before `.json`. */
-const INDEX_NAME = /^(.*)\.safetensors\.index(\.[^.]+)?\.json$/s;
 
 /** Whether `path` leads to a folder. */
 export function isFolder(path: string): boolean {
@@ -24,6 +17,11 @@ export function isFolder(path: string): boolean {
   }
 }
 
+/** Where the detached signature of a folder or a file is, unless one is told otherwise. */
+export function bundlePathOf(path: string): string {
+  return within(isFolder(path) ? path : dirname(path), "model.sig");
+}
+
 /** The names in a folder, in order, without the hidden ones. */
 export function visibleNames(folder: string): string[] {
   try {
@@ -31,12 +29,6 @@ export function visibleNames(folder: string): string[] {
   } catch (error) {
     throw systemError("list", folder, error);
   }
-}
-
-/** The name that the model of an index would have as one file, or `undefined` if `name` is not an index's. */
-export function modelOfIndex(name: string): string | undefined {
-  const [, stem, variant = ""] = INDEX_NAME.exec(name) ?? [];
-  return stem === undefined ? undefined : stem + variant + EXTENSION;
 }
 
 /** The indexes of a folder, and its safetensors files that belong to none of them. */

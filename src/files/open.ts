@@ -1,10 +1,10 @@
 import { existsSync } from "node:fs";
-import { basename, dirname, normalize } from "node:path";
-import { TensorfileError } from "../format/errors.ts";
-import { type Metadata, toMetadata } from "../format/header_scanner.ts";
+import { dirname, normalize } from "node:path";
+import { explain, TensorfileError } from "../format/errors.ts";
+import { isIndexPath } from "../format/shard_index.ts";
 import { quote, quoteSome } from "../format/text.ts";
 import { Model } from "../model/model.ts";
-import type { Stored } from "../model/source.ts";
+import { catalogOf, checkIndex } from "../model/shards.ts";
 import { FileStore, type StoreOptions } from "./file_store.ts";
 import { chooseModel, isFolder } from "./folder.ts";
 import { FILE_HOST } from "./host.ts";
@@ -39,40 +39,27 @@ export function openWith(path: string, options: StoreOptions & { excused?: Reado
   return openFile(chooseModel(path), options);
 }
 
-/** Whether `path` is taken for a shard index. */
-export function isIndexPath(path: string): boolean {
-  return path.endsWith(".json") && basename(path).includes("index");
-}
-
 function openFile(path: string, options: Parameters<typeof openWith>[1]): Model {
   const label = quote(path);
-  if (!isIndexPath(path)) {
-    const store = new FileStore(path, options), { entries, metadata } = store.header;
-    return new Model({ label, metadata, tensors: entries, stores: [store], host: FILE_HOST, closed: false });
-  }
+  if (!isIndexPath(path)) return new Model(catalogOf({ label, path }, [new FileStore(path, options)], FILE_HOST));
 
   const index = openIndex(path), stores = new Map<string, FileStore>();
   try {
     const shardPaths = pathsOfShards(path, index.weightMap);
     for (const shard of [...new Set(shardPaths.values())].sort()) stores.set(shard, new FileStore(shard, options));
-    const tensors = joinShards(label, stores.values());
-    for (const [name, shard] of index.weightMap) {
-      if (tensors.get(name)?.store === stores.get(shardPaths.get(shard)!) || options.excused?.has(name)) continue;
-      throw new TensorfileError(
-        "invalid-index",
-        `Cannot open ${label}: it puts the tensor ${quote(name)} in ${quote(shard)}, which does not hold it. ` +
-          "Download the index and its shards again.",
-      );
-    }
+    const catalog = catalogOf({ label, path }, [...stores.values()], FILE_HOST), { excused } = options;
+    checkIndex(
+      excused ? index.weightMap.entries().filter(([name]) => !excused.has(name)) : index.weightMap,
+      (shard) => stores.get(shardPaths.get(shard)!),
+    );
     // A save swaps the index before it touches a shard, so under an unchanged index the shards are one set.
     if (!index.isCurrent()) {
       throw new TensorfileError("file-changed", `Cannot open ${label}: it was replaced meanwhile. Open it again.`);
     }
-    const all = [...stores.values()], metadata = agreedMetadata(all.map((store) => store.header.metadata));
-    return new Model({ label, metadata, tensors, stores: all, host: FILE_HOST, closed: false });
+    return new Model(catalog);
   } catch (error) {
     for (const store of stores.values()) store.close();
-    throw error;
+    throw explain(`open ${label}`, error);
   } finally {
     index.close();
   }
@@ -90,28 +77,4 @@ export function pathsOfShards(indexPath: string, weightMap: ReadonlyMap<string, 
     `Cannot open ${quote(indexPath)}: its folder lacks ${missing.length} of ${paths.size} shards: ` +
       `${quoteSome(missing)}. Download what is missing.`,
   );
-}
-
-function joinShards(label: string, stores: Iterable<FileStore>): Map<string, Stored> {
-  const tensors = new Map<string, Stored>();
-  for (const store of stores) {
-    for (const entry of store.header.entries.values()) {
-      const twin = tensors.get(entry.name);
-      if (twin) {
-        throw new TensorfileError(
-          "duplicate-name",
-          `Cannot open ${label}: the tensor ${quote(entry.name)} is in both ${quote(twin.store.path!)} and ${
-            quote(store.path)
-          }.`,
-        );
-      }
-      tensors.set(entry.name, entry);
-    }
-  }
-  return tensors;
-}
-
-/** The keys that have the same value in all of `records`. */
-function agreedMetadata([first = {}, ...rest]: readonly Metadata[]): Metadata {
-  return toMetadata(Object.entries(first).filter(([key, value]) => rest.every((other) => other[key] === value)));
 }

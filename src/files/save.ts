@@ -68,7 +68,8 @@ export function createWriter(target: Target, tensors: Named<Description>, option
   return startWriter(destinationOf(target, options), tensors, options);
 }
 
-function destinationOf(target: Target, options: WriterOptions): Destination {
+/** The files or the stream that `target` means. */
+export function destinationOf(target: Target, options: WriterOptions): Destination {
   const { maxShardSize, keepShards = false, overwrite = true, fileName = "model.safetensors" } = options;
   const sharded = maxShardSize !== undefined || keepShards;
   if (!(target instanceof WritableStream)) return fileDestination(toPath(target), { sharded, overwrite, fileName });

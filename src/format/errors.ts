@@ -25,7 +25,15 @@ export type ErrorCode =
   | "file-not-found"
   | "file-changed"
   | "output-exists"
-  | "io-error";
+  | "io-error"
+  | "access-denied"
+  | "network-error"
+  | "integrity"
+  | "schema-mismatch"
+  | "invalid-schema"
+  | "cuda-unavailable"
+  | "cuda-error"
+  | "load-mismatch";
 
 /** A bad file or a failed operation. Mistakes by the caller are `TypeError` or `RangeError` instead. */
 export class TensorfileError extends Error {

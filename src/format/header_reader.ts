@@ -11,6 +11,7 @@ export const MAX_HEADER_BYTES = 100_000_000;
 
 /** Something that claims to be a safetensors file. */
 export interface Candidate {
+  /** Infinite if it is not known yet. */
   readonly byteLength: number;
   /** Its first `byteLength` bytes, as a view or a copy. Never asked for more than it has. */
   start(byteLength: number): Uint8Array;
@@ -21,13 +22,19 @@ export interface Header<Store> {
   readonly metadata: Metadata;
   readonly entries: ByName<Entry<Store>>;
   readonly dataOffset: number;
+  /** The first field of an entry that the format does not define, which another reader might act on. */
+  readonly unknownField?: string;
+}
+
+/** The length of the header, as the first eight bytes of a file give it. */
+export function claimedLength(start: Uint8Array): bigint {
+  return new DataView(start.buffer, start.byteOffset).getBigUint64(0, true);
 }
 
 /** Finds the JSON of a header, and returns a view of it. */
 export function locateHeader(file: Candidate): Uint8Array {
   if (file.byteLength < LENGTH_BYTES) throw cutOff(LENGTH_BYTES, file.byteLength);
-  const start = file.start(LENGTH_BYTES);
-  const length = new DataView(start.buffer, start.byteOffset).getBigUint64(0, true);
+  const length = claimedLength(file.start(LENGTH_BYTES));
   if (length > MAX_HEADER_BYTES) {
     throw new Fault(
       "header-too-large",
@@ -49,13 +56,13 @@ export function diagnosing<T>(file: Candidate, read: () => T): T {
 }
 
 /** Reads a header and applies every rule of the format. Throws a `Fault`. */
-export function readHeader<Store>(file: Candidate, store: Store): Header<Store> {
+export function readHeader<Store>(file: Candidate, store: Store): Header<Store> & { readonly fileByteLength: number } {
   return diagnosing(file, () => {
     const json = locateHeader(file);
     const dataOffset = LENGTH_BYTES + json.length;
-    const { entries, metadata } = scanHeader(json, { store, dataOffset });
-    checkLayout(entries.columns, dataOffset, file.byteLength);
-    return { entries, metadata, dataOffset };
+    const { entries, metadata, unknownField } = scanHeader(json, { store, dataOffset });
+    const fileByteLength = checkLayout(entries.columns, dataOffset, file.byteLength);
+    return { entries, metadata, dataOffset, unknownField, fileByteLength };
   });
 }
 

@@ -36,7 +36,7 @@ const RECENT_FORMS = 12;
 export function scanHeader<Store>(
   bytes: Uint8Array,
   context: ScanContext<Store>,
-): { metadata: Metadata; entries: Entries<Store> } {
+): { metadata: Metadata; entries: Entries<Store>; unknownField: string | undefined } {
   const json = new JsonScanner(bytes), scanner = new EntryScanner(json);
   let metadata: Metadata | undefined;
   json.expect(OPEN_OBJECT);
@@ -54,6 +54,7 @@ export function scanHeader<Store>(
   return {
     entries: new Entries({ names, forms, offsets }, context.store, context.dataOffset),
     metadata: metadata ?? toMetadata([]),
+    unknownField: scanner.unknownField,
   };
 }
 
@@ -99,6 +100,7 @@ class EntryScanner {
   readonly names: NameCollector;
   readonly forms: Form[] = [];
   readonly offsets: Float64Array;
+  unknownField: string | undefined;
   readonly #json: JsonScanner;
   /** The text of earlier entries up to their offsets. A model has few forms, so most entries repeat one of them. */
   readonly #recent: { readonly start: number; readonly length: number; readonly form: Form }[] = [];
@@ -148,7 +150,10 @@ class EntryScanner {
         if (!hasOffsets) throw this.#badNumbers("two", field);
       } else if (field === "dtype" || field === "shape" || field === "data_offsets") {
         throw this.#bad(`has more than one "${field}"`);
-      } else json.skip(2);
+      } else {
+        this.unknownField ??= field;
+        json.skip(2);
+      }
     }
     if (!dtype || !shape || !hasOffsets) {
       throw this.#bad(`has no "${!dtype ? "dtype" : !shape ? "shape" : "data_offsets"}"`);

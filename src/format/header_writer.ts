@@ -17,6 +17,7 @@ export interface Layout<T extends Declared = Declared> {
   readonly header: Uint8Array;
   /** The tensors, which follow the header in this order with no gaps. */
   readonly tensors: readonly T[];
+  readonly metadata: Metadata;
   readonly byteLength: number;
 }
 
@@ -78,5 +79,5 @@ export function planLayout<T extends Declared>(declared: readonly T[], metadata:
   encoded.reduce((at, bytes) => (header.set(bytes, at), at + bytes.length), LENGTH_BYTES);
   const byteLength = header.length + end;
   if (!Number.isSafeInteger(byteLength)) throw new Fault("invalid-layout", "it would take more than 2^53 bytes.");
-  return { header, tensors, byteLength };
+  return { header, tensors, metadata, byteLength };
 }

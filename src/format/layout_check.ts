@@ -45,14 +45,19 @@ function checkCover(columns: Columns): number {
   return end;
 }
 
-/** Checks that the tensors cover a file's data exactly. */
-export function checkLayout(columns: Columns, dataOffset: number, fileByteLength: number): void {
+/** Checks that the tensors cover a file's data exactly, and returns where they end. */
+export function checkLayout(columns: Columns, dataOffset: number, fileByteLength: number): number {
   const lastEnd = columns.offsets[2 * columns.forms.length - 1] ?? 0;
   const end = dataOffset + (checkSizes(columns) ? lastEnd : checkCover(columns));
   if (end > Number.MAX_SAFE_INTEGER) throw new Fault("invalid-layout", "its header describes more than 2^53 bytes.");
-  if (end === fileByteLength) return;
-  const sizes = `its header describes ${end} bytes but the file has ${fileByteLength}`;
-  throw end > fileByteLength
-    ? new Fault("truncated", `${sizes}, so ${end - fileByteLength} are missing. Download it again.`)
-    : new Fault("trailing-bytes", `${sizes}, which is ${fileByteLength - end} too many. Run \`tensorfile repair\`.`);
+  if (end !== fileByteLength && fileByteLength !== Infinity) throw wrongSize(end, fileByteLength);
+  return end;
+}
+
+/** The fault for a file that is not as long as its header says. */
+export function wrongSize(expected: number, actual: number): Fault {
+  const sizes = `its header describes ${expected} bytes but the file has ${actual}`;
+  return expected > actual
+    ? new Fault("truncated", `${sizes}, so ${expected - actual} are missing. Download it again.`)
+    : new Fault("trailing-bytes", `${sizes}, which is ${actual - expected} too many. Run \`tensorfile repair\`.`);
 }

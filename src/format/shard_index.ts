@@ -14,6 +14,29 @@ const BYTE_ORDER_MARK = String([0xef, 0xbb, 0xbf]);
 const NUMBERING = /-\d{5,}-of-\d{5,}/;
 const UNITS: Readonly<Record<string, number>> = { "": 0, K: 1, M: 2, G: 3, T: 4 };
 
+/** What the loaders look for unless told otherwise. */
+export const USUAL_NAMES: readonly string[] = ["model", "diffusion_pytorch_model", "adapter_model"].map((stem) =>
+  stem + EXTENSION
+);
+/** diffusers puts a variant such as `fp16` before `.json`. */
+const INDEX_NAME = /^(.*)\.safetensors\.index(\.[^.]+)?\.json$/s;
+
+/** Whether `path` is taken for a shard index. */
+export function isIndexPath(path: string): boolean {
+  return path.endsWith(".json") && path.split(/[/\\]/).at(-1)!.includes("index");
+}
+
+/** The name that the model of an index would have as one file, or `undefined` if `name` is not an index's. */
+export function modelOfIndex(name: string): string | undefined {
+  const [, stem, variant = ""] = INDEX_NAME.exec(name) ?? [];
+  return stem === undefined ? undefined : stem + variant + EXTENSION;
+}
+
+/** What a copy of the model in the file `name` must be called in a folder for the same library to load it. */
+export function usualNameOf(name: string): string {
+  return USUAL_NAMES.find((usual) => usual === name.split(".")[0] + EXTENSION) ?? USUAL_NAMES[0];
+}
+
 /** The name that Hugging Face gives to shard `index` (from 0) of the model called `fileName`. */
 export function shardName(fileName: string, index: number, count: number): string {
   const pad = (value: number): string => String(value).padStart(5, "0");
@@ -54,17 +77,17 @@ function scanWeightMap(json: JsonScanner): Map<string, string> {
     if (weightMap.has(name)) throw invalid(`it lists ${quote(name)} more than once`);
     if (json.peek() !== QUOTE) throw invalid(`the shard of ${quote(name)} is not a string`);
     const shard = json.string();
-    if (shard !== checked) checkShardPath(checked = shard);
+    if (shard !== checked && !staysInside(checked = shard)) {
+      throw invalid(`the shard ${quote(shard)} is not a path inside the model's folder`);
+    }
     weightMap.set(name, checked);
   }
   return weightMap;
 }
 
-/** Refuses, on every platform, what would leave the folder on any of them. */
-function checkShardPath(shard: string): void {
-  if (/[:\0]/.test(shard) || shard.split(/[/\\]/).some((step) => step === "" || step === "..")) {
-    throw invalid(`the shard ${quote(shard)} is not a path inside the model's folder`);
-  }
+/** Whether a relative path stays inside its folder on every platform. */
+export function staysInside(path: string): boolean {
+  return !/[:\0]/.test(path) && path.split(/[/\\]/).every((step) => step !== "" && step !== "..");
 }
 
 function invalid(detail: string): Fault {

@@ -14,6 +14,11 @@ export function quote(text: string): string {
   return escapeText(JSON.stringify(text.length > QUOTE_LIMIT ? `${text.slice(0, QUOTE_LIMIT)}...` : text));
 }
 
+/** `text` with the query and the password of each URL in it left out, since those can be credentials. */
+export function redactUrls(text: string): string {
+  return text.replace(/(\w:\/\/)(?:[^\s/?#"]*@)?([^\s?#"]*)(?:[?#][^\s")]*)?/g, "$1$2");
+}
+
 /** Quotes the first few of `names` and counts the rest. */
 export function quoteSome(names: readonly string[], most = 8): string {
   const shown = names.slice(0, most).map(quote).join(", ");

@@ -3,8 +3,7 @@ import { type Metadata, toMetadata } from "../format/header_scanner.ts";
 import { checkWritable, type Declared, type Layout, planLayout } from "../format/header_writer.ts";
 import { groupIntoShards, parseSize } from "../format/shard_index.ts";
 import { type Inputs, type Item, type Named, pairsOf } from "./inputs.ts";
-import { isPlain } from "./plan.ts";
-import type { Store } from "./source.ts";
+import { isSealed, isSealKey, keepsSeal, staleHashes } from "./stale.ts";
 
 /** How to lay a model out. */
 export interface LayoutOptions {
@@ -21,18 +20,18 @@ export interface LayoutOptions {
 
 /** The metadata of a source that a save leaves out. */
 export interface Omissions {
-  /** Keys that held a hash of data that has changed. */
+  /** Keys that held a hash or a signature of something that has changed. */
   readonly staleKeys: readonly string[];
   /** Keys that the source's shards did not agree on. */
   readonly unsharedKeys: readonly string[];
 }
 
-/** Hashes of a file's data, as ModelSpec and kohya's scripts store them. */
-export const DATA_HASH_KEYS: readonly string[] = ["modelspec.hash_sha256", "sshs_model_hash", "sshs_legacy_hash"];
+/** Gives the metadata of a file that is about to be sealed, with room for the seal. */
+export type Reserve = (layout: Layout, index: number, count: number) => Metadata;
 
 /** Lays out tensors that come from nowhere else. Throws a `Fault`. */
 export function arrangeDeclared(tensors: readonly Declared[], options: LayoutOptions): Layout[] {
-  const metadata = toMetadata(pairsOf(options.metadata ?? {}));
+  const metadata = without(toMetadata(pairsOf(options.metadata ?? {})), isSealKey);
   checkWritable(tensors, metadata);
   return bySize(tensors, options).map((shard) => planLayout(shard, metadata));
 }
@@ -40,7 +39,7 @@ export function arrangeDeclared(tensors: readonly Declared[], options: LayoutOpt
 /** Lays out `inputs`, with the metadata that still holds. Throws a `Fault`. */
 export function arrange(
   { items, catalogs, metadata: own }: Inputs,
-  options: LayoutOptions,
+  options: LayoutOptions & { readonly reserve?: Reserve },
 ): Omissions & { layouts: Layout<Item>[] } {
   const metadata = options.metadata === undefined ? own : toMetadata(pairsOf(options.metadata));
   checkWritable(items, metadata);
@@ -56,39 +55,32 @@ export function arrange(
   const keepShards = options.keepShards && options.maxShardSize === undefined && items.length > 0;
   const shards = keepShards ? [...Map.groupBy(items, (item) => item.store).values()] : bySize(items, options);
 
-  const staleKeys = new Set<string>();
-  const layouts = shards.map((shard) => {
+  const drafts = shards.map((shard) => {
     const home = keepShards ? shard[0].store : undefined;
-    const pairs = [...home ? unshared.get(home)! : [], ...Object.entries(metadata)], all = toMetadata(pairs);
+    const pairs = [...home ? unshared.get(home)! : [], ...Object.entries(metadata)];
     if (home) unshared.delete(home);
-    const layout = planLayout(shard, all);
-    const stale = DATA_HASH_KEYS.filter((key) => isStale(key, all, stores, layout));
-    for (const key of stale) staleKeys.add(key);
-    return stale.length === 0 ? layout : planLayout(shard, toMetadata(pairs.filter(([key]) => !stale.includes(key))));
+    return planLayout(shard, toMetadata(pairs));
   });
-  const unsharedKeys = new Set([...unshared.values()].flat().map(([key]) => key).filter((key) => !(key in metadata)));
-  return { layouts, staleKeys: [...staleKeys], unsharedKeys: [...unsharedKeys] };
+
+  const { reserve } = options, leftOut = new Set([...unshared.values()].flat().map(([key]) => key));
+  const dropsSeal = drafts.some((draft) => isSealed(draft.metadata)) &&
+    (reserve !== undefined || !keepsSeal(drafts, stores));
+  const staleKeys = new Set([...leftOut].filter(isSealKey));
+  const layouts = drafts.map((draft, index) => {
+    const stale = [...staleHashes(draft, stores), ...dropsSeal ? Object.keys(draft.metadata).filter(isSealKey) : []];
+    if (stale.length === 0 && !reserve) return draft;
+    for (const key of stale) staleKeys.add(key);
+    const kept = without(draft.metadata, (key) => stale.includes(key));
+    return planLayout(draft.tensors, reserve?.({ ...draft, metadata: kept }, index, drafts.length) ?? kept);
+  });
+  const unsharedKeys = [...leftOut].filter((key) => !(key in metadata) && !isSealKey(key));
+  return { layouts, staleKeys: [...staleKeys], unsharedKeys };
+}
+
+function without(metadata: Metadata, isUnwanted: (key: string) => boolean): Metadata {
+  return toMetadata(Object.entries(metadata).filter(([key]) => !isUnwanted(key)));
 }
 
 function bySize<T extends Declared>(tensors: readonly T[], { maxShardSize }: LayoutOptions): (readonly T[])[] {
   return maxShardSize === undefined ? [tensors] : groupIntoShards(tensors, parseSize(maxShardSize));
-}
-
-/** A hash that no source has is the caller's own, and is trusted. */
-function isStale(key: string, metadata: Metadata, stores: readonly Store[], layout: Layout<Item>): boolean {
-  const carriers = key in metadata ? stores.filter((store) => store.header.metadata[key] === metadata[key]) : [];
-  return carriers.length > 0 && !carriers.some((store) => keepsData(store, layout));
-}
-
-/** Whether `layout` has the very data of `store`. A tensor that was handed out may have been edited. */
-function keepsData({ source, header }: Store, { tensors }: Layout<Item>): boolean {
-  let position = header.dataOffset;
-  for (const { content, byteLength } of tensors) {
-    if (byteLength === 0) continue;
-    if ("load" in content || !isPlain(content) || content.source !== source || content.byteOffset !== position) {
-      return false;
-    }
-    position += byteLength;
-  }
-  return position === source.byteLength;
 }

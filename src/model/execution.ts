@@ -1,6 +1,7 @@
+import { Fetcher } from "./fetcher.ts";
 import type { Host, Pool } from "./host.ts";
 import { type Job, type Outcome, piecesOf, runJob } from "./job.ts";
-import { isPlain, type Piece, type Supply } from "./plan.ts";
+import { fetchingOf, isPlain, type Piece, type Supply } from "./plan.ts";
 import type { ByteSource } from "./source.ts";
 
 /** How far a long job has come. */
@@ -23,6 +24,8 @@ export interface JobOptions {
 const POOL_BYTES = 2 ** 25;
 /** A shorter read is over before it could be handed to another thread. */
 const ASYNC_READ_BYTES = 2 ** 17;
+/** Enough chunks under way to keep a fetched source busy. */
+const FETCH_LANES = 8;
 /** The longest that the main thread works without letting events run. */
 const TURN_MS = 4;
 
@@ -35,8 +38,12 @@ export function runJobSync(job: Job, target?: Uint8Array): Outcome {
 
 /** A copy of all that `supply` delivers, in `target` if that is given. */
 export function readSupplySync(supply: Supply, target: Uint8Array = new Uint8Array(supply.byteLength)): Uint8Array {
-  runJobSync({ kind: "fill", pieces: [{ supply, start: 0, byteLength: supply.byteLength, at: 0 }] }, target);
+  runJobSync({ kind: "fill", pieces: [wholePiece(supply)] }, target);
   return target;
+}
+
+function wholePiece(supply: Supply): Piece {
+  return { supply, start: 0, byteLength: supply.byteLength, at: 0 };
 }
 
 /** Throws if a source of `pieces` has changed. */
@@ -47,13 +54,22 @@ export function verifySources(pieces: readonly Piece[]): void {
 }
 
 /** The bytes of `supplies` that other threads could work on: all from files, or only those that need computing. */
-export function workBytes(supplies: Iterable<Supply>, all = false): number {
+function workBytes(supplies: Iterable<Supply>, all: boolean): number {
   let total = 0;
   for (const supply of supplies) {
-    if (supply.source instanceof Uint8Array || (!all && isPlain(supply))) continue;
+    if (supply.source instanceof Uint8Array || supply.source.fetching || (!all && isPlain(supply))) continue;
     total += supply.grid ? supply.byteLength : Math.max(supply.byteLength, supply.storedBytes);
   }
   return total;
+}
+
+/** What a run is going to read. */
+export interface Workload {
+  readonly supplies: readonly Supply[];
+  /** What progress counts up to. */
+  readonly totalBytes: number;
+  /** Whether it computes on every byte, and not only on those that are cast or sliced. */
+  readonly scans?: boolean;
 }
 
 /** One run of a plan: its threads, its progress and its signal. */
@@ -62,21 +78,27 @@ export class Execution implements Disposable {
   readonly #options: JobOptions;
   readonly #totalBytes: number;
   readonly #pool: Pool | undefined;
+  readonly #fetches: { readonly fetcher: Fetcher; readonly stop: AbortController; scales?: Promise<void> } | undefined;
+  readonly #supplies: readonly Supply[];
   #doneBytes = 0;
   #pausedAt = performance.now();
   #pause: Promise<void> | undefined;
 
-  constructor(host: Host, size: { totalBytes: number; workBytes: number }, options: JobOptions) {
+  constructor(host: Host, { supplies, totalBytes, scans = false }: Workload, options: JobOptions) {
     options.signal?.throwIfAborted();
     this.host = host;
     this.#options = options;
-    this.#totalBytes = size.totalBytes;
-    this.#pool = size.workBytes >= POOL_BYTES ? host.startPool() : undefined;
+    this.#totalBytes = totalBytes;
+    this.#supplies = supplies;
+    this.#pool = workBytes(supplies, scans) >= POOL_BYTES ? host.startPool() : undefined;
+    if (!supplies.some(fetchingOf)) return;
+    const stop = new AbortController(), signal = AbortSignal.any([stop.signal, options.signal ?? stop.signal]);
+    this.#fetches = { fetcher: new Fetcher(totalBytes, signal), stop };
   }
 
-  /** How many tasks keep every thread of the pool busy. */
-  get poolLanes(): number {
-    return 2 * (this.#pool?.size ?? 0);
+  /** How many tasks keep every thread of the pool, or every connection, busy. */
+  get busyLanes(): number {
+    return Math.max(2 * (this.#pool?.size ?? 0), this.#fetches ? FETCH_LANES : 0);
   }
 
   /** Counts bytes as done. Throws if the job has been aborted. */
@@ -100,6 +122,7 @@ export class Execution implements Disposable {
         }
       } catch (error) {
         failures.push(error);
+        this.#fetches?.stop.abort(error);
       }
     }));
     if (failures.length > 0) throw failures[0];
@@ -107,6 +130,7 @@ export class Execution implements Disposable {
 
   /** Runs `job` on the pool if that is possible, and else here. */
   async run(job: Job, target?: Uint8Array): Promise<Outcome> {
+    if (this.#needsFetching(piecesOf(job))) return await this.#runFetched(job, target);
     // Without a turn for events, this thread would never learn that the others are ready.
     for (let pause; (pause = this.#share());) await pause;
     const elsewhere = this.#pool?.run(job, target), outcome = elsewhere && await elsewhere;
@@ -117,17 +141,18 @@ export class Execution implements Disposable {
 
   /** Puts `pieces` in their places in `target`, which is `blank` if it has never been written. */
   async fill(pieces: readonly Piece[], target: Uint8Array, blank = false): Promise<void> {
-    const fetched: Piece[] = [], computed: Piece[] = [], copied: Piece[] = [];
+    if (this.#needsFetching(pieces)) return void await this.#runFetched({ kind: "fill", pieces }, target);
+    const whole: Piece[] = [], computed: Piece[] = [], copied: Piece[] = [];
     for (const piece of pieces) {
       const { supply, byteLength } = piece;
       if (supply.source instanceof Uint8Array) copied.push(piece);
-      else (isPlain(supply) && byteLength >= ASYNC_READ_BYTES ? fetched : computed).push(piece);
+      else (isPlain(supply) && byteLength >= ASYNC_READ_BYTES ? whole : computed).push(piece);
     }
     runJob({ kind: "fill", pieces: copied }, target);
-    for (const { supply, start, byteLength, at } of fetched) {
+    for (const { supply, start, byteLength, at } of whole) {
       await (supply.source as ByteSource).readInto(target.subarray(at, at + byteLength), supply.byteOffset + start);
     }
-    verifySources(fetched);
+    verifySources(whole);
     if (computed.length > 0) {
       await this.run({ kind: "fill", pieces: computed, blank: blank && computed.length === pieces.length }, target);
     }
@@ -135,6 +160,28 @@ export class Execution implements Disposable {
 
   [Symbol.dispose](): void {
     this.#pool?.close();
+    this.#fetches?.stop.abort();
+  }
+
+  #needsFetching(pieces: readonly Piece[]): boolean {
+    return this.#fetches !== undefined && pieces.some(({ supply }) => fetchingOf(supply));
+  }
+
+  async #runFetched(job: Job, target?: Uint8Array): Promise<Outcome> {
+    const fetches = this.#fetches!;
+    await (fetches.scales ??= this.#fetchScales(fetches.fetcher));
+    const outcome = runJob(await fetches.fetcher.localize(job, target), target);
+    verifySources(piecesOf(job));
+    return outcome;
+  }
+
+  /** Fetches all scales in one go. One before each weight would send a sequential source back again and again. */
+  async #fetchScales(fetcher: Fetcher): Promise<void> {
+    const scaled = this.#supplies.filter(({ unreadScale }) => unreadScale);
+    const pieces = scaled.map(({ unreadScale }) => wholePiece(unreadScale!));
+    for (const [i, piece] of (await fetcher.localize({ kind: "fill", pieces })).pieces.entries()) {
+      runJob({ kind: "fill", pieces: [piece] }, new Uint8Array(scaled[i].conversion!.scale!.factors.buffer));
+    }
   }
 
   /** Lets events run if this thread has worked for a while. All lanes wait for the same pause. */

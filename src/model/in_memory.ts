@@ -1,6 +1,7 @@
 import type { Entry } from "../format/entries.ts";
 import { explain } from "../format/errors.ts";
 import { type Header, readHeader } from "../format/header_reader.ts";
+import { toMetadata } from "../format/header_scanner.ts";
 import { quote } from "../format/text.ts";
 import { rawBytes, type Tensor } from "../tensor/tensor.ts";
 import { arrange, type LayoutOptions } from "./arrange.ts";
@@ -8,8 +9,9 @@ import { runJobSync } from "./execution.ts";
 import { PLAIN_HOST } from "./host.ts";
 import { inputsOf, type Named } from "./inputs.ts";
 import { Model } from "./model.ts";
-import type { ModelSource } from "./model_source.ts";
-import type { Store } from "./source.ts";
+import { ModelSource } from "./model_source.ts";
+import { catalogOf } from "./shards.ts";
+import type { Store, Stored } from "./source.ts";
 
 /** Options of {@linkcode serialize}. */
 export type SerializeOptions = Pick<LayoutOptions, "metadata">;
@@ -35,11 +37,20 @@ class MemoryStore implements Store {
 export function deserialize(data: Uint8Array | DataView | ArrayBufferLike): Model {
   const label = "the buffer";
   try {
-    const store = new MemoryStore(rawBytes("U8", data)), { entries, metadata } = store.header;
-    return new Model({ label, metadata, tensors: entries, stores: [store], host: PLAIN_HOST, closed: false });
+    return new Model(catalogOf({ label }, [new MemoryStore(rawBytes("U8", data))], PLAIN_HOST));
   } catch (error) {
     throw explain(`deserialize ${label}`, error);
   }
+}
+
+/** A model of tensors that lie in no file. Each has a `source` or a `tensor` of its own. */
+export function modelOfSources(label: string, tensors: readonly Omit<Stored, "store">[]): ModelSource {
+  const store = new MemoryStore(serialize({})), metadata = toMetadata([]);
+  const stored = new Map(tensors.map((tensor) => [tensor.name, { ...tensor, store }]));
+  return new ModelSource(
+    { label, metadata, tensors: stored, stores: [store], host: PLAIN_HOST, closed: false },
+    stored,
+  );
 }
 
 /** Makes the bytes of a safetensors file: the same ones as the reference makes of the same tensors. */

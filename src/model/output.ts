@@ -1,6 +1,6 @@
 import type { Layout } from "../format/header_writer.ts";
 import { type Execution, verifySources } from "./execution.ts";
-import { type Chunk, chunksOf, isPlain, type Placement, type Supply } from "./plan.ts";
+import { type Chunk, chunksOf, fetchingOf, isPlain, type Placement, type Supply } from "./plan.ts";
 import type { Sink } from "./sink.ts";
 
 const CHUNK_BYTES = 2 ** 22;
@@ -70,8 +70,12 @@ export class Output {
     if (total === 0) return;
     const sink = this.#sink ?? await this.#start();
     await this.#flush();
-    const lanes = this.#context.ordered ? 1 : Math.min(MAX_LANES, MIN_LANES + execution.poolLanes);
-    await execution.forEach(chunksOf(endToEnd(supplies, this.position), CHUNK_BYTES), lanes, async (chunk, lane) => {
+    const lanes = this.#context.ordered ? 1 : Math.min(MAX_LANES, MIN_LANES + execution.busyLanes);
+    const placements = endToEnd(supplies, this.position);
+    const chunks = !this.#context.ordered && supplies.some((supply) => fetchingOf(supply)?.sequential)
+      ? chunksInSourceOrder([...placements])
+      : chunksOf(placements, CHUNK_BYTES);
+    await execution.forEach(chunks, lanes, async (chunk, lane) => {
       if (!await writeUnchanged(chunk, sink)) {
         const { slabs } = this.#context;
         if ((slabs[lane]?.length ?? 0) < chunk.byteLength) {
@@ -117,6 +121,22 @@ function* endToEnd(supplies: readonly Supply[], byteOffset: number): Generator<P
   for (const supply of supplies) {
     yield { supply, byteOffset };
     byteOffset += supply.byteLength;
+  }
+}
+
+/** Chunks that read each source front to back, whatever order the file has. */
+function* chunksInSourceOrder(placements: readonly Placement[]): Generator<Chunk> {
+  for (const ofSource of Map.groupBy(placements, ({ supply }) => supply.source).values()) {
+    let run: Placement[] = [], end = 0;
+    for (const placement of ofSource.sort((a, b) => a.supply.byteOffset - b.supply.byteOffset)) {
+      if (placement.byteOffset !== end) {
+        yield* chunksOf(run, CHUNK_BYTES);
+        run = [];
+      }
+      run.push(placement);
+      end = placement.byteOffset + placement.supply.byteLength;
+    }
+    yield* chunksOf(run, CHUNK_BYTES);
   }
 }
 

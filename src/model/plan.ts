@@ -5,7 +5,7 @@ import type { Conversion } from "../tensor/cast.ts";
 import { type Grid, gridOf, wholeRegion } from "../tensor/region.ts";
 import { currentBytes } from "../tensor/tensor.ts";
 import type { Derived, Part } from "./part.ts";
-import type { ByteSource, Stored } from "./source.ts";
+import type { ByteSource, Fetching, Stored } from "./source.ts";
 
 /** Where one tensor's bytes come from. But for `source` it is plain data, so that it can go to another thread. */
 export interface Supply<Source = ByteSource | Uint8Array> {
@@ -16,6 +16,8 @@ export interface Supply<Source = ByteSource | Uint8Array> {
   /** Which bytes of that range, if not all. */
   readonly grid: Grid | undefined;
   readonly conversion: Conversion | undefined;
+  /** Where the factors of the conversion's scale come from, if they are still to be fetched. */
+  readonly unreadScale?: Supply;
   /** What is delivered. */
   readonly dtype: Dtype;
   readonly byteLength: number;
@@ -53,12 +55,18 @@ export function isPlain({ grid, conversion }: Supply<unknown>): boolean {
   return !grid && !conversion;
 }
 
+/** How a supply's source must be fetched, if it must. */
+export function fetchingOf({ source }: Supply): Fetching | undefined {
+  return source instanceof Uint8Array ? undefined : source.fetching;
+}
+
 /** A supply of `bytes` as they are. */
 export function memorySupply(dtype: Dtype, bytes: Uint8Array): Supply {
   return plainSupply(dtype, bytes, 0, bytes.length);
 }
 
-function plainSupply(dtype: Dtype, source: Supply["source"], byteOffset: number, byteLength: number): Supply {
+/** A supply of a range of `source` as it is. */
+export function plainSupply(dtype: Dtype, source: Supply["source"], byteOffset: number, byteLength: number): Supply {
   return { source, byteOffset, storedBytes: byteLength, grid: undefined, conversion: undefined, dtype, byteLength };
 }
 
@@ -80,7 +88,7 @@ export function supplyOf(part: Part, readAll: (supply: Supply) => Uint8Array): S
     byteOffset: byteOffset + (run?.byteOffset ?? 0),
     storedBytes: run?.runBytes ?? stored.byteLength,
     grid: run ? undefined : grid,
-    conversion: conversionOf(part, readAll),
+    ...conversionOf(part, readAll),
     dtype,
     byteLength,
   };
@@ -89,18 +97,22 @@ export function supplyOf(part: Part, readAll: (supply: Supply) => Uint8Array): S
 function conversionOf(
   { stored, region, scale, casts }: Derived,
   readAll: (supply: Supply) => Uint8Array,
-): Conversion | undefined {
-  if (casts.length === 0) return undefined;
+): Pick<Supply, "conversion" | "unreadScale"> {
+  if (casts.length === 0) return { conversion: undefined };
   const conversion = { name: stored.name, from: stored.dtype, casts };
-  if (!scale) return conversion;
-  const { buffer } = readAll({
+  if (!scale) return { conversion };
+  const supply: Supply = {
     ...storedSupply(scale.stored),
     conversion: { from: scale.stored.dtype, casts: [{ to: "F32", saturate: false }] },
     dtype: "F32",
     byteLength: 4 * elementCount(scale.shape),
-  });
-  const { shape, blockShape } = scale, factors = new Float32Array(buffer);
-  return { ...conversion, scale: { factors, shape, blockShape, region: region ?? wholeRegion(stored.shape) } };
+  };
+  const unreadScale = fetchingOf(supply)?.asyncOnly ? supply : undefined, { shape, blockShape } = scale;
+  const factors = new Float32Array(unreadScale ? new ArrayBuffer(supply.byteLength) : readAll(supply).buffer);
+  return {
+    conversion: { ...conversion, scale: { factors, shape, blockShape, region: region ?? wholeRegion(stored.shape) } },
+    unreadScale,
+  };
 }
 
 /**

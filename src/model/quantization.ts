@@ -22,19 +22,29 @@ function isQuantized(stored: Stored | undefined): boolean {
 /** Whether `name` is a quantization scale. A learned parameter such as `logit_scale` or `norm.scale` is not. */
 export function isScale(name: string, tensors: Tensors): boolean {
   if (SCALE_NAME.test(name)) return true;
-  const suffix = SIBLING_SUFFIX.exec(name);
-  if (!suffix) return false;
-  const stem = name.slice(0, suffix.index);
-  return ["", ".weight", ".qweight"].some((ending) => isQuantized(tensors.get(stem + ending)));
+  return weightNamesOf(name).some((weight) => isQuantized(tensors.get(weight)));
 }
 
 /** The scale beside a quantized weight, if it has one. */
 export function findScale(weight: Stored, tensors: Tensors): Stored | undefined {
   if (!isQuantized(weight)) return undefined;
-  const { name } = weight, names = [`${name}_scale`, `${name}_scale_inv`];
-  const module = /^(.*\.|)q?weight$/s.exec(name)?.[1];
-  if (module !== undefined) names.push(`${module}scale_weight`, `${module}scale`, `${module}scales`, `${module}SCB`);
-  return names.map((candidate) => tensors.get(candidate)).find((found) => found !== undefined);
+  return scaleNamesOf(weight.name).map((name) => tensors.get(name)).find((found) => found !== undefined);
+}
+
+/** The names of all tensors whose presence can change how the tensor `name` is cast. */
+export function relatedNames(name: string): string[] {
+  return [...scaleNamesOf(name), ...weightNamesOf(name), ...FURTHER_SUFFIXES.map((suffix) => name + suffix)];
+}
+
+function weightNamesOf(scale: string): string[] {
+  const suffix = SIBLING_SUFFIX.exec(scale);
+  return suffix ? ["", ".weight", ".qweight"].map((ending) => scale.slice(0, suffix.index) + ending) : [];
+}
+
+function scaleNamesOf(weight: string): string[] {
+  const module = /^(.*\.|)q?weight$/s.exec(weight)?.[1];
+  const siblings = module === undefined ? [] : ["scale_weight", "scale", "scales", "SCB"].map((name) => module + name);
+  return [`${weight}_scale`, `${weight}_scale_inv`, ...siblings];
 }
 
 /** Works out which elements of `weight` each element of `scale` covers. Throws a `Fault` rather than guess. */

@@ -4,7 +4,7 @@ import { Fault } from "../format/errors.ts";
 import { roundUp } from "../format/shape.ts";
 import { quote } from "../format/text.ts";
 import { adopt, type Tensor } from "../tensor/tensor.ts";
-import { Execution, type JobOptions, readSupplySync, workBytes } from "./execution.ts";
+import { Execution, type JobOptions, readSupplySync } from "./execution.ts";
 import type { Host } from "./host.ts";
 import { type Part, storedOf } from "./part.ts";
 import { type Chunk, chunksOf, isPlain, type Supply, supplyOf } from "./plan.ts";
@@ -16,11 +16,12 @@ const ARENA_BYTES = 2 ** 32 - 2 ** 22;
 const MIN_CHUNK_BYTES = 2 ** 22, MAX_CHUNK_BYTES = 2 ** 25, CHUNKS = 48;
 /** Enough reads in flight to keep a fast disk busy. */
 const READ_LANES = 8;
-const PAGE_BYTES = 4096;
+/** The unit of the page cache, and of reads that bypass it. */
+export const PAGE_BYTES = 4096;
 const LARGE_BYTES = 2 ** 20;
 
-/** A tensor that is being read, and its place in an arena. */
-interface Planned {
+/** A tensor that is being read, and its place in a destination. */
+export interface Planned {
   readonly name: string;
   readonly part: Part;
   readonly supply: Supply;
@@ -44,6 +45,14 @@ export function inStoredOrder(parts: ByName<Part>, { stores }: Catalog): string[
   const compare = (left: Stored, right: Stored): number =>
     left.store === right.store ? left.byteOffset - right.byteOffset : rank.get(left.store)! - rank.get(right.store)!;
   return names.map((_, i) => i).sort((a, b) => compare(stored[a], stored[b])).map((i) => names[i]);
+}
+
+/** Resolves `parts` as of now, in the order of their bytes. Their places are still to be chosen. */
+export function planReads(parts: ByName<Part>, catalog: Catalog): Planned[] {
+  return inStoredOrder(parts, catalog).map((name) => {
+    const part = parts.get(name)!;
+    return { name, part, supply: resolve(part), byteOffset: 0 };
+  });
 }
 
 /** The fault for a tensor that does not fit in one buffer. */
@@ -75,17 +84,9 @@ export async function readParts(
   catalog: Catalog,
   options: JobOptions,
 ): Promise<Map<string, Tensor>> {
-  const { host } = catalog,
-    plan = inStoredOrder(parts, catalog).map((name): Planned => {
-      const part = parts.get(name)!;
-      return { name, part, supply: resolve(part), byteOffset: 0 };
-    });
+  const { host } = catalog, plan = planReads(parts, catalog);
   const totalBytes = plan.reduce((sum, { supply }) => sum + supply.byteLength, 0);
-  using execution = new Execution(
-    host,
-    { totalBytes, workBytes: workBytes(plan.map(({ supply }) => supply)) },
-    options,
-  );
+  using execution = new Execution(host, { supplies: plan.map(({ supply }) => supply), totalBytes }, options);
   const arenas = packArenas(plan);
   const buffers = arenas.map(({ placements, byteLength }) =>
     allocateFor(host, placements.length === 1 ? placements[0].name : undefined, byteLength)
@@ -98,7 +99,7 @@ export async function readParts(
       for (const chunk of chunksOf(placements, chunkBytes)) yield [chunk, buffers[i]];
     }
   }
-  await execution.forEach(tasks(), Math.max(READ_LANES, execution.poolLanes), async ([chunk, buffer]) => {
+  await execution.forEach(tasks(), Math.max(READ_LANES, execution.busyLanes), async ([chunk, buffer]) => {
     await execution.fill(chunk.pieces, buffer.subarray(chunk.byteOffset, chunk.byteOffset + chunk.byteLength), true);
     return chunk.dataBytes;
   });

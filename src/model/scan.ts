@@ -1,5 +1,5 @@
 import { FACTS } from "../format/dtype.ts";
-import { Execution, type JobOptions, workBytes } from "./execution.ts";
+import { Execution, type JobOptions } from "./execution.ts";
 import type { Host } from "./host.ts";
 import type { Job, Outcome } from "./job.ts";
 import type { Piece, Supply } from "./plan.ts";
@@ -26,9 +26,8 @@ export async function runScan<T extends Outcome[number]>(
 ): Promise<(T | undefined)[]> {
   const { columns } = scan, firsts = Array<T | undefined>(columns[0].length), laters = new Map<number, T[]>();
   const totalBytes = columns[0].reduce((sum, { byteLength }) => sum + byteLength, 0);
-  const work = columns.reduce((sum, column) => sum + workBytes(column, true), 0);
-  using execution = new Execution(host, { totalBytes, workBytes: work }, options);
-  await execution.forEach(batchesOf(columns), Math.max(1, execution.poolLanes), async ({ pieces, places }) => {
+  using execution = new Execution(host, { supplies: columns.flat(), totalBytes, scans: true }, options);
+  await execution.forEach(batchesOf(columns), Math.max(1, execution.busyLanes), async ({ pieces, places }) => {
     const outcome = await execution.run(scan.jobOf(pieces)) as T[];
     for (const [i, [row, cut]] of places.entries()) {
       if (cut === 0) firsts[row] = outcome[i];

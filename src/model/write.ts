@@ -2,8 +2,8 @@ import { explain } from "../format/errors.ts";
 import type { Description } from "../format/shape.ts";
 import { formatShape, quote } from "../format/text.ts";
 import { Tensor } from "../tensor/tensor.ts";
-import { arrange, arrangeDeclared, type LayoutOptions, type Omissions } from "./arrange.ts";
-import { Execution, type JobOptions, workBytes } from "./execution.ts";
+import { arrange, arrangeDeclared, type LayoutOptions, type Omissions, type Reserve } from "./arrange.ts";
+import { Execution, type JobOptions } from "./execution.ts";
 import type { Host } from "./host.ts";
 import { declare, type Inputs, type Item, type LazyTensor, type Named, pairsOf } from "./inputs.ts";
 import type { Supply } from "./plan.ts";
@@ -32,13 +32,13 @@ export function startWriter(destination: Destination, tensors: Named<Description
 export async function writeInputs(
   destination: Destination,
   inputs: Inputs,
-  options: LayoutOptions & JobOptions & { host: Host },
+  options: LayoutOptions & JobOptions & { host: Host; reserve?: Reserve },
 ): Promise<Saved> {
   try {
     const { items } = inputs, { layouts, ...omissions } = arrange(inputs, options);
     const supplies = items.flatMap(({ content }) => "load" in content ? [] : content);
     const totalBytes = items.reduce((sum, item) => sum + item.byteLength, 0);
-    using execution = new Execution(options.host, { totalBytes, workBytes: workBytes(supplies) }, options);
+    using execution = new Execution(options.host, { supplies, totalBytes }, options);
     const writer = new StreamingWriter(layouts, destination);
     let loadedBytes = 0;
     for (const [index, { tensors }] of layouts.entries()) {

@@ -1,10 +1,10 @@
 import { basename } from "node:path";
-import { chooseModel, isFolder, modelOfIndex, USUAL_NAMES } from "../files/folder.ts";
-import { isIndexPath } from "../files/open.ts";
+import { isIndexPath, usualNameOf } from "../format/shard_index.ts";
+import { contentsOf, type ModelSource } from "../model/model_source.ts";
 
-/** Where a model lies. */
+/** Where a model came from. */
 export interface Location {
-  /** Its file, or its index. */
+  /** Its file or its index. A URL is given without its query and its password. */
   readonly path: string;
   /** Whether that is an index. */
   readonly sharded: boolean;
@@ -12,9 +12,8 @@ export interface Location {
   readonly fileName: string;
 }
 
-/** Finds the model that `open(path)` opens. */
-export function locate(given: string): Location {
-  const path = isFolder(given) ? chooseModel(given) : given, name = modelOfIndex(basename(path)) ?? basename(path);
-  const fileName = USUAL_NAMES.find((usual) => usual.split(".")[0] === name.split(".")[0]) ?? USUAL_NAMES[0];
-  return { path, sharded: isIndexPath(path), fileName };
+/** Says where `model` came from. */
+export function locationOf(model: ModelSource): Location {
+  const { path = "" } = contentsOf(model).catalog;
+  return { path, sharded: isIndexPath(path), fileName: usualNameOf(basename(path)) };
 }

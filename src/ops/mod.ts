@@ -13,9 +13,13 @@
  * @module
  */
 export { diff, type Difference, type DiffOptions, type TensorDifference, type ValueDifference } from "./diff.ts";
+export type { Download, DownloadOptions } from "./download.ts";
+export { download, hasDetachedSignature, isUrl, openInput } from "./input.ts";
+export { staleNotesOf } from "./stale_notes.ts";
 export { formatValues } from "./numpy_text.ts";
 export { type Preview, preview, type Value, type Values } from "./preview.ts";
-export { locate, type Location } from "./locate.ts";
+export { type Location, locationOf } from "./locate.ts";
+export { type LoadTiming, timeLoad, type TimeLoadOptions } from "./load.ts";
 export { merge, type Merged } from "./merge.ts";
 export { editMetadata, type MetadataEdit, readMetadata } from "./metadata.ts";
 export { matching, renaming } from "./patterns.ts";
@@ -26,4 +30,5 @@ export { compareNames, type Fold, foldLayers, summarize, type Summary, type Tota
 export { validate, type ValidateOptions, type Verdict } from "./validate.ts";
 export { ALLOWANCES, type Audit, audit, type AuditOptions, type Finding } from "./audit/audit.ts";
 export type { Declaration } from "./audit/declarations.ts";
+export type { Origin } from "./audit/origin.ts";
 export type { Loading, Need } from "./audit/examine.ts";

@@ -1,13 +1,13 @@
 import { lstatSync } from "node:fs";
 import { chooseModel, isFolder, missingIndex, modelsIn, visibleNames } from "../files/folder.ts";
-import { open } from "../files/open.ts";
 import { within } from "../files/paths.ts";
 import { TensorfileError } from "../format/errors.ts";
 import { FACTS } from "../format/dtype.ts";
 import { modelOfShard } from "../format/shard_index.ts";
-import { quote } from "../format/text.ts";
+import { quote, redactUrls } from "../format/text.ts";
 import type { JobOptions } from "../model/execution.ts";
 import type { ModelSource } from "../model/model_source.ts";
+import { isUrl, openInput } from "./input.ts";
 import { statistics } from "./statistics.ts";
 
 /** Options of {@linkcode validate}. */
@@ -28,9 +28,9 @@ export interface Verdict {
   readonly nonFinite?: readonly { readonly name: string; readonly nans: number; readonly infinities: number }[];
 }
 
-/** Checks a file, an index, or every model in and below a folder. A bad model is a verdict, not an exception. */
+/** Checks a file, an index, a URL, or every model in and below a folder. A bad model is a verdict, not an exception. */
 export async function* validate(path: string, options: ValidateOptions = {}): AsyncGenerator<Verdict> {
-  if (!isFolder(path)) return yield await judge(path, () => check(path, options));
+  if (!isFolder(path)) return yield await judge(labelOf(path), () => check(path, options));
   let found = false;
   for await (const verdict of walk(path, options)) {
     found = true;
@@ -64,8 +64,13 @@ async function judge(path: string, run: () => Promise<Verdict>): Promise<Verdict
   }
 }
 
-async function check(path: string, options: ValidateOptions): Promise<Verdict> {
-  using model = open(path);
+function labelOf(input: string): string {
+  return isUrl(input) ? redactUrls(input) : input;
+}
+
+async function check(input: string, options: ValidateOptions): Promise<Verdict> {
+  using model = await openInput(input, options);
+  const path = labelOf(input);
   if (!options.values) return { path, tensors: model.size };
   const nonFinite = await findNonFinite(model, options);
   if (nonFinite.length === 0) return { path, tensors: model.size, nonFinite };

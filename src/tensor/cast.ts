@@ -23,13 +23,24 @@ export interface Conversion {
   readonly casts: readonly Cast[];
 }
 
+/** Elements below one byte are loaded in groups of four, which start on a byte. */
+function widthsOf({ from, casts }: Conversion): { fromBytes: number; toBytes: number; group: number } {
+  const fromBytes = FACTS[from].bits / 8;
+  return { fromBytes, toBytes: FACTS[casts[casts.length - 1].to].bits / 8, group: fromBytes < 1 ? 4 : 1 };
+}
+
+/** The range of its input that a conversion reads for a range of its output. */
+export function inputRangeOf(conversion: Conversion, byteOffset: number, byteLength: number): [number, number] {
+  const { fromBytes, toBytes, group } = widthsOf(conversion);
+  const first = Math.floor(byteOffset / toBytes / group) * group, end = Math.ceil((byteOffset + byteLength) / toBytes);
+  return [first * fromBytes, Math.ceil(end * fromBytes)];
+}
+
 /** Presents the elements of `input` as the bytes of their converted values. Reading throws a `Fault` on overflow. */
 export function converted(input: Input, conversion: Conversion): Read {
   const { from, scale, casts } = conversion;
   const { cast: block, stage } = workspace();
-  const fromBytes = FACTS[from].bits / 8, toBytes = FACTS[casts[casts.length - 1].to].bits / 8;
-  // Elements below one byte are loaded in groups of four, which start on a byte.
-  const group = fromBytes < 1 ? 4 : 1;
+  const { fromBytes, toBytes, group } = widthsOf(conversion);
   const stages = casts.map(({ to, saturate }, i) => route(casts[i - 1]?.to ?? (scale ? "F32" : from), to, saturate));
 
   /** Converts elements into `block` up to the cast `stop`. Returns the index of a cast that overflows, or -1. */

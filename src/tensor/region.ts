@@ -109,3 +109,38 @@ export function gridOfAxes(byteOffset: number, elementBytes: number, all: readon
   }
   return { byteOffset, runBytes, axes };
 }
+
+/** A range of a grid's bytes in order, and the range that they lie in. */
+export interface GridSpan {
+  readonly start: number;
+  end: number;
+  low: number;
+  high: number;
+}
+
+/** Cuts a range of a grid's bytes wherever a gap is too long to read through, or a span has grown too long. */
+export function* spansOf(
+  { byteOffset, runBytes, axes }: Grid,
+  [start, end]: readonly [number, number],
+  { maxGapBytes, maxBytes }: { maxGapBytes: number; maxBytes: number },
+): Generator<GridSpan> {
+  let span: GridSpan | undefined;
+  while (start < end) {
+    let low = byteOffset + start % runBytes;
+    for (let axis = axes.length - 1, run = Math.floor(start / runBytes); axis >= 0; axis--) {
+      low += run % axes[axis].count * axes[axis].strideBytes;
+      run = Math.floor(run / axes[axis].count);
+    }
+    const length = Math.min(runBytes - start % runBytes, end - start, maxBytes), high = low + length;
+    const near = span && low - span.high <= maxGapBytes && span.low - high <= maxGapBytes;
+    if (span && near && Math.max(high, span.high) - Math.min(low, span.low) <= maxBytes) {
+      span.low = Math.min(low, span.low);
+      span.high = Math.max(high, span.high);
+    } else {
+      if (span) yield span;
+      span = { start, end, low, high };
+    }
+    span.end = start += length;
+  }
+  if (span) yield span;
+}

@@ -1,7 +1,9 @@
 import { escapeText } from "../../../mod.ts";
 import { ALLOWANCES, type Audit, audit as auditPath, type Declaration } from "../../ops/mod.ts";
-import type { Command } from "../command.ts";
+import type { Command, Report } from "../command.ts";
+import { withLocalCopy } from "../local_copy.ts";
 import { counted, shortened, table } from "../text.ts";
+import { KEY_OPTIONS, trustOf } from "../trust.ts";
 
 function declared(rows: readonly Declaration[], otherwise: string): string[] {
   return rows.length === 0
@@ -23,44 +25,59 @@ function loadingLines({ loading }: Audit): string[] {
   ];
 }
 
+function reportOf(result: Audit): Report {
+  const { origin, numbers, licences, objections } = result, failed = objections.length > 0;
+  const error = failed
+    ? { code: "audit-failed", message: `The delivery does not meet the policy: ${objections.join("; ")}.` }
+    : undefined;
+  return {
+    json: { ok: !failed, ...result, error },
+    failed,
+    lines: () => [
+      "1. What must a loader do?",
+      ...loadingLines(result),
+      "",
+      "2. Where is it from?",
+      ...table(
+        origin.map((
+          { path, source, status, value },
+        ) => [`  ${path}`, source, status, status === "failed" ? value : shortened(value)]),
+      ),
+      ...origin.some(({ status }) => status === "signed")
+        ? []
+        : ["  No signature was verified, so its origin is not known."],
+      "",
+      "3. Are the numbers usable?",
+      ...table(numbers.findings.map(({ path, kind, detail }) => [`  ${path}`, kind, detail])),
+      `  Read ${counted(numbers.tensors, "tensor")}${
+        numbers.findings.length === 0 ? ", and found no NaN, infinity or all-zero one" : ""
+      }.`,
+      "",
+      "4. What use is permitted?",
+      ...declared(licences, "No licence is declared."),
+      "",
+      ...failed
+        ? ["It does not meet the policy:", ...objections.map((line) => `  ${line}`)]
+        : ["It meets the policy. That says nothing of how the model behaves."],
+    ],
+  };
+}
+
 export const audit: Command = {
   summary: "Say what loading a delivery takes, where it is from, whether its numbers are usable, and its licence",
   operands: ["INPUT"],
   options: {
     allow: { value: "KINDS", help: `do not fail on these, separated by commas: ${ALLOWANCES.join(", ")}` },
+    key: { ...KEY_OPTIONS.key, help: "fail unless this public key has signed all weights" },
     "require-license": { help: "fail if no licence is declared" },
   },
   examples: ["downloads/model/", "downloads/model/ --allow weights-only,unknown --require-license --json"],
   async run(args, job) {
     const allow = args.all("allow").flatMap((list) => list.split(","));
-    const result = await auditPath(args.operands[0], { allow, requireLicence: args.has("require-license"), ...job() });
-    const { origin, numbers, licences, objections } = result, failed = objections.length > 0;
-    const error = failed
-      ? { code: "audit-failed", message: `The delivery does not meet the policy: ${objections.join("; ")}.` }
-      : undefined;
-    return {
-      json: { ok: !failed, ...result, error },
-      failed,
-      lines: () => [
-        "1. What must a loader do?",
-        ...loadingLines(result),
-        "",
-        "2. Where is it from? (present, not verified)",
-        ...declared(origin, "No hash or signature is present."),
-        "",
-        "3. Are the numbers usable?",
-        ...table(numbers.findings.map(({ path, kind, detail }) => [`  ${path}`, kind, detail])),
-        `  Read ${counted(numbers.tensors, "tensor")}${
-          numbers.findings.length === 0 ? ", and found no NaN, infinity or all-zero one" : ""
-        }.`,
-        "",
-        "4. What use is permitted?",
-        ...declared(licences, "No licence is declared."),
-        "",
-        ...failed
-          ? ["It does not meet the policy:", ...objections.map((line) => `  ${line}`)]
-          : ["It meets the policy. That says nothing of how the model behaves."],
-      ],
-    };
+    const key = args.has("key") ? trustOf(args).key : undefined, requireLicence = args.has("require-license");
+    return await withLocalCopy(
+      { input: args.operands[0], wanted: /./, job },
+      async (path) => reportOf(await auditPath(path, { allow, requireLicence, key, ...job() })),
+    );
   },
 };

@@ -1,5 +1,5 @@
-import { open, save } from "../../../mod.ts";
-import { matching, scalesOf } from "../../ops/mod.ts";
+import { save } from "../../../mod.ts";
+import { matching, openInput, scalesOf } from "../../ops/mod.ts";
 import type { Command } from "../command.ts";
 import { OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";
 import { counted } from "../text.ts";
@@ -22,8 +22,9 @@ export const cast: Command = {
   async run(args, job) {
     const dtype = args.dtype("dtype"), blockShape = args.one("block-shape")?.split(/[,x]/).map(Number);
     if (!dtype) throw new TypeError("Give --dtype.");
-    const { target, options } = outputOf(args, job);
-    using model = open(args.operands[0]);
+    const output = outputOf(args, job);
+    using model = await openInput(args.operands[0]);
+    const { target, options } = output(model);
     const result = model.select({
       dtype,
       keep: args.has("keep") ? matching(args.all("keep"), model) : undefined,

@@ -1,7 +1,8 @@
 import { escapeText, quote } from "../../../mod.ts";
-import { convert as convertCheckpoint, type LeftOut } from "../../convert/mod.ts";
-import type { Command } from "../command.ts";
-import { OUTPUT_OPTIONS, reportSaved } from "../output.ts";
+import { convert as convertCheckpoint, type Converted, type LeftOut } from "../../convert/mod.ts";
+import type { Command, Report } from "../command.ts";
+import { withLocalCopy } from "../local_copy.ts";
+import { OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";
 import { counted, table } from "../text.ts";
 
 const MOST_LISTED = 20;
@@ -13,6 +14,18 @@ function listed(title: string, rows: readonly LeftOut[]): string[] {
     ...table(rows.slice(0, MOST_LISTED).map(({ path, what }) => [`  ${path || "(the top)"}`, what])),
     ...rows.length > MOST_LISTED ? [`  and ${rows.length - MOST_LISTED} more, which --json lists`] : [],
   ];
+}
+
+function reportOf(result: Converted): Report {
+  const { prefix, choices, others, skipped } = result;
+  return reportSaved(result, [
+    ...prefix === undefined ? [] : [`Cut ${quote(`${prefix}.`)} off the names.`],
+    ...listed(`Left out ${counted(others.length, "value")} with no tensor:`, others),
+    ...listed(`Left out ${counted(skipped.length, "tensor")}:`, skipped),
+    ...choices.length > 0
+      ? [`Kept every part. To take one, use --select with: ${escapeText(choices.slice(0, MOST_LISTED).join(", "))}`]
+      : [],
+  ]);
 }
 
 export const convert: Command = {
@@ -30,26 +43,17 @@ export const convert: Command = {
     "pytorch_model.bin -o model.safetensors",
     "last.ckpt --select state_dict --dtype BF16 -o model.safetensors",
   ],
-  async run(args, job) {
-    const output = args.one("output");
-    if (output === undefined) throw new TypeError("Give -o OUTPUT.");
-    const result = await convertCheckpoint(args.operands[0], output, {
+  run(args, job) {
+    const { target, options } = outputOf(args, job)();
+    const choices = {
       select: args.one("select"),
       skipUnsupported: args.has("skip-unsupported"),
       dtype: args.dtype("dtype"),
       saturate: args.has("saturate"),
-      maxShardSize: args.one("max-shard-size"),
-      overwrite: args.has("force"),
-      ...job(),
-    });
-    const { prefix, choices, others, skipped } = result;
-    return reportSaved(result, [
-      ...prefix === undefined ? [] : [`Cut ${quote(`${prefix}.`)} off the names.`],
-      ...listed(`Left out ${counted(others.length, "value")} with no tensor:`, others),
-      ...listed(`Left out ${counted(skipped.length, "tensor")}:`, skipped),
-      ...choices.length > 0
-        ? [`Kept every part. To take one, use --select with: ${escapeText(choices.slice(0, MOST_LISTED).join(", "))}`]
-        : [],
-    ]);
+    };
+    return withLocalCopy(
+      { input: args.operands[0], wanted: /^[^/]*\.(bin|pt|pth|ckpt|pkl|npy|npz)(\.index\.json)?$/, job },
+      async (input) => reportOf(await convertCheckpoint(input, target, { ...choices, ...options })),
+    );
   },
 };

@@ -1,5 +1,5 @@
-import { type Description, formatShape, open, quote } from "../../../mod.ts";
-import { diff as diffModels, type TensorDifference } from "../../ops/mod.ts";
+import { type Description, formatShape, quote } from "../../../mod.ts";
+import { diff as diffModels, openInput, type TensorDifference } from "../../ops/mod.ts";
 import type { Command } from "../command.ts";
 import { counted, figure, grouped, shortened, table } from "../text.ts";
 
@@ -36,7 +36,7 @@ export const diff: Command = {
   examples: ["before.safetensors after.safetensors", "full/ half/ --ignore-dtype --rtol 0.004"],
   troubleStatus: 2,
   async run(args, job) {
-    using left = open(args.operands[0]), right = open(args.operands[1]);
+    using left = await openInput(args.operands[0]), right = await openInput(args.operands[1]);
     const result = await diffModels(left, right, {
       atol: args.number("atol"),
       rtol: args.number("rtol"),

@@ -1,5 +1,5 @@
-import { escapeText, formatShape, open } from "../../../mod.ts";
-import { foldLayers, summarize, type Totals } from "../../ops/mod.ts";
+import { escapeText, formatShape, redactUrls } from "../../../mod.ts";
+import { foldLayers, isUrl, openInput, summarize, type Totals } from "../../ops/mod.ts";
 import type { Command } from "../command.ts";
 import { FILTER_OPTION, filterOf } from "../filter.ts";
 import { counted, shortened, size, table } from "../text.ts";
@@ -16,9 +16,9 @@ export const inspect: Command = {
     ...FILTER_OPTION,
   },
   examples: ["model.safetensors", "gpt2 --filter attn --all"],
-  run(args) {
-    const [path] = args.operands, all = args.has("all");
-    using model = open(path);
+  async run(args) {
+    const [input] = args.operands, path = isUrl(input) ? redactUrls(input) : input, all = args.has("all");
+    using model = await openInput(input);
     const { metadata } = model;
     const { totals, dtypes, tensors } = summarize(model.select({ names: filterOf(args, model) }));
     const pairs = Object.entries(metadata).map(([key, value]) => [`  ${key}`, all ? value : shortened(value)]);

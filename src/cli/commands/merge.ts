@@ -1,5 +1,5 @@
-import { open, quote } from "../../../mod.ts";
-import { merge as mergeModels } from "../../ops/mod.ts";
+import { type ModelSource, quote } from "../../../mod.ts";
+import { merge as mergeModels, openInput } from "../../ops/mod.ts";
 import type { Command } from "../command.ts";
 import { OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";
 
@@ -9,9 +9,10 @@ export const merge: Command = {
   options: { ...OUTPUT_OPTIONS, output: { ...OUTPUT_OPTIONS.output, help: "a file, or a folder" } },
   examples: ["sharded/ -o model.safetensors", "encoder.safetensors decoder.safetensors -o both.safetensors"],
   async run(args, job) {
-    const { target, options } = outputOf(args, job);
+    const output = outputOf(args, job), models: ModelSource[] = [];
     using stack = new DisposableStack();
-    const models = args.operands.map((path) => stack.use(open(path)));
+    for (const input of args.operands) models.push(stack.use(await openInput(input)));
+    const { target, options } = output(models[0]);
     const merged = await mergeModels(target, models, { ...options, keepShards: false });
     return reportSaved(
       merged,

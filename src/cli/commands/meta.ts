@@ -1,7 +1,7 @@
-import { escapeText, type Metadata, open, quote, save, TensorfileError } from "../../../mod.ts";
-import { editMetadata, readMetadata } from "../../ops/mod.ts";
+import { escapeText, type Metadata, quote, save, TensorfileError } from "../../../mod.ts";
+import { editMetadata, openInput, readMetadata } from "../../ops/mod.ts";
 import type { Command, Report } from "../command.ts";
-import { OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";
+import { IN_PLACE_OPTION, OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";
 import { table } from "../text.ts";
 
 function pairOf(text: string): [string, string] {
@@ -28,7 +28,7 @@ export const meta: Command = {
     "from-json": { value: "FILE", help: "set the keys of a JSON object, such as --json prints" },
     clear: { help: "first remove every key but format" },
     ...OUTPUT_OPTIONS,
-    "in-place": { help: "replace the input, atomically" },
+    ...IN_PLACE_OPTION,
   },
   examples: [
     "lora.safetensors --json > metadata.json",
@@ -39,9 +39,9 @@ export const meta: Command = {
     if (edits ? args.has("get") : args.has("output") || args.has("in-place")) {
       throw new TypeError("Either print (--get, --json), or edit (--set, --delete, --from-json, --clear) and write.");
     }
-    using model = open(args.operands[0]);
+    using model = await openInput(args.operands[0]);
     if (!edits) return print(model.metadata, args.one("get"));
-    const { target, options } = outputOf(args, job);
+    const { target, options } = outputOf(args, job)(model);
     const set = new Map([
       ...args.all("from-json").flatMap((path) => Object.entries(readMetadata(path))),
       ...args.all("set").map(pairOf),

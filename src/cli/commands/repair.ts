@@ -1,6 +1,7 @@
 import { escapeText, save } from "../../../mod.ts";
 import { openMended } from "../../ops/mod.ts";
 import type { Command } from "../command.ts";
+import { withLocalCopy } from "../local_copy.ts";
 import { OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";
 
 export const repair: Command = {
@@ -8,12 +9,15 @@ export const repair: Command = {
   operands: ["INPUT"],
   options: { salvage: { help: "from a file that is cut off, keep the tensors that are whole" }, ...OUTPUT_OPTIONS },
   examples: ["broken.safetensors -o mended.safetensors", "partial.safetensors --salvage -o rest.safetensors"],
-  async run(args, job) {
-    const { target, options } = outputOf(args, job);
-    const { model, changes, lost } = openMended(args.operands[0], { salvage: args.has("salvage") });
-    using mended = model;
-    const notes = changes.map(({ path, change }) => `${escapeText(path)}: ${change}`);
-    const saved = { ...await save(target, mended, options), changes, lost };
-    return reportSaved(saved, notes.length > 0 ? notes : ["Nothing was wrong."]);
+  run(args, job) {
+    const output = outputOf(args, job);
+    return withLocalCopy({ input: args.operands[0], wanted: /^[^/]*\.safetensors[^/]*$/, job }, async (input) => {
+      const { model, changes, lost } = openMended(input, { salvage: args.has("salvage") });
+      using mended = model;
+      const notes = changes.map(({ path, change }) => `${escapeText(path)}: ${change}`),
+        { target, options } = output(model);
+      const saved = { ...await save(target, mended, options), changes, lost };
+      return reportSaved(saved, notes.length > 0 ? notes : ["Nothing was wrong."]);
+    });
   },
 };

@@ -1,4 +1,5 @@
-import { open, save } from "../../../mod.ts";
+import { save } from "../../../mod.ts";
+import { openInput } from "../../ops/mod.ts";
 import type { Command } from "../command.ts";
 import { OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";
 
@@ -13,8 +14,9 @@ export const shard: Command = {
   },
   examples: ["model.safetensors --max-shard-size 2GB -o sharded/"],
   async run(args, job) {
-    const { target, options } = outputOf(args, job);
-    using model = open(args.operands[0]);
+    const output = outputOf(args, job);
+    using model = await openInput(args.operands[0]);
+    const { target, options } = output(model);
     return reportSaved(await save(target, model, { ...options, maxShardSize: options.maxShardSize ?? DEFAULT_SIZE }));
   },
 };

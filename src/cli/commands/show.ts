@@ -1,5 +1,5 @@
-import { escapeText, formatShape, open } from "../../../mod.ts";
-import { formatValues, preview } from "../../ops/mod.ts";
+import { escapeText, formatShape } from "../../../mod.ts";
+import { formatValues, openInput, preview } from "../../ops/mod.ts";
 import { parseSlice } from "../arguments.ts";
 import type { Command } from "../command.ts";
 
@@ -14,7 +14,7 @@ export const show: Command = {
   examples: ["gpt2 wte.weight", "gpt2 'wte.weight[-1,:8]'"],
   async run(args) {
     const [path, given] = args.operands;
-    using model = open(path);
+    using model = await openInput(path);
     const [, name = given, slice = args.one("slice")] = model.has(given) ? [] : /^(.*)\[([^[]*)\]$/s.exec(given) ?? [];
     const slices = slice === undefined ? undefined : new Map([[name, parseSlice(slice)]]);
     const chosen = model.select({ names: [name], slices, dequantize: args.has("dequantize") });

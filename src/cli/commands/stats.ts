@@ -1,5 +1,5 @@
-import { formatShape, open } from "../../../mod.ts";
-import { compareNames, statistics } from "../../ops/mod.ts";
+import { formatShape } from "../../../mod.ts";
+import { compareNames, openInput, statistics } from "../../ops/mod.ts";
 import type { Command } from "../command.ts";
 import { FILTER_OPTION, filterOf } from "../filter.ts";
 import { figure, grouped, table } from "../text.ts";
@@ -13,7 +13,7 @@ export const stats: Command = {
   },
   examples: ["model.safetensors --filter mlp"],
   async run(args, job) {
-    using model = open(args.operands[0]);
+    using model = await openInput(args.operands[0]);
     const chosen = model.select({ names: filterOf(args, model), dequantize: args.has("dequantize") });
     const results = await statistics(chosen, job());
     const tensors = [...results.keys()].sort(compareNames).map((name) => {

@@ -3,16 +3,17 @@ import { basename, dirname } from "node:path";
 import { openUnchecked } from "../../convert/checkpoint.ts";
 import { isFolder } from "../../files/folder.ts";
 import { shardsNamedBy } from "../../files/index_file.ts";
-import { isIndexPath } from "../../files/open.ts";
 import { within } from "../../files/paths.ts";
 import { systemError } from "../../files/system_error.ts";
 import { TensorfileError } from "../../format/errors.ts";
-import { modelOfShard } from "../../format/shard_index.ts";
+import { isIndexPath, modelOfShard } from "../../format/shard_index.ts";
 import { quote, quoteSome } from "../../format/text.ts";
+import type { Key } from "../../integrity/keys.ts";
 import type { JobOptions } from "../../model/execution.ts";
 import { statistics } from "../statistics.ts";
-import { type Declaration, licencesOf, originsOf } from "./declarations.ts";
+import { type Declaration, licencesOf } from "./declarations.ts";
 import { examine, type Examined, type Loading } from "./examine.ts";
+import type { Origin } from "./origin.ts";
 
 /** What a policy can let pass. Allowing `pickle` allows `weights-only` too. */
 export const ALLOWANCES: readonly string[] = ["weights-only", "pickle", "code", "unknown", "non-finite"];
@@ -23,6 +24,8 @@ export interface AuditOptions extends JobOptions {
   readonly allow?: readonly string[];
   /** Fails a delivery that declares no licence. */
   readonly requireLicence?: boolean;
+  /** A public key. With it, signatures are checked, and weights that it has not signed fail the audit. */
+  readonly key?: Key;
 }
 
 /** Something about the numbers. */
@@ -41,8 +44,8 @@ export interface Finding {
 export interface Audit {
   /** What a loader must do, for each file. */
   readonly loading: readonly (Loading & { readonly path: string })[];
-  /** The hashes and signatures that are present. They are not verified. */
-  readonly origin: readonly Declaration[];
+  /** Its hashes and signatures. One that fails its check fails the audit under any policy. */
+  readonly origin: readonly Origin[];
   /** Whether the numbers are usable. */
   readonly numbers: { readonly tensors: number; readonly findings: readonly Finding[] };
   /** The licences that are declared. */
@@ -56,22 +59,27 @@ export async function audit(path: string, options: AuditOptions = {}): Promise<A
   const { allow = [], requireLicence } = options, wrong = allow.find((word) => !ALLOWANCES.includes(word));
   if (wrong !== undefined) throw new TypeError(`Cannot allow ${quote(wrong)}: choose from ${ALLOWANCES.join(", ")}.`);
   const loading: (Loading & { path: string })[] = [],
-    origin: Declaration[] = [],
+    origin: Origin[] = [],
     licences: Declaration[] = [],
     findings: Finding[] = [];
-  const files = filesUnder(path);
+  const files = filesUnder(path),
+    shards = new Set(files.flatMap(shardsOf)),
+    { originsOf } = await import("./origin.ts");
+  const weightFiles: string[] = [];
   let tensors = 0;
   for (const file of files) {
     options.signal?.throwIfAborted();
     const examined = examine(file);
     using model = examined.model;
     loading.push({ path: file, ...examined.loading });
-    origin.push(...originsOf(file, examined));
+    const weights = examined.loading.detail === "safetensors" ? model : undefined;
+    origin.push(...await originsOf({ path: file, weights, isShard: shards.has(file) }, options));
+    if (model) weightFiles.push(file);
     licences.push(...licencesOf(file, examined));
     findings.push(...await findingsOf(file, examined, options));
     tensors += model?.size ?? 0;
   }
-  if (isFolder(path)) findings.push(...orphansAmong(files));
+  if (isFolder(path)) findings.push(...orphansAmong(files, shards));
 
   const allowed = [
     "tensor-data",
@@ -85,6 +93,10 @@ export async function audit(path: string, options: AuditOptions = {}): Promise<A
     ...loading.filter(({ need }) => !allowed.includes(need)).map((file) => `${quote(file.path)}: ${file.need}`),
     ...findings.filter(({ kind }) => !allowed.includes(kind)).map((finding) =>
       `${quote(finding.path)}: ${finding.kind}`
+    ),
+    ...origin.filter(({ status }) => status === "failed").map((row) => `${quote(row.path)}: ${row.source} failed`),
+    ...weightFiles.filter((file) => options.key && !isSignedBy(origin, file)).map((file) =>
+      `${quote(file)}: not signed by the key`
     ),
     ...tensors === 0 ? ["no weights could be read"] : [],
     ...requireLicence && licences.length === 0 ? ["no licence is declared"] : [],
@@ -108,8 +120,17 @@ function filesUnder(path: string, top = true): string[] {
   }
 }
 
-function orphansAmong(files: readonly string[]): Finding[] {
-  const indexed = new Set(files.flatMap(shardsOf));
+/** Whether a signature that has passed covers `path`. */
+function isSignedBy(origin: readonly Origin[], path: string): boolean {
+  return origin.some(({ status, source, path: signed }) =>
+    status === "signed" &&
+    (source === "detached signature"
+      ? path.startsWith(within(dirname(signed), ""))
+      : [signed, ...shardsOf(signed)].includes(path))
+  );
+}
+
+function orphansAmong(files: readonly string[], indexed: ReadonlySet<string>): Finding[] {
   return files.filter((path) => modelOfShard(basename(path)) && !indexed.has(path))
     .map((path) => ({ path, kind: "unusable", detail: "it is a numbered shard that no index names" }));
 }

@@ -1,6 +1,5 @@
 // What a delivery says of itself. None of it is verified.
 import { basename } from "node:path";
-import { DATA_HASH_KEYS } from "../../model/arrange.ts";
 import type { Examined } from "./examine.ts";
 
 /** Something that a file declares. */
@@ -19,14 +18,6 @@ function fromMetadata(path: string, { model }: Examined, wanted: (key: string) =
     source,
     value,
   }));
-}
-
-/** The hashes and signatures that a file carries or is. */
-export function originsOf(path: string, examined: Examined): Declaration[] {
-  const name = basename(path);
-  if (/\.(sig|asc)$/i.test(name)) return [{ path, source: "file", value: "a detached signature" }];
-  if (/\.sha256$|^sha256sums/i.test(name)) return [{ path, source: "file", value: "a list of checksums" }];
-  return fromMetadata(path, examined, (key) => DATA_HASH_KEYS.includes(key) || /signature/i.test(key));
 }
 
 /** The licences that a file declares or is. */

@@ -2,7 +2,7 @@
 import { basename } from "node:path";
 import { extentOfFile, openUnchecked } from "../../convert/checkpoint.ts";
 import { type Container, isCheckpoint, isSafetensors } from "../../convert/container.ts";
-import { bytesOf, Cursor, type Extent, headOf, within } from "../../convert/extent.ts";
+import { bytesOf, Cursor, type Extent, headOf, partOf } from "../../convert/extent.ts";
 import { readPickle, Usage } from "../../convert/pickle.ts";
 import { open } from "../../files/open.ts";
 import { OpenFile } from "../../files/open_file.ts";
@@ -141,7 +141,7 @@ function examineAsPickle(extent: Extent): Examined | undefined {
 
 function examineOther(name: string, extent: Extent): Examined {
   const head = headOf(extent, SNIFF_BYTES);
-  const other = nameWrongFile(bytesOf(within(extent, 0, head.length)));
+  const other = nameWrongFile(bytesOf(partOf(extent, 0, head.length)));
   if (head.startsWith("version https://git-lfs") || name.endsWith(".safetensors")) {
     return unreadable(other ?? new Fault("truncated", "it is a damaged safetensors file."), new Usage());
   }

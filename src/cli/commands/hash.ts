@@ -1,0 +1,36 @@
+import { escapeText } from "../../../mod.ts";
+import { type FileHashes, hashes } from "../../integrity/mod.ts";
+import { openInput } from "../../ops/mod.ts";
+import type { Command } from "../command.ts";
+import { table } from "../text.ts";
+
+export const hash: Command = {
+  summary: "Print each file's SHA-256, its ModelSpec and kohya hash, and AutoV2 and AutoV3, from one read",
+  operands: ["INPUT..."],
+  options: {},
+  examples: ["lora.safetensors"],
+  async run(args, job) {
+    const files: FileHashes[] = [];
+    for (const input of args.operands) {
+      using model = await openInput(input, job());
+      files.push(...await hashes(model, job()));
+    }
+    return {
+      json: { files },
+      lines: () =>
+        files.flatMap(({ path = "", sha256, modelspec, dataSha256, autoV2, autoV3 }) => [
+          escapeText(path),
+          ...table(
+            Object.entries({
+              "SHA-256": sha256,
+              ModelSpec: modelspec,
+              kohya: dataSha256,
+              AutoV2: autoV2,
+              AutoV3: autoV3,
+            })
+              .map(([name, value]) => [`  ${name}`, value]),
+          ),
+        ]),
+    };
+  },
+};

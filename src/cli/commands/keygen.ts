@@ -1,0 +1,23 @@
+import { escapeText } from "../../../mod.ts";
+import { type Algorithm, generateKeys, saveKeys } from "../../integrity/mod.ts";
+import type { Command } from "../command.ts";
+
+export const keygen: Command = {
+  summary: "Make a pair of keys: NAME.key to sign with, and NAME.pub to verify with",
+  operands: [],
+  options: {
+    output: { short: "o", value: "NAME", help: "the path of both, without .key and .pub" },
+    algorithm: { value: "NAME", help: "ecdsa-p256, which is the default, or ed25519, which cannot sign --detached" },
+  },
+  examples: ["-o release"],
+  run(args) {
+    const name = args.one("output"), algorithm = (args.one("algorithm") ?? "ecdsa-p256") as Algorithm;
+    if (!name) throw new TypeError("Give -o NAME.");
+    const [privateKey, publicKey] = saveKeys(name, generateKeys(algorithm));
+    return {
+      json: { algorithm, privateKey, publicKey },
+      lines:
+        () => [`Wrote ${escapeText(privateKey)}, which is to stay secret, and ${escapeText(publicKey)} (${algorithm})`],
+    };
+  },
+};

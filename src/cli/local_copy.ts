@@ -1,0 +1,23 @@
+import { type JobOptions, TensorfileError } from "../../mod.ts";
+import { download, isUrl } from "../ops/mod.ts";
+import type { Report } from "./command.ts";
+
+/** Runs `use` on an input that must be on a disk. A URL is downloaded first, and the report speaks of the URL. */
+export async function withLocalCopy(
+  { input, wanted, job }: { input: string; wanted: RegExp; job: () => JobOptions },
+  use: (path: string) => Promise<Report>,
+): Promise<Report> {
+  if (!isUrl(input)) return await use(input);
+  using copy = await download(input, { wanted: (path) => wanted.test(path), ...job() });
+  try {
+    const { json, lines, failed } = await use(copy.path);
+    const renamed = JSON.parse(
+      JSON.stringify(json),
+      (_, value) => typeof value === "string" ? copy.rename(value) : value,
+    );
+    return { json: renamed, failed, lines: () => lines().map(copy.rename) };
+  } catch (error) {
+    if (error instanceof TensorfileError) error.message = copy.rename(error.message);
+    throw error;
+  }
+}

@@ -1,0 +1,31 @@
+import { type ModelSource, quote, type Split } from "../../mod.ts";
+import { matching } from "../ops/mod.ts";
+import type { Arguments, Usage } from "./arguments.ts";
+
+/** The options that take one rank's share. */
+export const SPLIT_OPTIONS: Usage["options"] = {
+  rank: { value: "N", help: "take the share of this rank, from 0" },
+  "world-size": { value: "N", help: "the number of ranks" },
+  axis: { value: "[PATTERN=]AXIS", help: "the axis to cut (0), or none; may repeat, and the first match wins" },
+};
+
+/** The `split` that the options ask for. Once there is a pattern, a tensor that no rule matches stays whole. */
+export function splitOf(args: Arguments, model: ModelSource): Split | undefined {
+  if (!Object.keys(SPLIT_OPTIONS).some((name) => args.has(name))) return undefined;
+  const rank = args.number("rank"), worldSize = args.number("world-size");
+  if (rank === undefined || worldSize === undefined) throw new TypeError("Give both --rank and --world-size.");
+  const rules = (args.has("axis") ? args.all("axis") : ["0"]).map((text) => {
+    const [matched, pattern, axis] = /^(?:(.*)=)?(-?\d+|none)$/s.exec(text) ?? [];
+    if (!matched) throw new TypeError(`--axis needs a number, none, or PATTERN=AXIS, not ${quote(text)}.`);
+    return { matches: pattern === undefined ? undefined : matching([pattern], model), axis: Number(axis) };
+  });
+  return {
+    rank,
+    worldSize,
+    axis(name, { shape }) {
+      const rule = rules.find(({ matches }) => matches?.(name) ?? true);
+      if (!rule || Number.isNaN(rule.axis)) return null;
+      return rule.matches || shape.at(rule.axis) !== undefined ? rule.axis : null;
+    },
+  };
+}

@@ -1,0 +1,27 @@
+import { readKey, type Trust } from "../integrity/mod.ts";
+import type { Arguments, Usage } from "./arguments.ts";
+
+/** The options that say whom to trust. */
+export const KEY_OPTIONS: Usage["options"] = {
+  key: { short: "k", value: "FILE", help: "a key in PEM form" },
+  checksums: { help: "instead of a key: checksums, which show damage but say nothing of origin" },
+};
+
+/** The options of a detached signature. */
+export const DETACHED_OPTIONS: Usage["options"] = {
+  detached: { help: "use model.sig, by OpenSSF Model Signing, which covers every file in the folder" },
+  signature: { value: "FILE", help: "where that is, if it is not model.sig in the folder" },
+  ignore: { value: "PATH", help: "leave this file or folder out of it; may repeat" },
+};
+
+/** Whether the options ask for a detached signature. */
+export function asksForDetached(args: Arguments): boolean {
+  return Object.keys(DETACHED_OPTIONS).some((name) => args.has(name));
+}
+
+/** Reads `--key` or `--checksums`. Exactly one must be given. */
+export function trustOf(args: Arguments): Trust {
+  const path = args.one("key");
+  if ((path === undefined) !== args.has("checksums")) throw new TypeError("Give either --key FILE or --checksums.");
+  return path === undefined ? { checksums: true } : { key: readKey(path) };
+}

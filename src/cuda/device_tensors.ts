@@ -1,0 +1,126 @@
+import { allocate } from "../../ffi/mapping.ts";
+import type { Dtype } from "../format/dtype.ts";
+import { explain } from "../format/errors.ts";
+import type { Description } from "../format/shape.ts";
+import { quote } from "../format/text.ts";
+import { modelOfSources } from "../model/in_memory.ts";
+import type { ModelSource } from "../model/model_source.ts";
+import { allocateFor, type Planned } from "../model/read.ts";
+import { syncSource } from "../model/source.ts";
+import { adopt, type Tensor } from "../tensor/tensor.ts";
+import type { Allocation, DeviceMemory } from "./allocation.ts";
+
+/** What the tensors of one load share. */
+export class Tenancy {
+  /** Absent once it is freed, and while a later load has it. */
+  allocation: Allocation | undefined;
+  /** Why the tensors may not be used any more. */
+  ended: "disposed of" | "overwritten by a later load" | undefined;
+
+  constructor(allocation: Allocation) {
+    this.allocation = allocation;
+  }
+
+  /** The allocation, if the tensors are still in it. */
+  current(what: string): Allocation {
+    if (this.ended) throw new TypeError(`Cannot use ${what}: its device memory was ${this.ended}.`);
+    return this.allocation!;
+  }
+}
+
+/** A tensor in a GPU's memory. It lives as long as the {@linkcode DeviceTensors} that it belongs to. */
+export class DeviceTensor implements Description, DeviceMemory {
+  /** The element type. */
+  readonly dtype: Dtype;
+  /** Elements per axis, outermost first. */
+  readonly shape: readonly number[];
+  /** The size of its bytes. */
+  readonly byteLength: number;
+  readonly #name: string;
+  readonly #byteOffset: number;
+  readonly #tenancy: Tenancy;
+
+  /** Used by the library. Get one from `loadToDevice`. */
+  constructor({ name, part, byteOffset }: Planned, tenancy: Tenancy) {
+    this.dtype = part.dtype;
+    this.shape = Object.freeze(part.shape);
+    this.byteLength = part.byteLength;
+    this.#name = name;
+    this.#byteOffset = byteOffset;
+    this.#tenancy = tenancy;
+  }
+
+  /** Its `CUdeviceptr`: a multiple of 256, and good for any library that uses the device's primary context. */
+  get pointer(): bigint {
+    return BigInt(this.#allocation().address + this.#byteOffset);
+  }
+
+  /** Copies it back. */
+  toHost(): Tensor {
+    const allocation = this.#allocation();
+    try {
+      const bytes = allocateFor({ allocate }, this.#name, this.byteLength);
+      allocation.readInto(bytes, this.#byteOffset);
+      return adopt(this.dtype, this.shape, bytes);
+    } catch (error) {
+      throw explain("copy from the device", error);
+    }
+  }
+
+  #allocation(): Allocation {
+    return this.#tenancy.current(`the tensor ${quote(this.#name)}`);
+  }
+}
+
+const tenancies = new WeakMap<DeviceTensors, Tenancy>();
+
+/** The inside of `tensors`, for a load that takes their memory over. */
+export function tenancyOf(tensors: DeviceTensors): Tenancy {
+  return tenancies.get(tensors)!;
+}
+
+/** A model on a GPU, by name. Only `dispose` frees its one allocation, since other code may hold its pointers. */
+export class DeviceTensors extends Map<string, DeviceTensor> implements Disposable {
+  /** The number of its GPU. */
+  readonly device: number;
+  /** The size of its allocation, which a later load may fill. */
+  readonly byteLength: number;
+
+  /** Used by the library. Get one from `loadToDevice`. */
+  constructor(tensors: Iterable<Planned>, allocation: Allocation) {
+    super();
+    const tenancy = new Tenancy(allocation);
+    tenancies.set(this, tenancy);
+    this.device = allocation.context.index;
+    this.byteLength = allocation.byteLength;
+    for (const tensor of tensors) this.set(tensor.name, new DeviceTensor(tensor, tenancy));
+  }
+
+  /** The tensors as they are on the device, for `save`, `diff` or `statistics` to read in constant memory. */
+  asModel(): ModelSource {
+    const label = `the model on device ${this.device}`, tenancy = tenancyOf(this), { address } = tenancy.current(label);
+    const source = {
+      ...syncSource(this.byteLength, (target, at) => tenancy.current(label).readInto(target, at)),
+      fetching: { maxGapBytes: 2 ** 18, asyncOnly: false },
+    };
+    return modelOfSources(
+      label,
+      Array.from(this, ([name, { dtype, shape, byteLength, pointer }]) => (
+        { name, dtype, shape, byteLength, byteOffset: Number(pointer) - address, source }
+      )),
+    );
+  }
+
+  /** Frees the memory. Its tensors throw from then on. */
+  dispose(): void {
+    const tenancy = tenancyOf(this);
+    tenancy.allocation?.[Symbol.dispose]();
+    tenancy.allocation = undefined;
+    tenancy.ended = "disposed of";
+  }
+
+  /** Frees the memory at the end of a `using` block. */
+  [Symbol.dispose](): void {
+    this.dispose();
+  }
+}

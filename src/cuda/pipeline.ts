@@ -1,0 +1,65 @@
+// The host half of a load: a model's plan, cut into slabs that parallel readers fill.
+import { roundUp } from "../format/shape.ts";
+import { Execution, type JobOptions } from "../model/execution.ts";
+import type { Host } from "../model/host.ts";
+import { contentsOf, type ModelSource } from "../model/model_source.ts";
+import { chunksOf, isPlain } from "../model/plan.ts";
+import { PAGE_BYTES, type Planned, planReads } from "../model/read.ts";
+
+/** What `cudaMalloc` promises, and so what kernels assume. */
+export const DEVICE_ALIGNMENT = 256;
+/** At 55 GB/s a slab crosses in 0.3 ms, which leaves the main thread time to hand the next one out. */
+export const SLAB_BYTES = 2 ** 24;
+
+/** Staging memory that is used in turn. */
+export interface Ring<Slab extends { readonly bytes: Uint8Array }> {
+  /** How many slabs may be out at a time. */
+  readonly lanes: number;
+  /** A slab of `SLAB_BYTES` that nothing is reading any more. */
+  take(): Slab;
+  /** Starts to move `bytes`, a part of `slab`, to their place in the model's layout. */
+  send(slab: Slab, bytes: Uint8Array, byteOffset: number): void;
+  giveBack(slab: Slab): void;
+}
+
+/** A model's tensors side by side in the order of their bytes, so that small ones travel together. */
+export interface DeviceLayout {
+  readonly tensors: readonly Planned[];
+  readonly byteLength: number;
+  readonly host: Host;
+}
+
+/** Places the tensors of `model`, as they are now. */
+export function layOut(model: ModelSource): DeviceLayout {
+  const { catalog, parts } = contentsOf(model), tensors = planReads(parts, catalog);
+  let byteLength = 0;
+  for (const tensor of tensors) {
+    tensor.byteOffset = byteLength;
+    byteLength += roundUp(tensor.supply.byteLength, DEVICE_ALIGNMENT);
+  }
+  return { tensors, byteLength, host: catalog.host };
+}
+
+/** Sends every byte of `layout` through `ring`. When it settles, no reader writes to a slab any more. */
+export async function pump<Slab extends { readonly bytes: Uint8Array }>(
+  { tensors, host }: DeviceLayout,
+  ring: Ring<Slab>,
+  options: JobOptions,
+): Promise<void> {
+  const supplies = tensors.map(({ supply }) => supply);
+  const totalBytes = supplies.reduce((sum, { byteLength }) => sum + byteLength, 0);
+  using execution = new Execution(host, { supplies, totalBytes }, options);
+  await execution.forEach(chunksOf(tensors, SLAB_BYTES - PAGE_BYTES), ring.lanes, async (chunk) => {
+    const slab = ring.take(), [{ supply, start }] = chunk.pieces;
+    try {
+      // At the same place within a page as in the file, cold bytes come straight from the disk.
+      const phase = isPlain(supply) ? (supply.byteOffset + start) % PAGE_BYTES : 0;
+      const bytes = slab.bytes.subarray(phase, phase + chunk.byteLength);
+      await execution.fill(chunk.pieces, bytes);
+      ring.send(slab, bytes, chunk.byteOffset);
+    } finally {
+      ring.giveBack(slab);
+    }
+    return chunk.dataBytes;
+  });
+}

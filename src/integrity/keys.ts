@@ -1,0 +1,123 @@
+import { createHash, createPrivateKey, createPublicKey, generateKeyPairSync, KeyObject } from "node:crypto";
+import { Buffer } from "node:buffer";
+import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { syncPath } from "../files/staging.ts";
+import { systemError } from "../files/system_error.ts";
+import { Fault, TensorfileError } from "../format/errors.ts";
+import { quote } from "../format/text.ts";
+
+/** The text of a PEM file, as a string or as bytes, or a key of `node:crypto`. */
+export type Key = string | Uint8Array | KeyObject;
+/** What a signature inside a file can be made with. */
+export type Algorithm = "ecdsa-p256" | "ed25519";
+
+/** Whom to trust. One of the two must be given, so that a forgotten key never passes. */
+export interface Trust {
+  /** A private key to sign with, or the public key to verify with. No key from a file is ever trusted. */
+  readonly key?: Key;
+  /** Checksums alone, which show damage but say nothing of origin. */
+  readonly checksums?: boolean;
+}
+
+/** Two keys as PEM text that OpenSSL reads: PKCS #8 and SubjectPublicKeyInfo. */
+export interface KeyPair {
+  /** For `sign`. Keep it secret. */
+  readonly privateKey: string;
+  /** For `verify`. */
+  readonly publicKey: string;
+}
+
+/** The size of each curve, by both of its names. */
+const CURVE_BITS: ReadonlyMap<unknown, number> = new Map(
+  Object.entries({ "prime256v1": 256, "P-256": 256, "secp384r1": 384, "P-384": 384, "secp521r1": 521, "P-521": 521 }),
+);
+
+/** Makes a pair of keys. The default algorithm is the one that detached signatures can use too. */
+export function generateKeys(algorithm: Algorithm = "ecdsa-p256"): KeyPair {
+  if (algorithm !== "ed25519" && algorithm !== "ecdsa-p256") {
+    throw new TypeError(`Unknown algorithm ${quote(String(algorithm))}: use ecdsa-p256 or ed25519.`);
+  }
+  const { privateKey, publicKey } = algorithm === "ed25519"
+    ? generateKeyPairSync("ed25519")
+    : generateKeyPairSync("ec", { namedCurve: "P-256" });
+  return { privateKey: String(privateKey.export({ type: "pkcs8", format: "pem" })), publicKey: pemOf(publicKey) };
+}
+
+/** Writes `NAME.key`, which only its owner can read, and `NAME.pub`. It never replaces a key, and returns the paths. */
+export function saveKeys(name: string, { privateKey, publicKey }: KeyPair): [privatePath: string, publicPath: string] {
+  const paths: [string, string] = [`${name}.key`, `${name}.pub`], taken = paths.find((path) => existsSync(path));
+  if (taken !== undefined) {
+    throw new TensorfileError(
+      "output-exists",
+      `Cannot write ${quote(taken)}: it exists, and a key is never replaced. Choose another name, or remove it first.`,
+    );
+  }
+  for (const [i, path] of paths.entries()) {
+    try {
+      writeFileSync(path, i === 0 ? privateKey : publicKey, { flag: "wx", mode: i === 0 ? 0o600 : 0o644 });
+      syncPath(path);
+    } catch (error) {
+      const isOurs = (error as { code?: string }).code !== "EEXIST";
+      for (const written of paths.slice(0, isOurs ? i + 1 : i)) rmSync(written, { force: true });
+      throw systemError("write", path, error);
+    }
+  }
+  return paths;
+}
+
+/** Reads a PEM file for the `key` option. */
+export function readKey(path: string): Uint8Array {
+  try {
+    return readFileSync(path);
+  } catch (error) {
+    throw systemError("read the key", path, error);
+  }
+}
+
+/** The key of `trust`, or `undefined` for checksums alone. */
+export function keyOf({ key, checksums }: Trust, kind: "private" | "public"): KeyObject | undefined {
+  if ((key === undefined) !== (checksums === true)) {
+    throw new TypeError(
+      `Give either a key, or checksums for integrity without origin${checksums ? ", not both" : ""}.`,
+    );
+  }
+  if (key === undefined || (key instanceof KeyObject && key.type === kind)) return key;
+  try {
+    const pem = key instanceof Uint8Array ? Buffer.from(key) : key;
+    return kind === "private" ? createPrivateKey(pem as string) : createPublicKey(pem);
+  } catch {
+    // The cause could quote the key.
+    throw new TypeError(`The key must be the text of a ${kind} key in PEM form, without a passphrase.`);
+  }
+}
+
+/** The size of the curve of an ECDSA key. */
+export function curveBitsOf(key: KeyObject): number | undefined {
+  return CURVE_BITS.get(key.asymmetricKeyDetails?.namedCurve);
+}
+
+/** The algorithm that `key` signs a file with. */
+export function algorithmOf(key: KeyObject): Algorithm {
+  if (key.asymmetricKeyType === "ed25519") return "ed25519";
+  if (curveBitsOf(key) === 256) return "ecdsa-p256";
+  throw new TypeError("A signature inside a file needs an Ed25519 or an ECDSA P-256 key.");
+}
+
+/** The SHA-256 of the public key's PEM text, which is also how OpenSSF Model Signing names a key. */
+export function fingerprintOf(key: KeyObject): string {
+  return createHash("sha256").update(pemOf(key.type === "public" ? key : createPublicKey(key))).digest("hex");
+}
+
+/** Throws a `Fault` if a signature says that it was made with another key than the trusted one. */
+export function checkHint(hint: string, key: KeyObject): void {
+  const trusted = fingerprintOf(key);
+  if (hint === trusted) return;
+  throw new Fault(
+    "integrity",
+    `it says that it was signed with the key ${quote(hint.slice(0, 16))}, and yours is ${quote(trusted.slice(0, 16))}.`,
+  );
+}
+
+function pemOf(publicKey: KeyObject): string {
+  return String(publicKey.export({ type: "spki", format: "pem" }));
+}

@@ -1,0 +1,21 @@
+/**
+ * Signs a model, and verifies it before and while it loads. Only a key that you supply is trusted.
+ *
+ * ```ts ignore
+ * import { open } from "@tensorfile/tensorfile";
+ * import { generateKeys, sign, verified } from "@tensorfile/tensorfile/integrity";
+ *
+ * const { privateKey, publicKey } = generateKeys();
+ * await sign("signed.safetensors", open("model.safetensors"), { key: privateKey });
+ * using model = verified(open("signed.safetensors"), { key: publicKey });
+ * const embeddings = model.get("wte.weight"); // a copy, checked as it is read
+ * ```
+ *
+ * @module
+ */
+export { type DetachedOptions, signDetached, verifyDetached } from "./detached.ts";
+export { type FileHashes, hashes } from "./hashes.ts";
+export { type Algorithm, generateKeys, type Key, type KeyPair, readKey, saveKeys, type Trust } from "./keys.ts";
+export { sign, type SignOptions } from "./sign.ts";
+export { verified } from "./verified.ts";
+export { type Verification, verify, type VerifyOptions } from "./verify.ts";

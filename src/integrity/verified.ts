@@ -1,0 +1,106 @@
+import type { KeyObject } from "node:crypto";
+import type { Entry } from "../format/entries.ts";
+import { explain } from "../format/errors.ts";
+import { quote, quoteSome } from "../format/text.ts";
+import { Model } from "../model/model.ts";
+import { contentsOf, ModelSource } from "../model/model_source.ts";
+import type { Part } from "../model/part.ts";
+import { allocateFor } from "../model/read.ts";
+import type { Catalog, Store, Stored } from "../model/source.ts";
+import { CheckedSource, ChunkCache } from "./checked_source.ts";
+import { keyOf, type Trust } from "./keys.ts";
+import { checkSeal, refusal, type Seal } from "./seal.ts";
+
+/**
+ * Checks the headers now, and gives a model that checks every byte as it delivers it: to `get`, which then gives a copy,
+ * to `read`, `save` or a GPU. Only the chunks that hold those bytes are read. Throws `integrity`.
+ *
+ * ```ts ignore
+ * using model = verified(open("signed.safetensors"), { key: readKey("release.pub") });
+ * const share = await model.read({ split: { rank: 1, worldSize: 4, axis: 0 } });
+ * ```
+ */
+export function verified(model: Model, trust: Trust): Model;
+/** The same for a selection or a remote model. */
+export function verified(model: ModelSource, trust: Trust): ModelSource;
+export function verified(model: ModelSource, trust: Trust): ModelSource {
+  const { catalog, parts } = contentsOf(model), seals = checkSeals(catalog, keyOf(trust ?? {}, "public"));
+  const cache = new ChunkCache();
+  const stores = new Map(catalog.stores.map((store, i) => [store, checkedStore(store, seals[i], { catalog, cache })]));
+  // What `model` has handed out is left behind: nobody has checked it.
+  const tensors = new Map<string, Stored>();
+  for (const [name, { dtype, shape, byteOffset, byteLength, store }] of catalog.tensors) {
+    tensors.set(name, { name, dtype, shape, byteOffset, byteLength, store: stores.get(store)! });
+  }
+  const checked: Catalog = {
+    ...catalog,
+    tensors,
+    stores: [...stores.values()],
+    get closed() {
+      return catalog.closed;
+    },
+    set closed(closed) {
+      catalog.closed = closed;
+    },
+  };
+  if (model instanceof Model) return new Model(checked);
+  const rebase = (part: Part): Part =>
+    "stored" in part
+      ? {
+        ...part,
+        stored: tensors.get(part.stored.name)!,
+        scale: part.scale && { ...part.scale, stored: tensors.get(part.scale.stored.name)! },
+      }
+      : tensors.get(part.name)!;
+  return new ModelSource(checked, new Map(Array.from(parts, ([name, part]) => [name, rebase(part)])));
+}
+
+/** Checks the header of each of a model's files, and that they are one whole set. Returns their seals. */
+export function checkSeals({ label, stores }: Catalog, key: KeyObject | undefined): Seal[] {
+  const seals = stores.map(({ path, header, source }) => {
+    try {
+      return checkSeal(header, source.byteLength - header.dataOffset, key);
+    } catch (error) {
+      throw explain(`trust ${path === undefined ? label : quote(path)}`, error);
+    }
+  });
+  const problem = problemOfSet(stores.map(({ path = "" }) => path), seals);
+  if (problem !== undefined) throw explain(`trust ${label}`, refusal(problem));
+  return seals;
+}
+
+function problemOfSet(paths: readonly string[], seals: readonly Seal[]): string | undefined {
+  if (seals.length === 0) return "it has no shard, and so no seal";
+  const first = seals[0].membership, count = first?.count ?? 1, numbers = new Set<number>();
+  for (const [i, { membership }] of seals.entries()) {
+    const number = membership?.number ?? 1;
+    if (membership?.set !== first?.set || membership?.count !== first?.count || numbers.has(number)) {
+      return `${quoteSome([paths[0], paths[i]])} were not sealed together: one is extra, or from another model`;
+    }
+    numbers.add(number);
+  }
+  if (numbers.size === count) return undefined;
+  let absent = 1;
+  while (numbers.has(absent)) absent++;
+  return `it has ${numbers.size} of the ${count} shards that were sealed together, and lacks number ${absent}. ` +
+    "Open the whole model, with its own index";
+}
+
+function checkedStore(store: Store, seal: Seal, { catalog, cache }: { catalog: Catalog; cache: ChunkCache }): Store {
+  const source = new CheckedSource(store, seal, cache);
+  return {
+    path: store.path,
+    header: store.header,
+    source,
+    // A mapping would show later changes to its file.
+    bytesOf({ name, byteOffset, byteLength }: Entry<Store>): Uint8Array {
+      const bytes = allocateFor(catalog.host, name, byteLength);
+      source.readIntoSync(bytes, byteOffset);
+      return bytes;
+    },
+    close() {
+      cache.clear();
+      store.close();
+    },
+  };
+}

@@ -1,0 +1,149 @@
+import { basename, dirname } from "node:path";
+import { visibleNames } from "../files/folder.ts";
+import { OpenFile } from "../files/open_file.ts";
+import { explain, TensorfileError } from "../format/errors.ts";
+import { modelOfShard } from "../format/shard_index.ts";
+import { quote, quoteSome } from "../format/text.ts";
+import { Execution, type JobOptions } from "../model/execution.ts";
+import { contentsOf, type ModelSource } from "../model/model_source.ts";
+import { plainSupply } from "../model/plan.ts";
+import { PAGE_BYTES } from "../model/read.ts";
+import type { Catalog, Store } from "../model/source.ts";
+import { isSealed } from "../model/stale.ts";
+import { CheckedSource, ChunkCache } from "./checked_source.ts";
+import { hashRanges } from "./hash_ranges.ts";
+import { carriedHashes } from "./hashes.ts";
+import { fingerprintOf, keyOf, type Trust } from "./keys.ts";
+import { refusal, type Seal } from "./seal.ts";
+import { checkSeals } from "./verified.ts";
+
+/** Options of {@linkcode verify}. With `sha256`, neither `key` nor `checksums` is needed. */
+export interface VerifyOptions extends Trust, JobOptions {
+  /** A published SHA-256 of the whole file, in hexadecimal. */
+  readonly sha256?: string;
+}
+
+/** What was found to be true. */
+export interface Verification {
+  /** The fingerprint of the key that signed it. Absent if origin was not checked. */
+  readonly signedBy?: string;
+  /** What passed: `signature`, `checksums`, `detached signature`, `sha256`, or the metadata key of a hash. */
+  readonly checks: readonly string[];
+  /** The number of files that they cover. */
+  readonly files: number;
+  /** The size of those files. */
+  readonly byteLength: number;
+}
+
+const TASK_BYTES = 2 ** 21, MAX_HELD_BYTES = 2 ** 26;
+
+/**
+ * Reads all of a model's files as they are stored, on all cores, and throws `integrity` unless they pass every check
+ * that they carry. A file with nothing to check fails.
+ */
+export async function verify(model: ModelSource, options: VerifyOptions): Promise<Verification> {
+  const { catalog } = contentsOf(model), { stores, label } = catalog, { sha256, checksums } = options ?? {};
+  if (sha256 !== undefined && (!/^[0-9a-f]{64}$/i.test(sha256) || stores.length !== 1)) {
+    throw new TypeError("sha256 must be 64 hexadecimal digits, and is for one file.");
+  }
+  const key = sha256 !== undefined && options.key === undefined ? undefined : keyOf(options ?? {}, "public");
+  try {
+    const useSeals = key !== undefined || stores.length === 0 || stores.some(({ header }) => isSealed(header.metadata));
+    const bare = stores.find(({ header }) => carriedHashes(header.metadata).length === 0);
+    if (checksums && !useSeals && bare && sha256 === undefined) {
+      throw refusal(`${stores.length > 1 ? quote(bare.path ?? "") : "it"} has no checksum or hash to check`);
+    }
+    if (useSeals) {
+      const seals = checkSeals(catalog, key);
+      checkNoStrayShards(stores);
+      await checkChunks(catalog, seals, options);
+    }
+    return {
+      signedBy: key && fingerprintOf(key),
+      checks: [...useSeals ? [key ? "signature" : "checksums"] : [], ...await checkHashes(stores, options)],
+      files: stores.length,
+      byteLength: stores.reduce((sum, { source }) => sum + source.byteLength, 0),
+    };
+  } catch (error) {
+    throw explain(`trust ${label}`, error);
+  }
+}
+
+/** Some loaders take every shard in a folder, whatever the index says. */
+function checkNoStrayShards(stores: readonly Store[]): void {
+  const { source } = stores[0], model = source instanceof OpenFile && modelOfShard(basename(source.path));
+  if (!model) return;
+  const known = new Set(stores.map(({ path }) => basename(path!)));
+  const strays = visibleNames(dirname(source.path)).filter((name) => modelOfShard(name) === model && !known.has(name));
+  if (strays.length > 0) {
+    throw refusal(`its folder has extra shards, which its seal does not cover: ${quoteSome(strays)}`);
+  }
+}
+
+/** Checks all data against `seals`, and names every damaged tensor. */
+export async function checkChunks(
+  { stores, host }: Catalog,
+  seals: readonly Seal[],
+  options: JobOptions,
+): Promise<void> {
+  const files = stores.map((store, i) => {
+    const { source, header: { dataOffset } } = store, { chunkBytes } = seals[i];
+    return {
+      checked: new CheckedSource(store, seals[i], new ChunkCache()),
+      supply: plainSupply("U8", source, dataOffset, source.byteLength - dataOffset),
+      taskBytes: chunkBytes * Math.ceil(TASK_BYTES / chunkBytes),
+      damaged: [] as number[],
+    };
+  });
+  const supplies = files.map(({ supply }) => supply), slabs: Uint8Array[] = [];
+  const slabBytes = files.reduce((most, { taskBytes }) => Math.max(most, taskBytes), 0);
+  const totalBytes = supplies.reduce((sum, { byteLength }) => sum + byteLength, 0);
+  using execution = new Execution(host, { supplies, totalBytes }, options);
+
+  function* tasks(): Generator<[typeof files[number], number]> {
+    for (const file of files) {
+      for (let start = 0; start < file.supply.byteLength; start += file.taskBytes) yield [file, start];
+    }
+  }
+  const cores = navigator.hardwareConcurrency;
+  const lanes = Math.max(execution.busyLanes, cores, Math.min(3 * cores, Math.floor(MAX_HELD_BYTES / slabBytes)));
+  await execution.forEach(tasks(), lanes, async ([{ checked, supply, taskBytes, damaged }, start], lane) => {
+    const byteLength = Math.min(taskBytes, supply.byteLength - start), phase = supply.byteOffset % PAGE_BYTES;
+    const slab = (slabs[lane] ??= host.allocate(slabBytes + PAGE_BYTES)).subarray(phase, phase + byteLength);
+    await execution.fill([{ supply, start, byteLength, at: 0 }], slab);
+    damaged.push(...await checked.damagedAmong(slab, supply.byteOffset + start));
+    return byteLength;
+  });
+  const errors = files.filter(({ damaged }) => damaged.length > 0).map(({ checked, damaged }) =>
+    checked.damage(damaged)
+  );
+  if (errors.length > 0) {
+    throw new TensorfileError(
+      "integrity",
+      errors.slice(0, 8).map(({ message }) => message).join(" "),
+    );
+  }
+}
+
+/** Checks the published hash and those in the metadata, and returns their names. */
+async function checkHashes(stores: readonly Store[], { sha256, ...job }: VerifyOptions): Promise<string[]> {
+  const files = stores.map(({ path, source, header }) => {
+    const claims = [
+      ...sha256 === undefined ? [] : [{ name: "sha256", start: 0, digest: sha256.toLowerCase() }],
+      ...carriedHashes(header.metadata).map(([name, digest]) => ({ name, start: header.dataOffset, digest })),
+    ];
+    return { path, claims, source, starts: [...new Set(claims.map(({ start }) => start))], end: source.byteLength };
+  }).filter(({ claims }) => claims.length > 0);
+  const digests = await hashRanges(files, job);
+  for (const [i, { path, claims, starts }] of files.entries()) {
+    for (const { name, start, digest } of claims) {
+      const actual = digests[i][starts.indexOf(start)], what = start === 0 ? "the file" : "the data";
+      if (actual === digest) continue;
+      throw refusal(
+        `the SHA-256 of ${what}${stores.length > 1 ? ` of ${quote(path ?? "")}` : ""} is ${actual}, ` +
+          `but ${start === 0 ? "you expect" : `its ${name} says`} ${quote(digest)}. Download it again`,
+      );
+    }
+  }
+  return [...new Set(files.flatMap(({ claims }) => claims.map(({ name }) => name)))];
+}

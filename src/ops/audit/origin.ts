@@ -1,0 +1,103 @@
+// Where a delivery is from: the hashes and signatures that it carries, each checked if that can be done.
+import { basename, dirname } from "node:path";
+import { open } from "../../files/open.ts";
+import { explain, TensorfileError } from "../../format/errors.ts";
+import { isIndexPath } from "../../format/shard_index.ts";
+import { verifyDetached } from "../../integrity/detached.ts";
+import { carriedHashes, hashes } from "../../integrity/hashes.ts";
+import { curveBitsOf, type Key, keyOf } from "../../integrity/keys.ts";
+import { checkSeals } from "../../integrity/verified.ts";
+import { checkChunks } from "../../integrity/verify.ts";
+import type { JobOptions } from "../../model/execution.ts";
+import { contentsOf, type ModelSource } from "../../model/model_source.ts";
+import { DATA_HASH_KEYS, isSealed, isSealKey, isSigned } from "../../model/stale.ts";
+import type { Declaration } from "./declarations.ts";
+
+/** A hash or a signature. */
+export interface Origin extends Declaration {
+  /**
+   * `signed`: by the caller's key. `intact`: it matches the bytes, which says nothing of who made them. `failed`: it does
+   * not. `unchecked`: it is only present. `computed`: the audit has worked it out, to compare with a published one.
+   */
+  readonly status: "signed" | "intact" | "failed" | "unchecked" | "computed";
+}
+
+type Options = JobOptions & { readonly key?: Key };
+
+/** What the file at `path` carries or is. `weights` is its model if it is safetensors. */
+export async function originsOf(
+  { path, weights, isShard }: { path: string; weights: ModelSource | undefined; isShard: boolean },
+  options: Options,
+): Promise<Origin[]> {
+  const name = basename(path), { key } = options;
+  if (name === "model.sig" && key && curveBitsOf(keyOf({ key }, "public")!)) {
+    const passed = { status: "signed", value: "it covers every file in its folder" } as const;
+    return [
+      await attempt(
+        { path, source: "detached signature", ...passed },
+        verifyDetached(dirname(path), { ...options, key }),
+      ),
+    ];
+  }
+  if (/\.(sig|asc)$/i.test(name)) return [{ path, source: "file", status: "unchecked", value: "a detached signature" }];
+  if (/\.sha256$|^sha256sums/i.test(name)) {
+    return [{ path, source: "file", status: "unchecked", value: "a list of checksums" }];
+  }
+  if (weights) {
+    return [...await hashesOf(path, weights, options), ...isShard ? [] : await sealOf(path, weights, options)];
+  }
+  using set = isIndexPath(path) ? tryOpen(path) : undefined;
+  return set ? await sealOf(path, set, options) : [];
+}
+
+/** An index that does not open is among the findings already. */
+function tryOpen(path: string): ModelSource & Disposable | undefined {
+  try {
+    return open(path);
+  } catch (error) {
+    if (!(error instanceof TensorfileError)) throw error;
+  }
+}
+
+async function hashesOf(path: string, model: ModelSource, options: Options): Promise<Origin[]> {
+  const [{ sha256, dataSha256, autoV2, autoV3 }] = await hashes(model, options), { metadata } = model;
+  const carried = new Map(carriedHashes(metadata));
+  const keys = Object.keys(metadata).filter((key) =>
+    DATA_HASH_KEYS.includes(key) || (/signature/i.test(key) && !isSealKey(key))
+  );
+  return [
+    ...Object.entries({ "SHA-256": sha256, "SHA-256 of the data": dataSha256, AutoV2: autoV2, AutoV3: autoV3 })
+      .map(([source, value]): Origin => ({ path, source, status: "computed", value })),
+    ...keys.map((source): Origin => {
+      const status = !carried.has(source) ? "unchecked" : carried.get(source) === dataSha256 ? "intact" : "failed";
+      return { path, source, status, value: metadata[source] };
+    }),
+  ];
+}
+
+async function sealOf(path: string, model: ModelSource, options: Options): Promise<Origin[]> {
+  const { catalog } = contentsOf(model), records = catalog.stores.map(({ header }) => header.metadata);
+  if (!records.some(isSealed)) return [];
+  const hasSignature = records.some(isSigned), key = hasSignature && options.key ? keyOf(options, "public") : undefined;
+  const check = Promise.try(() => checkChunks(catalog, checkSeals(catalog, key), options));
+  const passed: Origin = key
+    ? { path, source: "signature", status: "signed", value: "it covers the header and the data" }
+    : { path, source: "checksums", status: "intact", value: "they cover the header and the data" };
+  return [
+    await attempt(passed, check),
+    ...hasSignature && !key
+      ? [{ path, source: "signature", status: "unchecked", value: "checking it takes a key" } as const]
+      : [],
+  ];
+}
+
+async function attempt(passed: Origin, check: Promise<unknown>): Promise<Origin> {
+  try {
+    await check;
+    return passed;
+  } catch (thrown) {
+    const error = explain("trust it", thrown);
+    if (!(error instanceof TensorfileError)) throw error;
+    return { ...passed, status: "failed", value: error.message };
+  }
+}

@@ -1,0 +1,167 @@
+import type { ByteSource, Fetching } from "../model/source.ts";
+import { MAX_GAP_BYTES } from "../tensor/gather.ts";
+import type { Client } from "./client.ts";
+import { badAnswer, failureOf, RemoteError } from "./failures.ts";
+import type { Place } from "./place.ts";
+import { cannotWait, type Distant } from "./store.ts";
+import { type Origin, type Reply, Transfer } from "./transfer.ts";
+
+/** A conversion of F4 or F6 can start a few bytes before the end of the last read. */
+const LOOK_BEHIND_BYTES = 16;
+
+/** One job's way through a file whose server ignores `Range`. */
+interface Pass {
+  readonly transfer: Transfer;
+  queue: Promise<void>;
+  last: { readonly byteOffset: number; readonly bytes: Uint8Array };
+}
+
+/** A file on a web server, as it was when it first answered. */
+export class RemoteFile implements ByteSource, Distant, Origin {
+  readonly name: string;
+  readonly client: Client;
+  byteLength = Infinity;
+  fetching: Fetching = { maxGapBytes: MAX_GAP_BYTES, asyncOnly: true };
+  readonly readIntoSync = cannotWait;
+  readonly #place: Place;
+  readonly #path: string;
+  /** Where redirects last led. Asking there saves a round trip, until the address expires. */
+  #target: URL | undefined;
+  /** What tells this version of the file from another. */
+  #validators: (string | null)[] | undefined;
+  #opening: Transfer | undefined;
+  /** The bytes that came with the header. */
+  #known = { byteOffset: 0, bytes: new Uint8Array() };
+  readonly #passes = new WeakMap<AbortSignal, Pass>();
+
+  /** Nothing is asked yet. `signal` stops `start`. */
+  constructor(place: Place, path: string, signal?: AbortSignal) {
+    this.name = place.nameOf(path);
+    this.client = place.client;
+    this.#place = place;
+    this.#path = path;
+    this.#opening = new Transfer(this, signal);
+  }
+
+  async start(byteLength: number): Promise<Uint8Array> {
+    const known = this.#known.bytes, bytes = new Uint8Array(Math.min(byteLength, this.byteLength));
+    bytes.set(known);
+    const length = known.length + await this.#opening!.read(bytes.subarray(known.length), known.length);
+    if (length < bytes.length) this.byteLength = length;
+    return this.#known.bytes = bytes.subarray(0, length);
+  }
+
+  /** Ends the reading of the start, and keeps what came after `dataOffset`. */
+  finishOpening(dataOffset = Infinity): void {
+    this.#opening?.close();
+    this.#opening = undefined;
+    this.#known = {
+      byteOffset: dataOffset,
+      bytes: this.#known.bytes.slice(Math.min(dataOffset, this.#known.bytes.length)),
+    };
+  }
+
+  async readInto(target: Uint8Array, byteOffset: number, signal?: AbortSignal): Promise<void> {
+    const reused = copyKnown(this.#known, target, byteOffset), rest = target.subarray(reused);
+    if (rest.length === 0) return;
+    if (this.fetching.sequential && signal) return await this.#readInPass(rest, byteOffset + reused, signal);
+    const transfer = new Transfer(this, signal);
+    try {
+      await transfer.read(rest, byteOffset + reused);
+    } finally {
+      transfer.close();
+    }
+  }
+
+  /** Every answer is checked as it comes. */
+  verify(): void {}
+
+  async request(start: number, end: number, signal: AbortSignal): Promise<Reply> {
+    const { name } = this, target = this.#target, home = this.#place.urlOf(this.#path);
+    const { response, url } = await this.client.get(target ?? home, {
+      range: `bytes=${start}-${end - 1}`,
+      signal,
+      name,
+    });
+    try {
+      signal.throwIfAborted();
+      this.#target = response.ok && url.origin !== home.origin ? url : undefined;
+      if (!target || response.ok || response.status >= 429) return this.#replyOf(response, start, end);
+    } catch (error) {
+      response.body?.cancel().catch(() => {});
+      throw error;
+    }
+    response.body?.cancel().catch(() => {});
+    return await this.request(start, end, signal);
+  }
+
+  #replyOf(response: Response, start: number, end: number): Reply {
+    const { status, headers, body: stream } = response, { name } = this, range = headers.get("content-range");
+    if (this.#validators && [404, 410, 412, 416].includes(status)) throw this.#changed();
+    if (status === 416 && start === 0) return { stream: null, start, end: this.byteLength = 0 };
+    if (status !== 200 && status !== 206) throw failureOf(response, { name, hub: this.#place.hub });
+    const isEncoded = (headers.get("content-encoding") ?? "identity") !== "identity";
+    const length = isEncoded || !headers.has("content-length") ? undefined : Number(headers.get("content-length"));
+    if (status === 200) {
+      if (length !== undefined && !Number.isSafeInteger(length)) {
+        throw badAnswer(name, "its Content-Length is no number");
+      }
+      this.#pin(headers, length);
+      if (start > 0 || end < this.byteLength) this.fetching = { ...this.fetching, sequential: true };
+      return { stream, start: 0, end: length };
+    }
+
+    if (range === null) {
+      throw badAnswer(name, "the answer has no Content-Range, which a browser needs in Access-Control-Expose-Headers");
+    }
+    const [first, last, total] = /^bytes (\d{1,15})-(\d{1,15})\/(\d{1,15}|\*)$/i.exec(range)?.slice(1).map(Number) ??
+      [];
+    const isSound = first === start && last >= first && last < end && !(last >= total) && !isEncoded;
+    if (!isSound || (length ?? last + 1 - first) !== last + 1 - first) {
+      throw badAnswer(name, `the server was asked for bytes ${start}-${end - 1}, and answered with other ones`);
+    }
+    // Without a total, an answer that ends early shows where the file ends.
+    this.#pin(headers, total || (this.byteLength === Infinity && last + 1 < end ? last + 1 : undefined));
+    return { stream, start, end: last + 1 };
+  }
+
+  /** Notes the version of the file at the first answer, and holds every later one to it. */
+  #pin(headers: Headers, byteLength: number | undefined): void {
+    // A proxy may weaken a tag, and servers behind one name may have different times for the same bytes.
+    const now = [headers.get("etag")?.replace(/^W\//, "") ?? null, headers.get("last-modified")];
+    const first = this.#validators ??= now, shared = first.findIndex((value, i) => value !== null && now[i] !== null);
+    if (this.byteLength === Infinity) this.byteLength = byteLength ?? Infinity;
+    if (first[shared] !== now[shared] || (byteLength ?? this.byteLength) !== this.byteLength) throw this.#changed();
+  }
+
+  #changed(): RemoteError {
+    const detail = "it was changed, replaced or removed after it was opened. Open it again.";
+    return new RemoteError("file-changed", { name: this.name, detail });
+  }
+
+  #readInPass(target: Uint8Array, byteOffset: number, signal: AbortSignal): Promise<void> {
+    const pass = this.#passes.get(signal) ?? this.#startPass(signal);
+    return pass.queue = pass.queue.then(async () => {
+      const reused = copyKnown(pass.last, target, byteOffset);
+      if (reused < target.length) await pass.transfer.read(target.subarray(reused), byteOffset + reused);
+      const bytes = target.slice(-LOOK_BEHIND_BYTES);
+      pass.last = { byteOffset: byteOffset + target.length - bytes.length, bytes };
+    });
+  }
+
+  #startPass(signal: AbortSignal): Pass {
+    const transfer = new Transfer(this, signal), pass = { transfer, queue: Promise.resolve(), last: this.#known };
+    transfer.reach = this.byteLength;
+    signal.addEventListener("abort", () => pass.queue.catch(() => {}).then(() => transfer.close()));
+    this.#passes.set(signal, pass);
+    return pass;
+  }
+}
+
+/** Fills the start of `target` from bytes that are at hand, and returns how far that went. */
+function copyKnown(known: Pass["last"], target: Uint8Array, byteOffset: number): number {
+  const skip = byteOffset - known.byteOffset, bytes = known.bytes.subarray(skip, skip + target.length);
+  if (skip < 0) return 0;
+  target.set(bytes);
+  return bytes.length;
+}
