@@ -11,7 +11,8 @@ export interface Work {
   readonly targets: readonly Target[];
   /** For jobs so short that more rounds cost little. */
   readonly runs?: number;
-  contest(): Contest;
+  /** A contest that has started a server is disposed of. */
+  contest(): Contest | Promise<Contest & AsyncDisposable>;
 }
 
 export const OURS = /^(Deno|Bun|executable)$/;
@@ -28,6 +29,11 @@ const LOADERS = {
 export function library(work: string, path: string, ...args: string[]): Contender[] {
   return Object.entries({ Deno: DENO, Bun: BUN })
     .map(([name, runtime]) => ({ name, command: [...runtime, "bench/ours.ts", work, path, ...args], reads: [path] }));
+}
+
+/** Our contenders as peers of ourselves. */
+export function renamed(suffix: string, contenders: readonly Contender[]): Contender[] {
+  return contenders.map((one) => ({ ...one, name: `${one.name}, ${suffix}` }));
 }
 
 /** Our command line, in its three forms. */

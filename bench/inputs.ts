@@ -4,7 +4,7 @@ import { existsSync, mkdirSync, renameSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { CACHE, peer, realModel } from "../tools/peers.ts";
 
-const FOLDER = join(CACHE, "bench");
+export const FOLDER = join(CACHE, "bench");
 
 /** Where contenders write. It is deleted before each run. */
 export const OUTPUT = join(FOLDER, "output");
@@ -12,7 +12,8 @@ export const DENO = ["node_modules/.bin/deno", "run", "-A"],
   BUN = ["node_modules/.bin/bun"],
   EXECUTABLE = "dist/tensorfile";
 
-function made(name: string, command: (path: string) => string[]): string {
+/** The file `name`, which `command` makes if it is not there yet. */
+export function made(name: string, command: (path: string) => string[]): string {
   const path = join(FOLDER, name);
   if (existsSync(path)) return path;
   mkdirSync(FOLDER, { recursive: true });

@@ -1,7 +1,7 @@
 // Opening, mapping, reading and saving.
 import { totalmem } from "node:os";
 import { peer } from "../tools/peers.ts";
-import { allLoaders, alsoTuned, commandLine, library, limit, python, type Work } from "./contenders.ts";
+import { allLoaders, alsoTuned, commandLine, library, limit, python, renamed, type Work } from "./contenders.ts";
 import { input, OUTPUT, type Subject } from "./inputs.ts";
 
 const REFERENCE = /^safetensors mmap$/, TORCH = /^torch\.load$/;
@@ -24,10 +24,7 @@ export function headerWorks(many: Subject): Work[] {
     contest: () => ({
       contenders: [
         ...library("list-again", input("100GB.sparse", "sparse", "100e9")),
-        ...library("list-again", input("1MB.sparse", "sparse", "1e6")).map((one) => ({
-          ...one,
-          name: `${one.name}, 1 MB`,
-        })),
+        ...renamed("1 MB", library("list-again", input("1MB.sparse", "sparse", "1e6"))),
       ].map((one) => ({ ...one, reads: [] })),
     }),
   }];
@@ -70,6 +67,15 @@ export function loadingWorks(model: Subject): Work[] {
       targets: [[TORCH, 5], [/^safetensors \w+$/, 3], [/tuned/, 1]],
       contest: against("read", false),
     },
+    ...[false, true].map((cold): Work => ({
+      title: title(`fill the slabs of a GPU load, with no GPU, ${cold ? "cold" : "warm"}`),
+      targets: ["Deno", "Bun"].map((name) => [new RegExp(`^${name}, read`), 0.85, new RegExp(`^${name}$`)]),
+      contest: () => ({
+        contenders: [...library("slabs", model.path), ...renamed("read", library("read", model.path))],
+        cold,
+        primeBytes: model.byteLength * (roomy ? 2.2 : 0),
+      }),
+    })),
     {
       title: title("read into owned memory, cold"),
       targets: [[/^limit/, 0.8], [/^(torch|safetensors|pickle)/, 1]],

@@ -2,12 +2,14 @@
 import { readFileSync } from "node:fs";
 import { cpus, release, totalmem } from "node:os";
 import { parseArgs } from "node:util";
-import { table } from "../src/cli/text.ts";
-import { library, OURS, type Work } from "./contenders.ts";
+import { library, type Work } from "./contenders.ts";
 import { convertingWork } from "./converting.ts";
 import { Subject } from "./inputs.ts";
 import { headerWorks, loadingWorks } from "./loading.ts";
-import { measure, type Result, startContender } from "./measure.ts";
+import { measure, startContender } from "./measure.ts";
+import { remoteWorks } from "./remote.ts";
+import { digits, report } from "./report.ts";
+import { signingWorks } from "./signing.ts";
 import { pairWorks, tenfoldWorks, transformingWorks } from "./transforming.ts";
 
 const { values } = parseArgs({
@@ -25,35 +27,13 @@ const SUITES: Record<string, () => Work[]> = {
     ...["pt", "legacy", "wide", "transposed"].map((form) => convertingWork(big, form)),
     ...[real, many].map((model) => convertingWork(model, "pt")),
   ],
+  signing: () => [big, real].flatMap(signingWorks),
+  remote: () => remoteWorks(big, real),
   pairs: () => pairWorks(16),
   "short-pairs": () => pairWorks(4),
   "7b": () => loadingWorks(huge),
   tenfold: tenfoldWorks,
 };
-
-function median({ times }: Result): number {
-  const sorted = times.toSorted((a, b) => a - b);
-  return (sorted[(times.length - 1) >> 1] + sorted[times.length >> 1]) / 2;
-}
-
-function digits(value: number): string {
-  return !Number.isFinite(value) ? "-" : value >= 100 ? value.toFixed(0) : value.toPrecision(3);
-}
-
-function report({ title, targets }: Work, results: readonly Result[]): void {
-  const rows = results.map((
-    one,
-  ) => [`  ${one.name}`, ...[median(one), Math.min(...one.times), one.anonymous / 1e6].map(digits)]);
-  console.log(["", title, ...table([["", "median ms", "least ms", "anonymous MB"], ...rows], 1)].join("\n"));
-  for (const [peers, factor, ours = OURS] of targets) {
-    const [best] = results.filter(({ name }) => peers.test(name)).sort((a, b) => median(a) - median(b));
-    const ratios = results.filter(({ name }) => ours.test(name)).map((one) => {
-      const ratio = median(best) / median(one);
-      return `${one.name} ${digits(ratio)}x${ratio < factor ? " (short)" : ""}`;
-    });
-    console.log(`  against ${best.name}, target ${Number(factor.toFixed(2))}x: ${ratios.join(", ")}`);
-  }
-}
 
 /** Holds one model in three processes, and adds up their proportional shares of memory. */
 async function reportSharing(model: Subject): Promise<void> {
@@ -78,7 +58,8 @@ async function reportSharing(model: Subject): Promise<void> {
 const only = new RegExp(values.only);
 console.log(`${cpus().length} x ${cpus()[0].model}, ${(totalmem() / 2 ** 30).toFixed(0)} GiB, kernel ${release()}`);
 for (const work of SUITES[values.suite]().filter(({ title }) => only.test(title))) {
-  report(work, await measure(work.contest(), work.runs ?? Number(values.runs)));
+  await using contest = { [Symbol.asyncDispose]: async () => {}, ...await work.contest() };
+  report(work, await measure(contest, work.runs ?? Number(values.runs)));
 }
 for (const model of values.suite === "usual" ? [big, real] : []) {
   const title = `summed PSS of three processes (${model.name})`;

@@ -5,12 +5,12 @@ import { crc32 } from "node:zlib";
 import { type Dtype, open, save, Tensor } from "../mod.ts";
 import { statistics } from "../src/ops/mod.ts";
 
-type Timing = [ms: number, digest: () => number];
+type Timing = [ms: number, digest: () => number | undefined];
 
 const [work, path, ...rest] = process.argv.slice(2);
 
 function crc(tensors: Iterable<readonly [string, Tensor]>): number {
-  return Array.from(tensors).reduce((sum, [, tensor]) => sum + crc32(tensor.bytes), 0);
+  return Iterator.from(tensors).reduce((sum, [, tensor]) => sum + crc32(tensor.bytes), 0);
 }
 
 function names(): string[] {
@@ -39,7 +39,7 @@ function take(): (call: number) => Tensor {
   return (call) => table.take(batches[call % 64], { out });
 }
 
-async function once<T>(job: () => T | Promise<T>, digest: (result: T) => number): Promise<Timing> {
+async function once<T>(job: () => T | Promise<T>, digest: (result: T) => number | undefined): Promise<Timing> {
   const start = performance.now(), result = await job();
   return [performance.now() - start, () => digest(result)];
 }
@@ -63,6 +63,43 @@ function awaitLine(): string {
   return new TextDecoder().decode(line.subarray(0, readSync(0, line))).trim();
 }
 
+/** The host half of a load to a GPU: its slabs are filled, and go nowhere. */
+async function slabs(): Promise<() => Promise<void>> {
+  const { layOut, pump, SLAB_BYTES } = await import("../src/cuda/pipeline.ts");
+  const { readerCount } = await import("../src/cuda/ring.ts");
+  return () => {
+    const layout = layOut(open(path)), idle: { bytes: Uint8Array }[] = [];
+    const take = (): { bytes: Uint8Array } => idle.shift() ?? { bytes: layout.host.allocate(SLAB_BYTES) };
+    return pump(layout, { lanes: readerCount(), take, send() {}, giveBack: (slab) => void idle.push(slab) }, {});
+  };
+}
+
+/** Jobs whose modules the others should not have loaded. */
+async function prepare(): Promise<(() => Promise<Iterable<[string, Tensor]> | number | void>) | undefined> {
+  if (work === "slabs") return await slabs();
+  if (work === "gpu") {
+    const loader = new (await import("../src/cuda/mod.ts")).DeviceLoader();
+    return async () => (await loader.load(open(path))).entries().map(([name, tensor]) => [name, tensor.toHost()]);
+  }
+  if (work.startsWith("remote")) {
+    const { openRemote } = await import("../src/remote/mod.ts");
+    return async () => work === "remote" ? await (await openRemote(path)).read() : (await openRemote(path)).size;
+  }
+  if (work === "hub-list") {
+    const { parseSafetensorsMetadata } = await import("@huggingface/hub");
+    return async () => {
+      const parsed = await parseSafetensorsMetadata({ repo: "o/r", hubUrl: path });
+      return parsed.sharded ? Object.keys(parsed.index.weight_map).length : 0;
+    };
+  }
+  if (!work.startsWith("verif")) return undefined;
+  const { readKey, verified, verify } = await import("../src/integrity/mod.ts"), key = readKey(rest[0]);
+  if (work === "verify") return async () => void await verify(open(path), { key });
+  return async () =>
+    void await verified(open(path), { key }).read({ names: rest.length > 1 ? rest.slice(1) : undefined });
+}
+
+const prepared = await prepare();
 const count = (list: unknown[]): number => list.length;
 const saved = work !== "save" ? [] : rest[1] === "mapped" ? views() : await open(path).read();
 const lookUp = work === "take" ? take() : undefined;
@@ -90,6 +127,8 @@ const WORKS: Record<string, () => Timing | Promise<Timing>> = {
 
 console.log(JSON.stringify({ anonymous: anonymous() }));
 const check = awaitLine() === "check";
-const [ms, digest] = await WORKS[work]();
+const [ms, digest] = prepared
+  ? await once(prepared, (result) => typeof result === "object" ? crc(result) : result ?? undefined)
+  : await WORKS[work]();
 console.log(JSON.stringify({ ms, anonymous: anonymous() }));
 if (check) console.log(JSON.stringify({ digest: digest() }));

@@ -25,8 +25,8 @@ const PACKAGES = [
   "cuda-cudart-dev_linux-64=13.2.75",
   "cuda-nvcc-tools=13.2",
 ];
-/** conda-forge lacks these. */
-const PYPI_PACKAGES = ["model-signing==1.1.1"];
+/** conda-forge lacks model-signing, which imports pyOpenSSL without declaring it. */
+const PYPI_PACKAGES = ["model-signing==1.1.1", "pyopenssl"];
 
 export const CACHE: string = join(process.env.XDG_CACHE_HOME ?? join(homedir(), ".cache"), "tensorfile");
 

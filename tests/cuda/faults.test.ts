@@ -24,7 +24,7 @@ afterEach(() => assert.equal(standIn.standInLive(), 0, "something was leaked"));
 
 test("whichever call fails, the error has its CUDA name and nothing is left behind", async () => {
   using at = scratch();
-  sparseFile(at("m"), { w: 15 * 2 ** 24 });
+  sparseFile(at("m"), { w: 13 * 2 ** 24 });
   using model = open(at("m"));
   let nth = 1;
   for (;; nth++) {
@@ -109,7 +109,7 @@ test("sizes and offsets past 4 GiB are passed whole", () => {
   using at = scratch();
   const dataOffset = sparseFile(at("m"), { big: 2 ** 32 + 256, last: 4 });
   const code = `const { loadToDevice } = await import("${CUDA}");
-    fs.writeSync(fs.openSync("m", "r+"), "tail", ${dataOffset + 2 ** 32 + 256});
+    fs.writeSync(fs.openSync("m", "r+"), new TextEncoder().encode("tail"), 0, 4, ${dataOffset + 2 ** 32 + 256});
     using tensors = await loadToDevice(open("m"));
     assert.equal(tensors.get("last").pointer - tensors.get("big").pointer, 2n ** 32n + 256n);
     assert.equal(new TextDecoder().decode(tensors.get("last").toHost().bytes), "tail");`;

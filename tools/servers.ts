@@ -1,0 +1,94 @@
+// Real servers on loopback, for the interop tests and the benchmark.
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { type AddressInfo, createServer } from "node:net";
+import { tmpdir, userInfo } from "node:os";
+import { join } from "node:path";
+import { setTimeout } from "node:timers/promises";
+import { peer } from "./peers.ts";
+
+/** A running server. Disposing of it stops it, and deletes its files. */
+export interface Server extends AsyncDisposable {
+  readonly origin: string;
+}
+
+export const S3_KEYS = { accessKeyId: "tester", secretAccessKey: "only-for-this-test" };
+
+async function freePorts(count: number): Promise<number[]> {
+  const servers = Array.from({ length: count }, () => createServer().listen(0, "127.0.0.1"));
+  await Promise.all(servers.map((server) => once(server, "listening")));
+  const ports = servers.map((server) => (server.address() as AddressInfo).port);
+  await Promise.all(servers.map((server) => once(server.close(), "close")));
+  return ports;
+}
+
+async function launch(
+  [program, ...args]: string[],
+  { folder, port }: { folder: string; port: number },
+): Promise<Server> {
+  const child = spawn(program, args, { cwd: folder, stdio: ["ignore", "ignore", "pipe"] }),
+    closed = once(child, "close");
+  const origin = `http://127.0.0.1:${port}`;
+  let said = "";
+  child.stderr.on("data", (text) => said = (said + text).slice(-4000));
+  const stop = async (): Promise<void> => {
+    child.kill(program.endsWith("nginx") ? "SIGTERM" : "SIGKILL");
+    await closed;
+    rmSync(folder, { recursive: true });
+  };
+  for (let tries = 0; tries < 600 && child.exitCode === null; tries++) {
+    if (await fetch(origin, { method: "HEAD" }).catch(() => false)) return { origin, [Symbol.asyncDispose]: stop };
+    await setTimeout(100);
+  }
+  await stop();
+  throw new Error(`${program} did not start: ${said}`);
+}
+
+/**
+ * nginx on `root`. Below `/slow/` each connection is held to 20 MB/s, below `/whole/` ranges are ignored, and `/o/r` is a
+ * repository as on the Hub. `sentBytes` adds up its log.
+ */
+export async function startNginx(root: string): Promise<Server & { sentBytes(): number }> {
+  const folder = mkdtempSync(join(tmpdir(), "tensorfile-nginx-")), [port] = await freePorts(1);
+  const temporaries = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map((name) =>
+    `${name}_temp_path ${folder};`
+  );
+  writeFileSync(
+    join(folder, "nginx.conf"),
+    `daemon off; user ${userInfo().username}; pid ${folder}/pid; events {}
+    http {
+      ${temporaries.join(" ")} sendfile on; keepalive_requests 100000;
+      log_format bytes $body_bytes_sent; access_log ${folder}/log bytes;
+      server {
+        listen 127.0.0.1:${port}; root ${root};
+        add_header Access-Control-Allow-Origin * always; add_header Access-Control-Expose-Headers * always;
+        location /slow/ { alias ${root}/; limit_rate 20000000; }
+        location /whole/ { alias ${root}/; max_ranges 0; }
+        location /o/r/resolve/main/ { alias ${root}/; }
+        location /o/r/raw/main/ { alias ${root}/; }
+      }
+    }`,
+  );
+  const server = await launch([peer("../sbin/nginx"), "-e", "stderr", "-c", join(folder, "nginx.conf")], {
+    folder,
+    port,
+  });
+  const sentBytes = (): number =>
+    readFileSync(join(folder, "log"), "utf8").split("\n").reduce((sum, line) => sum + +line, 0);
+  return { ...server, sentBytes };
+}
+
+/** SeaweedFS as an S3 store that takes only requests signed with `S3_KEYS`. */
+export async function startS3(): Promise<Server> {
+  const folder = mkdtempSync(join(tmpdir(), "tensorfile-s3-")), ports = await freePorts(8);
+  const credentials = [{ accessKey: S3_KEYS.accessKeyId, secretKey: S3_KEYS.secretAccessKey }];
+  const identities = [{ name: "tester", credentials, actions: ["Admin", "Read", "Write"] }];
+  writeFileSync(join(folder, "s3.json"), JSON.stringify({ identities }));
+  const portFlags = ["s3", "master", "volume", "filer"]
+    .flatMap((part, i) => [`-${part}.port=${ports[2 * i]}`, `-${part}.port.grpc=${ports[2 * i + 1]}`]);
+  const flags =
+    "-ip=127.0.0.1 -ip.bind=127.0.0.1 -dir=. -s3 -s3.config=s3.json -s3.port.iceberg=0 -master.telemetry=false " +
+    "-master.volumeSizeLimitMB=256 -volume.minFreeSpace=0";
+  return await launch([peer("weed"), "server", ...flags.split(" "), ...portFlags], { folder, port: ports[0] });
+}
