@@ -89,7 +89,7 @@ async function prepare(): Promise<(() => Promise<Iterable<[string, Tensor]> | nu
     const { parseSafetensorsMetadata } = await import("@huggingface/hub");
     return async () => {
       const parsed = await parseSafetensorsMetadata({ repo: "o/r", hubUrl: path });
-      return parsed.sharded ? Object.keys(parsed.index.weight_map).length : 0;
+      return parsed.sharded ? Object.keys(parsed.index.weight_map!).length : 0;
     };
   }
   if (!work.startsWith("verif")) return undefined;
