@@ -74,6 +74,12 @@ async function slabs(): Promise<() => Promise<void>> {
   };
 }
 
+/** Adds a round trip of so many milliseconds to each request. */
+async function distant(url: string, init: RequestInit): Promise<Response> {
+  if (rest[0] !== "0") await new Promise((resolve) => setTimeout(resolve, Number(rest[0])));
+  return await fetch(url, init);
+}
+
 /** Jobs whose modules the others should not have loaded. */
 async function prepare(): Promise<(() => Promise<Iterable<[string, Tensor]> | number | void>) | undefined> {
   if (work === "slabs") return await slabs();
@@ -83,12 +89,13 @@ async function prepare(): Promise<(() => Promise<Iterable<[string, Tensor]> | nu
   }
   if (work.startsWith("remote")) {
     const { openRemote } = await import("../src/remote/mod.ts");
-    return async () => work === "remote" ? await (await openRemote(path)).read() : (await openRemote(path)).size;
+    return async () =>
+      work === "remote" ? await (await openRemote(path)).read() : (await openRemote(path, { fetch: distant })).size;
   }
   if (work === "hub-list") {
     const { parseSafetensorsMetadata } = await import("@huggingface/hub");
     return async () => {
-      const parsed = await parseSafetensorsMetadata({ repo: "o/r", hubUrl: path });
+      const parsed = await parseSafetensorsMetadata({ repo: "o/r", hubUrl: path, fetch: distant as typeof fetch });
       return parsed.sharded ? Object.keys(parsed.index.weight_map!).length : 0;
     };
   }

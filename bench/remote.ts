@@ -45,19 +45,21 @@ export function remoteWorks(big: Subject, real: Subject): Work[] {
       reading(model, "", { title: `remote read (${model.name})`, targets: [[/file/, 0.8], [/discarding/, 0.8]] })
     ),
     reading(real, "slow/", { title: "remote read, 20 MB/s per connection (real)", targets: [[/^curl/, 3]], runs: 1 }),
-    served(
-      {
-        title: "open remote shards and list (real, in 30 MB shards)",
-        targets: ["Deno", "Bun"].map((name) => [new RegExp(`^${name}, @`), 1, new RegExp(`^${name}$`)]),
-        runs: 15,
-      },
-      shards,
-      (
-        origin,
-      ) => [
-        ...library("remote-list", `${origin}/o/r/resolve/main/`),
-        ...renamed("@huggingface/hub", library("hub-list", origin)),
-      ],
+    ...["0", "30"].map((delay) =>
+      served(
+        {
+          title: `open remote shards and list, ${delay} ms added to each request (real, in 30 MB shards)`,
+          targets: ["Deno", "Bun"].map((name) => [new RegExp(`^${name}, @`), 1, new RegExp(`^${name}$`)]),
+          runs: 15,
+        },
+        shards,
+        (
+          origin,
+        ) => [
+          ...library("remote-list", `${origin}/o/r/resolve/main/`, delay),
+          ...renamed("@huggingface/hub", library("hub-list", origin, delay)),
+        ],
+      )
     ),
   ];
 }

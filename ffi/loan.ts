@@ -35,7 +35,7 @@ export function lend(bytes: Uint8Array, { blank }: { blank: boolean }): Loan {
 }
 
 /** A view of lent memory. */
-function borrow({ address, byteLength }: Loan): Uint8Array {
+export function borrow({ address, byteLength }: Loan): Uint8Array {
   return native()!.runtime.borrow(address, byteLength);
 }
 

@@ -11,7 +11,7 @@
  *
  * @module
  */
-export { type DataOf, type Dtype, DTYPES, isDtype } from "./format/dtype.ts";
+export { type DataOf, type Dtype, DTYPES, isDtype, type TypedArrays } from "./format/dtype.ts";
 export { type ErrorCode, TensorfileError } from "./format/errors.ts";
 export type { Metadata } from "./format/header_scanner.ts";
 export type { Description } from "./format/shape.ts";
@@ -22,7 +22,10 @@ export type { LazyTensor, Named } from "./model/inputs.ts";
 export type { Model } from "./model/model.ts";
 export type { ModelSource, ReadOptions } from "./model/model_source.ts";
 export type { TensorInfo } from "./model/part.ts";
+export { bind, bindCopies, checkSchema, defineSchema } from "./model/schema/bind.ts";
+export type * from "./model/schema/types.ts";
 export type { PerTensor, SelectOptions, Split } from "./model/select.ts";
 export type { SliceSpec } from "./tensor/region.ts";
+export type { Rows } from "./tensor/rows.ts";
 export type { Statistics } from "./tensor/statistics.ts";
 export { type CastOptions, type TakeOptions, Tensor } from "./tensor/tensor.ts";

@@ -2,8 +2,9 @@ import assert from "node:assert/strict";
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
+import { crc32 } from "node:zlib";
 import { save, serialize } from "../mod.ts";
-import { assertSameBytes, counting, f32, ROOT, RUNTIME, scratch, succeed } from "./support.ts";
+import { assertSameBytes, counting, f32, noise, ON_LINUX, ROOT, RUNTIME, scratch, succeed } from "./support.ts";
 
 const example = (name, ...args) => [...RUNTIME, join(ROOT, "examples", name), ...args];
 const PT = { metadata: { format: "pt" } };
@@ -55,4 +56,20 @@ test("harmless_pickle is named by audit, and converted without being run", () =>
     succeed(example("harmless_pickle.ts", at())),
     /pickle, naming builtins\.open,.*\n.*weight = 1 2 3\nmarker created: false/,
   );
+});
+
+test("tensorflow finds the nearest rows, without a copy", async () => {
+  using at = scratch();
+  await save(at("m"), { table: f32([4, 2], [1, 0, -1, 0, 0, 5, 9, 1]) });
+  assert.match(succeed(example("tensorflow.ts", at("m"), "table", "0")), /Nearest rows: 0, 3, 2\nCopied: false\n$/);
+});
+
+test("share holds one model in Workers and in processes without a copy", ON_LINUX, async () => {
+  using at = scratch();
+  const w = noise("U8", [2e8]);
+  await save(at("m"), { w });
+  const rows = [
+    ...succeed(example("share.ts", at("m"))).matchAll(/holds 200 MB with the checksum (\d+), in (-?\d+) MB/g),
+  ];
+  assert.deepEqual(rows.map(([, checksum, own]) => [+checksum, own < 50]), Array(4).fill([crc32(w.bytes), true]));
 });

@@ -1,4 +1,4 @@
-// Builds the two modules that are committed because JSR has no build step. With --check, fails if one is stale.
+// Builds the modules that are committed because JSR has no build step. With --check, fails if one is stale.
 import { execFileSync } from "node:child_process";
 import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
@@ -30,5 +30,11 @@ run(
 emit("src/tensor/kernels_wasm.ts", "kernels/", "KERNELS_BASE64", readFileSync(wasm, "base64"));
 rmSync(folder, { recursive: true });
 
-const worker = run("bun", "build src/files/worker.ts --minify --target browser");
-emit("src/files/worker_source.ts", "worker.ts", "WORKER_SOURCE", worker);
+const bundle = (path: string): string => run("bun", `build ${path} --minify --target browser --external node:crypto`);
+emit("src/files/worker_source.ts", "worker.ts", "WORKER_SOURCE", bundle("src/files/worker.ts"));
+emit(
+  "src/integrity/hash_worker_source.ts",
+  "hash_worker.ts",
+  "HASH_WORKER_SOURCE",
+  bundle("src/integrity/hash_worker.ts"),
+);

@@ -65,9 +65,12 @@ export function peer(program: string): string {
 }
 
 /** The folder of a model from huggingface.co, in the standard client's cache. */
-export function realModel(name: string): string {
+export function realModel(name: string, ...more: string[]): string {
   const code = "import os, sys; from huggingface_hub import hf_hub_download as get\n" +
-    "print(os.path.dirname([get(sys.argv[1], file) for file in ('config.json', 'model.safetensors')][0]))";
-  return execFileSync(peer("python"), ["-c", code, name], { encoding: "utf8", stdio: ["ignore", "pipe", "pipe"] })
+    "print(os.path.dirname([get(sys.argv[1], file) for file in sys.argv[2:]][0]))";
+  return execFileSync(peer("python"), ["-c", code, name, "config.json", "model.safetensors", ...more], {
+    encoding: "utf8",
+    stdio: ["ignore", "pipe", "pipe"],
+  })
     .trim();
 }

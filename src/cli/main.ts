@@ -1,3 +1,4 @@
+#!/usr/bin/env node
 /**
  * The `tensorfile` command. Run it with `--help`.
  *
@@ -15,6 +16,7 @@ import { table, toJson } from "./text.ts";
 const COMMANDS: ReadonlyMap<string, () => Promise<Record<string, Command>>> = new Map(Object.entries({
   inspect: () => import("./commands/inspect.ts"),
   validate: () => import("./commands/validate.ts"),
+  schema: () => import("./commands/schema.ts"),
   stats: () => import("./commands/stats.ts"),
   show: () => import("./commands/show.ts"),
   diff: () => import("./commands/diff.ts"),

@@ -38,8 +38,8 @@ export function figure(value: number): string {
 }
 
 /** The start of a text that may be a whole picture in base64. */
-export function shortened(text: string): string {
-  return text.length > 100 ? `${text.slice(0, 80)}... (${counted(text.length, "character")})` : text;
+export function shortened(text: string, most = 100): string {
+  return text.length > most ? `${text.slice(0, most - 20)}... (${counted(text.length, "character")})` : text;
 }
 
 /** JSON that is safe on a terminal and loses nothing: large integers stay exact, and NaN is not `null`. */

@@ -1,6 +1,6 @@
-import { existsSync } from "node:fs";
 import { chooseModel, isFolder, visibleNames } from "../files/folder.ts";
 import { within } from "../files/paths.ts";
+import { exists } from "../files/system_error.ts";
 import { TensorfileError } from "../format/errors.ts";
 import { INDEX_SUFFIX, modelOfShard } from "../format/shard_index.ts";
 import { quote, quoteSome } from "../format/text.ts";
@@ -13,7 +13,7 @@ const CHECKPOINT_NAME = /\.(bin|pt|pth|ckpt|pkl|npy|npz)(\.index\.json)?$/;
 export function chooseCheckpoint(path: string): string {
   if (!isFolder(path)) return path;
   const usual = USUAL_PICKLES.flatMap((name) =>
-    [name, name + INDEX_SUFFIX].find((file) => existsSync(within(path, file))) ?? []
+    [name, name + INDEX_SUFFIX].find((file) => exists(within(path, file))) ?? []
   );
   const names = usual.length > 0
     ? usual

@@ -1,13 +1,12 @@
-import { existsSync, mkdirSync, rmdirSync, type Stats } from "node:fs";
+import { mkdirSync, rmdirSync, type Stats } from "node:fs";
 import { basename, dirname, sep } from "node:path";
-import { TensorfileError } from "../format/errors.ts";
 import { EXTENSION, INDEX_SUFFIX } from "../format/shard_index.ts";
 import { quote } from "../format/text.ts";
 import type { Destination } from "../model/sink.ts";
 import { isFolder } from "./folder.ts";
 import { filesOfSet, namesOfSet, replaceSet } from "./shard_set.ts";
-import { Staging } from "./staging.ts";
-import { systemError } from "./system_error.ts";
+import { outputExists, Staging } from "./staging.ts";
+import { exists, systemError } from "./system_error.ts";
 import type { TemporaryFile } from "./temporary_file.ts";
 
 /** How to treat a path. */
@@ -45,12 +44,8 @@ export function fileDestination(path: string, options: DestinationOptions): Dest
   function checkFree(): void {
     former = staging.existing(name) ?? (isSet ? staging.existing(name + INDEX_SUFFIX) : undefined);
     if (options.overwrite) return;
-    const [taken] = isSet && existsSync(staging.pathOf("")) ? filesOfSet(staging, name) : former ? [name] : [];
-    if (taken === undefined) return;
-    throw new TensorfileError(
-      "output-exists",
-      `Cannot write ${quote(staging.labelOf(taken))}: it exists. Choose another path, or allow overwriting (--force).`,
-    );
+    const [taken] = isSet && exists(staging.pathOf("")) ? filesOfSet(staging, name) : former ? [name] : [];
+    if (taken !== undefined) throw outputExists(staging.labelOf(taken));
   }
 
   checkFree();

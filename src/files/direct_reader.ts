@@ -1,6 +1,7 @@
 import { constants } from "node:fs";
 import { bytesBeforeAligned, isUncached } from "../../ffi/file_io.ts";
 import { HUGE_PAGE_BYTES } from "../../ffi/runtime.ts";
+import { settleAll } from "../model/settle.ts";
 import type { OpenFile } from "./open_file.ts";
 
 /** O_DIRECT wants the address, the offset and the length to be multiples of the disk's block. */
@@ -33,17 +34,21 @@ export class DirectReader {
     const length = Math.floor((target.length - Math.max(head, landing)) / BLOCK_BYTES) * BLOCK_BYTES;
     // Bun has one reading thread per core. With the pages ready, those threads only wait for the disk.
     for (let at = 0; at < target.length; at += HUGE_PAGE_BYTES) target[at] = 0;
-    const started = performance.now();
-    try {
-      await file.readOnThread(target.subarray(landing, landing + length), byteOffset + head, true);
-    } catch {
+    const started = performance.now(),
+      readEdges = (): Promise<void>[] => [
+        file.readOnThread(target.subarray(0, head), byteOffset, false),
+        file.readOnThread(target.subarray(head + length), byteOffset + head + length, false),
+      ];
+    const middle = file.readOnThread(target.subarray(landing, landing + length), byteOffset + head, true);
+    const results = await Promise.allSettled([middle, ...landing === head ? readEdges() : []]);
+    if (results.some(({ status }) => status === "rejected")) {
       // Some file systems refuse O_DIRECT. Any other cause shows again in the plain read.
       this.#slowReads = MAX_SLOW_READS;
       return file.readOnThread(target, byteOffset, false);
     }
     this.#slowReads = length / (performance.now() - started) < SLOW_BYTES_PER_MS ? this.#slowReads + 1 : 0;
-    if (landing !== head) target.copyWithin(head, landing, landing + length);
-    await file.readOnThread(target.subarray(0, head), byteOffset, false);
-    await file.readOnThread(target.subarray(head + length), byteOffset + head + length, false);
+    if (landing === head) return;
+    target.copyWithin(head, landing, landing + length);
+    await settleAll(readEdges());
   }
 }

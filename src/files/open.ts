@@ -1,4 +1,3 @@
-import { existsSync } from "node:fs";
 import { dirname, normalize } from "node:path";
 import { explain, TensorfileError } from "../format/errors.ts";
 import { isIndexPath } from "../format/shard_index.ts";
@@ -10,6 +9,7 @@ import { chooseModel, isFolder } from "./folder.ts";
 import { FILE_HOST } from "./host.ts";
 import { openIndex } from "./index_file.ts";
 import { toPath, within } from "./paths.ts";
+import { exists } from "./system_error.ts";
 
 /** Options of {@linkcode open}. */
 export interface OpenOptions {
@@ -70,7 +70,7 @@ export function pathsOfShards(indexPath: string, weightMap: ReadonlyMap<string, 
   const paths = new Map(
     [...new Set(weightMap.values())].map((shard) => [shard, within(dirname(indexPath), normalize(shard))]),
   );
-  const missing = [...paths].filter(([, path]) => !existsSync(path)).map(([shard]) => shard).sort();
+  const missing = [...paths].filter(([, path]) => !exists(path)).map(([shard]) => shard).sort();
   if (missing.length === 0) return paths;
   throw new TensorfileError(
     "missing-shard",

@@ -3,6 +3,7 @@ import type { Pool } from "../model/host.ts";
 import { type Job, mapSources, type Outcome, piecesOf } from "../model/job.ts";
 import type { Descriptor } from "./descriptors.ts";
 import { OpenFile } from "./open_file.ts";
+import { Thread } from "./thread.ts";
 import type { Request } from "./worker.ts";
 import { WORKER_SOURCE } from "./worker_source.ts";
 
@@ -13,49 +14,20 @@ const MIN_PIECE_BYTES = 2 ** 13;
 /** Bounds the descriptors that jobs in flight hold open. */
 const MAX_FILES = 4;
 
-interface Thread {
-  readonly worker: Worker;
-  ready: boolean;
-  /** A thread answers in the order in which it was asked. */
-  readonly waiting: ((outcome: Outcome | undefined) => void)[];
-}
-
-let sourceUrl: string | undefined;
-
-/**
- * Starts threads for one job. They end with it, because Deno cannot `unref` a web worker, and its
- * `node:worker_threads` starts three times slower. Threads reach files and memory through libc, so they need FFI.
- */
+/** Starts threads for one job. They reach files and memory through libc, so they need FFI. */
 export function startPool(): Pool | undefined {
   const size = Math.min(MAX_THREADS, navigator.hardwareConcurrency);
   if (size < 2 || !canLend()) return undefined;
-  const threads = Array.from({ length: size }, startThread);
+  const threads = Array.from({ length: size }, () => new Thread<Request, Outcome>(WORKER_SOURCE));
   return {
     size,
     run(job, target) {
-      const thread = threads.filter(({ ready }) => ready).sort((a, b) => a.waiting.length - b.waiting.length).at(0);
+      const thread = threads.filter(({ ready }) => ready).sort((a, b) => a.backlog - b.backlog).at(0);
       const files = thread && filesOf(job);
       return files && send(thread, job, files, target);
     },
-    close: () => threads.forEach(({ worker }) => worker.terminate()),
+    close: () => threads.forEach((thread) => thread.terminate()),
   };
-}
-
-function startThread(): Thread {
-  // The source travels in a module, so that it works from a URL and in the executable alike.
-  sourceUrl ??= URL.createObjectURL(new Blob([WORKER_SOURCE], { type: "text/javascript" }));
-  const thread: Thread = { worker: new Worker(sourceUrl, { type: "module" }), ready: false, waiting: [] };
-  thread.worker.onmessage = ({ data }) => {
-    if (thread.ready) thread.waiting.shift()!(data);
-    thread.ready = true;
-  };
-  // Jobs catch their own errors, so this is a thread that could not start. The main thread then does the work.
-  thread.worker.onerror = (event) => {
-    event.preventDefault();
-    thread.ready = false;
-    for (const settle of thread.waiting.splice(0)) settle(undefined);
-  };
-  return thread;
 }
 
 /** The files that `job` reads, if it suits a thread. A user's memory does not: it could be freed under the thread. */
@@ -70,7 +42,12 @@ function filesOf(job: Job): Set<OpenFile> | undefined {
   return files.size <= MAX_FILES && byteLength >= pieces.length * MIN_PIECE_BYTES ? files : undefined;
 }
 
-async function send(thread: Thread, job: Job, files: Set<OpenFile>, target?: Uint8Array): Promise<Outcome | undefined> {
+async function send(
+  thread: Thread<Request, Outcome>,
+  job: Job,
+  files: Set<OpenFile>,
+  target?: Uint8Array,
+): Promise<Outcome | undefined> {
   const leases = new Map<unknown, Descriptor>();
   try {
     for (const file of files) leases.set(file, file.lease());
@@ -78,8 +55,7 @@ async function send(thread: Thread, job: Job, files: Set<OpenFile>, target?: Uin
       job: mapSources(job, (file) => leases.get(file)!.fd),
       target: target && lend(target, { blank: job.kind === "fill" && job.blank === true }),
     };
-    thread.worker.postMessage(request);
-    return await new Promise((settle) => thread.waiting.push(settle));
+    return await thread.ask(request);
   } finally {
     for (const [file, descriptor] of leases) (file as OpenFile).giveBack(descriptor);
   }

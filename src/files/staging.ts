@@ -76,6 +76,17 @@ export class Staging {
     this.publish(file, name);
   }
 
+  /** Writes one small file as the whole of a job. Without `overwrite`, one that exists is `output-exists`. */
+  async replaceFile(name: string, bytes: Uint8Array, { overwrite }: { overwrite: boolean }): Promise<void> {
+    try {
+      if (!overwrite && this.existing(name)) throw outputExists(this.labelOf(name));
+      await this.publishBytes(bytes, name);
+    } catch (error) {
+      await this.discard();
+      throw systemError("write", this.labelOf(name), error);
+    }
+  }
+
   /** Makes the renames so far survive a power cut. */
   sync(): void {
     try {
@@ -90,6 +101,14 @@ export class Staging {
     await Promise.allSettled([...this.#files].map((file) => file.remove()));
     this.#files.clear();
   }
+}
+
+/** The error for a path that may not be replaced. */
+export function outputExists(path: string): TensorfileError {
+  return new TensorfileError(
+    "output-exists",
+    `Cannot write ${quote(path)}: it exists. Choose another path, or allow overwriting (--force).`,
+  );
 }
 
 /** Waits until a file or a folder is on the disk. */

@@ -1,3 +1,4 @@
+import { existsSync } from "node:fs";
 import { TensorfileError } from "../format/errors.ts";
 import { escapeText, quote } from "../format/text.ts";
 
@@ -21,4 +22,13 @@ export function systemError(verb: string, path: string, error: unknown): unknown
   if (!/^E[A-Z]+$/.test(code) && !error.message.includes("(os error") && error.name !== "NotCapable") return error;
   const message = `Cannot ${verb} ${quote(path)}: ${ADVICE[code] ?? escapeText(error.message)}`;
   return new TensorfileError(code === "ENOENT" ? "file-not-found" : "io-error", message, { cause: error });
+}
+
+/** Whether something is at `path`. Deno throws if it may not look. */
+export function exists(path: string): boolean {
+  try {
+    return existsSync(path);
+  } catch (error) {
+    throw systemError("look for", path, error);
+  }
 }

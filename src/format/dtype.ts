@@ -17,7 +17,7 @@ export interface DtypeFacts {
 }
 
 /** The typed arrays that tensors use, by name. */
-export interface TypedArrays {
+export type TypedArrays = {
   Uint8Array: Uint8Array;
   Int8Array: Int8Array;
   Int16Array: Int16Array;
@@ -29,7 +29,7 @@ export interface TypedArrays {
   Float64Array: Float64Array;
   BigInt64Array: BigInt64Array;
   BigUint64Array: BigUint64Array;
-}
+};
 
 // The order is the reference's, and decides where a tensor goes in a file.
 const TABLE = {

@@ -9,7 +9,7 @@ export const QUOTE = 0x22, COMMA = 0x2c, COLON = 0x3a, BACKSLASH = 0x5c;
 export const OPEN_ARRAY = 0x5b, CLOSE_ARRAY = 0x5d, OPEN_OBJECT = 0x7b, CLOSE_OBJECT = 0x7d;
 const ZERO = 0x30;
 const LITERAL = /^(?:true|false|null|-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?)$/;
-const RECENT_STRINGS = 64;
+const RECENT_STRINGS = 64, SHORT_STRING_BYTES = 128;
 
 const lenient = new TextDecoder("utf-8", { ignoreBOM: true });
 const strict = new TextDecoder("utf-8", { ignoreBOM: true, fatal: true });
@@ -83,8 +83,7 @@ export class JsonScanner {
     const { bytes, position: start } = this;
     let end = start, sum = 0, escaped = false;
     for (; bytes[end] !== QUOTE; end++) {
-      if (end >= bytes.length) throw notJson(`the string at byte ${start - 1} never ends`);
-      if (bytes[end] < 0x20) throw notJson(`a string holds a raw control character at byte ${end}`);
+      if (end - start > SHORT_STRING_BYTES || !(bytes[end] >= 0x20)) return this.#longString();
       sum = (sum + bytes[end]) % RECENT_STRINGS;
       if (bytes[end] !== BACKSLASH) continue;
       escaped = true;
@@ -169,13 +168,30 @@ export class JsonScanner {
     return notJson(`expected ${wanted} at byte ${this.position} but found ${found}`);
   }
 
+  /** Leaves the searching to the engine, which pays for metadata of megabytes. It also finds what is wrong with a string. */
+  #longString(): string {
+    const { bytes, position: start } = this;
+    let end = start - 1;
+    for (let isEscaped = true; isEscaped;) {
+      end = bytes.indexOf(QUOTE, end + 1);
+      if (end < 0) throw notJson(`the string at byte ${start - 1} never ends`);
+      let first = end;
+      while (bytes[first - 1] === BACKSLASH) first--;
+      isEscaped = (end - first) % 2 === 1;
+    }
+    this.position = end + 1;
+    return unescape(decode(bytes.subarray(start, end)), start - 1);
+  }
+
   #skipLiteral(): void {
     const { bytes } = this;
     let end = this.position;
     while (bytes[end] > 0x20 && bytes[end] !== COMMA && bytes[end] !== CLOSE_ARRAY && bytes[end] !== CLOSE_OBJECT) {
       end++;
     }
-    if (!LITERAL.test(lenient.decode(bytes.subarray(this.position, end)))) throw this.unexpected("a value");
+    const text = lenient.decode(bytes.subarray(this.position, end));
+    // The reference refuses a number that F64 cannot hold, even in a field that it ignores.
+    if (!LITERAL.test(text) || Math.abs(Number(text)) === Infinity) throw this.unexpected("a value");
     this.position = end;
   }
 }
@@ -185,7 +201,7 @@ function unescape(text: string, position: number): string {
   try {
     value = JSON.parse(`"${text}"`);
   } catch {
-    throw notJson(`the string at byte ${position} has a bad escape`);
+    throw notJson(`the string at byte ${position} has a bad escape, or a raw control character`);
   }
   if (!value.isWellFormed()) throw notJson(`the string ${quote(value)} holds half of a surrogate pair`);
   return value;

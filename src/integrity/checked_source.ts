@@ -1,13 +1,31 @@
 import { Buffer } from "node:buffer";
-import { createHash } from "node:crypto";
 import { TensorfileError } from "../format/errors.ts";
 import { quote, quoteSome } from "../format/text.ts";
+import { settleAll } from "../model/settle.ts";
 import { asByteSource, type ByteSource, type Fetching, type Store } from "../model/source.ts";
-import { digestOf, type Overlap, overlapsOf } from "./chunks.ts";
-import { DIGEST_BYTES, type Seal } from "./seal.ts";
+import { type Overlap, overlapsOf } from "./chunks.ts";
+import { HashThreads } from "./hash_threads.ts";
+import { DIGEST_BYTES, digestChunks } from "./hasher.ts";
+import type { Seal } from "./seal.ts";
 
 /** Chunks that a read takes only a part of are kept up to this size, since the next read usually wants the rest. */
 const CACHE_BYTES = 2 ** 25, MIN_CACHED = 2;
+
+const threadsByJob = new WeakMap<AbortSignal, HashThreads>();
+
+/** The threads of the job whose signal this is. They end with it. */
+function threadsOf(signal: AbortSignal): HashThreads {
+  signal.throwIfAborted();
+  if (threadsByJob.has(signal)) return threadsByJob.get(signal)!;
+  const threads = new HashThreads();
+  signal.addEventListener("abort", () => threads[Symbol.dispose]());
+  threadsByJob.set(signal, threads);
+  return threads;
+}
+
+function digestAt(digests: Uint8Array, index: number): Uint8Array {
+  return digests.subarray(index * DIGEST_BYTES, (index + 1) * DIGEST_BYTES);
+}
 
 /** Checked copies of chunks. One model's files share it. */
 export class ChunkCache {
@@ -57,7 +75,7 @@ export class CheckedSource implements ByteSource {
       if (!(chunk instanceof Uint8Array)) {
         chunk = isWhole ? bytes : new Uint8Array(chunkLength);
         this.#inner.readIntoSync(chunk, this.#offsetOf(index));
-        if (!this.#matches(index, createHash("sha256").update(chunk).digest())) throw this.damage([index]);
+        if (this.damagedAmong(digestChunks(chunk, chunkLength), index).length > 0) throw this.damage([index]);
         if (!isWhole) this.#cache.set(this.#cacheKey + index, chunk, this.#seal.chunkBytes);
       }
       if (!isWhole) bytes.set(chunk.subarray(skip, skip + bytes.length));
@@ -65,29 +83,30 @@ export class CheckedSource implements ByteSource {
   }
 
   async readInto(target: Uint8Array, byteOffset: number, signal?: AbortSignal): Promise<void> {
+    if (!signal) return this.readIntoSync(target, byteOffset);
     const overlaps = [...this.#overlaps(target, byteOffset)];
     const whole = overlaps.filter(({ bytes, chunkLength }) => bytes.length === chunkLength);
-    // The reads start in the order of their bytes, and all of them end before this does.
-    const results = await Promise.allSettled(overlaps.map(async (overlap) => {
+    // The reads start in the order of their bytes.
+    await settleAll(overlaps.map(async (overlap) => {
       if (overlap.bytes.length < overlap.chunkLength) return await this.#readPart(overlap, signal);
       if (overlap !== whole[0]) return;
       const start = overlap.bytes.byteOffset - target.byteOffset;
       const end = whole.reduce((sum, { chunkLength }) => sum + chunkLength, start);
       await this.#readChecked(target.subarray(start, end), overlap.index, signal);
     }));
-    for (const result of results) if (result.status === "rejected") throw result.reason;
   }
 
   verify(): void {
     this.#inner.verify();
   }
 
-  /** The chunks that fail their digests, of the whole ones in `bytes` from `byteOffset` of the file. */
-  async damagedAmong(bytes: Uint8Array, byteOffset: number): Promise<number[]> {
+  /** The chunks whose `digests` are not the sealed ones. The first of them has the number `first`. */
+  damagedAmong(digests: Uint8Array, first: number): number[] {
     const damaged: number[] = [];
-    // One at a time: the runtime copies what it hashes, and other reads keep the other cores busy.
-    for (const overlap of this.#overlaps(bytes, byteOffset)) {
-      if (!this.#matches(overlap.index, await digestOf(overlap.bytes))) damaged.push(overlap.index);
+    for (let i = 0; i * DIGEST_BYTES < digests.length; i++) {
+      if (Buffer.compare(digestAt(digests, i), digestAt(this.#seal.digests, first + i)) !== 0) {
+        damaged.push(first + i);
+      }
     }
     return damaged;
   }
@@ -118,18 +137,14 @@ export class CheckedSource implements ByteSource {
     return this.#store.header.dataOffset + index * this.#seal.chunkBytes;
   }
 
-  #matches(index: number, digest: Uint8Array): boolean {
-    return Buffer.compare(digest, this.#seal.digests.subarray(index * DIGEST_BYTES, (index + 1) * DIGEST_BYTES)) === 0;
-  }
-
-  async #readChecked(target: Uint8Array, first: number, signal: AbortSignal | undefined): Promise<Uint8Array> {
+  async #readChecked(target: Uint8Array, first: number, signal: AbortSignal): Promise<Uint8Array> {
     await this.#inner.readInto(target, this.#offsetOf(first), signal);
-    const damaged = await this.damagedAmong(target, this.#offsetOf(first));
+    const damaged = this.damagedAmong(await threadsOf(signal).chunks(target, this.#seal.chunkBytes), first);
     if (damaged.length > 0) throw this.damage(damaged);
     return target;
   }
 
-  async #readPart({ index, bytes, skip, chunkLength }: Overlap, signal: AbortSignal | undefined): Promise<void> {
+  async #readPart({ index, bytes, skip, chunkLength }: Overlap, signal: AbortSignal): Promise<void> {
     const key = this.#cacheKey + index, known = this.#cache.get(key), { chunkBytes } = this.#seal;
     // The read that is under way may belong to a job that is then aborted, so its failure proves nothing.
     let chunk = known && await Promise.resolve(known).catch(() => undefined);

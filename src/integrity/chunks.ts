@@ -22,10 +22,3 @@ export function* overlapsOf(
     done += part.length;
   }
 }
-
-/** The SHA-256 of `bytes` as they are now. The runtime works it out on a thread of its own, so several use all cores. */
-export async function digestOf(bytes: Uint8Array): Promise<Uint8Array> {
-  // WebCrypto refuses shared memory.
-  const own = bytes.buffer instanceof ArrayBuffer ? bytes as Uint8Array<ArrayBuffer> : new Uint8Array(bytes);
-  return new Uint8Array(await crypto.subtle.digest("SHA-256", own));
-}

@@ -1,10 +1,10 @@
-import { existsSync, lstatSync, readdirSync } from "node:fs";
+import { lstatSync, readdirSync } from "node:fs";
 import { basename, dirname, relative, resolve, sep } from "node:path";
 import { bundlePathOf, isFolder } from "../files/folder.ts";
 import { OpenFile } from "../files/open_file.ts";
 import { toPath, within } from "../files/paths.ts";
-import { Staging } from "../files/staging.ts";
-import { systemError } from "../files/system_error.ts";
+import { outputExists, Staging } from "../files/staging.ts";
+import { exists, systemError } from "../files/system_error.ts";
 import { explain, TensorfileError } from "../format/errors.ts";
 import { compareUtf8, quote, quoteSome } from "../format/text.ts";
 import type { JobOptions } from "../model/execution.ts";
@@ -38,26 +38,23 @@ export async function signDetached(
 ): Promise<{ signature: string; files: string[] }> {
   const path = toPath(model), key = keyOf(options, "private")!, { signature = bundlePathOf(path) } = options;
   hashOfKey(key);
-  const staging = new Staging(dirname(signature));
-  if (staging.existing(basename(signature)) && options.overwrite === false) {
-    throw new TensorfileError(
-      "output-exists",
-      `Cannot write ${quote(signature)}: it exists. Allow overwriting (--force).`,
-    );
-  }
+  const { overwrite = true } = options;
+  if (!overwrite && exists(signature)) throw outputExists(signature);
   const ignoredPaths = ignoredBy(path, { ...options, signature });
   try {
     using files = new Files(path, ignoredPaths);
     if (files.byName.size === 0) {
       throw new TensorfileError("file-not-found", `Cannot sign ${quote(path)}: it is empty.`);
     }
-    const digests = await digestsOf(files.ranges(), options), about = { name: basename(resolve(path)), ...files };
+    const digests = await digestsOf(files.ranges(), options),
+      about = { name: basename(resolve(path)), hasLinks: files.hasLinks };
     const bundle = encodeBundle({ digests, ignoredPaths }, key, about);
-    await staging.publishBytes(new TextEncoder().encode(bundle), basename(signature));
+    await new Staging(dirname(signature)).replaceFile(basename(signature), new TextEncoder().encode(bundle), {
+      overwrite,
+    });
     return { signature, files: [...digests.keys()] };
   } catch (error) {
-    await staging.discard();
-    throw explain(`sign ${quote(path)}`, systemError("write", signature, error));
+    throw explain(`sign ${quote(path)}`, error);
   }
 }
 
@@ -86,7 +83,7 @@ function refuseAny(problem: string, names: readonly string[]): void {
 }
 
 function readBundle(path: string): Uint8Array {
-  if (!existsSync(path)) throw refusal(`it is not signed: there is no ${quote(path)}`);
+  if (!exists(path)) throw refusal(`it is not signed: there is no ${quote(path)}`);
   const file = new OpenFile(path);
   try {
     if (file.byteLength > MAX_BUNDLE_BYTES) throw refusal(`${quote(path)} is too large to be a signature`);

@@ -1,3 +1,4 @@
+import { Buffer } from "node:buffer";
 import { FILE_HOST } from "../files/host.ts";
 import { Execution, type JobOptions } from "../model/execution.ts";
 import { plainSupply, type Supply } from "../model/plan.ts";
@@ -12,10 +13,7 @@ export interface Hashed {
   readonly end: number;
 }
 
-const SLAB_BYTES = 2 ** 21, SLABS_PER_RANGE = 3;
-/** Below this, starting threads costs more than it saves. */
-const THREAD_BYTES = 2 ** 25;
-const MAX_THREADS = 16;
+const SLAB_BYTES = 2 ** 22, SLABS_PER_RANGE = 3;
 
 interface Reading {
   readonly row: number;
@@ -29,9 +27,8 @@ interface Reading {
 export async function hashRanges(ranges: readonly Hashed[], options: JobOptions): Promise<string[][]> {
   const supplies = ranges.map(({ source, starts, end }) => plainSupply("U8", source, starts[0], end - starts[0]));
   const totalBytes = supplies.reduce((sum, { byteLength }) => sum + byteLength, 0);
-  const size = totalBytes < THREAD_BYTES ? 0 : Math.min(MAX_THREADS, navigator.hardwareConcurrency);
-  const width = Math.max(1, Math.min(size, ranges.length)), digests: string[][] = [], slabs: Uint8Array[] = [];
-  using threads = new HashThreads(size), execution = new Execution(FILE_HOST, { supplies, totalBytes }, options);
+  using threads = new HashThreads(totalBytes), execution = new Execution(FILE_HOST, { supplies, totalBytes }, options);
+  const width = Math.max(1, Math.min(threads.size, ranges.length)), digests: string[][] = [], slabs: Uint8Array[] = [];
 
   /** Takes turns among `width` ranges. The longest go first, so that none is left alone at the end. */
   function* tasks(): Generator<[Reading, start: number, byteLength: number]> {
@@ -52,11 +49,12 @@ export async function hashRanges(ranges: readonly Hashed[], options: JobOptions)
   const lanes = Math.max(SLABS_PER_RANGE * width, execution.busyLanes);
   await execution.forEach(tasks(), lanes, async ([reading, start, byteLength], lane) => {
     const { row, streams, fed: earlier } = reading, supply = supplies[row];
-    const slab = (slabs[lane] ??= new Uint8Array(new SharedArrayBuffer(SLAB_BYTES))).subarray(0, byteLength);
+    const slab = (slabs[lane] ??= FILE_HOST.allocate(Math.min(SLAB_BYTES, totalBytes))).subarray(0, byteLength);
     const feed = async (stream: HashStream, i: number): Promise<void> => {
-      const updated = stream.update(slab.subarray(Math.max(0, ranges[row].starts[i] - supply.byteOffset - start)));
-      if (start + byteLength < supply.byteLength) await updated;
-      else (digests[row] ??= [])[i] = (await Promise.all([updated, stream.digest()]))[1];
+      const skip = Math.max(0, ranges[row].starts[i] - supply.byteOffset - start),
+        isEnd = start + byteLength === supply.byteLength;
+      const digest = await stream(slab.subarray(skip), isEnd);
+      if (isEnd) (digests[row] ??= [])[i] = Buffer.from(digest).toString("hex");
     };
     const fed = execution.fill([{ supply, start, byteLength, at: 0 }], slab).then(() => earlier)
       .then(() => streams.map(feed));

@@ -1,8 +1,8 @@
 import { createHash, createPrivateKey, createPublicKey, generateKeyPairSync, KeyObject } from "node:crypto";
 import { Buffer } from "node:buffer";
-import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { readFileSync, rmSync, writeFileSync } from "node:fs";
 import { syncPath } from "../files/staging.ts";
-import { systemError } from "../files/system_error.ts";
+import { exists, systemError } from "../files/system_error.ts";
 import { Fault, TensorfileError } from "../format/errors.ts";
 import { quote } from "../format/text.ts";
 
@@ -45,7 +45,7 @@ export function generateKeys(algorithm: Algorithm = "ecdsa-p256"): KeyPair {
 
 /** Writes `NAME.key`, which only its owner can read, and `NAME.pub`. It never replaces a key, and returns the paths. */
 export function saveKeys(name: string, { privateKey, publicKey }: KeyPair): [privatePath: string, publicPath: string] {
-  const paths: [string, string] = [`${name}.key`, `${name}.pub`], taken = paths.find((path) => existsSync(path));
+  const paths: [string, string] = [`${name}.key`, `${name}.pub`], taken = paths.find((path) => exists(path));
   if (taken !== undefined) {
     throw new TensorfileError(
       "output-exists",

@@ -7,10 +7,8 @@ import type { Header } from "../format/header_reader.ts";
 import { type Metadata, toMetadata } from "../format/header_scanner.ts";
 import { compareUtf8, quote } from "../format/text.ts";
 import { isSealed, isSigned, SEAL_PREFIX } from "../model/stale.ts";
+import { DIGEST_BYTES } from "./hasher.ts";
 import { algorithmOf, checkHint, fingerprintOf } from "./keys.ts";
-
-/** The size of a SHA-256 digest. */
-export const DIGEST_BYTES = 32;
 
 const DOMAIN = "tensorfile seal", VERSION = "1", SIGNATURE_BYTES = 64;
 const MIN_CHUNK_BYTES = 2 ** 12, MAX_CHUNK_BYTES = 2 ** 26;
@@ -140,12 +138,13 @@ function isSignedBy(key: KeyObject, message: Uint8Array, signature: Uint8Array):
   }
 }
 
-function checksumOf(message: Uint8Array): string {
+/** The `checksum` of a message. */
+export function checksumOf(message: Uint8Array): string {
   return createHash("sha256").update(message).digest("hex");
 }
 
 /** What is signed. */
-function messageOf(tensors: readonly Placed[], metadata: Metadata): Uint8Array {
+export function messageOf(tensors: readonly Placed[], metadata: Metadata): Uint8Array {
   const fields: (string | number)[] = [DOMAIN, VERSION, tensors.length];
   for (
     const { name, dtype, shape, byteOffset, byteLength } of tensors.toSorted((a, b) => compareUtf8(a.name, b.name))

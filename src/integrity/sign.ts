@@ -7,13 +7,16 @@ import { type Layout, planLayout } from "../format/header_writer.ts";
 import type { Reserve } from "../model/arrange.ts";
 import { inputsOf, type LazyTensor, type Named } from "../model/inputs.ts";
 import type { ModelSource } from "../model/model_source.ts";
+import { settleAll } from "../model/settle.ts";
 import type { Destination, Sink } from "../model/sink.ts";
 import { isSealKey } from "../model/stale.ts";
 import { type Saved, writeInputs } from "../model/write.ts";
 import type { Tensor } from "../tensor/tensor.ts";
-import { digestOf, overlapsOf } from "./chunks.ts";
+import { type Overlap, overlapsOf } from "./chunks.ts";
+import { HashThreads } from "./hash_threads.ts";
+import { DIGEST_BYTES } from "./hasher.ts";
 import { algorithmOf, keyOf, type Trust } from "./keys.ts";
-import { chunkBytesFor, DIGEST_BYTES, type Seal, withSeal } from "./seal.ts";
+import { chunkBytesFor, type Seal, withSeal } from "./seal.ts";
 
 /** Options of {@linkcode sign}. */
 export interface SignOptions extends SaveOptions, Trust {}
@@ -45,9 +48,11 @@ export async function sign(
   };
   try {
     const inputs = inputsOf(tensors), files = destinationOf(target, options);
+    using threads = new HashThreads();
     const destination: Destination = {
       ...files,
-      open: (layouts, index) => sealing(files.open(layouts, index), layouts[index], { seal: seals[index], key }),
+      open: (layouts, index) =>
+        sealing(files.open(layouts, index), layouts[index], { seal: seals[index], key, threads }),
     };
     const saved = await writeInputs(destination, inputs, { ...options, host: FILE_HOST, reserve });
     return { ...saved, staleKeys: saved.staleKeys.filter((stale) => !isSealKey(stale)) };
@@ -57,33 +62,37 @@ export async function sign(
 }
 
 /** Hashes what goes to `sink`, in whatever order, and writes the header last. */
-function sealing(sink: Sink, layout: Layout, { seal, key }: { seal: Seal; key: KeyObject | undefined }): Sink {
+function sealing(
+  sink: Sink,
+  layout: Layout,
+  { seal, key, threads }: { seal: Seal; key: KeyObject | undefined; threads: HashThreads },
+): Sink {
   const dataOffset = layout.header.length, cut = { ...seal, dataBytes: layout.byteLength - dataOffset };
-  const partial = new Map<number, { bytes: Uint8Array; filled: number }>();
-  const hash = async (index: number, chunk: Uint8Array): Promise<void> =>
-    seal.digests.set(await digestOf(chunk), index * DIGEST_BYTES);
+  const filling = new Map<number, { buffer: Uint8Array; filled: number }>(), spare: Uint8Array[] = [];
 
-  function* hashAll(data: Uint8Array, byteOffset: number): Generator<Promise<void>> {
-    for (const { index, bytes, skip, chunkLength } of overlapsOf(data, byteOffset, cut)) {
-      if (bytes.length === chunkLength) {
-        yield hash(index, bytes);
-        continue;
-      }
-      const chunk = partial.get(index) ?? { bytes: new Uint8Array(chunkLength), filled: 0 };
-      partial.set(index, chunk);
-      chunk.bytes.set(bytes, skip);
-      if ((chunk.filled += bytes.length) < chunkLength) continue;
-      partial.delete(index);
-      yield hash(index, chunk.bytes);
-    }
+  /** What is written may be a user's memory, which no other thread may touch, so each chunk is put together in ours. */
+  async function hash({ index, bytes, skip, chunkLength }: Overlap): Promise<void> {
+    const chunk = filling.get(index) ?? { buffer: spare.pop() ?? new Uint8Array(seal.chunkBytes), filled: 0 };
+    chunk.buffer.set(bytes, skip);
+    if ((chunk.filled += bytes.length) < chunkLength) return void filling.set(index, chunk);
+    filling.delete(index);
+    seal.digests.set(
+      await threads.chunks(chunk.buffer.subarray(0, chunkLength), seal.chunkBytes),
+      index * DIGEST_BYTES,
+    );
+    spare.push(chunk.buffer);
   }
 
   return {
     async write(bytes, byteOffset) {
       if (byteOffset < dataOffset) return;
-      await Promise.all([...hashAll(bytes, byteOffset - dataOffset), sink.write(bytes, byteOffset)]);
+      await settleAll([
+        ...Array.from(overlapsOf(bytes, byteOffset - dataOffset, cut), hash),
+        sink.write(bytes, byteOffset),
+      ]);
     },
     async finish() {
+      spare.length = 0;
       let end = 0;
       const tensors = layout.tensors.map(({ name, dtype, shape, byteLength }) => (
         { name, dtype, shape, byteLength, byteOffset: (end += byteLength) - byteLength }

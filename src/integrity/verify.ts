@@ -1,4 +1,5 @@
 import { basename, dirname } from "node:path";
+import { isUncached } from "../../ffi/file_io.ts";
 import { visibleNames } from "../files/folder.ts";
 import { OpenFile } from "../files/open_file.ts";
 import { explain, TensorfileError } from "../format/errors.ts";
@@ -12,6 +13,7 @@ import type { Catalog, Store } from "../model/source.ts";
 import { isSealed } from "../model/stale.ts";
 import { CheckedSource, ChunkCache } from "./checked_source.ts";
 import { hashRanges } from "./hash_ranges.ts";
+import { HashThreads } from "./hash_threads.ts";
 import { carriedHashes } from "./hashes.ts";
 import { fingerprintOf, keyOf, type Trust } from "./keys.ts";
 import { refusal, type Seal } from "./seal.ts";
@@ -35,7 +37,7 @@ export interface Verification {
   readonly byteLength: number;
 }
 
-const TASK_BYTES = 2 ** 21, MAX_HELD_BYTES = 2 ** 26;
+const TASK_BYTES = 2 ** 23, MAX_HELD_BYTES = 2 ** 26;
 
 /**
  * Reads all of a model's files as they are stored, on all cores, and throws `integrity` unless they pass every check
@@ -91,6 +93,7 @@ export async function checkChunks(
     return {
       checked: new CheckedSource(store, seals[i], new ChunkCache()),
       supply: plainSupply("U8", source, dataOffset, source.byteLength - dataOffset),
+      chunkBytes,
       taskBytes: chunkBytes * Math.ceil(TASK_BYTES / chunkBytes),
       damaged: [] as number[],
     };
@@ -98,22 +101,36 @@ export async function checkChunks(
   const supplies = files.map(({ supply }) => supply), slabs: Uint8Array[] = [];
   const slabBytes = files.reduce((most, { taskBytes }) => Math.max(most, taskBytes), 0);
   const totalBytes = supplies.reduce((sum, { byteLength }) => sum + byteLength, 0);
-  using execution = new Execution(host, { supplies, totalBytes }, options);
+  using execution = new Execution(host, { supplies, totalBytes }, options), threads = new HashThreads(totalBytes);
 
   function* tasks(): Generator<[typeof files[number], number]> {
     for (const file of files) {
       for (let start = 0; start < file.supply.byteLength; start += file.taskBytes) yield [file, start];
     }
   }
-  const cores = navigator.hardwareConcurrency;
+  const cores = Math.max(1, threads.size);
   const lanes = Math.max(execution.busyLanes, cores, Math.min(3 * cores, Math.floor(MAX_HELD_BYTES / slabBytes)));
-  await execution.forEach(tasks(), lanes, async ([{ checked, supply, taskBytes, damaged }, start], lane) => {
-    const byteLength = Math.min(taskBytes, supply.byteLength - start), phase = supply.byteOffset % PAGE_BYTES;
-    const slab = (slabs[lane] ??= host.allocate(slabBytes + PAGE_BYTES)).subarray(phase, phase + byteLength);
-    await execution.fill([{ supply, start, byteLength, at: 0 }], slab);
-    damaged.push(...await checked.damagedAmong(slab, supply.byteOffset + start));
-    return byteLength;
-  });
+  await execution.forEach(
+    tasks(),
+    lanes,
+    async ([{ checked, supply, chunkBytes, taskBytes, damaged }, start], lane) => {
+      const { source } = supply,
+        byteOffset = supply.byteOffset + start,
+        byteLength = Math.min(taskBytes, supply.byteLength - start);
+      // Cold bytes are better fetched from here, where several reads can be under way for each thread that hashes.
+      const isWarm = source instanceof OpenFile &&
+        !source.withDescriptor((fd) => isUncached(fd, byteOffset + Math.floor(byteLength / 2)));
+      let digests = isWarm ? await threads.chunksOfFile(source, { byteOffset, byteLength }, chunkBytes) : undefined;
+      if (!digests) {
+        const phase = byteOffset % PAGE_BYTES;
+        const slab = (slabs[lane] ??= host.allocate(slabBytes + PAGE_BYTES)).subarray(phase, phase + byteLength);
+        await execution.fill([{ supply, start, byteLength, at: 0 }], slab);
+        digests = await threads.chunks(slab, chunkBytes);
+      }
+      damaged.push(...checked.damagedAmong(digests, start / chunkBytes));
+      return byteLength;
+    },
+  );
   const errors = files.filter(({ damaged }) => damaged.length > 0).map(({ checked, damaged }) =>
     checked.damage(damaged)
   );

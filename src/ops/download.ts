@@ -30,7 +30,7 @@ const BUFFER_BYTES = 2 ** 22;
 
 /** Downloads a file, an index with its shards, or a folder on the Hub. */
 export async function downloadFiles(url: string, options: DownloadOptions): Promise<Download> {
-  const place = placeOf(url, {}), folder = mkdtempSync(join(tmpdir(), "tensorfile-"));
+  const place = placeOf(url, {}), folder = temporaryFolder();
   const remove = (): void => rmSync(folder, { recursive: true, force: true });
   try {
     for (const path of await pathsOf(place, options)) await fetchFile(place, path, { ...options, folder });
@@ -44,6 +44,14 @@ export async function downloadFiles(url: string, options: DownloadOptions): Prom
     rename: (text) => text.replaceAll(folder, () => root),
     [Symbol.dispose]: remove,
   };
+}
+
+function temporaryFolder(): string {
+  try {
+    return mkdtempSync(join(tmpdir(), "tensorfile-"));
+  } catch (error) {
+    throw systemError("make", "a temporary folder", error);
+  }
 }
 
 async function pathsOf(place: Place, { wanted, signal }: DownloadOptions): Promise<string[]> {

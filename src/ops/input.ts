@@ -1,7 +1,7 @@
 // Inputs as the command line takes them. What only a URL needs is loaded only for one.
-import { existsSync } from "node:fs";
 import { bundlePathOf, isFolder } from "../files/folder.ts";
 import { open } from "../files/open.ts";
+import { exists } from "../files/system_error.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
 import { isSigned } from "../model/stale.ts";
 import type { Download, DownloadOptions } from "./download.ts";
@@ -23,7 +23,7 @@ export async function openInput(
 
 /** Whether a local input is to be verified by `model.sig`: a folder with one, or an unsigned file beside one. */
 export function hasDetachedSignature(input: string): boolean {
-  if (isUrl(input) || !existsSync(bundlePathOf(input))) return false;
+  if (isUrl(input) || !exists(bundlePathOf(input))) return false;
   if (isFolder(input)) return true;
   using model = open(input);
   return !contentsOf(model).catalog.stores.some(({ header }) => isSigned(header.metadata));

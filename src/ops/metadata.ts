@@ -1,9 +1,8 @@
-import { readFileSync } from "node:fs";
-import { systemError } from "../files/system_error.ts";
 import { explain, Fault, TensorfileError } from "../format/errors.ts";
 import { type Metadata, toMetadata } from "../format/header_scanner.ts";
-import { escapeText, quote } from "../format/text.ts";
+import { quote } from "../format/text.ts";
 import { type Named, pairsOf } from "../model/inputs.ts";
+import { readJson } from "./json_file.ts";
 
 /** Changes to metadata, which apply in this order. */
 export interface MetadataEdit {
@@ -32,7 +31,7 @@ export function editMetadata(metadata: Metadata, edit: MetadataEdit): Metadata {
 /** Reads a file that holds a JSON object of strings, in UTF-8. */
 export function readMetadata(path: string): Metadata {
   try {
-    const value = parse(readFileSync(path));
+    const value = readJson(path, "invalid-metadata");
     if (typeof value !== "object" || value === null || Array.isArray(value)) {
       throw new Fault("invalid-metadata", "it is not a JSON object.");
     }
@@ -42,14 +41,6 @@ export function readMetadata(path: string): Metadata {
     }
     return toMetadata(pairs);
   } catch (error) {
-    throw explain(`read metadata from ${quote(path)}`, systemError("read", path, error));
-  }
-}
-
-function parse(bytes: Uint8Array): unknown {
-  try {
-    return JSON.parse(new TextDecoder("utf-8", { fatal: true }).decode(bytes));
-  } catch (error) {
-    throw new Fault("invalid-metadata", `it is not JSON in UTF-8: ${escapeText((error as Error).message)}`);
+    throw explain(`read metadata from ${quote(path)}`, error);
   }
 }

@@ -25,6 +25,8 @@ export { editMetadata, type MetadataEdit, readMetadata } from "./metadata.ts";
 export { matching, renaming } from "./patterns.ts";
 export { type Mended, openMended } from "./repair.ts";
 export { scalesOf } from "./scales.ts";
+export { formatSchema, readSchema, schemaOf, writeSchema } from "./schema.ts";
+export { describeMetadata, type MetadataSection } from "./describe.ts";
 export { statistics } from "./statistics.ts";
 export { compareNames, type Fold, foldLayers, summarize, type Summary, type Totals } from "./summary.ts";
 export { validate, type ValidateOptions, type Verdict } from "./validate.ts";

@@ -1,5 +1,5 @@
-import { existsSync } from "node:fs";
 import { bundlePathOf } from "../files/folder.ts";
+import { exists } from "../files/system_error.ts";
 import { quote } from "../format/text.ts";
 import { isSealKey } from "../model/stale.ts";
 import type { Saved } from "../model/write.ts";
@@ -13,8 +13,6 @@ export function staleNotesOf({ files, staleKeys }: Saved): string[] {
     ...staleKeys.some(isSealKey)
       ? ["Removed the signature and the checksums, which no longer hold. Sign it again."]
       : [],
-    ...existsSync(bundle)
-      ? [`The detached signature ${quote(bundle)} does not cover what was written. Sign again.`]
-      : [],
+    ...exists(bundle) ? [`The detached signature ${quote(bundle)} does not cover what was written. Sign again.`] : [],
   ];
 }

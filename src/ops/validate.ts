@@ -1,17 +1,21 @@
 import { lstatSync } from "node:fs";
 import { chooseModel, isFolder, missingIndex, modelsIn, visibleNames } from "../files/folder.ts";
 import { within } from "../files/paths.ts";
-import { TensorfileError } from "../format/errors.ts";
+import { explain, TensorfileError } from "../format/errors.ts";
 import { FACTS } from "../format/dtype.ts";
 import { modelOfShard } from "../format/shard_index.ts";
 import { quote, redactUrls } from "../format/text.ts";
 import type { JobOptions } from "../model/execution.ts";
 import type { ModelSource } from "../model/model_source.ts";
+import { checkSchema, mismatchOf } from "../model/schema/bind.ts";
+import type { Schema, SchemaOptions, SchemaProblem } from "../model/schema/types.ts";
 import { isUrl, openInput } from "./input.ts";
 import { statistics } from "./statistics.ts";
 
 /** Options of {@linkcode validate}. */
-export interface ValidateOptions extends JobOptions {
+export interface ValidateOptions extends JobOptions, SchemaOptions {
+  /** Fails a model that does not fit this. */
+  readonly schema?: Schema;
   /** Also reads every value, and fails a model that holds a NaN or an infinity. */
   readonly values?: boolean;
 }
@@ -24,6 +28,8 @@ export interface Verdict {
   readonly tensors?: number;
   /** Why it failed. Absent if it passed. */
   readonly error?: TensorfileError;
+  /** How it differs from the schema, if it does. */
+  readonly problems?: readonly SchemaProblem[];
   /** The tensors that hold a NaN or an infinity, if values were checked. */
   readonly nonFinite?: readonly { readonly name: string; readonly nans: number; readonly infinities: number }[];
 }
@@ -71,6 +77,15 @@ function labelOf(input: string): string {
 async function check(input: string, options: ValidateOptions): Promise<Verdict> {
   using model = await openInput(input, options);
   const path = labelOf(input);
+  const problems = options.schema ? checkSchema(model, options.schema, options) : [];
+  if (problems.length > 0) {
+    return {
+      path,
+      tensors: model.size,
+      problems,
+      error: explain(`use ${quote(path)}`, mismatchOf(problems)) as TensorfileError,
+    };
+  }
   if (!options.values) return { path, tensors: model.size };
   const nonFinite = await findNonFinite(model, options);
   if (nonFinite.length === 0) return { path, tensors: model.size, nonFinite };

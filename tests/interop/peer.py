@@ -123,4 +123,12 @@ def loads_as_cast(original, folder):
     return not report["missing_keys"] and all(torch.equal(value, expected[name]) for name, value in model.state_dict().items())
 
 
+def greedy(folder, prompt, count):
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModelForCausalLM.from_pretrained(folder)
+    ids = model.generate(**tokenizer(prompt, return_tensors="pt"), do_sample=False, max_new_tokens=int(count))[0].tolist()
+    return tokenizer.decode(ids), ids
+
+
 print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))

@@ -1,5 +1,5 @@
 import { escapeText, formatShape, redactUrls } from "../../../mod.ts";
-import { foldLayers, isUrl, openInput, summarize, type Totals } from "../../ops/mod.ts";
+import { describeMetadata, foldLayers, isUrl, openInput, summarize, type Totals } from "../../ops/mod.ts";
 import type { Command } from "../command.ts";
 import { FILTER_OPTION, filterOf } from "../filter.ts";
 import { counted, shortened, size, table } from "../text.ts";
@@ -21,13 +21,18 @@ export const inspect: Command = {
     using model = await openInput(input);
     const { metadata } = model;
     const { totals, dtypes, tensors } = summarize(model.select({ names: filterOf(args, model) }));
-    const pairs = Object.entries(metadata).map(([key, value]) => [`  ${key}`, all ? value : shortened(value)]);
+    const described = describeMetadata(model), explained = new Set(all ? [] : described.flatMap(({ keys }) => keys));
+    const pairs = Object.entries(metadata).filter(([key]) => !explained.has(key))
+      .map(([key, value]) => [`  ${key}`, all ? value : shortened(value)]);
     const section = (title: string, lines: string[]): string[] => lines.length > 0 ? ["", title, ...lines] : [];
     return {
-      json: { path, metadata, totals, dtypes: Object.fromEntries(dtypes), tensors },
+      json: { path, metadata, described, totals, dtypes: Object.fromEntries(dtypes), tensors },
       lines: () => [
         `${escapeText(path)}: ${amounts(totals).join(", ")}`,
         ...section("Metadata", table(pairs)),
+        ...described.flatMap(({ title, rows }) =>
+          section(title, table(rows.map(([label, value]) => [`  ${shortened(label)}`, shortened(value, 400)])))
+        ),
         ...section("Dtypes", table(Array.from(dtypes, ([dtype, some]) => [`  ${dtype}`, ...amounts(some)]), 1)),
         ...section(
           "Tensors",

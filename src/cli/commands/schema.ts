@@ -1,0 +1,28 @@
+import { escapeText } from "../../../mod.ts";
+import { formatSchema, openInput, schemaOf, writeSchema } from "../../ops/mod.ts";
+import type { Command } from "../command.ts";
+import { OUTPUT_OPTIONS } from "../output.ts";
+import { counted } from "../text.ts";
+
+export const schema: Command = {
+  summary: "Write the schema of a model, for validate --schema or for typed weights",
+  operands: ["INPUT"],
+  options: {
+    output: { short: "o", value: "FILE", help: "write it there, as TypeScript if the name ends in .ts" },
+    typescript: { help: "print a TypeScript module instead of JSON" },
+    force: OUTPUT_OPTIONS.force,
+  },
+  examples: ["gpt2 -o gpt2.schema.json", "gpt2 --typescript"],
+  async run(args) {
+    const path = args.one("output"), typescript = args.has("typescript");
+    if (typescript && path?.endsWith(".ts") === false) throw new TypeError("With --typescript, -o must end in .ts.");
+    using model = await openInput(args.operands[0]);
+    const found = schemaOf(model), tensors = model.size;
+    if (path === undefined) return { json: found, lines: () => formatSchema(found, { typescript }) };
+    await writeSchema(path, found, { overwrite: args.has("force") });
+    return {
+      json: { path, tensors },
+      lines: () => [`Wrote the schema of ${counted(tensors, "tensor")} to ${escapeText(path)}`],
+    };
+  },
+};

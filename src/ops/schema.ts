@@ -1,0 +1,100 @@
+import { basename, dirname } from "node:path";
+import { Staging } from "../files/staging.ts";
+import { explain, Fault } from "../format/errors.ts";
+import { escapeText, quote } from "../format/text.ts";
+import type { ModelSource } from "../model/model_source.ts";
+import type { TensorInfo } from "../model/part.ts";
+import { checkSyntax, isTensor } from "../model/schema/syntax.ts";
+import type { Schema } from "../model/schema/types.ts";
+import { readJson } from "./json_file.ts";
+import { compareNames } from "./summary.ts";
+
+/** Deeper steps stay together in one key. */
+const MAX_DEPTH = 24;
+
+interface Member {
+  /** What is left of its name. */
+  readonly rest: string;
+  readonly info: TensorInfo;
+}
+
+/** The schema that a model fits exactly, with equal numbered layers as a repeat. Put names where lengths may vary. */
+export function schemaOf(model: ModelSource): Schema {
+  return groupOf([...model.keys()].sort(compareNames).map((rest) => ({ rest, info: model.info(rest) })), 0);
+}
+
+function groupOf(members: readonly Member[], depth: number): Schema {
+  const branches = Map.groupBy(members, ({ rest }) => depth < MAX_DEPTH ? rest.split(".", 1)[0] : rest);
+  const isNumbered = branches.size > 1 && [...branches.keys()].every((step, i) => step === String(i));
+  const parts = [...branches].flatMap(([step, some]): [string, Schema][] => {
+    // A name can be a tensor's and the start of others too.
+    const isFlat = some.some(({ rest }) => rest === step) || (some.length === 1 && !isNumbered);
+    if (isFlat) return some.map(({ rest, info: { dtype, shape } }) => [rest, { dtype, shape }]);
+    return [[step, groupOf(some.map(({ rest, info }) => ({ rest: rest.slice(step.length + 1), info })), depth + 1)]];
+  });
+  const first = isNumbered && parts.length === branches.size && JSON.stringify(parts[0][1]);
+  if (first && parts.every(([, part]) => JSON.stringify(part) === first)) {
+    return { $repeat: parts.length, $each: parts[0][1] };
+  }
+  return Object.fromEntries(parts.map(([key, part]) => [key.replace(/^\$/, "$$$$"), part]));
+}
+
+/** The lines of a schema's file, with one for each tensor: JSON, or a TypeScript module that exports it. */
+export function formatSchema(schema: Schema, { typescript = false }: { readonly typescript?: boolean } = {}): string[] {
+  const literal = (value: unknown): string => escapeText(JSON.stringify(value));
+  const keyOf = (key: string): string =>
+    // In a literal, a plain `__proto__` would set the prototype.
+    !typescript
+      ? literal(key)
+      : key === "__proto__"
+      ? `[${literal(key)}]`
+      : /^[A-Za-z_$][\w$]*$/.test(key)
+      ? key
+      : literal(key);
+  const inline = (value: unknown): string =>
+    Array.isArray(value) ? `[${value.map(literal).join(", ")}]` : literal(value);
+  const lines = typescript ? ['import { defineSchema } from "@tensorfile/tensorfile/core";', ""] : [];
+
+  function add(node: unknown, { before, after, indent }: { before: string; after: string; indent: string }): void {
+    const entries = typeof node === "object" && node !== null ? Object.entries(node) : undefined;
+    if (!entries || isTensor(node as Schema)) {
+      const text = entries
+        ? `{ ${entries.map(([key, value]) => `${keyOf(key)}: ${inline(value)}`).join(", ")} }`
+        : inline(node);
+      return void lines.push(indent + before + text + after);
+    }
+    lines.push(`${indent}${before}{`);
+    for (const [i, [key, part]] of entries.entries()) {
+      add(part, {
+        before: `${keyOf(key)}: `,
+        after: typescript || i < entries.length - 1 ? "," : "",
+        indent: `${indent}  `,
+      });
+    }
+    lines.push(`${indent}}${after}`);
+  }
+  add(schema, { before: typescript ? "export default defineSchema(" : "", after: typescript ? ");" : "", indent: "" });
+  return lines;
+}
+
+/** Writes a schema to a file, which appears whole or not at all. A name that ends in `.ts` gets TypeScript. */
+export async function writeSchema(
+  path: string,
+  schema: Schema,
+  { overwrite = true }: { readonly overwrite?: boolean } = {},
+): Promise<void> {
+  const text = `${formatSchema(schema, { typescript: path.endsWith(".ts") }).join("\n")}\n`;
+  await new Staging(dirname(path)).replaceFile(basename(path), new TextEncoder().encode(text), { overwrite });
+}
+
+/** Reads a schema from a JSON file. Throws `invalid-schema`. */
+export function readSchema(path: string): Schema {
+  try {
+    const schema = readJson(path, "invalid-schema");
+    checkSyntax(schema);
+    return schema;
+  } catch (error) {
+    const fault = error instanceof TypeError ? new Fault("invalid-schema", error.message.replace(/^T/, "t")) : error;
+    throw explain(`read ${quote(path)}`, fault);
+  }
+}

@@ -1,0 +1,220 @@
+// Each target makes a case and runs it. It may throw only a TensorfileError.
+import { Buffer } from "node:buffer";
+import { createPrivateKey, createPublicKey, sign } from "node:crypto";
+import { readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { deserialize, serialize } from "../../mod.ts";
+import { openCheckpoint } from "../../src/convert/mod.ts";
+import { explain } from "../../src/format/errors.ts";
+import { parseIndex } from "../../src/format/shard_index.ts";
+import { decodeBundle, encodeBundle } from "../../src/integrity/bundle.ts";
+import { generateKeys, verified } from "../../src/integrity/mod.ts";
+import { checksumOf, messageOf } from "../../src/integrity/seal.ts";
+import * as make from "../checkpoints.ts";
+import { rawFile, ROOT } from "../support.ts";
+import { mutate } from "./mutate.ts";
+
+const bytesOf = (text) => Buffer.from(text, "latin1"), textOf = (bytes) => Buffer.from(bytes).toString("latin1");
+const NUMBERS = "0 1 2 4 8 -1 -0 1.0 1e0 01 4294967296 9007199254740992 18446744073709551615 18446744073709551616 1e999"
+  .split(" ");
+const JSON_WORDS = [
+  ...NUMBERS,
+  ...String
+    .raw`null true [] {} [0] "" , : [ ] { } " \ \u0000 \ud800 \ud83d\ude00 "\u0061" "F4" "F6_E2M3" "BOOL" "f32" "dtype" "shape"`
+    .split(" "),
+  ...String.raw`"data_offsets" "__metadata__" "__proto__" "x":1, "weight_map" "../a" "/a" ["U8",[0],[0,0]] {"U8":null}`
+    .split(" "),
+  ...[" ", "\n", "\t", "\f", "\xef\xbb\xbf", "\xc3\xa9", "\xed\xa0\x80", "\xc0\x80", "[".repeat(126) + "]".repeat(126)],
+];
+const HEADERS = [
+  `{"__metadata__":{"long":"${'x\\"\\\\'.repeat(30)}"},"a":{"dtype":"U8","shape":[16],"data_offsets":[0,16]}}`,
+  '{"__metadata__":{"format":"pt","k":"v\\n"},"a":{"dtype":"F32","shape":[1,2],"data_offsets":[0,8]},"b":{"dtype":"U8","shape":[8],"data_offsets":[8,16]}}  ',
+  '{"b":{"dtype":"I16","shape":[4],"data_offsets":[8,16]},"a":{"dtype":"I16","shape":[4],"data_offsets":[0,8]},"__metadata__":null}',
+  ' { "e" : { "shape" : [ 0, 3 ], "data_offsets" : [ 0, 0 ], "dtype" : "F16", "more" : { "x" : [ 1.5, "s" ] } }, "\\u00e9" : {"dtype":"F4","shape":[32],"data_offsets":[0,16]} }',
+  '{"s":{"dtype":"F64","shape":[],"data_offsets":[0,8]},"t":{"dtype":"F64","shape":[],"data_offsets":[8,16]}}',
+];
+const INDEXES = [
+  '{"metadata":{"total_size":16},"weight_map":{"a":"m-00001-of-00002.safetensors","b":"sub/m2"}}',
+  '\xef\xbb\xbf{\r\n  "weight_map": { "\\u00e9": "a" },\r\n "x": [1.5, null]}',
+];
+
+const { call, dict, global, int, text, tuple, tensor, storage } = make;
+const numpyDtype = (code) =>
+  `${call("numpy.dtype", text(code), "\x89", "\x88")}${tuple(int(3), text("<"), "NNN", int(-1), int(-1), int(0))}b`;
+const PICKLES = [
+  dict({
+    w: tensor([2, 3], [3, 1]),
+    t: tensor([3, 2], [1, 3]),
+    step: int(4),
+    e: tensor([4, 2], [0, 1], { offset: 1 }),
+  }),
+  make.module({ weight: call("torch._utils._rebuild_parameter", tensor(), "\x88", call("collections.OrderedDict")) }, {
+    inner: make.module({ b: tensor() }),
+  }),
+  `]q\0(${
+    tensor([2], [2], { from: storage("0", "BFloat16"), flags: dict({ neg: "\x88" }) })
+  }q\x01h\x01h\0G\x3f\xf0\0\0\0\0\0\0I12\nVa\\u00e9\n\x8f(K\x01\x90e`,
+  dict({
+    a: `${call("numpy.core.multiarray._reconstruct", global("numpy.ndarray"), tuple(int(0)), "C\x01b")}${
+      tuple(int(1), tuple(int(2)), numpyDtype("f4"), "\x89", "C\x0812345678")
+    }b`,
+    b: call("numpy._core.numeric._frombuffer", "C\x041234", numpyDtype("i2"), tuple(int(2)), text("F")),
+    c: call(
+      "torch._utils._rebuild_tensor_v3",
+      storage("0", "Byte"),
+      int(0),
+      tuple(int(4)),
+      tuple(int(1)),
+      "\x89",
+      "N",
+      global("torch.float8_e4m3fn"),
+    ),
+  }),
+];
+const PICKLE_WORDS = [
+  ..."()tR0b12N]}aesuQ.\x81\x85\x86\x87\x88\x91\x92\x93\x94\x97ohq",
+  int(0),
+  int(2 ** 40),
+  int(2 ** 62),
+  "J\xff\xff\xff\xff",
+  "h\0",
+  text("storage"),
+  storage(),
+  tensor(),
+  global("torch.Tensor"),
+  global("_codecs.encode"),
+];
+const LEGACY = (root) =>
+  `\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19.\x80\x02M\xe9\x03.\x80\x02}.\x80\x02${root}.\x80\x02]${
+    text("0")
+  }a.\x06\0\0\0\0\0\0\0${make.COUNTING}`;
+const NPYS = [
+  make.npy("<f4", [2, 3], make.COUNTING),
+  make.npy(">i2", [3, 4], make.COUNTING, true),
+  make.npy("|b1", [], "\x01"),
+  make.npy("<c8", [3], make.COUNTING),
+];
+const NPY_WORDS = [
+  ...NUMBERS,
+  "'<f8'",
+  "'|O'",
+  "'<U3'",
+  "'=f2'",
+  "[('a','<f4')]",
+  "True",
+  "()",
+  "(0,)",
+  ",",
+  "3L",
+  "'shape'",
+  "\x02\0",
+];
+const ZIPS = [false, true].flatMap((
+  deflate,
+) => [
+  make.checkpoint(PICKLES[0], { byteorder: "little" }, { deflate }),
+  make.zip({ "a.npy": NPYS[0], "b.npy": NPYS[1] }, { deflate }),
+]).map(textOf);
+const ZIP_WORDS = [
+  "PK\x03\x04",
+  "PK\x01\x02",
+  "PK\x05\x06",
+  "PK\x06\x06",
+  "PK\x06\x07",
+  "\x01\0\x18\0",
+  "../",
+  "data.pkl",
+  "big",
+  "\x08\0",
+];
+
+const KEPT = join(ROOT, "tests/signed/v1/ed25519"),
+  SIGNED = readFileSync(`${KEPT}.safetensors`),
+  SIGNER = createPublicKey(readFileSync(`${KEPT}.pub`));
+const SIGNED_END = 8 + SIGNED.readUInt32LE(0), SEAL = "tensorfile.seal.";
+const SEAL_WORDS = [
+  ...NUMBERS.map((number) => `"${number}"`),
+  '""',
+  '"none"',
+  '"ecdsa-p256"',
+  '"4096"',
+  `"${SEAL}set":"s","${SEAL}shard":"1/1",`,
+  `"${SEAL}shard":"2/1",`,
+  "=",
+  ...JSON_WORDS,
+];
+const bundleKey = createPrivateKey(generateKeys().privateKey), bundlePublicKey = createPublicKey(bundleKey);
+const BUNDLE = encodeBundle(
+  { digests: new Map([["a", "00".repeat(32)], ["b/c", "ff".repeat(32)]]), ignoredPaths: [".git"] },
+  bundleKey,
+  { name: "m", hasLinks: false },
+);
+const STATEMENT = atob(JSON.parse(BUNDLE).dsseEnvelope.payload);
+
+/** The bytes of a safetensors file with a changed header, and now and then a changed length or size. */
+export function headerCase(random) {
+  const file = rawFile(bytesOf(mutate(random, HEADERS, JSON_WORDS)), random(10) ? 16 : random(24));
+  return random(20) ? file : bytesOf(mutate(random, [textOf(file)], ["\0"]));
+}
+
+function convert(bytes, path) {
+  writeFileSync(path, bytes);
+  using model = openCheckpoint(path, { mmap: false });
+  // Within the limits, a view may expand to a gigabyte.
+  if (model.keys().every((name) => model.info(name).byteLength < 1e5)) serialize(model);
+}
+
+/** Half the cases get a right checksum again, so that they reach what is checked after it. */
+function checkSealed(random) {
+  let json = mutate(random, [textOf(SIGNED.subarray(8, SIGNED_END))], SEAL_WORDS), trust = { key: SIGNER };
+  const open = () => deserialize(rawFile(bytesOf(json), SIGNED.subarray(SIGNED_END)));
+  if (random(2)) {
+    const model = open(), dataOffset = 8 + json.length;
+    const tensors = Array.from(
+      model.keys(),
+      (name) => ({ ...model.info(name), byteOffset: model.info(name).byteOffset - dataOffset }),
+    );
+    json = json.replace(/(?<=seal\.checksum":")\w{64}/, checksumOf(messageOf(tensors, model.metadata)));
+    trust = { checksums: true };
+  }
+  serialize(verified(open(), trust));
+}
+
+/** Half the cases are signed again, for the same reason. */
+function checkBundle(random) {
+  const words = [...JSON_WORDS, '"shards","shard_size":0', '"blake3"'], bundle = JSON.parse(BUNDLE);
+  if (random(2)) return decodeBundle(bytesOf(mutate(random, [BUNDLE], words)), bundlePublicKey);
+  const payload = mutate(random, [STATEMENT], words),
+    signed = `DSSEv1 28 application/vnd.in-toto+json ${payload.length} ${payload}`;
+  Object.assign(bundle.dsseEnvelope, {
+    payload: btoa(payload),
+    signatures: [{ sig: sign("sha256", bytesOf(signed), bundleKey).toString("base64") }],
+  });
+  decodeBundle(bytesOf(JSON.stringify(bundle)), bundlePublicKey);
+}
+
+/** For a parser whose caller turns its faults into errors. */
+const inner = (run) => (random) => {
+  try {
+    run(random);
+  } catch (error) {
+    throw explain("parse", error);
+  }
+};
+
+/** Each takes a source of chance, and a path that it may write to. */
+export const TARGETS = {
+  header: (random) => serialize(deserialize(headerCase(random))),
+  index: inner((random) => parseIndex(bytesOf(mutate(random, INDEXES, JSON_WORDS)))),
+  pickle(random, path) {
+    const root = mutate(random, PICKLES, PICKLE_WORDS), kind = random(4);
+    convert(
+      kind === 0 ? bytesOf(`\x80\x04${root}.`) : kind === 1 ? bytesOf(LEGACY(root)) : make.checkpoint(root),
+      path,
+    );
+  },
+  zip: (random, path) => convert(bytesOf(mutate(random, ZIPS, ZIP_WORDS)), path),
+  npy: (random, path) => convert(bytesOf(mutate(random, NPYS, NPY_WORDS)), path),
+  seal: checkSealed,
+  bundle: inner(checkBundle),
+};
