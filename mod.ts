@@ -2,7 +2,7 @@
  * safetensors files on Deno and Bun: mapped, read on all cores, and saved atomically. Without FFI (no permission,
  * Windows, Node) the same calls give the same results by plain reads.
  *
- * ```ts ignore
+ * ```ts
  * import { open, save } from "@tensorfile/tensorfile";
  *
  * using model = open("gpt2");

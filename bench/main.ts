@@ -1,12 +1,15 @@
 // deno task bench [--only REGEX] [--runs N] [--suite NAME]
-import { readFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
 import { cpus, release, totalmem } from "node:os";
 import { parseArgs } from "node:util";
+import { chartOf } from "./chart.ts";
 import { library, type Work } from "./contenders.ts";
 import { convertingWork } from "./converting.ts";
+import { cornerWorks } from "./corners.ts";
 import { Subject } from "./inputs.ts";
+import { limitWorks } from "./limits.ts";
 import { headerWorks, loadingWorks } from "./loading.ts";
-import { measure, startContender } from "./measure.ts";
+import { measure, type Result, startContender } from "./measure.ts";
 import { remoteWorks } from "./remote.ts";
 import { digits, report } from "./report.ts";
 import { signingWorks } from "./signing.ts";
@@ -29,6 +32,13 @@ const SUITES: Record<string, () => Work[]> = {
   ],
   signing: () => [big, real].flatMap(signingWorks),
   remote: () => remoteWorks(big, real),
+  headline: () =>
+    [...loadingWorks(big), ...transformingWorks(big), ...signingWorks(big)]
+      .filter(({ title }) =>
+        /^(read into owned memory, warm|read, BF16 to F32|one rank|stats|verify, whole)/.test(title)
+      ),
+  corners: cornerWorks,
+  limits: limitWorks,
   pairs: () => pairWorks(16),
   "short-pairs": () => pairWorks(4),
   "7b": () => loadingWorks(huge),
@@ -55,12 +65,16 @@ async function reportSharing(model: Subject): Promise<void> {
   }
 }
 
-const only = new RegExp(values.only);
-console.log(`${cpus().length} x ${cpus()[0].model}, ${(totalmem() / 2 ** 30).toFixed(0)} GiB, kernel ${release()}`);
+const only = new RegExp(values.only), jobs: { title: string; results: Result[] }[] = [];
+const machine = `${cpus().length} x ${cpus()[0].model}, ${(totalmem() / 2 ** 30).toFixed(0)} GiB, kernel ${release()}`;
+console.log(machine);
 for (const work of SUITES[values.suite]().filter(({ title }) => only.test(title))) {
   await using contest = { [Symbol.asyncDispose]: async () => {}, ...await work.contest() };
-  report(work, await measure(contest, work.runs ?? Number(values.runs)));
+  const results = await measure(contest, work.runs ?? Number(values.runs));
+  report(work, results);
+  jobs.push({ title: work.title, results });
 }
+if (values.suite === "headline") writeFileSync("docs/benchmarks.svg", chartOf(jobs, machine));
 for (const model of values.suite === "usual" ? [big, real] : []) {
   const title = `summed PSS of three processes (${model.name})`;
   if (!only.test(title)) continue;

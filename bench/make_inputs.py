@@ -31,6 +31,16 @@ elif kind == "7b":
 elif kind == "many":
     names = (f"model.layers.{i // 1000}.experts.{i % 1000}.weight" for i in range(100_000))
     save_file({name: (torch.randn(16, 16) * 0.02).bfloat16() for name in names}, path, PT)
+elif kind == "million":
+    save_file({f"layers.{i // 1000}.experts.{i % 1000}.weight": row for i, row in enumerate(map(torch.clone, torch.randn(10**6, 16).bfloat16()))}, path, PT)
+elif kind == "tiny":
+    save_file({"weight": torch.randn(8, 16), "bias": torch.randn(8), "scale": torch.randn(1)}, path, PT)
+elif kind == "odd":
+    shapes = [(1009, 331), (3, 100003), (50021, 7), (67, 129, 3, 3), (769, 1543), (9973,), (11, 13, 17, 19, 5), (257, 2053), (1, 7, 7919), (5, 5)]
+    save_file({f"t{i}": torch.randn(shapes[i % 10]).to([torch.float32, torch.bfloat16, torch.float64][i % 3]) for i in range(500)}, path, PT)
+elif kind == "metadata":
+    tags = json.dumps({f"folder {i}": {f"tag é{j}": j for j in range(1000)} for i in range(1000)})
+    save_file({"w": torch.randn(64, 64)}, path, {**PT, "ss_tag_frequency": tags, "modelspec.thumbnail": "QUJD" * 5_000_000, **{f"k{i}": "v" for i in range(10**5)}})
 elif kind == "pair":
     values = torch.randn(int(rest[1]), 4096, 4096) * 0.5
     save_file({str(i): (row.abs() if "e8m0" in rest[0] else row).to(getattr(torch, rest[0])).clone() for i, row in enumerate(values)}, path)

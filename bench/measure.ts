@@ -15,6 +15,8 @@ export interface Contender {
   readonly command: readonly string[];
   /** The files or folders that it reads. */
   readonly reads: readonly string[];
+  /** For a whole process: how it should end, if not with 0. */
+  readonly status?: number;
 }
 
 export interface Contest {
@@ -97,7 +99,7 @@ async function runInProcess(
 }
 
 async function runWhole(
-  { command }: Contender,
+  { command, status: expected = 0 }: Contender,
   contest: Contest,
   check: boolean,
 ): Promise<{ ms: number; anonymous: number; digest: unknown }> {
@@ -106,11 +108,19 @@ async function runWhole(
     const child = spawn(command[0], command.slice(1), { stdio: ["ignore", "ignore", "inherit"] }),
       peak = watchMemory(child);
     const [status] = await once(child, "close"), anonymous = peak();
-    assert.equal(status, 0, command.join(" "));
+    assert.equal(status, expected, command.join(" "));
     return { ms: NaN, anonymous, digest: contest.digestOutput!() };
   }
   const quoted = command.map((word) => `'${word.replaceAll("'", "'\\''")}'`).join(" "), report = `${OUTPUT}.json`;
-  execFileSync(peer("hyperfine"), ["-N", "--runs", "1", "--export-json", report, quoted], { stdio: "ignore" });
+  execFileSync(peer("hyperfine"), [
+    "-N",
+    ...expected === 0 ? [] : ["-i"],
+    "--runs",
+    "1",
+    "--export-json",
+    report,
+    quoted,
+  ], { stdio: "ignore" });
   return { ms: 1000 * JSON.parse(readFileSync(report, "utf8")).results[0].median, anonymous: NaN, digest: undefined };
 }
 

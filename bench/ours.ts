@@ -44,14 +44,16 @@ async function once<T>(job: () => T | Promise<T>, digest: (result: T) => number 
   return [performance.now() - start, () => digest(result)];
 }
 
-function repeated<T>(job: (call: number) => T, digest: (result: T) => number): Timing {
+async function repeated<T>(job: (call: number) => T | Promise<T>, digest: (result: T) => number): Promise<Timing> {
   const times: number[] = [];
   for (const end = performance.now() + 1000; performance.now() < end || times.length < 5;) {
     const start = performance.now();
-    job(times.length);
+    const result = job(times.length);
+    if (result instanceof Promise) await result;
     times.push(performance.now() - start);
   }
-  return [times.sort((a, b) => a - b)[times.length >> 1], () => digest(job(0))];
+  const first = await job(0);
+  return [times.sort((a, b) => a - b)[times.length >> 1], () => digest(first)];
 }
 
 function anonymous(): number {
@@ -108,7 +110,7 @@ async function prepare(): Promise<(() => Promise<Iterable<[string, Tensor]> | nu
 
 const prepared = await prepare();
 const count = (list: unknown[]): number => list.length;
-const saved = work !== "save" ? [] : rest[1] === "mapped" ? views() : await open(path).read();
+const saved = work !== "save" ? [] : rest.includes("mapped") ? views() : await open(path).read();
 const lookUp = work === "take" ? take() : undefined;
 const WORKS: Record<string, () => Timing | Promise<Timing>> = {
   "list": () => once(names, count),
@@ -117,6 +119,7 @@ const WORKS: Record<string, () => Timing | Promise<Timing>> = {
   "views-again": () => repeated(views, count),
   "touch": () => once(touch, (sum) => sum),
   "read": () => once(() => open(path).read(), crc),
+  "read-again": () => repeated(() => open(path).read(), crc),
   "save": () => once(() => save(rest[0], saved), () => crc(open(rest[0]))),
   "cast": () => once(() => open(path).read({ dtype: () => rest[0] as Dtype }), crc),
   "rank": () => once(() => open(path).read({ split: { rank: 1, worldSize: 4, axis: Number(rest[0]) } }), crc),

@@ -20,6 +20,11 @@ DTYPES = {
 }
 
 
+def files():
+    with open(f"{path}/model.safetensors.index.json") as index:
+        return [f"{path}/{name}" for name in set(json.load(index)["weight_map"].values())]
+
+
 def unpickle():
     with open(path, "rb") as file:
         return {name: torch.from_numpy(array) for name, array in pickle.load(file).items()}
@@ -29,7 +34,7 @@ load = {
     "torch": lambda: torch.load(path),
     "torch-mmap": lambda: torch.load(path, mmap=True),
     "pickle": unpickle,
-    "mmap": lambda: load_file(path),
+    "mmap": lambda: {name: tensor for file in files() for name, tensor in load_file(file).items()} if path.endswith(".shards") else load_file(path),
     "pread": lambda: load_file(path, backend="pread"),
 }[loader]
 
@@ -42,7 +47,9 @@ def crc(tensors):
     return sum(zlib.crc32(raw(tensor).numpy()) for tensor in tensors.values())
 
 
-def names():
+def names(path=path):
+    if path.endswith(".shards"):
+        return [name for file in files() for name in names(file)]
     with safe_open(path, "pt") as file:
         return file.keys()
 
@@ -67,7 +74,8 @@ def rank():
         for name in file.keys():
             part = file.get_slice(name)
             shape = part.get_shape()
-            cut = (slice(None),) * axis + (slice(shape[axis] // 4, shape[axis] // 2),) if axis < len(shape) else slice(None)
+            bounds = (share_index * (shape[axis] // 4) + min(share_index, shape[axis] % 4) for share_index in (1, 2))
+            cut = (slice(None),) * axis + (slice(*bounds),) if axis < len(shape) else slice(None)
             share[name] = part[cut].clone(memory_format=torch.contiguous_format)
     return share
 
@@ -113,6 +121,7 @@ WORKS = {
     "views-again": lambda: repeated(lambda _: load(), len),
     "touch": lambda: once(touch, lambda result: result[1]),
     "read": lambda: once(read, crc),
+    "read-again": lambda: repeated(lambda _: read(), crc),
     "save": lambda: once(lambda: save(prepared), saved_crc),
     "cast": lambda: once(lambda: {name: tensor.to(DTYPES[rest[0]]) for name, tensor in load().items()}, crc),
     "rank": lambda: once(rank, crc),

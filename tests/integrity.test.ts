@@ -180,6 +180,7 @@ test("a set of shards fails with one missing, extra, or from another signed mode
     await assert.rejects(verify(open(at("x")), { checksums: true }), INTEGRITY);
   }
   setMap(map);
+  await verify(open(shard("x", 1)), { sha256: sha256(readFileSync(shard("x", 1))) });
   copyFileSync(at("x/extra"), shard("x", 4));
   await assert.rejects(verify(open(at("x")), { key }), { code: "integrity", message: /extra shards.*00004/ });
   copyFileSync(shard("y", 2), shard("x", 2));

@@ -94,7 +94,7 @@ test("an answer with other bytes than were asked for is refused", async () => {
 
 test("401, 403 and 404 say what to do, and no failure shows a secret", async () => {
   await using server = await serve({ m: FILE });
-  const url = server.url("m?X-Amz-Signature=SECRET").replace("//", "//me:SECRET@");
+  const url = server.url("m?name=(1)&X-Amz-Signature=SECRET").replace("//", "//me:SECRET@");
   const cases = [
     [answer(401), "access-denied", /credentials/],
     [answer(403), "access-denied", /expires/],

@@ -84,6 +84,8 @@ test("a detached signature covers every file in a folder", async () => {
   for (const name of [".git/HEAD", "logs/a"]) appendFileSync(at("set", name), "!");
   assert.match(cli("verify set -k k.pub"), /has signed every file/);
 
+  assert.match(cli("verify set/link -k k.pub", 1), /for a whole folder/);
+
   writeFileSync(at("set/.hidden.py"), "");
   assert.match(cli("verify set -k k.pub", 1), /not signed: "\.hidden\.py"/);
   renameSync(at("set/.hidden.py"), at("set/code/model.py"));

@@ -1,7 +1,7 @@
 /**
  * PyTorch, pickle and NumPy checkpoints, read as data: nothing in a file is imported, run or used as a path.
  *
- * ```ts ignore
+ * ```ts
  * import { convert, openCheckpoint } from "@tensorfile/tensorfile/convert";
  *
  * using checkpoint = openCheckpoint("last.ckpt", { select: "state_dict" });

@@ -27,7 +27,9 @@ export interface LoadToDeviceOptions extends LoadOptions {
 /**
  * Loads models to one GPU, and keeps its pinned memory between them.
  *
- * ```ts ignore
+ * ```ts
+ * import { open } from "@tensorfile/tensorfile";
+ *
  * using loader = new DeviceLoader(0);
  * using first = await loader.load(open("step-1000"));
  * using second = await loader.load(open("step-2000"), { into: first });
@@ -122,9 +124,11 @@ export class DeviceLoader implements Disposable {
 /**
  * Copies a model or a selection to a GPU, in constant host memory.
  *
- * ```ts ignore
- * using weights = await loadToDevice(open("llama").select({ dtype: "F16" }), { device: 0 });
- * const { pointer, dtype, shape } = weights.get("lm_head.weight")!;
+ * ```ts
+ * import { open } from "@tensorfile/tensorfile";
+ *
+ * using weights = await loadToDevice(open("gpt2").select({ dtype: "F16" }), { device: 0 });
+ * const { pointer, dtype, shape } = weights.get("wte.weight")!;
  * ```
  */
 export async function loadToDevice(model: ModelSource, options: LoadToDeviceOptions = {}): Promise<DeviceTensors> {

@@ -1,7 +1,7 @@
 /**
  * Loads models to NVIDIA GPUs through the driver alone, with no toolkit and no addon. Nothing else loads `libcuda`.
  *
- * ```ts ignore
+ * ```ts
  * import { open } from "@tensorfile/tensorfile";
  * import { devices, loadToDevice } from "@tensorfile/tensorfile/cuda";
  *

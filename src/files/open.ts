@@ -20,7 +20,7 @@ export interface OpenOptions {
 /**
  * Opens a safetensors file, a shard index, or a folder that holds one model. Only headers are read.
  *
- * ```ts ignore
+ * ```ts
  * using model = open("gpt2");
  * const embeddings = model.get("wte.weight", "F32").data;
  * ```

@@ -33,9 +33,11 @@ export interface SaveOptions extends WriterOptions, JobOptions {}
  * Writes tensors or a model in constant memory. The files appear once they are complete and on the disk, so a failure
  * or a kill leaves the old ones whole, and a model can be saved over its own source.
  *
- * ```ts ignore
+ * ```ts
+ * import { open, Tensor } from "@tensorfile/tensorfile";
+ *
  * await save("out.safetensors", { bias: new Tensor("F32", [2], new Float32Array(2)) }, { metadata: { format: "pt" } });
- * await save("half", model.select({ dtype: "F16" }), { maxShardSize: "5GB" });
+ * await save("half", open("gpt2").select({ dtype: "F16" }), { maxShardSize: "5GB" });
  * ```
  */
 export async function save(
@@ -58,9 +60,9 @@ export function saveInputs(target: Target, inputs: Inputs, options: SaveOptions)
 /**
  * Declares tensors whose bytes are then supplied chunk by chunk, with the same guarantees as `save`.
  *
- * ```ts ignore
- * await using writer = createWriter("big.safetensors", { table: { dtype: "F32", shape: [rows, 1024] } });
- * for (let row = 0; row < rows; row++) await writer.write("table", makeRow(row));
+ * ```ts
+ * await using writer = createWriter("big.safetensors", { table: { dtype: "F32", shape: [100, 1024] } });
+ * for (let row = 0; row < 100; row++) await writer.write("table", new Float32Array(1024).fill(row));
  * await writer.close();
  * ```
  */

@@ -16,7 +16,7 @@ export function quote(text: string): string {
 
 /** `text` with the query and the password of each URL in it left out, since those can be credentials. */
 export function redactUrls(text: string): string {
-  return text.replace(/(\w:\/\/)(?:[^\s/?#"]*@)?([^\s?#"]*)(?:[?#][^\s")]*)?/g, "$1$2");
+  return text.replace(/(\w:\/\/)(?:[^\s/?#"]*@)?([^\s?#"]*)(?:[?#]\S*?(?=[")]?[:.,]?(?:\s|$)))?/g, "$1$2");
 }
 
 /** Quotes the first few of `names` and counts the rest. */

@@ -64,8 +64,14 @@ export async function verifyDetached(model: string | URL, options: DetachedOptio
   try {
     const manifest = decodeBundle(readBundle(signature), key);
     using files = new Files(path, [...manifest.ignoredPaths, ...ignoredBy(path, { ...options, signature })]);
-    // The specification calls a lone file by its name.
-    if (!isFolder(path) && !manifest.digests.keys().some((name) => /^\.(:|$)/.test(name))) files.nameLoneFile();
+    if (!isFolder(path)) {
+      const names = new Set(
+        manifest.digests.keys().map((name) => manifest.shardBytes ? name.replace(/:\d+:\d+$/, "") : name),
+      );
+      if (names.size > 1) throw refusal(`${quote(signature)} is for a whole folder. Verify that`);
+      // The specification calls a lone file by its name.
+      if (!names.has(LONE_FILE)) files.nameLoneFile();
+    }
     const { digests: signed, shardBytes } = manifest, ranges = files.ranges(shardBytes, signed.size);
     refuseAny("lacks what was signed", [...signed.keys()].filter((name) => !ranges.has(name)));
     refuseAny("has what was not signed", [...ranges.keys()].filter((name) => !signed.has(name)));
@@ -132,7 +138,6 @@ class Files implements Disposable {
     const ranges = new Map<string, Hashed>();
     for (const [name, source] of this.byName) {
       const { byteLength } = source, step = shardBytes ?? Infinity;
-      // An empty file has no shard, so a bundle of shards could not tell that one was added.
       if (shardBytes === undefined) ranges.set(name, { source, starts: [0], end: byteLength });
       for (let start = 0; shardBytes && start < byteLength && start / step <= most; start += step) {
         const end = Math.min(byteLength, start + step);

@@ -1,7 +1,6 @@
 import { createHash, createPrivateKey, createPublicKey, generateKeyPairSync, KeyObject } from "node:crypto";
 import { Buffer } from "node:buffer";
-import { readFileSync, rmSync, writeFileSync } from "node:fs";
-import { syncPath } from "../files/staging.ts";
+import { closeSync, fsyncSync, openSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { exists, systemError } from "../files/system_error.ts";
 import { Fault, TensorfileError } from "../format/errors.ts";
 import { quote } from "../format/text.ts";
@@ -52,13 +51,19 @@ export function saveKeys(name: string, { privateKey, publicKey }: KeyPair): [pri
       `Cannot write ${quote(taken)}: it exists, and a key is never replaced. Choose another name, or remove it first.`,
     );
   }
+  const created: string[] = [];
   for (const [i, path] of paths.entries()) {
     try {
-      writeFileSync(path, i === 0 ? privateKey : publicKey, { flag: "wx", mode: i === 0 ? 0o600 : 0o644 });
-      syncPath(path);
+      const fd = openSync(path, "wx", i === 0 ? 0o600 : 0o644);
+      created.push(path);
+      try {
+        writeFileSync(fd, i === 0 ? privateKey : publicKey);
+        fsyncSync(fd);
+      } finally {
+        closeSync(fd);
+      }
     } catch (error) {
-      const isOurs = (error as { code?: string }).code !== "EEXIST";
-      for (const written of paths.slice(0, isOurs ? i + 1 : i)) rmSync(written, { force: true });
+      for (const half of created) rmSync(half);
       throw systemError("write", path, error);
     }
   }

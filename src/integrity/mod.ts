@@ -1,13 +1,13 @@
 /**
  * Signs a model, and verifies it before and while it loads. Only a key that you supply is trusted.
  *
- * ```ts ignore
+ * ```ts
  * import { open } from "@tensorfile/tensorfile";
  * import { generateKeys, sign, verified } from "@tensorfile/tensorfile/integrity";
  *
  * const { privateKey, publicKey } = generateKeys();
- * await sign("signed.safetensors", open("model.safetensors"), { key: privateKey });
- * using model = verified(open("signed.safetensors"), { key: publicKey });
+ * await sign("trial.safetensors", open("gpt2"), { key: privateKey });
+ * using model = verified(open("trial.safetensors"), { key: publicKey });
  * const embeddings = model.get("wte.weight"); // a copy, checked as it is read
  * ```
  *

@@ -27,8 +27,11 @@ const FIRST_METADATA = toMetadata([["format", "pt"]]);
  * Saves tensors or a model with a signature in each file's metadata, in one pass: it hashes the very bytes that it
  * writes. An earlier signature is replaced. Other loaders open the result as before.
  *
- * ```ts ignore
- * await sign("signed.safetensors", open("model.safetensors"), { key: readKey("release.key") });
+ * ```ts
+ * import { open } from "@tensorfile/tensorfile";
+ * import { readKey } from "@tensorfile/tensorfile/integrity";
+ *
+ * await sign("signed.safetensors", open("gpt2"), { key: readKey("release.key") });
  * ```
  */
 export async function sign(

@@ -15,7 +15,10 @@ import { checkSeal, refusal, type Seal } from "./seal.ts";
  * Checks the headers now, and gives a model that checks every byte as it delivers it: to `get`, which then gives a copy,
  * to `read`, `save` or a GPU. Only the chunks that hold those bytes are read. Throws `integrity`.
  *
- * ```ts ignore
+ * ```ts
+ * import { open } from "@tensorfile/tensorfile";
+ * import { readKey } from "@tensorfile/tensorfile/integrity";
+ *
  * using model = verified(open("signed.safetensors"), { key: readKey("release.pub") });
  * const share = await model.read({ split: { rank: 1, worldSize: 4, axis: 0 } });
  * ```

@@ -50,7 +50,8 @@ export async function verify(model: ModelSource, options: VerifyOptions): Promis
   }
   const key = sha256 !== undefined && options.key === undefined ? undefined : keyOf(options ?? {}, "public");
   try {
-    const useSeals = key !== undefined || stores.length === 0 || stores.some(({ header }) => isSealed(header.metadata));
+    const useSeals = key !== undefined || stores.length === 0 ||
+      (checksums && stores.some(({ header }) => isSealed(header.metadata)));
     const bare = stores.find(({ header }) => carriedHashes(header.metadata).length === 0);
     if (checksums && !useSeals && bare && sha256 === undefined) {
       throw refusal(`${stores.length > 1 ? quote(bare.path ?? "") : "it"} has no checksum or hash to check`);

@@ -2,6 +2,7 @@
 import { bundlePathOf, isFolder } from "../files/folder.ts";
 import { open } from "../files/open.ts";
 import { exists } from "../files/system_error.ts";
+import { redactUrls } from "../format/text.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
 import { isSigned } from "../model/stale.ts";
 import type { Download, DownloadOptions } from "./download.ts";
@@ -9,6 +10,11 @@ import type { Download, DownloadOptions } from "./download.ts";
 /** Whether an input is on the web. */
 export function isUrl(input: string): boolean {
   return /^(https?|hf):\/\//i.test(input);
+}
+
+/** An input as it may be shown: a URL loses its query and its password. */
+export function labelOf(input: string): string {
+  return isUrl(input) ? redactUrls(input.replace(/[?#].*/s, "")) : input;
 }
 
 /** Opens a path as `open` does, or a URL as `openRemote` does. */

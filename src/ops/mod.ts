@@ -1,7 +1,7 @@
 /**
  * Whole jobs on models, each in constant memory. The command line is a thin layer over these.
  *
- * ```ts ignore
+ * ```ts
  * import { open } from "@tensorfile/tensorfile";
  * import { diff, statistics } from "@tensorfile/tensorfile/ops";
  *
@@ -14,7 +14,7 @@
  */
 export { diff, type Difference, type DiffOptions, type TensorDifference, type ValueDifference } from "./diff.ts";
 export type { Download, DownloadOptions } from "./download.ts";
-export { download, hasDetachedSignature, isUrl, openInput } from "./input.ts";
+export { download, hasDetachedSignature, isUrl, labelOf, openInput } from "./input.ts";
 export { staleNotesOf } from "./stale_notes.ts";
 export { formatValues } from "./numpy_text.ts";
 export { type Preview, preview, type Value, type Values } from "./preview.ts";

@@ -4,12 +4,12 @@ import { within } from "../files/paths.ts";
 import { explain, TensorfileError } from "../format/errors.ts";
 import { FACTS } from "../format/dtype.ts";
 import { modelOfShard } from "../format/shard_index.ts";
-import { quote, redactUrls } from "../format/text.ts";
+import { quote } from "../format/text.ts";
 import type { JobOptions } from "../model/execution.ts";
 import type { ModelSource } from "../model/model_source.ts";
 import { checkSchema, mismatchOf } from "../model/schema/bind.ts";
 import type { Schema, SchemaOptions, SchemaProblem } from "../model/schema/types.ts";
-import { isUrl, openInput } from "./input.ts";
+import { labelOf, openInput } from "./input.ts";
 import { statistics } from "./statistics.ts";
 
 /** Options of {@linkcode validate}. */
@@ -68,10 +68,6 @@ async function judge(path: string, run: () => Promise<Verdict>): Promise<Verdict
     if (error instanceof TensorfileError) return { path, error };
     throw error;
   }
-}
-
-function labelOf(input: string): string {
-  return isUrl(input) ? redactUrls(input) : input;
 }
 
 async function check(input: string, options: ValidateOptions): Promise<Verdict> {

@@ -1,7 +1,7 @@
 /**
  * Reads just the bytes that you need from the Hub, object stores, web servers, blobs and streams. It runs in browsers too.
  *
- * ```ts ignore
+ * ```ts
  * import { openRemote } from "@tensorfile/tensorfile/remote";
  *
  * const model = await openRemote("hf://openai-community/gpt2");

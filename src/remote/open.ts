@@ -38,7 +38,7 @@ const ENTRY_BYTES = 96, SLACK_BYTES = 2 ** 14, MAX_FIRST_READ_BYTES = 2 ** 20;
  * Opens a file or an index by its URL, or `hf://owner/repo[@revision][/path]`. Only headers are fetched, and jobs on the
  * result fetch only the bytes that they need.
  *
- * ```ts ignore
+ * ```ts
  * const model = await openRemote("hf://openai-community/gpt2");
  * const rows = await model.read({ names: ["wte.weight"], slices: { "wte.weight": [[0, 10]] } });
  * ```

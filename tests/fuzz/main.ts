@@ -10,7 +10,7 @@ const { values, positionals } = parseArgs({
 });
 const range = { first: Number(values.first), cases: Number(values.cases) };
 for (const name of positionals.length > 0 ? positionals : [...Object.keys(TARGETS), "reference"]) {
-  const { outcomes, failures } = name === "reference" ? fuzzAgainstReference(range) : fuzz(name, range);
+  const { outcomes, failures } = name === "reference" ? fuzzAgainstReference(range) : await fuzz(name, range);
   console.log([`${name}: ${JSON.stringify(outcomes)}`, ...failures].join("\n"));
   if (failures.length > 0) process.exitCode = 1;
 }

@@ -1,6 +1,7 @@
 import { Buffer } from "node:buffer";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { setImmediate } from "node:timers/promises";
 import { deserialize, TensorfileError } from "../../mod.ts";
 import { compareUtf8 } from "../../src/format/text.ts";
 import { peer } from "../../tools/peers.ts";
@@ -11,10 +12,12 @@ import { headerCase, TARGETS } from "./targets.ts";
 const BATCH = 20_000;
 
 /** Runs the cases from `first` on. Gives how many ended in each way, and those that threw something else. */
-export function fuzz(name, { first = 0, cases }) {
+export async function fuzz(name, { first = 0, cases }) {
   using at = scratch();
   const outcomes = {}, failures = [];
   for (let number = first; number < first + cases; number++) {
+    // Without a turn for events, what a runtime frees on the next one piles up.
+    if (number % 200 === 0) await setImmediate();
     let outcome = "accepted";
     try {
       TARGETS[name](randomFrom(number), at("case"));

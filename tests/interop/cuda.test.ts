@@ -6,16 +6,13 @@ import { test } from "node:test";
 import * as binding from "../../ffi/cuda.ts";
 import { peer } from "../../tools/peers.ts";
 import { IS_DENO, ROOT, run, scratch, succeed } from "../support.ts";
-
-const compile = (...args) =>
-  succeed(["cc", "-Wall", "-Werror", "-I", peer("../targets/x86_64-linux/include"), ...args]);
+import { buildStandIn, compile } from "./support.ts";
 
 for (const file of ["any_driver", "faults"]) {
   test(`tests/cuda/${file} passes on the stand-in driver, and leaks nothing`, () => {
     using at = scratch();
-    compile("-O1", "-shared", "-fPIC", join(ROOT, "tests/cuda/stand_in.c"), "-o", at("libcuda.so.1"));
     const flags = IS_DENO ? ["-A", "--no-check"] : ["--timeout", "300000"],
-      env = { ...process.env, LD_LIBRARY_PATH: at() };
+      env = buildStandIn(at());
     const { status, stdout, stderr } = run([
       process.execPath,
       "test",

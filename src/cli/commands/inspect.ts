@@ -1,5 +1,5 @@
-import { escapeText, formatShape, redactUrls } from "../../../mod.ts";
-import { describeMetadata, foldLayers, isUrl, openInput, summarize, type Totals } from "../../ops/mod.ts";
+import { escapeText, formatShape } from "../../../mod.ts";
+import { describeMetadata, foldLayers, labelOf, openInput, summarize, type Totals } from "../../ops/mod.ts";
 import type { Command } from "../command.ts";
 import { FILTER_OPTION, filterOf } from "../filter.ts";
 import { counted, shortened, size, table } from "../text.ts";
@@ -17,7 +17,7 @@ export const inspect: Command = {
   },
   examples: ["model.safetensors", "gpt2 --filter attn --all"],
   async run(args) {
-    const [input] = args.operands, path = isUrl(input) ? redactUrls(input) : input, all = args.has("all");
+    const [input] = args.operands, path = labelOf(input), all = args.has("all");
     using model = await openInput(input);
     const { metadata } = model;
     const { totals, dtypes, tensors } = summarize(model.select({ names: filterOf(args, model) }));

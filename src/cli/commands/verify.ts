@@ -1,13 +1,13 @@
-import { escapeText, redactUrls } from "../../../mod.ts";
+import { escapeText } from "../../../mod.ts";
 import { type Verification, verify as verifyModel, verifyDetached } from "../../integrity/mod.ts";
-import { hasDetachedSignature, openInput } from "../../ops/mod.ts";
+import { hasDetachedSignature, labelOf, openInput } from "../../ops/mod.ts";
 import type { Command, Report } from "../command.ts";
 import { withLocalCopy } from "../local_copy.ts";
 import { counted, size } from "../text.ts";
 import { asksForDetached, DETACHED_OPTIONS, KEY_OPTIONS, trustOf } from "../trust.ts";
 
 function reportOf(input: string, verification: Verification): Report {
-  const { signedBy, checks, files, byteLength } = verification, path = redactUrls(input);
+  const { signedBy, checks, files, byteLength } = verification, path = labelOf(input);
   const isDataOnly = !checks.some((check) => /signature|checksums|^sha256$/.test(check));
   const scope = checks.includes("detached signature") ? "every file" : "the weights, and no other file";
   return {

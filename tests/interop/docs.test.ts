@@ -1,0 +1,80 @@
+// Runs the examples of the pages and of the API's comments, in a folder that has the files that they name.
+import assert from "node:assert/strict";
+import { cpSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import process from "node:process";
+import { test } from "node:test";
+import { open, save } from "../../mod.ts";
+import { generateKeys, saveKeys, sign } from "../../src/integrity/mod.ts";
+import { checkpoint, dict, tensor } from "../checkpoints.ts";
+import { serve } from "../server.ts";
+import { CLI, counting, IS_DENO, ROOT, run, runAsync, scratch } from "../support.ts";
+import { buildStandIn } from "./support.ts";
+
+const PAGES = [
+  "README.md",
+  ...readdirSync(join(ROOT, "docs")).filter((name) => name.endsWith(".md")).map((name) => `docs/${name}`),
+];
+const ENTRIES = Object.values(JSON.parse(readFileSync(join(ROOT, "deno.json"), "utf8")).exports);
+const SHAPES = {
+  "wte.weight": [20, 8],
+  "ln_f.bias": [8],
+  "h.0.attn.c_attn.weight": [8, 24],
+  "h.0.mlp.c_fc.weight": [8, 32],
+};
+
+async function setUp() {
+  const stack = new AsyncDisposableStack(), at = stack.use(scratch()), keys = generateKeys();
+  await save(at("gpt2/"), Object.entries(SHAPES).map(([name, shape]) => [name, counting("F32", shape)]), {
+    metadata: { format: "pt" },
+  });
+  for (const name of ["step-1000", "step-2000"]) cpSync(at("gpt2"), at(name), { recursive: true });
+  for (const name of ["last.ckpt", "pytorch_model.bin"]) {
+    writeFileSync(at(name), checkpoint(dict({ state_dict: dict({ w: tensor() }) })));
+  }
+  saveKeys(at("release"), keys);
+  await sign(at("signed.safetensors"), open(at("gpt2")), { key: keys.privateKey });
+  const hub = stack.use(
+    await serve({ "openai-community/gpt2/resolve/main/model.safetensors": readFileSync(at("gpt2/model.safetensors")) }),
+  );
+  const env = { ...buildStandIn(at()), HF_ENDPOINT: hub.origin };
+  const succeed = async (command) => {
+    const { status, stdout, stderr } = await runAsync(command, { cwd: at(), env });
+    assert.equal(status, 0, `${command.join(" ")}\n${stdout}${stderr}`);
+    return stdout;
+  };
+  return Object.assign(stack, { succeed });
+}
+
+test("every TypeScript example type-checks and runs", { skip: !IS_DENO }, async () => {
+  await using world = await setUp();
+  const paths = [...PAGES, "mod.ts", "src"].map((path) => join(ROOT, path));
+  const output = await world.succeed([
+    process.execPath,
+    "test",
+    "-A",
+    "--doc",
+    "--config",
+    join(ROOT, "deno.json"),
+    ...paths,
+  ]);
+  assert(Number(/ok \| (\d+) passed \| 0 failed \(/.exec(output)?.[1]) >= 30, output);
+});
+
+test("every tensorfile command on a page runs", async () => {
+  let count = 0;
+  for (const page of PAGES) {
+    const lines = readFileSync(join(ROOT, page), "utf8").match(/(?<=^(dist\/)?tensorfile ).*/gm);
+    if (!lines) continue;
+    await using world = await setUp();
+    for (const line of lines) await world.succeed(["sh", "-c", `"$@" ${line}`, "sh", ...CLI]);
+    count += lines.length;
+  }
+  assert(count >= 20);
+});
+
+test("every export is documented", { skip: !IS_DENO }, () => {
+  const { stderr } = run([process.execPath, "doc", "--lint", ...ENTRIES], { cwd: ROOT });
+  // The one private type is the table that `Dtype` is made from.
+  assert.deepEqual(stderr.match(/^error\[.*/gm).filter((line) => !line.endsWith("private type 'TABLE'")), []);
+});
