@@ -6,7 +6,7 @@ export interface Report {
   /** For `--json`. */
   readonly json: unknown;
   /** For people. Text from a file is escaped by whoever puts it in a line. */
-  lines(): readonly string[];
+  lines(): Iterable<string>;
   /** Exit 1 although the command ran: a check failed, or the models differ. */
   readonly failed?: boolean;
 }

@@ -15,7 +15,7 @@ export async function withLocalCopy(
       JSON.stringify(json),
       (_, value) => typeof value === "string" ? copy.rename(value) : value,
     );
-    return { json: renamed, failed, lines: () => lines().map(copy.rename) };
+    return { json: renamed, failed, lines: () => Array.from(lines(), copy.rename) };
   } catch (error) {
     if (error instanceof TensorfileError) error.message = copy.rename(error.message);
     throw error;

@@ -52,8 +52,10 @@ async function overview(): Promise<string[]> {
   ];
 }
 
-function print(lines: readonly string[]): void {
-  for (let first = 0; first < lines.length; first += 1000) console.log(lines.slice(first, first + 1000).join("\n"));
+function print(lines: Iterable<string>): void {
+  const batch: string[] = [];
+  for (const line of lines) if (batch.push(line) === 1000) console.log(batch.splice(0).join("\n"));
+  if (batch.length > 0) console.log(batch.join("\n"));
 }
 
 /** Runs one command line, prints its result, and returns the exit status. */

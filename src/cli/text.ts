@@ -5,13 +5,24 @@ const MAX_PADDED = 100;
 
 /** Lines with the cells in columns. Those from `firstNumber` on are aligned to the right. Cells are escaped. */
 export function table(rows: readonly (readonly string[])[], firstNumber = Infinity): string[] {
+  return [...tableOf(rows, (row) => row, firstNumber)];
+}
+
+/** The same, one line at a time, so that a long table is never held whole. */
+export function* tableOf<T>(
+  items: readonly T[],
+  rowOf: (item: T) => readonly string[],
+  firstNumber = Infinity,
+): Generator<string> {
   const widths: number[] = [];
-  for (const row of rows) {
-    row.forEach((cell, i) => widths[i] = Math.max(widths[i] ?? 0, Math.min(escapeText(cell).length, MAX_PADDED)));
+  for (const item of items) {
+    rowOf(item).forEach((cell, i) =>
+      widths[i] = Math.max(widths[i] ?? 0, Math.min(escapeText(cell).length, MAX_PADDED))
+    );
   }
   const pad = (cell: string, i: number): string =>
     escapeText(cell)[i >= firstNumber ? "padStart" : "padEnd"](widths[i]);
-  return rows.map((row) => row.map(pad).join("  ").trimEnd());
+  for (const item of items) yield rowOf(item).map(pad).join("  ").trimEnd();
 }
 
 /** A whole number with its thousands apart. `toLocaleString` takes longer to load than `inspect` takes to run. */

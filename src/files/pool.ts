@@ -1,5 +1,5 @@
 import { canLend, lend } from "../../ffi/loan.ts";
-import type { Pool } from "../model/host.ts";
+import { MIN_POOLED_BYTES, type Pool } from "../model/host.ts";
 import { type Job, mapSources, type Outcome, piecesOf } from "../model/job.ts";
 import type { Descriptor } from "./descriptors.ts";
 import { OpenFile } from "./open_file.ts";
@@ -9,8 +9,6 @@ import { WORKER_SOURCE } from "./worker_source.ts";
 
 /** More threads than this only compete for memory bandwidth. */
 const MAX_THREADS = 8;
-/** Smaller pieces take longer to describe to a thread than to do. */
-const MIN_PIECE_BYTES = 2 ** 13;
 /** Bounds the descriptors that jobs in flight hold open. */
 const MAX_FILES = 4;
 
@@ -39,7 +37,7 @@ function filesOf(job: Job): Set<OpenFile> | undefined {
     files.add(piece.supply.source);
     byteLength += piece.byteLength;
   }
-  return files.size <= MAX_FILES && byteLength >= pieces.length * MIN_PIECE_BYTES ? files : undefined;
+  return files.size <= MAX_FILES && byteLength >= pieces.length * MIN_POOLED_BYTES ? files : undefined;
 }
 
 async function send(

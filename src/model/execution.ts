@@ -1,5 +1,5 @@
 import { Fetcher } from "./fetcher.ts";
-import type { Host, Pool } from "./host.ts";
+import { type Host, MIN_POOLED_BYTES, type Pool } from "./host.ts";
 import { type Job, type Outcome, piecesOf, runJob } from "./job.ts";
 import { fetchingOf, isPlain, type Piece, type Supply } from "./plan.ts";
 import type { ByteSource } from "./source.ts";
@@ -58,7 +58,8 @@ function workBytes(supplies: Iterable<Supply>, all: boolean): number {
   let total = 0;
   for (const supply of supplies) {
     if (supply.source instanceof Uint8Array || supply.source.fetching || (!all && isPlain(supply))) continue;
-    total += supply.grid ? supply.byteLength : Math.max(supply.byteLength, supply.storedBytes);
+    const byteLength = supply.grid ? supply.byteLength : Math.max(supply.byteLength, supply.storedBytes);
+    if (byteLength >= MIN_POOLED_BYTES) total += byteLength;
   }
   return total;
 }

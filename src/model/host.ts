@@ -1,5 +1,8 @@
 import type { Job, Outcome } from "./job.ts";
 
+/** Smaller pieces take longer to describe to a thread than to do. */
+export const MIN_POOLED_BYTES = 2 ** 13;
+
 /** Other threads that run jobs. */
 export interface Pool {
   readonly size: number;

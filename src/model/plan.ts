@@ -83,12 +83,14 @@ export function supplyOf(part: Part, readAll: (supply: Supply) => Uint8Array): S
   const { source, byteOffset } = storedSupply(stored);
   const grid = region && gridOf(stored.dtype, stored.shape, region);
   const run = grid?.axes.length === 0 ? grid : undefined;
+  const { conversion, unreadScale } = conversionOf(part, readAll);
   return {
     source,
     byteOffset: byteOffset + (run?.byteOffset ?? 0),
     storedBytes: run?.runBytes ?? stored.byteLength,
     grid: run ? undefined : grid,
-    ...conversionOf(part, readAll),
+    conversion,
+    unreadScale,
     dtype,
     byteLength,
   };

@@ -185,6 +185,15 @@ function caster(
     }
     const cast = castTo[to] ??= [{ to, saturate }],
       casts = derived.casts.length > 0 ? [...derived.casts, ...cast] : cast;
-    return { ...derived, dtype: to, byteLength: byteLengthOf(to, part.shape), scale: scale ?? derived.scale, casts };
+    const { shape, region } = derived;
+    return {
+      dtype: to,
+      shape,
+      byteLength: byteLengthOf(to, shape),
+      stored,
+      region,
+      scale: scale ?? derived.scale,
+      casts,
+    };
   };
 }

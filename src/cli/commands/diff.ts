@@ -1,7 +1,7 @@
 import { type Description, formatShape, quote } from "../../../mod.ts";
 import { diff as diffModels, openInput, type TensorDifference } from "../../ops/mod.ts";
 import type { Command } from "../command.ts";
-import { counted, figure, grouped, shortened, table } from "../text.ts";
+import { counted, figure, grouped, shortened, tableOf } from "../text.ts";
 
 function describe({ dtype, shape }: Description): string {
   return `${dtype} ${formatShape(shape)}`;
@@ -55,11 +55,11 @@ export const diff: Command = {
     return {
       json: result,
       failed: !equal,
-      lines: () => [
-        ...metadata.map((row) => `metadata ${quote(row.key)}: ${text(row.left)} -> ${text(row.right)}`),
-        ...table(tensors.map(rowOf)),
-        `${verdict}${tolerated > 0 ? `, with ${counted(tolerated, "tensor")} within tolerance` : ""}.`,
-      ],
+      *lines() {
+        for (const row of metadata) yield `metadata ${quote(row.key)}: ${text(row.left)} -> ${text(row.right)}`;
+        yield* tableOf(tensors, rowOf);
+        yield `${verdict}${tolerated > 0 ? `, with ${counted(tolerated, "tensor")} within tolerance` : ""}.`;
+      },
     };
   },
 };
