@@ -93,7 +93,10 @@ test("a folder or index that is not one model says why", () => {
 test("an index may have a byte-order mark and any metadata, but not a name twice", () => {
   using at = scratch();
   lay(at(), { a: filled(1) });
-  writeFileSync(at(INDEX), '\ufeff{\r\n"metadata": {"total_size": "wrong"},\r\n"weight_map": {"t0": "a"}}\r\n');
+  writeFileSync(
+    at(INDEX),
+    '\ufeff{\r\n"metadata": {"total_size": "wrong", "loss": NaN},\r\n"weight_map": {"t0": "a"}}\r\n',
+  );
   assertOpensAs(at(), filled(1));
   for (const text of ['{"weight_map": {"t0": "a", "t0": "a"}}', '{"weight_map": {"t0": "a"', ""]) {
     writeFileSync(at(INDEX), text);

@@ -30,9 +30,12 @@ export class JsonScanner {
   readonly #words: DataView;
   /** Field names and dtypes repeat, and comparing bytes is much faster than decoding them. */
   readonly #recent: ({ start: number; length: number; value: string } | undefined)[] = Array(RECENT_STRINGS);
+  readonly #nonFinite: boolean;
   position = 0;
 
-  constructor(bytes: Uint8Array) {
+  /** With `nonFinite`, a value that is skipped may be NaN or infinite, as Python writes those. */
+  constructor(bytes: Uint8Array, { nonFinite = false } = {}) {
+    this.#nonFinite = nonFinite;
     this.bytes = new Uint8Array(bytes.buffer, bytes.byteOffset, bytes.length);
     this.#words = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
   }
@@ -191,7 +194,10 @@ export class JsonScanner {
     }
     const text = lenient.decode(bytes.subarray(this.position, end));
     // The reference refuses a number that F64 cannot hold, even in a field that it ignores.
-    if (!LITERAL.test(text) || Math.abs(Number(text)) === Infinity) throw this.unexpected("a value");
+    const isFine = this.#nonFinite
+      ? LITERAL.test(text) || /^(NaN|-?Infinity)$/.test(text)
+      : LITERAL.test(text) && Math.abs(Number(text)) !== Infinity;
+    if (!isFine) throw this.unexpected("a value");
     this.position = end;
   }
 }

@@ -50,7 +50,9 @@ export function modelOfShard(fileName: string): string | undefined {
 
 /** Reads an index's `weight_map`: the shard's path for each tensor name. Throws a `Fault`. */
 export function parseIndex(bytes: Uint8Array): Map<string, string> {
-  const json = new JsonScanner(bytes.subarray(String(bytes.subarray(0, 3)) === BYTE_ORDER_MARK ? 3 : 0));
+  const json = new JsonScanner(bytes.subarray(String(bytes.subarray(0, 3)) === BYTE_ORDER_MARK ? 3 : 0), {
+    nonFinite: true,
+  });
   let weightMap: Map<string, string> | undefined;
   try {
     json.expect(OPEN_OBJECT);
