@@ -10,7 +10,8 @@ import { assertSameTensors, counting, f32, ROOT, run, scratch, succeed } from ".
 const USUAL = ["F32", "F16", "BF16", "I32", "I8", "U8"];
 const FRAMEWORKS = {
   flax: { packages: ["jax"], dtypes: [...USUAL, "I16", "U16", "U32"] },
-  tensorflow: { packages: ["tensorflow-cpu"], dtypes: [...USUAL, "F64", "I16", "I64"] },
+  // TensorFlow 2.22 cannot be imported with NumPy 2.6.
+  tensorflow: { packages: ["tensorflow-cpu", "numpy<2.6"], dtypes: [...USUAL, "F64", "I16", "I64"] },
   paddle: { packages: ["paddlepaddle", "setuptools"], dtypes: ["F32", "F64", "I32", "I64"] },
 };
 
