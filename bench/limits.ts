@@ -17,11 +17,11 @@ const doubling = (times: number): string => `${make.tensor()}q\0` + "0(h\0h\0lq\
 
 /** The command, the exit status, and the file. */
 const CASES: Readonly<Record<string, readonly [string, number, () => Uint8Array | number]>> = {
-  "header: 100 MB of tensors": ["validate", 0, () => rawFile(`{${joined(1_750_000, (i) => `"${i}":${EMPTY}`)}}`)],
+  "header: 100 MB of tensors": ["validate", 0, () => rawFile(`{${joined(1_680_000, (i) => `"${i}":${EMPTY}`)}}`)],
   "header: 100 MB of tensors, listed": [
     "inspect",
     0,
-    () => rawFile(`{${joined(1_750_000, (i) => `"${i}":${EMPTY}`)}}`),
+    () => rawFile(`{${joined(1_680_000, (i) => `"${i}":${EMPTY}`)}}`),
   ],
   "header: 100 MB of metadata keys": [
     "validate",

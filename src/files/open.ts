@@ -9,7 +9,7 @@ import { chooseModel, isFolder } from "./folder.ts";
 import { FILE_HOST } from "./host.ts";
 import { openIndex } from "./index_file.ts";
 import { toPath, within } from "./paths.ts";
-import { exists } from "./system_error.ts";
+import { codeOf, exists } from "./system_error.ts";
 
 /** Options of {@linkcode open}. */
 export interface OpenOptions {
@@ -45,7 +45,7 @@ function openFile(path: string, options: Parameters<typeof openWith>[1]): Model 
 
   const index = openIndex(path), stores = new Map<string, FileStore>();
   try {
-    const shardPaths = pathsOfShards(path, index.weightMap);
+    const shardPaths = shardPathsOf(path, index.weightMap);
     for (const shard of [...new Set(shardPaths.values())].sort()) stores.set(shard, new FileStore(shard, options));
     const catalog = catalogOf({ label, path }, [...stores.values()], FILE_HOST), { excused } = options;
     checkIndex(
@@ -59,17 +59,23 @@ function openFile(path: string, options: Parameters<typeof openWith>[1]): Model 
     return new Model(catalog);
   } catch (error) {
     for (const store of stores.values()) store.close();
+    // Looking for all that are missing is left until one is, since it takes a fifth of the time of opening.
+    if (codeOf(error) === "file-not-found") pathsOfShards(path, index.weightMap);
     throw explain(`open ${label}`, error);
   } finally {
     index.close();
   }
 }
 
-/** The path of each shard by its spelling in the index. Links are followed, since the Hub's cache is made of them. */
+/** Links are followed, since the Hub's cache is made of them. */
+function shardPathsOf(indexPath: string, weightMap: ReadonlyMap<string, string>): Map<string, string> {
+  const folder = dirname(indexPath);
+  return new Map([...new Set(weightMap.values())].map((shard) => [shard, within(folder, normalize(shard))]));
+}
+
+/** The path of each shard by its spelling in the index. Throws `missing-shard` with all that are absent. */
 export function pathsOfShards(indexPath: string, weightMap: ReadonlyMap<string, string>): Map<string, string> {
-  const paths = new Map(
-    [...new Set(weightMap.values())].map((shard) => [shard, within(dirname(indexPath), normalize(shard))]),
-  );
+  const paths = shardPathsOf(indexPath, weightMap);
   const missing = [...paths].filter(([, path]) => !exists(path)).map(([shard]) => shard).sort();
   if (missing.length === 0) return paths;
   throw new TensorfileError(

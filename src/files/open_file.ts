@@ -11,8 +11,8 @@ import { codeOf, systemError } from "./system_error.ts";
 
 /** `node:fs` takes less than 2 GiB per call. */
 const MAX_CALL_BYTES = 2 ** 30;
-/** Most headers fit in the first read. */
-const FIRST_READ_BYTES = 2 ** 15;
+/** A second read for a longer header costs less than a larger buffer for each of many shards. */
+const FIRST_READ_BYTES = 2 ** 12;
 /** A file's time moves in ticks, so a rewrite this soon after the last one may not show in it. */
 const TICK_MS = 20;
 

@@ -10,19 +10,22 @@ import { WORKER_SOURCE } from "./worker_source.ts";
 /** More threads than this only compete for memory bandwidth. */
 const MAX_THREADS = 8;
 /** Bounds the descriptors that jobs in flight hold open. */
-const MAX_FILES = 4;
+const MAX_FILES = 96;
 
 /** Starts threads for one job. They reach files and memory through libc, so they need FFI. */
 export function startPool(): Pool | undefined {
   const size = Math.min(MAX_THREADS, navigator.hardwareConcurrency);
   if (size < 2 || !canLend()) return undefined;
   const threads = Array.from({ length: size }, () => new Thread<Request, Outcome>(WORKER_SOURCE));
+  let heldFiles = 0;
   return {
     size,
     run(job, target) {
       const thread = threads.filter(({ ready }) => ready).sort((a, b) => a.backlog - b.backlog).at(0);
       const files = thread && filesOf(job);
-      return files && send(thread, job, files, target);
+      if (!files || heldFiles + files.size > MAX_FILES) return undefined;
+      heldFiles += files.size;
+      return send(thread, job, files, target).finally(() => heldFiles -= files.size);
     },
     close: () => threads.forEach((thread) => thread.terminate()),
   };
@@ -37,7 +40,7 @@ function filesOf(job: Job): Set<OpenFile> | undefined {
     files.add(piece.supply.source);
     byteLength += piece.byteLength;
   }
-  return files.size <= MAX_FILES && byteLength >= pieces.length * MIN_POOLED_BYTES ? files : undefined;
+  return byteLength >= pieces.length * MIN_POOLED_BYTES ? files : undefined;
 }
 
 async function send(

@@ -73,16 +73,16 @@ function duplicate(kind: string, name: string): Fault {
 }
 
 function scanMetadata(json: JsonScanner, onLoose?: (key: string) => void): Metadata {
-  const pairs = new Map<string, string>();
+  const record: Record<string, string> = Object.create(null);
   if (!json.take(OPEN_OBJECT)) {
-    if (json.source(1) === "null") return toMetadata(pairs);
+    if (json.source(1) === "null") return Object.freeze(record);
     throw new Fault("invalid-metadata", `${quote(METADATA_KEY)} must be an object of strings.`);
   }
   for (let more = !json.take(CLOSE_OBJECT); more; more = json.more(CLOSE_OBJECT)) {
     const key = json.key();
-    if (pairs.has(key)) throw duplicate("metadata key", key);
+    if (key in record) throw duplicate("metadata key", key);
     const isString = json.peek() === QUOTE;
-    pairs.set(key, isString ? json.string() : json.source(2));
+    record[key] = isString ? json.string() : json.source(2);
     if (isString) continue;
     if (!onLoose) {
       throw new Fault(
@@ -92,7 +92,7 @@ function scanMetadata(json: JsonScanner, onLoose?: (key: string) => void): Metad
     }
     onLoose(key);
   }
-  return toMetadata(pairs);
+  return Object.freeze(record);
 }
 
 /** Scans the members of a header that are tensors into columns. */

@@ -96,7 +96,7 @@ export class JsonScanner {
     let known = this.#recent[sum];
     if (known?.length !== length || !this.takeRepeat(known.start, length)) {
       const text = decode(bytes.subarray(start, end));
-      known = this.#recent[sum] = { start, length, value: escaped ? unescape(text, start - 1) : text };
+      known = this.#recent[sum] = { start, length, value: escaped ? unescape(`"${text}"`, start - 1) : text };
     }
     this.position = end + 1;
     return known.value;
@@ -171,19 +171,12 @@ export class JsonScanner {
     return notJson(`expected ${wanted} at byte ${this.position} but found ${found}`);
   }
 
-  /** Leaves the searching to the engine, which pays for metadata of megabytes. It also finds what is wrong with a string. */
+  /** Leaves the checking to the engine, which pays for metadata of megabytes. It also finds what is wrong with a string. */
   #longString(): string {
-    const { bytes, position: start } = this;
-    let end = start - 1;
-    for (let isEscaped = true; isEscaped;) {
-      end = bytes.indexOf(QUOTE, end + 1);
-      if (end < 0) throw notJson(`the string at byte ${start - 1} never ends`);
-      let first = end;
-      while (bytes[first - 1] === BACKSLASH) first--;
-      isEscaped = (end - first) % 2 === 1;
-    }
+    const { bytes, position: start } = this, end = endOfString(this.#words, start);
+    if (end >= bytes.length) throw notJson(`the string at byte ${start - 1} never ends`);
     this.position = end + 1;
-    return unescape(decode(bytes.subarray(start, end)), start - 1);
+    return unescape(decode(bytes.subarray(start - 1, end + 1)), start - 1);
   }
 
   #skipLiteral(): void {
@@ -202,10 +195,28 @@ export class JsonScanner {
   }
 }
 
-function unescape(text: string, position: number): string {
+/** Where the quote is that ends a string, or the length if there is none. */
+function endOfString(words: DataView, at: number): number {
+  const { byteLength } = words;
+  while (at < byteLength) {
+    // Four bytes at a time, while none of them is a quote or a backslash.
+    for (; at + 4 <= byteLength; at += 4) {
+      const word = words.getInt32(at, true), quotes = word ^ 0x22222222, slashes = word ^ 0x5c5c5c5c;
+      if (((quotes - 0x01010101 & ~quotes | slashes - 0x01010101 & ~slashes) & 0x80808080) !== 0) break;
+    }
+    for (const stop = Math.min(at + 4, byteLength); at < stop; at++) {
+      const byte = words.getUint8(at);
+      if (byte === QUOTE) return at;
+      if (byte === BACKSLASH) at++;
+    }
+  }
+  return byteLength;
+}
+
+function unescape(literal: string, position: number): string {
   let value: string;
   try {
-    value = JSON.parse(`"${text}"`);
+    value = JSON.parse(literal);
   } catch {
     throw notJson(`the string at byte ${position} has a bad escape, or a raw control character`);
   }
