@@ -1,4 +1,5 @@
-// Each stated limit, from just below and from beyond, with 4 GB of memory and two minutes of processor time.
+// Each stated limit, from just below and from beyond, with two minutes of processor time and 8 GB of memory, which
+// counts what the engines reserve and never touch.
 import { Buffer } from "node:buffer";
 import { existsSync, mkdirSync, truncateSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
@@ -7,7 +8,7 @@ import { entry, rawFile } from "../tests/support.ts";
 import { commandLine, type Work } from "./contenders.ts";
 import { FOLDER, OUTPUT } from "./inputs.ts";
 
-const CAP = ["prlimit", "--data=4000000000", "--cpu=120"];
+const CAP = ["prlimit", "--data=8000000000", "--cpu=120"];
 const EMPTY = JSON.stringify(entry("U8", [0], 0, 0));
 const joined = (length: number, itemOf: (i: number) => string, between = ","): string =>
   Array.from({ length }, (_, i) => itemOf(i)).join(between);

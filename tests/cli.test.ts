@@ -63,6 +63,13 @@ test("inspect folds layers, filters, and counts", async () => {
   assert.deepEqual([totals, tensors[0].shape, metadata], [{ tensors: 1, parameters: 1, byteLength: 4 }, [1], METADATA]);
 });
 
+test("a name of a million steps and a shape of a million axes are listed in a few lines", async () => {
+  using at = await setUp();
+  const tensor = new Tensor("U8", Array(1e6).fill(1), new Uint8Array(1));
+  await save(at("long"), { ["0.".repeat(1e6)]: tensor, ["1.".repeat(1e6)]: tensor });
+  assert(at.cli("inspect long").length < 2000);
+});
+
 test("text from a file never reaches the terminal raw", async () => {
   using at = await setUp();
   const evil = "\x1b[2J\x9b\r\u202e";

@@ -1,7 +1,7 @@
 import { allocate } from "../../ffi/mapping.ts";
 import type { Dtype } from "../format/dtype.ts";
 import { explain } from "../format/errors.ts";
-import type { Description } from "../format/shape.ts";
+import { type Description, frozenShape } from "../format/shape.ts";
 import { quote } from "../format/text.ts";
 import { modelOfSources } from "../model/in_memory.ts";
 import type { ModelSource } from "../model/model_source.ts";
@@ -43,7 +43,7 @@ export class DeviceTensor implements Description, DeviceMemory {
   /** Used by the library. Get one from `loadToDevice`. */
   constructor({ name, part, byteOffset }: Planned, tenancy: Tenancy) {
     this.dtype = part.dtype;
-    this.shape = Object.freeze(part.shape);
+    this.shape = frozenShape(part.shape);
     this.byteLength = part.byteLength;
     this.#name = name;
     this.#byteOffset = byteOffset;

@@ -41,6 +41,11 @@ export function checkDescription(dtype: Dtype, shape: readonly number[]): number
   return byteLength;
 }
 
+/** `shape`, safe to hand out. Freezing an array of millions takes Bun gigabytes, so such a one is copied instead. */
+export function frozenShape(shape: readonly number[]): readonly number[] {
+  return shape.length <= 1024 ? Object.freeze(shape) : shape.slice();
+}
+
 /** The least multiple of `multiple` that is not below `value`. */
 export function roundUp(value: number, multiple: number): number {
   return Math.ceil(value / multiple) * multiple;

@@ -1,4 +1,4 @@
-import type { Description } from "../format/shape.ts";
+import { type Description, frozenShape } from "../format/shape.ts";
 import type { Cast } from "../tensor/cast.ts";
 import type { Region } from "../tensor/region.ts";
 import type { Stored } from "./source.ts";
@@ -49,7 +49,7 @@ export function storedOf(part: Part): Stored {
 
 /** The public description of `part`. */
 export function infoOf(name: string, part: Part): TensorInfo {
-  const { dtype, byteLength } = part, shape = Object.freeze(part.shape), { path } = storedOf(part).store;
+  const { dtype, byteLength } = part, shape = frozenShape(part.shape), { path } = storedOf(part).store;
   return {
     name,
     dtype,

@@ -1,5 +1,5 @@
 import { explain } from "../format/errors.ts";
-import { type Description, elementCount } from "../format/shape.ts";
+import { type Description, elementCount, frozenShape } from "../format/shape.ts";
 import type { JobOptions } from "../model/execution.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
 import { inStoredOrder, resolve } from "../model/read.ts";
@@ -103,7 +103,7 @@ export async function diff(left: ModelSource, right: ModelSource, options: DiffO
 }
 
 function describe({ dtype, shape }: Description): Description {
-  return { dtype, shape: Object.freeze(shape) };
+  return { dtype, shape: frozenShape(shape) };
 }
 
 function isComparable(left: Description, right: Description | undefined): boolean {

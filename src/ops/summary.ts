@@ -36,6 +36,9 @@ export interface Fold extends Description {
 /** A number that is a whole step of a name. Leading zeros would be lost in a range, so they do not count. */
 const LAYER_NUMBER = /(^|[._/])(0|[1-9]\d{0,14})(?=$|[._/])/;
 
+/** Folding takes time in the square of the numbers in a name. */
+const MAX_FOLDED_LENGTH = 1024;
+
 function isDigit(code: number): boolean {
   return code >= 0x30 && code <= 0x39;
 }
@@ -74,7 +77,9 @@ export function summarize(model: ModelSource): Summary {
 export function foldLayers(tensors: readonly TensorInfo[]): Fold[] {
   const families = new Map<string, { first: TensorInfo; texts: string[]; members: Row[] }>();
   for (const tensor of tensors) {
-    const pieces = tensor.name.split(LAYER_NUMBER), texts: string[] = [], numbers: string[] = [];
+    const pieces = tensor.name.length > MAX_FOLDED_LENGTH ? [tensor.name] : tensor.name.split(LAYER_NUMBER),
+      texts: string[] = [],
+      numbers: string[] = [];
     for (let i = 0; i < pieces.length; i += 3) {
       texts.push(pieces[i] + (pieces[i + 1] ?? ""));
       if (i + 2 < pieces.length) numbers.push(pieces[i + 2]);

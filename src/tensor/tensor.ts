@@ -1,6 +1,6 @@
 import { alignmentOf, checkDtype, type DataOf, type Dtype, FACTS, type TypedArrays } from "../format/dtype.ts";
 import { explain } from "../format/errors.ts";
-import { byteLengthOf, checkDescription, elementCount } from "../format/shape.ts";
+import { byteLengthOf, checkDescription, elementCount, frozenShape } from "../format/shape.ts";
 import { formatShape } from "../format/text.ts";
 import { converted } from "./cast.ts";
 import { gathered } from "./gather.ts";
@@ -67,7 +67,7 @@ export class Tensor<D extends Dtype = Dtype> {
       return;
     }
     this.byteLength = checkDescription(dtype, shape);
-    this.shape = Object.freeze([...shape]);
+    this.shape = frozenShape([...shape]);
     const bytes = rawBytes(dtype, data);
     if (bytes.length !== this.byteLength) {
       throw new RangeError(
@@ -216,9 +216,9 @@ function attached(bytes: Uint8Array, byteLength: number): Uint8Array {
 }
 
 function over<D extends Dtype>(dtype: D, shape: readonly number[], memory: Memory): Tensor<D> {
-  Object.freeze(shape);
+  const sealed = frozenShape(shape);
   checked = true;
-  return new Tensor(dtype, shape, memory as Uint8Array);
+  return new Tensor(dtype, sealed, memory as Uint8Array);
 }
 
 function view<D extends Dtype>(of: Tensor<D>, shape: readonly number[], start: number, byteLength: number): Tensor<D> {

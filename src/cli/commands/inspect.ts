@@ -38,7 +38,7 @@ export const inspect: Command = {
           "Tensors",
           table(
             (all ? tensors : foldLayers(tensors)).map((row) => [
-              `  ${row.name}`,
+              `  ${all ? row.name : shortened(row.name, 400)}`,
               row.dtype,
               formatShape(row.shape) + ("count" in row && row.count > 1 ? ` x ${row.count}` : ""),
               size(row.byteLength),
