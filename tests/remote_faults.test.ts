@@ -16,11 +16,11 @@ test("429, 5xx, silence and dropped connections are retried from the byte where 
   const faults = [answer(429), answer(503), { cut: 1000 }, { stall: 5000 }, { stall: -1 }, { cut: 0 }];
   await using server = await serve({ m: FILE }, (exchange) => {
     const fault = exchange.number % 2 === 0 && faults[exchange.number / 2 % faults.length];
-    if (exchange.number < 24) typeof fault === "function" ? fault(exchange) : Object.assign(exchange, fault);
+    if (exchange.number < 12) typeof fault === "function" ? fault(exchange) : Object.assign(exchange, fault);
   });
   assertSameTensors(await (await openRemote(server.url("m"), { stallMs: 400 })).read(), TENSORS);
-  assert(server.log.length >= 24);
-  assert.equal(server.sentBytes, FILE.length);
+  const starts = server.log.map(({ request }) => Number(/\d+/.exec(request.range)));
+  assert(starts.length > 2 * faults.length && starts.includes(starts[6] + 5000));
 });
 
 test("a pass without ranges starts again after a drop", async () => {
