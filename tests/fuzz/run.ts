@@ -22,7 +22,7 @@ export async function fuzz(name, { first = 0, cases }) {
     try {
       TARGETS[name](randomFrom(number), at("case"));
     } catch (error) {
-      outcome = error instanceof TensorfileError && !/[\0-\x1f]/.test(error.message) ? error.code : "FAILED";
+      outcome = error instanceof TensorfileError && !/\p{Cc}/u.test(error.message) ? error.code : "FAILED";
       if (outcome === "FAILED" && failures.length < 10) failures.push(`case ${number}: ${error.stack}`);
     }
     outcomes[outcome] = (outcomes[outcome] ?? 0) + 1;
