@@ -1,3 +1,4 @@
+import { statSync } from "node:fs";
 import { peer } from "../tools/peers.ts";
 import { BUN, DENO, EXECUTABLE, limitProgram, type Subject } from "./inputs.ts";
 import type { Contender, Contest } from "./measure.ts";
@@ -71,11 +72,19 @@ export function alsoTuned(...peers: Contender[]): Contender[] {
   ) => [one, { ...one, name: `${one.name}, tuned`, command: ["env", "THP_MEM_ALLOC_ENABLE=1", ...one.command] }]);
 }
 
+const LIMITS = {
+  copy: "memory copy",
+  double: "the cast in C",
+  halve: "the cast in C",
+  gather: "the gather in C",
+  read: "disk read",
+  write: "disk write",
+} as const;
+
 /** The machine's own rate for `byteLength` bytes. */
-export function limit(mode: "copy" | "read" | "write", path: string, byteLength: number): Contender {
-  const name = { copy: "limit: memory copy", read: "limit: disk read", write: "limit: disk write" }[mode];
+export function limit(mode: keyof typeof LIMITS, path: string, byteLength: number = statSync(path).size): Contender {
   return {
-    name,
+    name: `limit: ${LIMITS[mode]}`,
     command: [limitProgram(), mode, path, String(Math.round(byteLength))],
     reads: mode === "write" ? [] : [path],
   };

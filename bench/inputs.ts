@@ -34,7 +34,7 @@ export function input(name: string, kind: string, ...args: string[]): string {
 export function limitProgram(): string {
   return made(
     `limit-${statSync("bench/limit.c").mtimeMs}`,
-    (path) => ["cc", "-O2", "-pthread", "bench/limit.c", "-o", path],
+    (path) => ["cc", "-O3", "-march=native", "-pthread", "bench/limit.c", "-o", path],
   );
 }
 

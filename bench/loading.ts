@@ -37,7 +37,7 @@ export function loadingWorks(model: Subject): Work[] {
     contenders: [
       ...library(work, model.path),
       ...tuned ? alsoTuned(...allLoaders(work, model, roomy)) : allLoaders(work, model, roomy),
-      ...work === "read" ? [limit(cold ? "read" : "copy", model.path, model.byteLength)] : [],
+      ...work === "read" ? [limit(cold ? "read" : "copy", model.path)] : [],
     ],
     cold,
     primeBytes: model.byteLength * (roomy ? 2.2 : 0),

@@ -31,19 +31,24 @@ export function transformingWorks(model: Subject): Work[] {
     contest() {
       const path = model.as(TORCH_DTYPES[from]);
       return {
-        contenders: [...library("cast", path, to), ...alsoTuned(python("cast", "mmap", path, to))],
+        contenders: [
+          ...library("cast", path, to),
+          ...alsoTuned(python("cast", "mmap", path, to)),
+          limit(to === "F32" ? "double" : from === "F32" ? "halve" : "copy", path),
+        ],
         primeBytes: 2.5 * model.byteLength + 5e8,
       };
     },
   }));
   const ranks = ["rows", "columns"].map((by, axis): Work => ({
     title: title(`one rank of four, by ${by}`),
-    targets: [[DEFAULT, 2], [/^limit/, 0.85]],
+    targets: [[DEFAULT, 2], [/^limit: memory/, 0.85]],
     contest: () => ({
       contenders: [
         ...library("rank", model.path, `${axis}`),
         ...alsoTuned(python("rank", "mmap", model, `${axis}`)),
         limit("copy", model.path, model.byteLength / 4),
+        ...by === "columns" ? [limit("gather", model.path)] : [],
       ],
       primeBytes: model.byteLength + 5e8,
     }),
