@@ -69,6 +69,28 @@ for (
   });
 }
 
+test("a caller's fetch may answer with a byte stream that closes without a word to its reader", async () => {
+  const fetch = () => {
+    let sent = false;
+    const pull = (controller) => {
+      if (sent) controller.close();
+      else controller.enqueue(FILE.slice());
+      sent = true;
+    };
+    const headers = { "content-length": String(FILE.length) };
+    return Promise.resolve(new Response(new ReadableStream({ type: "bytes", pull }), { headers }));
+  };
+  const model = await openRemote("http://127.0.0.1/m", { fetch, retries: 0, stallMs: 5000 });
+  assertSameTensors(await model.read(), await LOCAL.read());
+});
+
+test("a job that fetches more than it holds at a time gives what it gives locally", async () => {
+  const local = deserialize(serialize({ a: noise("I16", [6000, 8192]), b: noise("U8", [5001, 3001]) }));
+  const model = await openBlob(new Blob([serialize(local)]));
+  const options = { slices: { a: [null, [1, null]] }, dtype: () => "I32" };
+  assert((await diff(model.select(options), local.select(options))).equal);
+});
+
 test("any slice and cast of a blob equals the local one", async () => {
   const bytes = serialize({ w: counting("I32", [5, 70, 1100]) }), model = await openBlob(new Blob([bytes]));
   const bound = fc.option(fc.integer({ min: -1200, max: 1200 })), step = fc.constantFrom(1, 1, 2, 65, -1, -3);

@@ -171,7 +171,7 @@ export class Execution implements Disposable {
   async #runFetched(job: Job, target?: Uint8Array): Promise<Outcome> {
     const fetches = this.#fetches!;
     await (fetches.scales ??= this.#fetchScales(fetches.fetcher));
-    const outcome = runJob(await fetches.fetcher.localize(job, target), target);
+    const outcome = await fetches.fetcher.withLocal(job, target, (local) => runJob(local, target));
     verifySources(piecesOf(job));
     return outcome;
   }
@@ -180,9 +180,11 @@ export class Execution implements Disposable {
   async #fetchScales(fetcher: Fetcher): Promise<void> {
     const scaled = this.#supplies.filter(({ unreadScale }) => unreadScale);
     const pieces = scaled.map(({ unreadScale }) => wholePiece(unreadScale!));
-    for (const [i, piece] of (await fetcher.localize({ kind: "fill", pieces })).pieces.entries()) {
-      runJob({ kind: "fill", pieces: [piece] }, new Uint8Array(scaled[i].conversion!.scale!.factors.buffer));
-    }
+    await fetcher.withLocal({ kind: "fill", pieces }, undefined, (local) => {
+      for (const [i, piece] of local.pieces.entries()) {
+        runJob({ kind: "fill", pieces: [piece] }, new Uint8Array(scaled[i].conversion!.scale!.factors.buffer));
+      }
+    });
   }
 
   /** Lets events run if this thread has worked for a while. All lanes wait for the same pause. */

@@ -6,6 +6,7 @@ import { spansOf } from "../tensor/region.ts";
 import type { Job, SyncSource } from "./job.ts";
 import { fetchingOf, isPlain, type Piece } from "./plan.ts";
 import type { ByteSource } from "./source.ts";
+import { SpareBuffers } from "./spare_buffers.ts";
 
 /** Requests in flight, and the size of one. Together they bound the memory. */
 const MAX_REQUESTS = 16, MIN_REQUEST_BYTES = 2 ** 18, MAX_REQUEST_BYTES = 2 ** 23;
@@ -21,7 +22,14 @@ interface Want {
   readonly gather?: (read: Read) => void;
 }
 
-type Wants = Map<ByteSource, Want[]>;
+/** What one job is going to fetch, and where to. */
+interface Order {
+  readonly wants: Map<ByteSource, Want[]>;
+  readonly target: Uint8Array | undefined;
+  take(byteLength: number): Uint8Array;
+}
+
+type LocalJob = Job<SyncSource | Uint8Array>;
 type LocalPiece = Piece<SyncSource | Uint8Array>;
 
 /** Fetches for one run of a plan: near ranges together, large ones in parts, and several at a time. */
@@ -29,6 +37,7 @@ export class Fetcher {
   readonly #requestBytes: number;
   readonly #signal: AbortSignal;
   readonly #waiting: (() => void)[] = [];
+  readonly #spare = new SpareBuffers();
   #running = 0;
 
   constructor(totalBytes: number, signal: AbortSignal) {
@@ -37,15 +46,18 @@ export class Fetcher {
     this.#signal = signal;
   }
 
-  /** Gives `job` in a form that needs no fetching. Plain pieces go straight to `target`, and are left out of it. */
-  async localize(job: Job, target?: Uint8Array): Promise<Job<SyncSource | Uint8Array>> {
-    const wants: Wants = new Map();
+  /** Calls `run` with `job` in a form that needs no fetching. Plain pieces go straight to `target`, and are left out. */
+  withLocal<T>(job: Job, target: Uint8Array | undefined, run: (local: LocalJob) => T): Promise<T> {
+    return this.#spare.lend(async (take) => run(await this.#localizeJob(job, { wants: new Map(), target, take })));
+  }
+
+  async #localizeJob(job: Job, order: Order): Promise<LocalJob> {
     const localize = (pieces: readonly Piece[]): LocalPiece[] =>
-      pieces.flatMap((piece) => this.#localize(piece, wants, target));
+      pieces.flatMap((piece) => this.#localize(piece, order));
     const pieces = localize(job.pieces);
     const local = job.kind === "compare" ? { ...job, pieces, partners: localize(job.partners) } : { ...job, pieces };
     const failures: unknown[] = [], requests: Promise<unknown>[] = [];
-    for (const [source, all] of wants) {
+    for (const [source, all] of order.wants) {
       for (const group of this.#groups(all, source.fetching!.maxGapBytes)) {
         const request = this.#inTurn(async () => failures.length === 0 && await this.#fetch(source, group));
         requests.push(request.catch((error) => failures.push(error)));
@@ -56,13 +68,13 @@ export class Fetcher {
     return local;
   }
 
-  #localize(piece: Piece, wants: Wants, target: Uint8Array | undefined): LocalPiece[] {
+  #localize(piece: Piece, { wants, target, take }: Order): LocalPiece[] {
     const { supply, start, byteLength, at } = piece, fetching = fetchingOf(supply);
     if (!fetching) return [piece];
     const source = supply.source as ByteSource, { byteOffset, grid, conversion } = supply;
     const [first, end] = conversion ? inputRangeOf(conversion, start, byteLength) : [start, start + byteLength];
     const isDirect = target !== undefined && isPlain(supply);
-    const bytes = isDirect ? target.subarray(at, at + byteLength) : new Uint8Array(end - first);
+    const bytes = isDirect ? target.subarray(at, at + byteLength) : take(end - first);
     const limits = { maxGapBytes: Math.max(fetching.maxGapBytes, GRID_GAP_BYTES), maxBytes: this.#requestBytes };
     const list = wants.get(source) ?? wants.set(source, []).get(source)!;
     for (const span of spansOf(grid ?? { byteOffset: 0, runBytes: end, axes: [] }, [first, end], limits)) {
@@ -93,13 +105,15 @@ export class Fetcher {
     this.#signal.throwIfAborted();
     const [{ low, target, gather }] = group;
     if (group.length === 1 && !gather) return await source.readInto(target, low, this.#signal);
-    const bytes = new Uint8Array(group.reduce((most, { high }) => Math.max(most, high), 0) - low);
-    await source.readInto(bytes, low, this.#signal);
-    const read: Read = (into, from) => readFrom(bytes, into, from - low);
-    for (const want of group) {
-      if (want.gather) want.gather(read);
-      else read(want.target, want.low);
-    }
+    await this.#spare.lend(async (take) => {
+      const bytes = take(group.reduce((most, { high }) => Math.max(most, high), 0) - low);
+      await source.readInto(bytes, low, this.#signal);
+      const read: Read = (into, from) => readFrom(bytes, into, from - low);
+      for (const want of group) {
+        if (want.gather) want.gather(read);
+        else read(want.target, want.low);
+      }
+    });
   }
 
   /** Requests start in the order in which they were made, which a source that is read in one pass relies on. */

@@ -100,6 +100,7 @@ export class RemoteFile implements ByteSource, Distant, Origin {
     if (this.#validators && [404, 410, 412, 416].includes(status)) throw this.#changed();
     if (status === 416 && start === 0) return { stream: null, start, end: this.byteLength = 0 };
     if (status !== 200 && status !== 206) throw failureOf(response, { name, hub: this.#place.hub });
+    const isFetched = response.url !== "";
     const isEncoded = (headers.get("content-encoding") ?? "identity") !== "identity";
     const length = isEncoded || !headers.has("content-length") ? undefined : Number(headers.get("content-length"));
     if (status === 200) {
@@ -108,7 +109,7 @@ export class RemoteFile implements ByteSource, Distant, Origin {
       }
       this.#pin(headers, length);
       if (start > 0 || end < this.byteLength) this.fetching = { ...this.fetching, sequential: true };
-      return { stream, start: 0, end: length };
+      return { stream, isFetched, start: 0, end: length };
     }
 
     if (range === null) {
@@ -122,7 +123,7 @@ export class RemoteFile implements ByteSource, Distant, Origin {
     }
     // Without a total, an answer that ends early shows where the file ends.
     this.#pin(headers, total || (this.byteLength === Infinity && last + 1 < end ? last + 1 : undefined));
-    return { stream, start, end: last + 1 };
+    return { stream, isFetched, start, end: last + 1 };
   }
 
   /** Notes the version of the file at the first answer, and holds every later one to it. */

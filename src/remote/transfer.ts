@@ -8,6 +8,8 @@ import { asTransient, backOff, badAnswer, Transient } from "./failures.ts";
 /** A checked answer: the range of the file that its body holds. `end` is absent if the server did not say. */
 export interface Reply {
   readonly stream: ReadableStream<Uint8Array> | null;
+  /** Whether the runtime has made the stream, and not a caller's `fetch`. */
+  readonly isFetched?: boolean;
   readonly start: number;
   readonly end: number | undefined;
 }
@@ -122,7 +124,7 @@ export class Transfer {
     );
     const request = origin.request(this.#position, Math.min(end, origin.byteLength), signal);
     const reply = await Promise.race([request, interrupted]);
-    return { body: new Body(reply.stream ?? new Blob().stream()), end: reply.end, position: reply.start };
+    return { body: new Body(reply.stream ?? new Blob().stream(), reply), end: reply.end, position: reply.start };
   }
 
   /** Sees that a body ends where it should, which also leaves its connection fit for the next request. */
