@@ -7,9 +7,10 @@ import { HUGE_PAGE_BYTES, PAGE_MULTIPLE } from "./runtime.ts";
  */
 const MAX_SMALL_MAPPINGS = 2048;
 const SMALL_BYTES = 2 ** 26;
+const MAX_GARBAGE_BYTES = 2 ** 25;
 
 const anonymous = new WeakSet<ArrayBufferLike>();
-let smallMappings = 0;
+let smallMappings = 0, garbageBytes = 0;
 const collected = new FinalizationRegistry<undefined>(() => smallMappings--);
 
 /** The longest range that `mapFile` takes, or `undefined` where nothing can be mapped. */
@@ -48,6 +49,13 @@ export function allocate(byteLength: number): Uint8Array {
 /** Frees unreachable buffers. Both engines count mapped files as memory in use, and let garbage grow in proportion. */
 export function collect(): void {
   native()?.runtime.collect();
+}
+
+/** Notes a buffer that is read once and dropped. Bun would let those grow to the size of all that is in use. */
+export function countGarbage(byteLength: number): void {
+  if ((garbageBytes += byteLength) < MAX_GARBAGE_BYTES) return;
+  garbageBytes = 0;
+  native()?.runtime.collectSoon?.();
 }
 
 /** Whether `bytes` lie in a mapping that `allocate` made. */

@@ -1,3 +1,5 @@
+import { countGarbage } from "../../ffi/mapping.ts";
+
 /** Long enough to take what a socket holds, and short enough to stay in the processor's cache. */
 const BUFFER_BYTES = 2 ** 19;
 
@@ -44,6 +46,7 @@ export class Body {
       if (done) return undefined;
       if (!(value instanceof Uint8Array)) throw new TypeError("The stream must give Uint8Array chunks.");
       this.#rest = value;
+      countGarbage(value.length);
     }
     const bytes = this.#rest;
     this.#rest = bytes.subarray(Math.min(most, bytes.length));
