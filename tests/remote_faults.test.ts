@@ -21,6 +21,7 @@ test("429, 5xx, silence and dropped connections are retried from the byte where 
   assertSameTensors(await (await openRemote(server.url("m"), { stallMs: 400 })).read(), TENSORS);
   const starts = server.log.map(({ request }) => Number(/\d+/.exec(request.range)));
   assert(starts.length > 2 * faults.length && starts.includes(starts[6] + 5000));
+  assert.equal(server.sentBytes, FILE.length);
 });
 
 test("a pass without ranges starts again after a drop", async () => {
