@@ -1,5 +1,6 @@
-import { parseArgs } from "node:util";
+import { parseArgs, type ParseArgsConfig } from "node:util";
 import { type Dtype, DTYPES, isDtype, quote, type SliceSpec } from "../../mod.ts";
+import { UsageError } from "../format/errors.ts";
 import { table } from "./text.ts";
 
 /** One option. Without `value` it is a flag. */
@@ -23,7 +24,15 @@ const COMMON: Usage["options"] = {
   help: { short: "h", help: "show this help" },
 };
 
-/** A command's parsed arguments. Wrong usage throws a `TypeError` or a `RangeError`, as in the library. */
+function parse(config: ParseArgsConfig): ReturnType<typeof parseArgs> {
+  try {
+    return parseArgs(config);
+  } catch (error) {
+    throw new UsageError((error as Error).message);
+  }
+}
+
+/** A command's parsed arguments. Wrong usage throws a `UsageError`, as in the library. */
 export class Arguments {
   readonly operands: readonly string[];
   readonly #values: Readonly<Record<string, unknown>>;
@@ -34,12 +43,12 @@ export class Arguments {
         [name, { value, short }],
       ) => [name, { type: value ? "string" as const : "boolean" as const, multiple: true, ...short && { short } }]),
     );
-    const { values, positionals } = parseArgs({ args: [...args], options, allowPositionals: true });
+    const { values, positionals } = parse({ args: [...args], options, allowPositionals: true });
     this.operands = positionals;
     this.#values = values;
     const { length } = usage.operands, repeats = usage.operands.at(-1)?.endsWith("...");
     if (!this.has("help") && (repeats ? positionals.length < length : positionals.length !== length)) {
-      throw new TypeError(
+      throw new UsageError(
         `Expected ${usage.operands.join(" ") || "no input"}, but got ${positionals.map(quote).join(" ") || "nothing"}.`,
       );
     }
@@ -55,7 +64,7 @@ export class Arguments {
 
   one(name: string): string | undefined {
     const [value, extra] = this.all(name);
-    if (extra !== undefined) throw new TypeError(`--${name} may be given only once.`);
+    if (extra !== undefined) throw new UsageError(`--${name} may be given only once.`);
     return value;
   }
 
@@ -63,7 +72,7 @@ export class Arguments {
     const text = this.one(name);
     if (text === undefined) return undefined;
     if (text.trim() === "" || Number.isNaN(Number(text))) {
-      throw new TypeError(`--${name} needs a number, not ${quote(text)}.`);
+      throw new UsageError(`--${name} needs a number, not ${quote(text)}.`);
     }
     return Number(text);
   }
@@ -71,7 +80,7 @@ export class Arguments {
   dtype(name: string): Dtype | undefined {
     const text = this.one(name), dtype = text?.toUpperCase();
     if (dtype === undefined || isDtype(dtype)) return dtype;
-    throw new TypeError(`--${name} is ${quote(text!)}, which is none of ${DTYPES.join(", ")}.`);
+    throw new UsageError(`--${name} is ${quote(text!)}, which is none of ${DTYPES.join(", ")}.`);
   }
 }
 
@@ -80,7 +89,7 @@ export function parseSlice(text: string): SliceSpec[] {
   return text.replace(/^\[(.*)\]$/s, "$1").split(",").map((axis): SliceSpec => {
     if (/^\s*-?\d+\s*$/.test(axis)) return Number(axis);
     const bounds = /^(-?\d+)?:(-?\d+)?(?::(-?\d+)?)?$/.exec(axis.replaceAll(" ", ""));
-    if (!bounds) throw new TypeError(`${quote(text)} is not a slice such as 0,2:8,::2.`);
+    if (!bounds) throw new UsageError(`${quote(text)} is not a slice such as 0,2:8,::2.`);
     const [start, end, step] = bounds.slice(1).map((bound) => bound === undefined ? null : Number(bound));
     return [start, end, step];
   });

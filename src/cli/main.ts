@@ -7,8 +7,10 @@
 import process from "node:process";
 import project from "../../deno.json" with { type: "json" };
 import { escapeText, quote, redactUrls, TensorfileError } from "../../mod.ts";
+import { UsageError, UsageRangeError } from "../format/errors.ts";
 import { Arguments, helpOf } from "./arguments.ts";
 import type { Command } from "./command.ts";
+import { print } from "./print.ts";
 import { Terminal } from "./terminal.ts";
 import { table, toJson } from "./text.ts";
 
@@ -52,46 +54,47 @@ async function overview(): Promise<string[]> {
   ];
 }
 
-function print(lines: Iterable<string>): void {
-  const batch: string[] = [];
-  for (const line of lines) if (batch.push(line) === 1000) console.log(batch.splice(0).join("\n"));
-  if (batch.length > 0) console.log(batch.join("\n"));
+/** The exit status for a bug of ours, as sysexits.h has it. */
+const INTERNAL_STATUS = 70;
+
+async function runWithoutCommand(name: string | undefined): Promise<Iterable<string>> {
+  if (name === "--version") return [project.version];
+  if (name === "--help" || name === "-h" || name === "help") return await overview();
+  const problem = name === undefined ? "Give a command" : `${quote(name)} is not a command`;
+  throw new UsageError(`${problem}: ${[...COMMANDS.keys()].join(", ")}.`);
+}
+
+/** Says why a command failed, and returns the exit status. */
+async function reportFailure(error: unknown, words: readonly string[], command: Command | undefined): Promise<number> {
+  const isUsage = error instanceof UsageError || error instanceof UsageRangeError;
+  const code = isUsage ? "usage" : error instanceof TensorfileError ? error.code : "internal";
+  const text = code === "internal"
+    ? `This is a bug in tensorfile: ${(error as Error | undefined)?.stack ?? error}`
+    : (error as Error).message;
+  const message = escapeText(redactUrls(text).replaceAll("\n", " "));
+  const hint = isUsage ? `See tensorfile ${command ? `${words[0]} ` : ""}--help.` : `[${code}]`;
+  const complain = (): void => console.error(`tensorfile: ${message} ${hint}`);
+  if (words.includes("--json")) await print([toJson({ error: { code, message } })]).catch(complain);
+  else complain();
+  return isUsage ? 2 : code === "internal" ? INTERNAL_STATUS : command?.troubleStatus ?? 1;
 }
 
 /** Runs one command line, prints its result, and returns the exit status. */
-export async function main([name, ...rest]: readonly string[]): Promise<number> {
-  const command = await commandOf(name), terminal = new Terminal();
+export async function main(words: readonly string[]): Promise<number> {
+  const [name, ...rest] = words, command = await commandOf(name), terminal = new Terminal();
   try {
-    if (!command) {
-      if (name === "--version") print([project.version]);
-      else if (["--help", "-h", "help"].includes(name)) print(await overview());
-      else {throw new TypeError(
-          `${name === undefined ? "Give a command" : `${quote(name)} is not a command`}: ${
-            [...COMMANDS.keys()].join(", ")
-          }.`,
-        );}
-      return 0;
-    }
-    const args = new Arguments(rest, command);
-    if (args.has("help")) {
-      print(helpOf(name, command));
+    const args = command && new Arguments(rest, command);
+    if (!args || args.has("help")) {
+      await print(command ? helpOf(name, command) : await runWithoutCommand(name));
       return 0;
     }
     const report = await command.run(args, () => terminal.job());
     terminal.clear();
-    print(args.has("json") ? [toJson(report.json)] : report.lines());
+    await print(args.has("json") ? [toJson(report.json)] : report.lines());
     return report.failed ? 1 : 0;
   } catch (error) {
     terminal.clear();
-    if (terminal.interrupted) return terminal.interrupted;
-    const isUsage = error instanceof TypeError || error instanceof RangeError;
-    if (!isUsage && !(error instanceof TensorfileError)) throw error;
-    const code = isUsage ? "usage" : error.code, message = escapeText(redactUrls(error.message).replaceAll("\n", " "));
-    if (name === "--json" || rest.includes("--json")) print([toJson({ error: { code, message } })]);
-    else {console.error(
-        `tensorfile: ${message} ${isUsage ? `See tensorfile ${command ? `${name} ` : ""}--help.` : `[${code}]`}`,
-      );}
-    return isUsage ? 2 : command?.troubleStatus ?? 1;
+    return terminal.interrupted ?? await reportFailure(error, words, command);
   }
 }
 

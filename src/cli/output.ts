@@ -1,5 +1,6 @@
 // What the commands that write a model have in common.
 import { escapeText, type JobOptions, type ModelSource, quote, type Saved, type SaveOptions } from "../../mod.ts";
+import { UsageError } from "../format/errors.ts";
 import { isUrl, locationOf, staleNotesOf } from "../ops/mod.ts";
 import type { Arguments, Usage } from "./arguments.ts";
 import type { Report } from "./command.ts";
@@ -25,9 +26,9 @@ export interface Output {
 export function outputOf(args: Arguments, job: () => JobOptions): (model?: ModelSource) => Output {
   const inPlace = args.has("in-place"), output = args.one("output"), maxShardSize = args.one("max-shard-size");
   if (inPlace === (output !== undefined)) {
-    throw new TypeError(inPlace ? "Give -o or --in-place, not both." : "Give -o OUTPUT.");
+    throw new UsageError(inPlace ? "Give -o or --in-place, not both." : "Give -o OUTPUT.");
   }
-  if (isUrl(output ?? args.operands[0])) throw new TypeError("The output must be a local path: give -o OUTPUT.");
+  if (isUrl(output ?? args.operands[0])) throw new UsageError("The output must be a local path: give -o OUTPUT.");
   return (model) => {
     const options = { maxShardSize, overwrite: inPlace || args.has("force"), ...job() };
     if (!model) return { target: output!, options };

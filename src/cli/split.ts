@@ -1,4 +1,5 @@
 import { type ModelSource, quote, type Split } from "../../mod.ts";
+import { UsageError } from "../format/errors.ts";
 import { matching } from "../ops/mod.ts";
 import type { Arguments, Usage } from "./arguments.ts";
 
@@ -13,10 +14,10 @@ export const SPLIT_OPTIONS: Usage["options"] = {
 export function splitOf(args: Arguments, model: ModelSource): Split | undefined {
   if (!Object.keys(SPLIT_OPTIONS).some((name) => args.has(name))) return undefined;
   const rank = args.number("rank"), worldSize = args.number("world-size");
-  if (rank === undefined || worldSize === undefined) throw new TypeError("Give both --rank and --world-size.");
+  if (rank === undefined || worldSize === undefined) throw new UsageError("Give both --rank and --world-size.");
   const rules = (args.has("axis") ? args.all("axis") : ["0"]).map((text) => {
     const [matched, pattern, axis] = /^(?:(.*)=)?(-?\d+|none)$/s.exec(text) ?? [];
-    if (!matched) throw new TypeError(`--axis needs a number, none, or PATTERN=AXIS, not ${quote(text)}.`);
+    if (!matched) throw new UsageError(`--axis needs a number, none, or PATTERN=AXIS, not ${quote(text)}.`);
     return { matches: pattern === undefined ? undefined : matching([pattern], model), axis: Number(axis) };
   });
   return {

@@ -1,3 +1,4 @@
+import { UsageError } from "../format/errors.ts";
 import { readKey, type Trust } from "../integrity/mod.ts";
 import type { Arguments, Usage } from "./arguments.ts";
 
@@ -22,6 +23,6 @@ export function asksForDetached(args: Arguments): boolean {
 /** Reads `--key` or `--checksums`. Exactly one must be given. */
 export function trustOf(args: Arguments): Trust {
   const path = args.one("key");
-  if ((path === undefined) !== args.has("checksums")) throw new TypeError("Give either --key FILE or --checksums.");
+  if ((path === undefined) !== args.has("checksums")) throw new UsageError("Give either --key FILE or --checksums.");
   return path === undefined ? { checksums: true } : { key: readKey(path) };
 }

@@ -5,7 +5,7 @@ import { openIndex } from "../files/index_file.ts";
 import { type OpenOptions, openWith, pathsOfShards } from "../files/open.ts";
 import { OpenFile } from "../files/open_file.ts";
 import { toPath } from "../files/paths.ts";
-import { explain, Fault } from "../format/errors.ts";
+import { explain, Fault, UsageError } from "../format/errors.ts";
 import { toMetadata } from "../format/header_scanner.ts";
 import { byteLengthOf } from "../format/shape.ts";
 import { EXTENSION, isIndexPath } from "../format/shard_index.ts";
@@ -152,7 +152,7 @@ function startsAsSafetensors(path: string): boolean {
 
 function accept(path: string, { mmap = true, select }: CheckpointOptions): Unchecked {
   if (select !== undefined) {
-    throw new TypeError(`${quote(path)} is safetensors already. To take a part of it, use extract.`);
+    throw new UsageError(`${quote(path)} is safetensors already. To take a part of it, use extract.`);
   }
   const summary: CheckpointSummary = { format: "safetensors", prefix: undefined, choices: [], skipped: [], others: [] };
   return { model: new Checkpoint(contentsOf(openWith(path, { mmap })).catalog, summary), containers: [], checks: [] };

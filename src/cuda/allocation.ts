@@ -1,5 +1,5 @@
 import { CUDA_ERROR_OUT_OF_MEMORY, Result } from "../../ffi/cuda.ts";
-import { Fault } from "../format/errors.ts";
+import { Fault, UsageRangeError } from "../format/errors.ts";
 import { Context } from "./context.ts";
 import { DEVICE_ALIGNMENT } from "./pipeline.ts";
 
@@ -64,5 +64,5 @@ function addressOf({ pointer, byteLength }: DeviceMemory): number {
   if (address > 0 && Number.isSafeInteger(address) && address % DEVICE_ALIGNMENT === 0 && byteLength >= 0) {
     return address;
   }
-  throw new RangeError(`into needs a byteLength, and a pointer that is a multiple of ${DEVICE_ALIGNMENT}.`);
+  throw new UsageRangeError(`into needs a byteLength, and a pointer that is a multiple of ${DEVICE_ALIGNMENT}.`);
 }

@@ -1,4 +1,5 @@
 import { type Driver, driver, Result, unavailable } from "../../ffi/cuda.ts";
+import { UsageRangeError } from "../format/errors.ts";
 
 /** One GPU. */
 export interface DeviceInfo {
@@ -20,7 +21,9 @@ export class Context implements Disposable {
   readonly #handle: number;
 
   constructor(index: number) {
-    if (!Number.isInteger(index) || index < 0) throw new RangeError(`A device is a whole number from 0, not ${index}.`);
+    if (!Number.isInteger(index) || index < 0) {
+      throw new UsageRangeError(`A device is a whole number from 0, not ${index}.`);
+    }
     const count = this.#cuda.make("cuDeviceGetCount");
     if (index >= count) throw unavailable(`there is no device ${index}: the driver sees ${count}.`);
     this.index = index;

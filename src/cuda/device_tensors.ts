@@ -1,6 +1,6 @@
 import { allocate } from "../../ffi/mapping.ts";
 import type { Dtype } from "../format/dtype.ts";
-import { explain } from "../format/errors.ts";
+import { explain, UsageError } from "../format/errors.ts";
 import { type Description, frozenShape } from "../format/shape.ts";
 import { quote } from "../format/text.ts";
 import { modelOfSources } from "../model/in_memory.ts";
@@ -23,7 +23,7 @@ export class Tenancy {
 
   /** The allocation, if the tensors are still in it. */
   current(what: string): Allocation {
-    if (this.ended) throw new TypeError(`Cannot use ${what}: its device memory was ${this.ended}.`);
+    if (this.ended) throw new UsageError(`Cannot use ${what}: its device memory was ${this.ended}.`);
     return this.allocation!;
   }
 }

@@ -1,4 +1,4 @@
-import { explain, Fault } from "../format/errors.ts";
+import { explain, Fault, UsageError } from "../format/errors.ts";
 import type { JobOptions } from "../model/execution.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
 import { Allocation, type DeviceMemory } from "./allocation.ts";
@@ -51,7 +51,7 @@ export class DeviceLoader implements Disposable {
 
   /** Copies a model or a selection to the GPU, in constant host memory. */
   async load(model: ModelSource, options: LoadOptions = {}): Promise<DeviceTensors> {
-    if (this.#disposed) throw new TypeError("Cannot use a loader that was disposed of.");
+    if (this.#disposed) throw new UsageError("Cannot use a loader that was disposed of.");
     const { label } = contentsOf(model).catalog;
     this.#users++;
     try {
@@ -111,9 +111,9 @@ export class DeviceLoader implements Disposable {
 
   #takeOver(former: Tenancy): Allocation {
     const { allocation } = former, { index } = this.#context;
-    if (!allocation) throw new TypeError(`Cannot load into memory that was ${former.ended}.`);
+    if (!allocation) throw new UsageError(`Cannot load into memory that was ${former.ended}.`);
     if (allocation.context.index !== index) {
-      throw new TypeError(`Cannot load to device ${index} into memory of device ${allocation.context.index}.`);
+      throw new UsageError(`Cannot load to device ${index} into memory of device ${allocation.context.index}.`);
     }
     former.allocation = undefined;
     former.ended = "overwritten by a later load";

@@ -1,5 +1,6 @@
 import { mkdirSync, rmdirSync, type Stats } from "node:fs";
 import { basename, dirname, sep } from "node:path";
+import { UsageError } from "../format/errors.ts";
 import { EXTENSION, INDEX_SUFFIX } from "../format/shard_index.ts";
 import { quote } from "../format/text.ts";
 import type { Destination } from "../model/sink.ts";
@@ -24,7 +25,7 @@ function interpret(
   { sharded, fileName }: DestinationOptions,
 ): { folder: string; name: string; isSet: boolean } {
   if (basename(fileName) !== fileName || !fileName.endsWith(EXTENSION)) {
-    throw new TypeError(`The fileName ${quote(fileName)} must be a plain name that ends in ${EXTENSION}.`);
+    throw new UsageError(`The fileName ${quote(fileName)} must be a plain name that ends in ${EXTENSION}.`);
   }
   const folder = dirname(path), name = basename(path);
   if (name.endsWith(EXTENSION + INDEX_SUFFIX)) {

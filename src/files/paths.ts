@@ -1,11 +1,12 @@
 import { isAbsolute, sep } from "node:path";
 import process from "node:process";
+import { UsageError } from "../format/errors.ts";
 
 /** A caller's path as a string. */
 export function toPath(path: string | URL): string {
   if (path instanceof URL) return process.getBuiltinModule("node:url").fileURLToPath(path);
   if (typeof path !== "string" || path === "") {
-    throw new TypeError("A path must be a file URL or a string that is not empty.");
+    throw new UsageError("A path must be a file URL or a string that is not empty.");
   }
   return path;
 }

@@ -1,4 +1,4 @@
-import { explain } from "../format/errors.ts";
+import { explain, UsageError } from "../format/errors.ts";
 import type { Description } from "../format/shape.ts";
 import type { LayoutOptions } from "../model/arrange.ts";
 import type { JobOptions } from "../model/execution.ts";
@@ -75,6 +75,6 @@ export function destinationOf(target: Target, options: WriterOptions): Destinati
   const { maxShardSize, keepShards = false, overwrite = true, fileName = "model.safetensors" } = options;
   const sharded = maxShardSize !== undefined || keepShards;
   if (!(target instanceof WritableStream)) return fileDestination(toPath(target), { sharded, overwrite, fileName });
-  if (sharded) throw new TypeError("A stream takes one file, so it cannot be sharded.");
+  if (sharded) throw new UsageError("A stream takes one file, so it cannot be sharded.");
   return streamDestination(target);
 }

@@ -1,3 +1,5 @@
+import { UsageError } from "./errors.ts";
+
 /** The layout of a float of at most eight bits. */
 export interface Minifloat {
   readonly exponentBits: number;
@@ -86,7 +88,7 @@ export function isDtype(value: unknown): value is Dtype {
 
 /** Throws unless the caller's `value` names a dtype. */
 export function checkDtype(value: unknown): asserts value is Dtype {
-  if (!isDtype(value)) throw new TypeError(`Unknown dtype ${String(value)}: use one of ${DTYPES.join(", ")}.`);
+  if (!isDtype(value)) throw new UsageError(`Unknown dtype ${String(value)}: use one of ${DTYPES.join(", ")}.`);
 }
 
 /** The multiple of bytes at which elements of `dtype` must start. */

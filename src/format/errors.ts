@@ -22,6 +22,7 @@ export type ErrorCode =
   | "unsupported-checkpoint"
   | "non-finite"
   | "scaled-weight"
+  | "unsupported-job"
   | "file-not-found"
   | "file-changed"
   | "output-exists"
@@ -48,6 +49,12 @@ export class TensorfileError extends Error {
     this.code = code;
   }
 }
+
+/** A mistake by the caller. The class tells it from a `TypeError` that the engine throws for a bug of ours. */
+export class UsageError extends TypeError {}
+
+/** The same for a value that is out of bounds. */
+export class UsageRangeError extends RangeError {}
 
 /** A fault found by code that does not know which file it is looking at. */
 export class Fault extends Error {

@@ -1,5 +1,5 @@
 import { DTYPES } from "./dtype.ts";
-import { Fault } from "./errors.ts";
+import { Fault, UsageError } from "./errors.ts";
 import { LENGTH_BYTES, MAX_HEADER_BYTES } from "./header_reader.ts";
 import { type Metadata, METADATA_KEY } from "./header_scanner.ts";
 import { type Description, roundUp } from "./shape.ts";
@@ -28,7 +28,7 @@ const RANK = new Map(DTYPES.map((dtype, rank) => [dtype, rank]));
 export function checkWritable(tensors: readonly Declared[], metadata: Metadata): void {
   const names = new Set<string>();
   for (const { name } of tensors) {
-    if (typeof name !== "string") throw new TypeError(`A tensor's name must be a string, not ${typeof name}.`);
+    if (typeof name !== "string") throw new UsageError(`A tensor's name must be a string, not ${typeof name}.`);
     if (name === METADATA_KEY || !name.isWellFormed()) {
       const reason = name === METADATA_KEY ? "is reserved for metadata" : "holds half of a surrogate pair";
       throw new Fault("invalid-header", `the name ${quote(name)} ${reason}. Rename the tensor.`);

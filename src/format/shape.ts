@@ -1,4 +1,5 @@
 import { checkDtype, type Dtype, FACTS } from "./dtype.ts";
+import { UsageError, UsageRangeError } from "./errors.ts";
 import { formatShape } from "./text.ts";
 
 /** A tensor without its bytes. */
@@ -27,16 +28,16 @@ export function byteLengthOf(dtype: Dtype, shape: readonly number[]): number {
 /** Checks a caller's dtype and shape, and returns the bytes that they take. */
 export function checkDescription(dtype: Dtype, shape: readonly number[]): number {
   checkDtype(dtype);
-  if (!Array.isArray(shape)) throw new TypeError("A shape must be an array of numbers.");
+  if (!Array.isArray(shape)) throw new UsageError("A shape must be an array of numbers.");
   for (let axis = 0; axis < shape.length; axis++) {
     if (!Number.isSafeInteger(shape[axis]) || shape[axis] < 0) {
-      throw new RangeError(`The shape ${formatShape(shape)} must hold whole numbers from 0 to 2^53 - 1.`);
+      throw new UsageRangeError(`The shape ${formatShape(shape)} must hold whole numbers from 0 to 2^53 - 1.`);
     }
   }
   const byteLength = byteLengthOf(dtype, shape);
   if (!Number.isSafeInteger(byteLength)) {
     const reason = byteLength > Number.MAX_SAFE_INTEGER ? "is too large" : "does not fill a whole number of bytes";
-    throw new RangeError(`${dtype} ${formatShape(shape)} ${reason}.`);
+    throw new UsageRangeError(`${dtype} ${formatShape(shape)} ${reason}.`);
   }
   return byteLength;
 }

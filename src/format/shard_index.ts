@@ -1,4 +1,4 @@
-import { Fault } from "./errors.ts";
+import { Fault, UsageRangeError } from "./errors.ts";
 import type { Declared } from "./header_writer.ts";
 import { CLOSE_OBJECT, JsonScanner, OPEN_OBJECT, QUOTE } from "./json_scanner.ts";
 import { compareUtf8, quote } from "./text.ts";
@@ -127,7 +127,7 @@ export function parseSize(size: number | string): number {
   const [, digits, unit = "", binary] = /^(\d+(?:\.\d+)?) ?(?:([KMGT])(I)?)?B?$/.exec(String(size).toUpperCase()) ?? [];
   const bytes = typeof size === "number" ? size : Math.round(Number(digits) * (binary ? 1024 : 1000) ** UNITS[unit]);
   if (bytes >= 1) return bytes;
-  throw new RangeError(
+  throw new UsageRangeError(
     `${quote(String(size))} is not a size: give a number of bytes, or a size such as 5GB or 512MiB.`,
   );
 }

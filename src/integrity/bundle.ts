@@ -1,6 +1,7 @@
 // OpenSSF Model Signing: a Sigstore bundle, with a DSSE envelope around an in-toto statement that lists digests.
 import { Buffer } from "node:buffer";
 import { createHash, type KeyObject, sign, verify } from "node:crypto";
+import { UsageError } from "../format/errors.ts";
 import { quote } from "../format/text.ts";
 import { checkHint, curveBitsOf, fingerprintOf } from "./keys.ts";
 import { refusal } from "./seal.ts";
@@ -22,7 +23,7 @@ export interface Manifest {
 /** Each curve goes with the SHA-2 of its own strength. */
 export function hashOfKey(key: KeyObject): string {
   const bits = curveBitsOf(key);
-  if (bits === undefined) throw new TypeError("A detached signature needs an ECDSA key: P-256, P-384 or P-521.");
+  if (bits === undefined) throw new UsageError("A detached signature needs an ECDSA key: P-256, P-384 or P-521.");
   return `sha${Math.min(bits, 512)}`;
 }
 

@@ -2,7 +2,7 @@ import { createHash, createPrivateKey, createPublicKey, generateKeyPairSync, Key
 import { Buffer } from "node:buffer";
 import { closeSync, fsyncSync, openSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { exists, systemError } from "../files/system_error.ts";
-import { Fault, TensorfileError } from "../format/errors.ts";
+import { Fault, TensorfileError, UsageError } from "../format/errors.ts";
 import { quote } from "../format/text.ts";
 
 /** The text of a PEM file, as a string or as bytes, or a key of `node:crypto`. */
@@ -34,7 +34,7 @@ const CURVE_BITS: ReadonlyMap<unknown, number> = new Map(
 /** Makes a pair of keys. The default algorithm is the one that detached signatures can use too. */
 export function generateKeys(algorithm: Algorithm = "ecdsa-p256"): KeyPair {
   if (algorithm !== "ed25519" && algorithm !== "ecdsa-p256") {
-    throw new TypeError(`Unknown algorithm ${quote(String(algorithm))}: use ecdsa-p256 or ed25519.`);
+    throw new UsageError(`Unknown algorithm ${quote(String(algorithm))}: use ecdsa-p256 or ed25519.`);
   }
   const { privateKey, publicKey } = algorithm === "ed25519"
     ? generateKeyPairSync("ed25519")
@@ -82,7 +82,7 @@ export function readKey(path: string): Uint8Array {
 /** The key of `trust`, or `undefined` for checksums alone. */
 export function keyOf({ key, checksums }: Trust, kind: "private" | "public"): KeyObject | undefined {
   if ((key === undefined) !== (checksums === true)) {
-    throw new TypeError(
+    throw new UsageError(
       `Give either a key, or checksums for integrity without origin${checksums ? ", not both" : ""}.`,
     );
   }
@@ -92,7 +92,7 @@ export function keyOf({ key, checksums }: Trust, kind: "private" | "public"): Ke
     return kind === "private" ? createPrivateKey(pem as string) : createPublicKey(pem);
   } catch {
     // The cause could quote the key.
-    throw new TypeError(`The key must be the text of a ${kind} key in PEM form, without a passphrase.`);
+    throw new UsageError(`The key must be the text of a ${kind} key in PEM form, without a passphrase.`);
   }
 }
 
@@ -105,7 +105,7 @@ export function curveBitsOf(key: KeyObject): number | undefined {
 export function algorithmOf(key: KeyObject): Algorithm {
   if (key.asymmetricKeyType === "ed25519") return "ed25519";
   if (curveBitsOf(key) === 256) return "ecdsa-p256";
-  throw new TypeError("A signature inside a file needs an Ed25519 or an ECDSA P-256 key.");
+  throw new UsageError("A signature inside a file needs an Ed25519 or an ECDSA P-256 key.");
 }
 
 /** The SHA-256 of the public key's PEM text, which is also how OpenSSF Model Signing names a key. */

@@ -1,7 +1,7 @@
 import type { KeyObject } from "node:crypto";
 import { FILE_HOST } from "../files/host.ts";
 import { destinationOf, type SaveOptions } from "../files/save.ts";
-import { explain } from "../format/errors.ts";
+import { explain, UsageError } from "../format/errors.ts";
 import { toMetadata } from "../format/header_scanner.ts";
 import { type Layout, planLayout } from "../format/header_writer.ts";
 import type { Reserve } from "../model/arrange.ts";
@@ -41,7 +41,7 @@ export async function sign(
 ): Promise<Saved> {
   const key = keyOf(options ?? {}, "private"), set = crypto.randomUUID(), seals: Seal[] = [];
   if (key) algorithmOf(key);
-  if (target instanceof WritableStream) throw new TypeError("A seal is written last, so it cannot go to a stream.");
+  if (target instanceof WritableStream) throw new UsageError("A seal is written last, so it cannot go to a stream.");
   const reserve: Reserve = ({ metadata, header, byteLength }, index, count) => {
     const dataBytes = byteLength - header.length, chunkBytes = chunkBytesFor(dataBytes);
     const digests = new Uint8Array(DIGEST_BYTES * Math.ceil(dataBytes / chunkBytes));

@@ -2,7 +2,7 @@ import { basename, dirname } from "node:path";
 import { isUncached } from "../../ffi/file_io.ts";
 import { visibleNames } from "../files/folder.ts";
 import { OpenFile } from "../files/open_file.ts";
-import { explain, TensorfileError } from "../format/errors.ts";
+import { explain, TensorfileError, UsageError } from "../format/errors.ts";
 import { modelOfShard } from "../format/shard_index.ts";
 import { quote, quoteSome } from "../format/text.ts";
 import { Execution, type JobOptions } from "../model/execution.ts";
@@ -46,7 +46,7 @@ const TASK_BYTES = 2 ** 23, MAX_HELD_BYTES = 2 ** 26;
 export async function verify(model: ModelSource, options: VerifyOptions): Promise<Verification> {
   const { catalog } = contentsOf(model), { stores, label } = catalog, { sha256, checksums } = options ?? {};
   if (sha256 !== undefined && (!/^[0-9a-f]{64}$/i.test(sha256) || stores.length !== 1)) {
-    throw new TypeError("sha256 must be 64 hexadecimal digits, and is for one file.");
+    throw new UsageError("sha256 must be 64 hexadecimal digits, and is for one file.");
   }
   const key = sha256 !== undefined && options.key === undefined ? undefined : keyOf(options ?? {}, "public");
   try {

@@ -1,5 +1,5 @@
 import type { Entry } from "../format/entries.ts";
-import { explain } from "../format/errors.ts";
+import { explain, UsageError } from "../format/errors.ts";
 import { type Header, readHeader } from "../format/header_reader.ts";
 import { toMetadata } from "../format/header_scanner.ts";
 import { quote } from "../format/text.ts";
@@ -64,7 +64,7 @@ export function serialize(
     bytes.set(layout.header);
     let end = layout.header.length;
     const pieces = layout.tensors.map(({ name, content, byteLength }) => {
-      if ("load" in content) throw new TypeError(`The tensor ${quote(name)} is lazy, which only save() takes.`);
+      if ("load" in content) throw new UsageError(`The tensor ${quote(name)} is lazy, which only save() takes.`);
       end += byteLength;
       return { supply: content, start: 0, byteLength, at: end - byteLength };
     });

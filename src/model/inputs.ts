@@ -1,4 +1,5 @@
 // What `save` and `serialize` accept, brought to one form.
+import { UsageError } from "../format/errors.ts";
 import { type Metadata, toMetadata } from "../format/header_scanner.ts";
 import type { Declared } from "../format/header_writer.ts";
 import { checkDescription, type Description } from "../format/shape.ts";
@@ -39,7 +40,7 @@ export interface Inputs {
 /** The pairs of `named`. */
 export function pairsOf<T>(named: Named<T>): Iterable<readonly [string, T]> {
   if (typeof named !== "object" || named === null || "then" in named && typeof named.then === "function") {
-    throw new TypeError("Expected a record or an iterable of [name, value] pairs. Is an await missing?");
+    throw new UsageError("Expected a record or an iterable of [name, value] pairs. Is an await missing?");
   }
   return Symbol.iterator in named ? named : Object.entries(named);
 }
@@ -65,7 +66,7 @@ export function inputsOf(tensors: ModelSource | Named<Tensor | LazyTensor>): Inp
       return { name, dtype, shape, byteLength, content: memorySupply(dtype, currentBytes(tensor)) };
     }
     if (typeof tensor?.load === "function") return { ...declare(name, tensor), content: tensor };
-    throw new TypeError(
+    throw new UsageError(
       `The value of ${quote(String(name))} is not a Tensor. Wrap it: new Tensor(dtype, shape, data).`,
     );
   });

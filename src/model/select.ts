@@ -1,6 +1,6 @@
 import { checkDtype, type Dtype } from "../format/dtype.ts";
 import type { ByName } from "../format/entries.ts";
-import { Fault } from "../format/errors.ts";
+import { Fault, UsageError, UsageRangeError } from "../format/errors.ts";
 import { byteLengthOf } from "../format/shape.ts";
 import { nearNames, quote, quoteSome } from "../format/text.ts";
 import type { Cast } from "../tensor/cast.ts";
@@ -52,7 +52,7 @@ const WIDE_FLOATS: readonly Dtype[] = ["F64", "F32", "F16", "BF16"];
 
 /** The fault for a name that `parts` lacks. */
 export function notFound(name: string, parts: Parts): Error {
-  if (typeof name !== "string") return new TypeError(`A tensor's name must be a string, not ${typeof name}.`);
+  if (typeof name !== "string") return new UsageError(`A tensor's name must be a string, not ${typeof name}.`);
   const near = nearNames(name, parts.keys());
   const hint = near.length > 0
     ? `Did you mean ${quoteSome(near)}?`
@@ -83,7 +83,7 @@ function renamed(parts: Parts, nameOf: Chooser<string>): Parts {
   const result = new Map<string, Part>();
   for (const [name, part] of parts) {
     const newName = nameOf(name, part) ?? name;
-    if (typeof newName !== "string") throw new TypeError(`The new name of ${quote(name)} must be a string.`);
+    if (typeof newName !== "string") throw new UsageError(`The new name of ${quote(name)} must be a string.`);
     if (result.has(newName)) throw new Fault("duplicate-name", `two tensors would be named ${quote(newName)}.`);
     result.set(newName, part);
   }
@@ -92,7 +92,7 @@ function renamed(parts: Parts, nameOf: Chooser<string>): Parts {
 
 function keepNames(parts: Parts, names: SelectOptions["names"]): Parts {
   if (names === undefined) return parts;
-  if (typeof names === "string") throw new TypeError(`names must be a list: write [${quote(names)}].`);
+  if (typeof names === "string") throw new UsageError(`names must be a list: write [${quote(names)}].`);
   const kept = new Map<string, Part>();
   if (typeof names === "function") {
     for (const [name, part] of parts) if (names(name, infoOf(name, part))) kept.set(name, part);
@@ -120,9 +120,9 @@ function splitter(split: Split | undefined, parts: Parts): Chooser<SliceSpec[]> 
   if (!split) return () => undefined;
   const { rank, worldSize, axis } = split;
   if (!Number.isInteger(rank) || !Number.isInteger(worldSize) || rank < 0 || rank >= worldSize) {
-    throw new RangeError(`The rank ${rank} must be a whole number from 0 to below the world size ${worldSize}.`);
+    throw new UsageRangeError(`The rank ${rank} must be a whole number from 0 to below the world size ${worldSize}.`);
   }
-  if (axis === undefined) throw new TypeError("split needs an axis: a number, or one for each tensor.");
+  if (axis === undefined) throw new UsageError("split needs an axis: a number, or one for each tensor.");
   const axisOf: Chooser<number> = typeof axis === "number"
     ? (_, { shape }) => axis >= shape.length || axis < -shape.length ? undefined : axis
     : chooser(axis, parts);
@@ -130,7 +130,7 @@ function splitter(split: Split | undefined, parts: Parts): Chooser<SliceSpec[]> 
     const chosen = axisOf(name, part) ?? undefined;
     if (chosen === undefined) return undefined;
     const length = part.shape.at(chosen);
-    if (length === undefined) throw new RangeError(`Cannot split ${quote(name)}: it has no axis ${chosen}.`);
+    if (length === undefined) throw new UsageRangeError(`Cannot split ${quote(name)}: it has no axis ${chosen}.`);
     const bound = (share: number): number =>
       share * Math.floor(length / worldSize) + Math.min(share, length % worldSize);
     return [...Array(resolveIndex(chosen, part.shape.length, 0)).fill(null), [bound(rank), bound(rank + 1)]];

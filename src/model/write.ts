@@ -1,4 +1,4 @@
-import { explain } from "../format/errors.ts";
+import { explain, UsageError } from "../format/errors.ts";
 import type { Description } from "../format/shape.ts";
 import { formatShape, quote } from "../format/text.ts";
 import { Tensor } from "../tensor/tensor.ts";
@@ -72,7 +72,7 @@ async function load({ name, dtype, shape }: Item, lazy: LazyTensor): Promise<Ten
   const data = await lazy.load();
   const tensor = data instanceof Tensor ? data : new Tensor(dtype, shape, data);
   if (tensor.dtype === dtype && String(tensor.shape) === String(shape)) return tensor;
-  throw new TypeError(
+  throw new UsageError(
     `The tensor ${quote(name)} was declared as ${dtype} ${formatShape(shape)}, ` +
       `but load() gave ${tensor.dtype} ${formatShape(tensor.shape)}.`,
   );

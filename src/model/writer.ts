@@ -1,4 +1,4 @@
-import { explain } from "../format/errors.ts";
+import { explain, UsageError, UsageRangeError } from "../format/errors.ts";
 import type { Declared, Layout } from "../format/header_writer.ts";
 import { quote } from "../format/text.ts";
 import { currentBytes, rawBytes, Tensor } from "../tensor/tensor.ts";
@@ -76,10 +76,12 @@ export class StreamingWriter implements Writer {
   write(name: string, data: Tensor | ArrayBufferView): Promise<void> {
     return this.#enqueue(() => {
       const slot = this.#slots.get(name);
-      if (!slot) throw new RangeError(`Cannot write the tensor ${quote(name)}: it was not declared.`);
+      if (!slot) throw new UsageRangeError(`Cannot write the tensor ${quote(name)}: it was not declared.`);
       const { dtype } = slot.tensor;
       if (data instanceof Tensor && data.dtype !== dtype) {
-        throw new TypeError(`Cannot write ${data.dtype} to the tensor ${quote(name)}, which was declared as ${dtype}.`);
+        throw new UsageError(
+          `Cannot write ${data.dtype} to the tensor ${quote(name)}, which was declared as ${dtype}.`,
+        );
       }
       const bytes = data instanceof Tensor ? currentBytes(data) : rawBytes(dtype, data);
       return slot.output.put(bytes, this.#claim(slot, bytes.length));
@@ -96,13 +98,13 @@ export class StreamingWriter implements Writer {
       const complete = this.#outputs.every((output) => output.missingBytes === 0);
       for (const { tensor: { name, byteLength }, filledBytes } of complete ? [] : this.#slots.values()) {
         if (filledBytes === byteLength) continue;
-        throw new RangeError(
+        throw new UsageRangeError(
           `Cannot finish: the tensor ${quote(name)} takes ${byteLength} bytes but got ${filledBytes}.`,
         );
       }
       for (const output of this.#outputs) await output.finish();
       const files = await this.#destination.commit(this.#layouts);
-      this.#end = { reason: new TypeError("Cannot use a writer that is closed.") };
+      this.#end = { reason: new UsageError("Cannot use a writer that is closed.") };
       return {
         files,
         tensors: this.#layouts.reduce((sum, file) => sum + file.tensors.length, 0),
@@ -111,7 +113,7 @@ export class StreamingWriter implements Writer {
     });
   }
 
-  abort(reason: unknown = new TypeError("Cannot use a writer that was aborted.")): Promise<void> {
+  abort(reason: unknown = new UsageError("Cannot use a writer that was aborted.")): Promise<void> {
     return this.#enqueue(() => Promise.reject(reason)).catch(() => {});
   }
 
@@ -123,12 +125,14 @@ export class StreamingWriter implements Writer {
   #claim(slot: Slot, byteLength: number): number {
     const { tensor, filledBytes } = slot, byteOffset = slot.byteOffset + filledBytes;
     if (filledBytes + byteLength > tensor.byteLength) {
-      throw new RangeError(
+      throw new UsageRangeError(
         `The tensor ${quote(tensor.name)} takes ${tensor.byteLength} bytes but got ${filledBytes + byteLength}.`,
       );
     }
     if (this.#destination.ordered && byteLength > 0 && byteOffset !== slot.output.position) {
-      throw new RangeError(`Cannot write ${quote(tensor.name)} yet: a stream needs the tensors in the order of names.`);
+      throw new UsageRangeError(
+        `Cannot write ${quote(tensor.name)} yet: a stream needs the tensors in the order of names.`,
+      );
     }
     slot.filledBytes += byteLength;
     return byteOffset;

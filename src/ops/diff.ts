@@ -1,4 +1,4 @@
-import { explain } from "../format/errors.ts";
+import { explain, UsageRangeError } from "../format/errors.ts";
 import { type Description, elementCount, frozenShape } from "../format/shape.ts";
 import type { JobOptions } from "../model/execution.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
@@ -65,7 +65,7 @@ export interface Difference {
 export async function diff(left: ModelSource, right: ModelSource, options: DiffOptions = {}): Promise<Difference> {
   const { atol, rtol, headersOnly, ignoreDtype, ignoreMetadata } = options;
   if (!((atol ?? 0) >= 0 && (rtol ?? 0) >= 0)) {
-    throw new RangeError("A tolerance must be a number that is not negative.");
+    throw new UsageRangeError("A tolerance must be a number that is not negative.");
   }
   const { catalog, parts: lefts } = contentsOf(left),
     rights = contentsOf(right).parts,

@@ -1,4 +1,5 @@
 import { FACTS } from "../format/dtype.ts";
+import { UsageRangeError } from "../format/errors.ts";
 import { type Description, elementCount } from "../format/shape.ts";
 import type { ModelSource } from "../model/model_source.ts";
 import type { SliceSpec } from "../tensor/region.ts";
@@ -32,7 +33,7 @@ export async function preview(
   const isCut = (length: number): boolean => summary && length > 2 * EDGE_ITEMS;
   if (elementCount(shape) === 0) return { dtype, shape, values: [] };
   if (shape.length > 64 || elementCount(shape.map((length) => isCut(length) ? 2 * EDGE_ITEMS : length)) > MAX_SHOWN) {
-    throw new RangeError(`Cannot show more than ${MAX_SHOWN} values or 64 axes. Take a slice.`);
+    throw new UsageRangeError(`Cannot show more than ${MAX_SHOWN} values or 64 axes. Take a slice.`);
   }
   const read = async (specs: readonly SliceSpec[]): Promise<(index: number) => Value> =>
     valuesOf((await model.read({ names: [name], slices: () => specs })).get(name)!);

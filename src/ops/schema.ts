@@ -1,6 +1,6 @@
 import { basename, dirname } from "node:path";
 import { Staging } from "../files/staging.ts";
-import { explain, Fault } from "../format/errors.ts";
+import { explain, Fault, UsageError } from "../format/errors.ts";
 import { escapeText, quote } from "../format/text.ts";
 import type { ModelSource } from "../model/model_source.ts";
 import type { TensorInfo } from "../model/part.ts";
@@ -94,7 +94,7 @@ export function readSchema(path: string): Schema {
     checkSyntax(schema);
     return schema;
   } catch (error) {
-    const fault = error instanceof TypeError ? new Fault("invalid-schema", error.message.replace(/^T/, "t")) : error;
+    const fault = error instanceof UsageError ? new Fault("invalid-schema", error.message.replace(/^T/, "t")) : error;
     throw explain(`read ${quote(path)}`, fault);
   }
 }

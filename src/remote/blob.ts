@@ -1,4 +1,4 @@
-import { explain, TensorfileError } from "../format/errors.ts";
+import { explain, TensorfileError, UsageError } from "../format/errors.ts";
 import { quote } from "../format/text.ts";
 import { ModelSource } from "../model/model_source.ts";
 import { catalogOf } from "../model/shards.ts";
@@ -20,7 +20,7 @@ const FIRST_READ_BYTES = 2 ** 15;
  */
 export async function openBlob(blobs: Blob | Iterable<Blob>): Promise<ModelSource> {
   const all = blobs instanceof Blob ? [blobs] : [...blobs];
-  if (all.length === 0 || !all.every((blob) => blob instanceof Blob)) throw new TypeError("Give one Blob or more.");
+  if (all.length === 0 || !all.every((blob) => blob instanceof Blob)) throw new UsageError("Give one Blob or more.");
   const stores = await Promise.all(all.map(storeOf)), label = all.length > 1 ? "the shards" : labelOf(all[0]);
   try {
     const catalog = catalogOf({ label, path: all.length > 1 ? undefined : stores[0].path }, stores, REMOTE_HOST);

@@ -1,4 +1,5 @@
 import { countGarbage } from "../../ffi/mapping.ts";
+import { UsageError } from "../format/errors.ts";
 
 /** Long enough to take what a socket holds, and short enough to stay in the processor's cache. */
 const BUFFER_BYTES = 2 ** 19;
@@ -44,7 +45,7 @@ export class Body {
     while (this.#rest.length === 0) {
       const { done, value } = await this.#reader.read(most);
       if (done) return undefined;
-      if (!(value instanceof Uint8Array)) throw new TypeError("The stream must give Uint8Array chunks.");
+      if (!(value instanceof Uint8Array)) throw new UsageError("The stream must give Uint8Array chunks.");
       this.#rest = value;
       countGarbage(value.length);
     }

@@ -1,4 +1,5 @@
 import { nodeProcess } from "../../ffi/runtime.ts";
+import { UsageError, UsageRangeError } from "../format/errors.ts";
 import { badAnswer } from "./failures.ts";
 
 /** How to reach a server. */
@@ -35,7 +36,7 @@ export class Client {
   constructor({ origin, authorization }: { origin: string; authorization?: string }, options: ClientOptions) {
     const { retries = 6, stallMs = 30_000, fetch: given } = options;
     if (!(retries >= 0 && stallMs > 0)) {
-      throw new RangeError("retries must not be negative, and stallMs must be above 0.");
+      throw new UsageRangeError("retries must not be negative, and stallMs must be above 0.");
     }
     this.retries = retries;
     this.stallMs = Math.min(stallMs, 2 ** 31 - 1);
@@ -46,7 +47,7 @@ export class Client {
       if (authorization && !this.#headers.has("authorization")) this.#headers.set("authorization", authorization);
     } catch {
       // The runtime's message would quote the value.
-      throw new TypeError("A header or the token holds a character that HTTP does not allow.");
+      throw new UsageError("A header or the token holds a character that HTTP does not allow.");
     }
   }
 

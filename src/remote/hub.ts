@@ -1,5 +1,6 @@
 // The conventions of Hugging Face's Hub, as huggingface_hub 1.32 has them.
 import { nodeProcess } from "../../ffi/runtime.ts";
+import { UsageError } from "../format/errors.ts";
 import { staysInside } from "../format/shard_index.ts";
 import { quote, redactUrls } from "../format/text.ts";
 import { Client, type ClientOptions } from "./client.ts";
@@ -70,7 +71,7 @@ export function parseHubAddress(address: string | URL, endpoint: string): HubAdd
   if (isWeb && (!match || (revision === undefined && /\.(safetensors|json)$/.test(repository)))) return undefined;
   const path = (isWeb ? unescapeStep(given) : given).replace(/\/$/, "");
   if (!match || (path !== "" && !staysInside(path)) || /^\.\.?$/.test(unescapeStep(revision ?? ""))) {
-    throw new TypeError(`${quote(redactUrls(String(address)))} is not of the form hf://owner/repo[@revision][/path].`);
+    throw new UsageError(`${quote(redactUrls(String(address)))} is not of the form hf://owner/repo[@revision][/path].`);
   }
   return { kind, repository, revision: revision && unescapeStep(revision), path };
 }
@@ -82,7 +83,7 @@ export function hubPlace(
   options: ClientOptions,
 ): Place {
   const token = hubToken(), origin = URL.parse(endpoint)?.origin;
-  if (!origin?.startsWith("http")) throw new TypeError("HF_ENDPOINT must be an http:// or https:// address.");
+  if (!origin?.startsWith("http")) throw new UsageError("HF_ENDPOINT must be an http:// or https:// address.");
   const client = new Client({ origin, authorization: token && `Bearer ${token}` }, options);
   let commit: string | undefined;
   client.onHomeAnswer = (headers) => commit ??= /^[0-9a-f]{40}$/.exec(headers.get("x-repo-commit") ?? "")?.[0];

@@ -1,3 +1,4 @@
+import { UsageError } from "../format/errors.ts";
 import { quote, redactUrls } from "../format/text.ts";
 import { Client, type ClientOptions } from "./client.ts";
 import { hubEndpoint, hubPlace, parseHubAddress } from "./hub.ts";
@@ -34,7 +35,7 @@ export function encodePath(path: string): string {
 export function placeOf(address: string | URL, options: PlaceOptions): Place {
   const text = String(address), url = /^https?:/i.test(text) ? URL.parse(text) : null;
   if (!url && !text.startsWith("hf://")) {
-    throw new TypeError(`${quote(redactUrls(text))} is not an http://, https:// or hf:// address.`);
+    throw new UsageError(`${quote(redactUrls(text))} is not an http://, https:// or hf:// address.`);
   }
   const endpoint = hubEndpoint(), onHub = parseHubAddress(url ?? text, endpoint);
   return onHub ? hubPlace(onHub, endpoint, options) : webPlace(url!, options);

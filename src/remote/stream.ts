@@ -1,4 +1,4 @@
-import { explain } from "../format/errors.ts";
+import { explain, UsageError } from "../format/errors.ts";
 import type { Metadata } from "../format/header_scanner.ts";
 import { LENGTH_BYTES } from "../format/header_reader.ts";
 import { wrongSize } from "../format/layout_check.ts";
@@ -44,7 +44,7 @@ export async function readStream(
   async function advance(reading: () => Promise<number>): Promise<void> {
     if (!signal?.aborted) position += await reading();
     signal?.throwIfAborted();
-    if (closed) throw new TypeError("Cannot read a stream that was read to its end, broken off or disposed of.");
+    if (closed) throw new UsageError("Cannot read a stream that was read to its end, broken off or disposed of.");
   }
 
   async function start(byteLength: number): Promise<Uint8Array> {
@@ -88,7 +88,7 @@ export async function readStream(
       metadata,
       tensors,
       [Symbol.asyncIterator]() {
-        if (iterator) throw new TypeError("A stream can be iterated over only once.");
+        if (iterator) throw new UsageError("A stream can be iterated over only once.");
         return iterator = arrivals(tensors, fileByteLength);
       },
       [Symbol.dispose]: close,

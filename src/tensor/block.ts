@@ -87,8 +87,9 @@ export class Block {
 /** This thread's kernels and their memory. All use is synchronous, so one is enough. */
 export interface Workspace {
   readonly kernels: Kernels;
-  /** For casts, and for the two sides of a measurement, whose inputs may themselves be casts. */
-  readonly cast: Block;
+  /** The blocks that no cast is using. A cast whose input is itself a cast holds its own while that one runs. */
+  readonly casts: Block[];
+  /** For the two sides of a measurement. */
   readonly left: Block;
   readonly right: Block;
   /** Room for one block of F64, for a kernel's own use. */
@@ -109,18 +110,18 @@ export function workspace(stageBytes = 0): Workspace {
 
 function makeWorkspace(stageBytes: number): Workspace {
   const region = (index: number): number => FIRST_REGION + index * REGION_BYTES;
-  const memory = new WebAssembly.Memory({ initial: Math.ceil((region(7) + stageBytes) / 2 ** 16) });
+  const memory = new WebAssembly.Memory({ initial: Math.ceil((region(9) + stageBytes) / 2 ** 16) });
   const module = new WebAssembly.Module(Uint8Array.from(atob(KERNELS_BASE64), (byte) => byte.charCodeAt(0)));
   const heap = new Uint8Array(memory.buffer);
   let tables = 0;
   return {
     kernels: new WebAssembly.Instance(module, { env: { memory } }).exports as unknown as Kernels,
-    cast: new Block(heap, region(0)),
+    casts: [new Block(heap, region(7)), new Block(heap, region(0))],
     left: new Block(heap, region(2)),
     right: new Block(heap, region(4)),
     spare: new Float32Array(memory.buffer, region(6), BLOCK_ELEMENTS * 2),
     results: new Float64Array(memory.buffer, 0, 8),
-    stage: heap.subarray(region(7)),
+    stage: heap.subarray(region(9)),
     keepTable(values) {
       const address = ++tables * 1024;
       heap.set(new Uint8Array(values.buffer), address);

@@ -39,12 +39,12 @@ export function inputRangeOf(conversion: Conversion, byteOffset: number, byteLen
 /** Presents the elements of `input` as the bytes of their converted values. Reading throws a `Fault` on overflow. */
 export function converted(input: Input, conversion: Conversion): Read {
   const { from, scale, casts } = conversion;
-  const { cast: block, stage } = workspace();
+  const { casts: idle, stage } = workspace();
   const { fromBytes, toBytes, group } = widthsOf(conversion);
   const stages = casts.map(({ to, saturate }, i) => route(casts[i - 1]?.to ?? (scale ? "F32" : from), to, saturate));
 
   /** Converts elements into `block` up to the cast `stop`. Returns the index of a cast that overflows, or -1. */
-  function convert(first: number, count: number, stop: number, end?: number): number {
+  function convert(block: Block, first: number, count: number, stop: number, end?: number): number {
     block.load(input, first * fromBytes, Math.ceil(count * fromBytes));
     if (scale && !block.run(scaleSteps(conversion, scale, first, count), count)) return 0;
     for (let i = 0; i < stop; i++) if (!block.run(stages[i], count, i === stop - 1 ? end : undefined)) return i;
@@ -52,13 +52,13 @@ export function converted(input: Input, conversion: Conversion): Read {
   }
 
   /** Halves a block that has failed until the first value that does not fit is found. */
-  function overflow(first: number, count: number, failed: number): Fault {
+  function overflow(block: Block, first: number, count: number, failed: number): Fault {
     while (count > group) {
       const half = Math.ceil(count / 2 / group) * group;
-      if (convert(first, half, failed + 1) === failed) count = half;
+      if (convert(block, first, half, failed + 1) === failed) count = half;
       else [first, count] = [first + half, count - half];
     }
-    const known = count === 1 && convert(first, 1, failed) < 0;
+    const known = count === 1 && convert(block, first, 1, failed) < 0;
     const value = known ? `the value ${firstValue(block, casts[failed - 1]?.to ?? (scale ? "F32" : from))}` : "a value";
     const place = `at ${count === 1 ? "" : "or just after "}element ${first}`;
     const owner = conversion.name === undefined ? "" : ` of the tensor ${quote(conversion.name)}`;
@@ -68,7 +68,7 @@ export function converted(input: Input, conversion: Conversion): Read {
     );
   }
 
-  return (target, byteOffset) => {
+  function fill(block: Block, target: Uint8Array, byteOffset: number): void {
     const end = Math.ceil((byteOffset + target.length) / toBytes);
     const staged = target.length > BLOCK_ELEMENTS && target.buffer === stage.buffer &&
       stages[stages.length - 1].length > 0;
@@ -79,10 +79,20 @@ export function converted(input: Input, conversion: Conversion): Read {
       const length = Math.min(count * toBytes - skip, target.length - done);
       // A kernel runs on a little, so the last block is never written in place.
       const inPlace = staged && skip === 0 && done + length + 8 <= target.length;
-      const failed = convert(first, count, stages.length, inPlace ? target.byteOffset + done : undefined);
-      if (failed >= 0) throw overflow(first, count, failed);
+      const failed = convert(block, first, count, stages.length, inPlace ? target.byteOffset + done : undefined);
+      if (failed >= 0) throw overflow(block, first, count, failed);
       if (!inPlace) target.set(block.view(skip, length), done);
       done += length;
+    }
+  }
+
+  return (target, byteOffset) => {
+    const block = idle.pop();
+    if (!block) throw new Error("Casts nest deeper than the workspace has blocks.");
+    try {
+      fill(block, target, byteOffset);
+    } finally {
+      idle.push(block);
     }
   };
 }

@@ -1,4 +1,5 @@
 import { type Dtype, FACTS } from "../format/dtype.ts";
+import { UsageError, UsageRangeError } from "../format/errors.ts";
 import { formatShape } from "../format/text.ts";
 
 /**
@@ -45,7 +46,7 @@ export function shapeOf(region: Region): number[] {
 
 /** Applies `specs` to the leading axes that `region` still has. */
 export function narrowRegion(region: Region, specs: readonly SliceSpec[]): Region {
-  if (!Array.isArray(specs)) throw new TypeError("A slice must be an array with one member per axis.");
+  if (!Array.isArray(specs)) throw new UsageError("A slice must be an array with one member per axis.");
   let axis = 0;
   const narrowed = region.map((span) => {
     if (span.dropped) return span;
@@ -53,7 +54,7 @@ export function narrowRegion(region: Region, specs: readonly SliceSpec[]): Regio
     return { start: span.start + start * span.step, step: count > 1 ? span.step * step : 1, count, dropped };
   });
   if (specs.length > axis) {
-    throw new RangeError(`Cannot slice ${specs.length} axes of the shape ${formatShape(shapeOf(region))}.`);
+    throw new UsageRangeError(`Cannot slice ${specs.length} axes of the shape ${formatShape(shapeOf(region))}.`);
   }
   return narrowed;
 }
@@ -61,17 +62,17 @@ export function narrowRegion(region: Region, specs: readonly SliceSpec[]): Regio
 /** Checks an index into `length` items, and counts a negative one from the end. */
 export function resolveIndex(index: number, length: number, axis: number): number {
   if (Number.isInteger(index) && index >= -length && index < length) return index < 0 ? index + length : index;
-  throw new RangeError(`The index ${index} is not within axis ${axis}, which has length ${length}.`);
+  throw new UsageRangeError(`The index ${index} is not within axis ${axis}, which has length ${length}.`);
 }
 
 function resolve(spec: SliceSpec, length: number, axis: number): Span {
   if (typeof spec === "number") return { start: resolveIndex(spec, length, axis), step: 1, count: 1, dropped: true };
   const range = spec ?? [];
   if (!Array.isArray(range) || range.length > 3 || range.some((value) => !Number.isInteger(value ?? 0))) {
-    throw new TypeError(`The slice of axis ${axis} must be an index, null, or [start, end, step] in whole numbers.`);
+    throw new UsageError(`The slice of axis ${axis} must be an index, null, or [start, end, step] in whole numbers.`);
   }
   const step = range[2] ?? 1;
-  if (step === 0) throw new RangeError(`The slice of axis ${axis} has a step of 0.`);
+  if (step === 0) throw new UsageRangeError(`The slice of axis ${axis} has a step of 0.`);
   const [low, high] = step > 0 ? [0, length] : [-1, length - 1];
   const clamp = (bound: number | null | undefined, otherwise: number): number =>
     typeof bound === "number" ? Math.min(high, Math.max(low, bound < 0 ? bound + length : bound)) : otherwise;
@@ -91,7 +92,9 @@ export function gridOf(dtype: Dtype, shape: readonly number[], region: Region): 
   }
   const grid = gridOfAxes(byteOffset, elementBytes, all.reverse()), { runBytes, axes } = grid;
   if (![byteOffset, runBytes, ...axes.map((axis) => axis.strideBytes)].every(Number.isInteger)) {
-    throw new RangeError(`Cannot slice ${dtype} ${formatShape(shape)} inside a byte. Move the bounds to whole bytes.`);
+    throw new UsageRangeError(
+      `Cannot slice ${dtype} ${formatShape(shape)} inside a byte. Move the bounds to whole bytes.`,
+    );
   }
   return grid;
 }

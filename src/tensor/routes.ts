@@ -1,6 +1,7 @@
 // Which kernels take one dtype to another. Every dtype is decoded to F32, F64 or a 64-bit integer and encoded from
 // one, so each conversion is written once. A route that narrows twice rounds to odd first, which equals rounding once.
 import { type Dtype, FACTS, type Minifloat } from "../format/dtype.ts";
+import { UsageError } from "../format/errors.ts";
 import { type Step, workspace } from "./block.ts";
 
 const DECODE_ONLY: readonly Dtype[] = ["F8_E8M0", "F6_E2M3", "F6_E3M2", "F4"];
@@ -10,8 +11,10 @@ const routes = new Map<string, readonly Step[]>();
 /** Throws unless values can be cast from `from` to `to`. */
 export function checkCast(from: Dtype, to: Dtype): void {
   if (from === to) return;
-  if (from === "C64" || to === "C64") throw new TypeError(`Cannot cast ${from} to ${to}: complex values are not cast.`);
-  if (DECODE_ONLY.includes(to)) throw new TypeError(`Cannot cast ${from} to ${to}: ${to} is read but not encoded.`);
+  if (from === "C64" || to === "C64") {
+    throw new UsageError(`Cannot cast ${from} to ${to}: complex values are not cast.`);
+  }
+  if (DECODE_ONLY.includes(to)) throw new UsageError(`Cannot cast ${from} to ${to}: ${to} is read but not encoded.`);
 }
 
 /** The steps from `from` to `to`, which `checkCast` has allowed. */

@@ -1,4 +1,5 @@
 import type { Dtype } from "../format/dtype.ts";
+import { UsageRangeError } from "../format/errors.ts";
 import { byteLengthOf, type Description } from "../format/shape.ts";
 import { formatShape } from "../format/text.ts";
 import { type Cast, converted } from "./cast.ts";
@@ -26,7 +27,7 @@ export class RowReader implements Cast {
     checkCast(dtype, cast.to);
     const storedBytes = byteLengthOf(dtype, shape.slice(1));
     if (shape.length === 0 || !Number.isInteger(storedBytes)) {
-      throw new RangeError(`Cannot take rows of ${dtype} ${formatShape(shape)}: it has no rows of whole bytes.`);
+      throw new UsageRangeError(`Cannot take rows of ${dtype} ${formatShape(shape)}: it has no rows of whole bytes.`);
     }
     this.to = cast.to;
     this.saturate = cast.saturate;

@@ -1,5 +1,5 @@
 import { alignmentOf, checkDtype, type DataOf, type Dtype, FACTS, type TypedArrays } from "../format/dtype.ts";
-import { explain } from "../format/errors.ts";
+import { explain, UsageError, UsageRangeError } from "../format/errors.ts";
 import { byteLengthOf, checkDescription, elementCount, frozenShape } from "../format/shape.ts";
 import { formatShape } from "../format/text.ts";
 import { converted } from "./cast.ts";
@@ -70,7 +70,7 @@ export class Tensor<D extends Dtype = Dtype> {
     this.shape = frozenShape([...shape]);
     const bytes = rawBytes(dtype, data);
     if (bytes.length !== this.byteLength) {
-      throw new RangeError(
+      throw new UsageRangeError(
         `${dtype} ${formatShape(shape)} takes ${this.byteLength} bytes, but ${bytes.length} were given.`,
       );
     }
@@ -93,7 +93,7 @@ export class Tensor<D extends Dtype = Dtype> {
     const name = FACTS[this.dtype].array;
     const type = name && (globalThis as unknown as Partial<Record<keyof TypedArrays, Uint8ArrayConstructor>>)[name];
     if (!type) {
-      throw new TypeError(`There is no typed array for ${this.dtype}: use to("F32") for values, or bytes for bits.`);
+      throw new UsageError(`There is no typed array for ${this.dtype}: use to("F32") for values, or bytes for bits.`);
     }
     const bytes = attached(memory instanceof Misaligned ? memory.exposeAligned() : memory, byteLength);
     this.#data = new type(bytes.buffer, bytes.byteOffset, byteLength / type.BYTES_PER_ELEMENT);
@@ -130,7 +130,7 @@ export class Tensor<D extends Dtype = Dtype> {
     const count = elementCount(this.shape), free = shape.indexOf(-1);
     const full = free < 0 ? [...shape] : shape.with(free, count / elementCount(shape.with(free, 1)));
     if (!full.every((length) => Number.isSafeInteger(length) && length >= 0) || elementCount(full) !== count) {
-      throw new RangeError(`Cannot reshape ${formatShape(this.shape)} to ${formatShape(shape)}.`);
+      throw new UsageRangeError(`Cannot reshape ${formatShape(this.shape)} to ${formatShape(shape)}.`);
     }
     return view(this, full, 0, this.byteLength);
   }
@@ -139,8 +139,8 @@ export class Tensor<D extends Dtype = Dtype> {
   take<To extends Dtype = D>(rows: Rows, options: TakeOptions<To> = {}): Tensor<To> {
     const { out, saturate = false } = options;
     const dtype = (options.dtype ?? (out instanceof Tensor ? out.dtype : this.dtype)) as To;
-    if (typeof rows?.length !== "number") throw new TypeError("The rows must be an array of indices.");
-    if (out instanceof Tensor && out.dtype !== dtype) throw new TypeError(`out is ${out.dtype}, not ${dtype}.`);
+    if (typeof rows?.length !== "number") throw new UsageError("The rows must be an array of indices.");
+    if (out instanceof Tensor && out.dtype !== dtype) throw new UsageError(`out is ${out.dtype}, not ${dtype}.`);
     let reader = rowReaders.get(this);
     if (reader?.to !== dtype || reader.saturate !== saturate) {
       rowReaders.set(this, reader = rowReaderOf(this, dtype, saturate));
@@ -148,7 +148,7 @@ export class Tensor<D extends Dtype = Dtype> {
     const byteLength = rows.length * reader.rowBytes;
     const room = out instanceof Tensor ? currentBytes(out) : out ? rawBytes(dtype, out) : allocateBytes(byteLength);
     if (room.length < byteLength) {
-      throw new RangeError(`out has ${room.length} bytes, but the rows take ${byteLength}.`);
+      throw new UsageRangeError(`out has ${room.length} bytes, but the rows take ${byteLength}.`);
     }
     const target = room.length === byteLength ? room : room.subarray(0, byteLength);
     try {
@@ -196,7 +196,7 @@ export function rawBytes(dtype: Dtype, data: ArrayBufferView | ArrayBufferLike):
   if (ArrayBuffer.isView(data) && (type === array || isBits || isBytes)) {
     return new Uint8Array(data.buffer, data.byteOffset, data.byteLength);
   }
-  throw new TypeError(
+  throw new UsageError(
     `${dtype} data must be ${array ? `a ${array} or ` : ""}raw bytes, not ${type ?? typeof data}. To cast, use to().`,
   );
 }

@@ -1,4 +1,5 @@
 import { save } from "../../../mod.ts";
+import { UsageError } from "../../format/errors.ts";
 import { matching, openInput, scalesOf } from "../../ops/mod.ts";
 import type { Command } from "../command.ts";
 import { OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";
@@ -21,7 +22,7 @@ export const cast: Command = {
   ],
   async run(args, job) {
     const dtype = args.dtype("dtype"), blockShape = args.one("block-shape")?.split(/[,x]/).map(Number);
-    if (!dtype) throw new TypeError("Give --dtype.");
+    if (!dtype) throw new UsageError("Give --dtype.");
     const output = outputOf(args, job);
     using model = await openInput(args.operands[0]);
     const { target, options } = output(model);

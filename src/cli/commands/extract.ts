@@ -1,4 +1,5 @@
 import { quote, save } from "../../../mod.ts";
+import { UsageRangeError } from "../../format/errors.ts";
 import { matching, openInput, renaming, scalesOf } from "../../ops/mod.ts";
 import type { Command } from "../command.ts";
 import { OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";
@@ -25,7 +26,7 @@ export const extract: Command = {
     const included = args.has("include") ? matching(args.all("include"), model) : () => true;
     const excluded = matching(args.all("exclude"), model);
     const chosen = model.select({ names: (name) => included(name) && !excluded(name) });
-    if (chosen.size === 0 && model.size > 0) throw new RangeError("The patterns leave no tensor.");
+    if (chosen.size === 0 && model.size > 0) throw new UsageRangeError("The patterns leave no tensor.");
     const notes = [...scalesOf(chosen)].filter(([, scale]) => !chosen.has(scale))
       .map(([name, scale]) => `Took ${quote(name)} without its scale ${quote(scale)}.`);
     return reportSaved(

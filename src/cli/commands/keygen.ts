@@ -1,4 +1,5 @@
 import { escapeText } from "../../../mod.ts";
+import { UsageError } from "../../format/errors.ts";
 import { type Algorithm, generateKeys, saveKeys } from "../../integrity/mod.ts";
 import type { Command } from "../command.ts";
 
@@ -12,7 +13,7 @@ export const keygen: Command = {
   examples: ["-o release"],
   run(args) {
     const name = args.one("output"), algorithm = (args.one("algorithm") ?? "ecdsa-p256") as Algorithm;
-    if (!name) throw new TypeError("Give -o NAME.");
+    if (!name) throw new UsageError("Give -o NAME.");
     const [privateKey, publicKey] = saveKeys(name, generateKeys(algorithm));
     return {
       json: { algorithm, privateKey, publicKey },

@@ -1,4 +1,5 @@
 import { quote } from "../../../mod.ts";
+import { UsageError } from "../../format/errors.ts";
 import { verified } from "../../integrity/mod.ts";
 import { openInput, timeLoad } from "../../ops/mod.ts";
 import type { Command } from "../command.ts";
@@ -8,7 +9,7 @@ import { KEY_OPTIONS, trustOf } from "../trust.ts";
 
 function deviceOf(text: string): number | undefined {
   const [matched, index = "0"] = /^cpu$|^cuda(?::(\d+))?$/.exec(text) ?? [];
-  if (!matched) throw new TypeError(`--device is ${quote(text)}, which is neither cpu nor cuda:N.`);
+  if (!matched) throw new UsageError(`--device is ${quote(text)}, which is neither cpu nor cuda:N.`);
   return text === "cpu" ? undefined : Number(index);
 }
 

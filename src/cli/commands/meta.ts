@@ -1,4 +1,5 @@
 import { escapeText, type Metadata, quote, save, TensorfileError } from "../../../mod.ts";
+import { UsageError } from "../../format/errors.ts";
 import { editMetadata, openInput, readMetadata } from "../../ops/mod.ts";
 import type { Command, Report } from "../command.ts";
 import { IN_PLACE_OPTION, OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";
@@ -6,7 +7,7 @@ import { table } from "../text.ts";
 
 function pairOf(text: string): [string, string] {
   const at = text.indexOf("=");
-  if (at < 0) throw new TypeError(`--set needs KEY=VALUE, not ${quote(text)}.`);
+  if (at < 0) throw new UsageError(`--set needs KEY=VALUE, not ${quote(text)}.`);
   return [text.slice(0, at), text.slice(at + 1)];
 }
 
@@ -37,7 +38,7 @@ export const meta: Command = {
   async run(args, job) {
     const edits = ["set", "delete", "from-json", "clear"].some((name) => args.has(name));
     if (edits ? args.has("get") : args.has("output") || args.has("in-place")) {
-      throw new TypeError("Either print (--get, --json), or edit (--set, --delete, --from-json, --clear) and write.");
+      throw new UsageError("Either print (--get, --json), or edit (--set, --delete, --from-json, --clear) and write.");
     }
     using model = await openInput(args.operands[0]);
     if (!edits) return print(model.metadata, args.one("get"));

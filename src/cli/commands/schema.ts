@@ -1,4 +1,5 @@
 import { escapeText } from "../../../mod.ts";
+import { UsageError } from "../../format/errors.ts";
 import { formatSchema, openInput, schemaOf, writeSchema } from "../../ops/mod.ts";
 import type { Command } from "../command.ts";
 import { OUTPUT_OPTIONS } from "../output.ts";
@@ -15,7 +16,7 @@ export const schema: Command = {
   examples: ["gpt2 -o gpt2.schema.json", "gpt2 --typescript"],
   async run(args) {
     const path = args.one("output"), typescript = args.has("typescript");
-    if (typescript && path?.endsWith(".ts") === false) throw new TypeError("With --typescript, -o must end in .ts.");
+    if (typescript && path?.endsWith(".ts") === false) throw new UsageError("With --typescript, -o must end in .ts.");
     using model = await openInput(args.operands[0]);
     const found = schemaOf(model), tensors = model.size;
     if (path === undefined) return { json: found, lines: () => formatSchema(found, { typescript }) };

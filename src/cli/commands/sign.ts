@@ -1,4 +1,5 @@
 import { escapeText } from "../../../mod.ts";
+import { UsageError } from "../../format/errors.ts";
 import { sign as signModel, signDetached } from "../../integrity/mod.ts";
 import { isUrl, openInput } from "../../ops/mod.ts";
 import type { Command } from "../command.ts";
@@ -27,7 +28,7 @@ export const sign: Command = {
       return reportSaved(await signModel(target, model, { ...options, ...trust }), [note]);
     }
     if (!trust.key || isUrl(input) || args.has("in-place") || args.has("max-shard-size")) {
-      throw new TypeError("--detached needs --key and a local input, and writes only the signature.");
+      throw new UsageError("--detached needs --key and a local input, and writes only the signature.");
     }
     const signed = await signDetached(input, {
       key: trust.key,

@@ -1,4 +1,5 @@
 import { escapeText } from "../../../mod.ts";
+import { UsageError } from "../../format/errors.ts";
 import { type Verification, verify as verifyModel, verifyDetached } from "../../integrity/mod.ts";
 import { hasDetachedSignature, labelOf, openInput } from "../../ops/mod.ts";
 import type { Command, Report } from "../command.ts";
@@ -45,7 +46,7 @@ export const verify: Command = {
       using model = await openInput(input);
       return reportOf(input, await verifyModel(model, { ...trust, sha256, ...job() }));
     }
-    if (!key || sha256 !== undefined) throw new TypeError("A detached signature needs --key, and takes no --sha256.");
+    if (!key || sha256 !== undefined) throw new UsageError("A detached signature needs --key, and takes no --sha256.");
     return await withLocalCopy({ input, wanted: /./, job }, async (path) => {
       const options = { key, signature: args.one("signature"), ignore: args.all("ignore"), ...job() };
       return reportOf(input, await verifyDetached(path, options));

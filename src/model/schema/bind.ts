@@ -1,4 +1,4 @@
-import { explain, Fault } from "../../format/errors.ts";
+import { explain, Fault, UsageError } from "../../format/errors.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import type { JobOptions } from "../execution.ts";
 import type { Model } from "../model.ts";
@@ -39,7 +39,7 @@ export function checkSchema(model: ModelSource, schema: Schema, options: SchemaO
  */
 export function bind<const S extends Schema>(model: Model, schema: S, options: SchemaOptions = {}): Bound<S> {
   if (typeof model?.get !== "function") {
-    throw new TypeError("bind() takes a Model. For a selection or a URL, use bindCopies().");
+    throw new UsageError("bind() takes a Model. For a selection or a URL, use bindCopies().");
   }
   return boundOf(insist(model, schema, options), (name) => model.get(name));
 }

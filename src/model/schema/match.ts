@@ -1,3 +1,4 @@
+import { UsageError, UsageRangeError } from "../../format/errors.ts";
 import { formatShape, nearNames, quote } from "../../format/text.ts";
 import type { ModelSource } from "../model_source.ts";
 import { expand, type Slot, type Tree } from "./expand.ts";
@@ -23,7 +24,7 @@ export function match(model: ModelSource, schema: Schema, options: SchemaOptions
   );
   for (const [name, value] of dimensions) {
     if (!Number.isSafeInteger(value) || value < 0) {
-      throw new RangeError(`The dimension ${name} must be a whole number, not ${value}.`);
+      throw new UsageRangeError(`The dimension ${name} must be a whole number, not ${value}.`);
     }
   }
   const { tree, slots } = expand(schema, model, dimensions), { allowUnexpected = false } = options;
@@ -47,7 +48,7 @@ export function match(model: ModelSource, schema: Schema, options: SchemaOptions
       .map((name): SchemaProblem => ({ kind: "unexpected", name, detail: `${quote(name)} is not in the schema.` })),
   ];
   if (problems.length === 0 && open.length > 0) {
-    throw new TypeError(
+    throw new UsageError(
       `The shapes do not settle the dimensions ${open.join(", ")}. Give enough of them in dimensions.`,
     );
   }

@@ -1,4 +1,5 @@
 import { isDtype } from "../../format/dtype.ts";
+import { UsageError } from "../../format/errors.ts";
 import { quote } from "../../format/text.ts";
 import type { Dimension, GroupSchema, RepeatSchema, Schema, TensorSchema } from "./types.ts";
 
@@ -44,7 +45,7 @@ function isDimension(value: unknown): value is Dimension {
 /** Throws a `TypeError` unless `value` is a schema. A misspelt option is refused, since it would weaken the check. */
 export function checkSyntax(value: unknown, path: readonly string[] = []): asserts value is Schema {
   const need = (isMet: boolean, rule: string): void => {
-    if (!isMet) throw new TypeError(`The schema${path.length > 0 ? ` at ${quote(path.join("."))}` : ""} ${rule}.`);
+    if (!isMet) throw new UsageError(`The schema${path.length > 0 ? ` at ${quote(path.join("."))}` : ""} ${rule}.`);
   };
   need(
     typeof value === "object" && value !== null && !Array.isArray(value),

@@ -5,7 +5,7 @@ import { isFolder } from "../../files/folder.ts";
 import { shardsNamedBy } from "../../files/index_file.ts";
 import { within } from "../../files/paths.ts";
 import { systemError } from "../../files/system_error.ts";
-import { TensorfileError } from "../../format/errors.ts";
+import { TensorfileError, UsageError } from "../../format/errors.ts";
 import { isIndexPath, modelOfShard } from "../../format/shard_index.ts";
 import { quote, quoteSome } from "../../format/text.ts";
 import type { Key } from "../../integrity/keys.ts";
@@ -57,7 +57,7 @@ export interface Audit {
 /** Examines a file, an index with its shards, or everything in and below a folder, without running any of it. */
 export async function audit(path: string, options: AuditOptions = {}): Promise<Audit> {
   const { allow = [], requireLicence } = options, wrong = allow.find((word) => !ALLOWANCES.includes(word));
-  if (wrong !== undefined) throw new TypeError(`Cannot allow ${quote(wrong)}: choose from ${ALLOWANCES.join(", ")}.`);
+  if (wrong !== undefined) throw new UsageError(`Cannot allow ${quote(wrong)}: choose from ${ALLOWANCES.join(", ")}.`);
   const loading: (Loading & { path: string })[] = [],
     origin: Origin[] = [],
     licences: Declaration[] = [],

@@ -1,0 +1,33 @@
+import { Buffer } from "node:buffer";
+import { writeSync } from "node:fs";
+import process from "node:process";
+import { codeOf, systemError } from "../files/system_error.ts";
+
+const STANDARD_OUTPUT = 1;
+const BATCH_LINES = 1000;
+
+/** Writes lines to standard output, and throws `io-error` if that fails. `console.log` would drop the failure. */
+export async function print(lines: Iterable<string>): Promise<void> {
+  const batch: string[] = [];
+  try {
+    for (const line of lines) if (batch.push(line) === BATCH_LINES) await write(batch.splice(0).join("\n"));
+    if (batch.length > 0) await write(batch.join("\n"));
+  } catch (error) {
+    // A reader such as `head` closes the pipe once it has what it wants.
+    if (codeOf(error) !== "EPIPE") throw systemError("write the report to", "standard output", error);
+  }
+}
+
+async function write(text: string): Promise<void> {
+  // A Windows console does not take UTF-8 bytes.
+  if (process.platform === "win32" && process.stdout.isTTY) return console.log(text);
+  const bytes = Buffer.from(`${text}\n`);
+  for (let done = 0; done < bytes.length;) {
+    try {
+      done += writeSync(STANDARD_OUTPUT, bytes, done, bytes.length - done);
+    } catch (error) {
+      if (codeOf(error) !== "EAGAIN") throw error;
+      await new Promise((resolve) => setTimeout(resolve, 1));
+    }
+  }
+}
