@@ -24,7 +24,7 @@ export type { ModelSource, ReadOptions } from "./model/model_source.ts";
 export type { TensorInfo } from "./model/part.ts";
 export { bind, bindCopies, checkSchema, defineSchema } from "./model/schema/bind.ts";
 export type * from "./model/schema/types.ts";
-export type { PerTensor, SelectOptions, Split } from "./model/select.ts";
+export type { PerTensor, SelectOptions, Split } from "./model/select_options.ts";
 export type { SliceSpec } from "./tensor/region.ts";
 export type { Rows } from "./tensor/rows.ts";
 export type { Statistics } from "./tensor/statistics.ts";

@@ -141,7 +141,9 @@ test("cast dequantizes on request, and otherwise says what it kept", async () =>
   assertSameBytes(readFileSync(at("same")), readFileSync(at("fp8")));
   at.cli("cast fp8 -t BF16 --dequantize -o plain");
   at.assertHolds("plain", { "l.weight": f32([2], [0.5, 1]).to("BF16") }, {});
-  assert.match(at.cli("extract fp8 -i *.weight -o lone"), /without its scale/);
+  assert.match(at.cli("extract fp8 -i *.weight -o both"), /Also took.*l\.weight_scale/);
+  assertSameBytes(readFileSync(at("both")), readFileSync(at("fp8")));
+  assert.equal(at.json("extract fp8 -x *scale -o lone", 1).error.code, "scaled-weight");
 });
 
 test("extract, merge and shard undo each other", async () => {

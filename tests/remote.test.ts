@@ -47,6 +47,7 @@ for (
     "no ranges": ignoreRange,
     "no ranges and no length": (exchange) => ignoreRange(Object.assign(exchange, { chunked: true })),
     "ranges that it cuts short": (exchange) => {
+      if (!exchange.file) return;
       const first = Number(/\d+/.exec(exchange.headers["content-range"]));
       exchange.body = exchange.body.subarray(0, 300_000);
       exchange.headers["content-range"] = `bytes ${first}-${first + exchange.body.length - 1}/${FILE.length}`;
@@ -122,12 +123,12 @@ test("without ranges, a read or a save is one pass, even of a file in another or
   await model.read();
   await usual.read(SELECTIONS[2]);
   await usual.read(SELECTIONS[3]);
-  assert.equal(server.log.length, 6);
+  assert.equal(server.log.filter(({ path }) => path !== "config.json").length, 6);
 });
 
 test("a usual header takes one request of under 1 MiB, and any other takes two", async () => {
   const long = serialize({ w: f32([1], [1]) }, { metadata: { note: "x".repeat(5e6) } });
-  await using server = await serve({ m: FILE, long });
+  await using server = await serve({ m: serialize({ big: TENSORS.big }), long });
   await openRemote(server.url("m"));
   assert(server.log.length === 1 && server.sentBytes <= 2 ** 20);
   assert.equal((await openRemote(server.url("long"))).metadata.note.length, 5e6);
@@ -162,7 +163,8 @@ test("shards are opened together, or only those that the names and their scales 
 
   server.log.length = 0;
   const part = await openRemote(index, { names: ["q.weight"] });
-  assert.deepEqual([[...part.keys()], server.log.length], [["q.weight"], 3]);
+  assert.deepEqual([...part.keys()], ["q.weight", "q.weight_scale"]);
+  assert.deepEqual(server.log.map(({ path }) => /index|of-|config/.exec(path)[0]), ["index", "of-", "of-", "config"]);
   assert.throws(() => part.select({ dtype: { "q.weight": "F32" } }), { code: "scaled-weight" });
   await assert.rejects(openRemote(index, { names: ["bog"] }), { code: "tensor-not-found" });
   delete files["set/model-00002-of-00005.safetensors"];

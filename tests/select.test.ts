@@ -78,7 +78,7 @@ test("a weight with a scale is not cast without it, however it is selected", asy
   assert.deepEqual(valuesOf((await hidden.read({ dequantize: true })).get("x")), [3, 3]);
   assert.deepEqual(dtypesOf(model.select({ dequantize: true, dtype: "BF16" })), {
     "l.weight": "BF16",
-    bare: "F8_E4M3",
+    bare: "BF16",
   });
   assert.deepEqual(
     valuesOf((await model.select({ dequantize: true }).read({ dequantize: true, dtype: "F16" })).get("l.weight")),

@@ -1,4 +1,5 @@
 import { basename } from "node:path";
+import { settingsBeside } from "../files/config_file.ts";
 import { FileStore } from "../files/file_store.ts";
 import { FILE_HOST } from "../files/host.ts";
 import { openIndex } from "../files/index_file.ts";
@@ -129,7 +130,16 @@ export function openUnchecked(given: string, options: CheckpointOptions, usage?:
       skipped: [...naming.skipped, ...containers.flatMap(({ asides }) => asides)],
       others: containers.flatMap(({ others }) => others),
     };
-    const catalog = { label: quote(path), path, metadata: METADATA, tensors, stores, host: FILE_HOST, closed: false };
+    const catalog = {
+      label: quote(path),
+      path,
+      readSettings: settingsBeside(path),
+      metadata: METADATA,
+      tensors,
+      stores,
+      host: FILE_HOST,
+      closed: false,
+    };
     return {
       model: new Checkpoint(catalog, summary),
       containers,

@@ -5,7 +5,7 @@ import { saveInputs, type SaveOptions, type Target } from "../files/save.ts";
 import { explain } from "../format/errors.ts";
 import { usualNameOf } from "../format/shard_index.ts";
 import { inputsOf } from "../model/inputs.ts";
-import type { SelectOptions } from "../model/select.ts";
+import type { SelectOptions } from "../model/select_options.ts";
 import type { Saved } from "../model/write.ts";
 import { type CheckpointSummary, openUnchecked } from "./checkpoint.ts";
 import { chooseCheckpoint } from "./locate.ts";

@@ -4,6 +4,7 @@ import { isIndexPath } from "../format/shard_index.ts";
 import { quote, quoteSome } from "../format/text.ts";
 import { Model } from "../model/model.ts";
 import { catalogOf, checkIndex } from "../model/shards.ts";
+import { settingsBeside } from "./config_file.ts";
 import { FileStore, type StoreOptions } from "./file_store.ts";
 import { chooseModel, isFolder } from "./folder.ts";
 import { FILE_HOST } from "./host.ts";
@@ -40,14 +41,14 @@ export function openWith(path: string, options: StoreOptions & { excused?: Reado
 }
 
 function openFile(path: string, options: Parameters<typeof openWith>[1]): Model {
-  const label = quote(path);
-  if (!isIndexPath(path)) return new Model(catalogOf({ label, path }, [new FileStore(path, options)], FILE_HOST));
+  const label = quote(path), about = { label, path, readSettings: settingsBeside(path) };
+  if (!isIndexPath(path)) return new Model(catalogOf(about, [new FileStore(path, options)], FILE_HOST));
 
   const index = openIndex(path), stores = new Map<string, FileStore>();
   try {
     const shardPaths = shardPathsOf(path, index.weightMap);
     for (const shard of [...new Set(shardPaths.values())].sort()) stores.set(shard, new FileStore(shard, options));
-    const catalog = catalogOf({ label, path }, [...stores.values()], FILE_HOST), { excused } = options;
+    const catalog = catalogOf(about, [...stores.values()], FILE_HOST), { excused } = options;
     checkIndex(
       excused ? index.weightMap.entries().filter(([name]) => !excused.has(name)) : index.weightMap,
       (shard) => stores.get(shardPaths.get(shard)!),

@@ -95,3 +95,8 @@ export function checkDtype(value: unknown): asserts value is Dtype {
 export function alignmentOf(dtype: Dtype): number {
   return Math.ceil(FACTS[dtype].bits / 8);
 }
+
+/** Whether `dtype` is F64, F32, F16 or BF16: a float that weights are computed in. */
+export function isWideFloat(dtype: Dtype): boolean {
+  return FACTS[dtype].kind === "float" && FACTS[dtype].bits >= 16;
+}

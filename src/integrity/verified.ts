@@ -39,6 +39,11 @@ export function verified(model: ModelSource, trust: Trust): ModelSource {
     ...catalog,
     tensors,
     stores: [...stores.values()],
+    // No seal covers the configuration, so it may stop a job but not choose the numbers.
+    readSettings() {
+      const settings = catalog.readSettings?.();
+      return settings && { ...settings, isUntrusted: true };
+    },
     get closed() {
       return catalog.closed;
     },

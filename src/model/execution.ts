@@ -1,3 +1,4 @@
+import type { Known } from "../format/options.ts";
 import { Fetcher } from "./fetcher.ts";
 import { type Host, MIN_POOLED_BYTES, type Pool } from "./host.ts";
 import { type Job, type Outcome, piecesOf, runJob } from "./job.ts";
@@ -18,6 +19,14 @@ export interface JobOptions {
   readonly signal?: AbortSignal;
   /** Called after each chunk, of up to 32 MiB. */
   readonly onProgress?: (progress: Progress) => void;
+}
+
+/** The names of those options. */
+export const JOB_OPTIONS: Known<JobOptions> = { signal: true, onProgress: true };
+
+/** The options of a job alone, to pass on to a part of it. */
+export function jobOf({ signal, onProgress }: JobOptions): JobOptions {
+  return { signal, onProgress };
 }
 
 /** Below this much computing, starting threads costs more than it saves. */

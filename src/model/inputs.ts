@@ -10,6 +10,7 @@ import { memorySupply, type Supply } from "./plan.ts";
 import { storedOf } from "./part.ts";
 import { resolve } from "./read.ts";
 import type { Catalog, Store } from "./source.ts";
+import { checkWeightsHold, settingsToCarry } from "./weights/saving.ts";
 
 /** A tensor that is made when its turn to be written comes, and then let go. */
 export interface LazyTensor extends Description {
@@ -35,6 +36,8 @@ export interface Inputs {
   readonly ready?: Promise<void>;
   /** The metadata that they come with. */
   readonly metadata: Metadata;
+  /** A quantization section that must go into the metadata, whatever else does. */
+  readonly settings?: string;
 }
 
 /** The pairs of `named`. */
@@ -58,7 +61,8 @@ export function inputsOf(tensors: ModelSource | Named<Tensor | LazyTensor>): Inp
       const { dtype, shape, byteLength } = part;
       return { name, dtype, shape, byteLength, content: resolve(part), store: storedOf(part).store };
     });
-    return { items, catalogs: [catalog], metadata: catalog.metadata };
+    checkWeightsHold(parts, catalog);
+    return { items, catalogs: [catalog], metadata: tensors.metadata, settings: settingsToCarry(parts, catalog) };
   }
   const items = Array.from(pairsOf(tensors), ([name, tensor]): Item => {
     if (tensor instanceof Tensor) {

@@ -3,11 +3,11 @@ import { explain, TensorfileError } from "../format/errors.ts";
 import { quote } from "../format/text.ts";
 import type { SliceSpec } from "../tensor/region.ts";
 import { adopt, type Tensor } from "../tensor/tensor.ts";
+import { notFound } from "./choices.ts";
 import { readSupplySync } from "./execution.ts";
-import { contentsOf, ModelSource } from "./model_source.ts";
+import { contentsOf, ModelSource, tensorsOf } from "./model_source.ts";
 import type { Part } from "./part.ts";
 import { allocateFor, resolve } from "./read.ts";
-import { notFound } from "./select.ts";
 import { type Catalog, checkOpen, type Stored } from "./source.ts";
 
 /** A model whose tensors are at hand without waiting. */
@@ -37,7 +37,7 @@ export class Model extends ModelSource implements Disposable, Iterable<[string, 
 
   /** A copy of part of a tensor, as `Tensor.slice` takes it. Only its pages are read, so the tensor may be of any size. */
   slice(name: string, ...specs: readonly SliceSpec[]): Tensor {
-    const { catalog, parts } = contentsOf(this.select({ names: [name], slices: () => specs }));
+    const { catalog, parts } = contentsOf(tensorsOf(this, { names: [name], slices: () => specs }));
     try {
       const part = parts.get(name)!;
       return adopt(part.dtype, part.shape, this.#copy(name, part));

@@ -1,11 +1,14 @@
 import type { ByName } from "../format/entries.ts";
 import { explain } from "../format/errors.ts";
 import type { Metadata } from "../format/header_scanner.ts";
+import { checkOptions } from "../format/options.ts";
 import type { Tensor } from "../tensor/tensor.ts";
-import type { JobOptions } from "./execution.ts";
+import { notFound } from "./choices.ts";
+import { JOB_OPTIONS, type JobOptions } from "./execution.ts";
 import { infoOf, type Part, type TensorInfo } from "./part.ts";
 import { readParts } from "./read.ts";
-import { notFound, type SelectOptions, selectParts } from "./select.ts";
+import { metadataOf, selectParts, selectTensors } from "./select.ts";
+import { SELECT_OPTIONS, type SelectOptions } from "./select_options.ts";
 import { type Catalog, checkOpen } from "./source.ts";
 
 /** What to read, and how to follow the job. */
@@ -23,6 +26,7 @@ let contents: (source: ModelSource) => Contents;
 export class ModelSource {
   readonly #catalog: Catalog;
   readonly #parts: ByName<Part>;
+  #metadata: Metadata | undefined;
 
   static {
     contents = (source) => ({ catalog: source.#catalog, parts: source.#parts });
@@ -36,7 +40,7 @@ export class ModelSource {
 
   /** The header's `__metadata__`, empty if there is none. For shards, what they all agree on. */
   get metadata(): Metadata {
-    return this.#catalog.metadata;
+    return this.#metadata ??= metadataOf(this.#parts, this.#catalog);
   }
 
   /** The number of tensors. */
@@ -63,22 +67,38 @@ export class ModelSource {
 
   /** Narrows, slices, casts or renames. Only the description changes: nothing is read yet. */
   select(options: SelectOptions = {}): ModelSource {
-    try {
-      return new ModelSource(this.#catalog, selectParts(this.#parts, options, this.#catalog.tensors));
-    } catch (error) {
-      throw explain(`select from ${this.#catalog.label}`, error);
-    }
+    checkOptions("select()", options, SELECT_OPTIONS);
+    return new ModelSource(this.#catalog, this.#select(options));
   }
 
   /** Reads copies of the tensors into memory, on all cores. They are aligned, and no longer depend on the file. */
   async read(options: ReadOptions = {}): Promise<Map<string, Tensor>> {
+    checkOptions("read()", options, { ...SELECT_OPTIONS, ...JOB_OPTIONS });
     checkOpen(this.#catalog);
     try {
-      return await readParts(this.select(options).#parts, this.#catalog, options);
+      return await readParts(this.#select(options), this.#catalog, options);
     } catch (error) {
       throw explain(`read ${this.#catalog.label}`, error);
     }
   }
+
+  #select(options: SelectOptions): ByName<Part> {
+    return selecting(this.#catalog, () => selectParts(this.#parts, options, this.#catalog));
+  }
+}
+
+function selecting<T>({ label }: Catalog, select: () => T): T {
+  try {
+    return select();
+  } catch (error) {
+    throw explain(`select from ${label}`, error);
+  }
+}
+
+/** Like `select`, for looking at tensors one by one: a quantized weight is sliced as it is stored, and brings nothing along. */
+export function tensorsOf(source: ModelSource, options: Pick<SelectOptions, "names" | "slices">): ModelSource {
+  const { catalog, parts } = contentsOf(source);
+  return new ModelSource(catalog, selecting(catalog, () => selectTensors(parts, options)));
 }
 
 /** The inside of an open `source`, for jobs that consume its plan. */

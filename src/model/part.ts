@@ -2,6 +2,7 @@ import { type Description, frozenShape } from "../format/shape.ts";
 import type { Cast } from "../tensor/cast.ts";
 import type { Region } from "../tensor/region.ts";
 import type { Stored } from "./source.ts";
+import type { Blocks } from "./weights/blocks.ts";
 
 /** What the header says of a tensor. */
 export interface TensorInfo extends Description {
@@ -16,11 +17,8 @@ export interface TensorInfo extends Description {
 }
 
 /** A scale tensor, and how it covers its weight. */
-export interface ScaleLink {
+export interface ScaleLink extends Blocks {
   readonly stored: Stored;
-  /** Blocks, and elements per block, along each axis of the weight. */
-  readonly shape: readonly number[];
-  readonly blockShape: readonly number[];
 }
 
 /** A stored tensor that is sliced, scaled or cast as it is read. */
@@ -29,6 +27,8 @@ export interface Derived extends Description {
   readonly stored: Stored;
   readonly region: Region | undefined;
   readonly scale: ScaleLink | undefined;
+  /** Whether it was a quantized weight's codes, and now gives the values. */
+  readonly isDecoded: boolean;
   readonly casts: readonly Cast[];
 }
 
@@ -39,7 +39,7 @@ export type Part = Stored | Derived;
 export function toDerived(part: Part): Derived {
   if ("stored" in part) return part;
   const { dtype, shape, byteLength } = part;
-  return { dtype, shape, byteLength, stored: part, region: undefined, scale: undefined, casts: [] };
+  return { dtype, shape, byteLength, stored: part, region: undefined, scale: undefined, isDecoded: false, casts: [] };
 }
 
 /** The stored tensor behind `part`. */

@@ -1,199 +1,179 @@
-import { checkDtype, type Dtype } from "../format/dtype.ts";
-import type { ByName } from "../format/entries.ts";
-import { Fault, UsageError, UsageRangeError } from "../format/errors.ts";
-import { byteLengthOf } from "../format/shape.ts";
-import { nearNames, quote, quoteSome } from "../format/text.ts";
-import type { Cast } from "../tensor/cast.ts";
-import { gridOf, narrowRegion, resolveIndex, shapeOf, type SliceSpec, wholeRegion } from "../tensor/region.ts";
-import { checkCast } from "../tensor/routes.ts";
-import type { CastOptions } from "../tensor/tensor.ts";
-import { infoOf, type Part, storedOf, type TensorInfo, toDerived } from "./part.ts";
-import { findScale, isScale, linkScale } from "./quantization.ts";
-import type { Stored } from "./source.ts";
+// A selection: new descriptions of a model's tensors, in which each quantized weight moves as a unit.
+import { Fault, UsageError } from "../format/errors.ts";
+import { type Metadata, toMetadata } from "../format/header_scanner.ts";
+import { byteLengthOf, elementCount } from "../format/shape.ts";
+import { quote } from "../format/text.ts";
+import { gridOf, narrowRegion, type Region, shapeOf, type SliceSpec, wholeRegion } from "../tensor/region.ts";
+import { Caster } from "./casting.ts";
+import { type Chooser, chooser, keepNames, type Parts, splitter } from "./choices.ts";
+import { type Part, storedOf, toDerived } from "./part.ts";
+import type { SelectOptions } from "./select_options.ts";
+import type { Catalog, Stored } from "./source.ts";
+import { contextOf, groupingOf, weightOf } from "./weights/catalog.ts";
+import { followCut, isSameRegion } from "./weights/cut.ts";
+import type { Grouping, Weight } from "./weights/grouping.ts";
+import { withLayersOf } from "./weights/markers.ts";
+import { followRename, MODEL_MARKER, moduleOf, PACKED_LEAF } from "./weights/names.ts";
+import { refusal } from "./weights/scheme.ts";
+import { isQuantizationKey } from "./weights/settings.ts";
 
-/** A choice for each tensor: by name, or from a function. `undefined` or `null` leaves a tensor as it is. */
-export type PerTensor<T> =
-  | Readonly<Record<string, T | null | undefined>>
-  | ReadonlyMap<string, T | null | undefined>
-  | ((name: string, info: TensorInfo) => T | null | undefined);
-
-/** One process's share of a model under tensor parallelism. */
-export interface Split {
-  /** Which share, from 0. */
-  readonly rank: number;
-  /** How many shares. As in `torch.tensor_split`, the first ones are one longer if an axis does not divide. */
-  readonly worldSize: number;
-  /** The axis to cut. A tensor without one goes whole to every rank; a number applies to all tensors that have it. */
-  readonly axis: number | PerTensor<number>;
+/** Applies `names` and `slices` to tensors as they are stored, with no regard for weights. Throws a `Fault`. */
+export function selectTensors(parts: Parts, { names, slices }: Pick<SelectOptions, "names" | "slices">): Parts {
+  const named = keepNames(parts, names), specsOf = chooser(slices, parts);
+  return slices ? new Map(Array.from(named, ([name, part]) => [name, slice(name, part, specsOf(name, part))])) : named;
 }
 
-/** What to take from a model. The options apply in this order, and all use the names from before `rename`. */
-export interface SelectOptions extends CastOptions {
-  /** The tensors to keep: a list, whose order the result takes, or a test. */
-  readonly names?: Iterable<string> | ((name: string, info: TensorInfo) => boolean);
-  /** The arguments of `Tensor.slice`. */
-  readonly slices?: PerTensor<readonly SliceSpec[]>;
-  /** Keeps one rank's share. */
-  readonly split?: Split;
-  /** Multiplies quantized weights by their scales, and leaves those scales out. They become `dtype`, or F32. */
-  readonly dequantize?: boolean | { readonly blockShape?: readonly number[] };
-  /** A single dtype applies to F64, F32, F16 and BF16 tensors, except quantization scales. */
-  readonly dtype?: Dtype | PerTensor<Dtype>;
-  /** Tensors that `dtype` and `dequantize` leave alone. */
-  readonly keep?: (name: string, info: TensorInfo) => boolean;
-  /** New names. */
-  readonly rename?: PerTensor<string>;
+/** Applies `options` to `parts`, which come from `catalog`. No weight is read. Throws a `Fault`. */
+export function selectParts(parts: Parts, options: SelectOptions, catalog: Catalog): Parts {
+  const { names, slices, split, dtype, dequantize, rename } = options;
+  if (names === undefined && !slices && !split && dtype === undefined && !dequantize && !rename) return parts;
+  return new Selection(parts, options, catalog).run();
 }
 
-type Parts = ByName<Part>;
-type Chooser<T> = (name: string, part: Part) => T | null | undefined;
-
-const WIDE_FLOATS: readonly Dtype[] = ["F64", "F32", "F16", "BF16"];
-
-/** The fault for a name that `parts` lacks. */
-export function notFound(name: string, parts: Parts): Error {
-  if (typeof name !== "string") return new UsageError(`A tensor's name must be a string, not ${typeof name}.`);
-  const near = nearNames(name, parts.keys());
-  const hint = near.length > 0
-    ? `Did you mean ${quoteSome(near)}?`
-    : `It has ${quoteSome([...parts.keys()], 3) || "none"}.`;
-  return new Fault("tensor-not-found", `it has no tensor ${quote(name)}. ${hint}`);
+/** The metadata of a selection: what it says of quantized layers is about those that are left. */
+export function metadataOf(parts: Parts, catalog: Catalog): Metadata {
+  const { metadata } = catalog;
+  if (parts === catalog.tensors || !Object.keys(metadata).some(isQuantizationKey)) return metadata;
+  const grouping = groupingOf(catalog), names = new Map<string, string>();
+  if (grouping.weights.size === 0) return metadata;
+  for (const [name, part] of parts) if (weightOf(part, grouping)) names.set(storedOf(part).name, name);
+  if (names.size > 0) return withLayersOf(metadata, names);
+  return toMetadata(Object.entries(metadata).filter(([key]) => !isQuantizationKey(key)));
 }
 
-/** Applies `options` to `parts`, which come from the stored `tensors`. Nothing is read. Throws a `Fault`. */
-export function selectParts(parts: Parts, options: SelectOptions, tensors: ByName<Stored>): Parts {
-  const named = keepNames(parts, options.names);
-  const { slices, split, dtype, dequantize, rename } = options;
-  if (!slices && !split && dtype === undefined && !dequantize && !rename) return named;
+class Selection {
+  readonly #parts: Parts;
+  readonly #options: SelectOptions;
+  readonly #catalog: Catalog;
+  readonly #grouping: Grouping<Stored>;
+  readonly #named: Parts;
+  readonly #specsOf: Chooser<readonly SliceSpec[]>;
+  readonly #shareOf: Chooser<SliceSpec[]>;
+  readonly #caster: Caster;
+  /** By the names from before `rename`. A companion that dequantizing removes has no part. */
+  readonly #result = new Map<string, Part | undefined>();
+  /** The weight of each companion in the result. */
+  readonly #leaders = new Map<string, string>();
+  #currentNames: Map<Stored, string> | undefined;
 
-  const specsOf = chooser(slices, parts), shareOf = splitter(split, parts), nameOf = chooser(rename, parts);
-  const cast = caster(options, parts, tensors);
-  const changed = new Map<string, Part>(), usedScales = new Set<Stored>();
-  for (const [name, original] of named) {
-    const sliced = slice(name, original, specsOf(name, original));
-    const part = cast(name, slice(name, sliced, shareOf(name, sliced)));
-    if ("stored" in part && part.scale) usedScales.add(part.scale.stored);
-    changed.set(name, part);
+  constructor(parts: Parts, options: SelectOptions, catalog: Catalog) {
+    this.#parts = parts;
+    this.#options = options;
+    this.#catalog = catalog;
+    this.#grouping = groupingOf(catalog);
+    this.#named = keepNames(parts, options.names);
+    this.#specsOf = chooser(options.slices, parts);
+    this.#shareOf = splitter(options.split, parts);
+    this.#caster = new Caster(options, parts, catalog);
   }
-  if (usedScales.size > 0) changed.forEach((part, name) => usedScales.has(storedOf(part)) && changed.delete(name));
-  return rename ? renamed(changed, nameOf) : changed;
+
+  run(): Parts {
+    const result = this.#result, followers = new Set<Stored>();
+    for (const part of this.#grouping.weights.size > 0 ? this.#named.values() : []) {
+      for (const { tensor } of weightOf(part, this.#grouping)?.companions ?? []) followers.add(tensor);
+    }
+    for (const [name, part] of this.#named) {
+      const weight = weightOf(part, this.#grouping);
+      if (weight) this.#addWeight(name, part, weight);
+      else if (!followers.has(storedOf(part))) result.set(name, this.#caster.apply(name, this.#cutAlone(name, part)));
+      else if (!result.has(name)) result.set(name, undefined);
+    }
+    for (const [name, part] of result) if (!part) result.delete(name);
+    return this.#options.rename ? this.#renamed(result as Map<string, Part>) : result as Map<string, Part>;
+  }
+
+  #cutAlone(name: string, part: Part): Part {
+    const sliced = slice(name, part, this.#specsOf(name, part));
+    // Every rank needs a scale that is for a whole tensor.
+    const isShared = this.#grouping.parameters.has(storedOf(part)) && elementCount(part.shape) === 1;
+    return isShared ? sliced : slice(name, sliced, this.#shareOf(name, sliced));
+  }
+
+  #addWeight(name: string, original: Part, weight: Weight<Stored>): void {
+    const sliced = slice(name, original, this.#specsOf(name, original));
+    const part = this.#caster.apply(name, slice(name, sliced, this.#shareOfWeight(name, sliced)))!;
+    this.#result.set(name, part);
+    if (!weightOf(part, this.#grouping)) return;
+
+    const [unsliced, unsplit, region] = [original, sliced, part].map(regionOf),
+      worldSize = this.#options.split?.worldSize ?? 1;
+    const regions = isSameRegion(unsliced, region)
+      ? undefined
+      : followCut(weight, { region, unsliced, unsplit, worldSize }, contextOf(this.#catalog));
+    for (const { tensor, role } of weight.companions) {
+      const own = this.#nameOf(tensor);
+      if (own === undefined) continue;
+      const before = this.#parts.get(own)!, after = withRegion(before, regions?.get(tensor));
+      if (this.#named.has(own) && this.#isCutOtherwise(own, { before, after, isUnknown: role === "unknown" })) {
+        throw refusal(weight.codes, "cut", `${quote(own)} belongs to it, and cannot be cut apart from it`);
+      }
+      this.#result.set(own, this.#named.has(own) ? this.#caster.applyToCompanion(own, after, weight) : after);
+      if (!tensor.name.endsWith(MODEL_MARKER)) this.#leaders.set(own, name);
+    }
+  }
+
+  /** A rule for the tensors called `weight` is also meant for a packed one, whose name has another ending. */
+  #shareOfWeight(name: string, part: Part): SliceSpec[] | null | undefined {
+    const share = this.#shareOf(name, part), usual = `${moduleOf(name)}weight`;
+    const asksAgain = !share && typeof this.#options.split?.axis === "function" &&
+      PACKED_LEAF.test(name.slice(moduleOf(name).length));
+    return asksAgain ? this.#shareOf(usual, part) : share;
+  }
+
+  /** Whether the caller has asked for another cut of a companion than the one that follows from its weight. */
+  #isCutOtherwise(
+    name: string,
+    { before, after, isUnknown }: { before: Part; after: Part; isUnknown: boolean },
+  ): boolean {
+    // A function or a number is a rule for all tensors, which known companions are exempt from.
+    const specs = typeof this.#options.slices === "function" ? undefined : this.#specsOf(name, before);
+    if (!specs && !isUnknown) return false;
+    return !isSameRegion(regionOf(specs ? slice(name, before, specs) : this.#cutAlone(name, before)), regionOf(after));
+  }
+
+  #nameOf(tensor: Stored): string | undefined {
+    const part = this.#parts.get(tensor.name);
+    if (part && storedOf(part) === tensor) return tensor.name;
+    this.#currentNames ??= new Map(Array.from(this.#parts, ([name, part]) => [storedOf(part), name]));
+    return this.#currentNames.get(tensor);
+  }
+
+  #renamed(parts: Parts): Parts {
+    const nameOf = chooser(this.#options.rename, this.#parts),
+      chosen = new Map<string, string>(),
+      result = new Map<string, Part>();
+    for (const [name, part] of parts) {
+      const newName = this.#named.has(name) ? nameOf(name, part) ?? name : name;
+      if (typeof newName !== "string") throw new UsageError(`The new name of ${quote(name)} must be a string.`);
+      if (newName !== name) chosen.set(name, newName);
+    }
+    for (const [name, part] of parts) {
+      const from = this.#leaders.get(name), to = from && chosen.get(from);
+      const newName = chosen.get(name) ?? (to && followRename(name, { from: from!, to }) || name);
+      if (result.has(newName)) throw new Fault("duplicate-name", `two tensors would be named ${quote(newName)}.`);
+      result.set(newName, part);
+    }
+    return result;
+  }
 }
 
-function renamed(parts: Parts, nameOf: Chooser<string>): Parts {
-  const result = new Map<string, Part>();
-  for (const [name, part] of parts) {
-    const newName = nameOf(name, part) ?? name;
-    if (typeof newName !== "string") throw new UsageError(`The new name of ${quote(name)} must be a string.`);
-    if (result.has(newName)) throw new Fault("duplicate-name", `two tensors would be named ${quote(newName)}.`);
-    result.set(newName, part);
-  }
-  return result;
+function regionOf(part: Part): Region {
+  return ("stored" in part ? part.region : undefined) ?? wholeRegion(storedOf(part).shape);
 }
 
-function keepNames(parts: Parts, names: SelectOptions["names"]): Parts {
-  if (names === undefined) return parts;
-  if (typeof names === "string") throw new UsageError(`names must be a list: write [${quote(names)}].`);
-  const kept = new Map<string, Part>();
-  if (typeof names === "function") {
-    for (const [name, part] of parts) if (names(name, infoOf(name, part))) kept.set(name, part);
-    return kept;
-  }
-  for (const name of names) {
-    const part = parts.get(name);
-    if (!part) throw notFound(name, parts);
-    kept.set(name, part);
-  }
-  return kept;
-}
-
-function chooser<T>(choice: PerTensor<T> | undefined, parts: Parts): Chooser<T> {
-  if (choice === undefined) return () => undefined;
-  if (typeof choice === "function") return (name, part) => choice(name, infoOf(name, part));
-  const byName: ReadonlyMap<string, T | null | undefined> = choice instanceof Map
-    ? choice
-    : new Map(Object.entries(choice));
-  for (const name of byName.keys()) if (!parts.has(name)) throw notFound(name, parts);
-  return (name) => byName.get(name);
-}
-
-function splitter(split: Split | undefined, parts: Parts): Chooser<SliceSpec[]> {
-  if (!split) return () => undefined;
-  const { rank, worldSize, axis } = split;
-  if (!Number.isInteger(rank) || !Number.isInteger(worldSize) || rank < 0 || rank >= worldSize) {
-    throw new UsageRangeError(`The rank ${rank} must be a whole number from 0 to below the world size ${worldSize}.`);
-  }
-  if (axis === undefined) throw new UsageError("split needs an axis: a number, or one for each tensor.");
-  const axisOf: Chooser<number> = typeof axis === "number"
-    ? (_, { shape }) => axis >= shape.length || axis < -shape.length ? undefined : axis
-    : chooser(axis, parts);
-  return (name, part) => {
-    const chosen = axisOf(name, part) ?? undefined;
-    if (chosen === undefined) return undefined;
-    const length = part.shape.at(chosen);
-    if (length === undefined) throw new UsageRangeError(`Cannot split ${quote(name)}: it has no axis ${chosen}.`);
-    const bound = (share: number): number =>
-      share * Math.floor(length / worldSize) + Math.min(share, length % worldSize);
-    return [...Array(resolveIndex(chosen, part.shape.length, 0)).fill(null), [bound(rank), bound(rank + 1)]];
-  };
+function withRegion(part: Part, region: Region | undefined): Part {
+  if (!region) return part;
+  const derived = toDerived(part), { stored } = derived, shape = shapeOf(region);
+  // Refuses a cut inside a byte now, not when it is read.
+  gridOf(stored.dtype, stored.shape, region);
+  return { ...derived, region, shape, byteLength: byteLengthOf(part.dtype, shape) };
 }
 
 function slice(name: string, part: Part, specs: readonly SliceSpec[] | null | undefined): Part {
-  if (!specs) return part;
-  const derived = toDerived(part), { stored } = derived;
   try {
-    const region = narrowRegion(derived.region ?? wholeRegion(stored.shape), specs), shape = shapeOf(region);
-    // Refuses a cut inside a byte now, not when it is read.
-    gridOf(stored.dtype, stored.shape, region);
-    return { ...derived, region, shape, byteLength: byteLengthOf(part.dtype, shape) };
+    return specs ? withRegion(part, narrowRegion(regionOf(part), specs)) : part;
   } catch (error) {
     if (error instanceof Error) error.message = `Tensor ${quote(name)}: ${error.message}`;
     throw error;
   }
-}
-
-function caster(
-  options: SelectOptions,
-  parts: Parts,
-  tensors: ByName<Stored>,
-): (name: string, part: Part) => Part {
-  const { dtype, dequantize, keep, saturate = false } = options;
-  if (dtype === undefined && !dequantize) return (_, part) => part;
-  if (typeof dtype === "string") checkDtype(dtype);
-  const blockShape = typeof dequantize === "object" ? dequantize.blockShape : undefined;
-  const castTo: Partial<Record<Dtype, Cast[]>> = {};
-  const dtypeOf: Chooser<Dtype> = typeof dtype === "string"
-    ? (_, part) => WIDE_FLOATS.includes(part.dtype) && !isScale(storedOf(part).name, tensors) ? dtype : undefined
-    : chooser(dtype, parts);
-
-  return (name, part) => {
-    if (keep?.(name, infoOf(name, part))) return part;
-    const derived = toDerived(part), { stored } = derived;
-    const pending = derived.scale ? undefined : findScale(stored, tensors);
-    const scale = pending && dequantize ? linkScale(stored, pending, { tensors, blockShape }) : undefined;
-    const to = scale
-      ? (typeof dtype === "string" ? dtype : dtypeOf(name, part) ?? "F32")
-      : dtypeOf(name, part) ?? part.dtype;
-    if (to === part.dtype && !scale) return part;
-    checkDtype(to);
-    checkCast(scale ? "F32" : part.dtype, to);
-    if (pending && !scale) {
-      throw new Fault(
-        "scaled-weight",
-        `${quote(name)} has the scale ${quote(pending.name)} beside it, so a plain cast would give wrong numbers. ` +
-          "Ask to dequantize it.",
-      );
-    }
-    const cast = castTo[to] ??= [{ to, saturate }],
-      casts = derived.casts.length > 0 ? [...derived.casts, ...cast] : cast;
-    const { shape, region } = derived;
-    return {
-      dtype: to,
-      shape,
-      byteLength: byteLengthOf(to, shape),
-      stored,
-      region,
-      scale: scale ?? derived.scale,
-      casts,
-    };
-  };
 }

@@ -7,14 +7,14 @@ import type { Catalog, Store, Stored } from "./source.ts";
 
 /** The catalog of one file, or of several that are one model. Throws a `Fault`. */
 export function catalogOf(
-  { label, path }: Pick<Catalog, "label" | "path">,
+  about: Pick<Catalog, "label" | "path" | "readSettings">,
   stores: readonly Store[],
   host: Host,
 ): Catalog {
   const { entries: tensors, metadata } = stores.length === 1
     ? stores[0].header
     : { entries: joinEntries(stores), metadata: agreedMetadata(stores.map((store) => store.header.metadata)) };
-  return { label, path, metadata, tensors, stores, host, closed: false };
+  return { ...about, metadata, tensors, stores, host, closed: false };
 }
 
 /** Checks that each of an index's `rows` names the shard that holds the tensor. Throws a `Fault`. */

@@ -4,6 +4,7 @@ import type { Metadata } from "../format/header_scanner.ts";
 import { readFrom } from "../tensor/read.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import type { Host } from "./host.ts";
+import type { Settings } from "./weights/settings.ts";
 
 /** How to read a source for which each read has a high fixed cost. */
 export interface Fetching {
@@ -66,6 +67,8 @@ export interface Catalog {
   readonly tensors: ByName<Stored>;
   readonly stores: readonly Store[];
   readonly host: Host;
+  /** Gives what the configuration beside it says of quantization. */
+  readonly readSettings?: () => Settings | undefined;
   closed: boolean;
 }
 

@@ -1,7 +1,9 @@
 // Metadata by the conventions that tools have for it, in words. None of it is checked: it is what the file says.
 import type { Metadata } from "../format/header_scanner.ts";
+import { membersOf } from "../format/json.ts";
 import type { ModelSource } from "../model/model_source.ts";
 import { isSealKey, SEAL_PREFIX } from "../model/stale.ts";
+import { isQuantizationKey } from "../model/weights/settings.ts";
 import { scalesOf } from "./scales.ts";
 
 /** What one convention says of a model. */
@@ -62,23 +64,13 @@ export function describeMetadata(model: ModelSource): MetadataSection[] {
       (key) => key.startsWith("ss_"),
       (keys) => keys.length > 0 ? kohyaRows(metadata, keys) : [],
     ),
-    ...section("Quantization", (key) => /^_?quantization/.test(key), (keys) => quantizationRows(model, keys)),
+    ...section("Quantization", isQuantizationKey, (keys) => quantizationRows(model, keys)),
     ...section("Seal (not verified)", isSealKey, (keys) => keys.length > 0 ? sealRows(metadata) : []),
   ];
 }
 
 function labelOf(key: string): string {
   return key.replaceAll("_", " ").trim().replace(/^./, (first) => first.toUpperCase());
-}
-
-/** The members of an object, which may be given as JSON text. Anything else has none. */
-function membersOf(value: unknown): [string, unknown][] {
-  try {
-    const parsed = typeof value === "string" ? JSON.parse(value) : value;
-    return typeof parsed === "object" && parsed !== null ? Object.entries(parsed) : [];
-  } catch {
-    return [];
-  }
 }
 
 /** The most frequent names, with their totals. */
@@ -101,14 +93,15 @@ function modelSpecRow(key: string, value: string): Row {
 
 function kohyaRows(metadata: Metadata, keys: readonly string[]): Row[] {
   const finished = new Date(1000 * Number(metadata.ss_training_finished_at));
-  const folders = membersOf(metadata.ss_dataset_dirs).map(([name, facts]) =>
-    [name, new Map(membersOf(facts)).get("img_count")] as const
+  const folders = Array.from(
+    membersOf(metadata.ss_dataset_dirs),
+    ([name, facts]) => [name, membersOf(facts).get("img_count")] as const,
   );
   const rows: Row[] = [
     ...Object.entries(KOHYA_SETTINGS).map(([key, label]): Row => [label, metadata[key]]),
     ["Finished", finished.toJSON()?.slice(0, 10)],
     ["Folders (images)", tally(folders)],
-    ["Top tags", tally(membersOf(metadata.ss_tag_frequency).flatMap(([, tags]) => membersOf(tags)))],
+    ["Top tags", tally(membersOf(metadata.ss_tag_frequency).values().flatMap(membersOf))],
   ];
   return [...rows, ["Recorded", `${keys.length} settings in all`]];
 }
@@ -117,14 +110,14 @@ function quantizationRows(model: ModelSource, keys: readonly string[]): Row[] {
   const text = (value: unknown): string =>
     typeof value === "object" && value !== null ? `${Object.keys(value).length} entries` : String(value);
   const declared = keys.flatMap((key): Row[] => {
-    const value = model.metadata[key], members = membersOf(value);
+    const value = model.metadata[key], members = [...membersOf(value)];
     if (members.length === 0) return [[labelOf(key), value]];
     // ComfyUI names a format for each layer.
     const formatOf = (layer: unknown): string =>
-      text(typeof layer === "string" ? layer : new Map(membersOf(layer)).get("format"));
+      text(typeof layer === "string" ? layer : membersOf(layer).get("format"));
     return members.map(([name, member]) =>
       name === "layers"
-        ? ["Layers", tally(membersOf(member).map(([, layer]) => [formatOf(layer), 1]))]
+        ? ["Layers", tally(Array.from(membersOf(member).values(), (layer) => [formatOf(layer), 1]))]
         : [labelOf(name), text(member)]
     );
   });

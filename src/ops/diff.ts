@@ -126,8 +126,9 @@ async function measureDistances(
 ): Promise<(Distance | undefined)[]> {
   const sides = models.map(contentsOf), tolerance = { absolute: options.atol ?? 0, relative: options.rtol ?? 0 };
   try {
+    const columns = sides.map(({ parts }) => names.map((name) => resolve(parts.get(name)!)));
     const scan: Scan<Distance> = {
-      columns: sides.map(({ parts }) => names.map((name) => resolve(parts.get(name)!))),
+      columns,
       jobOf: ([pieces, partners]) => ({ kind: "compare", pieces, partners, tolerance }),
       merge: mergeDistances,
     };

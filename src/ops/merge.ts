@@ -23,6 +23,7 @@ export async function merge(target: Target, models: Iterable<ModelSource>, optio
       items: all.flatMap(({ items }) => items),
       catalogs: all.flatMap(({ catalogs }) => catalogs),
       metadata,
+      settings: all.find(({ settings }) => settings)?.settings,
     };
     const saved = await saveInputs(target, inputs, options);
     return { ...saved, conflictingKeys: [...conflicts].filter((key) => !saved.staleKeys.includes(key)) };

@@ -1,7 +1,7 @@
 import { FACTS } from "../format/dtype.ts";
 import { UsageRangeError } from "../format/errors.ts";
 import { type Description, elementCount } from "../format/shape.ts";
-import type { ModelSource } from "../model/model_source.ts";
+import { type ModelSource, tensorsOf } from "../model/model_source.ts";
 import type { SliceSpec } from "../tensor/region.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 
@@ -36,7 +36,7 @@ export async function preview(
     throw new UsageRangeError(`Cannot show more than ${MAX_SHOWN} values or 64 axes. Take a slice.`);
   }
   const read = async (specs: readonly SliceSpec[]): Promise<(index: number) => Value> =>
-    valuesOf((await model.read({ names: [name], slices: () => specs })).get(name)!);
+    valuesOf((await tensorsOf(model, { names: [name], slices: () => specs }).read()).get(name)!);
   const whole = !summary || byteLength <= WHOLE_BYTES ? await read([]) : undefined;
 
   async function valueAt(indices: readonly number[]): Promise<Value> {

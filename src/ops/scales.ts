@@ -1,14 +1,26 @@
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
-import { toDerived } from "../model/part.ts";
-import { findScale } from "../model/quantization.ts";
+import { groupingOf, weightOf } from "../model/weights/catalog.ts";
+import type { Companion } from "../model/weights/grouping.ts";
+import type { Stored } from "../model/source.ts";
+
+/** The companions of each weight of `model` that is still quantized, by the weight's name. */
+export function companionsOf(model: ModelSource): Map<string, readonly Companion<Stored>[]> {
+  const { catalog, parts } = contentsOf(model),
+    grouping = groupingOf(catalog),
+    found = new Map<string, Companion<Stored>[]>();
+  for (const [name, part] of grouping.weights.size > 0 ? parts : []) {
+    const weight = weightOf(part, grouping);
+    if (weight) found.set(name, weight.companions);
+  }
+  return found;
+}
 
 /** For each weight of `model` that is still quantized and was stored beside a scale, the scale's stored name. */
 export function scalesOf(model: ModelSource): Map<string, string> {
-  const { catalog, parts } = contentsOf(model), scales = new Map<string, string>();
-  for (const [name, part] of parts) {
-    const { stored, scale: applied } = toDerived(part),
-      scale = applied ? undefined : findScale(stored, catalog.tensors);
-    if (scale) scales.set(name, scale.name);
+  const scales = new Map<string, string>();
+  for (const [name, companions] of companionsOf(model)) {
+    const scale = companions.find(({ role }) => role === "scale");
+    if (scale) scales.set(name, scale.tensor.name);
   }
   return scales;
 }

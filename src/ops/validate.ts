@@ -6,7 +6,7 @@ import { FACTS } from "../format/dtype.ts";
 import { modelOfShard } from "../format/shard_index.ts";
 import { quote } from "../format/text.ts";
 import type { JobOptions } from "../model/execution.ts";
-import type { ModelSource } from "../model/model_source.ts";
+import { type ModelSource, tensorsOf } from "../model/model_source.ts";
 import { checkSchema, mismatchOf } from "../model/schema/bind.ts";
 import type { Schema, SchemaOptions, SchemaProblem } from "../model/schema/types.ts";
 import { labelOf, openInput } from "./input.ts";
@@ -94,7 +94,7 @@ async function check(input: string, options: ValidateOptions): Promise<Verdict> 
 }
 
 async function findNonFinite(model: ModelSource, options: JobOptions): Promise<NonNullable<Verdict["nonFinite"]>> {
-  const floats = model.select({ names: (_, { dtype }) => ["float", "complex"].includes(FACTS[dtype].kind) });
+  const floats = tensorsOf(model, { names: (_, { dtype }) => ["float", "complex"].includes(FACTS[dtype].kind) });
   return Array.from(await statistics(floats, options), ([name, { nans, infinities }]) => ({ name, nans, infinities }))
     .filter(({ nans, infinities }) => nans + infinities > 0);
 }

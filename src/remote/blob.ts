@@ -3,6 +3,8 @@ import { quote } from "../format/text.ts";
 import { ModelSource } from "../model/model_source.ts";
 import { catalogOf } from "../model/shards.ts";
 import type { ByteSource, Store } from "../model/source.ts";
+import { groupingOf } from "../model/weights/catalog.ts";
+import { fetchMarkers } from "../model/weights/markers.ts";
 import { cannotWait, DistantStore, fetchHeader, REMOTE_HOST } from "./store.ts";
 
 const FIRST_READ_BYTES = 2 ** 15;
@@ -24,6 +26,7 @@ export async function openBlob(blobs: Blob | Iterable<Blob>): Promise<ModelSourc
   const stores = await Promise.all(all.map(storeOf)), label = all.length > 1 ? "the shards" : labelOf(all[0]);
   try {
     const catalog = catalogOf({ label, path: all.length > 1 ? undefined : stores[0].path }, stores, REMOTE_HOST);
+    await fetchMarkers(catalog, groupingOf(catalog).weights.values());
     return new ModelSource(catalog, catalog.tensors);
   } catch (error) {
     throw explain(`open ${label}`, error);

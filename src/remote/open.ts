@@ -11,7 +11,8 @@ import {
 } from "../format/shard_index.ts";
 import { quote, quoteSome } from "../format/text.ts";
 import { ModelSource } from "../model/model_source.ts";
-import { relatedNames } from "../model/quantization.ts";
+import { mayAccompany } from "../model/weights/names.ts";
+import { CONFIG_NAME } from "../model/weights/settings.ts";
 import { catalogOf, checkIndex } from "../model/shards.ts";
 import type { Catalog, Store } from "../model/source.ts";
 import { RemoteError } from "./failures.ts";
@@ -19,6 +20,7 @@ import { type Place, placeOf, type PlaceOptions } from "./place.ts";
 import { RemoteFile } from "./remote_file.ts";
 import { readSmallFile } from "./small_file.ts";
 import { DistantStore, fetchHeader, FIRST_READ_BYTES, REMOTE_HOST } from "./store.ts";
+import { withSurroundings } from "./surroundings.ts";
 
 /** Options of {@linkcode openRemote}. */
 export interface RemoteOptions extends PlaceOptions {
@@ -46,7 +48,12 @@ const ENTRY_BYTES = 96, SLACK_BYTES = 2 ** 14, MAX_FIRST_READ_BYTES = 2 ** 20;
 export async function openRemote(url: string | URL, options: RemoteOptions = {}): Promise<ModelSource> {
   const place = placeOf(url, options), { signal } = options;
   const names = typeof options.names === "object" ? [...options.names] : options.names;
-  const open = (path: string): Promise<Catalog> => openCatalog(place, path, { names, signal });
+  const open = async (path: string): Promise<Catalog> =>
+    withSurroundings(await openCatalog(place, path, { names, signal }), {
+      place,
+      configPath: pathOfShard(path, CONFIG_NAME),
+      signal,
+    });
   const isFile = place.hub ? place.path.endsWith(EXTENSION) || isIndexPath(place.path) : place.path !== "";
   const catalog = isFile ? await open(place.path) : await openFolder(place, open, signal);
   const model = new ModelSource(catalog, catalog.tensors);
@@ -116,8 +123,10 @@ function shardsFor(weightMap: ReadonlyMap<string, string>, names: Wanted): Map<s
   const wanted = typeof names === "function" ? [...weightMap.keys()].filter((name) => names(name)) : names;
   // A tensor that the index omits may be in any shard.
   if (!Array.isArray(wanted) || !wanted.every((name) => weightMap.has(name))) return sizes;
-  // Without its scale in sight, a quantized weight could be cast to wrong numbers.
-  const needed = new Set(wanted.flatMap((name) => [name, ...relatedNames(name)]).map((name) => weightMap.get(name)));
+  // Without its companions in sight, a quantized weight could be cast to wrong numbers.
+  const needed = new Set(
+    [...wanted, ...weightMap.keys().filter(mayAccompany(wanted))].map((name) => weightMap.get(name)),
+  );
   return new Map(sizes.entries().filter(([shard]) => needed.has(shard)));
 }
 

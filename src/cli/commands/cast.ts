@@ -1,18 +1,19 @@
 import { save } from "../../../mod.ts";
 import { UsageError } from "../../format/errors.ts";
-import { matching, openInput, scalesOf } from "../../ops/mod.ts";
+import { matching, openInput } from "../../ops/mod.ts";
+import { companionsOf } from "../../ops/scales.ts";
 import type { Command } from "../command.ts";
 import { OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";
 import { counted } from "../text.ts";
 
 export const cast: Command = {
-  summary: "Cast F64, F32, F16 and BF16 tensors to one dtype, leaving quantization scales alone",
+  summary: "Cast F64, F32, F16 and BF16 tensors to one dtype, leaving quantized weights alone",
   operands: ["INPUT"],
   options: {
     dtype: { short: "t", value: "DTYPE", help: "such as BF16, F16, F32 or F8_E4M3" },
     keep: { value: "PATTERN", help: "leave these tensors as they are; * is any text; may repeat" },
     saturate: { help: "give a value that is too large the nearest one that fits, instead of failing" },
-    dequantize: { help: "multiply quantized weights by their scales, and cast them too" },
+    dequantize: { help: "decode every quantized weight and cast it too, or fail" },
     "block-shape": { value: "ROWS,COLUMNS", help: "the block of one scale, where the shapes leave it open" },
     ...OUTPUT_OPTIONS,
   },
@@ -34,9 +35,13 @@ export const cast: Command = {
     });
     const changed = [...result.keys()].filter((name) => result.info(name).dtype !== model.info(name).dtype).length;
     const notes = [`Cast ${changed} of ${counted(result.size, "tensor")} to ${dtype}.`],
-      quantized = scalesOf(result).size;
-    if (quantized > 0 && !args.has("dequantize")) {
-      notes.push(`Kept ${counted(quantized, "quantized weight")} and the scales. To cast them too, add --dequantize.`);
+      { size: kept } = companionsOf(result);
+    const dropped = model.size - result.size;
+    if (dropped > 0) notes.push(`Left out ${counted(dropped, "tensor")} that only the quantized weights needed.`);
+    if (args.has("dequantize") && companionsOf(model).size === 0) notes.push("It had no quantized weight.");
+    if (kept > 0) {
+      const advice = args.has("dequantize") ? "" : " To cast those too, add --dequantize.";
+      notes.push(`Kept ${counted(kept, "quantized weight")} as stored, with any companions.${advice}`);
     }
     return reportSaved(await save(target, result, options), notes);
   },

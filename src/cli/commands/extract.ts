@@ -1,6 +1,7 @@
-import { quote, save } from "../../../mod.ts";
-import { UsageRangeError } from "../../format/errors.ts";
-import { matching, openInput, renaming, scalesOf } from "../../ops/mod.ts";
+import { save } from "../../../mod.ts";
+import { TensorfileError, UsageRangeError } from "../../format/errors.ts";
+import { quoteSome } from "../../format/text.ts";
+import { matching, openInput, renaming } from "../../ops/mod.ts";
 import type { Command } from "../command.ts";
 import { OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";
 import { SPLIT_OPTIONS, splitOf } from "../split.ts";
@@ -25,17 +26,19 @@ export const extract: Command = {
     const { target, options } = output(model);
     const included = args.has("include") ? matching(args.all("include"), model) : () => true;
     const excluded = matching(args.all("exclude"), model);
-    const chosen = model.select({ names: (name) => included(name) && !excluded(name) });
+    const named = new Set(model.keys().filter((name) => included(name) && !excluded(name))),
+      chosen = model.select({ names: named });
     if (chosen.size === 0 && model.size > 0) throw new UsageRangeError("The patterns leave no tensor.");
-    const notes = [...scalesOf(chosen)].filter(([, scale]) => !chosen.has(scale))
-      .map(([name, scale]) => `Took ${quote(name)} without its scale ${quote(scale)}.`);
-    return reportSaved(
-      await save(
-        target,
-        chosen.select({ split: splitOf(args, chosen), rename: renaming(args.all("rename"), chosen) }),
-        options,
-      ),
-      notes,
-    );
+    const added = [...chosen.keys().filter((name) => !named.has(name))], unwanted = added.filter(excluded);
+    if (unwanted.length > 0) {
+      throw new TensorfileError(
+        "scaled-weight",
+        `Cannot exclude ${quoteSome(unwanted, 3)}: a quantized weight that is taken would be wrong without that. ` +
+          "Exclude the weight too, or dequantize it first.",
+      );
+    }
+    const result = chosen.select({ split: splitOf(args, chosen), rename: renaming(args.all("rename"), chosen) });
+    const notes = added.length > 0 ? [`Also took what the quantized weights need: ${quoteSome(added, 3)}.`] : [];
+    return reportSaved(await save(target, result, options), notes);
   },
 };

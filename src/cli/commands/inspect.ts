@@ -1,4 +1,5 @@
 import { escapeText, formatShape } from "../../../mod.ts";
+import { tensorsOf } from "../../model/model_source.ts";
 import { describeMetadata, foldLayers, labelOf, openInput, summarize, type Totals } from "../../ops/mod.ts";
 import type { Command } from "../command.ts";
 import { FILTER_OPTION, filterOf } from "../filter.ts";
@@ -20,7 +21,7 @@ export const inspect: Command = {
     const [input] = args.operands, path = labelOf(input), all = args.has("all");
     using model = await openInput(input);
     const { metadata } = model;
-    const { totals, dtypes, tensors } = summarize(model.select({ names: filterOf(args, model) }));
+    const { totals, dtypes, tensors } = summarize(tensorsOf(model, { names: filterOf(args, model) }));
     const described = describeMetadata(model), explained = new Set(all ? [] : described.flatMap(({ keys }) => keys));
     const pairs = Object.entries(metadata).filter(([key]) => !explained.has(key))
       .map(([key, value]) => [`  ${key}`, all ? value : shortened(value)]);

@@ -1,4 +1,5 @@
 import { escapeText, formatShape } from "../../../mod.ts";
+import { tensorsOf } from "../../model/model_source.ts";
 import { formatValues, openInput, preview } from "../../ops/mod.ts";
 import { parseSlice } from "../arguments.ts";
 import type { Command } from "../command.ts";
@@ -17,7 +18,7 @@ export const show: Command = {
     using model = await openInput(path);
     const [, name = given, slice = args.one("slice")] = model.has(given) ? [] : /^(.*)\[([^[]*)\]$/s.exec(given) ?? [];
     const slices = slice === undefined ? undefined : new Map([[name, parseSlice(slice)]]);
-    const chosen = model.select({ names: [name], slices, dequantize: args.has("dequantize") });
+    const chosen = tensorsOf(model.select({ names: [name], dequantize: args.has("dequantize") }), { slices });
     const shown = await preview(chosen, name, { all: args.has("all") });
     return {
       json: { name, ...shown },

@@ -1,4 +1,5 @@
 import { formatShape } from "../../../mod.ts";
+import { tensorsOf } from "../../model/model_source.ts";
 import { compareNames, openInput, statistics } from "../../ops/mod.ts";
 import type { Command } from "../command.ts";
 import { FILTER_OPTION, filterOf } from "../filter.ts";
@@ -14,7 +15,7 @@ export const stats: Command = {
   examples: ["model.safetensors --filter mlp"],
   async run(args, job) {
     using model = await openInput(args.operands[0]);
-    const chosen = model.select({ names: filterOf(args, model), dequantize: args.has("dequantize") });
+    const chosen = tensorsOf(model, { names: filterOf(args, model) }).select({ dequantize: args.has("dequantize") });
     const results = await statistics(chosen, job());
     const tensors = [...results.keys()].sort(compareNames).map((name) => {
       const { dtype, shape } = chosen.info(name);

@@ -7,6 +7,7 @@ import { readPickle, Usage } from "../../convert/pickle.ts";
 import { open } from "../../files/open.ts";
 import { OpenFile } from "../../files/open_file.ts";
 import { Fault, TensorfileError } from "../../format/errors.ts";
+import { parsePythonJson } from "../../format/json.ts";
 import { MAX_INDEX_BYTES } from "../../format/shard_index.ts";
 import { nameWrongFile, SNIFF_BYTES } from "../../format/wrong_file.ts";
 import type { Model } from "../../model/model.ts";
@@ -167,8 +168,8 @@ function examineOther(name: string, extent: Extent): Examined {
 function needOfText(name: string, text: string): Loading {
   let key: string | undefined;
   if (/\.json$/i.test(name)) {
-    // Python writes Infinity and NaN into configurations. In a vocabulary, a key like these has a number as its value.
-    JSON.parse(text.replace(/(?<=[:,[]\s{0,80})-?(?:Infinity|NaN)(?=\s*[,\]}])/g, "null"), (found, value) => {
+    // In a vocabulary, a key like these has a number as its value.
+    parsePythonJson(text, (found, value) => {
       if (CODE_KEYS.includes(found) && typeof value === "object" && value !== null) key = found;
       return value;
     });

@@ -1,0 +1,137 @@
+// The part of a selection that changes dtypes.
+import { checkDtype, type Dtype, FACTS, isWideFloat } from "../format/dtype.ts";
+import { Fault, UsageError } from "../format/errors.ts";
+import { checkOptions } from "../format/options.ts";
+import { byteLengthOf } from "../format/shape.ts";
+import { quote } from "../format/text.ts";
+import type { Cast } from "../tensor/cast.ts";
+import { checkCast } from "../tensor/routes.ts";
+import { type Chooser, chooser, type Parts } from "./choices.ts";
+import { type Derived, infoOf, type Part, storedOf, toDerived } from "./part.ts";
+import type { SelectOptions } from "./select_options.ts";
+import type { Catalog, Stored } from "./source.ts";
+import { contextOf, groupingOf, weightOf } from "./weights/catalog.ts";
+import type { Grouping, Weight } from "./weights/grouping.ts";
+import { isWeightParameter, MODEL_MARKER } from "./weights/names.ts";
+import { refusal, schemeOf } from "./weights/scheme.ts";
+
+/** Applies `dtype`, `dequantize`, `keep` and `saturate`. Its methods throw a `Fault`. */
+export class Caster {
+  readonly #options: SelectOptions;
+  readonly #catalog: Catalog;
+  readonly #grouping: Grouping<Stored>;
+  /** Absent for a single dtype. */
+  readonly #dtypeOf: Chooser<Dtype> | undefined;
+  readonly #blockShape: readonly number[] | undefined;
+  /** Tensors share these, since a model may have a million. */
+  readonly #casts: Partial<Record<Dtype, Cast[]>> = {};
+
+  constructor(options: SelectOptions, parts: Parts, catalog: Catalog) {
+    const { dtype, dequantize } = options;
+    this.#options = options;
+    this.#catalog = catalog;
+    this.#grouping = groupingOf(catalog);
+    if (typeof dtype === "string") checkModelDtype(dtype);
+    else this.#dtypeOf = chooser(dtype, parts);
+    if (!dequantize || dequantize === true) return;
+    checkOptions("dequantize", dequantize, { blockShape: true });
+    const blockShape = this.#blockShape = dequantize.blockShape;
+    if (
+      blockShape !== undefined &&
+      !(Array.isArray(blockShape) && blockShape.every((n) => Number.isSafeInteger(n) && n > 0))
+    ) {
+      throw new UsageError("A block shape must be whole numbers above 0, such as 128 and 128.");
+    }
+  }
+
+  /** The tensor in its new dtype, or `undefined` for a marker that dequantizing removes. */
+  apply(name: string, part: Part): Part | undefined {
+    const { dtype, dequantize, keep } = this.#options;
+    if ((dtype === undefined && !dequantize) || keep?.(name, infoOf(name, part))) return part;
+    const stored = storedOf(part), { parameters, strays } = this.#grouping;
+    const weight = weightOf(part, this.#grouping), chosen = this.#dtypeOf?.(name, part) ?? undefined;
+    const single = this.#dtypeOf ? undefined : dtype as Dtype;
+    if (weight && dequantize) return this.#decode(weight, part, single ?? chosen ?? "F32");
+    if (weight) return chosen === undefined || chosen === part.dtype ? part : this.#castCodes(weight, part, chosen);
+    if (dequantize && strays.has(stored)) {
+      if (stored.name.endsWith(MODEL_MARKER)) return undefined;
+      if (isWeightParameter(stored.name)) {
+        throw new Fault(
+          "scaled-weight",
+          `${quote(name)} belongs to a quantized weight that is not there. Open the whole model.`,
+        );
+      }
+    }
+    if (parameters.has(stored)) return this.#cast(part, chosen);
+    // In a model that is stored in FP8, biases and norms are too.
+    if (dequantize && FACTS[stored.dtype].minifloat && part.dtype === stored.dtype) {
+      return this.#cast(part, single ?? chosen ?? "F32");
+    }
+    return this.#cast(part, chosen ?? (isWideFloat(part.dtype) ? single : undefined));
+  }
+
+  /** The same for a companion that goes with its weight. Only a cast that changes no value is allowed. */
+  applyToCompanion(name: string, part: Part, { codes }: Weight<Stored>): Part {
+    const to = this.#dtypeOf?.(name, part) ?? part.dtype;
+    if (to === part.dtype || this.#options.keep?.(name, infoOf(name, part))) return part;
+    checkDtype(to);
+    if (isWideFloat(part.dtype) && isWideFloat(to) && FACTS[to].bits > FACTS[part.dtype].bits) {
+      return this.#cast(part, to);
+    }
+    throw refusal(codes, "cast", `its values depend on ${quote(name)}, which ${to} would change. Leave that as it is`);
+  }
+
+  #decode(weight: Weight<Stored>, part: Part, to: Dtype): Part {
+    const scheme = schemeOf(weight, { ...contextOf(this.#catalog), blockShape: this.#blockShape });
+    const reason = typeof scheme === "string" ? scheme : scheme.undecodable;
+    if (typeof scheme === "string" || reason) throw refusal(weight.codes, "dequantized", reason!);
+    const decoded: Derived = { ...toDerived(part), scale: scheme.scale, isDecoded: true };
+    return scheme.scale ? this.#append({ ...decoded, dtype: "F32" }, to) : this.#cast(decoded, to);
+  }
+
+  /** Codes that stand alone are ordinary numbers. */
+  #castCodes(weight: Weight<Stored>, part: Part, to: Dtype): Part {
+    const scheme = schemeOf(weight, contextOf(this.#catalog)), [companion] = weight.companions;
+    if (companion) {
+      const name = quote(companion.tensor.name);
+      throw refusal(
+        weight.codes,
+        "cast",
+        `without ${name} beside it, its numbers would be wrong. Ask to dequantize it`,
+      );
+    }
+    if (typeof scheme === "string") throw refusal(weight.codes, "cast", scheme);
+    return this.#cast({ ...toDerived(part), isDecoded: true }, to);
+  }
+
+  #cast(part: Part, to: Dtype | undefined): Part {
+    return to === undefined || to === part.dtype ? part : this.#append(toDerived(part), to);
+  }
+
+  #append({ dtype, shape, stored, region, scale, isDecoded, casts }: Derived, to: Dtype): Derived {
+    checkDtype(to);
+    checkCast(dtype, to);
+    const cast = this.#casts[to] ??= [{ to, saturate: this.#options.saturate ?? false }];
+    const byteLength = byteLengthOf(to, shape);
+    return {
+      dtype: to,
+      shape,
+      byteLength,
+      stored,
+      region,
+      scale,
+      isDecoded,
+      casts: casts.length > 0 ? [...casts, ...cast] : cast,
+    };
+  }
+}
+
+function checkModelDtype(dtype: Dtype): void {
+  checkDtype(dtype);
+  const { kind } = FACTS[dtype];
+  if (kind === "float" || kind === "complex") return;
+  throw new UsageError(
+    `Cannot cast a whole model to ${dtype}: that drops every fraction, so most weights become 0. It is not quantization. ` +
+      "Choose a float dtype.",
+  );
+}

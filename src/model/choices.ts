@@ -1,0 +1,77 @@
+// From the options of a selection to a choice for each tensor.
+import type { ByName } from "../format/entries.ts";
+import { Fault, UsageError, UsageRangeError } from "../format/errors.ts";
+import { checkOptions } from "../format/options.ts";
+import { nearNames, quote, quoteSome } from "../format/text.ts";
+import { resolveIndex, type SliceSpec } from "../tensor/region.ts";
+import { infoOf, type Part } from "./part.ts";
+import type { PerTensor, SelectOptions, Split } from "./select_options.ts";
+
+/** The tensors of a model or a selection. */
+export type Parts = ByName<Part>;
+/** What is chosen for one of them, if anything. */
+export type Chooser<T> = (name: string, part: Part) => T | null | undefined;
+
+/** The fault for a name that `parts` lacks. */
+export function notFound(name: string, parts: Parts): Error {
+  if (typeof name !== "string") return new UsageError(`A tensor's name must be a string, not ${typeof name}.`);
+  const near = nearNames(name, parts.keys());
+  const hint = near.length > 0
+    ? `Did you mean ${quoteSome(near)}?`
+    : `It has ${quoteSome([...parts.keys()], 3) || "none"}.`;
+  return new Fault("tensor-not-found", `it has no tensor ${quote(name)}. ${hint}`);
+}
+
+/** The tensors that `names` asks for. */
+export function keepNames(parts: Parts, names: SelectOptions["names"]): Parts {
+  if (names === undefined) return parts;
+  if (typeof names === "string") throw new UsageError(`names must be a list: write [${quote(names)}].`);
+  const kept = new Map<string, Part>();
+  if (typeof names === "function") {
+    for (const [name, part] of parts) if (names(name, infoOf(name, part))) kept.set(name, part);
+    return kept;
+  }
+  for (const name of names) {
+    const part = parts.get(name);
+    if (!part) throw notFound(name, parts);
+    kept.set(name, part);
+  }
+  return kept;
+}
+
+/** `choice` as a function. Every name in a record must be in `parts`. */
+export function chooser<T>(choice: PerTensor<T> | undefined, parts: Parts): Chooser<T> {
+  if (choice === undefined) return () => undefined;
+  if (typeof choice === "function") return (name, part) => choice(name, infoOf(name, part));
+  if (typeof choice !== "object" || choice === null || Array.isArray(choice)) {
+    throw new UsageError("A choice for each tensor must be a record or a Map by name, or a function.");
+  }
+  const byName: ReadonlyMap<string, T | null | undefined> = choice instanceof Map
+    ? choice
+    : new Map(Object.entries(choice));
+  for (const name of byName.keys()) if (!parts.has(name)) throw notFound(name, parts);
+  return (name) => byName.get(name);
+}
+
+/** Gives the slice that is a rank's share of each tensor. */
+export function splitter(split: Split | undefined, parts: Parts): Chooser<SliceSpec[]> {
+  if (!split) return () => undefined;
+  checkOptions("split", split, { rank: true, worldSize: true, axis: true });
+  const { rank, worldSize, axis } = split;
+  if (!Number.isInteger(rank) || !Number.isInteger(worldSize) || rank < 0 || rank >= worldSize) {
+    throw new UsageRangeError(`The rank ${rank} must be a whole number from 0 to below the world size ${worldSize}.`);
+  }
+  if (axis === undefined) throw new UsageError("split needs an axis: a number, or one for each tensor.");
+  const axisOf: Chooser<number> = typeof axis === "number"
+    ? (_, { shape }) => axis >= shape.length || axis < -shape.length ? undefined : axis
+    : chooser(axis, parts);
+  return (name, part) => {
+    const chosen = axisOf(name, part) ?? undefined;
+    if (chosen === undefined) return undefined;
+    const length = part.shape.at(chosen);
+    if (length === undefined) throw new UsageRangeError(`Cannot split ${quote(name)}: it has no axis ${chosen}.`);
+    const bound = (share: number): number =>
+      share * Math.floor(length / worldSize) + Math.min(share, length % worldSize);
+    return [...Array(resolveIndex(chosen, part.shape.length, 0)).fill(null), [bound(rank), bound(rank + 1)]];
+  };
+}

@@ -1,0 +1,94 @@
+// ComfyUI says how each layer is quantized in a tensor of JSON, or in a list of layers in the metadata.
+import { type Metadata, toMetadata } from "../../format/header_scanner.ts";
+import { membersOf } from "../../format/json.ts";
+import { quote } from "../../format/text.ts";
+import { readSupplySync } from "../execution.ts";
+import { fetchingOf } from "../plan.ts";
+import { readParts, resolve } from "../read.ts";
+import type { Catalog, Stored } from "../source.ts";
+import type { Weight } from "./grouping.ts";
+import { moduleOf } from "./names.ts";
+import { isSet } from "./settings.ts";
+
+const LAYERS_KEY = "_quantization_metadata";
+const MAX_MARKER_BYTES = 2 ** 16;
+/** The formats that are codes times a scale, with the dtype of their codes. */
+const PLAIN_FORMATS: ReadonlyMap<unknown, string> = new Map([
+  ["float8_e4m3fn", "F8_E4M3"],
+  ["float8_e5m2", "F8_E5M2"],
+  ["int8_tensorwise", "I8"],
+]);
+/** Settings that do not change the weight's values. */
+const HARMLESS = ["format", "full_precision_matrix_mult", "convrot_groupsize"];
+
+const fetched = new WeakMap<Stored, Uint8Array>();
+const layerLists = new WeakMap<Metadata, Map<string, unknown>>();
+
+function markerOf({ companions }: Weight<Stored>): Stored | undefined {
+  return companions.find(({ tensor, role }) => role === "marker" && tensor.name.endsWith("comfy_quant"))?.tensor;
+}
+
+/** Reads the markers of a model whose reads must be awaited, since a selection cannot wait for them. */
+export async function fetchMarkers(
+  catalog: Catalog,
+  weights: Iterable<Weight<Stored>>,
+  signal?: AbortSignal,
+): Promise<void> {
+  // From a server that ignores ranges, this would download the model.
+  const markers = Array.from(weights, markerOf).filter((marker): marker is Stored =>
+    marker !== undefined && marker.byteLength <= MAX_MARKER_BYTES && !fetchingOf(resolve(marker))?.sequential
+  );
+  if (markers.length === 0) return;
+  const tensors = await readParts(new Map(markers.map((marker) => [marker.name, marker])), catalog, { signal });
+  for (const marker of markers) fetched.set(marker, tensors.get(marker.name)!.bytes);
+}
+
+function layersIn(metadata: Metadata): Map<string, unknown> {
+  if (!layerLists.has(metadata)) layerLists.set(metadata, membersOf(membersOf(metadata[LAYERS_KEY]).get("layers")));
+  return layerLists.get(metadata)!;
+}
+
+/** The key of a weight's layer in a list. The list may leave out a prefix, such as `model.diffusion_model.`. */
+function layerKeyOf(name: string, layers: ReadonlyMap<string, unknown>): string | undefined {
+  if (layers.size === 0) return undefined;
+  const steps = moduleOf(name).slice(0, -1).split(".");
+  return [0, 1, 2, 3].map((skip) => steps.slice(skip).join(".")).find((key) => layers.has(key));
+}
+
+/** What a weight's markers say, each as an object or its text. `undefined` stands for one that cannot be read. */
+function statementsOf(weight: Weight<Stored>): unknown[] {
+  const layers = layersIn(weight.codes.store.header.metadata), key = layerKeyOf(weight.codes.name, layers);
+  const listed = key === undefined
+    ? []
+    : [layers.get(key)].map((format) => typeof format === "string" ? { format } : format);
+  const marker = markerOf(weight);
+  if (!marker) return listed;
+  const supply = resolve(marker), isAtHand = marker.byteLength <= MAX_MARKER_BYTES && !fetchingOf(supply)?.asyncOnly;
+  const bytes = fetched.get(marker) ?? (isAtHand ? readSupplySync(supply) : undefined);
+  return [...listed, bytes && new TextDecoder().decode(bytes)];
+}
+
+/** Whether a weight has a marker of its own, and why that rules out codes times a scale if it does. */
+export function readMarkers(weight: Weight<Stored>): { isMarked: boolean; obstacle: string | undefined } {
+  const { dtype } = weight.codes;
+  const obstacles = statementsOf(weight).map(membersOf).map((settings) => {
+    const format = settings.get("format"),
+      more = settings.entries().find(([key, value]) => !HARMLESS.includes(key) && isSet(value));
+    if (format === undefined) return "its marker cannot be read here";
+    if (PLAIN_FORMATS.get(format) !== dtype) return `its marker gives ComfyUI's format ${quote(String(format))}`;
+    if (more) return `its marker has ${quote(more[0])}, so scaling alone does not give its values`;
+  });
+  return { isMarked: obstacles.length > 0, obstacle: obstacles.find(Boolean) };
+}
+
+/** `metadata` whose list of layers has just the weights in `names`, which gives the new name for each stored one. */
+export function withLayersOf(metadata: Metadata, names: ReadonlyMap<string, string>): Metadata {
+  const layers = layersIn(metadata), kept = new Map<string, unknown>();
+  for (const [stored, name] of names) {
+    const key = layerKeyOf(stored, layers);
+    if (key !== undefined) kept.set(name === stored ? key : moduleOf(name).slice(0, -1), layers.get(key));
+  }
+  if (kept.size === layers.size && kept.entries().every(([key, layer]) => layers.get(key) === layer)) return metadata;
+  const record = { ...Object.fromEntries(membersOf(metadata[LAYERS_KEY])), layers: Object.fromEntries(kept) };
+  return toMetadata(Object.entries({ ...metadata, [LAYERS_KEY]: JSON.stringify(record) }));
+}

@@ -1,0 +1,56 @@
+// A file has only its names, shapes and metadata to say which tensors are one weight. A save must not lose that.
+import { quote } from "../../format/text.ts";
+import type { ByName } from "../../format/entries.ts";
+import { type Part, storedOf } from "../part.ts";
+import type { Catalog, Stored } from "../source.ts";
+import { isSameCover } from "./blocks.ts";
+import { contextOf, groupingOf, weightOf } from "./catalog.ts";
+import { groupWeights, type Weight } from "./grouping.ts";
+import { type Context, refusal, schemeOf } from "./scheme.ts";
+
+/** Throws a `Fault` if the names of `parts` would separate a quantized weight from one of its companions. */
+export function checkWeightsHold(parts: ByName<Part>, catalog: Catalog): void {
+  const before = groupingOf(catalog);
+  if (parts === catalog.tensors || before.weights.size === 0) return;
+  const listed = Array.from(parts, ([name, part]) => ({ name, dtype: part.dtype, shape: part.shape, part }));
+  const after = groupWeights(listed);
+  for (const tensor of listed) {
+    const weight = weightOf(tensor.part, before);
+    if (!weight) continue;
+    const roles = new Map(
+      after.weights.get(tensor)?.companions.map(({ tensor, role }) => [storedOf(tensor.part), role]),
+    );
+    // An unknown companion may be given a known name, by someone who knows what it is.
+    const lost = weight.companions.find(({ tensor, role }) =>
+      role === "unknown" ? !roles.has(tensor) : roles.get(tensor) !== role
+    );
+    if (!lost) continue;
+    throw refusal(
+      weight.codes,
+      `saved as ${quote(tensor.name)}`,
+      `${
+        quote(lost.tensor.name)
+      } would no longer be found as its companion. Keep the two in one layer, with the same endings`,
+    );
+  }
+}
+
+/** The quantization section of the configuration, if a file of `parts` without it would be decoded to wrong values. */
+export function settingsToCarry(parts: ByName<Part>, catalog: Catalog): string | undefined {
+  const grouping = groupingOf(catalog);
+  for (const part of grouping.weights.size > 0 ? parts.values() : []) {
+    const weight = weightOf(part, grouping);
+    if (!weight?.companions.length) continue;
+    const context = contextOf(catalog);
+    if (!context.settings?.text) return undefined;
+    if (misleadsAlone(weight, context)) return context.settings.text;
+  }
+}
+
+function misleadsAlone(weight: Weight<Stored>, context: Context): boolean {
+  const alone = schemeOf(weight, { settings: undefined, isFragment: false });
+  if (typeof alone === "string" || alone.undecodable) return false;
+  const known = schemeOf(weight, context);
+  return typeof known === "string" || known.undecodable !== undefined ||
+    (known.scale !== undefined && !isSameCover(known.scale, alone.scale!));
+}
