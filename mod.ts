@@ -17,5 +17,6 @@ export * from "./src/core.ts";
 export { open, type OpenOptions } from "./src/files/open.ts";
 export { createWriter, save, type SaveOptions, type Target, type WriterOptions } from "./src/files/save.ts";
 export type { LayoutOptions, Omissions } from "./src/model/arrange.ts";
+export type { Placed } from "./src/model/sink.ts";
 export type { Saved } from "./src/model/write.ts";
 export type { Writer, Written } from "./src/model/writer.ts";

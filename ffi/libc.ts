@@ -14,6 +14,7 @@ const SYMBOLS = {
 
 const LINUX_SYMBOLS = {
   mremap: { parameters: ["usize", "usize", "usize", "i32", "usize"], result: "i64" },
+  sysinfo: { parameters: ["usize"], result: "i32" },
 } as const;
 
 /** Constants that only Linux has. */

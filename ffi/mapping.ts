@@ -1,4 +1,4 @@
-import { MAP_FIXED, MAP_PRIVATE, type Native, native, PROT_READ, PROT_WRITE } from "./libc.ts";
+import { addressOf, MAP_FIXED, MAP_PRIVATE, type Native, native, PROT_READ, PROT_WRITE } from "./libc.ts";
 import { HUGE_PAGE_BYTES, PAGE_MULTIPLE } from "./runtime.ts";
 
 /**
@@ -44,6 +44,15 @@ export function allocate(byteLength: number): Uint8Array {
   if (!bytes) return new Uint8Array(byteLength);
   anonymous.add(bytes.buffer);
   return bytes.subarray(0, byteLength);
+}
+
+/** Asks for huge pages under a new buffer of the engine's. That changes nothing but the time that it takes to fill. */
+export function adviseHugePages(bytes: Uint8Array): void {
+  const libc = bytes.length >= 2 * HUGE_PAGE_BYTES ? native() : null;
+  if (!libc?.MADV_HUGEPAGE) return;
+  const address = addressOf(libc, bytes), start = Math.ceil(address / HUGE_PAGE_BYTES) * HUGE_PAGE_BYTES;
+  const length = Math.floor((address + bytes.length - start) / HUGE_PAGE_BYTES) * HUGE_PAGE_BYTES;
+  libc.c.madvise(start, length, libc.MADV_HUGEPAGE);
 }
 
 /** Frees unreachable buffers. Both engines count mapped files as memory in use, and let garbage grow in proportion. */

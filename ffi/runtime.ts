@@ -40,3 +40,9 @@ export interface Runtime {
 export const HUGE_PAGE_BYTES = 2 ** 21;
 /** A multiple of the page size on every supported platform. */
 export const PAGE_MULTIPLE = 2 ** 16;
+
+/** Whether Deno has granted something. Asking for it instead would prompt, or throw. Elsewhere all is allowed. */
+export function isAllowed(descriptor: object): boolean {
+  const { Deno: deno } = globalThis as { Deno?: { permissions: { querySync(of: object): { state: string } } } };
+  return (deno?.permissions.querySync(descriptor).state ?? "granted") === "granted";
+}

@@ -152,11 +152,11 @@ test("extract, merge and shard undo each other", async () => {
   at.assertHolds("part.safetensors", { "layer0.weight": TENSORS["h.0.w"], "layer1.weight": TENSORS["h.1.w"] });
   at.cli("extract part.safetensors --rename layer*.weight=h.*.w -o a");
   at.cli("extract m.safetensors --exclude *.w -o b");
-  at.cli("merge a b -o adapter_model.safetensors");
-  assertSameBytes(readFileSync(at("adapter_model.safetensors")), readFileSync(at("m.safetensors")));
+  at.cli("merge a b -o diffusion_pytorch_model.safetensors");
+  assertSameBytes(readFileSync(at("diffusion_pytorch_model.safetensors")), readFileSync(at("m.safetensors")));
   assert.match(
-    at.json("shard adapter_model.safetensors --max-shard-size 30 -o cut").files.at(-1),
-    /adapter_model.safetensors.index.json/,
+    at.json("shard diffusion_pytorch_model.safetensors --max-shard-size 30 -o cut").files.at(-1),
+    /diffusion_pytorch_model.safetensors.index.json/,
   );
   at.assertHolds("cut", TENSORS);
   assert.equal(at.json("merge a set -o clash", 1).error.code, "duplicate-name");

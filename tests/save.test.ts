@@ -50,6 +50,7 @@ test("save() writes what serialize() makes, from tensors, lazy tensors and model
       files: [at("m")],
       tensors: 4,
       byteLength: expected.length,
+      removed: [],
       staleKeys: [],
       unsharedKeys: [],
     });

@@ -1,6 +1,15 @@
 // What the commands that write a model have in common.
-import { escapeText, type JobOptions, type ModelSource, quote, type Saved, type SaveOptions } from "../../mod.ts";
+import {
+  escapeText,
+  type JobOptions,
+  type ModelSource,
+  quote,
+  type Saved,
+  type SaveOptions,
+  TensorfileError,
+} from "../../mod.ts";
 import { UsageError } from "../format/errors.ts";
+import { quoteSome } from "../format/text.ts";
 import { isUrl, locationOf, staleNotesOf } from "../ops/mod.ts";
 import type { Arguments, Usage } from "./arguments.ts";
 import type { Report } from "./command.ts";
@@ -32,20 +41,22 @@ export function outputOf(args: Arguments, job: () => JobOptions): (model?: Model
   return (model) => {
     const options = { maxShardSize, overwrite: inPlace || args.has("force"), ...job() };
     if (!model) return { target: output!, options };
-    const { path, sharded, fileName } = locationOf(model), target = output ?? path;
-    return { target, options: { ...options, keepShards: sharded && !target.endsWith(".safetensors"), fileName } };
+    if (model.size === 0) throw new TensorfileError("unsupported-job", "Cannot write: the input holds no tensor.");
+    const { path, sharded } = locationOf(model), target = output ?? path;
+    return { target, options: { ...options, keepShards: sharded && !target.endsWith(".safetensors") } };
   };
 }
 
 /** Says what was written, after the command's own `notes`. */
 export function reportSaved(saved: Saved, notes: readonly string[] = []): Report {
-  const { files, tensors, byteLength, unsharedKeys } = saved;
+  const { files, removed, tensors, byteLength, unsharedKeys } = saved;
   const all = [
     ...notes,
+    ...removed.length > 0 ? [`Deleted what was left of the old model: ${quoteSome(removed)}.`] : [],
     ...staleNotesOf(saved),
     ...unsharedKeys.map((key) => `Left out the metadata ${quote(key)}: the input's shards do not agree on it.`),
   ];
-  const place = `${files.length > 1 ? `${files.length - 1} shards and ` : ""}${escapeText(files.at(-1)!)}`;
+  const place = `${files.length > 1 ? `${counted(files.length - 1, "shard")} and ` : ""}${escapeText(files.at(-1)!)}`;
   return {
     json: { ...saved, notes: all },
     lines: () => [...all, `Wrote ${counted(tensors, "tensor")} (${size(byteLength)}) to ${place}`],

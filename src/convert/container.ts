@@ -1,5 +1,6 @@
 // Tells a file's format from its content, and lists what it holds.
 import { Fault } from "../format/errors.ts";
+import { startsAsSafetensors } from "../format/file_kinds.ts";
 import { quote, quoteSome } from "../format/text.ts";
 import { nameWrongFile, SNIFF_BYTES } from "../format/wrong_file.ts";
 import { bytesOf, Cursor, type Extent, headOf, partOf, Unpacker } from "./extent.ts";
@@ -24,7 +25,7 @@ export interface Container extends Listing {
 
 /** Whether a file starts as safetensors does, damaged or not. */
 export function isSafetensors(file: Extent): boolean {
-  return /^[^]{4}\0{4}\s*\{/.test(headOf(file, SNIFF_BYTES));
+  return startsAsSafetensors(headOf(file, SNIFF_BYTES));
 }
 
 /** Whether a file starts as one of the checkpoint formats does. Protocols 0 and 1 have no signature, only habits. */

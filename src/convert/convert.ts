@@ -1,9 +1,7 @@
-import { basename } from "node:path";
 import { FILE_HOST } from "../files/host.ts";
 import { toPath } from "../files/paths.ts";
 import { saveInputs, type SaveOptions, type Target } from "../files/save.ts";
 import { explain } from "../format/errors.ts";
-import { usualNameOf } from "../format/shard_index.ts";
 import { inputsOf } from "../model/inputs.ts";
 import type { SelectOptions } from "../model/select_options.ts";
 import type { Saved } from "../model/write.ts";
@@ -30,7 +28,7 @@ export async function convert(input: string | URL, target: Target, options: Conv
   ready.catch((error) => stop.abort(error));
   try {
     const { dtype, keep, saturate } = options, inputs = inputsOf(model.select({ dtype, keep, saturate }));
-    const defaults = { metadata: { format: "pt", ...model.metadata }, fileName: usualNameOf(basename(path)) };
+    const defaults = { metadata: { format: "pt", ...model.metadata } };
     return { ...await saveInputs(target, { ...inputs, ready }, { ...defaults, ...options, signal }), ...model.summary };
   } catch (error) {
     stop.abort();

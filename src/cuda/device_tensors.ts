@@ -1,4 +1,3 @@
-import { allocate } from "../../ffi/mapping.ts";
 import type { Dtype } from "../format/dtype.ts";
 import { explain, UsageError } from "../format/errors.ts";
 import { type Description, frozenShape } from "../format/shape.ts";
@@ -7,7 +6,7 @@ import { modelOfSources } from "../model/in_memory.ts";
 import type { ModelSource } from "../model/model_source.ts";
 import { allocateFor, type Planned } from "../model/read.ts";
 import { syncSource } from "../model/source.ts";
-import { adopt, type Tensor } from "../tensor/tensor.ts";
+import { adopt, allocateBytes, type Tensor } from "../tensor/tensor.ts";
 import type { Allocation, DeviceMemory } from "./allocation.ts";
 
 /** What the tensors of one load share. */
@@ -59,7 +58,7 @@ export class DeviceTensor implements Description, DeviceMemory {
   toHost(): Tensor {
     const allocation = this.#allocation();
     try {
-      const bytes = allocateFor({ allocate }, this.#name, this.byteLength);
+      const bytes = allocateFor({ allocate: allocateBytes }, this.#name, this.byteLength);
       allocation.readInto(bytes, this.#byteOffset);
       return adopt(this.dtype, this.shape, bytes);
     } catch (error) {

@@ -1,80 +1,112 @@
 import { mkdirSync, rmdirSync, type Stats } from "node:fs";
-import { basename, dirname, sep } from "node:path";
-import { UsageError } from "../format/errors.ts";
-import { EXTENSION, INDEX_SUFFIX } from "../format/shard_index.ts";
+import { basename } from "node:path";
+import { Fault, TensorfileError } from "../format/errors.ts";
 import { quote } from "../format/text.ts";
-import type { Destination } from "../model/sink.ts";
-import { isFolder } from "./folder.ts";
-import { filesOfSet, namesOfSet, replaceSet } from "./shard_set.ts";
+import type { Destination, Placed } from "../model/sink.ts";
+import { lockFolder } from "./folder_lock.ts";
+import { settleJournals } from "./leftovers.ts";
+import { stampAt } from "./open_file.ts";
+import { checkLoadable, interpret, liesIn, type PathOptions } from "./output_path.ts";
+import { parseScratchName } from "./scratch_names.ts";
+import { findOldSet, type OldSet, planSet, replaceSet, type SetPlan } from "./shard_set.ts";
 import { outputExists, Staging } from "./staging.ts";
 import { exists, systemError } from "./system_error.ts";
 import type { TemporaryFile } from "./temporary_file.ts";
+import type { Layout } from "../format/header_writer.ts";
 
-/** How to treat a path. */
-export interface DestinationOptions {
-  /** Whether the result may be several files. */
-  readonly sharded: boolean;
+/** How to write to a path. */
+export interface DestinationOptions extends PathOptions {
   readonly overwrite: boolean;
-  /** The model's name if the path is a folder. */
-  readonly fileName: string;
+  readonly signal: AbortSignal | undefined;
 }
 
-/** What a path means: one file, or the whole set of files of the model `name` in `folder`. */
-function interpret(
-  path: string,
-  { sharded, fileName }: DestinationOptions,
-): { folder: string; name: string; isSet: boolean } {
-  if (basename(fileName) !== fileName || !fileName.endsWith(EXTENSION)) {
-    throw new UsageError(`The fileName ${quote(fileName)} must be a plain name that ends in ${EXTENSION}.`);
-  }
-  const folder = dirname(path), name = basename(path);
-  if (name.endsWith(EXTENSION + INDEX_SUFFIX)) {
-    return { folder, name: name.slice(0, -INDEX_SUFFIX.length), isSet: true };
-  }
-  const meansFolder = path.endsWith("/") || path.endsWith(sep) || isFolder(path) ||
-    (sharded && !name.endsWith(EXTENSION));
-  return meansFolder ? { folder: path, name: fileName, isSet: true } : { folder, name, isSet: sharded };
-}
-
-/** A file or a set of shards at `path`. Nothing is created before the first write. */
+/** A file or a set of shards at `path`. Nothing is created before the first write. Throws a `Fault`. */
 export function fileDestination(path: string, options: DestinationOptions): Destination {
-  const { folder, name, isSet } = interpret(path, options);
-  const staging = new Staging(folder), files: TemporaryFile[] = [];
-  let former: Stats | undefined, madeFolder = false;
+  const output = interpret(path, options), { name, isSet, replaced } = output, { overwrite, signal } = options;
+  const staging = new Staging(output.folder), files: TemporaryFile[] = [];
+  let former: Stats | undefined, firstPlan: SetPlan | undefined, madeFolder = false;
 
-  function checkFree(): void {
-    former = staging.existing(name) ?? (isSet ? staging.existing(name + INDEX_SUFFIX) : undefined);
-    if (options.overwrite) return;
-    const [taken] = isSet && exists(staging.pathOf("")) ? filesOfSet(staging, name) : former ? [name] : [];
-    if (taken !== undefined) throw outputExists(staging.labelOf(taken));
+  /** Looks at what is there, and throws unless it may be replaced. */
+  function survey(): OldSet {
+    former = staging.existing(name);
+    const old = isSet ? findOldSet(staging, output) : { hasSingle: former !== undefined, indexes: [], shards: [] };
+    const [taken] = [...old.hasSingle ? [name] : [], ...old.indexes];
+    if (taken !== undefined && !overwrite) throw outputExists(staging.labelOf(taken));
+    former ??= old.indexes.length > 0 ? staging.existing(old.indexes[0]) : undefined;
+    if (replaced) checkSourceIsCurrent(isSet || old.hasSingle ? old : findOldSet(staging, output));
+    else if (!isSet && former) checkNotAShardOfSource();
+    return old;
   }
 
-  checkFree();
+  /** An edit of the model that was opened must not take the place of a newer one. */
+  function checkSourceIsCurrent({ hasSingle, indexes, shards }: OldSet): void {
+    const isSingle = hasSingle && (indexes.length === 0 || basename(replaced!.path) === name);
+    if ((isSingle ? [name] : shards).every((file) => replaced!.stamps.has(stampAt(staging.pathOf(file))!))) return;
+    throw new TensorfileError(
+      "file-changed",
+      `Cannot write ${
+        quote(path)
+      }: it was changed or replaced after it was opened, and is left as it is now. Open it again.`,
+    );
+  }
+
+  function checkNotAShardOfSource(): void {
+    const stamp = stampAt(staging.pathOf(name))!;
+    const isShard = options.sources.some(({ origin, stores }) =>
+      stores.length > 1 && origin?.stamps.has(stamp) && liesIn(output.folder, origin.path)
+    );
+    if (isShard) {
+      throw new Fault("unsupported-job", "it is one shard of the input, which would be broken. Choose another name.");
+    }
+  }
+
+  function planFor(count: number): SetPlan {
+    const plan = planSet(output, survey(), count);
+    const taken = overwrite ? undefined : plan.shards.find((shard) => exists(staging.pathOf(shard)));
+    if (taken !== undefined) throw outputExists(staging.labelOf(taken));
+    return plan;
+  }
+
+  async function commit(layouts: readonly Layout[]): Promise<Placed> {
+    const stamps = files.map((file) => stampAt(file.path)!);
+    using lock = isSet || replaced ? await lockFolder(staging.folder, signal) : undefined;
+    if (lock) settleJournals(staging.folder);
+    const plan = isSet ? planFor(layouts.length) : void survey();
+    // A later save of the same source may replace this one.
+    for (const stamp of stamps) replaced?.stamps.add(stamp);
+    if (plan) await replaceSet({ staging, lock: lock!, plan, layouts, files, former });
+    else staging.publish(files[0], name, { overwrite });
+    const names = plan ? [...plan.shards, ...plan.index === undefined ? [] : [plan.index]] : [name];
+    const removed = plan?.old.filter((file) => !exists(staging.pathOf(file)) && !parseScratchName(file)) ?? [];
+    return { files: names.map((file) => staging.labelOf(file)), removed: removed.map((file) => staging.labelOf(file)) };
+  }
+
+  function guarded<T>(work: () => T): T {
+    try {
+      return work();
+    } catch (error) {
+      throw systemError("write", path, error);
+    }
+  }
+
+  guarded(survey);
   return {
     label: quote(path),
     ordered: false,
-    open(layouts, index) {
-      try {
-        if (isSet) madeFolder ||= mkdirSync(staging.pathOf(""), { recursive: true }) !== undefined;
-      } catch (error) {
-        throw systemError("write", path, error);
-      }
-      return files[index] = staging.create(namesOfSet(name, layouts.length)[index], former);
-    },
-    async commit(layouts) {
-      try {
-        checkFree();
-        if (!isSet) staging.publish(files[0], name);
-        const names = isSet ? await replaceSet({ staging, name, layouts, files, former }) : [name];
-        return names.map((file) => staging.labelOf(file));
-      } catch (error) {
-        throw systemError("write", path, error);
-      }
-    },
+    open: (layouts, index) =>
+      guarded(() => {
+        if (isSet && !firstPlan) {
+          checkLoadable(name, layouts);
+          firstPlan = planFor(layouts.length);
+          madeFolder = mkdirSync(staging.folder, { recursive: true }) !== undefined;
+        }
+        return files[index] = staging.create(firstPlan?.shards[index] ?? name, former);
+      }),
+    commit: (layouts) => commit(layouts).catch((error) => Promise.reject(systemError("write", path, error))),
     async discard() {
       await staging.discard();
       try {
-        if (madeFolder) rmdirSync(staging.pathOf(""));
+        if (madeFolder) rmdirSync(staging.folder);
       } catch {
         // Something else is in it by now.
       }

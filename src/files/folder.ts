@@ -2,7 +2,7 @@
 import { readdirSync, statSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { TensorfileError } from "../format/errors.ts";
-import { EXTENSION, modelOfIndex, modelOfShard, USUAL_NAMES } from "../format/shard_index.ts";
+import { chooseAmong, EXTENSION, modelOfIndex, modelOfShard } from "../format/shard_index.ts";
 import { quote, quoteSome } from "../format/text.ts";
 import { shardsNamedBy } from "./index_file.ts";
 import { within } from "./paths.ts";
@@ -43,11 +43,8 @@ export function modelsIn(folder: string): string[] {
 /** The path of the one model that `folder` stands for. */
 export function chooseModel(folder: string): string {
   const all = modelsIn(folder);
-  // As in transformers, a single file hides an index of the same name. A numbered shard is never a whole model.
-  const models = all.filter((name) => !all.includes(modelOfIndex(name) ?? "") && !modelOfShard(name));
-  const usual = models.filter((name) => USUAL_NAMES.includes(modelOfIndex(name) ?? name));
-  const [chosen, rival] = usual.length === 1 ? usual : models;
-  if (chosen !== undefined && rival === undefined) return within(folder, chosen);
+  const { models, chosen } = chooseAmong(all);
+  if (chosen !== undefined) return within(folder, chosen);
 
   const action = `Cannot open ${quote(folder)}`;
   if (models.length === 0 && all.length > 0) throw missingIndex(folder, all);

@@ -1,6 +1,7 @@
-import { allocate, collect } from "../../ffi/mapping.ts";
+import { adviseHugePages, allocate, collect } from "../../ffi/mapping.ts";
+import { memoryBytes } from "../../ffi/memory.ts";
 import type { Host } from "../model/host.ts";
-import { useAllocator } from "../tensor/tensor.ts";
+import { prepareBuffersWith } from "../tensor/tensor.ts";
 import { startPool } from "./pool.ts";
 
 /** Huge pages and threads, where the runtime allows them. */
@@ -9,6 +10,7 @@ export const FILE_HOST: Host = {
   pause: () => new Promise((resolve) => setImmediate(resolve)),
   startPool,
   collect,
+  memoryBytes,
 };
 
-useAllocator(allocate);
+prepareBuffersWith(adviseHugePages);

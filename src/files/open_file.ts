@@ -3,6 +3,7 @@ import { closeSync, constants, fstatSync, openSync, read, readSync, type Stats, 
 import { tryRead } from "../../ffi/file_io.ts";
 import { TensorfileError } from "../format/errors.ts";
 import { quote } from "../format/text.ts";
+import { SNIFF_BYTES } from "../format/wrong_file.ts";
 import type { ByteSource } from "../model/source.ts";
 import { acquire, type Descriptor, release } from "./descriptors.ts";
 import { DirectReader } from "./direct_reader.ts";
@@ -20,6 +21,8 @@ const TICK_MS = 20;
 export class OpenFile implements ByteSource {
   readonly path: string;
   readonly byteLength: number;
+  /** Tells this version of the file from any other. */
+  readonly stamp: string;
   readonly #anchoredPath: string;
   readonly #stats: Stats;
   readonly #descriptors = new Set<Descriptor>();
@@ -35,6 +38,7 @@ export class OpenFile implements ByteSource {
       const { fd, stats } = openWithStats(path, false);
       this.#stats = stats;
       this.byteLength = stats.size;
+      this.stamp = stampOf(stats);
       release(this.#adopt(fd, false), stats.isFile());
     } catch (error) {
       throw systemError("open", path, error);
@@ -191,6 +195,29 @@ export class OpenFile implements ByteSource {
       "file-changed",
       `Cannot read ${quote(this.path)}: it was changed, replaced or removed after it was opened. Open it again.`,
     );
+  }
+}
+
+function stampOf({ dev, ino, size, mtimeMs }: Stats): string {
+  return `${dev}:${ino}:${size}:${mtimeMs}`;
+}
+
+/** The `stamp` of the file that `path` leads to, if there is one. */
+export function stampAt(path: string): string | undefined {
+  const stats = statSync(path, { throwIfNoEntry: false });
+  return stats && stampOf(stats);
+}
+
+/** The first bytes of a file, with one character each. Empty if it cannot be read. */
+export function headAt(path: string): string {
+  let file: OpenFile | undefined;
+  try {
+    file = new OpenFile(path);
+    return String.fromCharCode(...file.start(Math.min(SNIFF_BYTES, file.byteLength)));
+  } catch {
+    return "";
+  } finally {
+    file?.close();
   }
 }
 

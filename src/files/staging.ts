@@ -1,27 +1,49 @@
-import { closeSync, fsyncSync, openSync, renameSync, type Stats, statSync } from "node:fs";
+import {
+  closeSync,
+  fsyncSync,
+  linkSync,
+  lstatSync,
+  openSync,
+  readlinkSync,
+  renameSync,
+  rmSync,
+  type Stats,
+  statSync,
+} from "node:fs";
+import { dirname, resolve } from "node:path";
+import { isAllowed } from "../../ffi/runtime.ts";
 import { TensorfileError } from "../format/errors.ts";
+import { isWeightsName, startsAsWeights } from "../format/file_kinds.ts";
+import { modelOfIndex } from "../format/shard_index.ts";
 import { quote } from "../format/text.ts";
+import { sweep } from "./leftovers.ts";
+import { headAt } from "./open_file.ts";
 import { anchored, within } from "./paths.ts";
-import { systemError } from "./system_error.ts";
+import { scratchName } from "./scratch_names.ts";
+import { codeOf, systemError } from "./system_error.ts";
 import { TemporaryFile } from "./temporary_file.ts";
 
-/** The names that `Staging` gives. They are hidden, and no loader's pattern matches them. */
-export const TEMPORARY_NAME = /^\.tensorfile-[0-9a-f-]{36}\.tmp$/;
+/** Where the links to a process's own descriptors lead, such as `/dev/stdout`. */
+const DESCRIPTOR_PATH = /^\/(?:proc\/.*|dev)\/fd\/\d+$/;
+const MAX_LINKS = 8;
+const MODEL_JSON = /^(?:\w*config|tokenizer|vocab|model_index|params)\.json$/;
 
 /** New files in one folder, on their way to their real names. */
 export class Staging {
   readonly #label: string;
-  readonly #folder: string;
+  /** Its full path. */
+  readonly folder: string;
   readonly #files = new Set<TemporaryFile>();
+  #hasSwept = false;
 
   constructor(folder: string) {
     this.#label = folder;
-    this.#folder = anchored(folder);
+    this.folder = anchored(folder);
   }
 
   /** The full path of `name`. */
   pathOf(name: string): string {
-    return within(this.#folder, name);
+    return within(this.folder, name);
   }
 
   /** The path of `name` as the caller would spell it. */
@@ -31,18 +53,17 @@ export class Staging {
 
   /** A path that nothing has. */
   freshPath(): string {
-    return this.pathOf(`.tensorfile-${crypto.randomUUID()}.tmp`);
+    return this.pathOf(scratchName("tmp"));
   }
 
   /** What `name` is now, if anything. Refuses a folder or a device, which a rename must not replace. */
   existing(name: string): Stats | undefined {
-    let stats: Stats | undefined;
     try {
-      stats = statSync(this.pathOf(name), { throwIfNoEntry: false });
+      const path = this.pathOf(name), stats = statSync(path, { throwIfNoEntry: false });
+      if ((!stats || stats.isFile()) && !leadsToDescriptor(path)) return stats;
     } catch (error) {
       throw systemError("write", this.labelOf(name), error);
     }
-    if (!stats || stats.isFile()) return stats;
     throw new TensorfileError(
       "io-error",
       `Cannot write ${quote(this.labelOf(name))}: it exists and is not a regular file.`,
@@ -51,6 +72,8 @@ export class Staging {
 
   /** Starts the file that will be `name`. If there is none yet, it takes the mode of `otherwise`. */
   create(name: string, otherwise?: Stats): TemporaryFile {
+    if (!this.#hasSwept) sweep(this.folder);
+    this.#hasSwept = true;
     const file = new TemporaryFile(this.freshPath(), this.labelOf(name), this.existing(name) ?? otherwise);
     this.#files.add(file);
     return file;
@@ -61,26 +84,41 @@ export class Staging {
     this.#files.delete(file);
   }
 
-  /** Renames a finished file to `name`, which readers see happen at once. */
-  publish(file: TemporaryFile, name: string): void {
-    renameSync(file.path, this.pathOf(name));
+  /** Gives a finished file its `name`, which readers see happen at once. Without `overwrite`, the name must be free. */
+  publish(file: TemporaryFile, name: string, { overwrite = true } = {}): void {
+    if (overwrite) renameSync(file.path, this.pathOf(name));
+    else this.#claim(file, name);
     this.keep(file);
     this.sync();
   }
 
-  /** Replaces `name` with `bytes`. */
-  async publishBytes(bytes: Uint8Array, name: string, otherwise?: Stats): Promise<void> {
+  /** A finished file of `bytes` that is to be `name`. */
+  async stage(bytes: Uint8Array, name: string, otherwise?: Stats): Promise<TemporaryFile> {
     const file = this.create(name, otherwise);
     await file.write(bytes, 0);
     await file.finish();
-    this.publish(file, name);
+    return file;
+  }
+
+  /** Throws if a small file, such as a signature, would take the place of a model's own file under `name`. */
+  checkNotOfModel(name: string): void {
+    const isOwn = isWeightsName(name) || modelOfIndex(name) !== undefined ||
+      (this.existing(name) && (MODEL_JSON.test(name) || startsAsWeights(headAt(this.pathOf(name)))));
+    if (!isOwn) return;
+    throw new TensorfileError(
+      "unsupported-job",
+      `Cannot write ${
+        quote(this.labelOf(name))
+      }: that path is for a model's own file, and this output is not one. Choose another.`,
+    );
   }
 
   /** Writes one small file as the whole of a job. Without `overwrite`, one that exists is `output-exists`. */
   async replaceFile(name: string, bytes: Uint8Array, { overwrite }: { overwrite: boolean }): Promise<void> {
     try {
+      this.checkNotOfModel(name);
       if (!overwrite && this.existing(name)) throw outputExists(this.labelOf(name));
-      await this.publishBytes(bytes, name);
+      this.publish(await this.stage(bytes, name), name, { overwrite });
     } catch (error) {
       await this.discard();
       throw systemError("write", this.labelOf(name), error);
@@ -90,7 +128,7 @@ export class Staging {
   /** Makes the renames so far survive a power cut. */
   sync(): void {
     try {
-      syncPath(this.#folder);
+      syncPath(this.folder);
     } catch {
       // Windows and some network file systems cannot sync a folder, and the rename has happened all the same.
     }
@@ -101,6 +139,32 @@ export class Staging {
     await Promise.allSettled([...this.#files].map((file) => file.remove()));
     this.#files.clear();
   }
+
+  /** Unlike a rename, a link fails if another writer has taken the name since it was last seen to be free. */
+  #claim(file: TemporaryFile, name: string): void {
+    try {
+      linkSync(file.path, this.pathOf(name));
+    } catch (error) {
+      if (codeOf(error) === "EEXIST" || this.existing(name)) throw outputExists(this.labelOf(name));
+      // FAT and many FUSE file systems have no hard links.
+      return renameSync(file.path, this.pathOf(name));
+    }
+    rmSync(file.path);
+  }
+}
+
+function leadsToDescriptor(start: string): boolean {
+  if (!lstatSync(start, { throwIfNoEntry: false })?.isSymbolicLink()) return false;
+  try {
+    for (let path = start, hops = 0; hops < MAX_LINKS; hops++) {
+      if (DESCRIPTOR_PATH.test(path = resolve(dirname(path), readlinkSync(path)))) return true;
+      // On Deno, looking further would need a permission.
+      if (!isAllowed({ name: "read", path })) break;
+    }
+  } catch {
+    // The last link has been read.
+  }
+  return false;
 }
 
 /** The error for a path that may not be replaced. */

@@ -14,6 +14,7 @@ export type ErrorCode =
   | "ambiguous-folder"
   | "tensor-not-found"
   | "metadata-not-found"
+  | "tensor-changed"
   | "tensor-too-large"
   | "out-of-memory"
   | "dtype-mismatch"

@@ -18,8 +18,10 @@ const UNITS: Readonly<Record<string, number>> = { "": 0, K: 1, M: 2, G: 3, T: 4 
 export const USUAL_NAMES: readonly string[] = ["model", "diffusion_pytorch_model", "adapter_model"].map((stem) =>
   stem + EXTENSION
 );
-/** diffusers puts a variant such as `fp16` before `.json`. */
-const INDEX_NAME = /^(.*)\.safetensors\.index(\.[^.]+)?\.json$/s;
+/** A variant such as `fp16` comes before `.json`, or in older diffusers before `.index`. */
+const INDEX_NAME = /^(.*)\.safetensors(?:\.index(\.[^.]+)?|(\.[^.]+)\.index)\.json$/s;
+/** The stems that some loader looks for, with a variant or without. */
+const LOADED_NAME = /^(model|diffusion_pytorch_model|adapter_model|consolidated)(\.[^.]+)?\.safetensors$/;
 
 /** Whether `path` is taken for a shard index. */
 export function isIndexPath(path: string): boolean {
@@ -28,13 +30,37 @@ export function isIndexPath(path: string): boolean {
 
 /** The name that the model of an index would have as one file, or `undefined` if `name` is not an index's. */
 export function modelOfIndex(name: string): string | undefined {
-  const [, stem, variant = ""] = INDEX_NAME.exec(name) ?? [];
-  return stem === undefined ? undefined : stem + variant + EXTENSION;
+  const [, stem, newer, older] = INDEX_NAME.exec(name) ?? [];
+  return stem === undefined ? undefined : stem + (newer ?? older ?? "") + EXTENSION;
+}
+
+/** The name that loaders expect for the index of the model called `name`. */
+export function indexOfModel(name: string): string {
+  const [, stem, variant] = LOADED_NAME.exec(name) ?? [];
+  return variant ? `${stem}${EXTENSION}.index${variant}.json` : name + INDEX_SUFFIX;
 }
 
 /** What a copy of the model in the file `name` must be called in a folder for the same library to load it. */
 export function usualNameOf(name: string): string {
-  return USUAL_NAMES.find((usual) => usual === name.split(".")[0] + EXTENSION) ?? USUAL_NAMES[0];
+  const converted = name.replace(/^pytorch_model(?=[.-])/, "model").replace(/\.bin(?=$|\.)/, EXTENSION);
+  const own = modelOfIndex(converted) ?? modelOfShard(converted)?.replace(EXTENSION + EXTENSION, EXTENSION) ??
+    converted;
+  return LOADED_NAME.test(own)
+    ? own
+    : USUAL_NAMES.find((usual) => usual === name.split(".")[0] + EXTENSION) ?? USUAL_NAMES[0];
+}
+
+/** The whole models among the names of a folder's files and indexes, and the one that the folder stands for, if any. */
+export function chooseAmong(names: readonly string[]): { models: string[]; chosen: string | undefined } {
+  // As in transformers, a single file hides an index of the same name. A numbered shard is never a whole model.
+  const byModel = Map.groupBy(names.filter((name) => !modelOfShard(name)), (name) => modelOfIndex(name) ?? name);
+  const models = Array.from(
+    byModel,
+    ([model, some]) => [model, indexOfModel(model)].find((name) => some.includes(name)) ?? some[0],
+  );
+  const usual = models.filter((name) => USUAL_NAMES.includes(modelOfIndex(name) ?? name));
+  const [chosen, rival] = usual.length === 1 ? usual : models;
+  return { models, chosen: rival === undefined ? chosen : undefined };
 }
 
 /** The name that Hugging Face gives to shard `index` (from 0) of the model called `fileName`. */

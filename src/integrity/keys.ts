@@ -3,6 +3,7 @@ import { Buffer } from "node:buffer";
 import { closeSync, fsyncSync, openSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { exists, systemError } from "../files/system_error.ts";
 import { Fault, TensorfileError, UsageError } from "../format/errors.ts";
+import type { Known } from "../format/options.ts";
 import { quote } from "../format/text.ts";
 
 /** The text of a PEM file, as a string or as bytes, or a key of `node:crypto`. */
@@ -17,6 +18,9 @@ export interface Trust {
   /** Checksums alone, which show damage but say nothing of origin. */
   readonly checksums?: boolean;
 }
+
+/** The names of those options. */
+export const TRUST_OPTIONS: Known<Trust> = { key: true, checksums: true };
 
 /** Two keys as PEM text that OpenSSL reads: PKCS #8 and SubjectPublicKeyInfo. */
 export interface KeyPair {

@@ -1,9 +1,10 @@
 import type { KeyObject } from "node:crypto";
 import { FILE_HOST } from "../files/host.ts";
-import { destinationOf, type SaveOptions } from "../files/save.ts";
+import { destinationOf, SAVE_OPTIONS, type SaveOptions } from "../files/save.ts";
 import { explain, UsageError } from "../format/errors.ts";
 import { toMetadata } from "../format/header_scanner.ts";
 import { type Layout, planLayout } from "../format/header_writer.ts";
+import { checkOptions } from "../format/options.ts";
 import type { Reserve } from "../model/arrange.ts";
 import { inputsOf, type LazyTensor, type Named } from "../model/inputs.ts";
 import type { ModelSource } from "../model/model_source.ts";
@@ -15,7 +16,7 @@ import type { Tensor } from "../tensor/tensor.ts";
 import { type Overlap, overlapsOf } from "./chunks.ts";
 import { HashThreads } from "./hash_threads.ts";
 import { DIGEST_BYTES } from "./hasher.ts";
-import { algorithmOf, keyOf, type Trust } from "./keys.ts";
+import { algorithmOf, keyOf, type Trust, TRUST_OPTIONS } from "./keys.ts";
 import { chunkBytesFor, type Seal, withSeal } from "./seal.ts";
 
 /** Options of {@linkcode sign}. */
@@ -39,6 +40,7 @@ export async function sign(
   tensors: ModelSource | Named<Tensor | LazyTensor>,
   options: SignOptions,
 ): Promise<Saved> {
+  checkOptions("sign()", options ?? {}, { ...SAVE_OPTIONS, ...TRUST_OPTIONS });
   const key = keyOf(options ?? {}, "private"), set = crypto.randomUUID(), seals: Seal[] = [];
   if (key) algorithmOf(key);
   if (target instanceof WritableStream) throw new UsageError("A seal is written last, so it cannot go to a stream.");
@@ -50,7 +52,7 @@ export async function sign(
     return withSeal(Object.keys(metadata).length > 0 ? metadata : FIRST_METADATA, seals[index], { key });
   };
   try {
-    const inputs = inputsOf(tensors), files = destinationOf(target, options);
+    const inputs = inputsOf(tensors), files = destinationOf(target, options, inputs.catalogs);
     using threads = new HashThreads();
     const destination: Destination = {
       ...files,
@@ -73,26 +75,23 @@ function sealing(
   const dataOffset = layout.header.length, cut = { ...seal, dataBytes: layout.byteLength - dataOffset };
   const filling = new Map<number, { buffer: Uint8Array; filled: number }>(), spare: Uint8Array[] = [];
 
-  /** What is written may be a user's memory, which no other thread may touch, so each chunk is put together in ours. */
-  async function hash({ index, bytes, skip, chunkLength }: Overlap): Promise<void> {
+  /** What comes may be a user's memory, which can change. So each chunk is put together in ours, and written from there. */
+  async function add({ index, bytes, skip, chunkLength }: Overlap): Promise<void> {
     const chunk = filling.get(index) ?? { buffer: spare.pop() ?? new Uint8Array(seal.chunkBytes), filled: 0 };
     chunk.buffer.set(bytes, skip);
     if ((chunk.filled += bytes.length) < chunkLength) return void filling.set(index, chunk);
     filling.delete(index);
-    seal.digests.set(
-      await threads.chunks(chunk.buffer.subarray(0, chunkLength), seal.chunkBytes),
-      index * DIGEST_BYTES,
-    );
+    const whole = chunk.buffer.subarray(0, chunkLength);
+    await settleAll([
+      threads.chunks(whole, seal.chunkBytes).then((digest) => seal.digests.set(digest, index * DIGEST_BYTES)),
+      sink.write(whole, dataOffset + index * seal.chunkBytes),
+    ]);
     spare.push(chunk.buffer);
   }
 
   return {
     async write(bytes, byteOffset) {
-      if (byteOffset < dataOffset) return;
-      await settleAll([
-        ...Array.from(overlapsOf(bytes, byteOffset - dataOffset, cut), hash),
-        sink.write(bytes, byteOffset),
-      ]);
+      if (byteOffset >= dataOffset) await settleAll(Array.from(overlapsOf(bytes, byteOffset - dataOffset, cut), add));
     },
     async finish() {
       spare.length = 0;

@@ -24,6 +24,8 @@ export interface Host {
   startPool(): Pool | undefined;
   /** Frees memory that nothing can reach, on a runtime that would otherwise let it pile up. */
   collect?(): void;
+  /** The most memory that the process could ever fill, where that is known. */
+  memoryBytes?(): number;
 }
 
 /** A host that needs nothing but the language and timers. */

@@ -2,7 +2,9 @@ import type { Entry } from "../format/entries.ts";
 import { explain, UsageError } from "../format/errors.ts";
 import { type Header, readHeader } from "../format/header_reader.ts";
 import { toMetadata } from "../format/header_scanner.ts";
+import { checkOptions } from "../format/options.ts";
 import { quote } from "../format/text.ts";
+import { detached } from "../tensor/read.ts";
 import { rawBytes, type Tensor } from "../tensor/tensor.ts";
 import { arrange, type LayoutOptions } from "./arrange.ts";
 import { runJobSync } from "./execution.ts";
@@ -27,6 +29,7 @@ class MemoryStore implements Store {
   }
 
   bytesOf({ byteOffset, byteLength }: Entry<Store>): Uint8Array {
+    if (this.source.length < byteOffset + byteLength) throw detached();
     return new Uint8Array(this.source.buffer, this.source.byteOffset + byteOffset, byteLength);
   }
 
@@ -58,6 +61,7 @@ export function serialize(
   tensors: ModelSource | Named<Tensor>,
   options: SerializeOptions = {},
 ): Uint8Array<ArrayBuffer> {
+  checkOptions("serialize()", options, { metadata: true });
   try {
     const [layout] = arrange(inputsOf(tensors), { metadata: options.metadata }).layouts;
     const bytes = new Uint8Array(layout.byteLength);

@@ -2,7 +2,7 @@ import type { Dtype } from "../format/dtype.ts";
 import { explain, TensorfileError } from "../format/errors.ts";
 import { quote } from "../format/text.ts";
 import type { SliceSpec } from "../tensor/region.ts";
-import { adopt, type Tensor } from "../tensor/tensor.ts";
+import { adopt, allocateBytes, isDetached, type Tensor } from "../tensor/tensor.ts";
 import { notFound } from "./choices.ts";
 import { readSupplySync } from "./execution.ts";
 import { contentsOf, ModelSource, tensorsOf } from "./model_source.ts";
@@ -65,12 +65,13 @@ export class Model extends ModelSource implements Disposable, Iterable<[string, 
   }
 
   #copy(name: string, part: Part): Uint8Array {
-    return readSupplySync(resolve(part), allocateFor(this.#catalog.host, name, part.byteLength));
+    return readSupplySync(resolve(part), allocateFor({ allocate: allocateBytes }, name, part.byteLength));
   }
 
   #handOut(stored: Stored): Tensor {
     checkOpen(this.#catalog);
-    if (stored.tensor) return stored.tensor;
+    if (stored.tensor && !isDetached(stored.tensor)) return stored.tensor;
+    if (!stored.tensor) this.#handedOut.push(stored);
     try {
       stored.tensor = adopt(
         stored.dtype,
@@ -80,7 +81,6 @@ export class Model extends ModelSource implements Disposable, Iterable<[string, 
     } catch (error) {
       throw explain(`read from ${this.#catalog.label}`, error);
     }
-    this.#handedOut.push(stored);
     return stored.tensor;
   }
 }

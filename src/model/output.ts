@@ -2,6 +2,7 @@ import type { Layout } from "../format/header_writer.ts";
 import { type Execution, verifySources } from "./execution.ts";
 import { type Chunk, chunksOf, fetchingOf, isPlain, type Placement, type Supply } from "./plan.ts";
 import type { Sink } from "./sink.ts";
+import type { Watch } from "./watch.ts";
 
 const CHUNK_BYTES = 2 ** 22;
 /** Short writes that follow each other are gathered up to this size. */
@@ -13,6 +14,12 @@ export interface OutputContext {
   readonly ordered: boolean;
   /** One buffer per lane, made when it is first needed. */
   readonly slabs: Uint8Array[];
+}
+
+/** The job that whole tensors are written for. */
+export interface Pouring {
+  readonly execution: Execution;
+  readonly watch: Watch;
 }
 
 /** One file that is being written. It opens at its first byte and finishes at its last, so few are open at a time. */
@@ -65,7 +72,7 @@ export class Output {
   }
 
   /** Writes the tensors that come next from their sources. */
-  async pour(supplies: readonly Supply[], execution: Execution): Promise<void> {
+  async pour(supplies: readonly Supply[], { execution, watch }: Pouring): Promise<void> {
     const total = supplies.reduce((sum, supply) => sum + supply.byteLength, 0);
     if (total === 0) return;
     const sink = this.#sink ?? await this.#start();
@@ -83,8 +90,9 @@ export class Output {
         }
         const slab = slabs[lane].subarray(0, chunk.byteLength);
         await execution.fill(chunk.pieces, slab);
+        watch.check(chunk.pieces);
         await sink.write(slab, chunk.byteOffset);
-      }
+      } else watch.check(chunk.pieces);
       return chunk.dataBytes;
     });
     await this.#count(total);

@@ -3,7 +3,7 @@ import type { Dtype } from "../format/dtype.ts";
 import { elementCount } from "../format/shape.ts";
 import type { Conversion } from "../tensor/cast.ts";
 import { type Grid, gridOf, wholeRegion } from "../tensor/region.ts";
-import { currentBytes } from "../tensor/tensor.ts";
+import { currentBytes, isDetached } from "../tensor/tensor.ts";
 import type { Derived, Part } from "./part.ts";
 import type { ByteSource, Fetching, Stored } from "./source.ts";
 
@@ -71,7 +71,8 @@ export function plainSupply(dtype: Dtype, source: Supply["source"], byteOffset: 
 }
 
 function storedSupply({ dtype, tensor, source, store, byteOffset, byteLength }: Stored): Supply {
-  return tensor
+  // Edits leave with a buffer that is transferred, and the stored bytes are the source again.
+  return tensor && !isDetached(tensor)
     ? memorySupply(dtype, currentBytes(tensor))
     : plainSupply(dtype, source ?? store.source, byteOffset, byteLength);
 }

@@ -19,6 +19,8 @@ const READ_LANES = 8;
 /** The unit of the page cache, and of reads that bypass it. */
 export const PAGE_BYTES = 4096;
 const LARGE_BYTES = 2 ** 20;
+/** Below this, asking how much memory there is would take a noticeable part of the read. */
+const ALWAYS_FITS_BYTES = 2 ** 27;
 
 /** A tensor that is being read, and its place in a destination. */
 export interface Planned {
@@ -86,6 +88,7 @@ export async function readParts(
 ): Promise<Map<string, Tensor>> {
   const { host } = catalog, plan = planReads(parts, catalog);
   const totalBytes = plan.reduce((sum, { supply }) => sum + supply.byteLength, 0);
+  checkFits(totalBytes, host);
   using execution = new Execution(host, { supplies: plan.map(({ supply }) => supply), totalBytes }, options);
   const arenas = packArenas(plan);
   const buffers = arenas.map(({ placements, byteLength }) =>
@@ -113,6 +116,17 @@ export async function readParts(
     }
   });
   return tensors as Map<string, Tensor>;
+}
+
+/** The system promises any amount of memory, and kills the process once it has touched too much of it. */
+function checkFits(totalBytes: number, host: Host): void {
+  const limit = totalBytes > ALWAYS_FITS_BYTES ? host.memoryBytes?.() ?? Infinity : Infinity;
+  if (totalBytes <= limit) return;
+  throw new Fault(
+    "out-of-memory",
+    `the copies would take ${totalBytes} bytes, and there are at most ${limit} of memory and swap. ` +
+      "Take fewer tensors or one rank's share. Mapping and saving need no such memory.",
+  );
 }
 
 function packArenas(plan: readonly Planned[]): Arena[] {

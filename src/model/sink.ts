@@ -11,6 +11,14 @@ export interface Sink {
   finish(): Promise<void>;
 }
 
+/** What a write has changed in its folder. */
+export interface Placed {
+  /** The paths of the files, with the index last if there is one. Empty for a stream. */
+  readonly files: readonly string[];
+  /** The files of the replaced model that were deleted. */
+  readonly removed: readonly string[];
+}
+
 /** Where the files of one model go. */
 export interface Destination {
   /** What to call it in messages. */
@@ -19,8 +27,8 @@ export interface Destination {
   readonly ordered: boolean;
   /** Starts the file `layouts[index]`. */
   open(layouts: readonly Layout[], index: number): Sink;
-  /** Makes the finished files appear, all or none, and returns their paths. */
-  commit(layouts: readonly Layout[]): Promise<string[]>;
+  /** Makes the finished files appear, all or none. */
+  commit(layouts: readonly Layout[]): Promise<Placed>;
   /** Takes back whatever has not appeared yet. It does not fail. */
   discard(reason: unknown): Promise<void>;
 }
@@ -35,7 +43,7 @@ export function streamDestination(stream: WritableStream<Uint8Array>): Destinati
     ordered: true,
     // A stream may keep a chunk, and our buffers are used again.
     open: () => ({ write: (bytes) => writer.write(new Uint8Array(bytes)), finish: () => Promise.resolve() }),
-    commit: () => writer.close().then(() => []),
+    commit: () => writer.close().then(() => ({ files: [], removed: [] })),
     discard: (reason) => writer.abort(reason).catch(() => {}),
   };
 }

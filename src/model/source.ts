@@ -57,12 +57,21 @@ export interface Stored extends Entry<Store> {
   tensor?: Tensor;
 }
 
+/** Where on a disk a model was opened. */
+export interface Origin {
+  /** The full path of its file or its index. */
+  readonly path: string;
+  /** The versions of its files that were opened, and those that saves of it have put in their place. */
+  readonly stamps: Set<string>;
+}
+
 /** What a model and all its selections share. */
 export interface Catalog {
   /** What to call the model in messages. */
   readonly label: string;
   /** Its file or its index, if it has one. */
   readonly path?: string;
+  readonly origin?: Origin;
   readonly metadata: Metadata;
   readonly tensors: ByName<Stored>;
   readonly stores: readonly Store[];

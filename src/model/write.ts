@@ -1,4 +1,4 @@
-import { explain, UsageError } from "../format/errors.ts";
+import { explain, Fault, UsageError } from "../format/errors.ts";
 import type { Description } from "../format/shape.ts";
 import { formatShape, quote } from "../format/text.ts";
 import { Tensor } from "../tensor/tensor.ts";
@@ -8,6 +8,7 @@ import type { Host } from "./host.ts";
 import { declare, type Inputs, type Item, type LazyTensor, type Named, pairsOf } from "./inputs.ts";
 import type { Supply } from "./plan.ts";
 import type { Destination } from "./sink.ts";
+import { Watch } from "./watch.ts";
 import { StreamingWriter, type Writer, type Written } from "./writer.ts";
 
 /** What `save` wrote, and what it left out. */
@@ -32,10 +33,14 @@ export function startWriter(destination: Destination, tensors: Named<Description
 export async function writeInputs(
   destination: Destination,
   inputs: Inputs,
-  options: LayoutOptions & JobOptions & { host: Host; reserve?: Reserve },
+  options: LayoutOptions & JobOptions & { host: Host; reserve?: Reserve; snapshot?: boolean },
 ): Promise<Saved> {
   try {
-    const { items } = inputs, { layouts, ...omissions } = arrange(inputs, options);
+    const { items } = inputs;
+    if (items.length === 0 && inputs.catalogs.some(({ tensors }) => tensors.size > 0)) {
+      throw new Fault("unsupported-job", "there is no tensor to write.");
+    }
+    const { layouts, ...omissions } = arrange(inputs, options), watch = new Watch(items, options);
     const supplies = items.flatMap(({ content }) => "load" in content ? [] : content);
     const totalBytes = items.reduce((sum, item) => sum + item.byteLength, 0);
     using execution = new Execution(options.host, { supplies, totalBytes }, options);
@@ -45,10 +50,10 @@ export async function writeInputs(
       let run: Supply[] = [];
       for (const item of tensors) {
         if (!("load" in item.content)) {
-          run.push(item.content);
+          run.push(watch.held(item.content));
           continue;
         }
-        if (run.length > 0) await writer.pour(index, run, execution);
+        if (run.length > 0) await writer.pour(index, run, { execution, watch });
         run = [];
         await writer.write(item.name, await load(item, item.content));
         execution.advance(item.byteLength);
@@ -56,7 +61,7 @@ export async function writeInputs(
         loadedBytes = 0;
         options.host.collect?.();
       }
-      await writer.pour(index, run, execution);
+      await writer.pour(index, run, { execution, watch });
     }
     await inputs.ready;
     options.signal?.throwIfAborted();

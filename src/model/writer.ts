@@ -2,15 +2,13 @@ import { explain, UsageError, UsageRangeError } from "../format/errors.ts";
 import type { Declared, Layout } from "../format/header_writer.ts";
 import { quote } from "../format/text.ts";
 import { currentBytes, rawBytes, Tensor } from "../tensor/tensor.ts";
-import type { Execution } from "./execution.ts";
-import { Output } from "./output.ts";
+import { Output, type Pouring } from "./output.ts";
 import type { Supply } from "./plan.ts";
-import type { Destination } from "./sink.ts";
+import type { Destination, Placed } from "./sink.ts";
+import { changedMeanwhile, fingerprintOf } from "./watch.ts";
 
 /** What was written. */
-export interface Written {
-  /** The paths of the files, with the index last if there is one. Empty for a stream. */
-  readonly files: readonly string[];
+export interface Written extends Placed {
   /** The number of tensors. */
   readonly tensors: number;
   /** The size of the safetensors files together. */
@@ -25,7 +23,7 @@ export interface Writer extends AsyncDisposable {
   write(name: string, data: Tensor | ArrayBufferView): Promise<void>;
   /** Checks that every tensor is complete, and makes the result appear. */
   close(): Promise<Written>;
-  /** Gives up, and leaves what was there before. Disposing of a writer that was not closed does the same. */
+  /** Gives up, and leaves what was there before. Disposing of an open writer does the same, and throws if it was complete. */
   abort(reason?: unknown): Promise<void>;
 }
 
@@ -57,6 +55,10 @@ export class StreamingWriter implements Writer {
     return [...this.#slots.keys()];
   }
 
+  get #isComplete(): boolean {
+    return this.#outputs.every((output) => output.missingBytes === 0);
+  }
+
   /** Made on first use: a save that only pours needs none. */
   get #slots(): Map<string, Slot> {
     return this.#madeSlots ??= new Map(this.#layouts.flatMap(({ header, tensors }, index) => {
@@ -74,7 +76,8 @@ export class StreamingWriter implements Writer {
   }
 
   write(name: string, data: Tensor | ArrayBufferView): Promise<void> {
-    return this.#enqueue(() => {
+    const before = fingerprintOfData(data);
+    return this.#enqueue(async () => {
       const slot = this.#slots.get(name);
       if (!slot) throw new UsageRangeError(`Cannot write the tensor ${quote(name)}: it was not declared.`);
       const { dtype } = slot.tensor;
@@ -84,29 +87,31 @@ export class StreamingWriter implements Writer {
         );
       }
       const bytes = data instanceof Tensor ? currentBytes(data) : rawBytes(dtype, data);
-      return slot.output.put(bytes, this.#claim(slot, bytes.length));
+      await slot.output.put(bytes, this.#claim(slot, bytes.length));
+      if (fingerprintOf(bytes) !== before) {
+        throw changedMeanwhile(name, "Await each write before you use its memory again.");
+      }
     });
   }
 
   /** Writes the next whole tensors of the file `index` from their sources. */
-  pour(index: number, supplies: readonly Supply[], execution: Execution): Promise<void> {
-    return this.#enqueue(() => this.#outputs[index].pour(supplies, execution));
+  pour(index: number, supplies: readonly Supply[], pouring: Pouring): Promise<void> {
+    return this.#enqueue(() => this.#outputs[index].pour(supplies, pouring));
   }
 
   close(): Promise<Written> {
     return this.#enqueue(async () => {
-      const complete = this.#outputs.every((output) => output.missingBytes === 0);
-      for (const { tensor: { name, byteLength }, filledBytes } of complete ? [] : this.#slots.values()) {
+      for (const { tensor: { name, byteLength }, filledBytes } of this.#isComplete ? [] : this.#slots.values()) {
         if (filledBytes === byteLength) continue;
         throw new UsageRangeError(
           `Cannot finish: the tensor ${quote(name)} takes ${byteLength} bytes but got ${filledBytes}.`,
         );
       }
       for (const output of this.#outputs) await output.finish();
-      const files = await this.#destination.commit(this.#layouts);
+      const placed = await this.#destination.commit(this.#layouts);
       this.#end = { reason: new UsageError("Cannot use a writer that is closed.") };
       return {
-        files,
+        ...placed,
         tensors: this.#layouts.reduce((sum, file) => sum + file.tensors.length, 0),
         byteLength: this.#layouts.reduce((sum, file) => sum + file.byteLength, 0),
       };
@@ -117,8 +122,16 @@ export class StreamingWriter implements Writer {
     return this.#enqueue(() => Promise.reject(reason)).catch(() => {});
   }
 
-  [Symbol.asyncDispose](): Promise<void> {
-    return this.abort();
+  /** It cannot tell whether its block is ending with an exception, so it must not publish what it has. */
+  async [Symbol.asyncDispose](): Promise<void> {
+    await this.#queue;
+    const wasForgotten = !this.#end && this.#isComplete;
+    await this.abort();
+    if (!wasForgotten) return;
+    throw new UsageError(
+      `Nothing was written to ${this.#destination.label}: the writer had all its data, but was not closed. ` +
+        "Call close() to keep the result, or abort() to drop it.",
+    );
   }
 
   /** Takes the next `byteLength` bytes of a slot, and returns their offset in the file. */
@@ -152,5 +165,20 @@ export class StreamingWriter implements Writer {
     });
     this.#queue = result.catch(() => {});
     return result;
+  }
+}
+
+/** Data of the wrong kind has none, and is refused in its turn. */
+function fingerprintOfData(data: Tensor | ArrayBufferView): number | undefined {
+  try {
+    return fingerprintOf(
+      data instanceof Tensor
+        ? currentBytes(data)
+        : ArrayBuffer.isView(data)
+        ? new Uint8Array(data.buffer, data.byteOffset, data.byteLength)
+        : rawBytes("U8", data),
+    );
+  } catch {
+    return undefined;
   }
 }

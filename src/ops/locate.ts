@@ -1,5 +1,4 @@
-import { basename } from "node:path";
-import { isIndexPath, usualNameOf } from "../format/shard_index.ts";
+import { isIndexPath } from "../format/shard_index.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
 
 /** Where a model came from. */
@@ -8,12 +7,10 @@ export interface Location {
   readonly path: string;
   /** Whether that is an index. */
   readonly sharded: boolean;
-  /** What a copy of it in another folder must be called for the same loaders to find it. */
-  readonly fileName: string;
 }
 
 /** Says where `model` came from. */
 export function locationOf(model: ModelSource): Location {
   const { path = "" } = contentsOf(model).catalog;
-  return { path, sharded: isIndexPath(path), fileName: usualNameOf(basename(path)) };
+  return { path, sharded: isIndexPath(path) };
 }

@@ -1,13 +1,20 @@
 import { bundlePathOf } from "../files/folder.ts";
 import { exists } from "../files/system_error.ts";
+import { modelOfIndex } from "../format/shard_index.ts";
 import { quote } from "../format/text.ts";
 import { isSealKey } from "../model/stale.ts";
 import type { Saved } from "../model/write.ts";
 
-/** Sentences that say which hashes and signatures a save has made stale. */
+/** Sentences that say which hashes and signatures a save has made stale, and whether another model hides it. */
 export function staleNotesOf({ files, staleKeys }: Saved): string[] {
   const bundle = files.length > 0 ? bundlePathOf(files[0]) : "";
+  const last = files.at(-1) ?? "",
+    single = modelOfIndex(last),
+    isHidden = single !== undefined && !files.includes(single) && exists(single);
   return [
+    ...isHidden
+      ? [`${quote(single)} is another model and was left alone. Loaders that are given the folder take that one.`]
+      : [],
     ...staleKeys.filter((key) => !isSealKey(key))
       .map((key) => `Removed the metadata ${quote(key)}: it was a hash of data that has changed.`),
     ...staleKeys.some(isSealKey)

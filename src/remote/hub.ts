@@ -1,5 +1,5 @@
 // The conventions of Hugging Face's Hub, as huggingface_hub 1.32 has them.
-import { nodeProcess } from "../../ffi/runtime.ts";
+import { isAllowed, nodeProcess } from "../../ffi/runtime.ts";
 import { UsageError } from "../format/errors.ts";
 import { staysInside } from "../format/shard_index.ts";
 import { quote, redactUrls } from "../format/text.ts";
@@ -24,12 +24,6 @@ const HF_ADDRESS = new RegExp(
 );
 const WEB_PATH = new RegExp(String.raw`^/${REPOSITORY}(?:/(?:resolve|blob|tree)/([^/]+)(?:/(.*))?)?/?$`, "s");
 const MAX_LISTING_BYTES = 2 ** 26;
-
-/** Whether Deno has granted something. Asking for it instead would prompt, or throw. */
-function isAllowed(descriptor: object): boolean {
-  const { Deno: deno } = globalThis as { Deno?: { permissions: { querySync(of: object): { state: string } } } };
-  return (deno?.permissions.querySync(descriptor).state ?? "granted") === "granted";
-}
 
 function variable(name: string): string | undefined {
   return isAllowed({ name: "env", variable: name }) && nodeProcess?.env[name] || undefined;

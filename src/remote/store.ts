@@ -1,11 +1,12 @@
 import { allocate } from "../../ffi/mapping.ts";
+import { memoryBytes } from "../../ffi/memory.ts";
 import { claimedLength, type Header, LENGTH_BYTES, MAX_HEADER_BYTES, readHeader } from "../format/header_reader.ts";
 import { SNIFF_BYTES } from "../format/wrong_file.ts";
 import { type Host, PLAIN_HOST } from "../model/host.ts";
 import type { ByteSource, Store } from "../model/source.ts";
 
 /** Huge pages where there is FFI. Waiting for the network lets events run, so there is no need to pause. */
-export const REMOTE_HOST: Host = { ...PLAIN_HOST, allocate, pause: () => Promise.resolve() };
+export const REMOTE_HOST: Host = { ...PLAIN_HOST, allocate, memoryBytes, pause: () => Promise.resolve() };
 
 /** Enough for the header of SDXL, and little next to a rank's share of any model. */
 export const FIRST_READ_BYTES = 2 ** 19;

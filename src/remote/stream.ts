@@ -4,9 +4,9 @@ import { LENGTH_BYTES } from "../format/header_reader.ts";
 import { wrongSize } from "../format/layout_check.ts";
 import type { TensorInfo } from "../model/part.ts";
 import { allocateFor } from "../model/read.ts";
-import { adopt, type Tensor } from "../tensor/tensor.ts";
+import { adopt, allocateBytes, type Tensor } from "../tensor/tensor.ts";
 import { Body } from "./body.ts";
-import { fetchHeader, REMOTE_HOST } from "./store.ts";
+import { fetchHeader } from "./store.ts";
 
 /** A model that is arriving. Iterate over it once, to its end or until you break off, or dispose of it. */
 export interface StreamedModel extends AsyncIterable<[string, Tensor]>, Disposable {
@@ -60,7 +60,7 @@ export async function readStream(
   ): AsyncGenerator<[string, Tensor]> {
     try {
       for (const { name, dtype, shape, byteOffset, byteLength } of tensors) {
-        const bytes = allocateFor(REMOTE_HOST, name, byteLength);
+        const bytes = allocateFor({ allocate: allocateBytes }, name, byteLength);
         await advance(() => body.read(bytes));
         if (position < byteOffset + byteLength) throw wrongSize(end, position);
         yield [name, adopt(dtype, shape, bytes)];

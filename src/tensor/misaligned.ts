@@ -32,6 +32,10 @@ export class Misaligned {
     return this.#end - this.#start;
   }
 
+  get isDetached(): boolean {
+    return this.#shared.bytes.length < this.#end;
+  }
+
   /** A range of whole elements, which moves together with this one. */
   subarray(start: number, end: number): Misaligned {
     return new Misaligned(this.#shared, this.#start + start, this.#start + end);

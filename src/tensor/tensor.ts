@@ -1,5 +1,6 @@
 import { alignmentOf, checkDtype, type DataOf, type Dtype, FACTS, type TypedArrays } from "../format/dtype.ts";
 import { explain, UsageError, UsageRangeError } from "../format/errors.ts";
+import { checkOptions, type Known } from "../format/options.ts";
 import { byteLengthOf, checkDescription, elementCount, frozenShape } from "../format/shape.ts";
 import { formatShape } from "../format/text.ts";
 import { converted } from "./cast.ts";
@@ -24,6 +25,9 @@ export interface TakeOptions<D extends Dtype> extends CastOptions {
   /** Where to put the rows, from its start, so that a lookup allocates no memory for them. */
   readonly out?: Tensor<D> | ArrayBufferView;
 }
+
+const CAST_OPTIONS: Known<CastOptions> = { saturate: true };
+const TAKE_OPTIONS: Known<TakeOptions<Dtype>> = { saturate: true, dtype: true, out: true };
 
 type Memory = Uint8Array | Misaligned;
 
@@ -102,6 +106,7 @@ export class Tensor<D extends Dtype = Dtype> {
 
   /** Casts into a new tensor with its own memory. Floats round once, to nearest even; integers drop the fraction. */
   to<To extends Dtype>(dtype: To, options: CastOptions = {}): Tensor<To> {
+    checkOptions("to()", options, CAST_OPTIONS);
     checkDtype(dtype);
     checkCast(this.dtype, dtype);
     const target = allocateBytes(byteLengthOf(dtype, this.shape));
@@ -137,6 +142,7 @@ export class Tensor<D extends Dtype = Dtype> {
 
   /** Copies `rows` of the first axis, in their order, casting on the way. The result is a view of `out` if given. */
   take<To extends Dtype = D>(rows: Rows, options: TakeOptions<To> = {}): Tensor<To> {
+    checkOptions("take()", options, TAKE_OPTIONS);
     const { out, saturate = false } = options;
     const dtype = (options.dtype ?? (out instanceof Tensor ? out.dtype : this.dtype)) as To;
     if (typeof rows?.length !== "number") throw new UsageError("The rows must be an array of indices.");
@@ -166,11 +172,24 @@ export class Tensor<D extends Dtype = Dtype> {
   }
 }
 
-let allocateBytes = (byteLength: number): Uint8Array => new Uint8Array(byteLength);
+let prepare: ((bytes: Uint8Array) => void) | undefined;
 
-/** Has new tensors take their memory from `allocate`, which is faster than the engine's for large ones. */
-export function useAllocator(allocate: (byteLength: number) => Uint8Array): void {
-  allocateBytes = allocate;
+/** Lets a runtime make large new buffers faster to fill. They stay the engine's own in every other way. */
+export function prepareBuffersWith(advise: (bytes: Uint8Array) => void): void {
+  prepare = advise;
+}
+
+/** Zeroed bytes that fill a buffer of their own, which can be transferred. */
+export function allocateBytes(byteLength: number): Uint8Array {
+  const bytes = new Uint8Array(byteLength);
+  prepare?.(bytes);
+  return bytes;
+}
+
+/** Whether a tensor's buffer was transferred or has shrunk. */
+export function isDetached(tensor: Tensor): boolean {
+  const memory = memoryOf(tensor);
+  return (memory instanceof Misaligned ? memory.isDetached : memory.length !== tensor.byteLength);
 }
 
 /** Makes a tensor of a checked description, and of bytes that no user holds. */

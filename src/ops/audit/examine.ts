@@ -7,6 +7,7 @@ import { readPickle, Usage } from "../../convert/pickle.ts";
 import { open } from "../../files/open.ts";
 import { OpenFile } from "../../files/open_file.ts";
 import { Fault, TensorfileError } from "../../format/errors.ts";
+import { CODE_NAME } from "../../format/file_kinds.ts";
 import { parsePythonJson } from "../../format/json.ts";
 import { MAX_INDEX_BYTES } from "../../format/shard_index.ts";
 import { nameWrongFile, SNIFF_BYTES } from "../../format/wrong_file.ts";
@@ -41,7 +42,6 @@ export interface Examined {
   readonly damage?: string;
 }
 
-const CODE_NAME = /\.(py[cdow]?|ipynb|sh|bash|ps1|bat|js|mjs|ts|so(\.\d+)*|dll|dylib|exe|whl|egg|c|cc|cpp|cu)$/i;
 const TEXT_NAME =
   /\.(json|jsonl|txt|md|rst|ya?ml|toml|csv|tsv|jinja|tiktoken|vocab|sig|asc|sha256)$|^(\.git\w+|licen[cs]e[\w.-]*|copying|notice|readme|sha256sums)$/i;
 const PICTURES: readonly (readonly [RegExp, string])[] = [[/\.png$/i, "\x89PNG"], [/\.jpe?g$/i, "\xff\xd8\xff"], [

@@ -1,0 +1,24 @@
+// What loaders take a file for, by its name.
+
+/** Endings that promise weights in a format other than safetensors. */
+export const OTHER_WEIGHTS_NAME: RegExp =
+  /\.(gguf|ggml|bin|pt2?|pth|ckpt|pkl|pickle|joblib|np[yz]|onnx|onnx_data|ort|h5|hdf5|keras|msgpack|pb|tflite|mlmodel|pdparams|nemo|ot|distcp|engine)$/i;
+/** Endings of programs and their source. */
+export const CODE_NAME: RegExp =
+  /\.(py[cdow]?|ipynb|sh|bash|ps1|bat|js|mjs|ts|so(\.\d+)*|dll|dylib|exe|whl|egg|c|cc|cpp|cu)$/i;
+
+/** Whether `name` promises weights, in any format. */
+export function isWeightsName(name: string): boolean {
+  return /\.(safetensors|sft)$/i.test(name) || OTHER_WEIGHTS_NAME.test(name);
+}
+
+/** Whether a file starts as safetensors does, damaged or not. `head` has one character per byte. */
+export function startsAsSafetensors(head: string): boolean {
+  return /^[^]{4}\0{4}\s*\{/.test(head);
+}
+
+/** Whether a file starts as weights in some format do. */
+export function startsAsWeights(head: string): boolean {
+  // deno-lint-ignore no-control-regex
+  return startsAsSafetensors(head) || /^(?:PK\x03\x04|\x93NUMPY|\x80[\x02-\x05]|GGUF|\x89HDF)/.test(head);
+}
