@@ -9,6 +9,7 @@ export const CUDA_SYMBOLS = {
   cuDeviceGetCount: { parameters: ["usize"], result: "i32" },
   cuDeviceGet: { parameters: ["usize", "i32"], result: "i32" },
   cuDeviceGetName: { parameters: ["usize", "i32", "i32"], result: "i32" },
+  cuDeviceTotalMem_v2: { parameters: ["usize", "i32"], result: "i32" },
   cuDevicePrimaryCtxRetain: { parameters: ["usize", "i32"], result: "i32" },
   cuDevicePrimaryCtxRelease_v2: { parameters: ["i32"], result: "i32" },
   cuCtxPushCurrent_v2: { parameters: ["usize"], result: "i32" },
@@ -32,7 +33,8 @@ export const CUDA_SYMBOLS = {
 } as const;
 
 /** Constants of cuda.h. */
-export const CUDA_ERROR_OUT_OF_MEMORY = 2, CUDA_ERROR_NOT_READY = 600;
+export const CUDA_ERROR_INVALID_VALUE = 1, CUDA_ERROR_OUT_OF_MEMORY = 2, CUDA_ERROR_OPERATING_SYSTEM = 304;
+export const CUDA_ERROR_NOT_READY = 600, CUDA_ERROR_NOT_PERMITTED = 800, CUDA_ERROR_NOT_SUPPORTED = 801;
 export const CU_STREAM_NON_BLOCKING = 1, CU_EVENT_DISABLE_TIMING = 2;
 
 /** The name of a driver call. */
@@ -46,17 +48,22 @@ const MAX_NAME_BYTES = 256;
 /** The CUDA driver. Handles and device addresses lie below 2^53, so they travel as numbers. */
 export class Driver {
   readonly #libc: Native;
-  readonly #calls: Library<typeof CUDA_SYMBOLS>;
+  readonly #calls: Partial<Record<CudaCall, Library<typeof CUDA_SYMBOLS>[CudaCall]>> = {};
 
-  constructor(libc: Native, calls: Library<typeof CUDA_SYMBOLS>) {
+  /** Throws if there is no library. Each call is bound when it is first made, since a job needs only some. */
+  constructor(libc: Native) {
     this.#libc = libc;
-    this.#calls = calls;
+    this.#bind("cuInit");
+  }
+
+  #bind(name: CudaCall): Library<typeof CUDA_SYMBOLS>[CudaCall] {
+    return this.#calls[name] ??= this.#libc.runtime.load(LIBRARY, { [name]: CUDA_SYMBOLS[name] })[name];
   }
 
   /** Makes a call and returns its status. */
   attempt(name: CudaCall, ...values: CudaArgument[]): number {
     const numbers = values.map((value) => typeof value === "number" ? value : addressOf(this.#libc, value));
-    return Number(this.#calls[name](...numbers));
+    return Number(this.#bind(name)(...numbers));
   }
 
   /** Makes a call that must succeed. */
@@ -117,16 +124,16 @@ export function driver(): Driver {
   if (loaded) return loaded;
   const libc = native();
   if (!libc) throw unavailable("it needs FFI, which takes Linux, and Bun or Deno with a bare --allow-ffi.");
-  let calls: Library<typeof CUDA_SYMBOLS>;
+  let started: Driver;
   try {
-    calls = libc.runtime.load(LIBRARY, CUDA_SYMBOLS);
+    started = new Driver(libc);
   } catch (error) {
     throw unavailable(
       `${LIBRARY} could not be loaded. Install NVIDIA's driver, or give the container a GPU. No toolkit is needed.`,
       error,
     );
   }
-  const started = new Driver(libc, calls), status = started.attempt("cuInit", 0);
+  const status = started.attempt("cuInit", 0);
   if (status === 0) return loaded = started;
   throw unavailable(`cuInit gave ${started.nameOf(status)}. Check nvidia-smi and CUDA_VISIBLE_DEVICES.`);
 }

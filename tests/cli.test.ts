@@ -4,7 +4,7 @@ import process from "node:process";
 import { test } from "node:test";
 import { setTimeout } from "node:timers/promises";
 import { open, save, serialize, Tensor } from "../mod.ts";
-import { assertSameBytes, CLI, counting, f32, run, scratch, sparseFile, start, succeed } from "./support.ts";
+import { assertSameBytes, CLI, counting, f32, run, scratch, sparseFile, start, succeed, workplace } from "./support.ts";
 
 const TENSORS = {
   "h.0.w": counting("F32", [2, 3]),
@@ -16,19 +16,14 @@ const METADATA = { format: "pt", note: "hello" };
 
 /** A scratch folder with the model as `m.safetensors` and as the sharded `set`, and a way to run commands in it. */
 async function setUp() {
-  const at = scratch();
+  const at = workplace();
   await save(at("m.safetensors"), TENSORS, { metadata: METADATA });
   await save(at("set"), TENSORS, { metadata: METADATA, maxShardSize: 30 });
-  const cli = (line, status = 0) => {
-    const result = run([...CLI, ...line.split(" ").filter(Boolean)], { cwd: at() });
-    assert.equal(result.status, status, `${line}: ${result.stdout} ${result.stderr}`);
-    return result.stdout + result.stderr;
-  };
   const assertHolds = (path, tensors, metadata = METADATA) => {
     using model = open(at(path));
     assertSameBytes(serialize(model), serialize(tensors, { metadata }));
   };
-  return Object.assign(at, { cli, json: (line, status) => JSON.parse(cli(`${line} --json`, status)), assertHolds });
+  return Object.assign(at, { assertHolds });
 }
 
 test("every command has help with an example, and wrong usage exits with 2", async () => {

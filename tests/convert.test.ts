@@ -266,7 +266,7 @@ test("a mutated checkpoint gives a model or a TensorfileError", () => {
   assert(opened > 100);
 });
 
-test("the command converts a sharded folder, and accepts safetensors under any name", async () => {
+test("the command converts a sharded folder, and accepts safetensors under any name", () => {
   using at = scratch();
   mkdirSync(at("in"));
   writeFileSync(at("in/a.bin"), checkpoint(dict({ a: tensor() })));
@@ -282,7 +282,7 @@ test("the command converts a sharded folder, and accepts safetensors under any n
   const tensors = { a: counting("F16", [6]), b: counting("F16", [6]) },
     expected = serialize(tensors, { metadata: { format: "pt" } });
   assertSameBytes(serialize(model), expected);
-  await save(at("old.ckpt"), tensors);
+  writeFileSync(at("old.ckpt"), serialize(tensors));
   succeed([...CLI, "convert", at("old.ckpt"), "-o", at("new")]);
   assertSameBytes(readFileSync(at("new")), expected);
   writeFileSync(at("in/b.bin"), checkpoint(dict({ c: T })));

@@ -1,10 +1,10 @@
 import assert from "node:assert/strict";
-import { readFileSync, writeFileSync } from "node:fs";
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { crc32 } from "node:zlib";
 import { save, serialize } from "../mod.ts";
-import { assertSameBytes, counting, f32, noise, ON_LINUX, ROOT, RUNTIME, scratch, succeed } from "./support.ts";
+import { assertSameBytes, counting, f32, noise, ON_LINUX, ROOT, run, RUNTIME, scratch, succeed } from "./support.ts";
 
 const example = (name, ...args) => [...RUNTIME, join(ROOT, "examples", name), ...args];
 const PT = { metadata: { format: "pt" } };
@@ -22,7 +22,7 @@ test("average averages floats and keeps the rest", async () => {
   assertSameBytes(readFileSync(at("out")), serialize({ w: f32([2], [2, 2.5]).to("BF16"), steps }, PT));
 });
 
-test("merge_lora adds the scaled product", async () => {
+test("merge_lora adds the scaled product, and refuses a setting that it would ignore", async () => {
   using at = scratch();
   const bias = f32([2], [1, 1]);
   await save(at("base"), { "q.weight": counting("F16", [2, 3]), "q.bias": bias });
@@ -36,6 +36,18 @@ test("merge_lora adds the scaled product", async () => {
     readFileSync(at("out")),
     serialize({ "q.weight": f32([2, 3], [2, 5, 8, 23, 44, 65]).to("F16"), "q.bias": bias }, PT),
   );
+  for (
+    const setting of [{ alpha_pattern: { q: 4 } }, { use_dora: true }, { init_lora_weights: "pissa" }, {
+      peft_type: "ADALORA",
+    }, { r: 2 }]
+  ) {
+    writeFileSync(
+      at("lora/adapter_config.json"),
+      JSON.stringify({ r: 1, lora_alpha: 2, rank_pattern: {}, ...setting }),
+    );
+    assert.notEqual(run(example("merge_lora.ts", at("base"), at("lora"), at("refused"))).status, 0);
+    assert(!existsSync(at("refused")));
+  }
 });
 
 test("rank reads the share that the launcher's variables name", async () => {

@@ -162,10 +162,12 @@ test("the Hub: its token stays at home, its commit is pinned, and an expired red
   await using world = await hubOf({ "model.safetensors": FILE });
   const { hub, cdn } = world, model = await openRemote("hf://o/r", { headers: { "x-key": "SECRET" } });
   await model.read();
-  assert.equal(hub.log.length, 1);
+  const resolves = () => hub.log.filter(({ path }) => path.endsWith("/model.safetensors")).length;
+  assert.equal(resolves(), 1);
   cdn.epoch++;
   assertSameTensors(await model.read(), TENSORS);
-  assert(hub.log.length > 1 && hub.log.slice(1).every(({ path }) => path.includes(COMMIT)));
+  assert(resolves() === 2 && hub.log.slice(1).every(({ path }) => path.includes(COMMIT)));
+  assert(hub.log.every(({ request }) => request.range === undefined), "the CDN's address would be bound to a range");
   assert.doesNotMatch(JSON.stringify(cdn.log.map(({ request }) => request)), /SECRET/);
 
   for (
@@ -173,6 +175,10 @@ test("the Hub: its token stays at home, its commit is pinned, and an expired red
       "hf://o/r@refs/pr/1/model.safetensors",
       hub.url("o/r/blob/main/model.safetensors"),
       hub.url("o/r"),
+      hub.url("o/r/resolve/refs/pr/1/model.safetensors"),
+      hub.url("o/r/tree/refs%2Fpr%2F1"),
+      "https://hf.co/o/r/blob/refs/pr/1/model.safetensors",
+      "hf.co/o/r",
     ]
   ) {
     assert.equal((await openRemote(address)).size, 1);
@@ -236,4 +242,55 @@ test("every command that reads a model takes a URL", async () => {
   await cli(`meta ${url} --set a=b --in-place`, 2);
   await cli(`inspect ${url} ${url}`, 2);
   assert.match(await cli(`inspect ${plain.url("nope?sig=SECRET")}`, 1), /file-not-found/);
+});
+
+test("a validator that vanishes or appears is a change, and a coding that means nothing is none", async () => {
+  const DATE = "Fri, 01 Jan 2027 00:00:00 GMT";
+  const outcome = async (first, later) => {
+    await using server = await serve(
+      { m: FILE },
+      ({ number, headers }) => Object.assign(headers, number === 0 ? first : later),
+    );
+    return await (await openRemote(server.url("m"))).read().then(() => "read", ({ code }) => code);
+  };
+  const dated = { etag: undefined, "last-modified": DATE }, bare = { etag: undefined };
+  for (
+    const [first, later] of [[{}, bare], [{ "last-modified": DATE }, dated], [dated, bare], [dated, {}], [bare, {}]]
+  ) {
+    assert.equal(await outcome(first, later), "file-changed");
+  }
+  for (const headers of [dated, bare, { "content-encoding": "" }, { "content-encoding": "aws-chunked" }]) {
+    assert.equal(await outcome(headers, headers), "read");
+  }
+});
+
+test("the Hub's RateLimit says how long to wait", async () => {
+  await using world = await hubOf({ "model.safetensors": FILE });
+  world.hub.fault = answer(429, { ratelimit: '"api";r=9;t=5, "resolvers";r=0;t=400' });
+  await assert.rejects(openRemote("hf://o/r"), {
+    code: "network-error",
+    message: /on try 1. It asks to wait 400 seconds/,
+  });
+});
+
+test("a folder that open() calls ambiguous is ambiguous on the web, and a gate there sees all of it", async () => {
+  const files = { "model.safetensors": FILE, "adapter_model.safetensors": FILE, "one/vae/x.safetensors": FILE };
+  await using world = await hubOf(files), server = await serve(files);
+  for (const address of ["hf://o/r", "hf://o/r/one", server.url("")]) {
+    await assert.rejects(openRemote(address), { code: "ambiguous-folder" });
+  }
+
+  await world.cli("keygen -o k");
+  await world.cli("sign hf://o/r/model.safetensors -k k.key -o signed");
+  Object.assign(files, {
+    "s/model.safetensors": readFileSync(world.at("signed")),
+    "s/config.json": new TextEncoder().encode("{}"),
+  });
+  for (const gate of ["verify", "audit"]) {
+    assert.match(await world.cli(`${gate} hf://o/r/s -k k.pub`, 1), /"config.json"/);
+  }
+  assert.match(await world.cli(`verify ${server.url("s/")} -k k.pub`, 1), /does not say which files/);
+  for (const input of ["hf://o/r/s/model.safetensors", `${server.url("s/")} --only-weights`]) {
+    await world.cli(`verify ${input} -k k.pub`);
+  }
 });

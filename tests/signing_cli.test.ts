@@ -11,19 +11,14 @@ import {
 } from "node:fs";
 import { test } from "node:test";
 import { save } from "../mod.ts";
-import { CLI, counting, flipped, run, scratch } from "./support.ts";
+import { counting, flipped, workplace } from "./support.ts";
 
 async function setUp() {
-  const at = scratch(), tensors = { a: counting("F32", [4]), b: counting("F32", [4]) };
-  const cli = (line, status = 0) => {
-    const result = run([...CLI, ...line.split(" ")], { cwd: at() });
-    assert.equal(result.status, status, `${line}: ${result.stdout} ${result.stderr}`);
-    return result.stdout + result.stderr;
-  };
+  const at = workplace(), tensors = { a: counting("F32", [4]), b: counting("F32", [4]) };
   await save(at("m.safetensors"), tensors);
   await save(at("set"), tensors, { maxShardSize: 1 });
-  cli("keygen -o k");
-  return Object.assign(at, { cli });
+  at.cli("keygen -o k");
+  return at;
 }
 
 test("keygen keeps the private key private, and never replaces a key", async () => {
@@ -84,7 +79,7 @@ test("a detached signature covers every file in a folder", async () => {
   for (const name of [".git/HEAD", "logs/a"]) appendFileSync(at("set", name), "!");
   assert.match(cli("verify set -k k.pub"), /has signed every file/);
 
-  assert.match(cli("verify set/link -k k.pub", 1), /for a whole folder/);
+  assert.match(cli("verify set/link -k k.pub"), /has signed the weights, and no other file/);
 
   writeFileSync(at("set/.hidden.py"), "");
   assert.match(cli("verify set -k k.pub", 1), /not signed: "\.hidden\.py"/);
@@ -102,7 +97,8 @@ test("a detached signature covers every file in a folder", async () => {
   rmSync(at("set/model.sig"));
   assert.match(cli("verify set -k k.pub --detached", 1), /there is no/);
   cli("keygen -o e --algorithm ed25519");
-  assert.match(cli("sign set -k e.key --detached", 2), /ECDSA/);
+  assert.match(cli("sign set -k e.key --detached"), /model-signing tool takes only ECDSA/);
+  cli("verify set -k e.pub --detached");
 });
 
 test("audit checks what it can under origin, and with a key fails on weights that it has not signed", async () => {

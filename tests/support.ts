@@ -2,9 +2,9 @@ import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import { execFile, spawn, spawnSync } from "node:child_process";
 import { randomFillSync } from "node:crypto";
-import { mkdtempSync, rmSync, truncateSync, writeFileSync } from "node:fs";
+import { mkdirSync, mkdtempSync, rmSync, truncateSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import process from "node:process";
 import { fileURLToPath } from "node:url";
 import { Tensor } from "../mod.ts";
@@ -110,6 +110,23 @@ export function runAsync([program, ...args], options = {}) {
       (error, stdout, stderr) => resolve({ status: error ? error.code ?? error.signal : 0, stdout, stderr }),
     )
   );
+}
+
+/** A scratch folder in which `at.cli(line, status)` runs a command, and `at.put(files)` writes files and their folders. */
+export function workplace() {
+  const at = scratch();
+  const cli = (line, status = 0) => {
+    const result = run([...CLI, ...line.split(" ").filter(Boolean)], { cwd: at() });
+    assert.equal(result.status, status, `${line}: ${result.stdout} ${result.stderr}`);
+    return result.stdout + result.stderr;
+  };
+  const put = (files) => {
+    for (const [name, content] of Object.entries(files)) {
+      mkdirSync(dirname(at(name)), { recursive: true });
+      writeFileSync(at(name), content, "latin1");
+    }
+  };
+  return Object.assign(at, { cli, put, json: (line, status) => JSON.parse(cli(`${line} --json`, status)) });
 }
 
 /** A copy of `bytes` with one bit flipped. */

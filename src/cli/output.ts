@@ -48,12 +48,12 @@ export function outputOf(args: Arguments, job: () => JobOptions): (model?: Model
 }
 
 /** Says what was written, after the command's own `notes`. */
-export function reportSaved(saved: Saved, notes: readonly string[] = []): Report {
+export function reportSaved(saved: Saved, notes: readonly string[] = [], { isResigned = false } = {}): Report {
   const { files, removed, tensors, byteLength, unsharedKeys } = saved;
   const all = [
     ...notes,
     ...removed.length > 0 ? [`Deleted what was left of the old model: ${quoteSome(removed)}.`] : [],
-    ...staleNotesOf(saved),
+    ...staleNotesOf(saved, { isResigned }),
     ...unsharedKeys.map((key) => `Left out the metadata ${quote(key)}: the input's shards do not agree on it.`),
   ];
   const place = `${files.length > 1 ? `${counted(files.length - 1, "shard")} and ` : ""}${escapeText(files.at(-1)!)}`;

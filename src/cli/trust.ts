@@ -1,5 +1,5 @@
 import { UsageError } from "../format/errors.ts";
-import { readKey, type Trust } from "../integrity/mod.ts";
+import { readKey, type Trust, type VerifyFilesOptions } from "../integrity/mod.ts";
 import type { Arguments, Usage } from "./arguments.ts";
 
 /** The options that say whom to trust. */
@@ -12,8 +12,18 @@ export const KEY_OPTIONS: Usage["options"] = {
 export const DETACHED_OPTIONS: Usage["options"] = {
   detached: { help: "use model.sig, by OpenSSF Model Signing, which covers every file in the folder" },
   signature: { value: "FILE", help: "where that is, if it is not model.sig in the folder" },
-  ignore: { value: "PATH", help: "leave this file or folder out of it; may repeat" },
+  ignore: { value: "PATH", help: "leave this file or folder out of it, unless a loader could use it; may repeat" },
 };
+
+/** The option that narrows a check of a folder. */
+export const ONLY_WEIGHTS_OPTION: Usage["options"] = {
+  "only-weights": { help: "with --key, check a folder's weights, and not its configuration, tokenizer or code" },
+};
+
+/** What the options say of the files that a key must cover. */
+export function coverageOf(args: Arguments): Pick<VerifyFilesOptions, "signature" | "ignore" | "onlyWeights"> {
+  return { signature: args.one("signature"), ignore: args.all("ignore"), onlyWeights: args.has("only-weights") };
+}
 
 /** Whether the options ask for a detached signature. */
 export function asksForDetached(args: Arguments): boolean {

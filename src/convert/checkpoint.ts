@@ -8,6 +8,7 @@ import { OpenFile } from "../files/open_file.ts";
 import { toPath } from "../files/paths.ts";
 import { explain, Fault, UsageError } from "../format/errors.ts";
 import { toMetadata } from "../format/header_scanner.ts";
+import { checkOptions } from "../format/options.ts";
 import { byteLengthOf } from "../format/shape.ts";
 import { EXTENSION, isIndexPath } from "../format/shard_index.ts";
 import { quote } from "../format/text.ts";
@@ -19,7 +20,7 @@ import { type Container, type Format, isSafetensors, readContainer } from "./con
 import type { Extent } from "./extent.ts";
 import { checkGrowth } from "./faults.ts";
 import { chooseCheckpoint } from "./locate.ts";
-import { nameTensors, type Naming, type NamingOptions } from "./naming.ts";
+import { nameTensors, type Naming, NAMING_OPTIONS, type NamingOptions } from "./naming.ts";
 import type { Usage } from "./pickle.ts";
 import { type Box, isPlain, readerOf, startOf } from "./view.ts";
 import type { LeftOut } from "./walk.ts";
@@ -73,6 +74,7 @@ const METADATA = toMetadata([["format", "pt"]]);
  * safetensors model is accepted too. Contiguous tensors are views of the mapped file.
  */
 export function openCheckpoint(path: string | URL, options: CheckpointOptions = {}): Checkpoint {
+  checkOptions("openCheckpoint()", options, { ...NAMING_OPTIONS, mmap: true, checkCrcs: true });
   const { model, checks } = openUnchecked(toPath(path), options);
   try {
     if (options.checkCrcs ?? true) { for (const _ of checks); }

@@ -7,6 +7,7 @@ import { bytesOf, Cursor, type Extent, headOf, partOf, Unpacker } from "./extent
 import { corrupt } from "./faults.ts";
 import { NPY_MAGIC, readNpy } from "./numpy.ts";
 import { readPickle, Usage } from "./pickle.ts";
+import { stateNamesIn } from "./torch_script.ts";
 import { type Document, documentOf, LEGACY_MAGIC, readLegacy } from "./torch_storage.ts";
 import { BARE_NAME, type Listing, walk } from "./walk.ts";
 import { checkMembers, type Member, readZip } from "./zip.ts";
@@ -100,8 +101,9 @@ function readArchive(container: Container, usage: Usage, add: (document: Documen
   for (const stem of read) {
     const { root } = readPickle(new Cursor(members.get(`${folder}${stem}.pkl`)!), usage);
     if (stem === "constants" && Array.isArray(root) && root.length === 0) continue;
+    const document = documentOf(root, (key) => members.get(`${folder}${stem}/${key}`), byteOrder === "big");
     add(
-      documentOf(root, (key) => members.get(`${folder}${stem}/${key}`), byteOrder === "big"),
+      isScript ? { ...document, stateNamesOf: stateNamesIn(members, folder) } : document,
       stem === "data" ? undefined : stem,
     );
   }

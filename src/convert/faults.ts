@@ -32,3 +32,19 @@ export function checkGrowth(what: string, byteLength: number, sourceBytes: numbe
   const limit = LIMITS.freeBytes + LIMITS.growth * sourceBytes;
   if (!(byteLength <= limit)) throw overLimit(what, limit);
 }
+
+/** How to make one file of each kind of distributed checkpoint. */
+const JOINERS = {
+  DCP: "`python -m torch.distributed.checkpoint.format_utils dcp_to_torch FOLDER FILE`",
+  "DCP in safetensors": "PyTorch's `consolidate_safetensors_files`",
+  ZeRO: "DeepSpeed's `zero_to_fp32.py`",
+  ranks: "the trainer that wrote them",
+} as const;
+
+/** The fault for a file that holds only a part of a model. `what` completes "it is". */
+export function partOfCheckpoint(what: string, kind: keyof typeof JOINERS): Fault {
+  return new Fault(
+    "unsupported-checkpoint",
+    `it is ${what}, and not a whole model. Join the parts with ${JOINERS[kind]} first.`,
+  );
+}

@@ -1,5 +1,6 @@
 // Which of a checkpoint's tensors make up the model, and what they are called.
 import { Fault } from "../format/errors.ts";
+import type { Known } from "../format/options.ts";
 import { quote, quoteSome } from "../format/text.ts";
 import type { StoredArray } from "./array.ts";
 import type { LeftOut, Listed } from "./walk.ts";
@@ -21,6 +22,9 @@ export interface Naming {
   /** The tensors that were not selected, or that cannot be represented. */
   readonly skipped: readonly LeftOut[];
 }
+
+/** The names of those options. */
+export const NAMING_OPTIONS: Known<NamingOptions> = { select: true, skipUnsupported: true };
 
 const WRAPPERS = ["state_dict", "model_state_dict", "model", "module"];
 
@@ -63,4 +67,15 @@ export function nameTensors<T extends Listed>(
     );
   }
   return { arrays, prefix, skipped, choices: prefix === undefined && groups.length > 1 ? choices : [] };
+}
+
+/** What `DistributedDataParallel` and `torch.compile` have put before every one of `names`. Loaders do not expect it. */
+export function wrapperPrefixOf(names: readonly string[]): string {
+  let prefix = "";
+  for (let step; (step = /^(?:module|_orig_mod)\./.exec(names[0]?.slice(prefix.length) ?? "")?.[0]);) {
+    const longer = prefix + step;
+    if (!names.every((name) => name.startsWith(longer) && name !== longer)) break;
+    prefix = longer;
+  }
+  return prefix;
 }

@@ -3,6 +3,7 @@ import { Buffer } from "node:buffer";
 import { Fault } from "../format/errors.ts";
 import { type Cursor, extentOf } from "./extent.ts";
 import { corrupt, LIMITS, overLimit } from "./faults.ts";
+import { hasMoreOpcodes, STOP } from "./opcode_count.ts";
 import { Bytes, Call, Dict, Global, Persistent, textOf, type Value } from "./values.ts";
 
 /** What all the pickles of one file use. It is filled as they are read, so it also covers one that fails midway. */
@@ -22,7 +23,8 @@ export interface Pickle {
 /** A longer text is an array's data, which protocol 2 spells as text. */
 const MAX_EAGER_BYTES = 2 ** 12;
 const MAX_INTEGER_BYTES = 2 ** 10;
-const STOP = 0x2e;
+/** After this many opcodes, the rest of a pickle is counted before it is read. */
+const UNCOUNTED_OPCODES = 100_000;
 /** Python 2's names for modules, which protocols 0 to 2 still write. */
 const MODULES: ReadonlyMap<string, string> = new Map([["__builtin__", "builtins"], ["copy_reg", "copyreg"]]);
 const ESCAPES: Readonly<Record<string, string | undefined>> = { n: "\n", r: "\r", t: "\t" };
@@ -255,12 +257,16 @@ const BY_BYTE = Array.from({ length: 256 }, (_, byte) => OPCODES[String.fromChar
 /** Reads one pickle, and leaves `input` after it. Throws a `Fault`. */
 export function readPickle(input: Cursor, usage: Usage): Pickle {
   const machine = new Machine(input, usage);
-  for (let opcode; (opcode = input.u8()) !== STOP;) {
+  for (let opcode, count = 0; (opcode = input.u8()) !== STOP;) {
     if (++usage.count > LIMITS.opcodes) throw overLimit("pickle opcodes", LIMITS.opcodes);
     if (!BY_BYTE[opcode]) throw machine.malformed(`${opcode} is not an opcode`);
     const value = BY_BYTE[opcode](machine);
     usage.opcodes[opcode] = 1;
     if (value !== undefined) machine.stack.push(value);
+    if (++count === UNCOUNTED_OPCODES && hasMoreOpcodes(input, LIMITS.opcodes - usage.count)) {
+      usage.count = Infinity;
+      throw overLimit("pickle opcodes", LIMITS.opcodes);
+    }
   }
   return { root: machine.pop(), references: machine.references };
 }

@@ -5,6 +5,7 @@ import { toSize } from "./array.ts";
 import { type Cursor, type Extent, partOf } from "./extent.ts";
 import { corrupt } from "./faults.ts";
 import { readPickle, type Usage } from "./pickle.ts";
+import type { StateNames } from "./torch_script.ts";
 import { TORCH_TYPES, type TorchType } from "./torch_types.ts";
 import { nameOf, Persistent, textOf, type Value } from "./values.ts";
 
@@ -22,6 +23,8 @@ export interface Storage {
 export interface Document {
   readonly root: Value;
   storageOf(reference: Persistent): Storage;
+  /** Set for TorchScript. */
+  readonly stateNamesOf?: StateNames;
 }
 
 /** Whether `value` refers to a storage. The device that it was saved from does not matter. */

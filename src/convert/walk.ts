@@ -84,11 +84,18 @@ export function walk(context: Context, listing: Listing, prefix?: string): void 
   const { root } = context.document, holders = findHolders(root, context), open = new Set<Value>();
   let paths = 0, nameBytes = 0;
 
-  /** `quiet` is set inside modules, whose settings and empty slots are of no interest. */
+  /** Whether `value` is a tensor or a container, and not a TorchScript object such as a submodule. */
+  const isAttribute = (value: Value): boolean => !(value instanceof Call && value.name.startsWith("__torch__."));
+
+  /**
+   * `quiet` is set inside modules, whose settings and empty slots are of no interest. `owner` has the parameters and
+   * buffers of the TorchScript module whose attributes `value` holds.
+   */
   function visit(
     value: Value,
     path: string | undefined,
     place: { group: string | undefined; aside: boolean; quiet: boolean },
+    owner?: ReadonlySet<string>,
   ): void {
     if (++paths > LIMITS.paths) throw overLimit("paths to values", LIMITS.paths);
     if ((nameBytes += path?.length ?? 0) > LIMITS.nameBytes) {
@@ -114,12 +121,15 @@ export function walk(context: Context, listing: Listing, prefix?: string): void 
     // A module's children are part of its state's names, so they are no wrappers.
     const group = place.group ?? (path === undefined ? module ? "" : undefined : path);
     open.add(value);
-    for (const { key, value: child, aside = false } of children) {
+    const declared = owner ?? (value instanceof Call ? context.document.stateNamesOf?.(value.name) : undefined);
+    for (const { key, value: child, aside: isOutside = false } of children) {
+      const aside = isOutside ||
+        (key !== undefined && declared !== undefined && isAttribute(child) && !declared.has(key));
       const childPath = key === undefined ? path : path === undefined ? key : `${path}.${key}`;
       // A state dict's own attributes are only version numbers.
-      const quiet = place.quiet || module || aside ||
+      const quiet = place.quiet || module || isOutside ||
         (key === undefined && (value as Call).name === "collections.OrderedDict");
-      visit(child, childPath, { group, aside: place.aside || aside, quiet });
+      visit(child, childPath, { group, aside: place.aside || aside, quiet }, key === undefined ? declared : undefined);
     }
     open.delete(value);
   }

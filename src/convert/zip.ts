@@ -3,11 +3,11 @@ import process from "node:process";
 import { Fault } from "../format/errors.ts";
 import { quote } from "../format/text.ts";
 import { bytesOf, Cursor, type Extent, partOf, type Unpacker } from "./extent.ts";
-import { checkGrowth, corrupt, LIMITS, overLimit } from "./faults.ts";
+import { checkGrowth, corrupt, LIMITS, overLimit, partOfCheckpoint } from "./faults.ts";
 
 const LOCAL_HEADER = 0x04034b50, DIRECTORY_ENTRY = 0x02014b50, END = 0x06054b50;
 const ZIP64_END = 0x06064b50, ZIP64_LOCATOR = 0x07064b50, ZIP64_EXTRA = 1, IN_ZIP64 = 0xffffffff;
-const END_BYTES = 22, LOCATOR_BYTES = 20, STORED = 0, DEFLATED = 8;
+const END_BYTES = 22, LOCATOR_BYTES = 20, ZIP64_END_BYTES = 56, STORED = 0, DEFLATED = 8;
 const CHECK_BYTES = 2 ** 18;
 
 /** One file of an archive, inflated if need be. */
@@ -83,15 +83,26 @@ function findDirectory(file: Extent): { start: number; count: number } {
 
   const cursor = new Cursor(file, Math.max(0, tailStart + at - LOCATOR_BYTES));
   if (cursor.u32() !== ZIP64_LOCATOR) {
+    checkIsOneArchive(file, tail.getUint32(at + 16, true) + tail.getUint32(at + 12, true), tailStart + at);
     return { start: tail.getUint32(at + 16, true), count: tail.getUint16(at + 10, true) };
   }
   cursor.position += 4;
   cursor.position = cursor.u64();
+  checkIsOneArchive(file, cursor.position, tailStart + at - LOCATOR_BYTES - ZIP64_END_BYTES);
   if (cursor.u32() !== ZIP64_END) throw corrupt("the end of its archive is damaged");
   cursor.position += 28;
   const count = cursor.u64();
   cursor.position += 8;
   return { start: cursor.u64(), count };
+}
+
+/** Offsets count from the start of an archive. If they fall short of its real end, another archive comes first. */
+function checkIsOneArchive(file: Extent, claimedEnd: number, actualEnd: number): void {
+  if (claimedEnd >= actualEnd || new Cursor(file, actualEnd - claimedEnd).u32() !== LOCAL_HEADER) return;
+  throw partOfCheckpoint(
+    "several archives in a row, as each rank of PyTorch's distributed checkpoints writes them",
+    "DCP",
+  );
 }
 
 interface DirectoryEntry {

@@ -1,5 +1,5 @@
 import { type Driver, driver, Result, unavailable } from "../../ffi/cuda.ts";
-import { UsageRangeError } from "../format/errors.ts";
+import { TensorfileError, UsageRangeError } from "../format/errors.ts";
 
 /** One GPU. */
 export interface DeviceInfo {
@@ -11,6 +11,8 @@ export interface DeviceInfo {
   readonly totalBytes: number;
   /** How much of that is free. */
   readonly freeBytes: number;
+  /** Why this process cannot use it now, as when it is full or exclusive to another. `freeBytes` is then 0. */
+  readonly unavailable?: string;
 }
 
 /** A hold on a device's primary context, which the runtime API and so every other CUDA library use too. */
@@ -60,10 +62,17 @@ export class Context implements Disposable {
 
 /** Lists the GPUs. Throws `cuda-unavailable` if there is no driver or no device. */
 export function devices(): DeviceInfo[] {
-  const length = driver().make("cuDeviceGetCount");
+  const cuda = driver(), length = cuda.make("cuDeviceGetCount");
   if (length === 0) throw unavailable("the driver sees no device.");
   return Array.from({ length }, (_, index) => {
-    using context = new Context(index);
-    return context.describe();
+    try {
+      using context = new Context(index);
+      return context.describe();
+    } catch (error) {
+      if (!(error instanceof TensorfileError)) throw error;
+      // The free memory takes a context, which needs some memory itself. The rest does not.
+      const device = cuda.make("cuDeviceGet", index), totalBytes = cuda.make("cuDeviceTotalMem_v2", device);
+      return { index, name: cuda.deviceName(device), totalBytes, freeBytes: 0, unavailable: error.message };
+    }
   });
 }

@@ -1,5 +1,6 @@
 import { explain, Fault, UsageError } from "../format/errors.ts";
-import type { JobOptions } from "../model/execution.ts";
+import { checkOptions, type Known } from "../format/options.ts";
+import { JOB_OPTIONS, type JobOptions } from "../model/execution.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
 import { Allocation, type DeviceMemory } from "./allocation.ts";
 import { Context } from "./context.ts";
@@ -17,6 +18,22 @@ export interface LoadOptions extends JobOptions {
   /** The least size of a new allocation, which leaves room for a larger model later. */
   readonly minByteLength?: number;
 }
+
+const LOAD_OPTIONS: Known<LoadOptions> = { ...JOB_OPTIONS, into: true, minByteLength: true };
+
+/** What a loader has from the driver. */
+interface Holdings {
+  readonly context: Context;
+  ring?: PinnedRing;
+}
+
+function release({ ring, context }: Holdings): void {
+  ring?.[Symbol.dispose]();
+  context[Symbol.dispose]();
+}
+
+/** Keeps the slabs of a dropped loader alive until they are unpinned. The driver must never hold freed pages. */
+const dropped = new FinalizationRegistry(release);
 
 /** Options of {@linkcode loadToDevice}. */
 export interface LoadToDeviceOptions extends LoadOptions {
@@ -36,8 +53,7 @@ export interface LoadToDeviceOptions extends LoadOptions {
  * ```
  */
 export class DeviceLoader implements Disposable {
-  readonly #context: Context;
-  #ring: PinnedRing | undefined;
+  readonly #held: Holdings;
   /** Loads share the ring, so they run one after another. */
   #queue: Promise<unknown> = Promise.resolve();
   /** The loads under way, and the caller. The last one to leave frees the ring. */
@@ -46,11 +62,13 @@ export class DeviceLoader implements Disposable {
 
   /** Throws `cuda-unavailable` if there is no such device. */
   constructor(device = 0) {
-    this.#context = new Context(device);
+    this.#held = { context: new Context(device) };
+    dropped.register(this, this.#held, this);
   }
 
   /** Copies a model or a selection to the GPU, in constant host memory. */
   async load(model: ModelSource, options: LoadOptions = {}): Promise<DeviceTensors> {
+    checkOptions("load()", options, LOAD_OPTIONS);
     if (this.#disposed) throw new UsageError("Cannot use a loader that was disposed of.");
     const { label } = contentsOf(model).catalog;
     this.#users++;
@@ -80,21 +98,21 @@ export class DeviceLoader implements Disposable {
 
   #leave(): void {
     if (--this.#users > 0) return;
-    this.#ring?.[Symbol.dispose]();
-    this.#context[Symbol.dispose]();
+    dropped.unregister(this);
+    release(this.#held);
   }
 
   async #fill(layout: DeviceLayout, options: LoadOptions): Promise<Allocation> {
     options.signal?.throwIfAborted();
-    const { into, minByteLength = 0 } = options, ring = this.#ring ??= new PinnedRing(this.#context);
+    const { into, minByteLength = 0 } = options, ring = this.#held.ring ??= new PinnedRing(this.#held.context);
     if (into && into.byteLength < layout.byteLength) {
       throw new Fault("out-of-memory", `it needs ${layout.byteLength} bytes, and into has ${into.byteLength}.`);
     }
     // Kernels may still be reading the old weights.
-    if (into) this.#context.enter((cuda) => cuda.call("cuCtxSynchronize"));
+    if (into) this.#held.context.enter((cuda) => cuda.call("cuCtxSynchronize"));
     const former = into instanceof DeviceTensors ? tenancyOf(into) : undefined;
     const allocation = former ? this.#takeOver(former) : new Allocation(
-      this.#context.index,
+      this.#held.context.index,
       into as DeviceMemory | undefined ?? Math.max(layout.byteLength, Math.ceil(minByteLength) || 0),
     );
     try {
@@ -110,7 +128,7 @@ export class DeviceLoader implements Disposable {
   }
 
   #takeOver(former: Tenancy): Allocation {
-    const { allocation } = former, { index } = this.#context;
+    const { allocation } = former, { index } = this.#held.context;
     if (!allocation) throw new UsageError(`Cannot load into memory that was ${former.ended}.`);
     if (allocation.context.index !== index) {
       throw new UsageError(`Cannot load to device ${index} into memory of device ${allocation.context.index}.`);
@@ -132,7 +150,8 @@ export class DeviceLoader implements Disposable {
  * ```
  */
 export async function loadToDevice(model: ModelSource, options: LoadToDeviceOptions = {}): Promise<DeviceTensors> {
-  const { into } = options;
-  using loader = new DeviceLoader(options.device ?? (into instanceof DeviceTensors ? into.device : 0));
-  return await loader.load(model, options);
+  checkOptions("loadToDevice()", options, { ...LOAD_OPTIONS, device: true });
+  const { device, ...rest } = options, { into } = rest;
+  using loader = new DeviceLoader(device ?? (into instanceof DeviceTensors ? into.device : 0));
+  return await loader.load(model, rest);
 }

@@ -1,4 +1,14 @@
-import { CU_EVENT_DISABLE_TIMING, CU_STREAM_NON_BLOCKING, CUDA_ERROR_NOT_READY, type Driver } from "../../ffi/cuda.ts";
+import {
+  CU_EVENT_DISABLE_TIMING,
+  CU_STREAM_NON_BLOCKING,
+  CUDA_ERROR_INVALID_VALUE,
+  CUDA_ERROR_NOT_PERMITTED,
+  CUDA_ERROR_NOT_READY,
+  CUDA_ERROR_NOT_SUPPORTED,
+  CUDA_ERROR_OPERATING_SYSTEM,
+  CUDA_ERROR_OUT_OF_MEMORY,
+  type Driver,
+} from "../../ffi/cuda.ts";
 import { allocate } from "../../ffi/mapping.ts";
 import type { Context } from "./context.ts";
 import { type Ring, SLAB_BYTES } from "./pipeline.ts";
@@ -8,10 +18,20 @@ const SPARE_SLABS = 4;
 /** A disk needs eight reads in flight. Past 24 cores, memory is the limit. */
 const MIN_LANES = 8, MAX_LANES = 24;
 
+/** A platform or a limit does not allow pinning. The driver then stages each copy itself, which is only slower. */
+const CANNOT_PIN: readonly number[] = [
+  CUDA_ERROR_INVALID_VALUE,
+  CUDA_ERROR_OUT_OF_MEMORY,
+  CUDA_ERROR_OPERATING_SYSTEM,
+  CUDA_ERROR_NOT_PERMITTED,
+  CUDA_ERROR_NOT_SUPPORTED,
+];
+
 /** Pinned memory, and the event that marks the end of its latest copy. */
 interface PinnedSlab {
   readonly bytes: Uint8Array;
   readonly event: number;
+  readonly isPinned: boolean;
 }
 
 /** One reader per core. */
@@ -62,9 +82,9 @@ export class PinnedRing implements Disposable {
   /** Only for a ring with no copy under way. */
   [Symbol.dispose](): void {
     this.#context.cleanUp((cuda) => {
-      for (const { bytes, event } of this.#slabs.splice(0)) {
+      for (const { bytes, event, isPinned } of this.#slabs.splice(0)) {
         cuda.attempt("cuEventDestroy_v2", event);
-        cuda.attempt("cuMemHostUnregister", bytes);
+        if (isPinned) cuda.attempt("cuMemHostUnregister", bytes);
       }
       cuda.attempt("cuStreamDestroy_v2", this.#stream);
     });
@@ -84,9 +104,11 @@ export class PinnedRing implements Disposable {
   #grow(cuda: Driver): PinnedSlab {
     const bytes = allocate(SLAB_BYTES), event = cuda.make("cuEventCreate", CU_EVENT_DISABLE_TIMING);
     const status = cuda.attempt("cuMemHostRegister_v2", bytes, bytes.length, 0);
-    if (status !== 0) cuda.attempt("cuEventDestroy_v2", event);
-    cuda.check("cuMemHostRegister_v2", status);
-    this.#slabs.push({ bytes, event });
+    if (status !== 0 && !CANNOT_PIN.includes(status)) {
+      cuda.attempt("cuEventDestroy_v2", event);
+      cuda.check("cuMemHostRegister_v2", status);
+    }
+    this.#slabs.push({ bytes, event, isPinned: status === 0 });
     return this.#slabs.at(-1)!;
   }
 }

@@ -18,12 +18,17 @@ export interface Manifest {
   /** Set if files are hashed in pieces of this size. */
   readonly shardBytes?: number;
   readonly ignoredPaths: readonly string[];
+  /** The name of the folder or the file that was signed. */
+  readonly subject?: string;
 }
 
-/** Each curve goes with the SHA-2 of its own strength. */
-export function hashOfKey(key: KeyObject): string {
+/** Each curve goes with the SHA-2 of its own strength. Ed25519 has its hash built in. */
+export function hashOfKey(key: KeyObject): string | null {
+  if (key.asymmetricKeyType === "ed25519") return null;
   const bits = curveBitsOf(key);
-  if (bits === undefined) throw new UsageError("A detached signature needs an ECDSA key: P-256, P-384 or P-521.");
+  if (bits === undefined) {
+    throw new UsageError("A detached signature needs an Ed25519 key, or ECDSA: P-256, P-384 or P-521.");
+  }
   return `sha${Math.min(bits, 512)}`;
 }
 
@@ -93,7 +98,13 @@ function manifestOf(statement: unknown): Manifest {
   if (!isKnown || subjects.length !== 1 || at(subjects[0], "digest", "sha256") !== rootOf(digests.values())) {
     throw malformed();
   }
-  return { digests, shardBytes, ignoredPaths: list(at(settings, "ignore_paths") ?? []).map(text) };
+  const subject = at(subjects[0], "name");
+  return {
+    digests,
+    shardBytes,
+    subject: typeof subject === "string" ? subject : undefined,
+    ignoredPaths: list(at(settings, "ignore_paths") ?? []).map(text),
+  };
 }
 
 /** DSSE's pre-authentication encoding, which is what is signed. */

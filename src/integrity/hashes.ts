@@ -1,6 +1,7 @@
 import { explain } from "../format/errors.ts";
 import type { Metadata } from "../format/header_scanner.ts";
-import type { JobOptions } from "../model/execution.ts";
+import { checkOptions } from "../format/options.ts";
+import { JOB_OPTIONS, type JobOptions } from "../model/execution.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
 import { hashRanges } from "./hash_ranges.ts";
 
@@ -22,6 +23,7 @@ export interface FileHashes {
 
 /** Hashes each of a model's files as it is stored, from one read. */
 export async function hashes(model: ModelSource, options: JobOptions = {}): Promise<FileHashes[]> {
+  checkOptions("hashes()", options, JOB_OPTIONS);
   const { label, stores } = contentsOf(model).catalog;
   try {
     const ranges = stores.map(({ source, header }) => ({

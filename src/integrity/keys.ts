@@ -35,7 +35,7 @@ const CURVE_BITS: ReadonlyMap<unknown, number> = new Map(
   Object.entries({ "prime256v1": 256, "P-256": 256, "secp384r1": 384, "P-384": 384, "secp521r1": 521, "P-521": 521 }),
 );
 
-/** Makes a pair of keys. The default algorithm is the one that detached signatures can use too. */
+/** Makes a pair of keys. The default algorithm is the one that `model-signing` can use too. */
 export function generateKeys(algorithm: Algorithm = "ecdsa-p256"): KeyPair {
   if (algorithm !== "ed25519" && algorithm !== "ecdsa-p256") {
     throw new UsageError(`Unknown algorithm ${quote(String(algorithm))}: use ecdsa-p256 or ed25519.`);

@@ -13,9 +13,10 @@
  *
  * @module
  */
-export { type DetachedOptions, signDetached, verifyDetached } from "./detached.ts";
+export { type Detached, type DetachedOptions, signDetached } from "./detached.ts";
 export { type FileHashes, hashes } from "./hashes.ts";
 export { type Algorithm, generateKeys, type Key, type KeyPair, readKey, saveKeys, type Trust } from "./keys.ts";
 export { sign, type SignOptions } from "./sign.ts";
 export { verified } from "./verified.ts";
 export { type Verification, verify, type VerifyOptions } from "./verify.ts";
+export { verifyDetached, verifyFiles, type VerifyFilesOptions } from "./verify_files.ts";

@@ -110,6 +110,11 @@ export function checkSeal(header: Header<unknown>, dataBytes: number, key: KeyOb
   return { chunkBytes, digests, membership: hasPlace ? { set, number: +number, count: +count } : undefined };
 }
 
+/** Whether a file says that `key` has signed it. That is only a claim. */
+export function namesKey(metadata: Metadata, key: KeyObject): boolean {
+  return isSigned(metadata) && metadata[`${SEAL_PREFIX}key`] === fingerprintOf(key);
+}
+
 /** The fault for a file that cannot be trusted. */
 export function refusal(reason: string): Fault {
   return new Fault("integrity", `${reason}.`);

@@ -1,6 +1,7 @@
 import type { KeyObject } from "node:crypto";
 import type { Entry } from "../format/entries.ts";
 import { explain } from "../format/errors.ts";
+import { checkOptions } from "../format/options.ts";
 import { quote, quoteSome } from "../format/text.ts";
 import { Model } from "../model/model.ts";
 import { contentsOf, ModelSource } from "../model/model_source.ts";
@@ -8,7 +9,7 @@ import type { Part } from "../model/part.ts";
 import { allocateFor } from "../model/read.ts";
 import type { Catalog, Store, Stored } from "../model/source.ts";
 import { CheckedSource, ChunkCache } from "./checked_source.ts";
-import { keyOf, type Trust } from "./keys.ts";
+import { keyOf, type Trust, TRUST_OPTIONS } from "./keys.ts";
 import { checkSeal, refusal, type Seal } from "./seal.ts";
 
 /**
@@ -27,6 +28,7 @@ export function verified(model: Model, trust: Trust): Model;
 /** The same for a selection or a remote model. */
 export function verified(model: ModelSource, trust: Trust): ModelSource;
 export function verified(model: ModelSource, trust: Trust): ModelSource {
+  checkOptions("verified()", trust ?? {}, TRUST_OPTIONS);
   const { catalog, parts } = contentsOf(model), seals = checkSeals(catalog, keyOf(trust ?? {}, "public"));
   const cache = new ChunkCache();
   const stores = new Map(catalog.stores.map((store, i) => [store, checkedStore(store, seals[i], { catalog, cache })]));

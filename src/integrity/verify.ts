@@ -3,9 +3,10 @@ import { isUncached } from "../../ffi/file_io.ts";
 import { visibleNames } from "../files/folder.ts";
 import { OpenFile } from "../files/open_file.ts";
 import { explain, TensorfileError, UsageError } from "../format/errors.ts";
+import { checkOptions } from "../format/options.ts";
 import { modelOfShard } from "../format/shard_index.ts";
 import { quote, quoteSome } from "../format/text.ts";
-import { Execution, type JobOptions } from "../model/execution.ts";
+import { Execution, JOB_OPTIONS, type JobOptions } from "../model/execution.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
 import { plainSupply } from "../model/plan.ts";
 import { PAGE_BYTES } from "../model/read.ts";
@@ -15,7 +16,7 @@ import { CheckedSource, ChunkCache } from "./checked_source.ts";
 import { hashRanges } from "./hash_ranges.ts";
 import { HashThreads } from "./hash_threads.ts";
 import { carriedHashes } from "./hashes.ts";
-import { fingerprintOf, keyOf, type Trust } from "./keys.ts";
+import { fingerprintOf, keyOf, type Trust, TRUST_OPTIONS } from "./keys.ts";
 import { refusal, type Seal } from "./seal.ts";
 import { checkSeals } from "./verified.ts";
 
@@ -44,6 +45,7 @@ const TASK_BYTES = 2 ** 23, MAX_HELD_BYTES = 2 ** 26;
  * that they carry. A file with nothing to check fails.
  */
 export async function verify(model: ModelSource, options: VerifyOptions): Promise<Verification> {
+  checkOptions("verify()", options ?? {}, { ...TRUST_OPTIONS, ...JOB_OPTIONS, sha256: true });
   const { catalog } = contentsOf(model), { stores, label } = catalog, { sha256, checksums } = options ?? {};
   if (sha256 !== undefined && (!/^[0-9a-f]{64}$/i.test(sha256) || stores.length !== 1)) {
     throw new UsageError("sha256 must be 64 hexadecimal digits, and is for one file.");

@@ -1,6 +1,7 @@
 import { explain, UsageRangeError } from "../format/errors.ts";
+import { checkOptions } from "../format/options.ts";
 import { type Description, elementCount, frozenShape } from "../format/shape.ts";
-import type { JobOptions } from "../model/execution.ts";
+import { JOB_OPTIONS, type JobOptions } from "../model/execution.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
 import { inStoredOrder, resolve } from "../model/read.ts";
 import { runScan, type Scan } from "../model/scan.ts";
@@ -63,6 +64,14 @@ export interface Difference {
 
 /** Compares two models, whatever their sharding and the order of their tensors. */
 export async function diff(left: ModelSource, right: ModelSource, options: DiffOptions = {}): Promise<Difference> {
+  checkOptions("diff()", options, {
+    ...JOB_OPTIONS,
+    atol: true,
+    rtol: true,
+    headersOnly: true,
+    ignoreDtype: true,
+    ignoreMetadata: true,
+  });
   const { atol, rtol, headersOnly, ignoreDtype, ignoreMetadata } = options;
   if (!((atol ?? 0) >= 0 && (rtol ?? 0) >= 0)) {
     throw new UsageRangeError("A tolerance must be a number that is not negative.");

@@ -1,15 +1,16 @@
 // Inputs as the command line takes them. What only a URL needs is loaded only for one.
-import { bundlePathOf, isFolder } from "../files/folder.ts";
+import { isFolder } from "../files/folder.ts";
 import { open } from "../files/open.ts";
 import { exists } from "../files/system_error.ts";
+import { checkOptions } from "../format/options.ts";
 import { redactUrls } from "../format/text.ts";
-import { contentsOf, type ModelSource } from "../model/model_source.ts";
-import { isSigned } from "../model/stale.ts";
+import { JOB_OPTIONS } from "../model/execution.ts";
+import type { ModelSource } from "../model/model_source.ts";
 import type { Download, DownloadOptions } from "./download.ts";
 
 /** Whether an input is on the web. */
 export function isUrl(input: string): boolean {
-  return /^(https?|hf):\/\//i.test(input);
+  return /^(https?|hf):\/\//i.test(input) || (/^(hf|huggingface)\.co\//.test(input) && !exists(input.split("/")[0]));
 }
 
 /** An input as it may be shown: a URL loses its query and its password. */
@@ -22,20 +23,23 @@ export async function openInput(
   input: string,
   options: { signal?: AbortSignal } = {},
 ): Promise<ModelSource & Disposable> {
+  checkOptions("openInput()", options, { signal: true });
   if (!isUrl(input)) return open(input);
   const { openRemote } = await import("../remote/mod.ts");
   return Object.assign(await openRemote(input, { signal: options.signal }), { [Symbol.dispose]() {} });
 }
 
-/** Whether a local input is to be verified by `model.sig`: a folder with one, or an unsigned file beside one. */
-export function hasDetachedSignature(input: string): boolean {
-  if (isUrl(input) || !exists(bundlePathOf(input))) return false;
-  if (isFolder(input)) return true;
-  using model = open(input);
-  return !contentsOf(model).catalog.stores.some(({ header }) => isSigned(header.metadata));
+/** Whether an input is a file or a folder. The files of a folder on a plain web server cannot be listed. */
+export async function kindOfInput(input: string): Promise<"file" | "folder" | "unlisted folder"> {
+  if (!isUrl(input)) return isFolder(input) ? "folder" : "file";
+  const { namesFile, placeOf } = await import("../remote/place.ts"), place = placeOf(input, {});
+  if (namesFile(place)) return "file";
+  if (!place.list) return "unlisted folder";
+  return (await place.list()).includes(place.path) ? "file" : "folder";
 }
 
 /** Downloads a file, an index with its shards, or a folder on the Hub, to a temporary folder. */
 export async function download(url: string, options: DownloadOptions): Promise<Download> {
+  checkOptions("download()", options, { ...JOB_OPTIONS, wanted: true });
   return await (await import("./download.ts")).downloadFiles(url, options);
 }

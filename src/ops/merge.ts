@@ -1,10 +1,14 @@
-import { saveInputs, type SaveOptions, type Target } from "../files/save.ts";
+import { SAVE_OPTIONS, saveInputs, type SaveOptions, type Target } from "../files/save.ts";
 import { explain, Fault } from "../format/errors.ts";
 import { toMetadata } from "../format/header_scanner.ts";
+import { checkOptions } from "../format/options.ts";
 import { quote } from "../format/text.ts";
 import { type Inputs, inputsOf } from "../model/inputs.ts";
 import type { ModelSource } from "../model/model_source.ts";
 import type { Saved } from "../model/write.ts";
+
+/** How PEFT, diffusers, kohya and LyCORIS name the tensors of an adapter. */
+const ADAPTER_NAME = /(?:^|[._])(?:lora|lokr|hada|b?oft|ia3|vera)[._]|\.(?:alpha|dora_scale|diff|diff_b)$/;
 
 /** What `merge` wrote. */
 export interface Merged extends Saved {
@@ -14,8 +18,10 @@ export interface Merged extends Saved {
 
 /** Writes the tensors and the metadata of several models as one. A name that two of them have is `duplicate-name`. */
 export async function merge(target: Target, models: Iterable<ModelSource>, options: SaveOptions = {}): Promise<Merged> {
+  checkOptions("merge()", options, SAVE_OPTIONS);
   try {
     const all = Array.from(models, (model) => inputsOf(model));
+    checkNoAdapterAndBase(all);
     checkNames(all);
     const pairs = all.flatMap(({ metadata }) => Object.entries(metadata)), metadata = toMetadata(pairs.toReversed());
     const conflicts = new Set(pairs.filter(([key, value]) => metadata[key] !== value).map(([key]) => key));
@@ -30,6 +36,21 @@ export async function merge(target: Target, models: Iterable<ModelSource>, optio
   } catch (error) {
     throw explain("merge the models", error);
   }
+}
+
+/** Joining would only put an adapter's tensors beside the weights, where loaders ignore them. */
+function checkNoAdapterAndBase(all: readonly Inputs[]): void {
+  const isAdapter = ({ items, catalogs: [{ path = "" }] }: Inputs): boolean =>
+    /(?:^|[/\\])adapter_model\.[^/\\]*$/.test(path) ||
+    items.filter(({ name }) => ADAPTER_NAME.test(name)).length > items.length / 2 ||
+    (items.every(({ name }) => name.startsWith("base_model.")) && items.some(({ name }) => ADAPTER_NAME.test(name)));
+  const adapter = all.find(isAdapter), base = all.find((inputs) => !isAdapter(inputs));
+  if (!adapter || !base) return;
+  throw new Fault(
+    "unsupported-job",
+    `${adapter.catalogs[0].label} is an adapter. Joining it to ${base.catalogs[0].label} would not apply it, and the ` +
+      "result would load as the base model. Use PEFT's merge_and_unload, or examples/merge_lora.ts.",
+  );
 }
 
 function checkNames(all: readonly Inputs[]): void {

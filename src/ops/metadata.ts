@@ -1,5 +1,6 @@
 import { explain, Fault, TensorfileError } from "../format/errors.ts";
 import { type Metadata, toMetadata } from "../format/header_scanner.ts";
+import { checkOptions } from "../format/options.ts";
 import { quote } from "../format/text.ts";
 import { type Named, pairsOf } from "../model/inputs.ts";
 import { readJson } from "./json_file.ts";
@@ -16,6 +17,7 @@ export interface MetadataEdit {
 
 /** Applies `edit`. Loaders refuse metadata that lacks `format`, so a model's first key brings `format: pt` with it. */
 export function editMetadata(metadata: Metadata, edit: MetadataEdit): Metadata {
+  checkOptions("editMetadata()", edit, { clear: true, delete: true, set: true });
   const pairs = new Map(Object.entries(metadata).filter(([key]) => !edit.clear || key === "format"));
   for (const key of edit.delete ?? []) {
     if (!(key in metadata)) {

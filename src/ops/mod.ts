@@ -14,7 +14,7 @@
  */
 export { diff, type Difference, type DiffOptions, type TensorDifference, type ValueDifference } from "./diff.ts";
 export type { Download, DownloadOptions } from "./download.ts";
-export { download, hasDetachedSignature, isUrl, labelOf, openInput } from "./input.ts";
+export { download, isUrl, labelOf, openInput } from "./input.ts";
 export { staleNotesOf } from "./stale_notes.ts";
 export { formatValues } from "./numpy_text.ts";
 export { type Preview, preview, type Value, type Values } from "./preview.ts";
@@ -30,7 +30,8 @@ export { describeMetadata, type MetadataSection } from "./describe.ts";
 export { statistics } from "./statistics.ts";
 export { compareNames, type Fold, foldLayers, summarize, type Summary, type Totals } from "./summary.ts";
 export { validate, type ValidateOptions, type Verdict } from "./validate.ts";
-export { ALLOWANCES, type Audit, audit, type AuditOptions, type Finding } from "./audit/audit.ts";
+export { ALLOWANCES, type Audit, audit, type AuditOptions } from "./audit/audit.ts";
+export type { Finding } from "./audit/numbers.ts";
 export type { Declaration } from "./audit/declarations.ts";
 export type { Origin } from "./audit/origin.ts";
 export type { Loading, Need } from "./audit/examine.ts";

@@ -1,5 +1,6 @@
 import { FACTS } from "../format/dtype.ts";
 import { UsageRangeError } from "../format/errors.ts";
+import { checkOptions } from "../format/options.ts";
 import { type Description, elementCount } from "../format/shape.ts";
 import { type ModelSource, tensorsOf } from "../model/model_source.ts";
 import type { SliceSpec } from "../tensor/region.ts";
@@ -27,8 +28,10 @@ const MAX_SHOWN = 2 ** 22;
 export async function preview(
   model: ModelSource,
   name: string,
-  { all = false }: { readonly all?: boolean } = {},
+  options: { readonly all?: boolean } = {},
 ): Promise<Preview> {
+  checkOptions("preview()", options, { all: true });
+  const { all = false } = options;
   const { dtype, shape, byteLength } = model.info(name), summary = !all && elementCount(shape) > SUMMARY_ABOVE;
   const isCut = (length: number): boolean => summary && length > 2 * EDGE_ITEMS;
   if (elementCount(shape) === 0) return { dtype, shape, values: [] };

@@ -7,6 +7,7 @@ import { Fault } from "../format/errors.ts";
 import { diagnosing, type Header, LENGTH_BYTES, locateHeader } from "../format/header_reader.ts";
 import { scanHeader } from "../format/header_scanner.ts";
 import { checkSizes, dataOrder } from "../format/layout_check.ts";
+import { checkOptions } from "../format/options.ts";
 import { quote, quoteSome } from "../format/text.ts";
 import type { Model } from "../model/model.ts";
 import type { Store } from "../model/source.ts";
@@ -28,7 +29,9 @@ export interface Mended {
  * Opens a model despite trailing bytes, NUL padding, metadata that is not text, gaps and shared ranges. No data is ever
  * made up: a file that is cut off stays `truncated`, unless `salvage` asks for its complete tensors.
  */
-export function openMended(path: string | URL, { salvage = false }: { readonly salvage?: boolean } = {}): Mended {
+export function openMended(path: string | URL, options: { readonly salvage?: boolean } = {}): Mended {
+  checkOptions("openMended()", options, { salvage: true });
+  const { salvage = false } = options;
   const changes: { path: string; change: string }[] = [], lost = new Set<string>();
   const read = (file: OpenFile, store: Store): Header<Store> =>
     diagnosing(

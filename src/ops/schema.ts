@@ -1,6 +1,7 @@
 import { basename, dirname } from "node:path";
 import { Staging } from "../files/staging.ts";
 import { explain, Fault, UsageError } from "../format/errors.ts";
+import { checkOptions } from "../format/options.ts";
 import { escapeText, quote } from "../format/text.ts";
 import type { ModelSource } from "../model/model_source.ts";
 import type { TensorInfo } from "../model/part.ts";
@@ -40,7 +41,9 @@ function groupOf(members: readonly Member[], depth: number): Schema {
 }
 
 /** The lines of a schema's file, with one for each tensor: JSON, or a TypeScript module that exports it. */
-export function formatSchema(schema: Schema, { typescript = false }: { readonly typescript?: boolean } = {}): string[] {
+export function formatSchema(schema: Schema, options: { readonly typescript?: boolean } = {}): string[] {
+  checkOptions("formatSchema()", options, { typescript: true });
+  const { typescript = false } = options;
   const literal = (value: unknown): string => escapeText(JSON.stringify(value));
   const keyOf = (key: string): string =>
     // In a literal, a plain `__proto__` would set the prototype.
@@ -81,8 +84,10 @@ export function formatSchema(schema: Schema, { typescript = false }: { readonly 
 export async function writeSchema(
   path: string,
   schema: Schema,
-  { overwrite = true }: { readonly overwrite?: boolean } = {},
+  options: { readonly overwrite?: boolean } = {},
 ): Promise<void> {
+  checkOptions("writeSchema()", options, { overwrite: true });
+  const { overwrite = true } = options;
   const text = `${formatSchema(schema, { typescript: path.endsWith(".ts") }).join("\n")}\n`;
   await new Staging(dirname(path)).replaceFile(basename(path), new TextEncoder().encode(text), { overwrite });
 }

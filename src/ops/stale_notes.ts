@@ -6,7 +6,10 @@ import { isSealKey } from "../model/stale.ts";
 import type { Saved } from "../model/write.ts";
 
 /** Sentences that say which hashes and signatures a save has made stale, and whether another model hides it. */
-export function staleNotesOf({ files, staleKeys }: Saved): string[] {
+export function staleNotesOf(
+  { files, staleKeys }: Saved,
+  { isResigned = false }: { readonly isResigned?: boolean } = {},
+): string[] {
   const bundle = files.length > 0 ? bundlePathOf(files[0]) : "";
   const last = files.at(-1) ?? "",
     single = modelOfIndex(last),
@@ -20,6 +23,8 @@ export function staleNotesOf({ files, staleKeys }: Saved): string[] {
     ...staleKeys.some(isSealKey)
       ? ["Removed the signature and the checksums, which no longer hold. Sign it again."]
       : [],
-    ...exists(bundle) ? [`The detached signature ${quote(bundle)} does not cover what was written. Sign again.`] : [],
+    ...!isResigned && exists(bundle)
+      ? [`The detached signature ${quote(bundle)} does not cover what was written. Sign again.`]
+      : [],
   ];
 }

@@ -1,5 +1,6 @@
 import { explain } from "../format/errors.ts";
-import type { JobOptions } from "../model/execution.ts";
+import { checkOptions } from "../format/options.ts";
+import { JOB_OPTIONS, type JobOptions } from "../model/execution.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
 import { inStoredOrder } from "../model/read.ts";
 import { runScan, type Scan } from "../model/scan.ts";
@@ -8,6 +9,7 @@ import { mergeMoments, type Moments, noMoments, type Statistics, toStatistics } 
 
 /** Summarizes the values of every tensor, in one pass on all cores. The result is in the order of the data. */
 export async function statistics(model: ModelSource, options: JobOptions = {}): Promise<Map<string, Statistics>> {
+  checkOptions("statistics()", options, JOB_OPTIONS);
   const { catalog, parts } = contentsOf(model);
   try {
     const names = inStoredOrder(parts, catalog),

@@ -3,11 +3,12 @@ import { chooseModel, isFolder, missingIndex, modelsIn, visibleNames } from "../
 import { within } from "../files/paths.ts";
 import { explain, TensorfileError } from "../format/errors.ts";
 import { FACTS } from "../format/dtype.ts";
+import { checkOptions } from "../format/options.ts";
 import { modelOfShard } from "../format/shard_index.ts";
 import { quote } from "../format/text.ts";
-import type { JobOptions } from "../model/execution.ts";
+import { JOB_OPTIONS, jobOf, type JobOptions } from "../model/execution.ts";
 import { type ModelSource, tensorsOf } from "../model/model_source.ts";
-import { checkSchema, mismatchOf } from "../model/schema/bind.ts";
+import { checkSchema, mismatchOf, SCHEMA_OPTIONS } from "../model/schema/bind.ts";
 import type { Schema, SchemaOptions, SchemaProblem } from "../model/schema/types.ts";
 import { labelOf, openInput } from "./input.ts";
 import { statistics } from "./statistics.ts";
@@ -36,6 +37,7 @@ export interface Verdict {
 
 /** Checks a file, an index, a URL, or every model in and below a folder. A bad model is a verdict, not an exception. */
 export async function* validate(path: string, options: ValidateOptions = {}): AsyncGenerator<Verdict> {
+  checkOptions("validate()", options, { ...JOB_OPTIONS, ...SCHEMA_OPTIONS, schema: true, values: true });
   if (!isFolder(path)) return yield await judge(labelOf(path), () => check(path, options));
   let found = false;
   for await (const verdict of walk(path, options)) {
@@ -71,9 +73,10 @@ async function judge(path: string, run: () => Promise<Verdict>): Promise<Verdict
 }
 
 async function check(input: string, options: ValidateOptions): Promise<Verdict> {
-  using model = await openInput(input, options);
+  using model = await openInput(input, { signal: options.signal });
   const path = labelOf(input);
-  const problems = options.schema ? checkSchema(model, options.schema, options) : [];
+  const { schema, dimensions, allowUnexpected } = options;
+  const problems = schema ? checkSchema(model, schema, { dimensions, allowUnexpected }) : [];
   if (problems.length > 0) {
     return {
       path,
@@ -95,6 +98,9 @@ async function check(input: string, options: ValidateOptions): Promise<Verdict> 
 
 async function findNonFinite(model: ModelSource, options: JobOptions): Promise<NonNullable<Verdict["nonFinite"]>> {
   const floats = tensorsOf(model, { names: (_, { dtype }) => ["float", "complex"].includes(FACTS[dtype].kind) });
-  return Array.from(await statistics(floats, options), ([name, { nans, infinities }]) => ({ name, nans, infinities }))
+  return Array.from(
+    await statistics(floats, jobOf(options)),
+    ([name, { nans, infinities }]) => ({ name, nans, infinities }),
+  )
     .filter(({ nans, infinities }) => nans + infinities > 0);
 }

@@ -20,6 +20,13 @@ export interface Answer {
   readonly url: URL;
 }
 
+/** What every request has. */
+export interface Asking {
+  readonly signal: AbortSignal;
+  /** What messages call the file. */
+  readonly name: string;
+}
+
 const MAX_REDIRECTS = 10;
 
 /** Makes requests, and keeps credentials to the one origin that they are for. */
@@ -56,14 +63,32 @@ export class Client {
     return this.#headers.has("authorization");
   }
 
-  /** Gets `url`, following redirects. `name` is what messages call it. */
-  async get(url: URL, { range, signal, name }: { range?: string; signal: AbortSignal; name: string }): Promise<Answer> {
+  /** Gets `url`, following redirects. */
+  get(url: URL, request: Asking & { readonly range?: string }): Promise<Answer> {
+    return this.#follow(url, request, "GET");
+  }
+
+  /** Asks the home origin where `url` is, with no `Range`. If it redirects elsewhere, that address is not asked. */
+  locate(url: URL, request: Asking): Promise<Answer> {
+    return this.#follow(url, request, "HEAD");
+  }
+
+  async #follow(
+    url: URL,
+    { range, signal, name }: Asking & { readonly range?: string },
+    method: "GET" | "HEAD",
+  ): Promise<Answer> {
     for (let hops = 0; hops <= MAX_REDIRECTS; hops++) {
       const isHome = url.origin === this.#home, headers = new Headers(isHome ? this.#headers : {});
       if (range) headers.set("range", range);
-      if (range && nodeProcess) headers.set("accept-encoding", "identity");
+      if (nodeProcess) headers.set("accept-encoding", "identity");
       // A browser hides redirects from us, and drops Authorization by itself when the origin changes.
-      const response = await this.#fetch(url.href, { headers, signal, redirect: nodeProcess ? "manual" : "follow" });
+      const response = await this.#fetch(url.href, {
+        method,
+        headers,
+        signal,
+        redirect: nodeProcess ? "manual" : "follow",
+      });
       if (isHome) this.onHomeAnswer?.(response.headers);
       const location = [301, 302, 303, 307, 308].includes(response.status) && response.headers.get("location");
       if (!location) return { response, url };
@@ -72,6 +97,7 @@ export class Client {
       // `fetch` would read a file: URL from this machine's disk.
       if (!next || !/^https?:$/.test(next.protocol)) throw badAnswer(name, "the server redirects to no web address");
       url = next;
+      if (method === "HEAD" && url.origin !== this.#home) return { response, url };
     }
     throw badAnswer(name, `the server redirects more than ${MAX_REDIRECTS} times`);
   }

@@ -35,14 +35,20 @@ export function badAnswer(name: string, what: string): RemoteError {
   return new RemoteError("network-error", { name, detail: `${what}. Check the server, and any proxy before it.` });
 }
 
+/** How long a server asks us to wait: by `Retry-After`, or by a used-up limit such as `RateLimit: "resolvers";r=0;t=55`. */
+function waitOf(headers: Headers): number {
+  const after = headers.get("retry-after") ?? "";
+  const limits = (headers.get("ratelimit") ?? "").split(",").filter((limit) => /;\s*r=0\s*(;|$)/.test(limit));
+  return Math.max(
+    (/^\d+(\.\d+)?$/.test(after) ? 1000 * +after : Date.parse(after) - Date.now()) || 0,
+    ...limits.map((limit) => 1000 * Number(/;\s*t=(\d+)/.exec(limit)?.[1] ?? 0)),
+  );
+}
+
 /** What a status other than success means. Nothing of the body is shown: S3 repeats the signature in it. */
 export function failureOf({ status, headers }: Response, about: { name: string; hub?: { hasToken: boolean } }): Error {
   if (status === 408 || status === 429 || (status >= 500 && status !== 501)) {
-    const after = headers.get("retry-after") ?? "", seconds = /^\d+(\.\d+)?$/.test(after);
-    return new Transient(
-      `the server answered ${status}`,
-      (seconds ? 1000 * +after : Date.parse(after) - Date.now()) || 0,
-    );
+    return new Transient(`the server answered ${status}`, waitOf(headers));
   }
   const { name, hub } = about, reason = headers.get("x-error-code");
   const fail = (code: ErrorCode, advice: string, isAbsent = false): Error =>

@@ -18,11 +18,12 @@ export interface HubAddress {
 }
 
 const REPOSITORY = String.raw`(?:models/)?(datasets/|spaces/|)(\w[\w.-]*(?:/\w[\w.-]*)?)`;
-const HF_ADDRESS = new RegExp(
-  String.raw`^hf://${REPOSITORY}(?:@(refs/(?:pr/\d+|convert/[\w.-]+)|[^/]+))?(?:/(.*))?$`,
-  "s",
-);
-const WEB_PATH = new RegExp(String.raw`^/${REPOSITORY}(?:/(?:resolve|blob|tree)/([^/]+)(?:/(.*))?)?/?$`, "s");
+/** Only these revisions may have slashes that are not escaped. */
+const REVISION = String.raw`(refs/(?:pr/\d+|convert/[\w.-]+)|[^/]+)`;
+const HF_ADDRESS = new RegExp(String.raw`^hf://${REPOSITORY}(?:@${REVISION})?(?:/(.*))?$`, "s");
+const WEB_PATH = new RegExp(String.raw`^/${REPOSITORY}(?:/(?:resolve|blob|tree)/${REVISION}(?:/(.*))?)?/?$`, "s");
+/** The Hub's own names. An address under any of them is asked of the endpoint. */
+const HUB_HOST = /^(?:www\.)?(?:huggingface|hf)\.co$/;
 const MAX_LISTING_BYTES = 2 ** 26;
 
 function variable(name: string): string | undefined {
@@ -56,9 +57,13 @@ function savedToken(): string | undefined {
 /** Reads an `hf://` address, or the URL of a repository or a file on the Hub. Another URL gives `undefined`. */
 export function parseHubAddress(address: string | URL, endpoint: string): HubAddress | undefined {
   const isWeb = address instanceof URL;
-  if (isWeb && !address.href.startsWith(`${endpoint}/`)) return undefined;
+  const base = isWeb &&
+    [endpoint, ...HUB_HOST.test(address.host) ? [address.origin] : []].find((start) =>
+      address.href.startsWith(`${start}/`)
+    );
+  if (isWeb && !base) return undefined;
   const match = isWeb
-    ? WEB_PATH.exec(address.pathname.slice(new URL(endpoint).pathname.replace(/\/$/, "").length))
+    ? WEB_PATH.exec(address.pathname.slice(new URL(base as string).pathname.replace(/\/$/, "").length))
     : HF_ADDRESS.exec(address);
   const [, kind, repository, revision, given = ""] = match ?? [];
   // A mirror may serve plain files beside its repositories.
@@ -91,7 +96,7 @@ export function hubPlace(
     nameOf: (file) => file === "" ? root : `${root}/${file}`,
     async list(signal) {
       const urlOf = (): URL => new URL(`${endpoint}/api/${kind || "models/"}${repository}/revision/${pinned()}`);
-      const bytes = await readSmallFile({ ...place, urlOf }, "", { maxBytes: MAX_LISTING_BYTES, signal });
+      const bytes = await readSmallFile({ ...place, urlOf, isApi: true }, "", { maxBytes: MAX_LISTING_BYTES, signal });
       try {
         const { sha, siblings } = JSON.parse(new TextDecoder().decode(bytes));
         commit ??= /^[0-9a-f]{40}$/.exec(sha)?.[0];

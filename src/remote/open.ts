@@ -1,14 +1,6 @@
-import { explain, Fault, TensorfileError } from "../format/errors.ts";
-import {
-  EXTENSION,
-  INDEX_SUFFIX,
-  isIndexPath,
-  MAX_INDEX_BYTES,
-  modelOfIndex,
-  modelOfShard,
-  parseIndex,
-  USUAL_NAMES,
-} from "../format/shard_index.ts";
+import { explain, Fault } from "../format/errors.ts";
+import { checkOptions, type Known } from "../format/options.ts";
+import { isIndexPath, MAX_INDEX_BYTES, parseIndex } from "../format/shard_index.ts";
 import { quote, quoteSome } from "../format/text.ts";
 import { ModelSource } from "../model/model_source.ts";
 import { mayAccompany } from "../model/weights/names.ts";
@@ -16,7 +8,8 @@ import { CONFIG_NAME } from "../model/weights/settings.ts";
 import { catalogOf, checkIndex } from "../model/shards.ts";
 import type { Catalog, Store } from "../model/source.ts";
 import { RemoteError } from "./failures.ts";
-import { type Place, placeOf, type PlaceOptions } from "./place.ts";
+import { openFolder } from "./folder.ts";
+import { namesFile, type Place, placeOf, type PlaceOptions } from "./place.ts";
 import { RemoteFile } from "./remote_file.ts";
 import { readSmallFile } from "./small_file.ts";
 import { DistantStore, fetchHeader, FIRST_READ_BYTES, REMOTE_HOST } from "./store.ts";
@@ -29,6 +22,16 @@ export interface RemoteOptions extends PlaceOptions {
   /** The tensors to keep. Only the headers of the shards that hold them are fetched. */
   readonly names?: Iterable<string> | ((name: string) => boolean);
 }
+
+const REMOTE_OPTIONS: Known<RemoteOptions> = {
+  headers: true,
+  fetch: true,
+  retries: true,
+  stallMs: true,
+  shardUrl: true,
+  signal: true,
+  names: true,
+};
 
 type Wanted = readonly string[] | ((name: string) => boolean) | undefined;
 
@@ -46,6 +49,7 @@ const ENTRY_BYTES = 96, SLACK_BYTES = 2 ** 14, MAX_FIRST_READ_BYTES = 2 ** 20;
  * ```
  */
 export async function openRemote(url: string | URL, options: RemoteOptions = {}): Promise<ModelSource> {
+  checkOptions("openRemote()", options, REMOTE_OPTIONS);
   const place = placeOf(url, options), { signal } = options;
   const names = typeof options.names === "object" ? [...options.names] : options.names;
   const open = async (path: string): Promise<Catalog> =>
@@ -54,34 +58,9 @@ export async function openRemote(url: string | URL, options: RemoteOptions = {})
       configPath: pathOfShard(path, CONFIG_NAME),
       signal,
     });
-  const isFile = place.hub ? place.path.endsWith(EXTENSION) || isIndexPath(place.path) : place.path !== "";
-  const catalog = isFile ? await open(place.path) : await openFolder(place, open, signal);
+  const catalog = namesFile(place) ? await open(place.path) : await openFolder(place, open, signal);
   const model = new ModelSource(catalog, catalog.tensors);
   return names ? model.select({ names }) : model;
-}
-
-async function openFolder(
-  place: Place,
-  open: (path: string) => Promise<Catalog>,
-  signal?: AbortSignal,
-): Promise<Catalog> {
-  const prefix = place.path === "" ? "" : `${place.path}/`, action = `Cannot open ${quote(place.nameOf(place.path))}`;
-  for (const name of USUAL_NAMES.flatMap((usual) => [usual, usual + INDEX_SUFFIX])) {
-    try {
-      return await open(prefix + name);
-    } catch (error) {
-      if (!(error instanceof RemoteError && error.isAbsent)) throw error;
-    }
-  }
-  const files = await place.list?.(signal) ?? [];
-  if (files.includes(place.path)) return await open(place.path);
-  const models = files.filter((path) =>
-    path.startsWith(prefix) && (modelOfIndex(path) || (path.endsWith(EXTENSION) && !modelOfShard(path)))
-  );
-  if (models.length === 1) return await open(models[0]);
-  throw models.length === 0
-    ? new TensorfileError("file-not-found", `${action}: no safetensors model was found there.`)
-    : new TensorfileError("ambiguous-folder", `${action}: choose one of its models: ${quoteSome(models, 40)}.`);
 }
 
 async function openCatalog(

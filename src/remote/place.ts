@@ -1,4 +1,5 @@
 import { UsageError } from "../format/errors.ts";
+import { EXTENSION, isIndexPath } from "../format/shard_index.ts";
 import { quote, redactUrls } from "../format/text.ts";
 import { Client, type ClientOptions } from "./client.ts";
 import { hubEndpoint, hubPlace, parseHubAddress } from "./hub.ts";
@@ -10,6 +11,8 @@ export interface Place {
   readonly path: string;
   /** Set on the Hub. */
   readonly hub?: { readonly hasToken: boolean };
+  /** Whether its addresses are answered at once, and never lead to a CDN. */
+  readonly isApi?: boolean;
   urlOf(path: string): URL;
   /** What messages call a file. It has no query and no password. */
   nameOf(path: string): string;
@@ -33,12 +36,18 @@ export function encodePath(path: string): string {
 
 /** Understands an `http:`, `https:` or `hf:` address. Nothing is asked yet. */
 export function placeOf(address: string | URL, options: PlaceOptions): Place {
-  const text = String(address), url = /^https?:/i.test(text) ? URL.parse(text) : null;
+  const text = String(address).replace(/^(?:hf|huggingface)\.co\//, "https://$&"),
+    url = /^https?:/i.test(text) ? URL.parse(text) : null;
   if (!url && !text.startsWith("hf://")) {
     throw new UsageError(`${quote(redactUrls(text))} is not an http://, https:// or hf:// address.`);
   }
   const endpoint = hubEndpoint(), onHub = parseHubAddress(url ?? text, endpoint);
   return onHub ? hubPlace(onHub, endpoint, options) : webPlace(url!, options);
+}
+
+/** Whether the address is plainly that of a file. On the Hub, any other name may be a folder's. */
+export function namesFile({ hub, path }: Place): boolean {
+  return hub ? path.endsWith(EXTENSION) || isIndexPath(path) : path !== "";
 }
 
 function webPlace(given: URL, options: PlaceOptions): Place {

@@ -1,3 +1,4 @@
+import { nodeProcess } from "../../ffi/runtime.ts";
 import type { ByteSource, Fetching } from "../model/source.ts";
 import { MAX_GAP_BYTES } from "../tensor/gather.ts";
 import type { Client } from "./client.ts";
@@ -8,6 +9,9 @@ import { type Origin, type Reply, Transfer } from "./transfer.ts";
 
 /** A conversion of F4 or F6 can start a few bytes before the end of the last read. */
 const LOOK_BEHIND_BYTES = 16;
+
+/** S3 keeps `aws-chunked` from the upload, or an empty value in its place, although the bytes are plain. */
+const NO_CODING = /^\s*(?:identity|aws-chunked)?\s*$/i;
 
 /** One job's way through a file whose server ignores `Range`. */
 interface Pass {
@@ -27,6 +31,8 @@ export class RemoteFile implements ByteSource, Distant, Origin {
   readonly #path: string;
   /** Where redirects last led. Asking there saves a round trip, until the address expires. */
   #target: URL | undefined;
+  /** On the Hub: the search for that address, which all requests wait for. It gives none if the Hub serves the file. */
+  #locating: Promise<URL | undefined> | undefined;
   /** What tells this version of the file from another. */
   #validators: (string | null)[] | undefined;
   #opening: Transfer | undefined;
@@ -77,22 +83,46 @@ export class RemoteFile implements ByteSource, Distant, Origin {
   verify(): void {}
 
   async request(start: number, end: number, signal: AbortSignal): Promise<Reply> {
-    const { name } = this, target = this.#target, home = this.#place.urlOf(this.#path);
-    const { response, url } = await this.client.get(target ?? home, {
-      range: `bytes=${start}-${end - 1}`,
-      signal,
-      name,
-    });
-    try {
-      signal.throwIfAborted();
-      this.#target = response.ok && url.origin !== home.origin ? url : undefined;
-      if (!target || response.ok || response.status >= 429) return this.#replyOf(response, start, end);
-    } catch (error) {
+    for (let mayRenew = true;; mayRenew = false) {
+      const wasKnown = this.#target !== undefined || this.#locating !== undefined;
+      const locating = this.#locate(signal),
+        target = await locating ?? this.#target,
+        home = this.#place.urlOf(this.#path);
+      const { response, url } = await this.client.get(target ?? home, {
+        range: `bytes=${start}-${end - 1}`,
+        signal,
+        name: this.name,
+      });
+      try {
+        signal.throwIfAborted();
+        this.#target = response.ok && url.origin !== home.origin ? url : undefined;
+        const hasExpired = target !== undefined && !response.ok && response.status < 429;
+        if (hasExpired && this.#locating === locating) this.#locating = undefined;
+        if (!hasExpired || !wasKnown || !mayRenew) return this.#replyOf(response, start, end);
+      } catch (error) {
+        response.body?.cancel().catch(() => {});
+        throw error;
+      }
       response.body?.cancel().catch(() => {});
-      throw error;
     }
-    response.body?.cancel().catch(() => {});
-    return await this.request(start, end, signal);
+  }
+
+  /** The Hub signs its CDN's address for the `Range` that it was asked for. Asked for none, it gives one that serves all. */
+  #locate(signal: AbortSignal): Promise<URL | undefined> | undefined {
+    const { name } = this, { hub } = this.#place, home = this.#place.urlOf(this.#path);
+    // A browser follows the redirect by itself, for each request.
+    if (!hub || this.#place.isApi || !nodeProcess) return undefined;
+    return this.#locating ??= this.client.locate(home, { signal, name }).then(({ response, url }) => {
+      if (url.origin !== home.origin) return url;
+      // Any other answer is left to the request that follows, since a mirror may not know HEAD.
+      const { status } = response;
+      if (status === 429 || (status === 404 && !this.#validators)) {
+        throw failureOf(response, { name, hub });
+      }
+    }).catch((error) => {
+      this.#locating = undefined;
+      throw error;
+    });
   }
 
   #replyOf(response: Response, start: number, end: number): Reply {
@@ -101,7 +131,7 @@ export class RemoteFile implements ByteSource, Distant, Origin {
     if (status === 416 && start === 0) return { stream: null, start, end: this.byteLength = 0 };
     if (status !== 200 && status !== 206) throw failureOf(response, { name, hub: this.#place.hub });
     const isFetched = response.url !== "";
-    const isEncoded = (headers.get("content-encoding") ?? "identity") !== "identity";
+    const isEncoded = (headers.get("content-encoding") ?? "").split(",").some((coding) => !NO_CODING.test(coding));
     const length = isEncoded || !headers.has("content-length") ? undefined : Number(headers.get("content-length"));
     if (status === 200) {
       if (length !== undefined && !Number.isSafeInteger(length)) {
@@ -130,9 +160,13 @@ export class RemoteFile implements ByteSource, Distant, Origin {
   #pin(headers: Headers, byteLength: number | undefined): void {
     // A proxy may weaken a tag, and servers behind one name may have different times for the same bytes.
     const now = [headers.get("etag")?.replace(/^W\//, "") ?? null, headers.get("last-modified")];
-    const first = this.#validators ??= now, shared = first.findIndex((value, i) => value !== null && now[i] !== null);
+    const known = this.#validators ??= now;
+    // The best validator that has been seen must be there every time: without it, nothing says that this is that version.
+    const best = known.findIndex((value) => value !== null);
+    const isSame = best < 0 ? now.every((value) => value === null) : known[best] === now[best];
     if (this.byteLength === Infinity) this.byteLength = byteLength ?? Infinity;
-    if (first[shared] !== now[shared] || (byteLength ?? this.byteLength) !== this.byteLength) throw this.#changed();
+    if (!isSame || (byteLength ?? this.byteLength) !== this.byteLength) throw this.#changed();
+    known[0] ??= now[0];
   }
 
   #changed(): RemoteError {

@@ -2,6 +2,7 @@ import { explain, UsageError } from "../format/errors.ts";
 import type { Metadata } from "../format/header_scanner.ts";
 import { LENGTH_BYTES } from "../format/header_reader.ts";
 import { wrongSize } from "../format/layout_check.ts";
+import { checkOptions } from "../format/options.ts";
 import type { TensorInfo } from "../model/part.ts";
 import { allocateFor } from "../model/read.ts";
 import { adopt, allocateBytes, type Tensor } from "../tensor/tensor.ts";
@@ -30,8 +31,10 @@ export interface StreamedModel extends AsyncIterable<[string, Tensor]>, Disposab
  */
 export async function readStream(
   stream: ReadableStream<Uint8Array>,
-  { signal }: { readonly signal?: AbortSignal } = {},
+  options: { readonly signal?: AbortSignal } = {},
 ): Promise<StreamedModel> {
+  checkOptions("readStream()", options, { signal: true });
+  const { signal } = options;
   const body = new Body(stream);
   let position = 0, known = new Uint8Array(), closed = false;
 

@@ -19,6 +19,7 @@ const standIn = native().runtime.load("libcuda.so.1", {
   standInRegistrations: COUNT,
 });
 const CUDA = new URL("../../src/cuda/mod.ts", import.meta.url).href;
+const LIBC = new URL("../../ffi/libc.ts", import.meta.url).href;
 
 afterEach(() => assert.equal(standIn.standInLive(), 0, "something was leaked"));
 
@@ -125,4 +126,34 @@ test("the command names a missing device, and --check finds a wrong bit", async 
     ).error;
   assert.match(JSON.stringify(errorWith({ STAND_IN_DEVICES: "0" })), /cuda-unavailable.*CUDA_ERROR_NO_DEVICE/);
   assert.match(JSON.stringify(errorWith({ STAND_IN_CORRUPT: "1" })), /load-mismatch.*w/);
+});
+
+test("a loader that is dropped is unpinned before its memory goes", () => {
+  using at = scratch();
+  sparseFile(at("m"), { w: 4e7 });
+  const code = `const { DeviceLoader } = await import("${CUDA}"), { native } = await import("${LIBC}");
+    const { standInLive } = native().runtime.load("libcuda.so.1", { standInLive: { parameters: [], result: "i32" } });
+    await (async () => (await new DeviceLoader().load(open("m"))).dispose())();
+    assert(standInLive() > 0);
+    for (let tries = 0; tries < 50 && standInLive() > 0; tries++) await collect();
+    assert.equal(standInLive(), 0);`;
+  succeed(script(at, code));
+});
+
+test("a GPU that gives no context is listed beside the others, and a load works without pinned memory", async () => {
+  using at = scratch();
+  await save(at("m"), { w: noise("U8", [5e7]) });
+  const env = { ...process.env, STAND_IN_BUSY: "0", STAND_IN_NO_PINS: "1" };
+  const [busy, free] = JSON.parse(
+    succeed(script(at, `console.log(JSON.stringify((await import("${CUDA}")).devices()));`), { env }),
+  );
+  assert.deepEqual([busy.name, busy.totalBytes, busy.freeBytes, free.freeBytes, free.unavailable], [
+    "Stand-in 0",
+    2 ** 30,
+    0,
+    2 ** 30,
+    undefined,
+  ]);
+  assert.match(busy.unavailable, /CUDA_ERROR_OUT_OF_MEMORY/);
+  assert.match(succeed([...CLI, "load", at("m"), "-d", "cuda:1", "--check"], { env }), /read back is equal/);
 });

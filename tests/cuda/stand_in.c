@@ -4,7 +4,8 @@
  * Any misuse ends the process with a message. Device addresses are not host addresses, so touching one crashes.
  *
  *   STAND_IN_DEVICES  how many devices there are (2)      STAND_IN_BYTES    the memory of each (1 GiB)
- *   STAND_IN_CORRUPT  flips a bit of every copy           standInFail(...)  makes the nth call from now fail */
+ *   STAND_IN_CORRUPT  flips a bit of every copy           standInFail(...)  makes the nth call from now fail
+ *   STAND_IN_BUSY     a device that gives no context      STAND_IN_NO_PINS  host memory cannot be registered */
 #include <cuda.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -117,9 +118,16 @@ CUresult cuDeviceGetName(char *name, int length, CUdevice device) {
   return snprintf(name, length, "Stand-in %d", device - 100), CUDA_SUCCESS;
 }
 
+CUresult cuDeviceTotalMem(size_t *totalBytes, CUdevice device) {
+  STARTED();
+  REQUIRE(device >= 100 && device < 100 + deviceCount());
+  return *totalBytes = deviceBytes(), CUDA_SUCCESS;
+}
+
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
   STARTED();
   REQUIRE(device >= 100 && device < 100 + deviceCount());
+  if (device - 100 == setting("STAND_IN_BUSY", -1)) return CUDA_ERROR_OUT_OF_MEMORY;
   return (*context = contexts + device - 100)->holds++, live++, CUDA_SUCCESS;
 }
 
@@ -171,6 +179,7 @@ CUresult cuMemFree(CUdeviceptr address) {
 CUresult cuMemHostRegister(void *bytes, size_t length, unsigned flags) {
   IN_CONTEXT();
   REQUIRE(flags == 0 && (size_t)bytes % 4096 == 0 && !find(pins, (CUdeviceptr)bytes, 1));
+  if (getenv("STAND_IN_NO_PINS")) return CUDA_ERROR_NOT_SUPPORTED;
   add(pins, (Range){(CUdeviceptr)bytes, length, bytes, current()});
   long pinned = 0;
   for (int i = 0; i < MAX; i++) pinned += pins[i].length;
@@ -181,13 +190,14 @@ CUresult cuMemHostRegister(void *bytes, size_t length, unsigned flags) {
 CUresult cuMemHostUnregister(void *bytes) {
   Range *range = depth > 0 ? find(pins, (CUdeviceptr)bytes, 1) : 0;
   REQUIRE(range && range->bytes == bytes);
+  (void)*(volatile char *)bytes; /* Crashes if the memory was unmapped while it was pinned. */
   return release(range), CUDA_SUCCESS;
 }
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t length, CUstream stream) {
   IN_CONTEXT();
   REQUIRE(stream && stream->context == current() && stream->queued - stream->done < MAX);
-  REQUIRE(find(pins, (CUdeviceptr)from, length));
+  REQUIRE(getenv("STAND_IN_NO_PINS") || find(pins, (CUdeviceptr)from, length));
   stream->copies[stream->queued++ % MAX] = (Copy){onDevice(to, length), from, length};
   return copies++, CUDA_SUCCESS;
 }

@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { test } from "node:test";
 import { open } from "../../mod.ts";
 import { convert, openCheckpoint } from "../../src/convert/mod.ts";
+import { GLOBALS } from "../../src/ops/audit/weights_only.ts";
 import { audit } from "../../src/ops/mod.ts";
 import { peer, realModel } from "../../tools/peers.ts";
 import { CLI, ROOT, RUNTIME, scratch, succeed } from "../support.ts";
@@ -53,4 +54,9 @@ test("the example's pickle does create its marker when Python loads it", () => {
     cwd: at(),
   });
   assert(existsSync(at("marker")));
+});
+
+test("audit's list of what weights_only accepts is PyTorch's own", () => {
+  const code = "import json, torch._weights_only_unpickler as u; print(json.dumps(list(u._get_allowed_globals())))";
+  assert.deepEqual([...GLOBALS].sort(), JSON.parse(succeed([peer("python"), "-c", code])).sort());
 });

@@ -3,7 +3,7 @@ import { ALLOWANCES, type Audit, audit as auditPath, type Declaration } from "..
 import type { Command, Report } from "../command.ts";
 import { withLocalCopy } from "../local_copy.ts";
 import { counted, shortened, table } from "../text.ts";
-import { KEY_OPTIONS, trustOf } from "../trust.ts";
+import { coverageOf, DETACHED_OPTIONS, KEY_OPTIONS, ONLY_WEIGHTS_OPTION, trustOf } from "../trust.ts";
 
 function declared(rows: readonly Declaration[], otherwise: string): string[] {
   return rows.length === 0
@@ -68,7 +68,13 @@ export const audit: Command = {
   operands: ["INPUT"],
   options: {
     allow: { value: "KINDS", help: `do not fail on these, separated by commas: ${ALLOWANCES.join(", ")}` },
-    key: { ...KEY_OPTIONS.key, help: "fail unless this public key has signed all weights" },
+    key: {
+      ...KEY_OPTIONS.key,
+      help: "fail unless this public key has signed all that a loader could use, as verify does",
+    },
+    signature: DETACHED_OPTIONS.signature,
+    ignore: DETACHED_OPTIONS.ignore,
+    ...ONLY_WEIGHTS_OPTION,
     "require-license": { help: "fail if no licence is declared" },
   },
   examples: ["downloads/model/", "downloads/model/ --allow weights-only,unknown --require-license --json"],
@@ -77,7 +83,7 @@ export const audit: Command = {
     const key = args.has("key") ? trustOf(args).key : undefined, requireLicence = args.has("require-license");
     return await withLocalCopy(
       { input: args.operands[0], wanted: /./, job },
-      async (path) => reportOf(await auditPath(path, { allow, requireLicence, key, ...job() })),
+      async (path) => reportOf(await auditPath(path, { allow, requireLicence, key, ...coverageOf(args), ...job() })),
     );
   },
 };

@@ -17,9 +17,12 @@ function listed(title: string, rows: readonly LeftOut[]): string[] {
 }
 
 function reportOf(result: Converted): Report {
-  const { prefix, choices, others, skipped } = result;
+  const { prefix, wrapperPrefix, choices, others, skipped } = result;
   return reportSaved(result, [
     ...prefix === undefined ? [] : [`Cut ${quote(`${prefix}.`)} off the names.`],
+    ...wrapperPrefix === undefined
+      ? []
+      : [`Dropped ${quote(wrapperPrefix)}, which a training wrapper had put before every name.`],
     ...listed(`Left out ${counted(others.length, "value")} with no tensor:`, others),
     ...listed(`Left out ${counted(skipped.length, "tensor")}:`, skipped),
     ...choices.length > 0

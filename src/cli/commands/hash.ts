@@ -12,7 +12,7 @@ export const hash: Command = {
   async run(args, job) {
     const files: FileHashes[] = [];
     for (const input of args.operands) {
-      using model = await openInput(input, job());
+      using model = await openInput(input, { signal: job().signal });
       files.push(...await hashes(model, job()));
     }
     return {

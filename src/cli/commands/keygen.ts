@@ -8,7 +8,10 @@ export const keygen: Command = {
   operands: [],
   options: {
     output: { short: "o", value: "NAME", help: "the path of both, without .key and .pub" },
-    algorithm: { value: "NAME", help: "ecdsa-p256, which is the default, or ed25519, which cannot sign --detached" },
+    algorithm: {
+      value: "NAME",
+      help: "ecdsa-p256, which is the default, or ed25519, which the model-signing tool cannot verify",
+    },
   },
   examples: ["-o release"],
   run(args) {

@@ -1,14 +1,68 @@
-import { escapeText } from "../../../mod.ts";
+import { dirname, resolve } from "node:path";
+import { escapeText, type JobOptions, type Saved } from "../../../mod.ts";
+import { isFolder } from "../../files/folder.ts";
+import { listFiles } from "../../files/listing.ts";
+import { codeOf } from "../../files/system_error.ts";
 import { UsageError } from "../../format/errors.ts";
-import { sign as signModel, signDetached } from "../../integrity/mod.ts";
+import { quoteSome } from "../../format/text.ts";
+import { curveBitsOf, type Key, keyOf } from "../../integrity/keys.ts";
+import { type Detached, sign as signModel, signDetached, type Trust } from "../../integrity/mod.ts";
 import { isUrl, openInput } from "../../ops/mod.ts";
-import type { Command } from "../command.ts";
+import type { Arguments } from "../arguments.ts";
+import type { Command, Report } from "../command.ts";
 import { IN_PLACE_OPTION, OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";
 import { counted } from "../text.ts";
 import { asksForDetached, DETACHED_OPTIONS, KEY_OPTIONS, trustOf } from "../trust.ts";
 
+function linesOf({ files, signature, uncovered }: Detached, key: Key): string[] {
+  return [
+    `Signed ${counted(files.length, "file")} in ${escapeText(signature)}`,
+    ...uncovered.length > 0
+      ? [`A loader could use ${quoteSome(uncovered)}. Unless those are signed or removed, verify fails.`]
+      : [],
+    ...curveBitsOf(keyOf({ key }, "private")!)
+      ? []
+      : ["tensorfile verifies it. The model-signing tool takes only ECDSA keys."],
+  ];
+}
+
+function reportDetached(signed: Detached, key: Key, notes: readonly string[] = []): Report {
+  return { json: signed, lines: () => [...notes, ...linesOf(signed, key)] };
+}
+
+/** Whether `folder` holds anything but the weights that were just sealed. */
+function hasMore(folder: string, { files }: Saved): boolean {
+  const sealed = new Set(files.map((file) => resolve(file)));
+  return listFiles(folder).some(({ path, clutter }) => clutter === undefined && !sealed.has(resolve(path)));
+}
+
+/** Seals the weights. If a folder goes to a folder, a detached signature then covers whatever else is in that. */
+async function seal(args: Arguments, trust: Trust, job: () => JobOptions): Promise<Report> {
+  const [input] = args.operands, { key } = trust, inPlace = args.has("in-place"), output = outputOf(args, job);
+  const signFolder = (folder: string): Promise<Detached> =>
+    signDetached(folder, { key: key!, ignore: args.all("ignore"), overwrite: inPlace || args.has("force"), ...job() });
+  const coversFolder = key !== undefined && isFolder(input);
+  using model = await openInput(input).catch((error) =>
+    coversFolder && inPlace && ["ambiguous-folder", "file-not-found"].includes(codeOf(error)!)
+      ? undefined
+      : Promise.reject(error)
+  );
+  if (!model) {
+    return reportDetached(await signFolder(input), key!, [
+      "The folder is not one safetensors model, so no file got a seal.",
+    ]);
+  }
+
+  const { target, options } = output(model), saved = await signModel(target, model, { ...options, ...trust });
+  if (!key) return reportSaved(saved, ["Added checksums, which say nothing of origin."]);
+  const folder = dirname(saved.files[0]), isWhole = coversFolder && (inPlace || isFolder(target));
+  if (!isWhole || !hasMore(folder, saved)) return reportSaved(saved, ["Signed the weights, and no other file."]);
+  const detached = await signFolder(folder), result = { ...saved, detached };
+  return reportSaved(result, ["Signed the weights.", ...linesOf(detached, key)], { isResigned: true });
+}
+
 export const sign: Command = {
-  summary: "Put a signature in a model's metadata, or sign a whole folder",
+  summary: "Put a signature in a model's metadata, and for a folder, cover its other files too",
   operands: ["INPUT"],
   options: {
     ...KEY_OPTIONS,
@@ -16,30 +70,20 @@ export const sign: Command = {
     ...OUTPUT_OPTIONS,
     ...IN_PLACE_OPTION,
     ...DETACHED_OPTIONS,
+    detached: { help: "change no file: write only model.sig, by OpenSSF Model Signing" },
   },
-  examples: ["model.safetensors --key release.key -o signed.safetensors", "llama/ --key release.key --detached"],
+  examples: ["model.safetensors --key release.key -o signed.safetensors", "llama/ --key release.key --in-place"],
   async run(args, job) {
-    const [input] = args.operands, trust = trustOf(args);
-    if (!asksForDetached(args)) {
-      const output = outputOf(args, job);
-      using model = await openInput(input);
-      const { target, options } = output(model);
-      const note = trust.key ? "Signed it." : "Added checksums, which say nothing of origin.";
-      return reportSaved(await signModel(target, model, { ...options, ...trust }), [note]);
-    }
-    if (!trust.key || isUrl(input) || args.has("in-place") || args.has("max-shard-size")) {
+    const [input] = args.operands, trust = trustOf(args), { key } = trust;
+    const ignoresInPlace = key && args.has("in-place") && !args.has("detached") && !args.has("signature");
+    if (!asksForDetached(args) || ignoresInPlace) return await seal(args, trust, job);
+    if (!key || isUrl(input) || args.has("in-place") || args.has("max-shard-size")) {
       throw new UsageError("--detached needs --key and a local input, and writes only the signature.");
     }
-    const signed = await signDetached(input, {
-      key: trust.key,
-      signature: args.one("signature") ?? args.one("output"),
-      ignore: args.all("ignore"),
-      overwrite: args.has("force"),
-      ...job(),
-    });
-    return {
-      json: signed,
-      lines: () => [`Signed ${counted(signed.files.length, "file")} in ${escapeText(signed.signature)}`],
-    };
+    const signature = args.one("signature") ?? args.one("output");
+    return reportDetached(
+      await signDetached(input, { key, signature, ignore: args.all("ignore"), overwrite: args.has("force"), ...job() }),
+      key,
+    );
   },
 };

@@ -1,18 +1,19 @@
-import { escapeText } from "../../../mod.ts";
+import { escapeText, quote, TensorfileError } from "../../../mod.ts";
 import { UsageError } from "../../format/errors.ts";
-import { type Verification, verify as verifyModel, verifyDetached } from "../../integrity/mod.ts";
-import { hasDetachedSignature, labelOf, openInput } from "../../ops/mod.ts";
+import { type Verification, verify as verifyModel, verifyFiles } from "../../integrity/mod.ts";
+import { kindOfInput } from "../../ops/input.ts";
+import { isUrl, labelOf, openInput } from "../../ops/mod.ts";
 import type { Command, Report } from "../command.ts";
 import { withLocalCopy } from "../local_copy.ts";
 import { counted, size } from "../text.ts";
-import { asksForDetached, DETACHED_OPTIONS, KEY_OPTIONS, trustOf } from "../trust.ts";
+import { asksForDetached, coverageOf, DETACHED_OPTIONS, KEY_OPTIONS, ONLY_WEIGHTS_OPTION, trustOf } from "../trust.ts";
 
-function reportOf(input: string, verification: Verification): Report {
+function reportOf(input: string, verification: Verification, isWholeFolder = false): Report {
   const { signedBy, checks, files, byteLength } = verification, path = labelOf(input);
   const isDataOnly = !checks.some((check) => /signature|checksums|^sha256$/.test(check));
-  const scope = checks.includes("detached signature") ? "every file" : "the weights, and no other file";
+  const scope = isWholeFolder ? "every file that a loader could use" : "the weights, and no other file";
   return {
-    json: { ok: true, path, originChecked: signedBy !== undefined, ...verification },
+    json: { ok: true, path, originChecked: signedBy !== undefined, isWholeFolder, ...verification },
     lines: () => [
       `ok    ${escapeText(path)} (${counted(files, "file")}, ${size(byteLength)}): ${checks.join(", ")}`,
       signedBy
@@ -32,24 +33,37 @@ export const verify: Command = {
     sha256: { value: "HEX", help: "a published hash of the whole file" },
     ...DETACHED_OPTIONS,
     detached: { help: "insist on model.sig, which is used anyway if the folder has one" },
+    ...ONLY_WEIGHTS_OPTION,
   },
   examples: [
     "signed.safetensors --key release.pub",
-    "llama/ --key release.pub --detached",
+    "llama/ --key release.pub",
     "lora.safetensors --checksums",
   ],
   async run(args, job) {
     const [input] = args.operands, sha256 = args.one("sha256");
     const trust = sha256 === undefined || args.has("key") || args.has("checksums") ? trustOf(args) : {};
-    const { key } = trust;
-    if (!asksForDetached(args) && !(key && sha256 === undefined && hasDetachedSignature(input))) {
+    const { key } = trust, coverage = coverageOf(args), isDetached = asksForDetached(args);
+    if (isDetached && (!key || sha256 !== undefined)) {
+      throw new UsageError("A detached signature needs --key, and takes no --sha256.");
+    }
+    const kind = key && await kindOfInput(input), isWholeFolder = kind !== "file" && !coverage.onlyWeights;
+    if (key && kind === "unlisted folder" && isWholeFolder) {
+      throw new TensorfileError(
+        "integrity",
+        `Cannot trust ${quote(labelOf(input))}: the server does not say which files the folder has. ` +
+          "Download it, or check the weights alone with --only-weights.",
+      );
+    }
+    if (key && isWholeFolder && sha256 !== undefined) throw new UsageError("--sha256 is for one file: name it.");
+    // A seal on the web is checked as the bytes arrive.
+    if (!key || sha256 !== undefined || (isUrl(input) && kind !== "folder" && !isDetached)) {
       using model = await openInput(input);
       return reportOf(input, await verifyModel(model, { ...trust, sha256, ...job() }));
     }
-    if (!key || sha256 !== undefined) throw new UsageError("A detached signature needs --key, and takes no --sha256.");
     return await withLocalCopy({ input, wanted: /./, job }, async (path) => {
-      const options = { key, signature: args.one("signature"), ignore: args.all("ignore"), ...job() };
-      return reportOf(input, await verifyDetached(path, options));
+      const options = { key, ...coverage, detached: args.has("detached"), ...job() };
+      return reportOf(input, await verifyFiles(path, options), isWholeFolder);
     });
   },
 };

@@ -1,6 +1,7 @@
 import { explain, Fault, UsageError } from "../../format/errors.ts";
+import { checkOptions, type Known } from "../../format/options.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
-import type { JobOptions } from "../execution.ts";
+import { JOB_OPTIONS, type JobOptions } from "../execution.ts";
 import type { Model } from "../model.ts";
 import { contentsOf, type ModelSource } from "../model_source.ts";
 import { Slot, type Tree } from "./expand.ts";
@@ -11,6 +12,9 @@ import type { Bound, Schema, SchemaOptions, SchemaProblem } from "./types.ts";
 /** A message of more lines than this helps nobody. `checkSchema` gives them all. */
 const MAX_LISTED = 1000;
 
+/** The names of the options of a match. */
+export const SCHEMA_OPTIONS: Known<SchemaOptions> = { dimensions: true, allowUnexpected: true };
+
 /** Checks a schema, and returns it with the exact type from which `bind` works out the type of its result. */
 export function defineSchema<const S extends Schema>(schema: S): S {
   checkSyntax(schema);
@@ -19,6 +23,7 @@ export function defineSchema<const S extends Schema>(schema: S): S {
 
 /** Every way in which a model differs from a schema, from its headers alone. Empty if it fits. */
 export function checkSchema(model: ModelSource, schema: Schema, options: SchemaOptions = {}): readonly SchemaProblem[] {
+  checkOptions("checkSchema()", options, SCHEMA_OPTIONS);
   return explaining(model, () => match(model, schema, options).problems);
 }
 
@@ -41,6 +46,7 @@ export function bind<const S extends Schema>(model: Model, schema: S, options: S
   if (typeof model?.get !== "function") {
     throw new UsageError("bind() takes a Model. For a selection or a URL, use bindCopies().");
   }
+  checkOptions("bind()", options, SCHEMA_OPTIONS);
   return boundOf(insist(model, schema, options), (name) => model.get(name));
 }
 
@@ -50,6 +56,7 @@ export async function bindCopies<const S extends Schema>(
   schema: S,
   options: SchemaOptions & JobOptions = {},
 ): Promise<Bound<S>> {
+  checkOptions("bindCopies()", options, { ...SCHEMA_OPTIONS, ...JOB_OPTIONS });
   const matched = insist(model, schema, options), { signal, onProgress } = options;
   const tensors = await model.read({ names: matched.slots.map(({ filledBy }) => filledBy!), signal, onProgress });
   return boundOf(matched, (name) => tensors.get(name)!);

@@ -2,7 +2,7 @@ import { UsageError, UsageRangeError } from "../../format/errors.ts";
 import { formatShape, nearNames, quote } from "../../format/text.ts";
 import type { ModelSource } from "../model_source.ts";
 import { expand, type Slot, type Tree } from "./expand.ts";
-import { checkSyntax, factorsOf } from "./syntax.ts";
+import { checkSyntax, dimensionsIn, factorsOf } from "./syntax.ts";
 import type { Dimension, Schema, SchemaOptions, SchemaProblem } from "./types.ts";
 
 /** Looking for near names takes time in proportion to both lists. */
@@ -22,6 +22,11 @@ export function match(model: ModelSource, schema: Schema, options: SchemaOptions
   const dimensions = new Map(
     Object.entries(options.dimensions ?? {}).filter((pair): pair is [string, number] => pair[1] !== undefined),
   );
+  const known = dimensionsIn(schema);
+  for (const name of Object.keys(options.dimensions ?? {})) {
+    if (known.has(name)) continue;
+    throw new UsageError(`The schema has no dimension ${quote(name)}. It has: ${[...known].join(", ") || "none"}.`);
+  }
   for (const [name, value] of dimensions) {
     if (!Number.isSafeInteger(value) || value < 0) {
       throw new UsageRangeError(`The dimension ${name} must be a whole number, not ${value}.`);

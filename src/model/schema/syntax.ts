@@ -37,6 +37,15 @@ export function factorsOf(dimension: number | string): { constant: number; names
   };
 }
 
+/** The names of all dimensions in a schema, those of its optional parts included. */
+export function dimensionsIn(node: Schema, found: Set<string> = new Set()): Set<string> {
+  const own = isTensor(node) ? node.shape : isRepeat(node) ? [node.$repeat] : [];
+  for (const dimension of own) for (const name of dimension === null ? [] : factorsOf(dimension).names) found.add(name);
+  const parts = isTensor(node) ? [] : isRepeat(node) ? [node.$each] : partsOf(node).map(([, part]) => part);
+  for (const part of parts) dimensionsIn(part, found);
+  return found;
+}
+
 function isDimension(value: unknown): value is Dimension {
   if (typeof value === "string") return factorsOf(value).names.every((name) => NAME.test(name));
   return value === null || (Number.isSafeInteger(value) && value as number >= 0);

@@ -12,6 +12,7 @@ import { parsePythonJson } from "../../format/json.ts";
 import { MAX_INDEX_BYTES } from "../../format/shard_index.ts";
 import { nameWrongFile, SNIFF_BYTES } from "../../format/wrong_file.ts";
 import type { Model } from "../../model/model.ts";
+import { isChecksumList } from "./checksum_lists.ts";
 import { globalsBeyond, hasPlainOpcodes } from "./weights_only.ts";
 
 /** What loading a file takes. `document` is a configuration, a vocabulary, a text or a picture. */
@@ -43,7 +44,7 @@ export interface Examined {
 }
 
 const TEXT_NAME =
-  /\.(json|jsonl|txt|md|rst|ya?ml|toml|csv|tsv|jinja|tiktoken|vocab|sig|asc|sha256)$|^(\.git\w+|licen[cs]e[\w.-]*|copying|notice|readme|sha256sums)$/i;
+  /\.(json|jsonl|txt|md|rst|ya?ml|toml|csv|tsv|jinja|tiktoken|vocab|sig|asc|pub)$|^(\.git\w+|licen[cs]e[\w.-]*|copying|notice|readme)$/i;
 const PICTURES: readonly (readonly [RegExp, string])[] = [[/\.png$/i, "\x89PNG"], [/\.jpe?g$/i, "\xff\xd8\xff"], [
   /\.gif$/i,
   "GIF8",
@@ -149,7 +150,7 @@ function examineOther(name: string, extent: Extent): Examined {
   if (PICTURES.some(([ending, magic]) => ending.test(name) && head.startsWith(magic))) {
     return { loading: { need: "document", detail: "a picture" } };
   }
-  if (!TEXT_NAME.test(name) || extent.byteLength > MAX_INDEX_BYTES) {
+  if (!(TEXT_NAME.test(name) || isChecksumList(name)) || extent.byteLength > MAX_INDEX_BYTES) {
     return { loading: { need: "unknown", detail: "a format that we do not read" } };
   }
   try {

@@ -1,14 +1,15 @@
 // Where a delivery is from: the hashes and signatures that it carries, each checked if that can be done.
-import { basename, dirname } from "node:path";
+import { bundlePathOf } from "../../files/folder.ts";
 import { open } from "../../files/open.ts";
 import { explain, TensorfileError } from "../../format/errors.ts";
 import { isIndexPath } from "../../format/shard_index.ts";
-import { verifyDetached } from "../../integrity/detached.ts";
 import { carriedHashes, hashes } from "../../integrity/hashes.ts";
-import { curveBitsOf, type Key, keyOf } from "../../integrity/keys.ts";
+import { type Key, keyOf } from "../../integrity/keys.ts";
+import { namesKey } from "../../integrity/seal.ts";
 import { checkSeals } from "../../integrity/verified.ts";
 import { checkChunks } from "../../integrity/verify.ts";
-import type { JobOptions } from "../../model/execution.ts";
+import { verifyFiles, type VerifyFilesOptions } from "../../integrity/verify_files.ts";
+import { jobOf, type JobOptions } from "../../model/execution.ts";
 import { contentsOf, type ModelSource } from "../../model/model_source.ts";
 import { DATA_HASH_KEYS, isSealed, isSealKey, isSigned } from "../../model/stale.ts";
 import type { Declaration } from "./declarations.ts";
@@ -29,25 +30,32 @@ export async function originsOf(
   { path, weights, isShard }: { path: string; weights: ModelSource | undefined; isShard: boolean },
   options: Options,
 ): Promise<Origin[]> {
-  const name = basename(path), { key } = options;
-  if (name === "model.sig" && key && curveBitsOf(keyOf({ key }, "public")!)) {
-    const passed = { status: "signed", value: "it covers every file in its folder" } as const;
-    return [
-      await attempt(
-        { path, source: "detached signature", ...passed },
-        verifyDetached(dirname(path), { ...options, key }),
-      ),
-    ];
-  }
-  if (/\.(sig|asc)$/i.test(name)) return [{ path, source: "file", status: "unchecked", value: "a detached signature" }];
-  if (/\.sha256$|^sha256sums/i.test(name)) {
-    return [{ path, source: "file", status: "unchecked", value: "a list of checksums" }];
-  }
+  if (/\.(sig|asc)$/i.test(path)) return [{ path, source: "file", status: "unchecked", value: "a detached signature" }];
   if (weights) {
     return [...await hashesOf(path, weights, options), ...isShard ? [] : await sealOf(path, weights, options)];
   }
   using set = isIndexPath(path) ? tryOpen(path) : undefined;
   return set ? await sealOf(path, set, options) : [];
+}
+
+/** Gives the verdict of `verify` with the same key: the reason if that fails, and else the detached signature if it used one. */
+export async function coverageOf(
+  path: string,
+  options: VerifyFilesOptions,
+): Promise<{ objection?: string; bundle?: Origin }> {
+  try {
+    const { checks } = await verifyFiles(path, options), signature = options.signature ?? bundlePathOf(path);
+    const bundle: Origin = {
+      path: signature,
+      source: "detached signature",
+      status: "signed",
+      value: "it matches the files",
+    };
+    return checks.includes("detached signature") ? { bundle } : {};
+  } catch (error) {
+    if (!(error instanceof TensorfileError)) throw error;
+    return { objection: error.message.replace(/\.$/, "") };
+  }
 }
 
 /** An index that does not open is among the findings already. */
@@ -60,7 +68,7 @@ function tryOpen(path: string): ModelSource & Disposable | undefined {
 }
 
 async function hashesOf(path: string, model: ModelSource, options: Options): Promise<Origin[]> {
-  const [{ sha256, dataSha256, autoV2, autoV3 }] = await hashes(model, options), { metadata } = model;
+  const [{ sha256, dataSha256, autoV2, autoV3 }] = await hashes(model, jobOf(options)), { metadata } = model;
   const carried = new Map(carriedHashes(metadata));
   const keys = Object.keys(metadata).filter((key) =>
     DATA_HASH_KEYS.includes(key) || (/signature/i.test(key) && !isSealKey(key))
@@ -78,7 +86,9 @@ async function hashesOf(path: string, model: ModelSource, options: Options): Pro
 async function sealOf(path: string, model: ModelSource, options: Options): Promise<Origin[]> {
   const { catalog } = contentsOf(model), records = catalog.stores.map(({ header }) => header.metadata);
   if (!records.some(isSealed)) return [];
-  const hasSignature = records.some(isSigned), key = hasSignature && options.key ? keyOf(options, "public") : undefined;
+  // Another's signature is no failure: the caller's key may cover the file by a detached one.
+  const given = options.key === undefined ? undefined : keyOf(options, "public"), hasSignature = records.some(isSigned);
+  const key = given && records.some((record) => namesKey(record, given)) ? given : undefined;
   const check = Promise.try(() => checkChunks(catalog, checkSeals(catalog, key), options));
   const passed: Origin = key
     ? { path, source: "signature", status: "signed", value: "it covers the header and the data" }
@@ -86,7 +96,7 @@ async function sealOf(path: string, model: ModelSource, options: Options): Promi
   return [
     await attempt(passed, check),
     ...hasSignature && !key
-      ? [{ path, source: "signature", status: "unchecked", value: "checking it takes a key" } as const]
+      ? [{ path, source: "signature", status: "unchecked", value: "checking it takes its key" } as const]
       : [],
   ];
 }

@@ -17,7 +17,10 @@ const REBUILDERS = [
   "device_tensor_from_numpy",
   "device_tensor_from_cpu_tensor",
 ];
-const GLOBALS = new Set([
+const TENSOR_KINDS = ["BFloat16", "Byte", "Char", "Double", "Float", "Half", "Int", "Long", "Short"];
+
+/** The globals that it accepts. */
+export const GLOBALS: ReadonlySet<string> = new Set([
   "collections.OrderedDict",
   "collections.Counter",
   "_codecs.encode",
@@ -34,7 +37,14 @@ const GLOBALS = new Set([
   ...["tensor_affine", "tensor_symmetric", "channel_affine", "channel_symmetric", "channel_affine_float_qparams"]
     .map((scheme) => `torch.per_${scheme}`),
   ...REBUILDERS.map((name) => `torch._utils._rebuild_${name}`),
-  ...TORCH_TYPES.keys().filter((name) => name !== "torch.UntypedStorage"),
+  "torch.storage.TypedStorage",
+  ...TORCH_TYPES.keys().filter((name) => !/^torch\.(UntypedStorage|cuda\.Q)/.test(name)),
+  ...["torch", "torch.cuda"].flatMap((module) => [
+    `${module}.BoolTensor`,
+    ...TENSOR_KINDS.flatMap((kind) => [`${module}.${kind}Tensor`, `${module}.sparse.${kind}Tensor`]),
+  ]),
+  ...["16", "8", "1x8", "2x4", "4x2"].map((width) => `torch.bits${width}`),
+  ...[1, 2, 3, 4, 5, 6, 7].flatMap((bits) => [`torch.int${bits}`, `torch.uint${bits}`]),
 ]);
 
 /** The globals of a file that are outside that scope. */

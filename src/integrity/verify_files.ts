@@ -1,0 +1,214 @@
+// Whether a key covers a file or a whole folder, by seals, by a detached signature, or by both.
+import type { KeyObject } from "node:crypto";
+import { basename, dirname, posix, resolve } from "node:path";
+import { bundlePathOf, isFolder } from "../files/folder.ts";
+import { openIndex, shardsNamedBy } from "../files/index_file.ts";
+import { type ListedFile, listFiles } from "../files/listing.ts";
+import { open } from "../files/open.ts";
+import { headAt } from "../files/open_file.ts";
+import { toPath, within } from "../files/paths.ts";
+import { exists } from "../files/system_error.ts";
+import { explain, TensorfileError } from "../format/errors.ts";
+import { isWeightsName, startsAsSafetensors } from "../format/file_kinds.ts";
+import { checkOptions } from "../format/options.ts";
+import { isIndexPath } from "../format/shard_index.ts";
+import { quote, quoteSome } from "../format/text.ts";
+import { jobOf } from "../model/execution.ts";
+import { contentsOf, type ModelSource } from "../model/model_source.ts";
+import { isSigned } from "../model/stale.ts";
+import { decodeBundle, type Manifest } from "./bundle.ts";
+import { BundleFiles, LONE_FILE, readBundle } from "./bundle_files.ts";
+import { couldBeLoaded, GIT_PATHS, holdsWeights, namesIn, under } from "./coverage.ts";
+import { DETACHED_OPTIONS, type DetachedOptions } from "./detached.ts";
+import { fingerprintOf, keyOf } from "./keys.ts";
+import { namesKey, refusal } from "./seal.ts";
+import { type Verification, verify } from "./verify.ts";
+
+/** Options of {@linkcode verifyFiles}. */
+export interface VerifyFilesOptions extends Omit<DetachedOptions, "overwrite"> {
+  /** Fails without a detached signature, even if seals cover everything. */
+  readonly detached?: boolean;
+  /** In a folder, checks all weights and nothing else. */
+  readonly onlyWeights?: boolean;
+}
+
+/** One check, with its key and its bundle read. */
+interface Check extends VerifyFilesOptions {
+  readonly key: KeyObject;
+  readonly signature: string;
+  readonly needsBundle: boolean;
+}
+
+type Named = Pick<ListedFile, "name" | "path">;
+
+/**
+ * Throws `integrity` unless `key` has signed a file, an index with its shards, or every file in a folder that a loader
+ * could use: weights, configuration, tokenizer and code.
+ */
+export async function verifyFiles(model: string | URL, options: VerifyFilesOptions): Promise<Verification> {
+  checkOptions("verifyFiles()", options, { ...DETACHED_OPTIONS, detached: true, onlyWeights: true });
+  const path = toPath(model), key = keyOf(options, "public")!, { signature = bundlePathOf(path) } = options;
+  const check = {
+    ...options,
+    key,
+    signature,
+    needsBundle: options.detached === true || options.signature !== undefined,
+  };
+  try {
+    const results = await (isFolder(path) ? checkFolder(path, check) : checkFile(path, check));
+    return {
+      signedBy: fingerprintOf(key),
+      checks: [...new Set(results.flatMap(({ checks }) => checks))],
+      files: results.reduce((sum, { files }) => sum + files, 0),
+      byteLength: results.reduce((sum, { byteLength }) => sum + byteLength, 0),
+    };
+  } catch (error) {
+    throw explain(`trust ${quote(path)}`, error);
+  }
+}
+
+/** {@linkcode verifyFiles} with `detached`: a folder must have just the files that its bundle lists, unchanged. */
+export async function verifyDetached(model: string | URL, options: DetachedOptions): Promise<Verification> {
+  checkOptions("verifyDetached()", options, DETACHED_OPTIONS);
+  return await verifyFiles(model, { ...options, detached: true });
+}
+
+async function checkFile(path: string, check: Check): Promise<Verification[]> {
+  if (!check.needsBundle) {
+    const hasBundle = exists(check.signature);
+    using model = hasBundle ? tryOpen(path) : open(path);
+    const isSealed = model &&
+      contentsOf(model).catalog.stores.some(({ header }) => namesKey(header.metadata, check.key));
+    if (model && (isSealed || !hasBundle)) return [await checkSeals(path, model, check)];
+  }
+  const manifest = decodeBundle(readBundle(check.signature), check.key), signed = filesOf(manifest);
+  const shards = isIndexPath(path) ? shardsNamedBy(path) : [];
+  // The specification calls a lone file by its name.
+  const files = [
+    { name: signed.has(LONE_FILE) ? LONE_FILE : basename(path), path },
+    ...shards.map((name) => ({ name, path: within(dirname(path), name) })),
+  ];
+  return [
+    await checkBundle(manifest, files, { ...check, isExpected: (name) => files.some((file) => file.name === name) }),
+  ];
+}
+
+async function checkFolder(folder: string, check: Check): Promise<Verification[]> {
+  const { key, signature, ignore = [], onlyWeights } = check;
+  const manifest = check.needsBundle || exists(signature) ? decodeBundle(readBundle(signature), key) : undefined;
+  const signed = manifest ? filesOf(manifest) : new Set<string>(), isLone = signed.has(LONE_FILE);
+  const isIgnored = under([
+    ...GIT_PATHS,
+    ...manifest?.ignoredPaths ?? [],
+    ...namesIn(folder, [resolve(signature), ...ignore]),
+  ]);
+  const nameOf = ({ name }: ListedFile): string => isLone && name === manifest!.subject ? LONE_FILE : name;
+  const all = listFiles(folder).filter((file) => !onlyWeights || holdsWeights(file));
+
+  // A bundle of the whole folder must list every file that is not ignored, so that nothing can be added to it.
+  const isStrict = manifest !== undefined && !isLone && !onlyWeights;
+  const bundled = new Set(
+    all.filter((file) => signed.has(nameOf(file)) || (isStrict && file.clutter === undefined && !isIgnored(file))),
+  );
+  const rest = all.filter((file) => !bundled.has(file) && couldBeLoaded(file, isIgnored(file)));
+  const models = sealedAmong(rest, manifest !== undefined), results: Verification[] = [];
+  if (models.length + bundled.size === 0) throw refusal("it holds nothing that is signed");
+  if (manifest) {
+    const files = Array.from(bundled, (file) => ({ name: nameOf(file), path: file.path })),
+      names = new Set(files.map(({ name }) => name));
+    results.push(
+      await checkBundle(manifest, files, {
+        ...check,
+        isExpected: (name) => !onlyWeights || names.has(name) || isWeightsName(name),
+      }),
+    );
+  }
+  for (const { path } of models) {
+    using model = open(path);
+    results.push(await checkSeals(path, model, check));
+  }
+  return results;
+}
+
+/** The files and indexes whose seals would cover all of `files`. Throws a `Fault` if some cannot be covered that way. */
+function sealedAmong(files: readonly ListedFile[], hasBundle: boolean): ListedFile[] {
+  const covered = new Set<string>(), models: ListedFile[] = [];
+  for (
+    const file of [
+      ...files.filter(({ name }) => isIndexPath(name)),
+      ...files.filter(({ name }) => !isIndexPath(name)),
+    ]
+  ) {
+    using model = covered.has(file.name) ? undefined : tryOpen(file.path);
+    if (!model || !contentsOf(model).catalog.stores.some(({ header }) => isSigned(header.metadata))) continue;
+    models.push(file);
+    covered.add(file.name);
+    for (const shard of isIndexPath(file.name) ? shardsNamedBy(file.path) : []) {
+      covered.add(posix.join(posix.dirname(file.name), shard));
+    }
+  }
+  const bare = files.filter(({ name }) => !covered.has(name));
+  if (bare.length === 0) return models;
+  const advice = bare.some(holdsWeights)
+    ? ""
+    : ". To check the weights alone, name their file or ask for only the weights";
+  throw refusal(
+    `it has what is not signed${
+      hasBundle ? "" : ", and there is no model.sig to cover it"
+    }, and a loader could use that: ` +
+      quoteSome(bare.map(({ name }) => name)) + advice,
+  );
+}
+
+function tryOpen(path: string): ModelSource & Disposable | undefined {
+  try {
+    return isIndexPath(path) || startsAsSafetensors(headAt(path)) ? open(path) : undefined;
+  } catch (error) {
+    if (!(error instanceof TensorfileError)) throw error;
+  }
+}
+
+async function checkSeals(path: string, model: ModelSource, check: Check): Promise<Verification> {
+  const result = await verify(model, { key: check.key, ...jobOf(check) });
+  if (!isIndexPath(path)) return result;
+  // No seal covers the index, and some loaders take only the tensors that it lists.
+  const index = openIndex(path), omitted = [...model.keys().filter((name) => !index.weightMap.has(name))];
+  index.close();
+  refuseAny("has an index that leaves out signed tensors", omitted);
+  return result;
+}
+
+/** The files that a bundle lists. */
+function filesOf(manifest: Manifest): Set<string> {
+  return new Set(manifest.digests.keys().map((name) => fileOf(name, manifest)));
+}
+
+function fileOf(name: string, { shardBytes }: Manifest): string {
+  return shardBytes ? name.replace(/:\d+:\d+$/, "") : name;
+}
+
+/** Checks that `files` are just those of the bundle's that are expected, and unchanged. */
+async function checkBundle(
+  manifest: Manifest,
+  files: readonly Named[],
+  check: Check & { isExpected(name: string): boolean },
+): Promise<Verification> {
+  const { digests: signed, shardBytes } = manifest,
+    expected = [...signed.keys()].filter((name) => check.isExpected(fileOf(name, manifest)));
+  using opened = new BundleFiles(files.map(({ name, path }) => [name, path]), { shardBytes, most: signed.size });
+  refuseAny(
+    "lacks what was signed",
+    expected.filter((name) => !opened.ranges.has(name)).map((name) =>
+      name === LONE_FILE ? manifest.subject ?? name : name
+    ),
+  );
+  refuseAny("has what was not signed", [...opened.ranges.keys()].filter((name) => !signed.has(name)));
+  if (expected.length === 0 && files.length > 0) refuseAny("has what was not signed", files.map(({ name }) => name));
+  const digests = await opened.digests(check);
+  refuseAny("has changes in", expected.filter((name) => digests.get(name) !== signed.get(name)));
+  return { checks: files.length > 0 ? ["detached signature"] : [], files: files.length, byteLength: opened.byteLength };
+}
+
+function refuseAny(problem: string, names: readonly string[]): void {
+  if (names.length > 0) throw refusal(`it ${problem}: ${quoteSome(names)}`);
+}

@@ -1,0 +1,69 @@
+// Lists of SHA-256 digests, as sha256sum and its BSD relative write them.
+import { basename, dirname } from "node:path";
+import { within } from "../../files/paths.ts";
+import { TensorfileError } from "../../format/errors.ts";
+import { quoteSome } from "../../format/text.ts";
+import { BundleFiles } from "../../integrity/bundle_files.ts";
+import type { JobOptions } from "../../model/execution.ts";
+import type { Origin } from "./origin.ts";
+
+const LIST_NAME = /\.sha256(sum)?$|^sha256sums?(\.txt)?$/i;
+/** These names are also used for other hashes. */
+const MAYBE_LIST_NAME = /^(checksums?|hashes|sha256)(\.txt)?$/i;
+const LINE = /^\\?(?:([0-9a-f]{64})(?:[ \t]+\*?(.+))?|SHA2?-?256 ?\((.+)\) ?= ?([0-9a-f]{64}))$/i;
+
+/** Whether the file `name` is, or may be, such a list. */
+export function isChecksumList(name: string): boolean {
+  return LIST_NAME.test(name) || MAYBE_LIST_NAME.test(name);
+}
+
+/** Checks the list at `path` against `files`, which are the only paths that it can lead to. `known` has digests by path. */
+export async function checkList(
+  { path, text = "" }: { path: string; text?: string },
+  { files, known }: { files: ReadonlySet<string>; known: ReadonlyMap<string, string> },
+  options: JobOptions,
+): Promise<Origin> {
+  const origin = (status: Origin["status"], value: string): Origin => ({
+    path,
+    source: "list of checksums",
+    status,
+    value,
+  });
+  const rows = text.split(/\r?\n/).map((line) => line.trim()).filter((line) => line !== "" && !line.startsWith("#"))
+    .map((line) => LINE.exec(line));
+  if (!rows.some(Boolean) && !LIST_NAME.test(basename(path))) return origin("unchecked", "it has no SHA-256");
+  if (rows.length === 0 || rows.includes(null)) {
+    return origin("failed", "it has lines that are not a SHA-256 and a name");
+  }
+
+  const claims = rows.map((row) => {
+    // A digest alone is for the file that the list is named after.
+    const name = row![2] ?? row![3] ?? basename(path).replace(LIST_NAME, "");
+    return { name, digest: (row![1] ?? row![4]).toLowerCase(), file: fileFor(name, dirname(path), files) };
+  }).filter(({ file }) => file !== path);
+  const missing = claims.filter(({ file }) => file === undefined).map(({ name }) => name);
+  if (missing.length > 0) return origin("failed", `it lists what is not there: ${quoteSome(missing)}`);
+  try {
+    using unknown = new BundleFiles(
+      new Map(claims.filter(({ file }) => !known.has(file!)).map(({ file }) => [file!, file!])),
+    );
+    const digests = await unknown.digests(options);
+    const wrong = claims.filter(({ file, digest }) => (known.get(file!) ?? digests.get(file!)) !== digest).map((
+      { name },
+    ) => name);
+    return wrong.length > 0
+      ? origin("failed", `it does not match ${quoteSome(wrong)}`)
+      : origin("intact", `it matches ${quoteSome(claims.map(({ name }) => name), 3)}`);
+  } catch (error) {
+    if (error instanceof TensorfileError) return origin("failed", error.message);
+    throw error;
+  }
+}
+
+/** A list that was made from another folder has more steps at the front of each name. */
+function fileFor(name: string, folder: string, files: ReadonlySet<string>): string | undefined {
+  const steps = name.split(/[/\\]/).filter((step) => step !== "." && step !== "").slice(-32);
+  return steps.map((_, i) => steps.slice(i).reduce((path, step) => within(path, step), folder)).find((path) =>
+    files.has(path)
+  );
+}

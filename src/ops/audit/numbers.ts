@@ -1,0 +1,67 @@
+// Whether the numbers of a delivery are usable.
+import { basename } from "node:path";
+import { openUnchecked } from "../../convert/checkpoint.ts";
+import { TensorfileError } from "../../format/errors.ts";
+import { isIndexPath, modelOfShard } from "../../format/shard_index.ts";
+import { quoteSome } from "../../format/text.ts";
+import type { JobOptions } from "../../model/execution.ts";
+import { type ModelSource, tensorsOf } from "../../model/model_source.ts";
+import { statistics } from "../statistics.ts";
+import type { Examined } from "./examine.ts";
+
+/** Something about the numbers. */
+export interface Finding {
+  /** The file. */
+  readonly path: string;
+  /** `zeros`, `empty` and `unchecked` are notes: biases and new adapters are often zero. `unusable` fails under any policy. */
+  readonly kind: "non-finite" | "zeros" | "empty" | "unchecked" | "unusable";
+  /** What was found. */
+  readonly detail: string;
+  /** The tensors that it concerns. */
+  readonly tensors?: readonly string[];
+}
+
+/** ZeRO stage 3 leaves such tensors empty when a model is saved without gathering it. A placeholder buffer may be empty. */
+const PARAMETER_NAME = /(?:^|[._])(?:weight|kernel|embeddings?)(?:_[a-z]|_ih_l\d+|_hh_l\d+)?$|lora_|_proj$|^w\d*$/;
+
+/** Findings for the numbered shards among `files` that no index names. */
+export function orphansAmong(files: readonly string[], indexed: ReadonlySet<string>): Finding[] {
+  return files.filter((path) => modelOfShard(basename(path)) && !indexed.has(path))
+    .map((path) => ({ path, kind: "unusable", detail: "it is a numbered shard that no index names" }));
+}
+
+/** Looks at the values of one file. `whole` is its model if it is a shard, since a weight's companions may be in another. */
+export async function findingsOf(
+  { path, whole }: { path: string; whole: ModelSource | undefined },
+  { model, loading, unread = [], text, damage }: Examined,
+  options: JobOptions,
+): Promise<Finding[]> {
+  try {
+    if (damage !== undefined) return [{ path, kind: "unusable", detail: damage }];
+    if (isIndexPath(path) && text?.includes('"weight_map"')) {
+      openUnchecked(path, { skipUnsupported: true }).model.close();
+    }
+    if (!model) return [];
+    if (model.size === 0 && loading.detail === "safetensors") {
+      return [{ path, kind: "unusable", detail: "it holds no tensor" }];
+    }
+    const isPart = whole && model.keys().every((name) => whole.has(name));
+    const all = [...await statistics(isPart ? tensorsOf(whole, { names: model.keys() }) : model, options)];
+    const results = all.filter(([, { count }]) => count > 0),
+      empty = all.filter(([, { count }]) => count === 0).map(([name]) => name);
+    const bad = results.filter(([, { nans, infinities }]) => nans + infinities > 0).map(([name]) => name);
+    const zeros = results.filter(([, { count, zeros }]) => zeros === count).map(([name]) => name);
+    const isHollow = empty.length > results.length || empty.some((name) => PARAMETER_NAME.test(name));
+    const groups = [
+      ["non-finite", "NaN or infinities in", bad],
+      [zeros.length === results.length ? "unusable" : "zeros", "nothing but zeros in", zeros],
+      [isHollow ? "unusable" : "empty", "no elements in", empty],
+      ["unchecked", "values were not checked in", unread],
+    ] as const;
+    return groups.filter(([, , names]) => names.length > 0)
+      .map(([kind, words, names]) => ({ path, kind, detail: `${words} ${quoteSome(names, 4)}`, tensors: names }));
+  } catch (error) {
+    if (error instanceof TensorfileError) return [{ path, kind: "unusable", detail: error.message }];
+    throw error;
+  }
+}
