@@ -10,6 +10,9 @@ using first = open(firstPath), second = open(secondPath);
 function averaged(name: string): LazyTensor {
   const { dtype, shape } = first.info(name);
   if (String(shape) !== String(second.info(name).shape)) throw new Error(`The shapes of ${name} differ.`);
+  if (/^F[468]($|_)/.test(dtype) || [first, second].some((model) => model.select({ names: [name] }).size > 1)) {
+    throw new Error(`${name} is quantized. Dequantize the models first.`);
+  }
   return {
     dtype,
     shape,

@@ -33,6 +33,7 @@ test("each file is classed by what its loader must do", async () => {
     "vocab.json": ['{"auto_map": 7}', "document"],
     "merges.txt": ["cat\ndog\nbird\n", "document"],
     "notes.txt": ["S'hi'\n0cbuiltins\nprint\n(S'hello'\ntR.", "unknown"],
+    "padded.txt": [`${"N0".repeat(60_000)}cbuiltins\nprint\n)R${"z".repeat(2.1e7)}`, "unknown"],
     "cut.pt": [checkpoint(`${CALL}\xff`), "unknown"],
     "second.pkl": [`\x80\x02N.${CALL}.`, "unknown"],
     "broken.json": ["{", "unknown"],

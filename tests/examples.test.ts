@@ -20,6 +20,8 @@ test("average averages floats and keeps the rest", async () => {
   await save(at("b"), { w: f32([2], [3, 3]), steps });
   succeed(example("average.ts", at("a"), at("b"), at("out")));
   assertSameBytes(readFileSync(at("out")), serialize({ w: f32([2], [2, 2.5]).to("BF16"), steps }, PT));
+  await save(at("q"), { "l.weight": counting("I8", [2, 2]), "l.weight_scale": f32([], [2]) });
+  assert.match(run(example("average.ts", at("q"), at("q"), at("refused"))).stderr, /is quantized/);
 });
 
 test("merge_lora adds the scaled product, and refuses a setting that it would ignore", async () => {

@@ -1,4 +1,5 @@
 // Values take a hundred times the memory of their opcodes. So a long pickle is measured before they are built.
+import { Fault } from "../format/errors.ts";
 import { Cursor } from "./extent.ts";
 
 /** The opcodes that have an argument: so many bytes, so many lines, or a length field of so many bytes and then the data. */
@@ -21,10 +22,19 @@ const BY_BYTE = Array.from(
 /** The opcode that ends a pickle. */
 export const STOP = 0x2e;
 
-/** Whether more than `most` opcodes come before the end of the pickle that `from` is in. Throws a `Fault` if it is cut off. */
+/** Whether more than `most` opcodes come before the end of the pickle that `from` is in. */
 export function hasMoreOpcodes(from: Cursor, most: number): boolean {
   if (from.extent.byteLength - from.position <= most) return false;
-  const cursor = new Cursor(from.extent, from.position);
+  try {
+    return skipsMore(new Cursor(from.extent, from.position), most);
+  } catch (error) {
+    // It is cut off. Reading it finds that too, and what it would have run by then.
+    if (error instanceof Fault) return false;
+    throw error;
+  }
+}
+
+function skipsMore(cursor: Cursor, most: number): boolean {
   for (let count = 0, opcode; (opcode = cursor.u8()) !== STOP;) {
     if (++count > most) return true;
     const argument = BY_BYTE[opcode];

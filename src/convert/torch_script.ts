@@ -24,7 +24,12 @@ function declarationsIn(source: string): Map<string, Set<string>> {
   const classes = new Map<string, Set<string>>();
   for (const [, name, parameters, buffers] of source.matchAll(DECLARATION)) {
     // Before PyTorch 1.5, buffers were not declared, so they cannot be told from other attributes.
-    if (buffers !== undefined) classes.set(name, new Set(`${parameters}${buffers}`.match(/(?<=(?:^|, )").*?(?=", )/g)));
+    if (buffers !== undefined) {
+      classes.set(
+        name,
+        new Set((parameters + buffers).split('"').filter((_, i) => i % 2 === 1)),
+      );
+    }
   }
   return classes;
 }

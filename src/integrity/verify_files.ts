@@ -75,11 +75,10 @@ export async function verifyDetached(model: string | URL, options: DetachedOptio
 
 async function checkFile(path: string, check: Check): Promise<Verification[]> {
   if (!check.needsBundle) {
-    const hasBundle = exists(check.signature);
-    using model = hasBundle ? tryOpen(path) : open(path);
+    using model = tryOpen(path);
     const isSealed = model &&
       contentsOf(model).catalog.stores.some(({ header }) => namesKey(header.metadata, check.key));
-    if (model && (isSealed || !hasBundle)) return [await checkSeals(path, model, check)];
+    if (isSealed || !exists(check.signature)) return [await checkSeals(path, model ?? open(path), check)];
   }
   const manifest = decodeBundle(readBundle(check.signature), check.key), signed = filesOf(manifest);
   const shards = isIndexPath(path) ? shardsNamedBy(path) : [];

@@ -1,5 +1,7 @@
 import { save } from "../../../mod.ts";
 import { UsageError } from "../../format/errors.ts";
+import { contentsOf } from "../../model/model_source.ts";
+import { contextOf } from "../../model/weights/catalog.ts";
 import { matching, openInput } from "../../ops/mod.ts";
 import { companionsOf } from "../../ops/scales.ts";
 import type { Command } from "../command.ts";
@@ -39,6 +41,9 @@ export const cast: Command = {
     const dropped = model.size - result.size;
     if (dropped > 0) notes.push(`Left out ${counted(dropped, "tensor")} that only the quantized weights needed.`);
     if (args.has("dequantize") && companionsOf(model).size === 0) notes.push("It had no quantized weight.");
+    if (dropped > 0 && kept === 0 && contextOf(contentsOf(model).catalog).settings) {
+      notes.push("Remove quantization_config from the config.json that you use with it.");
+    }
     if (kept > 0) {
       const advice = args.has("dequantize") ? "" : " To cast those too, add --dequantize.";
       notes.push(`Kept ${counted(kept, "quantized weight")} as stored, with any companions.${advice}`);

@@ -3,6 +3,7 @@ import { basename } from "node:path";
 import { extentOfFile, openUnchecked } from "../../convert/checkpoint.ts";
 import { type Container, isCheckpoint, isSafetensors } from "../../convert/container.ts";
 import { bytesOf, Cursor, type Extent, headOf, partOf } from "../../convert/extent.ts";
+import { LIMITS } from "../../convert/faults.ts";
 import { readPickle, Usage } from "../../convert/pickle.ts";
 import { open } from "../../files/open.ts";
 import { OpenFile } from "../../files/open_file.ts";
@@ -134,6 +135,9 @@ function needOf({ format, members, others, unreadPickles }: Container, usage: Us
 function examineAsPickle(extent: Extent): Examined | undefined {
   const usage = new Usage();
   scanPickles(extent, usage);
+  if (usage.count > LIMITS.opcodes) {
+    return { loading: { need: "unknown", detail: "it reads as a pickle that is too long to examine" } };
+  }
   const calls = [..."Rio\x81\x92"].some((opcode) => usage.opcodes[opcode.charCodeAt(0)]);
   const names = usage.globals.values().some((name) => /^[\p{ID_Continue}.]+$/u.test(name));
   return calls && names
