@@ -57,14 +57,29 @@ test("writers that race leave one whole model, and a reader among them always op
 
 test("of writers that may not overwrite, exactly one succeeds", async () => {
   using at = workplace();
-  for (const [target, maxShardSize] of [["set", 8], ["file", undefined]]) {
-    const results = await Promise.allSettled(
-      [1, 2, 3].map((value) => save(at(target), filled(value), { maxShardSize, overwrite: false })),
-    );
-    assert.deepEqual(results.map(({ reason }) => reason?.code).sort(), ["output-exists", "output-exists", undefined]);
-    assert.deepEqual(valuesIn(at(target)), [1 + results.findIndex(({ value }) => value)]);
+  const ROUNDS = 40, values = [1, 2];
+  const results = await Promise.all(values.map((value) =>
+    runAsync(script(
+      at,
+      `const tensors = [0, 1].map((i) => ["t" + i, new Tensor("F32", [2], new Float32Array(2).fill(${value}))]);
+      for (let round = 0; round < ${ROUNDS}; round++) {
+        // Both have written their data, and go on to publish it at the same moment.
+        const onProgress = ({ doneBytes, totalBytes }) => {
+          if (doneBytes < totalBytes) return;
+          fs.writeFileSync(round + "-${value}", "");
+          for (const end = Date.now() + 60_000; !fs.existsSync(round + "-${3 - value}") && Date.now() < end;);
+        };
+        const options = { maxShardSize: round % 2 ? 8 : undefined, overwrite: false, onProgress };
+        console.log(await save("out" + round, tensors, options).then(() => "won", (error) => error.code));
+      }`,
+    ))
+  ));
+  for (let round = 0; round < ROUNDS; round++) {
+    const outcomes = results.map(({ stdout }) => stdout.split("\n")[round]);
+    assert.deepEqual(outcomes.toSorted(), ["output-exists", "won"], `round ${round}`);
+    assert.deepEqual(valuesIn(at(`out${round}`)), [values[outcomes.indexOf("won")]]);
+    if (round % 2) assert.deepEqual(listing(at(`out${round}`)), [...shardsOf("model", 2), INDEX]);
   }
-  assert.deepEqual([listing(at()), listing(at("set"))], [["file", "set"], [...shardsOf("model", 2), INDEX]]);
 });
 
 test(

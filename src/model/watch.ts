@@ -6,19 +6,19 @@ import type { Piece, Supply } from "./plan.ts";
 
 /** Up to this much in all, every byte is looked at. */
 const EXACT_BYTES = 2 ** 20;
-/** Beyond it, so many words of each array. A step of training changes nearly all of them. */
-const SAMPLES = 32;
+/** Beyond it, one word in 16 of each array, within these bounds. A step of training changes nearly all of them. */
+const MIN_SAMPLES = 4, MAX_SAMPLES = 32;
+/** Where each sample lies in its share of an array. Even steps could land in one column, or in one half of every F64. */
+const PLACES = Float64Array.from({ length: MAX_SAMPLES }, (_, i) => i + i * 0.6180339887 % 1);
 
 /** A hash of `bytes`: of all of them if there are at most `exactBytes`, and else of samples. */
 export function fingerprintOf(bytes: Uint8Array, exactBytes = 0): number {
-  const { length } = bytes,
-    words = Math.ceil(length / 4),
-    count = length <= exactBytes ? words : Math.min(words, SAMPLES);
+  const { length } = bytes, words = Math.ceil(length / 4);
+  const samples = Math.min(MAX_SAMPLES, Math.max(MIN_SAMPLES, Math.ceil(words / 16)));
+  const count = length <= exactBytes ? words : Math.min(words, samples), share = words / count;
   let hash = length;
   for (let i = 0; i < count; i++) {
-    // Even steps could land in one column of a matrix, or in one half of every F64.
-    const spread = Math.floor((i + i * 0.6180339887 % 1) * words / count);
-    const at = 4 * (count === words ? i : i === count - 1 ? words - 1 : spread);
+    const at = 4 * (count === words ? i : i === count - 1 ? words - 1 : Math.floor(PLACES[i] * share));
     hash = Math.imul(hash ^ (bytes[at] | bytes[at + 1] << 8 | bytes[at + 2] << 16 | bytes[at + 3] << 24), 0x9e3779b1);
     hash ^= hash >>> 15;
   }
@@ -33,18 +33,19 @@ export function changedMeanwhile(name: string, advice: string): Fault {
 /** Holds the arrays of one save to the values that they have now: by a copy of each, or by noticing a change. */
 export class Watch {
   readonly #copies = new Map<Uint8Array, Uint8Array>();
-  readonly #watched = new Map<unknown, { readonly name: string; readonly fingerprint: number }>();
+  readonly #fingerprints = new Map<unknown, number>();
+  readonly #items: readonly Item[];
   readonly #exactBytes: number;
 
   constructor(items: readonly Item[], { snapshot = false }) {
-    const arrays = new Map<Uint8Array, string>();
-    for (const { name, content } of items) {
-      if (!("load" in content) && content.source instanceof Uint8Array) arrays.set(content.source, name);
-    }
-    this.#exactBytes = arrays.keys().reduce((sum, { length }) => sum + length, 0) <= EXACT_BYTES ? EXACT_BYTES : 0;
-    for (const [bytes, name] of arrays) {
+    const arrays = items.map(sourceOf).filter((source) => source instanceof Uint8Array);
+    const known = snapshot ? this.#copies : this.#fingerprints;
+    this.#items = items;
+    this.#exactBytes = arrays.reduce((sum, { length }) => sum + length, 0) <= EXACT_BYTES ? EXACT_BYTES : 0;
+    for (const bytes of arrays) {
+      if (known.has(bytes)) continue;
       if (snapshot) this.#copies.set(bytes, new Uint8Array(bytes));
-      else this.#watched.set(bytes, { name, fingerprint: fingerprintOf(bytes, this.#exactBytes) });
+      else this.#fingerprints.set(bytes, fingerprintOf(bytes, this.#exactBytes));
     }
   }
 
@@ -57,10 +58,15 @@ export class Watch {
   /** Throws a `Fault` if an array that `pieces` have just been read from is no longer as it was. */
   check(pieces: readonly Piece[]): void {
     let last: unknown;
-    for (const { supply: { source } } of this.#watched.size > 0 ? pieces : []) {
-      const known = source === last ? undefined : this.#watched.get(last = source);
-      if (!known || fingerprintOf(source as Uint8Array, this.#exactBytes) === known.fingerprint) continue;
-      throw changedMeanwhile(known.name, "Await the save before you change it, or pass snapshot: true.");
+    for (const { supply: { source } } of this.#fingerprints.size > 0 ? pieces : []) {
+      const known = source === last ? undefined : this.#fingerprints.get(last = source);
+      if (known === undefined || fingerprintOf(source as Uint8Array, this.#exactBytes) === known) continue;
+      const { name } = this.#items.find((item) => sourceOf(item) === source)!;
+      throw changedMeanwhile(name, "Await the save before you change it, or pass snapshot: true.");
     }
   }
+}
+
+function sourceOf({ content }: Item): Supply["source"] | undefined {
+  return "load" in content ? undefined : content.source;
 }

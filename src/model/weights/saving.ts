@@ -5,13 +5,13 @@ import { type Part, storedOf } from "../part.ts";
 import type { Catalog, Stored } from "../source.ts";
 import { isSameCover } from "./blocks.ts";
 import { contextOf, groupingOf, weightOf } from "./catalog.ts";
-import { groupWeights, type Weight } from "./grouping.ts";
+import { type Grouping, groupWeights, type Weight } from "./grouping.ts";
 import { type Context, refusal, schemeOf } from "./scheme.ts";
 
 /** Throws a `Fault` if the names of `parts` would separate a quantized weight from one of its companions. */
 export function checkWeightsHold(parts: ByName<Part>, catalog: Catalog): void {
   const before = groupingOf(catalog);
-  if (parts === catalog.tensors || before.weights.size === 0) return;
+  if (parts === catalog.tensors || before.weights.size === 0 || keepsAllNames(parts, before)) return;
   const listed = Array.from(parts, ([name, part]) => ({ name, dtype: part.dtype, shape: part.shape, part }));
   const after = groupWeights(listed);
   for (const tensor of listed) {
@@ -33,6 +33,15 @@ export function checkWeightsHold(parts: ByName<Part>, catalog: Catalog): void {
       } would no longer be found as its companion. Keep the two in one layer, with the same endings`,
     );
   }
+}
+
+/** Whether each quantized weight in `parts` is there with all its companions, under their stored names. */
+function keepsAllNames(parts: ByName<Part>, grouping: Grouping<Stored>): boolean {
+  const isInPlace = (tensor: Stored): boolean => parts.has(tensor.name) && storedOf(parts.get(tensor.name)!) === tensor;
+  return parts.values().every((part) => {
+    const weight = weightOf(part, grouping);
+    return !weight || (isInPlace(weight.codes) && weight.companions.every(({ tensor }) => isInPlace(tensor)));
+  });
 }
 
 /** The quantization section of the configuration, if a file of `parts` without it would be decoded to wrong values. */
