@@ -211,6 +211,14 @@ test("ComfyUI's list of layers is obeyed, and follows a selection", () => {
   const part = deserialize(serialize(model.select({ names: ["r.weight"], rename: () => "x.weight" })));
   assert.deepEqual(JSON.parse(part.metadata._quantization_metadata), { layers: { x: layers.r } });
   assert.throws(() => part.select({ dequantize: true }), { ...REFUSED, message: /convrot/ });
+
+  using at = workplace();
+  at.put({ a: serialize(model, { metadata: { format: "pt" } }), b: serialize(part) });
+  assert.match(at.cli("meta a --clear --in-place"), /Kept "_quantization_metadata"/);
+  assert.throws(() => open(at("a")).select({ dequantize: true }), { ...REFUSED, message: /convrot/ });
+  for (const line of ["meta a --delete _quantization_metadata -o out", "merge a b -o out"]) {
+    assert.equal(at.json(line, 1).error.code, "scaled-weight");
+  }
 });
 
 test("config.json settles blocks, and what it rules out stays ruled out in a copy without it", async () => {

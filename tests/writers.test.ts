@@ -201,6 +201,7 @@ test("an output that would not load, or would take the place of something else, 
         `sign m -k k.key --detached -o ${output}`
       ),
       "shard lora --max-shard-size 8 -o cut/",
+      "cast m/model-00001-of-00002.safetensors -t F16 -o m/",
       "schema plain -o plain",
       "cast none -t F16 -o out",
       "convert none -o out",

@@ -33,6 +33,8 @@ export interface Listing {
 /** The name of a tensor that is all there is. */
 export const BARE_NAME = "tensor";
 
+/** A recurrent layer's second list of its parameters. It is known by name too, for an archive that declares nothing. */
+const FLAT_WEIGHTS = "_flat_weights";
 const NONE: readonly Child[] = [];
 
 /** A value that is or holds a tensor. */
@@ -123,7 +125,7 @@ export function walk(context: Context, listing: Listing, prefix?: string): void 
     open.add(value);
     const declared = owner ?? (value instanceof Call ? context.document.stateNamesOf?.(value.name) : undefined);
     for (const { key, value: child, aside: isOutside = false } of children) {
-      const aside = isOutside ||
+      const aside = isOutside || (key === FLAT_WEIGHTS && context.document.stateNamesOf !== undefined) ||
         (key !== undefined && declared !== undefined && isAttribute(child) && !declared.has(key));
       const childPath = key === undefined ? path : path === undefined ? key : `${path}.${key}`;
       // A state dict's own attributes are only version numbers.

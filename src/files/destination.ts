@@ -1,6 +1,6 @@
 import { mkdirSync, rmdirSync, type Stats } from "node:fs";
 import { basename } from "node:path";
-import { Fault, TensorfileError } from "../format/errors.ts";
+import { Fault } from "../format/errors.ts";
 import { quote } from "../format/text.ts";
 import type { Destination, Placed } from "../model/sink.ts";
 import { lockFolder } from "./folder_lock.ts";
@@ -34,7 +34,8 @@ export function fileDestination(path: string, options: DestinationOptions): Dest
     if (taken !== undefined && !overwrite) throw outputExists(staging.labelOf(taken));
     former ??= old.indexes.length > 0 ? staging.existing(old.indexes[0]) : undefined;
     if (replaced) checkSourceIsCurrent(isSet || old.hasSingle ? old : findOldSet(staging, output));
-    else if (!isSet && former) checkNotAShardOfSource();
+    else if (isSet) checkSourceIsNoShardOf(old);
+    else if (former) checkNotAShardOfSource();
     return old;
   }
 
@@ -42,11 +43,9 @@ export function fileDestination(path: string, options: DestinationOptions): Dest
   function checkSourceIsCurrent({ hasSingle, indexes, shards }: OldSet): void {
     const isSingle = hasSingle && (indexes.length === 0 || basename(replaced!.path) === name);
     if ((isSingle ? [name] : shards).every((file) => replaced!.stamps.has(stampAt(staging.pathOf(file))!))) return;
-    throw new TensorfileError(
+    throw new Fault(
       "file-changed",
-      `Cannot write ${
-        quote(path)
-      }: it was changed or replaced after it was opened, and is left as it is now. Open it again.`,
+      "it was changed or replaced after it was opened, and is left as it is now. Open it again.",
     );
   }
 
@@ -58,6 +57,18 @@ export function fileDestination(path: string, options: DestinationOptions): Dest
     if (isShard) {
       throw new Fault("unsupported-job", "it is one shard of the input, which would be broken. Choose another name.");
     }
+  }
+
+  function checkSourceIsNoShardOf({ shards }: OldSet): void {
+    const isShard = options.sources.some(({ origin }) =>
+      origin && shards.includes(basename(origin.path)) && liesIn(output.folder, origin.path)
+    );
+    // All the shards together are the model.
+    if (!isShard || options.sources.length >= shards.length) return;
+    throw new Fault(
+      "unsupported-job",
+      "the input is one shard of the model there, whose others would be lost. Open the whole model.",
+    );
   }
 
   function planFor(count: number): SetPlan {

@@ -3,6 +3,9 @@ import { explain, Fault } from "../format/errors.ts";
 import { MAX_INDEX_BYTES, parseIndex } from "../format/shard_index.ts";
 import { quote } from "../format/text.ts";
 import { OpenFile } from "./open_file.ts";
+import { codeOf } from "./system_error.ts";
+
+const PASSING_FAILURES = ["EMFILE", "ENFILE", "ENOMEM", "EIO", "ESTALE", "ETIMEDOUT"];
 
 /** An index on disk. */
 export interface IndexFile {
@@ -30,13 +33,15 @@ export function openIndex(path: string): IndexFile {
   }
 }
 
-/** The shards that the index at `path` names: none if it is absent or cannot be read. */
+/** The shards that the index at `path` names: none if it is absent, forbidden or no index. A passing failure throws. */
 export function shardsNamedBy(path: string): string[] {
   try {
     const index = openIndex(path);
     index.close();
     return [...new Set(index.weightMap.values())].map((shard) => normalize(shard));
-  } catch {
+  } catch (error) {
+    // Shards that seem to be named by nothing get deleted.
+    if (PASSING_FAILURES.includes(codeOf((error as Error).cause) ?? "")) throw error;
     return [];
   }
 }

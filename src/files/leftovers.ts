@@ -1,5 +1,6 @@
 // Clearing up after a replacement, be it our own or that of a writer that was killed.
 import { lstatSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { TensorfileError } from "../format/errors.ts";
 import { isIndexPath, staysInside } from "../format/shard_index.ts";
 import { isHeld } from "./folder_lock.ts";
 import { shardsNamedBy } from "./index_file.ts";
@@ -46,8 +47,9 @@ export function settleJournals(folder: string): void {
     const path = within(folder, name);
     try {
       settle(folder, JSON.parse(readFileSync(path, "utf8")));
-    } catch {
+    } catch (error) {
       // A journal that is cut off was never acted on.
+      if (error instanceof TensorfileError) throw error;
     }
     removeIfAllowed(path);
   }

@@ -1,5 +1,5 @@
 // Replacing one model in a folder, sharded or not, and nothing else that is there.
-import { copyFileSync, linkSync, lstatSync, readdirSync, realpathSync, renameSync, rmSync, type Stats } from "node:fs";
+import { copyFileSync, linkSync, readdirSync, realpathSync, renameSync, rmSync, type Stats } from "node:fs";
 import { basename, dirname, sep } from "node:path";
 import { Fault, TensorfileError } from "../format/errors.ts";
 import { startsAsSafetensors } from "../format/file_kinds.ts";
@@ -13,6 +13,7 @@ import {
   shardName,
 } from "../format/shard_index.ts";
 import { quote } from "../format/text.ts";
+import { isFolder } from "./folder.ts";
 import type { FolderLock } from "./folder_lock.ts";
 import { shardsNamedBy } from "./index_file.ts";
 import { shardsInUse, withJournal } from "./leftovers.ts";
@@ -57,7 +58,7 @@ export function findOldSet(staging: Staging, { name, index }: OutputPath): OldSe
 /** An index is text from a file: it may name a configuration, or lead out of the folder through a link. */
 function isOwnShard(staging: Staging, shard: string): boolean {
   const path = staging.pathOf(shard);
-  if (!exists(path) || lstatSync(path).isDirectory()) return false;
+  if (!exists(path) || isFolder(path)) return false;
   const isInside = basename(shard) === shard ||
     (realpathSync(dirname(path)) + sep).startsWith(realpathSync(staging.folder) + sep);
   return isInside && (shard.endsWith(EXTENSION) || startsAsSafetensors(headAt(path)));

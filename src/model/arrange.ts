@@ -4,7 +4,6 @@ import { checkWritable, type Declared, type Layout, planLayout } from "../format
 import { groupIntoShards, parseSize } from "../format/shard_index.ts";
 import { type Inputs, type Item, type Named, pairsOf } from "./inputs.ts";
 import { isSealed, isSealKey, keepsSeal, staleHashes } from "./stale.ts";
-import { SECTION_KEY } from "./weights/settings.ts";
 
 /** How to lay a model out. */
 export interface LayoutOptions {
@@ -39,13 +38,15 @@ export function arrangeDeclared(tensors: readonly Declared[], options: LayoutOpt
 
 /** Lays out `inputs`, with the metadata that still holds. Throws a `Fault`. */
 export function arrange(
-  { items, catalogs, metadata: own, settings }: Inputs,
+  { items, catalogs, metadata: own, needed = {} }: Inputs,
   options: LayoutOptions & { readonly reserve?: Reserve },
 ): Omissions & { layouts: Layout<Item>[] } {
   const given = options.metadata === undefined ? own : toMetadata(pairsOf(options.metadata));
-  const metadata = settings === undefined
+  // Loaders refuse metadata that lacks `format`.
+  const first = Object.keys(given).length === 0 ? { format: "pt" } : undefined;
+  const metadata = Object.keys(needed).every((key) => key in given)
     ? given
-    : toMetadata(Object.entries({ format: "pt", ...given, [SECTION_KEY]: settings }));
+    : toMetadata(Object.entries({ ...first, ...needed, ...given }));
   checkWritable(items, metadata);
   const stores = catalogs.flatMap((catalog) => catalog.stores);
   const unshared = new Map(

@@ -10,7 +10,7 @@ import { memorySupply, type Supply } from "./plan.ts";
 import { storedOf } from "./part.ts";
 import { resolve } from "./read.ts";
 import type { Catalog, Store } from "./source.ts";
-import { checkWeightsHold, settingsToCarry } from "./weights/saving.ts";
+import { checkWeightsHold, neededMetadata } from "./weights/saving.ts";
 
 /** A tensor that is made when its turn to be written comes, and then let go. */
 export interface LazyTensor extends Description {
@@ -36,8 +36,8 @@ export interface Inputs {
   readonly ready?: Promise<void>;
   /** The metadata that they come with. */
   readonly metadata: Metadata;
-  /** A quantization section that must go into the metadata, whatever else does. */
-  readonly settings?: string;
+  /** What their quantized weights need in the metadata, even if the caller replaces the rest. */
+  readonly needed?: Metadata;
 }
 
 /** The pairs of `named`. */
@@ -62,7 +62,8 @@ export function inputsOf(tensors: ModelSource | Named<Tensor | LazyTensor>): Inp
       return { name, dtype, shape, byteLength, content: resolve(part), store: storedOf(part).store };
     });
     checkWeightsHold(parts, catalog);
-    return { items, catalogs: [catalog], metadata: tensors.metadata, settings: settingsToCarry(parts, catalog) };
+    const { metadata } = tensors;
+    return { items, catalogs: [catalog], metadata, needed: neededMetadata(parts, catalog, metadata) };
   }
   const items = Array.from(pairsOf(tensors), ([name, tensor]): Item => {
     if (tensor instanceof Tensor) {

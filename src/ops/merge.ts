@@ -1,6 +1,6 @@
 import { SAVE_OPTIONS, saveInputs, type SaveOptions, type Target } from "../files/save.ts";
 import { explain, Fault } from "../format/errors.ts";
-import { toMetadata } from "../format/header_scanner.ts";
+import { type Metadata, toMetadata } from "../format/header_scanner.ts";
 import { checkOptions } from "../format/options.ts";
 import { quote } from "../format/text.ts";
 import { type Inputs, inputsOf } from "../model/inputs.ts";
@@ -29,13 +29,24 @@ export async function merge(target: Target, models: Iterable<ModelSource>, optio
       items: all.flatMap(({ items }) => items),
       catalogs: all.flatMap(({ catalogs }) => catalogs),
       metadata,
-      settings: all.find(({ settings }) => settings)?.settings,
+      needed: neededByAll(all),
     };
     const saved = await saveInputs(target, inputs, options);
     return { ...saved, conflictingKeys: [...conflicts].filter((key) => !saved.staleKeys.includes(key)) };
   } catch (error) {
     throw explain("merge the models", error);
   }
+}
+
+/** For other metadata the first value is kept. Here that would give the other model's weights a wrong meaning. */
+function neededByAll(all: readonly Inputs[]): Metadata {
+  const pairs = all.flatMap(({ needed = {} }) => Object.entries(needed)), needed = toMetadata(pairs);
+  const conflict = pairs.find(([key, value]) => needed[key] !== value);
+  if (!conflict) return needed;
+  throw new Fault(
+    "scaled-weight",
+    `their quantized weights need different values of the metadata ${quote(conflict[0])}. Keep them apart.`,
+  );
 }
 
 /** Joining would only put an adapter's tensors beside the weights, where loaders ignore them. */

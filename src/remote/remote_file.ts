@@ -83,11 +83,10 @@ export class RemoteFile implements ByteSource, Distant, Origin {
   verify(): void {}
 
   async request(start: number, end: number, signal: AbortSignal): Promise<Reply> {
-    for (let mayRenew = true;; mayRenew = false) {
-      const wasKnown = this.#target !== undefined || this.#locating !== undefined;
-      const locating = this.#locate(signal),
-        target = await locating ?? this.#target,
-        home = this.#place.urlOf(this.#path);
+    // An address that has expired is looked up again on the Hub. The last resort is to follow the redirect with the range.
+    for (let refusals = 0;; refusals++) {
+      const locating = refusals < 2 ? this.#locate(signal) : undefined, home = this.#place.urlOf(this.#path);
+      const target = await locating ?? (refusals === 0 ? this.#target : undefined);
       const { response, url } = await this.client.get(target ?? home, {
         range: `bytes=${start}-${end - 1}`,
         signal,
@@ -98,7 +97,7 @@ export class RemoteFile implements ByteSource, Distant, Origin {
         this.#target = response.ok && url.origin !== home.origin ? url : undefined;
         const hasExpired = target !== undefined && !response.ok && response.status < 429;
         if (hasExpired && this.#locating === locating) this.#locating = undefined;
-        if (!hasExpired || !wasKnown || !mayRenew) return this.#replyOf(response, start, end);
+        if (!hasExpired) return this.#replyOf(response, start, end);
       } catch (error) {
         response.body?.cancel().catch(() => {});
         throw error;

@@ -1,5 +1,8 @@
 import { escapeText, type Metadata, quote, save, TensorfileError } from "../../../mod.ts";
 import { UsageError } from "../../format/errors.ts";
+import { quoteSome } from "../../format/text.ts";
+import { contentsOf } from "../../model/model_source.ts";
+import { neededMetadata } from "../../model/weights/saving.ts";
 import { editMetadata, openInput, readMetadata } from "../../ops/mod.ts";
 import type { Command, Report } from "../command.ts";
 import { IN_PLACE_OPTION, OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";
@@ -50,6 +53,17 @@ export const meta: Command = {
     const metadata = editMetadata(model.metadata, { clear: args.has("clear"), delete: args.all("delete"), set });
     const added = "format" in metadata && !("format" in model.metadata) && !set.has("format");
     const notes = added ? ["Added format=pt, because loaders refuse metadata without it."] : [];
+    const { parts, catalog } = contentsOf(model);
+    const kept = Object.keys(neededMetadata(parts, catalog, model.metadata)).filter((key) =>
+      key in model.metadata && !(key in metadata)
+    );
+    if (kept.some((key) => args.all("delete").includes(key))) {
+      throw new TensorfileError(
+        "scaled-weight",
+        `Cannot delete ${quoteSome(kept)}: the quantized weights would be misread without it.`,
+      );
+    }
+    if (kept.length > 0) notes.push(`Kept ${quoteSome(kept)}, which the quantized weights need.`);
     return reportSaved(await save(target, model, { ...options, metadata }), notes);
   },
 };

@@ -10,7 +10,8 @@ import type { Weight } from "./grouping.ts";
 import { moduleOf } from "./names.ts";
 import { isSet } from "./settings.ts";
 
-const LAYERS_KEY = "_quantization_metadata";
+/** The metadata key of that list. */
+export const LAYERS_KEY = "_quantization_metadata";
 const MAX_MARKER_BYTES = 2 ** 16;
 /** The formats that are codes times a scale, with the dtype of their codes. */
 const PLAIN_FORMATS: ReadonlyMap<unknown, string> = new Map([

@@ -1,4 +1,5 @@
 // A file has only its names, shapes and metadata to say which tensors are one weight. A save must not lose that.
+import { type Metadata, toMetadata } from "../../format/header_scanner.ts";
 import { quote } from "../../format/text.ts";
 import type { ByName } from "../../format/entries.ts";
 import { type Part, storedOf } from "../part.ts";
@@ -6,7 +7,9 @@ import type { Catalog, Stored } from "../source.ts";
 import { isSameCover } from "./blocks.ts";
 import { contextOf, groupingOf, weightOf } from "./catalog.ts";
 import { type Grouping, groupWeights, type Weight } from "./grouping.ts";
+import { LAYERS_KEY } from "./markers.ts";
 import { type Context, refusal, schemeOf } from "./scheme.ts";
+import { SECTION_KEY } from "./settings.ts";
 
 /** Throws a `Fault` if the names of `parts` would separate a quantized weight from one of its companions. */
 export function checkWeightsHold(parts: ByName<Part>, catalog: Catalog): void {
@@ -44,8 +47,18 @@ function keepsAllNames(parts: ByName<Part>, grouping: Grouping<Stored>): boolean
   });
 }
 
-/** The quantization section of the configuration, if a file of `parts` without it would be decoded to wrong values. */
-export function settingsToCarry(parts: ByName<Part>, catalog: Catalog): string | undefined {
+/**
+ * The metadata without which a file of `parts` would be decoded to wrong values: ComfyUI's list of layers from their
+ * `metadata`, and the quantization section of the configuration.
+ */
+export function neededMetadata(parts: ByName<Part>, catalog: Catalog, metadata: Metadata): Metadata {
+  const pairs = [[LAYERS_KEY, metadata[LAYERS_KEY]], [SECTION_KEY, settingsToCarry(parts, catalog)]];
+  return toMetadata(
+    groupingOf(catalog).weights.size > 0 ? pairs.filter((pair): pair is [string, string] => pair[1] !== undefined) : [],
+  );
+}
+
+function settingsToCarry(parts: ByName<Part>, catalog: Catalog): string | undefined {
   const grouping = groupingOf(catalog);
   for (const part of grouping.weights.size > 0 ? parts.values() : []) {
     const weight = weightOf(part, grouping);
