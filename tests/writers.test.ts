@@ -4,9 +4,10 @@ import { existsSync, lstatSync, readdirSync, renameSync, symlinkSync, utimesSync
 import { test } from "node:test";
 import { setTimeout } from "node:timers/promises";
 import { createWriter, open, save, serialize, Tensor } from "../mod.ts";
+import { stampAt } from "../src/files/open_file.ts";
 import { generateKeys, sign, verify } from "../src/integrity/mod.ts";
 import { audit } from "../src/ops/mod.ts";
-import { CLI, f32, ON_LINUX, run, runAsync, script, start, valuesOf, workplace } from "./support.ts";
+import { CLI, f32, ON_LINUX, run, runAsync, script, start, succeed, valuesOf, workplace } from "./support.ts";
 
 const INDEX = "model.safetensors.index.json";
 const filled = (value, count = 2) =>
@@ -265,4 +266,10 @@ test("sign hashes the bytes that it writes, even if a change escapes the samples
   await sign(at("m"), { w: new Tensor("U8", [data.length], data) }, { key: privateKey }).finally(() => signing = false);
   await scribbling;
   assert.deepEqual((await verify(open(at("m")), { key: publicKey })).checks, ["signature"]);
+});
+
+test("a file has one stamp on every runtime, so each can finish another's journal", ON_LINUX, () => {
+  using at = workplace();
+  succeed(["touch", "-d", "@1000.1237", at("m")]);
+  assert.match(stampAt(at("m")), /:0:1000123$/);
 });

@@ -199,7 +199,8 @@ export class OpenFile implements ByteSource {
 }
 
 function stampOf({ dev, ino, size, mtimeMs }: Stats): string {
-  return `${dev}:${ino}:${size}:${mtimeMs}`;
+  // A journal may be read by another runtime, and Deno gives whole milliseconds.
+  return `${dev}:${ino}:${size}:${Math.floor(mtimeMs)}`;
 }
 
 /** The `stamp` of the file that `path` leads to, if there is one. */
