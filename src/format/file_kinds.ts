@@ -22,3 +22,11 @@ export function startsAsWeights(head: string): boolean {
   // deno-lint-ignore no-control-regex
   return startsAsSafetensors(head) || /^(?:PK\x03\x04|\x93NUMPY|\x80[\x02-\x05]|GGUF|\x89HDF)/.test(head);
 }
+
+/** Names that promise a list of SHA-256 digests. */
+export const CHECKSUMS_NAME: RegExp = /\.sha256(sum)?$|^sha256sums?(\.txt)?$/i;
+
+/** Whether `name` may be such a list. Some of its names are also used for other hashes. */
+export function isChecksumList(name: string): boolean {
+  return CHECKSUMS_NAME.test(name) || /^(checksums?|hashes|sha256)(\.txt)?$/i.test(name);
+}

@@ -7,6 +7,7 @@ import { listFiles } from "../../files/listing.ts";
 import { within } from "../../files/paths.ts";
 import { systemError } from "../../files/system_error.ts";
 import { TensorfileError, UsageError } from "../../format/errors.ts";
+import { isChecksumList } from "../../format/file_kinds.ts";
 import { checkOptions, type Known } from "../../format/options.ts";
 import { isIndexPath } from "../../format/shard_index.ts";
 import { quote } from "../../format/text.ts";
@@ -14,7 +15,6 @@ import type { Key } from "../../integrity/keys.ts";
 import type { VerifyFilesOptions } from "../../integrity/verify_files.ts";
 import { JOB_OPTIONS, jobOf, type JobOptions } from "../../model/execution.ts";
 import type { Model } from "../../model/model.ts";
-import { checkList, isChecksumList } from "./checksum_lists.ts";
 import { type Declaration, licencesOf } from "./declarations.ts";
 import { examine, type Loading } from "./examine.ts";
 import { type Finding, findingsOf, orphansAmong } from "./numbers.ts";
@@ -67,7 +67,8 @@ export async function audit(path: string, options: AuditOptions = {}): Promise<A
   if (!key && (coverage.signature || coverage.ignore?.length || coverage.onlyWeights)) {
     throw new UsageError("The options that say what a signature must cover need a key.");
   }
-  const { coverageOf, originsOf } = await import("./origin.ts");
+  // Loading node:crypto takes longer than most commands, all of which import this module.
+  const { coverageOf, originsOf } = await import("./origin.ts"), { checkList } = await import("./checksum_lists.ts");
   const loading: (Loading & { path: string })[] = [], licences: Declaration[] = [], findings: Finding[] = [];
   const files = filesAt(path), job = jobOf(options), lists: { path: string; text?: string }[] = [];
   const indexOf = new Map(files.flatMap((index) => shardsOf(index).map((shard) => [shard, index] as const)));

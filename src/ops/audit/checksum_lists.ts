@@ -2,20 +2,13 @@
 import { basename, dirname } from "node:path";
 import { within } from "../../files/paths.ts";
 import { TensorfileError } from "../../format/errors.ts";
+import { CHECKSUMS_NAME } from "../../format/file_kinds.ts";
 import { quoteSome } from "../../format/text.ts";
 import { BundleFiles } from "../../integrity/bundle_files.ts";
 import type { JobOptions } from "../../model/execution.ts";
 import type { Origin } from "./origin.ts";
 
-const LIST_NAME = /\.sha256(sum)?$|^sha256sums?(\.txt)?$/i;
-/** These names are also used for other hashes. */
-const MAYBE_LIST_NAME = /^(checksums?|hashes|sha256)(\.txt)?$/i;
 const LINE = /^\\?(?:([0-9a-f]{64})(?:[ \t]+\*?(.+))?|SHA2?-?256 ?\((.+)\) ?= ?([0-9a-f]{64}))$/i;
-
-/** Whether the file `name` is, or may be, such a list. */
-export function isChecksumList(name: string): boolean {
-  return LIST_NAME.test(name) || MAYBE_LIST_NAME.test(name);
-}
 
 /** Checks the list at `path` against `files`, which are the only paths that it can lead to. `known` has digests by path. */
 export async function checkList(
@@ -31,14 +24,14 @@ export async function checkList(
   });
   const rows = text.split(/\r?\n/).map((line) => line.trim()).filter((line) => line !== "" && !line.startsWith("#"))
     .map((line) => LINE.exec(line));
-  if (!rows.some(Boolean) && !LIST_NAME.test(basename(path))) return origin("unchecked", "it has no SHA-256");
+  if (!rows.some(Boolean) && !CHECKSUMS_NAME.test(basename(path))) return origin("unchecked", "it has no SHA-256");
   if (rows.length === 0 || rows.includes(null)) {
     return origin("failed", "it has lines that are not a SHA-256 and a name");
   }
 
   const claims = rows.map((row) => {
     // A digest alone is for the file that the list is named after.
-    const name = row![2] ?? row![3] ?? basename(path).replace(LIST_NAME, "");
+    const name = row![2] ?? row![3] ?? basename(path).replace(CHECKSUMS_NAME, "");
     return { name, digest: (row![1] ?? row![4]).toLowerCase(), file: fileFor(name, dirname(path), files) };
   }).filter(({ file }) => file !== path);
   const missing = claims.filter(({ file }) => file === undefined).map(({ name }) => name);

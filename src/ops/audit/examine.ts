@@ -8,12 +8,11 @@ import { readPickle, Usage } from "../../convert/pickle.ts";
 import { open } from "../../files/open.ts";
 import { OpenFile } from "../../files/open_file.ts";
 import { Fault, TensorfileError } from "../../format/errors.ts";
-import { CODE_NAME } from "../../format/file_kinds.ts";
+import { CODE_NAME, isChecksumList } from "../../format/file_kinds.ts";
 import { parsePythonJson } from "../../format/json.ts";
 import { MAX_INDEX_BYTES } from "../../format/shard_index.ts";
 import { nameWrongFile, SNIFF_BYTES } from "../../format/wrong_file.ts";
 import type { Model } from "../../model/model.ts";
-import { isChecksumList } from "./checksum_lists.ts";
 import { globalsBeyond, hasPlainOpcodes } from "./weights_only.ts";
 
 /** What loading a file takes. `document` is a configuration, a vocabulary, a text or a picture. */
