@@ -2,11 +2,14 @@
 import assert from "node:assert/strict";
 import { createHash } from "node:crypto";
 import { cpSync, existsSync, readFileSync, rmSync } from "node:fs";
+import { basename } from "node:path";
 import { test } from "node:test";
 import { open, save, serialize } from "../mod.ts";
-import { generateKeys, sign, signDetached, verifyFiles } from "../src/integrity/mod.ts";
+import { generateKeys, sign, signDetached, verify, verifyFiles } from "../src/integrity/mod.ts";
 import { audit } from "../src/ops/mod.ts";
+import { openRemote } from "../src/remote/mod.ts";
 import { checkpoint, tensor } from "./checkpoints.ts";
+import { serve } from "./server.ts";
 import { counting, f32, workplace } from "./support.ts";
 
 const TENSORS = { a: f32([2], [1, 2]), b: f32([2], [3, 4]) }, WEIGHTS = serialize(TENSORS), KEYS = generateKeys();
@@ -100,6 +103,19 @@ test("sealed weights pass beside what no loader reads, and beside nothing else",
     await beside({ "m/model.safetensors.index.json": JSON.stringify(index) }),
     /leaves out signed tensors: "a"/,
   );
+});
+
+test("an index that leaves out a signed tensor fails on the web as it does on a disk", async () => {
+  using at = workplace();
+  const { files } = await sign(at("m"), { ...TENSORS, c: TENSORS.a }, { key: KEYS.privateKey, maxShardSize: 16 });
+  const served = Object.fromEntries(files.map((file) => [basename(file), readFileSync(file)]));
+  const name = basename(files.at(-1)), index = JSON.parse(String(served[name]));
+  await using server = await serve(served);
+  const check = async () => await verify(await openRemote(server.url(name)), { key: KEYS.publicKey });
+  assert.deepEqual((await check()).checks, ["signature"]);
+  delete index.weight_map.a;
+  served[name] = Buffer.from(JSON.stringify(index));
+  await assert.rejects(check(), { code: "integrity", message: /leaves out signed tensors: "a"/ });
 });
 
 test("an ignored path may hold logs, and nothing that a loader could use", async () => {

@@ -110,6 +110,16 @@ test(
   },
 );
 
+test("a save that takes no lock leaves that of a writer whose clock is an hour behind", async () => {
+  using at = workplace();
+  const [behind, stale] = [1, 2].map(() => `.tensorfile-${crypto.randomUUID()}.lock`);
+  at.put({ [`m/${behind}`]: "", [`m/${stale}`]: "" });
+  utimesSync(at("m", behind), new Date(), new Date(Date.now() - 3_600_000));
+  utimesSync(at("m", stale), 0, 0);
+  await save(at("m/one.safetensors"), filled(1));
+  assert.deepEqual(listing(at("m")), [behind, "one.safetensors"]);
+});
+
 test("a save over its own source does not undo a newer model, but may follow itself", async () => {
   using at = workplace();
   for (const [before, after] of [[99, 99], [8, 8], [8, 99], [99, 8]]) {
@@ -185,6 +195,7 @@ test("an output that would not load, or would take the place of something else, 
     "m/config.json": "{}",
     "m/notes.txt": "mine",
     plain: serialize(filled(1)),
+    extra: serialize({ e: f32([1], [1]) }),
     none: serialize({}),
     "old.bin": serialize(filled(1)),
   });
@@ -203,6 +214,7 @@ test("an output that would not load, or would take the place of something else, 
       ),
       "shard lora --max-shard-size 8 -o cut/",
       "cast m/model-00001-of-00002.safetensors -t F16 -o m/",
+      "merge m/model-00001-of-00002.safetensors extra -o m/",
       "schema plain -o plain",
       "cast none -t F16 -o out",
       "convert none -o out",
@@ -216,6 +228,8 @@ test("an output that would not load, or would take the place of something else, 
   );
   assert.deepEqual(state(), before);
   at.cli("meta old.bin --set a=b --in-place");
+  at.cli(`merge ${shardsOf("m/model", 2).join(" ")} extra -o m/ --force`);
+  assert.deepEqual([...open(at("m")).keys()].sort(), ["e", "t0", "t1"]);
   await assert.rejects(save(at("out"), open(at("m")).select({ names: [] })), { code: "unsupported-job" });
   await assert.rejects(save(at("m"), {}), { code: "unsupported-job" });
 });

@@ -60,11 +60,14 @@ export function fileDestination(path: string, options: DestinationOptions): Dest
   }
 
   function checkSourceIsNoShardOf({ shards }: OldSet): void {
-    const isShard = options.sources.some(({ origin }) =>
-      origin && shards.includes(basename(origin.path)) && liesIn(output.folder, origin.path)
+    const inputs = new Set(
+      options.sources.flatMap(({ origin }) =>
+        origin && liesIn(output.folder, origin.path) ? basename(origin.path) : []
+      ),
     );
+    const given = shards.filter((shard) => inputs.has(shard));
     // All the shards together are the model.
-    if (!isShard || options.sources.length >= shards.length) return;
+    if (given.length === 0 || given.length === shards.length) return;
     throw new Fault(
       "unsupported-job",
       "the input is one shard of the model there, whose others would be lost. Open the whole model.",

@@ -6,7 +6,7 @@ import { readdirSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { TensorfileError } from "../format/errors.ts";
 import { quote } from "../format/text.ts";
 import { within } from "./paths.ts";
-import { isRunning, parseScratchName, scratchName } from "./scratch_names.ts";
+import { isRunning, parseScratchName, removeIfAllowed, scratchName } from "./scratch_names.ts";
 import { codeOf } from "./system_error.ts";
 
 /** A lock is held for a few renames. One that is not renewed for this long is taken to be a dead writer's. */
@@ -42,17 +42,13 @@ export async function lockFolder(folder: string, signal?: AbortSignal): Promise<
 }
 
 /** Whether `name` is the lock of a living writer. A dead one's is deleted. */
-export function isHeld(folder: string, name: string, now: number): boolean {
+function isHeld(folder: string, name: string, now: number): boolean {
   const scratch = parseScratchName(name), path = within(folder, name);
   const stats = scratch?.kind === "lock" && statSync(path, { throwIfNoEntry: false });
   if (!stats) return false;
   const running = isRunning(scratch.owner), limit = running ? RUNNING_LIMIT_MS : UNSEEN_LIMIT_MS;
   if (running !== false && Math.abs(now - stats.mtimeMs) < limit) return true;
-  try {
-    rmSync(path, { force: true });
-  } catch {
-    // It is another user's, and no longer counts either way.
-  }
+  removeIfAllowed(path);
   return false;
 }
 

@@ -2,11 +2,10 @@
 import { lstatSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { TensorfileError } from "../format/errors.ts";
 import { isIndexPath, staysInside } from "../format/shard_index.ts";
-import { isHeld } from "./folder_lock.ts";
 import { shardsNamedBy } from "./index_file.ts";
 import { stampAt } from "./open_file.ts";
 import { within } from "./paths.ts";
-import { isRunning, parseScratchName, scratchName } from "./scratch_names.ts";
+import { isRunning, parseScratchName, removeIfAllowed, scratchName } from "./scratch_names.ts";
 
 /** The files of an old model and of the new one that replaces it. Once one of the two has won, the other's can go. */
 export interface Journal {
@@ -67,14 +66,14 @@ function settle(folder: string, { single, files }: Journal): void {
   for (const { name } of spare) if (!used!.has(name)) rmSync(within(folder, name), { force: true });
 }
 
-/** Deletes the temporary files of writers that are dead, unless an index names them. It never fails. */
+/** Deletes the temporary files and locks of writers that are dead, unless an index names them. It never fails. */
 export function sweep(folder: string): void {
   if (performance.now() < (largeFolders.get(folder) ?? 0)) return;
   try {
     const names = readdirSync(folder);
     if (names.length > LARGE_FOLDER) largeFolders.set(folder, performance.now() + LARGE_FOLDER_PAUSE_MS);
-    for (const name of names) isHeld(folder, name, Date.now());
-    const temporaries = names.filter((name) => parseScratchName(name)?.kind === "tmp");
+    // A journal is left to the next holder of the lock.
+    const temporaries = names.filter((name) => ["tmp", "lock"].includes(parseScratchName(name)?.kind ?? ""));
     const isRecent = (name: string): boolean => Date.now() - lstatSync(within(folder, name)).mtimeMs < ABANDONED_MS;
     const dead = [...Map.groupBy(temporaries, (name) => parseScratchName(name)!.owner)]
       .filter(([owner, some]) => !(isRunning(owner) ?? some.some(isRecent))).flatMap(([, some]) => some);
@@ -82,13 +81,5 @@ export function sweep(folder: string): void {
     for (const name of dead) if (!used!.has(name)) removeIfAllowed(within(folder, name));
   } catch {
     // A folder can be writable without being readable, and a living writer's files come and go.
-  }
-}
-
-function removeIfAllowed(path: string): void {
-  try {
-    rmSync(path, { force: true });
-  } catch {
-    // It is another user's.
   }
 }

@@ -83,7 +83,7 @@ function openFile(path: string, options: Parameters<typeof openWith>[1]): Model 
   try {
     const shardPaths = shardPathsOf(path, index.weightMap);
     for (const shard of [...new Set(shardPaths.values())].sort()) stores.set(shard, new FileStore(shard, options));
-    const catalog = catalogAt(path, [...stores.values()]), { excused } = options;
+    const catalog = { ...catalogAt(path, [...stores.values()]), weightMap: index.weightMap }, { excused } = options;
     checkIndex(
       excused ? index.weightMap.entries().filter(([name]) => !excused.has(name)) : index.weightMap,
       (shard) => stores.get(shardPaths.get(shard)!),

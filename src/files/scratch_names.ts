@@ -1,5 +1,5 @@
 // The hidden files of a writer. Each name says which process made it, so that a later writer can tell if it was killed.
-import { readFileSync, readlinkSync } from "node:fs";
+import { readFileSync, readlinkSync, rmSync } from "node:fs";
 import process from "node:process";
 import { isAllowed } from "../../ffi/runtime.ts";
 import { codeOf } from "./system_error.ts";
@@ -61,5 +61,14 @@ export function isRunning(owner: string): boolean | undefined {
     return process.platform !== "linux" || !/\) Z [^)]*$/.test(readFileSync(`/proc/${pid}/stat`, "utf8"));
   } catch (error) {
     return codeOf(error) === "ESRCH" ? false : undefined;
+  }
+}
+
+/** Deletes a file that a dead writer has left. */
+export function removeIfAllowed(path: string): void {
+  try {
+    rmSync(path, { force: true });
+  } catch {
+    // It is another user's.
   }
 }

@@ -61,6 +61,7 @@ export async function verify(model: ModelSource, options: VerifyOptions): Promis
     if (useSeals) {
       const seals = checkSeals(catalog, key);
       checkNoStrayShards(stores);
+      if (key) checkAllIndexed(catalog);
       await checkChunks(catalog, seals, options);
     }
     return {
@@ -83,6 +84,12 @@ function checkNoStrayShards(stores: readonly Store[]): void {
   if (strays.length > 0) {
     throw refusal(`its folder has extra shards, which its seal does not cover: ${quoteSome(strays)}`);
   }
+}
+
+/** No seal covers the index, and some loaders take only the tensors that it lists. */
+function checkAllIndexed({ tensors, weightMap }: Catalog): void {
+  const omitted = weightMap ? [...tensors.keys()].filter((name) => !weightMap.has(name)) : [];
+  if (omitted.length > 0) throw refusal(`it has an index that leaves out signed tensors: ${quoteSome(omitted)}`);
 }
 
 /** Checks all data against `seals`, and names every damaged tensor. */

@@ -2,7 +2,7 @@
 import type { KeyObject } from "node:crypto";
 import { basename, dirname, posix, resolve } from "node:path";
 import { bundlePathOf, isFolder } from "../files/folder.ts";
-import { openIndex, shardsNamedBy } from "../files/index_file.ts";
+import { shardsNamedBy } from "../files/index_file.ts";
 import { type ListedFile, listFiles } from "../files/listing.ts";
 import { open } from "../files/open.ts";
 import { headAt } from "../files/open_file.ts";
@@ -32,7 +32,7 @@ export interface VerifyFilesOptions extends Omit<DetachedOptions, "overwrite"> {
   readonly onlyWeights?: boolean;
 }
 
-/** One check, with its key and its bundle read. */
+/** One check, with its key read and the path of its bundle settled. */
 interface Check extends VerifyFilesOptions {
   readonly key: KeyObject;
   readonly signature: string;
@@ -74,11 +74,8 @@ export async function verifyDetached(model: string | URL, options: DetachedOptio
 }
 
 async function checkFile(path: string, check: Check): Promise<Verification[]> {
-  if (!check.needsBundle) {
-    using model = tryOpen(path);
-    const isSealed = model &&
-      contentsOf(model).catalog.stores.some(({ header }) => namesKey(header.metadata, check.key));
-    if (isSealed || !exists(check.signature)) return [await checkSeals(path, model ?? open(path), check)];
+  if (!check.needsBundle && (!exists(check.signature) || isSealedBy(check.key, path))) {
+    return [await checkSeals(path, check)];
   }
   const manifest = decodeBundle(readBundle(check.signature), check.key), signed = filesOf(manifest);
   const shards = isIndexPath(path) ? shardsNamedBy(path) : [];
@@ -122,10 +119,7 @@ async function checkFolder(folder: string, check: Check): Promise<Verification[]
       }),
     );
   }
-  for (const { path } of models) {
-    using model = open(path);
-    results.push(await checkSeals(path, model, check));
-  }
+  for (const { path } of models) results.push(await checkSeals(path, check));
   return results;
 }
 
@@ -159,6 +153,11 @@ function sealedAmong(files: readonly ListedFile[], hasBundle: boolean): ListedFi
   );
 }
 
+function isSealedBy(key: KeyObject, path: string): boolean {
+  using model = tryOpen(path);
+  return model !== undefined && contentsOf(model).catalog.stores.some(({ header }) => namesKey(header.metadata, key));
+}
+
 function tryOpen(path: string): ModelSource & Disposable | undefined {
   try {
     return isIndexPath(path) || startsAsSafetensors(headAt(path)) ? open(path) : undefined;
@@ -167,14 +166,9 @@ function tryOpen(path: string): ModelSource & Disposable | undefined {
   }
 }
 
-async function checkSeals(path: string, model: ModelSource, check: Check): Promise<Verification> {
-  const result = await verify(model, { key: check.key, ...jobOf(check) });
-  if (!isIndexPath(path)) return result;
-  // No seal covers the index, and some loaders take only the tensors that it lists.
-  const index = openIndex(path), omitted = [...model.keys().filter((name) => !index.weightMap.has(name))];
-  index.close();
-  refuseAny("has an index that leaves out signed tensors", omitted);
-  return result;
+async function checkSeals(path: string, check: Check): Promise<Verification> {
+  using model = open(path);
+  return await verify(model, { key: check.key, ...jobOf(check) });
 }
 
 /** The files that a bundle lists. */

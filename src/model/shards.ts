@@ -7,7 +7,7 @@ import type { Catalog, Store, Stored } from "./source.ts";
 
 /** The catalog of one file, or of several that are one model. Throws a `Fault`. */
 export function catalogOf(
-  about: Pick<Catalog, "label" | "path" | "origin" | "readSettings">,
+  about: Pick<Catalog, "label" | "path" | "origin" | "weightMap" | "readSettings">,
   stores: readonly Store[],
   host: Host,
 ): Catalog {

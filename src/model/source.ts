@@ -72,6 +72,8 @@ export interface Catalog {
   /** Its file or its index, if it has one. */
   readonly path?: string;
   readonly origin?: Origin;
+  /** The rows of its index, if it has one. Its shards may hold more tensors. */
+  readonly weightMap?: ReadonlyMap<string, string>;
   readonly metadata: Metadata;
   readonly tensors: ByName<Stored>;
   readonly stores: readonly Store[];

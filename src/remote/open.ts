@@ -73,7 +73,7 @@ async function openCatalog(
     if (!isIndexPath(file)) return catalogOf({ label, path }, [await openStore(place, file, { signal })], REMOTE_HOST);
     const weightMap = await readIndex(place, file, signal), shards = shardsFor(weightMap, names);
     const stores = await openShards(place, file, { shards, signal });
-    const catalog = catalogOf({ label, path }, [...new Set(stores.values())], REMOTE_HOST);
+    const catalog = catalogOf({ label, path, weightMap }, [...new Set(stores.values())], REMOTE_HOST);
     checkIndex(weightMap.entries().filter(([, shard]) => shards.has(shard)), (shard) => stores.get(shard));
     return catalog;
   } catch (error) {
