@@ -13,7 +13,7 @@ import { contextOf, groupingOf, weightOf } from "./weights/catalog.ts";
 import { followCut, isSameRegion } from "./weights/cut.ts";
 import type { Grouping, Weight } from "./weights/grouping.ts";
 import { withLayersOf } from "./weights/markers.ts";
-import { followRename, MODEL_MARKER, moduleOf, PACKED_LEAF } from "./weights/names.ts";
+import { followRename, leafOf, MODEL_MARKER, moduleOf, PACKED_LEAF } from "./weights/names.ts";
 import { refusal } from "./weights/scheme.ts";
 import { isQuantizationKey } from "./weights/settings.ts";
 
@@ -114,10 +114,9 @@ class Selection {
 
   /** A rule for the tensors called `weight` is also meant for a packed one, whose name has another ending. */
   #shareOfWeight(name: string, part: Part): SliceSpec[] | null | undefined {
-    const share = this.#shareOf(name, part), usual = `${moduleOf(name)}weight`;
-    const asksAgain = !share && typeof this.#options.split?.axis === "function" &&
-      PACKED_LEAF.test(name.slice(moduleOf(name).length));
-    return asksAgain ? this.#shareOf(usual, part) : share;
+    const share = this.#shareOf(name, part);
+    const asksAgain = !share && typeof this.#options.split?.axis === "function" && PACKED_LEAF.test(leafOf(name));
+    return asksAgain ? this.#shareOf(`${moduleOf(name)}weight`, part) : share;
   }
 
   /** Whether the caller has asked for another cut of a companion than the one that follows from its weight. */

@@ -2,7 +2,7 @@ import process from "node:process";
 import { TensorfileError } from "../format/errors.ts";
 import { checkOptions } from "../format/options.ts";
 import { quoteSome } from "../format/text.ts";
-import { JOB_OPTIONS, type JobOptions } from "../model/execution.ts";
+import { JOB_OPTIONS, jobOf, type JobOptions } from "../model/execution.ts";
 import { modelOfSources } from "../model/in_memory.ts";
 import type { ModelSource } from "../model/model_source.ts";
 import { diff } from "./diff.ts";
@@ -32,7 +32,7 @@ export interface LoadTiming {
 /** Loads a model, measures that, and lets it go. */
 export async function timeLoad(model: ModelSource, options: TimeLoadOptions = {}): Promise<LoadTiming> {
   checkOptions("timeLoad()", options, { ...JOB_OPTIONS, device: true, check: true });
-  const { device, check, signal, onProgress } = options, job = { signal, onProgress };
+  const { device, check } = options, job = jobOf(options);
   using loader = device === undefined ? undefined : new (await import("../cuda/mod.ts")).DeviceLoader(device);
   const start = performance.now();
   using onDevice = await loader?.load(model, job);

@@ -1,7 +1,7 @@
 import { explain, Fault, UsageError } from "../../format/errors.ts";
 import { checkOptions, type Known } from "../../format/options.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
-import { JOB_OPTIONS, type JobOptions } from "../execution.ts";
+import { JOB_OPTIONS, jobOf, type JobOptions } from "../execution.ts";
 import type { Model } from "../model.ts";
 import { contentsOf, type ModelSource } from "../model_source.ts";
 import { Slot, type Tree } from "./expand.ts";
@@ -57,8 +57,8 @@ export async function bindCopies<const S extends Schema>(
   options: SchemaOptions & JobOptions = {},
 ): Promise<Bound<S>> {
   checkOptions("bindCopies()", options, { ...SCHEMA_OPTIONS, ...JOB_OPTIONS });
-  const matched = insist(model, schema, options), { signal, onProgress } = options;
-  const tensors = await model.read({ names: matched.slots.map(({ filledBy }) => filledBy!), signal, onProgress });
+  const matched = insist(model, schema, options);
+  const tensors = await model.read({ names: matched.slots.map(({ filledBy }) => filledBy!), ...jobOf(options) });
   return boundOf(matched, (name) => tensors.get(name)!);
 }
 

@@ -6,6 +6,7 @@ import { type Description, elementCount } from "../../format/shape.ts";
 import {
   isActivationParameter,
   isWeightParameter,
+  leafOf,
   MODEL_MARKER,
   moduleOf,
   ORDINARY_LEAF,
@@ -84,7 +85,7 @@ export function groupWeights<T extends Listed>(tensors: Pick<ByName<T>, "values"
     if (weight.isCertain || weight.companions.length > 0) weights.set(weight.codes, weight);
   }
 
-  const markers = hinted.filter(({ name }) => name.slice(moduleOf(name).length) === MODEL_MARKER);
+  const markers = hinted.filter(({ name }) => leafOf(name) === MODEL_MARKER);
   const markerOf = new Map(markers.map((tensor) => [tensor.name.slice(0, -MODEL_MARKER.length), tensor]));
   const parameters = new Set<T>();
   for (const { codes, companions } of weights.values()) {
@@ -153,10 +154,15 @@ function layerWeight<T extends Listed>(module: string, members: readonly Member<
   }];
 }
 
+/** How the leaves of a tensor's companions start: `down_proj_blocks` has `down_proj_scales`. */
+function stemOf(leaf: string): string {
+  return leaf.replace(/[._]?blocks$/, "") || "blocks";
+}
+
 /** Quantized tensors under other names, such as the stacked experts `down_proj` or `down_proj_blocks`. */
 function otherWeights<T extends Listed>(module: string, members: readonly Member<T>[]): Candidate<T>[] {
   const mains = members.filter(({ tensor, leaf }) => isCodeDtype(tensor.dtype) && !QUANTIZER_WORD.test(leaf));
-  const stems = new Map(mains.map((main) => [main.leaf.replace(/[._]?blocks$/, "") || "blocks", main]));
+  const stems = new Map(mains.map((main) => [stemOf(main.leaf), main]));
   const own = new Map<Member<T>, Member<T>[]>(mains.map((main) => [main, []])), loose: Member<T>[] = [];
   for (const member of members) {
     if (own.has(member)) continue;
@@ -170,7 +176,7 @@ function otherWeights<T extends Listed>(module: string, members: readonly Member
   return mains.flatMap((main) => {
     const { tensor: codes, leaf } = main, isFloat = FACTS[codes.dtype].kind === "float";
     if (!isFloat && TABLE_WORD.test(leaf) && !own.get(main)!.some(({ leaf }) => QUANTIZER_WORD.test(leaf))) return [];
-    const stem = leaf.replace(/[._]?blocks$/, "") || "blocks";
+    const stem = stemOf(leaf);
     // A neighbour of the same FP8 dtype is another parameter of a model that was cast as a whole.
     const shared = codes.shape.length < 2
       ? []

@@ -39,6 +39,11 @@ export function moduleOf(name: string): string {
   return name.slice(0, INNER_STEP.exec(name)?.index ?? name.lastIndexOf(".") + 1);
 }
 
+/** What follows the module in a tensor's name. */
+export function leafOf(name: string): string {
+  return name.slice(moduleOf(name).length);
+}
+
 /** Whether only a quantized weight has a tensor of this name beside it. A learned `logit_scale` is not one. */
 export function isWeightParameter(name: string): boolean {
   return WEIGHT_PARAMETER.test(name);

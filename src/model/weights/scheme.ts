@@ -3,17 +3,18 @@ import { FACTS, isWideFloat } from "../../format/dtype.ts";
 import { Fault } from "../../format/errors.ts";
 import { elementCount } from "../../format/shape.ts";
 import { formatShape, quote, quoteSome } from "../../format/text.ts";
+import type { ScaleLink } from "../part.ts";
 import type { Stored } from "../source.ts";
 import { type Blocks, blocksOf, isSameCover } from "./blocks.ts";
 import type { Weight } from "./grouping.ts";
 import { readMarkers } from "./markers.ts";
-import { moduleOf, PACKED_LEAF, type Role } from "./names.ts";
+import { leafOf, PACKED_LEAF, type Role } from "./names.ts";
 import type { Settings } from "./settings.ts";
 
 /** A weight whose layout is understood. */
 export interface Scheme {
   /** Absent if the codes stand alone. */
-  readonly scale?: Blocks & { readonly stored: Stored };
+  readonly scale?: ScaleLink;
   /** The first axis of the codes that is not the same axis of the values, if the values are packed. */
   readonly packedAxis?: number;
   /** Why the values are not simply codes times the scale. Such a weight can be cut but not decoded. */
@@ -93,7 +94,7 @@ function schemeWithoutScale(
   { settings, isFragment }: Context,
   needsOne: boolean,
 ): Scheme | string {
-  const leaf = codes.name.slice(moduleOf(codes.name).length), isMatrix = codes.shape.length >= 2;
+  const leaf = leafOf(codes.name), isMatrix = codes.shape.length >= 2;
   if (needsOne || PACKED_LEAF.test(leaf)) return "its scale is missing";
   if (isMatrix && isFragment) return "its scale may be in another shard. Open the whole model";
   if (isMatrix && settings) return "its configuration says that it has a scale, which is missing";
@@ -107,7 +108,7 @@ function packedAxisOf(codes: Stored, scale: Stored, settings: Settings | undefin
   // gpt-oss stores the transpose, so only the axis of the experts is the same.
   if (name.endsWith("blocks")) return dtype === "U8" && shape.length === 4 ? 1 : unknown;
   if (name.endsWith("weight_packed")) return dtype === "U8" ? last : unknown;
-  if (PACKED_LEAF.test(name.slice(moduleOf(name).length))) return unknown;
+  if (PACKED_LEAF.test(leafOf(name))) return unknown;
   if (FACTS[dtype].kind === "float") return undefined;
   if (dtype === "U32" && scale.name.endsWith("scales")) return last;
   // ComfyUI has ModelOpt's names for other layouts, so this takes the configuration's word.
