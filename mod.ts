@@ -14,8 +14,8 @@
  * @module
  */
 export * from "./src/core.ts";
-export { open, type OpenOptions } from "./src/files/open.ts";
-export { createWriter, save, type SaveOptions, type Target, type WriterOptions } from "./src/files/save.ts";
+export { open, type OpenOptions } from "./src/io/files/open.ts";
+export { createWriter, save, type SaveOptions, type Target, type WriterOptions } from "./src/io/files/save.ts";
 export type { LayoutOptions, Omissions } from "./src/model/arrange.ts";
 export type { Placed } from "./src/model/sink.ts";
 export type { Saved } from "./src/model/write.ts";

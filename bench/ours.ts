@@ -90,7 +90,7 @@ async function prepare(): Promise<(() => Promise<Iterable<[string, Tensor]> | nu
     return async () => (await loader.load(open(path))).entries().map(([name, tensor]) => [name, tensor.toHost()]);
   }
   if (work.startsWith("remote")) {
-    const { openRemote } = await import("../src/remote/mod.ts");
+    const { openRemote } = await import("../src/remote.ts");
     return async () =>
       work === "remote" ? await (await openRemote(path)).read() : (await openRemote(path, { fetch: distant })).size;
   }

@@ -7,7 +7,7 @@ import { test } from "node:test";
 import { open, save, serialize } from "../mod.ts";
 import { generateKeys, sign, signDetached, verify, verifyFiles } from "../src/integrity/mod.ts";
 import { audit } from "../src/ops/mod.ts";
-import { openRemote } from "../src/remote/mod.ts";
+import { openRemote } from "../src/remote.ts";
 import { checkpoint, tensor } from "./checkpoints.ts";
 import { serve } from "./server.ts";
 import { counting, f32, workplace } from "./support.ts";

@@ -9,7 +9,7 @@ import { createWriter, deserialize, open, save, serialize, Tensor, TensorfileErr
 import { generateKeys, hashes, sign, verified, verify } from "../src/integrity/mod.ts";
 import { chunkBytesFor } from "../src/integrity/seal.ts";
 import { statistics } from "../src/ops/mod.ts";
-import { openRemote } from "../src/remote/mod.ts";
+import { openRemote } from "../src/remote.ts";
 import { ignoreRange, serve } from "./server.ts";
 import {
   assertSameBytes,

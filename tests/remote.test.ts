@@ -4,7 +4,7 @@ import { test } from "node:test";
 import fc from "fast-check";
 import { deserialize, open, save, serialize, Tensor } from "../mod.ts";
 import { diff, statistics } from "../src/ops/mod.ts";
-import { openBlob, openRemote, readStream } from "../src/remote/mod.ts";
+import { openBlob, openRemote, readStream } from "../src/remote.ts";
 import { ignoreRange, serve } from "./server.ts";
 import {
   assertSameBytes,

@@ -4,7 +4,7 @@ import process from "node:process";
 import { test } from "node:test";
 import { inspect } from "node:util";
 import { deserialize, open, save, serialize } from "../mod.ts";
-import { openRemote } from "../src/remote/mod.ts";
+import { openRemote } from "../src/remote.ts";
 import { ignoreRange, serve } from "./server.ts";
 import { assertSameBytes, assertSameTensors, CLI, counting, noise, runAsync, scratch } from "./support.ts";
 

@@ -10,7 +10,7 @@ import { convert, openCheckpoint } from "../src/convert/mod.ts";
 import { loadToDevice } from "../src/cuda/mod.ts";
 import * as integrity from "../src/integrity/mod.ts";
 import * as ops from "../src/ops/mod.ts";
-import { openRemote, readStream } from "../src/remote/mod.ts";
+import { openRemote, readStream } from "../src/remote.ts";
 import { call, checkpoint, dict, global, int, object, raw, tensor, text, tuple } from "./checkpoints.ts";
 import {
   assertSameTensors,

@@ -8,7 +8,7 @@ import fc from "fast-check";
 import { deserialize, open, save, serialize, Tensor } from "../mod.ts";
 import { generateKeys, sign, verified } from "../src/integrity/mod.ts";
 import { audit, statistics } from "../src/ops/mod.ts";
-import { openBlob, openRemote } from "../src/remote/mod.ts";
+import { openBlob, openRemote } from "../src/remote.ts";
 import { serve } from "./server.ts";
 import { assertSameTensors, counting, f32, noise, SEEDED, valuesOf, workplace } from "./support.ts";
 

@@ -4,7 +4,7 @@ import { existsSync, lstatSync, readdirSync, renameSync, symlinkSync, utimesSync
 import { test } from "node:test";
 import { setTimeout } from "node:timers/promises";
 import { createWriter, open, save, serialize, Tensor } from "../mod.ts";
-import { stampAt } from "../src/files/open_file.ts";
+import { stampAt } from "../src/io/files/open_file.ts";
 import { generateKeys, sign, verify } from "../src/integrity/mod.ts";
 import { audit } from "../src/ops/mod.ts";
 import { CLI, f32, ON_LINUX, run, runAsync, script, start, succeed, valuesOf, workplace } from "./support.ts";

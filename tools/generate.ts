@@ -27,11 +27,11 @@ run(
   "wasm-opt",
   `${wasm} -o ${wasm} -O3 --flexible-inline-max-function-size 100 --enable-simd --enable-nontrapping-float-to-int --enable-sign-ext`,
 );
-emit("src/tensor/kernels_wasm.ts", "kernels/", "KERNELS_BASE64", readFileSync(wasm, "base64"));
+emit("src/generated/kernels.ts", "kernels/", "KERNELS_BASE64", readFileSync(wasm, "base64"));
 rmSync(folder, { recursive: true });
 
 const bundle = (path: string): string => run("bun", `build ${path} --minify --target browser --external node:crypto`);
-emit("src/files/worker_source.ts", "worker.ts", "WORKER_SOURCE", bundle("src/files/worker.ts"));
+emit("src/generated/worker.ts", "src/engine/worker.ts", "WORKER_SOURCE", bundle("src/engine/worker.ts"));
 emit(
   "src/integrity/hash_worker_source.ts",
   "hash_worker.ts",

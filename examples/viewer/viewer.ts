@@ -1,6 +1,6 @@
 // A page that looks into a model without a server. `deno task viewer` makes one HTML file of it.
 import type { ModelSource, TensorInfo } from "../../src/core.ts";
-import { openBlob, openRemote } from "../../src/remote/mod.ts";
+import { openBlob, openRemote } from "../../src/remote.ts";
 import { byId, element, size } from "./dom.ts";
 import { histogramOf } from "./histogram.ts";
 import { treeOf } from "./tree.ts";

@@ -1,7 +1,7 @@
 import { Buffer } from "node:buffer";
 import { writeSync } from "node:fs";
 import process from "node:process";
-import { codeOf, systemError } from "../files/system_error.ts";
+import { codeOf, systemError } from "../io/files/system_error.ts";
 
 const STANDARD_OUTPUT = 1;
 const BATCH_LINES = 1000;

@@ -1,11 +1,11 @@
 import { basename } from "node:path";
-import { settingsBeside } from "../files/config_file.ts";
-import { FileStore } from "../files/file_store.ts";
-import { FILE_HOST } from "../files/host.ts";
-import { openIndex } from "../files/index_file.ts";
-import { type OpenOptions, openWith, pathsOfShards } from "../files/open.ts";
-import { OpenFile } from "../files/open_file.ts";
-import { toPath } from "../files/paths.ts";
+import { settingsBeside } from "../io/files/config_file.ts";
+import { FileStore } from "../io/files/file_store.ts";
+import { FILE_HOST } from "../io/files/host.ts";
+import { openIndex } from "../io/files/index_file.ts";
+import { type OpenOptions, openWith, pathsOfShards } from "../io/files/open.ts";
+import { OpenFile } from "../io/files/open_file.ts";
+import { toPath } from "../io/files/paths.ts";
 import { explain, Fault, UsageError } from "../format/errors.ts";
 import { toMetadata } from "../format/header_scanner.ts";
 import { checkOptions } from "../format/options.ts";
@@ -15,16 +15,16 @@ import { quote } from "../format/text.ts";
 import { Model } from "../model/model.ts";
 import { contentsOf } from "../model/model_source.ts";
 import { type ByteSource, type Catalog, type Stored, syncSource } from "../model/source.ts";
-import type { StoredArray } from "./array.ts";
-import { type Container, type Format, isSafetensors, readContainer } from "./container.ts";
-import type { Extent } from "./extent.ts";
-import { checkGrowth } from "./faults.ts";
+import type { StoredArray } from "../readers/checkpoint/array.ts";
+import { type Container, type Format, isSafetensors, readContainer } from "../readers/checkpoint/container.ts";
+import type { Extent } from "../readers/checkpoint/extent.ts";
+import { checkGrowth } from "../readers/checkpoint/faults.ts";
 import { chooseCheckpoint } from "./locate.ts";
 import { nameTensors, type Naming, NAMING_OPTIONS, type NamingOptions } from "./naming.ts";
-import type { Usage } from "./pickle.ts";
-import { type Box, isPlain, readerOf, startOf } from "./view.ts";
-import type { LeftOut } from "./walk.ts";
-import { checkMembers } from "./zip.ts";
+import type { Usage } from "../readers/checkpoint/pickle.ts";
+import { type Box, isPlain, readerOf, startOf } from "../readers/checkpoint/view.ts";
+import type { LeftOut } from "../readers/checkpoint/walk.ts";
+import { checkMembers } from "../readers/checkpoint/zip.ts";
 
 /** Options of {@linkcode openCheckpoint}. */
 export interface CheckpointOptions extends OpenOptions, NamingOptions {

@@ -1,6 +1,6 @@
-import { FILE_HOST } from "../files/host.ts";
-import { toPath } from "../files/paths.ts";
-import { SAVE_OPTIONS, saveInputs, type SaveOptions, type Target } from "../files/save.ts";
+import { FILE_HOST } from "../io/files/host.ts";
+import { toPath } from "../io/files/paths.ts";
+import { SAVE_OPTIONS, saveInputs, type SaveOptions, type Target } from "../io/files/save.ts";
 import { explain, Fault } from "../format/errors.ts";
 import { checkOptions } from "../format/options.ts";
 import { quote } from "../format/text.ts";
@@ -11,7 +11,7 @@ import { type CheckpointSummary, openUnchecked, type Unchecked } from "./checkpo
 import { checkIsWhole, checkNameIsWhole } from "./distributed.ts";
 import { chooseCheckpoint } from "./locate.ts";
 import { NAMING_OPTIONS, type NamingOptions, wrapperPrefixOf } from "./naming.ts";
-import { Usage } from "./pickle.ts";
+import { Usage } from "../readers/checkpoint/pickle.ts";
 
 /** Options of {@linkcode convert}. */
 export interface ConvertOptions

@@ -1,12 +1,12 @@
 // The files of a distributed checkpoint each look like a checkpoint. Converting one would give a part of the model.
 import { basename, dirname } from "node:path";
-import { visibleNames } from "../files/folder.ts";
+import { visibleNames } from "../io/files/folder.ts";
 import { membersOf } from "../format/json.ts";
 import { TensorfileError } from "../format/errors.ts";
 import { elementCount } from "../format/shape.ts";
 import type { Unchecked } from "./checkpoint.ts";
-import { partOfCheckpoint } from "./faults.ts";
-import type { Usage } from "./pickle.ts";
+import { partOfCheckpoint } from "../readers/checkpoint/faults.ts";
+import type { Usage } from "../readers/checkpoint/pickle.ts";
 
 const ZERO_PARTITION =
   /(?:^|\.)(?:single_partition_of_fp32_groups|fp32_flat_groups|local_sub_partitions_of_fp32_groups)\b/;

@@ -1,10 +1,10 @@
-import { chooseModel, isFolder, visibleNames } from "../files/folder.ts";
-import { within } from "../files/paths.ts";
-import { exists } from "../files/system_error.ts";
+import { chooseModel, isFolder, visibleNames } from "../io/files/folder.ts";
+import { within } from "../io/files/paths.ts";
+import { exists } from "../io/files/system_error.ts";
 import { explain, TensorfileError } from "../format/errors.ts";
 import { INDEX_SUFFIX, modelOfShard } from "../format/shard_index.ts";
 import { quote, quoteSome } from "../format/text.ts";
-import { partOfCheckpoint } from "./faults.ts";
+import { partOfCheckpoint } from "../readers/checkpoint/faults.ts";
 
 /** What transformers, diffusers and PEFT call their pickles. */
 const USUAL_PICKLES = ["pytorch_model.bin", "diffusion_pytorch_model.bin", "adapter_model.bin"];

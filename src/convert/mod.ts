@@ -12,7 +12,7 @@
  * @module
  */
 export { type Checkpoint, type CheckpointOptions, type CheckpointSummary, openCheckpoint } from "./checkpoint.ts";
-export type { Format } from "./container.ts";
+export type { Format } from "../readers/checkpoint/container.ts";
 export { convert, type Converted, type ConvertOptions } from "./convert.ts";
 export type { Naming, NamingOptions } from "./naming.ts";
-export type { LeftOut } from "./walk.ts";
+export type { LeftOut } from "../readers/checkpoint/walk.ts";

@@ -2,8 +2,8 @@
 import { Fault } from "../format/errors.ts";
 import type { Known } from "../format/options.ts";
 import { quote, quoteSome } from "../format/text.ts";
-import type { StoredArray } from "./array.ts";
-import type { LeftOut, Listed } from "./walk.ts";
+import type { StoredArray } from "../readers/checkpoint/array.ts";
+import type { LeftOut, Listed } from "../readers/checkpoint/walk.ts";
 
 /** Which tensors of a checkpoint to take. */
 export interface NamingOptions {

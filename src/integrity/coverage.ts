@@ -1,8 +1,8 @@
 // Which files of a folder a signature has to cover.
 import { isAbsolute, posix, relative, resolve, sep } from "node:path";
-import { isFolder } from "../files/folder.ts";
-import type { ListedFile } from "../files/listing.ts";
-import { headAt } from "../files/open_file.ts";
+import { isFolder } from "../io/files/folder.ts";
+import type { ListedFile } from "../io/files/listing.ts";
+import { headAt } from "../io/files/open_file.ts";
 import { CODE_NAME, isWeightsName, startsAsWeights } from "../format/file_kinds.ts";
 import { isIndexPath } from "../format/shard_index.ts";
 

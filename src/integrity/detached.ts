@@ -1,11 +1,11 @@
 import type { KeyObject } from "node:crypto";
 import { lstatSync } from "node:fs";
 import { basename, dirname, resolve } from "node:path";
-import { bundlePathOf, isFolder } from "../files/folder.ts";
-import { type ListedFile, listFiles } from "../files/listing.ts";
-import { headAt } from "../files/open_file.ts";
-import { toPath } from "../files/paths.ts";
-import { outputExists, Staging } from "../files/staging.ts";
+import { bundlePathOf, isFolder } from "../io/files/folder.ts";
+import { type ListedFile, listFiles } from "../io/files/listing.ts";
+import { headAt } from "../io/files/open_file.ts";
+import { toPath } from "../io/files/paths.ts";
+import { outputExists, Staging } from "../io/files/staging.ts";
 import { explain, Fault, TensorfileError } from "../format/errors.ts";
 import { checkOptions, type Known } from "../format/options.ts";
 import { quote } from "../format/text.ts";

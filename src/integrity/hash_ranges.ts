@@ -1,5 +1,5 @@
 import { Buffer } from "node:buffer";
-import { FILE_HOST } from "../files/host.ts";
+import { FILE_HOST } from "../io/files/host.ts";
 import { Execution, type JobOptions } from "../model/execution.ts";
 import { plainSupply, type Supply } from "../model/plan.ts";
 import { type HashStream, HashThreads } from "./hash_threads.ts";

@@ -1,7 +1,7 @@
 import type { FileRange } from "../../ffi/file_io.ts";
 import { canLend, lend } from "../../ffi/loan.ts";
-import type { OpenFile } from "../files/open_file.ts";
-import { Thread } from "../files/thread.ts";
+import type { OpenFile } from "../io/files/open_file.ts";
+import { Thread } from "../io/files/thread.ts";
 import { TensorfileError } from "../format/errors.ts";
 import type { HashRequest } from "./hash_worker.ts";
 import { HASH_WORKER_SOURCE } from "./hash_worker_source.ts";

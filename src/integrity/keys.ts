@@ -1,7 +1,7 @@
 import { createHash, createPrivateKey, createPublicKey, generateKeyPairSync, KeyObject } from "node:crypto";
 import { Buffer } from "node:buffer";
 import { closeSync, fsyncSync, openSync, readFileSync, rmSync, writeFileSync } from "node:fs";
-import { exists, systemError } from "../files/system_error.ts";
+import { exists, systemError } from "../io/files/system_error.ts";
 import { Fault, TensorfileError, UsageError } from "../format/errors.ts";
 import type { Known } from "../format/options.ts";
 import { quote } from "../format/text.ts";

@@ -1,6 +1,6 @@
 import type { KeyObject } from "node:crypto";
-import { FILE_HOST } from "../files/host.ts";
-import { destinationOf, SAVE_OPTIONS, type SaveOptions } from "../files/save.ts";
+import { FILE_HOST } from "../io/files/host.ts";
+import { destinationOf, SAVE_OPTIONS, type SaveOptions } from "../io/files/save.ts";
 import { explain, UsageError } from "../format/errors.ts";
 import { toMetadata } from "../format/header_scanner.ts";
 import { type Layout, planLayout } from "../format/header_writer.ts";

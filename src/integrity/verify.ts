@@ -1,7 +1,7 @@
 import { basename, dirname } from "node:path";
 import { isUncached } from "../../ffi/file_io.ts";
-import { visibleNames } from "../files/folder.ts";
-import { OpenFile } from "../files/open_file.ts";
+import { visibleNames } from "../io/files/folder.ts";
+import { OpenFile } from "../io/files/open_file.ts";
 import { explain, TensorfileError, UsageError } from "../format/errors.ts";
 import { checkOptions } from "../format/options.ts";
 import { modelOfShard } from "../format/shard_index.ts";

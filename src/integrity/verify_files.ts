@@ -1,13 +1,13 @@
 // Whether a key covers a file or a whole folder, by seals, by a detached signature, or by both.
 import type { KeyObject } from "node:crypto";
 import { basename, dirname, posix, resolve } from "node:path";
-import { bundlePathOf, isFolder } from "../files/folder.ts";
-import { shardsNamedBy } from "../files/index_file.ts";
-import { type ListedFile, listFiles } from "../files/listing.ts";
-import { open } from "../files/open.ts";
-import { headAt } from "../files/open_file.ts";
-import { toPath, within } from "../files/paths.ts";
-import { exists } from "../files/system_error.ts";
+import { bundlePathOf, isFolder } from "../io/files/folder.ts";
+import { shardsNamedBy } from "../io/files/index_file.ts";
+import { type ListedFile, listFiles } from "../io/files/listing.ts";
+import { open } from "../io/files/open.ts";
+import { headAt } from "../io/files/open_file.ts";
+import { toPath, within } from "../io/files/paths.ts";
+import { exists } from "../io/files/system_error.ts";
 import { explain, TensorfileError } from "../format/errors.ts";
 import { isWeightsName, startsAsSafetensors } from "../format/file_kinds.ts";
 import { checkOptions } from "../format/options.ts";

@@ -2,15 +2,15 @@
 import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
-import { systemError } from "../files/system_error.ts";
+import { systemError } from "../io/files/system_error.ts";
 import { explain, TensorfileError } from "../format/errors.ts";
 import { isIndexPath, staysInside } from "../format/shard_index.ts";
 import { quote } from "../format/text.ts";
 import type { JobOptions } from "../model/execution.ts";
-import { pathOfShard, readIndex } from "../remote/open.ts";
-import { type Place, placeOf } from "../remote/place.ts";
-import { RemoteFile } from "../remote/remote_file.ts";
-import { Transfer } from "../remote/transfer.ts";
+import { pathOfShard, readIndex } from "../io/web/open.ts";
+import { type Place, placeOf } from "../io/web/place.ts";
+import { RemoteFile } from "../io/web/remote_file.ts";
+import { Transfer } from "../io/web/transfer.ts";
 
 /** Files in a temporary folder, which disposing of it deletes. */
 export interface Download extends Disposable {

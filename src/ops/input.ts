@@ -1,7 +1,7 @@
 // Inputs as the command line takes them. What only a URL needs is loaded only for one.
-import { isFolder } from "../files/folder.ts";
-import { open } from "../files/open.ts";
-import { exists } from "../files/system_error.ts";
+import { isFolder } from "../io/files/folder.ts";
+import { open } from "../io/files/open.ts";
+import { exists } from "../io/files/system_error.ts";
 import { checkOptions } from "../format/options.ts";
 import { redactUrls } from "../format/text.ts";
 import { JOB_OPTIONS } from "../model/execution.ts";
@@ -25,14 +25,14 @@ export async function openInput(
 ): Promise<ModelSource & Disposable> {
   checkOptions("openInput()", options, { signal: true });
   if (!isUrl(input)) return open(input);
-  const { openRemote } = await import("../remote/mod.ts");
+  const { openRemote } = await import("../remote.ts");
   return Object.assign(await openRemote(input, { signal: options.signal }), { [Symbol.dispose]() {} });
 }
 
 /** Whether an input is a file or a folder. The files of a folder on a plain web server cannot be listed. */
 export async function kindOfInput(input: string): Promise<"file" | "folder" | "unlisted folder"> {
   if (!isUrl(input)) return isFolder(input) ? "folder" : "file";
-  const { namesFile, placeOf } = await import("../remote/place.ts"), place = placeOf(input, {});
+  const { namesFile, placeOf } = await import("../io/web/place.ts"), place = placeOf(input, {});
   if (namesFile(place)) return "file";
   if (!place.list) return "unlisted folder";
   return (await place.list()).includes(place.path) ? "file" : "folder";

@@ -1,5 +1,5 @@
 import { readFileSync } from "node:fs";
-import { systemError } from "../files/system_error.ts";
+import { systemError } from "../io/files/system_error.ts";
 import { type ErrorCode, Fault } from "../format/errors.ts";
 import { escapeText } from "../format/text.ts";
 

@@ -1,4 +1,4 @@
-import { SAVE_OPTIONS, saveInputs, type SaveOptions, type Target } from "../files/save.ts";
+import { SAVE_OPTIONS, saveInputs, type SaveOptions, type Target } from "../io/files/save.ts";
 import { explain, Fault } from "../format/errors.ts";
 import { type Metadata, toMetadata } from "../format/header_scanner.ts";
 import { checkOptions } from "../format/options.ts";

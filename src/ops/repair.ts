@@ -1,6 +1,6 @@
-import { openWith } from "../files/open.ts";
-import type { OpenFile } from "../files/open_file.ts";
-import { toPath } from "../files/paths.ts";
+import { openWith } from "../io/files/open.ts";
+import type { OpenFile } from "../io/files/open_file.ts";
+import { toPath } from "../io/files/paths.ts";
 import { alignmentOf } from "../format/dtype.ts";
 import type { Entry } from "../format/entries.ts";
 import { Fault } from "../format/errors.ts";

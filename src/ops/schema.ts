@@ -1,12 +1,12 @@
 import { basename, dirname } from "node:path";
-import { Staging } from "../files/staging.ts";
+import { Staging } from "../io/files/staging.ts";
 import { explain, Fault, UsageError } from "../format/errors.ts";
 import { checkOptions } from "../format/options.ts";
 import { escapeText, quote } from "../format/text.ts";
 import type { ModelSource } from "../model/model_source.ts";
 import type { TensorInfo } from "../model/part.ts";
-import { checkSyntax, isTensor } from "../model/schema/syntax.ts";
-import type { Schema } from "../model/schema/types.ts";
+import { checkSyntax, isTensor } from "../schema/syntax.ts";
+import type { Schema } from "../schema/types.ts";
 import { readJson } from "./json_file.ts";
 import { compareNames } from "./summary.ts";
 

@@ -1,5 +1,5 @@
-import { bundlePathOf } from "../files/folder.ts";
-import { exists } from "../files/system_error.ts";
+import { bundlePathOf } from "../io/files/folder.ts";
+import { exists } from "../io/files/system_error.ts";
 import { modelOfIndex } from "../format/shard_index.ts";
 import { quote } from "../format/text.ts";
 import { isSealKey } from "../model/stale.ts";

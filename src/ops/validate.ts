@@ -1,6 +1,6 @@
 import { lstatSync } from "node:fs";
-import { chooseModel, isFolder, missingIndex, modelsIn, visibleNames } from "../files/folder.ts";
-import { within } from "../files/paths.ts";
+import { chooseModel, isFolder, missingIndex, modelsIn, visibleNames } from "../io/files/folder.ts";
+import { within } from "../io/files/paths.ts";
 import { explain, TensorfileError } from "../format/errors.ts";
 import { FACTS } from "../format/dtype.ts";
 import { checkOptions } from "../format/options.ts";
@@ -8,8 +8,8 @@ import { modelOfShard } from "../format/shard_index.ts";
 import { quote } from "../format/text.ts";
 import { JOB_OPTIONS, jobOf, type JobOptions } from "../model/execution.ts";
 import { type ModelSource, tensorsOf } from "../model/model_source.ts";
-import { checkSchema, mismatchOf, SCHEMA_OPTIONS } from "../model/schema/bind.ts";
-import type { Schema, SchemaOptions, SchemaProblem } from "../model/schema/types.ts";
+import { checkSchema, mismatchOf, SCHEMA_OPTIONS } from "../schema/bind.ts";
+import type { Schema, SchemaOptions, SchemaProblem } from "../schema/types.ts";
 import { labelOf, openInput } from "./input.ts";
 import { statistics } from "./statistics.ts";
 

@@ -1,4 +1,4 @@
-import { KERNELS_BASE64 } from "./kernels_wasm.ts";
+import { KERNELS_BASE64 } from "../generated/kernels.ts";
 import { type Input, readFrom } from "./read.ts";
 
 /** Elements that are worked on at a time: few enough to stay in the processor's cache between kernels. */

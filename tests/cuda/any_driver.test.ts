@@ -7,7 +7,7 @@ import { deserialize, DTYPES, open, save, serialize } from "../../mod.ts";
 import { openCheckpoint } from "../../src/convert/mod.ts";
 import { DeviceLoader, devices, loadToDevice } from "../../src/cuda/mod.ts";
 import { generateKeys, sign, verified } from "../../src/integrity/mod.ts";
-import { openRemote } from "../../src/remote/mod.ts";
+import { openRemote } from "../../src/remote.ts";
 import { serve } from "../server.ts";
 import {
   assertSameBytes,

@@ -6,7 +6,7 @@ import { test } from "node:test";
 import { parseSafetensorsMetadata } from "@huggingface/hub";
 import { AwsClient } from "aws4fetch";
 import { open, save } from "../../mod.ts";
-import { openRemote } from "../../src/remote/mod.ts";
+import { openRemote } from "../../src/remote.ts";
 import { realModel } from "../../tools/peers.ts";
 import { S3_KEYS, startNginx, startS3 } from "../../tools/servers.ts";
 import { assertSameBytes, assertSameTensors, CLI, runAsync, scratch } from "../support.ts";

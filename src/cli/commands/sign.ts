@@ -1,8 +1,8 @@
 import { dirname, resolve } from "node:path";
 import { escapeText, type JobOptions, type Saved } from "../../../mod.ts";
-import { isFolder } from "../../files/folder.ts";
-import { listFiles } from "../../files/listing.ts";
-import { codeOf } from "../../files/system_error.ts";
+import { isFolder } from "../../io/files/folder.ts";
+import { listFiles } from "../../io/files/listing.ts";
+import { codeOf } from "../../io/files/system_error.ts";
 import { UsageError } from "../../format/errors.ts";
 import { quoteSome } from "../../format/text.ts";
 import { curveBitsOf, type Key, keyOf } from "../../integrity/keys.ts";

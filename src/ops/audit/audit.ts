@@ -1,11 +1,11 @@
 import { lstatSync } from "node:fs";
 import { basename, dirname } from "node:path";
 import { openUnchecked } from "../../convert/checkpoint.ts";
-import { isFolder } from "../../files/folder.ts";
-import { shardsNamedBy } from "../../files/index_file.ts";
-import { listFiles } from "../../files/listing.ts";
-import { within } from "../../files/paths.ts";
-import { systemError } from "../../files/system_error.ts";
+import { isFolder } from "../../io/files/folder.ts";
+import { shardsNamedBy } from "../../io/files/index_file.ts";
+import { listFiles } from "../../io/files/listing.ts";
+import { within } from "../../io/files/paths.ts";
+import { systemError } from "../../io/files/system_error.ts";
 import { TensorfileError, UsageError } from "../../format/errors.ts";
 import { isChecksumList } from "../../format/file_kinds.ts";
 import { checkOptions, type Known } from "../../format/options.ts";

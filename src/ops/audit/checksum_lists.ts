@@ -1,6 +1,6 @@
 // Lists of SHA-256 digests, as sha256sum and its BSD relative write them.
 import { basename, dirname } from "node:path";
-import { within } from "../../files/paths.ts";
+import { within } from "../../io/files/paths.ts";
 import { TensorfileError } from "../../format/errors.ts";
 import { CHECKSUMS_NAME } from "../../format/file_kinds.ts";
 import { quoteSome } from "../../format/text.ts";

@@ -1,12 +1,12 @@
 // What one file of a delivery is, and what a loader must do with it.
 import { basename } from "node:path";
 import { extentOfFile, openUnchecked } from "../../convert/checkpoint.ts";
-import { type Container, isCheckpoint, isSafetensors } from "../../convert/container.ts";
-import { bytesOf, Cursor, type Extent, headOf, partOf } from "../../convert/extent.ts";
-import { LIMITS } from "../../convert/faults.ts";
-import { readPickle, Usage } from "../../convert/pickle.ts";
-import { open } from "../../files/open.ts";
-import { OpenFile } from "../../files/open_file.ts";
+import { type Container, isCheckpoint, isSafetensors } from "../../readers/checkpoint/container.ts";
+import { bytesOf, Cursor, type Extent, headOf, partOf } from "../../readers/checkpoint/extent.ts";
+import { LIMITS } from "../../readers/checkpoint/faults.ts";
+import { readPickle, Usage } from "../../readers/checkpoint/pickle.ts";
+import { open } from "../../io/files/open.ts";
+import { OpenFile } from "../../io/files/open_file.ts";
 import { Fault, TensorfileError } from "../../format/errors.ts";
 import { CODE_NAME, isChecksumList } from "../../format/file_kinds.ts";
 import { parsePythonJson } from "../../format/json.ts";

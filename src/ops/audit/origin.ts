@@ -1,6 +1,6 @@
 // Where a delivery is from: the hashes and signatures that it carries, each checked if that can be done.
-import { bundlePathOf } from "../../files/folder.ts";
-import { open } from "../../files/open.ts";
+import { bundlePathOf } from "../../io/files/folder.ts";
+import { open } from "../../io/files/open.ts";
 import { explain, TensorfileError } from "../../format/errors.ts";
 import { isIndexPath } from "../../format/shard_index.ts";
 import { carriedHashes, hashes } from "../../integrity/hashes.ts";

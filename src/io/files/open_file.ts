@@ -1,0 +1,234 @@
+import { Buffer } from "node:buffer";
+import { closeSync, constants, fstatSync, openSync, read, readSync, type Stats, statSync } from "node:fs";
+import { tryRead } from "../../../ffi/file_io.ts";
+import { TensorfileError } from "../../format/errors.ts";
+import { quote } from "../../format/text.ts";
+import { SNIFF_BYTES } from "../../format/wrong_file.ts";
+import type { ByteSource } from "../../model/source.ts";
+import { acquire, type Descriptor, release } from "./descriptors.ts";
+import { DirectReader } from "./direct_reader.ts";
+import { anchored } from "./paths.ts";
+import { codeOf, systemError } from "./system_error.ts";
+
+/** `node:fs` takes less than 2 GiB per call. */
+const MAX_CALL_BYTES = 2 ** 30;
+/** A second read for a longer header costs less than a larger buffer for each of many shards. */
+const FIRST_READ_BYTES = 2 ** 12;
+/** A file's time moves in ticks, so a rewrite this soon after the last one may not show in it. */
+const TICK_MS = 20;
+
+/** A file as it was when it was opened. Its descriptors come and go, and each new one must find the same file. */
+export class OpenFile implements ByteSource {
+  readonly path: string;
+  readonly byteLength: number;
+  /** Tells this version of the file from any other. */
+  readonly stamp: string;
+  readonly #anchoredPath: string;
+  readonly #stats: Stats;
+  readonly #descriptors = new Set<Descriptor>();
+  #direct: DirectReader | undefined;
+  #closed = false;
+  /** The first bytes: kept while the header is read, and for as long as the file's time cannot vouch for them. */
+  #start: Uint8Array | undefined;
+
+  constructor(path: string) {
+    this.path = path;
+    this.#anchoredPath = anchored(path);
+    try {
+      const { fd, stats } = openWithStats(path, false);
+      this.#stats = stats;
+      this.byteLength = stats.size;
+      this.stamp = stampOf(stats);
+      release(this.#adopt(fd, false), stats.isFile());
+    } catch (error) {
+      throw systemError("open", path, error);
+    }
+    if (!this.#stats.isFile()) {
+      throw new TensorfileError("io-error", `Cannot open ${quote(path)}: it is not a regular file.`);
+    }
+  }
+
+  /** A view of the first `byteLength` bytes. */
+  start(byteLength: number): Uint8Array {
+    const known = this.#start ?? new Uint8Array();
+    if (known.length >= byteLength) return known.subarray(0, byteLength);
+    this.#start = new Uint8Array(Math.min(this.byteLength, Math.max(byteLength, FIRST_READ_BYTES)));
+    this.#start.set(known);
+    this.readIntoSync(this.#start.subarray(known.length), known.length);
+    return this.#start.subarray(0, byteLength);
+  }
+
+  /** Lets go of the first bytes, unless the file is so new that `verify` needs them. */
+  forgetStart(): void {
+    if (Math.abs(Date.now() - this.#stats.mtimeMs) > TICK_MS) this.#start = undefined;
+  }
+
+  /** Takes a descriptor, which must be given back. With `alone`, one that nobody is using if that is possible. */
+  lease({ alone = false, direct = false } = {}): Descriptor {
+    let shared: Descriptor | undefined;
+    for (const descriptor of this.#descriptors) {
+      if (descriptor.direct !== direct) continue;
+      if (!alone || descriptor.users === 0) return acquire(descriptor);
+      shared = descriptor;
+    }
+    try {
+      const { fd, stats } = openWithStats(this.#anchoredPath, direct);
+      if (this.#isSame(stats)) return this.#adopt(fd, direct);
+      closeSync(fd);
+      throw this.#changed();
+    } catch (error) {
+      if (shared) return acquire(shared);
+      throw codeOf(error) === "ENOENT" ? this.#changed() : systemError("read", this.path, error);
+    }
+  }
+
+  giveBack(descriptor: Descriptor): void {
+    // One descriptor is enough to keep: it goes on reading this file after another is renamed over it.
+    const spare = descriptor.direct || (this.#descriptors.size > 1 && this.#hasOther(descriptor));
+    release(descriptor, !this.#closed && !spare);
+  }
+
+  /** Calls `use` with a descriptor. */
+  withDescriptor<T>(use: (fd: number) => T): T {
+    const descriptor = this.lease();
+    try {
+      return use(descriptor.fd);
+    } catch (error) {
+      throw systemError("read", this.path, error);
+    } finally {
+      this.giveBack(descriptor);
+    }
+  }
+
+  readIntoSync(target: Uint8Array, byteOffset: number): void {
+    this.withDescriptor((fd) => {
+      if (tryRead(fd, target, byteOffset)) return;
+      for (let done = 0; done < target.length;) {
+        const rest = target.subarray(done, done + MAX_CALL_BYTES);
+        done += this.#progress(readSync(fd, rest, 0, rest.length, byteOffset + done));
+      }
+    });
+  }
+
+  readInto(target: Uint8Array, byteOffset: number): Promise<void> {
+    return (this.#direct ??= new DirectReader(this)).readInto(target, byteOffset);
+  }
+
+  /** Reads on one of the runtime's threads. Deno runs one read at a time per descriptor, so each gets its own. */
+  async readOnThread(target: Uint8Array, byteOffset: number, direct: boolean): Promise<void> {
+    if (target.length === 0) return;
+    const descriptor = this.lease({ alone: true, direct });
+    try {
+      for (let done = 0; done < target.length;) {
+        const rest = target.subarray(done, done + MAX_CALL_BYTES);
+        done += this.#progress(
+          await new Promise<number>((resolve, reject) =>
+            read(
+              descriptor.fd,
+              rest,
+              0,
+              rest.length,
+              byteOffset + done,
+              (error, count) => error ? reject(error) : resolve(count),
+            )
+          ),
+        );
+      }
+    } catch (error) {
+      throw systemError("read", this.path, error);
+    } finally {
+      this.giveBack(descriptor);
+    }
+  }
+
+  verify(): void {
+    if (!this.#isSame(this.withDescriptor((fd) => fstatSync(fd)))) throw this.#changed();
+    const start = this.#start;
+    if (!start) return;
+    this.forgetStart();
+    const now = new Uint8Array(start.length);
+    this.readIntoSync(now, 0);
+    if (Buffer.compare(now, start) === 0) return;
+    this.#start = start;
+    throw this.#changed();
+  }
+
+  /** Like `verify`, for a mapping, which needs no descriptor and does not mind what the path leads to by now. */
+  verifyInPlace(): void {
+    if (this.#descriptors.size > 0 || this.isAtPath()) this.verify();
+  }
+
+  /** Whether the path still leads to this file, changed or not. */
+  isAtPath(): boolean {
+    const stats = statSync(this.#anchoredPath, { throwIfNoEntry: false });
+    return stats?.ino === this.#stats.ino && stats.dev === this.#stats.dev;
+  }
+
+  /** Closes the descriptors that are idle now, and the others when their reads end. */
+  close(): void {
+    this.#closed = true;
+    for (const descriptor of this.#descriptors) release(acquire(descriptor), false);
+  }
+
+  #adopt(fd: number, direct: boolean): Descriptor {
+    const descriptor = { fd, direct, siblings: this.#descriptors, users: 1 };
+    this.#descriptors.add(descriptor);
+    return descriptor;
+  }
+
+  #hasOther(descriptor: Descriptor): boolean {
+    return this.#descriptors.values().some((other) => other !== descriptor && !other.direct);
+  }
+
+  #isSame({ dev, ino, size, mtimeMs }: Stats): boolean {
+    const first = this.#stats;
+    return dev === first.dev && ino === first.ino && size === first.size && mtimeMs === first.mtimeMs;
+  }
+
+  #progress(count: number): number {
+    if (count === 0) throw this.#changed();
+    return count;
+  }
+
+  #changed(): TensorfileError {
+    return new TensorfileError(
+      "file-changed",
+      `Cannot read ${quote(this.path)}: it was changed, replaced or removed after it was opened. Open it again.`,
+    );
+  }
+}
+
+function stampOf({ dev, ino, size, mtimeMs }: Stats): string {
+  // A journal may be read by another runtime, and Deno gives whole milliseconds.
+  return `${dev}:${ino}:${size}:${Math.floor(mtimeMs)}`;
+}
+
+/** The `stamp` of the file that `path` leads to, if there is one. */
+export function stampAt(path: string): string | undefined {
+  const stats = statSync(path, { throwIfNoEntry: false });
+  return stats && stampOf(stats);
+}
+
+/** The first bytes of a file, with one character each. Empty if it cannot be read. */
+export function headAt(path: string): string {
+  let file: OpenFile | undefined;
+  try {
+    file = new OpenFile(path);
+    return String.fromCharCode(...file.start(Math.min(SNIFF_BYTES, file.byteLength)));
+  } catch {
+    return "";
+  } finally {
+    file?.close();
+  }
+}
+
+function openWithStats(path: string, direct: boolean): { fd: number; stats: Stats } {
+  // Without O_NONBLOCK, opening a named pipe would wait for ever.
+  const fd = openSync(path, constants.O_RDONLY | constants.O_NONBLOCK | (direct ? constants.O_DIRECT : 0));
+  try {
+    return { fd, stats: fstatSync(fd) };
+  } catch (error) {
+    closeSync(fd);
+    throw error;
+  }
+}

@@ -1,0 +1,108 @@
+import { explain, UsageError } from "../../format/errors.ts";
+import { checkOptions, type Known } from "../../format/options.ts";
+import type { Description } from "../../format/shape.ts";
+import { quote } from "../../format/text.ts";
+import type { LayoutOptions } from "../../model/arrange.ts";
+import { JOB_OPTIONS, type JobOptions } from "../../model/execution.ts";
+import { type Inputs, inputsOf, type LazyTensor, type Named } from "../../model/inputs.ts";
+import type { ModelSource } from "../../model/model_source.ts";
+import { type Destination, streamDestination } from "../../model/sink.ts";
+import type { Catalog } from "../../model/source.ts";
+import { type Saved, startWriter, writeInputs } from "../../model/write.ts";
+import type { Writer } from "../../model/writer.ts";
+import type { Tensor } from "../../tensor/tensor.ts";
+import { fileDestination } from "./destination.ts";
+import { FILE_HOST } from "./host.ts";
+import { toPath } from "./paths.ts";
+
+/**
+ * Where a model goes: a file; a folder, in which it has the `fileName`; or a stream. With
+ * `maxShardSize`, a path that does not end in `.safetensors` is a folder, and is created.
+ */
+export type Target = string | URL | WritableStream<Uint8Array>;
+
+/** Options of {@linkcode createWriter}. */
+export interface WriterOptions extends LayoutOptions {
+  /** With `false`, an existing output is the error `output-exists` instead of being replaced. */
+  readonly overwrite?: boolean;
+  /**
+   * What the model is called if the target is a folder. By default it is `model.safetensors`, but a model keeps its
+   * variant, and a name that diffusers or PEFT looks for.
+   */
+  readonly fileName?: string;
+}
+
+/** Options of {@linkcode save}. */
+export interface SaveOptions extends WriterOptions, JobOptions {
+  /** Copies the tensors that are in memory before it returns, so that they may change while they are being written. */
+  readonly snapshot?: boolean;
+}
+
+const WRITER_OPTIONS: Known<WriterOptions> = {
+  metadata: true,
+  maxShardSize: true,
+  keepShards: true,
+  overwrite: true,
+  fileName: true,
+};
+/** The names of the options of `save`. */
+export const SAVE_OPTIONS: Known<SaveOptions> = { ...WRITER_OPTIONS, ...JOB_OPTIONS, snapshot: true };
+
+/**
+ * Writes tensors or a model in constant memory. The files appear once they are complete and on the disk, so a failure
+ * or a kill leaves the old ones whole, and a model can be saved over its own source.
+ *
+ * ```ts
+ * import { open, Tensor } from "@tensorfile/tensorfile";
+ *
+ * await save("out.safetensors", { bias: new Tensor("F32", [2], new Float32Array(2)) }, { metadata: { format: "pt" } });
+ * await save("half", open("gpt2").select({ dtype: "F16" }), { maxShardSize: "5GB" });
+ * ```
+ */
+export async function save(
+  target: Target,
+  tensors: ModelSource | Named<Tensor | LazyTensor>,
+  options: SaveOptions = {},
+): Promise<Saved> {
+  checkOptions("save()", options, SAVE_OPTIONS);
+  try {
+    return await saveInputs(target, inputsOf(tensors), options);
+  } catch (error) {
+    throw explain("save the tensors", error);
+  }
+}
+
+/** `save` for inputs that are resolved already. */
+export function saveInputs(target: Target, inputs: Inputs, options: SaveOptions): Promise<Saved> {
+  return writeInputs(destinationOf(target, options, inputs.catalogs), inputs, { ...options, host: FILE_HOST });
+}
+
+/**
+ * Declares tensors whose bytes are then supplied chunk by chunk, with the same guarantees as `save`.
+ *
+ * ```ts
+ * await using writer = createWriter("big.safetensors", { table: { dtype: "F32", shape: [100, 1024] } });
+ * for (let row = 0; row < 100; row++) await writer.write("table", new Float32Array(1024).fill(row));
+ * await writer.close();
+ * ```
+ */
+export function createWriter(target: Target, tensors: Named<Description>, options: WriterOptions = {}): Writer {
+  checkOptions("createWriter()", options, WRITER_OPTIONS);
+  return startWriter(destinationOf(target, options), tensors, options);
+}
+
+/** The files or the stream that `target` means, for tensors that come from `sources`. */
+export function destinationOf(target: Target, options: SaveOptions, sources: readonly Catalog[] = []): Destination {
+  const { maxShardSize, keepShards = false, overwrite = true, fileName, signal } = options;
+  const sharded = maxShardSize !== undefined || keepShards;
+  if (target instanceof WritableStream) {
+    if (sharded) throw new UsageError("A stream takes one file, so it cannot be sharded.");
+    return streamDestination(target);
+  }
+  const path = toPath(target);
+  try {
+    return fileDestination(path, { sharded, overwrite, fileName, sources, signal });
+  } catch (error) {
+    throw explain(`write ${quote(path)}`, error);
+  }
+}

@@ -1,0 +1,186 @@
+import {
+  closeSync,
+  fsyncSync,
+  linkSync,
+  lstatSync,
+  openSync,
+  readlinkSync,
+  renameSync,
+  rmSync,
+  type Stats,
+  statSync,
+} from "node:fs";
+import { dirname, resolve } from "node:path";
+import { isAllowed } from "../../../ffi/runtime.ts";
+import { TensorfileError } from "../../format/errors.ts";
+import { isWeightsName, startsAsWeights } from "../../format/file_kinds.ts";
+import { modelOfIndex } from "../../format/shard_index.ts";
+import { quote } from "../../format/text.ts";
+import { sweep } from "./leftovers.ts";
+import { headAt } from "./open_file.ts";
+import { anchored, within } from "./paths.ts";
+import { scratchName } from "./scratch_names.ts";
+import { codeOf, systemError } from "./system_error.ts";
+import { TemporaryFile } from "./temporary_file.ts";
+
+/** Where the links to a process's own descriptors lead, such as `/dev/stdout`. */
+const DESCRIPTOR_PATH = /^\/(?:proc\/.*|dev)\/fd\/\d+$/;
+const MAX_LINKS = 8;
+const MODEL_JSON = /^(?:\w*config|tokenizer|vocab|model_index|params)\.json$/;
+
+/** New files in one folder, on their way to their real names. */
+export class Staging {
+  readonly #label: string;
+  /** Its full path. */
+  readonly folder: string;
+  readonly #files = new Set<TemporaryFile>();
+  #hasSwept = false;
+
+  constructor(folder: string) {
+    this.#label = folder;
+    this.folder = anchored(folder);
+  }
+
+  /** The full path of `name`. */
+  pathOf(name: string): string {
+    return within(this.folder, name);
+  }
+
+  /** The path of `name` as the caller would spell it. */
+  labelOf(name: string): string {
+    return this.#label === "." ? name : within(this.#label, name);
+  }
+
+  /** A path that nothing has. */
+  freshPath(): string {
+    return this.pathOf(scratchName("tmp"));
+  }
+
+  /** What `name` is now, if anything. Refuses a folder or a device, which a rename must not replace. */
+  existing(name: string): Stats | undefined {
+    try {
+      const path = this.pathOf(name), stats = statSync(path, { throwIfNoEntry: false });
+      if ((!stats || stats.isFile()) && !leadsToDescriptor(path)) return stats;
+    } catch (error) {
+      throw systemError("write", this.labelOf(name), error);
+    }
+    throw new TensorfileError(
+      "io-error",
+      `Cannot write ${quote(this.labelOf(name))}: it exists and is not a regular file.`,
+    );
+  }
+
+  /** Starts the file that will be `name`. If there is none yet, it takes the mode of `otherwise`. */
+  create(name: string, otherwise?: Stats): TemporaryFile {
+    if (!this.#hasSwept) sweep(this.folder);
+    this.#hasSwept = true;
+    const file = new TemporaryFile(this.freshPath(), this.labelOf(name), this.existing(name) ?? otherwise);
+    this.#files.add(file);
+    return file;
+  }
+
+  /** Makes `file` no longer temporary under the name that it has. */
+  keep(file: TemporaryFile): void {
+    this.#files.delete(file);
+  }
+
+  /** Gives a finished file its `name`, which readers see happen at once. Without `overwrite`, the name must be free. */
+  publish(file: TemporaryFile, name: string, { overwrite = true } = {}): void {
+    if (overwrite) renameSync(file.path, this.pathOf(name));
+    else this.#claim(file, name);
+    this.keep(file);
+    this.sync();
+  }
+
+  /** A finished file of `bytes` that is to be `name`. */
+  async stage(bytes: Uint8Array, name: string, otherwise?: Stats): Promise<TemporaryFile> {
+    const file = this.create(name, otherwise);
+    await file.write(bytes, 0);
+    await file.finish();
+    return file;
+  }
+
+  /** Throws if a small file, such as a signature, would take the place of a model's own file under `name`. */
+  checkNotOfModel(name: string): void {
+    const isOwn = isWeightsName(name) || modelOfIndex(name) !== undefined ||
+      (this.existing(name) && (MODEL_JSON.test(name) || startsAsWeights(headAt(this.pathOf(name)))));
+    if (!isOwn) return;
+    throw new TensorfileError(
+      "unsupported-job",
+      `Cannot write ${
+        quote(this.labelOf(name))
+      }: that path is for a model's own file, and this output is not one. Choose another.`,
+    );
+  }
+
+  /** Writes one small file as the whole of a job. Without `overwrite`, one that exists is `output-exists`. */
+  async replaceFile(name: string, bytes: Uint8Array, { overwrite }: { overwrite: boolean }): Promise<void> {
+    try {
+      this.checkNotOfModel(name);
+      if (!overwrite && this.existing(name)) throw outputExists(this.labelOf(name));
+      this.publish(await this.stage(bytes, name), name, { overwrite });
+    } catch (error) {
+      await this.discard();
+      throw systemError("write", this.labelOf(name), error);
+    }
+  }
+
+  /** Makes the renames so far survive a power cut. */
+  sync(): void {
+    try {
+      syncPath(this.folder);
+    } catch {
+      // Windows and some network file systems cannot sync a folder, and the rename has happened all the same.
+    }
+  }
+
+  /** Deletes the files that are still temporary. */
+  async discard(): Promise<void> {
+    await Promise.allSettled([...this.#files].map((file) => file.remove()));
+    this.#files.clear();
+  }
+
+  /** Unlike a rename, a link fails if another writer has taken the name since it was last seen to be free. */
+  #claim(file: TemporaryFile, name: string): void {
+    try {
+      linkSync(file.path, this.pathOf(name));
+    } catch (error) {
+      if (codeOf(error) === "EEXIST" || this.existing(name)) throw outputExists(this.labelOf(name));
+      // FAT and many FUSE file systems have no hard links.
+      return renameSync(file.path, this.pathOf(name));
+    }
+    rmSync(file.path);
+  }
+}
+
+function leadsToDescriptor(start: string): boolean {
+  if (!lstatSync(start, { throwIfNoEntry: false })?.isSymbolicLink()) return false;
+  try {
+    for (let path = start, hops = 0; hops < MAX_LINKS; hops++) {
+      if (DESCRIPTOR_PATH.test(path = resolve(dirname(path), readlinkSync(path)))) return true;
+      // On Deno, looking further would need a permission.
+      if (!isAllowed({ name: "read", path })) break;
+    }
+  } catch {
+    // The last link has been read.
+  }
+  return false;
+}
+
+/** The error for a path that may not be replaced. */
+export function outputExists(path: string): TensorfileError {
+  return new TensorfileError(
+    "output-exists",
+    `Cannot write ${quote(path)}: it exists. Choose another path, or allow overwriting (--force).`,
+  );
+}
+
+/** Waits until a file or a folder is on the disk. */
+export function syncPath(path: string): void {
+  const fd = openSync(path, "r");
+  try {
+    fsyncSync(fd);
+  } finally {
+    closeSync(fd);
+  }
+}

@@ -1,0 +1,102 @@
+// What a failed request means, and whether to try it again.
+import { type ErrorCode, TensorfileError } from "../../format/errors.ts";
+import { escapeText, quote, redactUrls } from "../../format/text.ts";
+
+const FIRST_DELAY_MS = 200, MAX_DELAY_MS = 10_000;
+/** The Hub's limits are counted in windows of five minutes. */
+const MAX_RETRY_AFTER_MS = 330_000;
+
+/** A failure that may pass. */
+export class Transient extends Error {
+  readonly retryAfterMs: number;
+
+  constructor(what: string, retryAfterMs = 0) {
+    super(what);
+    this.retryAfterMs = retryAfterMs;
+  }
+}
+
+/** A request that is of no use to repeat. It has no cause, since a runtime's error quotes the URL with its query. */
+export class RemoteError extends TensorfileError {
+  /** Whether it is only this file that is missing, and not its whole repository. */
+  readonly isAbsent: boolean;
+
+  constructor(
+    code: ErrorCode,
+    { name, detail, isAbsent = false }: { name: string; detail: string; isAbsent?: boolean },
+  ) {
+    super(code, `Cannot read ${quote(name)}: ${detail}`);
+    this.isAbsent = isAbsent;
+  }
+}
+
+/** The error for an answer that HTTP does not allow. */
+export function badAnswer(name: string, what: string): RemoteError {
+  return new RemoteError("network-error", { name, detail: `${what}. Check the server, and any proxy before it.` });
+}
+
+/** How long a server asks us to wait: by `Retry-After`, or by a used-up limit such as `RateLimit: "resolvers";r=0;t=55`. */
+function waitOf(headers: Headers): number {
+  const after = headers.get("retry-after") ?? "";
+  const limits = (headers.get("ratelimit") ?? "").split(",").filter((limit) => /;\s*r=0\s*(;|$)/.test(limit));
+  return Math.max(
+    (/^\d+(\.\d+)?$/.test(after) ? 1000 * +after : Date.parse(after) - Date.now()) || 0,
+    ...limits.map((limit) => 1000 * Number(/;\s*t=(\d+)/.exec(limit)?.[1] ?? 0)),
+  );
+}
+
+/** What a status other than success means. Nothing of the body is shown: S3 repeats the signature in it. */
+export function failureOf({ status, headers }: Response, about: { name: string; hub?: { hasToken: boolean } }): Error {
+  if (status === 408 || status === 429 || (status >= 500 && status !== 501)) {
+    return new Transient(`the server answered ${status}`, waitOf(headers));
+  }
+  const { name, hub } = about, reason = headers.get("x-error-code");
+  const fail = (code: ErrorCode, advice: string, isAbsent = false): Error =>
+    new RemoteError(code, { name, detail: `the server answered ${status}. ${advice}`, isAbsent });
+  const token = hub?.hasToken ? "check that your token may read it" : "set HF_TOKEN or run `hf auth login`";
+  if (reason === "GatedRepo") return fail("access-denied", `It is gated: accept its terms on its page, and ${token}.`);
+  if (reason === "RevisionNotFound") return fail("file-not-found", "There is no such revision. Check what follows @.");
+  if (hub && (status === 401 || status === 403 || reason === "RepoNotFound")) {
+    return fail(status === 404 ? "file-not-found" : "access-denied", `Check its name. If it is private, ${token}.`);
+  }
+  if (status === 401) return fail("access-denied", "Pass credentials in headers, or use a presigned URL.");
+  if (status === 403) {
+    return fail("access-denied", "Check the credentials. A presigned URL expires, and is good for one object only.");
+  }
+  if (status === 404 || status === 410) {
+    return fail("file-not-found", "There is no such file. Check the address.", true);
+  }
+  return fail("network-error", "Check the address.");
+}
+
+/** What `fetch` or a body threw, as a failure that may pass. */
+export function asTransient(error: unknown, name: string): unknown {
+  if (error instanceof Transient || error instanceof TensorfileError) return error;
+  const { message = String(error), cause } = error as { message?: string; cause?: { message?: string } };
+  const text = escapeText(redactUrls(cause?.message ? `${message}: ${cause.message}` : message));
+  if ((error as Error)?.name === "NotCapable") return new RemoteError("io-error", { name, detail: text });
+  return new Transient(`the connection failed (${text})`);
+}
+
+/** Waits before the next try, or throws if there is to be none. `failures` counts those since the last progress. */
+export async function backOff(
+  error: unknown,
+  { failures, retries, name, signal }: { failures: number; retries: number; name: string; signal?: AbortSignal },
+): Promise<void> {
+  signal?.throwIfAborted();
+  if (!(error instanceof Transient)) throw error;
+  const { message, retryAfterMs } = error;
+  if (retryAfterMs > MAX_RETRY_AFTER_MS || failures > retries) {
+    const wait = retryAfterMs > 0 ? `It asks to wait ${Math.ceil(retryAfterMs / 1000)} seconds.` : "Try again later.";
+    throw new RemoteError("network-error", { name, detail: `${message} on try ${failures}. ${wait}` });
+  }
+  // Chance keeps the machines of a cluster from all coming back at once.
+  const delay = Math.min(MAX_DELAY_MS, FIRST_DELAY_MS * 2 ** (failures - 1)) * (0.5 + Math.random() / 2);
+  const { promise, resolve } = Promise.withResolvers<unknown>(),
+    timer = setTimeout(resolve, Math.max(0, retryAfterMs) + delay);
+  signal?.addEventListener("abort", resolve);
+  await promise;
+  clearTimeout(timer);
+  signal?.removeEventListener("abort", resolve);
+  signal?.throwIfAborted();
+}

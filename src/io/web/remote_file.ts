@@ -1,0 +1,201 @@
+import { nodeProcess } from "../../../ffi/runtime.ts";
+import type { ByteSource, Fetching } from "../../model/source.ts";
+import { MAX_GAP_BYTES } from "../../tensor/gather.ts";
+import type { Client } from "./client.ts";
+import { badAnswer, failureOf, RemoteError } from "./failures.ts";
+import type { Place } from "./place.ts";
+import { cannotWait, type Distant } from "./store.ts";
+import { type Origin, type Reply, Transfer } from "./transfer.ts";
+
+/** A conversion of F4 or F6 can start a few bytes before the end of the last read. */
+const LOOK_BEHIND_BYTES = 16;
+
+/** S3 keeps `aws-chunked` from the upload, or an empty value in its place, although the bytes are plain. */
+const NO_CODING = /^\s*(?:identity|aws-chunked)?\s*$/i;
+
+/** One job's way through a file whose server ignores `Range`. */
+interface Pass {
+  readonly transfer: Transfer;
+  queue: Promise<void>;
+  last: { readonly byteOffset: number; readonly bytes: Uint8Array };
+}
+
+/** A file on a web server, as it was when it first answered. */
+export class RemoteFile implements ByteSource, Distant, Origin {
+  readonly name: string;
+  readonly client: Client;
+  byteLength = Infinity;
+  fetching: Fetching = { maxGapBytes: MAX_GAP_BYTES, asyncOnly: true };
+  readonly readIntoSync = cannotWait;
+  readonly #place: Place;
+  readonly #path: string;
+  /** Where redirects last led. Asking there saves a round trip, until the address expires. */
+  #target: URL | undefined;
+  /** On the Hub: the search for that address, which all requests wait for. It gives none if the Hub serves the file. */
+  #locating: Promise<URL | undefined> | undefined;
+  /** What tells this version of the file from another. */
+  #validators: (string | null)[] | undefined;
+  #opening: Transfer | undefined;
+  /** The bytes that came with the header. */
+  #known = { byteOffset: 0, bytes: new Uint8Array() };
+  readonly #passes = new WeakMap<AbortSignal, Pass>();
+
+  /** Nothing is asked yet. `signal` stops `start`. */
+  constructor(place: Place, path: string, signal?: AbortSignal) {
+    this.name = place.nameOf(path);
+    this.client = place.client;
+    this.#place = place;
+    this.#path = path;
+    this.#opening = new Transfer(this, signal);
+  }
+
+  async start(byteLength: number): Promise<Uint8Array> {
+    const known = this.#known.bytes, bytes = new Uint8Array(Math.min(byteLength, this.byteLength));
+    bytes.set(known);
+    const length = known.length + await this.#opening!.read(bytes.subarray(known.length), known.length);
+    if (length < bytes.length) this.byteLength = length;
+    return this.#known.bytes = bytes.subarray(0, length);
+  }
+
+  /** Ends the reading of the start, and keeps what came after `dataOffset`. */
+  finishOpening(dataOffset = Infinity): void {
+    this.#opening?.close();
+    this.#opening = undefined;
+    this.#known = {
+      byteOffset: dataOffset,
+      bytes: this.#known.bytes.slice(Math.min(dataOffset, this.#known.bytes.length)),
+    };
+  }
+
+  async readInto(target: Uint8Array, byteOffset: number, signal?: AbortSignal): Promise<void> {
+    const reused = copyKnown(this.#known, target, byteOffset), rest = target.subarray(reused);
+    if (rest.length === 0) return;
+    if (this.fetching.sequential && signal) return await this.#readInPass(rest, byteOffset + reused, signal);
+    const transfer = new Transfer(this, signal);
+    try {
+      await transfer.read(rest, byteOffset + reused);
+    } finally {
+      transfer.close();
+    }
+  }
+
+  /** Every answer is checked as it comes. */
+  verify(): void {}
+
+  async request(start: number, end: number, signal: AbortSignal): Promise<Reply> {
+    // An address that has expired is looked up again on the Hub. The last resort is to follow the redirect with the range.
+    for (let refusals = 0;; refusals++) {
+      const locating = refusals < 2 ? this.#locate(signal) : undefined, home = this.#place.urlOf(this.#path);
+      const target = await locating ?? (refusals === 0 ? this.#target : undefined);
+      const { response, url } = await this.client.get(target ?? home, {
+        range: `bytes=${start}-${end - 1}`,
+        signal,
+        name: this.name,
+      });
+      try {
+        signal.throwIfAborted();
+        this.#target = response.ok && url.origin !== home.origin ? url : undefined;
+        const hasExpired = target !== undefined && !response.ok && response.status < 429;
+        if (hasExpired && this.#locating === locating) this.#locating = undefined;
+        if (!hasExpired) return this.#replyOf(response, start, end);
+      } catch (error) {
+        response.body?.cancel().catch(() => {});
+        throw error;
+      }
+      response.body?.cancel().catch(() => {});
+    }
+  }
+
+  /** The Hub signs its CDN's address for the `Range` that it was asked for. Asked for none, it gives one that serves all. */
+  #locate(signal: AbortSignal): Promise<URL | undefined> | undefined {
+    const { name } = this, { hub } = this.#place, home = this.#place.urlOf(this.#path);
+    // A browser follows the redirect by itself, for each request.
+    if (!hub || this.#place.isApi || !nodeProcess) return undefined;
+    return this.#locating ??= this.client.locate(home, { signal, name }).then(({ response, url }) => {
+      if (url.origin !== home.origin) return url;
+      // Any other answer is left to the request that follows, since a mirror may not know HEAD.
+      const { status } = response;
+      if (status === 429 || (status === 404 && !this.#validators)) {
+        throw failureOf(response, { name, hub });
+      }
+    }).catch((error) => {
+      this.#locating = undefined;
+      throw error;
+    });
+  }
+
+  #replyOf(response: Response, start: number, end: number): Reply {
+    const { status, headers, body: stream } = response, { name } = this, range = headers.get("content-range");
+    if (this.#validators && [404, 410, 412, 416].includes(status)) throw this.#changed();
+    if (status === 416 && start === 0) return { stream: null, start, end: this.byteLength = 0 };
+    if (status !== 200 && status !== 206) throw failureOf(response, { name, hub: this.#place.hub });
+    const isFetched = response.url !== "";
+    const isEncoded = (headers.get("content-encoding") ?? "").split(",").some((coding) => !NO_CODING.test(coding));
+    const length = isEncoded || !headers.has("content-length") ? undefined : Number(headers.get("content-length"));
+    if (status === 200) {
+      if (length !== undefined && !Number.isSafeInteger(length)) {
+        throw badAnswer(name, "its Content-Length is no number");
+      }
+      this.#pin(headers, length);
+      if (start > 0 || end < this.byteLength) this.fetching = { ...this.fetching, sequential: true };
+      return { stream, isFetched, start: 0, end: length };
+    }
+
+    if (range === null) {
+      throw badAnswer(name, "the answer has no Content-Range, which a browser needs in Access-Control-Expose-Headers");
+    }
+    const [first, last, total] = /^bytes (\d{1,15})-(\d{1,15})\/(\d{1,15}|\*)$/i.exec(range)?.slice(1).map(Number) ??
+      [];
+    const isSound = first === start && last >= first && last < end && !(last >= total) && !isEncoded;
+    if (!isSound || (length ?? last + 1 - first) !== last + 1 - first) {
+      throw badAnswer(name, `the server was asked for bytes ${start}-${end - 1}, and answered with other ones`);
+    }
+    // Without a total, an answer that ends early shows where the file ends.
+    this.#pin(headers, total || (this.byteLength === Infinity && last + 1 < end ? last + 1 : undefined));
+    return { stream, isFetched, start, end: last + 1 };
+  }
+
+  /** Notes the version of the file at the first answer, and holds every later one to it. */
+  #pin(headers: Headers, byteLength: number | undefined): void {
+    // A proxy may weaken a tag, and servers behind one name may have different times for the same bytes.
+    const now = [headers.get("etag")?.replace(/^W\//, "") ?? null, headers.get("last-modified")];
+    const known = this.#validators ??= now;
+    // The best validator that has been seen must be there every time: without it, nothing says that this is that version.
+    const best = known.findIndex((value) => value !== null);
+    const isSame = best < 0 ? now.every((value) => value === null) : known[best] === now[best];
+    if (this.byteLength === Infinity) this.byteLength = byteLength ?? Infinity;
+    if (!isSame || (byteLength ?? this.byteLength) !== this.byteLength) throw this.#changed();
+    known[0] ??= now[0];
+  }
+
+  #changed(): RemoteError {
+    const detail = "it was changed, replaced or removed after it was opened. Open it again.";
+    return new RemoteError("file-changed", { name: this.name, detail });
+  }
+
+  #readInPass(target: Uint8Array, byteOffset: number, signal: AbortSignal): Promise<void> {
+    const pass = this.#passes.get(signal) ?? this.#startPass(signal);
+    return pass.queue = pass.queue.then(async () => {
+      const reused = copyKnown(pass.last, target, byteOffset);
+      if (reused < target.length) await pass.transfer.read(target.subarray(reused), byteOffset + reused);
+      const bytes = target.slice(-LOOK_BEHIND_BYTES);
+      pass.last = { byteOffset: byteOffset + target.length - bytes.length, bytes };
+    });
+  }
+
+  #startPass(signal: AbortSignal): Pass {
+    const transfer = new Transfer(this, signal), pass = { transfer, queue: Promise.resolve(), last: this.#known };
+    transfer.reach = this.byteLength;
+    signal.addEventListener("abort", () => pass.queue.catch(() => {}).then(() => transfer.close()));
+    this.#passes.set(signal, pass);
+    return pass;
+  }
+}
+
+/** Fills the start of `target` from bytes that are at hand, and returns how far that went. */
+function copyKnown(known: Pass["last"], target: Uint8Array, byteOffset: number): number {
+  const skip = byteOffset - known.byteOffset, bytes = known.bytes.subarray(skip, skip + target.length);
+  if (skip < 0) return 0;
+  target.set(bytes);
+  return bytes.length;
+}

@@ -1,0 +1,146 @@
+import { explain } from "../../format/errors.ts";
+import { wrongSize } from "../../format/layout_check.ts";
+import { quote } from "../../format/text.ts";
+import { Body } from "./body.ts";
+import type { Client } from "./client.ts";
+import { asTransient, backOff, badAnswer, Transient } from "./failures.ts";
+
+/** A checked answer: the range of the file that its body holds. `end` is absent if the server did not say. */
+export interface Reply {
+  readonly stream: ReadableStream<Uint8Array> | null;
+  /** Whether the runtime has made the stream, and not a caller's `fetch`. */
+  readonly isFetched?: boolean;
+  readonly start: number;
+  readonly end: number | undefined;
+}
+
+/** The file that a transfer reads. */
+export interface Origin {
+  readonly name: string;
+  readonly client: Client;
+  /** Infinite while it is not known. */
+  readonly byteLength: number;
+  /** Asks for a range. The reply may start before it, and may end early. */
+  request(start: number, end: number, signal: AbortSignal): Promise<Reply>;
+}
+
+interface Connection {
+  readonly body: Body;
+  readonly end: number | undefined;
+  position: number;
+}
+
+/** Reads a file forward. After a failure that may pass, it goes on from the byte where it stopped. */
+export class Transfer {
+  /** How far to ask for in one request, if that is beyond the current read. */
+  reach = 0;
+  readonly #origin: Origin;
+  readonly #signal: AbortSignal | undefined;
+  #connection: Connection | undefined;
+  /** Ends the current connection, or the attempt to make one. */
+  #hangUp: AbortController | undefined;
+  #heardAt = 0;
+  #position = 0;
+
+  constructor(origin: Origin, signal: AbortSignal | undefined) {
+    this.#origin = origin;
+    this.#signal = signal;
+  }
+
+  /** Fills `target` from `byteOffset`. Returns how much it has filled, which is less only at the end of the file. */
+  async read(target: Uint8Array, byteOffset: number): Promise<number> {
+    const { name, client: { retries, stallMs } } = this.#origin, signal = this.#signal;
+    if (byteOffset < (this.#connection?.position ?? 0)) this.close();
+    this.#position = byteOffset;
+    for (let failures = 1;; failures++) {
+      signal?.throwIfAborted();
+      const before = this.#position, stopWatching = this.#watch(stallMs);
+      try {
+        await this.#fill(target, byteOffset);
+        return this.#position - byteOffset;
+      } catch (error) {
+        const hangUp = this.#hangUp?.signal, failure = asTransient(hangUp?.aborted ? hangUp.reason : error, name);
+        stopWatching();
+        this.close();
+        if (this.#position > before) failures = 1;
+        await backOff(failure, { failures, retries, name, signal });
+      } finally {
+        stopWatching();
+      }
+    }
+  }
+
+  /** Drops the connection, if there is one. */
+  close(): void {
+    this.#connection?.body.cancel();
+    this.#hangUp?.abort();
+    this.#connection = this.#hangUp = undefined;
+  }
+
+  /** Hangs up if the job is aborted, or if the server stays silent. */
+  #watch(stallMs: number): () => void {
+    const interrupt = (reason: unknown): void => {
+      this.#hangUp?.abort(reason);
+      this.#connection?.body.cancel();
+    };
+    const check = (): void => {
+      const left = this.#heardAt + stallMs - performance.now();
+      if (left > 0) timer = setTimeout(check, left);
+      else interrupt(new Transient(`the server was silent for ${stallMs / 1000} seconds`));
+    };
+    let timer = setTimeout(check, stallMs);
+    this.#heardAt = performance.now();
+    this.#signal?.addEventListener("abort", interrupt);
+    return () => {
+      clearTimeout(timer);
+      this.#signal?.removeEventListener("abort", interrupt);
+    };
+  }
+
+  async #fill(target: Uint8Array, byteOffset: number): Promise<void> {
+    const origin = this.#origin, wantedEnd = byteOffset + target.length;
+    while (this.#position < Math.min(wantedEnd, origin.byteLength)) {
+      const connection = this.#connection ??= await this.#connect(Math.max(wantedEnd, this.reach));
+      const end = connection.end ?? origin.byteLength, skipping = connection.position < this.#position;
+      const most = Math.min(skipping ? this.#position : wantedEnd, end) - connection.position;
+      const bytes = most > 0 ? await connection.body.next(most) : new Uint8Array();
+      this.#hangUp!.signal.throwIfAborted();
+      this.#heardAt = performance.now();
+      if (!bytes && end === Infinity) return;
+      if (!bytes) throw connection.end === undefined ? this.#wrongSize(0) : new Transient("the connection was dropped");
+      if (!skipping) {
+        target.set(bytes, this.#position - byteOffset);
+        this.#position += bytes.length;
+      }
+      if ((connection.position += bytes.length) === end) await this.#finish(connection);
+    }
+  }
+
+  async #connect(end: number): Promise<Connection> {
+    const { signal } = this.#hangUp = new AbortController(), origin = this.#origin;
+    // A caller's `fetch` may ignore the signal.
+    const interrupted = new Promise<never>((_, reject) =>
+      signal.addEventListener("abort", () => reject(signal.reason))
+    );
+    const request = origin.request(this.#position, Math.min(end, origin.byteLength), signal);
+    const reply = await Promise.race([request, interrupted]);
+    return { body: new Body(reply.stream ?? new Blob().stream(), reply), end: reply.end, position: reply.start };
+  }
+
+  /** Sees that a body ends where it should, which also leaves its connection fit for the next request. */
+  async #finish(connection: Connection): Promise<void> {
+    if (connection.end === undefined) {
+      const extra = await connection.body.drain();
+      if (extra > 0) throw this.#wrongSize(extra);
+    } else if (await connection.body.next(1)) {
+      throw badAnswer(this.#origin.name, "the server sent more bytes than it said");
+    }
+    this.#hangUp!.signal.throwIfAborted();
+    this.#connection = this.#hangUp = undefined;
+  }
+
+  #wrongSize(extra: number): unknown {
+    const { name, byteLength } = this.#origin;
+    return explain(`read ${quote(name)}`, wrongSize(byteLength, this.#connection!.position + extra));
+  }
+}

@@ -1,0 +1,138 @@
+import { UsageError, UsageRangeError } from "../format/errors.ts";
+import { formatShape, nearNames, quote } from "../format/text.ts";
+import type { ModelSource } from "../model/model_source.ts";
+import { expand, type Slot, type Tree } from "./expand.ts";
+import { checkSyntax, dimensionsIn, factorsOf } from "./syntax.ts";
+import type { Dimension, Schema, SchemaOptions, SchemaProblem } from "./types.ts";
+
+/** Looking for near names takes time in proportion to both lists. */
+const MAX_HINT_WORK = 100_000;
+
+/** How a model fits a schema. */
+export interface Match {
+  readonly tree: Tree;
+  readonly slots: readonly Slot[];
+  readonly dimensions: ReadonlyMap<string, number>;
+  readonly problems: readonly SchemaProblem[];
+}
+
+/** Compares a model's headers with a schema. Throws a `Fault`. */
+export function match(model: ModelSource, schema: Schema, options: SchemaOptions): Match {
+  checkSyntax(schema);
+  const dimensions = new Map(
+    Object.entries(options.dimensions ?? {}).filter((pair): pair is [string, number] => pair[1] !== undefined),
+  );
+  const known = dimensionsIn(schema);
+  for (const name of Object.keys(options.dimensions ?? {})) {
+    if (known.has(name)) continue;
+    throw new UsageError(`The schema has no dimension ${quote(name)}. It has: ${[...known].join(", ") || "none"}.`);
+  }
+  for (const [name, value] of dimensions) {
+    if (!Number.isSafeInteger(value) || value < 0) {
+      throw new UsageRangeError(`The dimension ${name} must be a whole number, not ${value}.`);
+    }
+  }
+  const { tree, slots } = expand(schema, model, dimensions), { allowUnexpected = false } = options;
+  const filled = slots.filter(({ filledBy }) => filledBy !== undefined),
+    open = solve(usesIn(filled, model), dimensions);
+  const used = new Set(filled.map(({ filledBy }) => filledBy)),
+    missing = slots.filter(({ filledBy }) => filledBy === undefined);
+  const others = [...model.keys().filter((name) => !used.has(name))];
+  const hintFor = (name: string): string => {
+    const [near] = missing.length * others.length <= MAX_HINT_WORK ? nearNames(name, others) : [];
+    return near === undefined ? "" : ` Is it ${quote(near)}?`;
+  };
+  const problems = [
+    ...missing.map(({ name }): SchemaProblem => ({
+      kind: "missing",
+      name,
+      detail: `${quote(name)} is missing.${hintFor(name)}`,
+    })),
+    ...filled.flatMap((slot) => misfitOf(slot, model, dimensions)),
+    ...others.filter((name) => typeof allowUnexpected === "function" ? !allowUnexpected(name) : !allowUnexpected)
+      .map((name): SchemaProblem => ({ kind: "unexpected", name, detail: `${quote(name)} is not in the schema.` })),
+  ];
+  if (problems.length === 0 && open.length > 0) {
+    throw new UsageError(
+      `The shapes do not settle the dimensions ${open.join(", ")}. Give enough of them in dimensions.`,
+    );
+  }
+  return { tree, slots, dimensions, problems };
+}
+
+/** How many tensors have each length where the schema has each product. */
+type Uses = Map<string, Map<number, number>>;
+
+function usesIn(slots: readonly Slot[], model: ModelSource): Uses {
+  const uses: Uses = new Map();
+  for (const { schema, filledBy } of slots) {
+    const { shape } = model.info(filledBy!);
+    for (const [axis, dimension] of shape.length === schema.shape.length ? schema.shape.entries() : []) {
+      if (typeof dimension !== "string") continue;
+      const counts = uses.get(dimension) ?? new Map<number, number>();
+      uses.set(dimension, counts.set(shape[axis], (counts.get(shape[axis]) ?? 0) + 1));
+    }
+  }
+  return uses;
+}
+
+/** Gives each name the value that most tensors agree on, so that the odd one is blamed. Returns the names left open. */
+function solve(uses: Uses, dimensions: Map<string, number>): string[] {
+  for (;;) {
+    const votes = new Map<string, Map<number, number>>(), open = new Set<string>();
+    for (const [dimension, counts] of uses) {
+      const { known, unknown } = evaluate(dimension, dimensions), [name] = unknown;
+      unknown.forEach((one) => open.add(one));
+      for (const [length, count] of new Set(unknown).size === 1 ? counts : []) {
+        const value = Math.round((length / known) ** (1 / unknown.length)),
+          tally = votes.get(name) ?? new Map<number, number>();
+        if (known * value ** unknown.length === length) {
+          votes.set(name, tally.set(value, (tally.get(value) ?? 0) + count));
+        }
+      }
+    }
+    if (votes.size === 0) return [...open];
+    for (const [name, tally] of votes) {
+      dimensions.set(
+        name,
+        [...tally].reduce((best, other) => other[1] > best[1] ? other : best)[0],
+      );
+    }
+  }
+}
+
+function evaluate(
+  dimension: number | string,
+  dimensions: ReadonlyMap<string, number>,
+): { known: number; unknown: string[] } {
+  const { constant, names } = factorsOf(dimension);
+  return {
+    known: names.reduce((product, name) => product * (dimensions.get(name) ?? 1), constant),
+    unknown: names.filter((name) => !dimensions.has(name)),
+  };
+}
+
+function misfitOf(
+  { name, schema, filledBy }: Slot,
+  model: ModelSource,
+  dimensions: ReadonlyMap<string, number>,
+): SchemaProblem[] {
+  const { dtype, shape } = model.info(filledBy!), dtypes = [schema.dtype ?? dtype].flat();
+  const fits = (dimension: Dimension, axis: number): boolean => {
+    if (dimension === null) return true;
+    const { known, unknown } = evaluate(dimension, dimensions);
+    // A single name that is still open is one that no length could settle.
+    return unknown.length === 0 || known === 0
+      ? shape[axis] === known
+      : new Set(unknown).size > 1 && shape[axis] % known === 0;
+  };
+  if (dtypes.includes(dtype) && shape.length === schema.shape.length && schema.shape.every(fits)) return [];
+  const wanted = schema.shape.map((dimension) => {
+    if (typeof dimension !== "string") return dimension ?? "any";
+    const { known, unknown } = evaluate(dimension, dimensions);
+    return unknown.length > 0 ? dimension : `${dimension} = ${known}`;
+  });
+  const subject = filledBy === name ? quote(name) : `${quote(name)}, tied to ${quote(filledBy!)},`;
+  const detail = `${subject} is ${dtype} ${formatShape(shape)}, not ${dtypes.join(" or ")} [${wanted.join(", ")}].`;
+  return [{ kind: "misshapen", name, detail }];
+}
