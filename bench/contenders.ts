@@ -1,10 +1,11 @@
 import { statSync } from "node:fs";
+import { join } from "node:path";
 import { peer } from "../tools/peers.ts";
 import { BUN, DENO, EXECUTABLE, limitProgram, type Subject } from "./inputs.ts";
-import type { Contender, Contest } from "./measure.ts";
+import type { Contender, Contest, Result } from "./measure.ts";
 
-/** We should be `factor` times as fast as the best of the contenders whose names match. */
-export type Target = readonly [peers: RegExp, factor: number, ours?: RegExp];
+/** We should be `factor` times as fast as the best of the contenders whose names match, give or take `slackMs`. */
+export type Target = readonly [peers: RegExp, factor: number, ours?: RegExp, slackMs?: number];
 
 /** One row of the benchmark. Its files are made only if it is run. */
 export interface Work {
@@ -12,6 +13,8 @@ export interface Work {
   readonly targets: readonly Target[];
   /** For jobs so short that more rounds cost little. */
   readonly runs?: number;
+  /** Targets that are not times: what was found, and whether that is good enough. */
+  checks?(results: readonly Result[]): (readonly [string, boolean])[];
   /** A contest that has started a server is disposed of. */
   contest(): Contest | Promise<Contest & AsyncDisposable>;
 }
@@ -35,6 +38,20 @@ export function library(work: string, path: string, ...args: string[]): Contende
 /** Our contenders as peers of ourselves. */
 export function renamed(suffix: string, contenders: readonly Contender[]): Contender[] {
   return contenders.map((one) => ({ ...one, name: `${one.name}, ${suffix}` }));
+}
+
+/** Those of `contenders` that are this tree's own, as the tree at `root` has them. */
+export function formerly(root: string, contenders: readonly Contender[]): Contender[] {
+  const isOwn = (word: string): boolean => /^(bench\/ours\.ts|src\/cli\/main\.ts|dist\/tensorfile)$/.test(word);
+  return renamed("before", contenders.filter(({ name }) => /^(Deno|Bun|Node|executable)$/.test(name)))
+    .map((one) => ({ ...one, command: one.command.map((word) => isOwn(word) ? join(root, word) : word) }));
+}
+
+/** Each of our forms against its namesake with `suffix`. */
+export function pairwise(suffix: string, factor: number, slackMs = 0): Target[] {
+  return ["Deno", "Bun", "executable"].map((
+    name,
+  ) => [new RegExp(`^${name}, ${suffix}$`), factor, new RegExp(`^${name}$`), slackMs]);
 }
 
 /** Our command line, in its three forms. */

@@ -30,6 +30,14 @@ export function input(name: string, kind: string, ...args: string[]): string {
   return made(name, (path) => [peer("python"), "bench/make_inputs.py", kind, path, ...args]);
 }
 
+/** This project as it was at `commit`, with its executable built. */
+export function treeAt(commit: string): string {
+  const script =
+    'mkdir -p "$1" && git archive "$0" | tar -x -C "$1" && ln -sfn "$PWD/node_modules" "$1" && cd "$1" && ' +
+    "node_modules/.bin/deno task compile";
+  return made(`tree-${commit}`, (path) => ["sh", "-c", script, commit, path]);
+}
+
 /** The compiled limit.c. */
 export function limitProgram(): string {
   return made(

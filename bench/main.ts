@@ -1,12 +1,13 @@
-// deno task bench [--only REGEX] [--runs N] [--suite NAME]
+// deno task bench [--only REGEX] [--runs N] [--suite NAME] [--against COMMIT] [--bare SCRIPT]
 import { readFileSync, writeFileSync } from "node:fs";
 import { cpus, release, totalmem } from "node:os";
 import { parseArgs } from "node:util";
 import { chartOf } from "./chart.ts";
-import { library, type Work } from "./contenders.ts";
+import { formerly, library, OURS, pairwise, type Work } from "./contenders.ts";
 import { convertingWork } from "./converting.ts";
 import { cornerWorks } from "./corners.ts";
-import { Subject } from "./inputs.ts";
+import { engineWorks } from "./engine.ts";
+import { Subject, treeAt } from "./inputs.ts";
 import { limitWorks } from "./limits.ts";
 import { headerWorks, loadingWorks } from "./loading.ts";
 import { measure, type Result, startContender } from "./measure.ts";
@@ -20,8 +21,12 @@ const { values } = parseArgs({
     only: { type: "string", default: "" },
     runs: { type: "string", default: "5" },
     suite: { type: "string", default: "usual" },
+    against: { type: "string" },
+    bare: { type: "string" },
   },
 });
+/** The release that the engine's targets are stated against. */
+const RELEASED = "213f8b3";
 const [big, real, many, huge] = ["1b", "real", "many", "7b"].map((name) => new Subject(name));
 const SUITES: Record<string, () => Work[]> = {
   usual:
@@ -37,6 +42,7 @@ const SUITES: Record<string, () => Work[]> = {
       .filter(({ title }) =>
         /^(read into owned memory, warm|read, BF16 to F32|one rank|stats|verify, whole)/.test(title)
       ),
+  engine: () => engineWorks({ big, real, many }, { former: treeAt(values.against ?? RELEASED), bare: values.bare }),
   corners: cornerWorks,
   limits: limitWorks,
   pairs: () => pairWorks(16),
@@ -70,12 +76,17 @@ const machine = `${cpus().length} x ${cpus()[0].model}, ${(totalmem() / 2 ** 30)
 console.log(machine);
 for (const work of SUITES[values.suite]().filter(({ title }) => only.test(title))) {
   await using contest = { [Symbol.asyncDispose]: async () => {}, ...await work.contest() };
-  const results = await measure(contest, work.runs ?? Number(values.runs));
-  report(work, results);
+  // Against an earlier commit, the peers are left out.
+  const former = values.suite !== "engine" && values.against && formerly(treeAt(values.against), contest.contenders);
+  const contenders = former
+    ? [...contest.contenders.filter(({ name }) => OURS.test(name)), ...former]
+    : contest.contenders;
+  const results = await measure({ ...contest, contenders }, work.runs ?? Number(values.runs));
+  report(former ? { title: work.title, targets: pairwise("before", 1 / 1.1) } : work, results);
   jobs.push({ title: work.title, results });
 }
 if (values.suite === "headline") writeFileSync("docs/benchmarks.svg", chartOf(jobs, machine));
-for (const model of values.suite === "usual" ? [big, real] : []) {
+for (const model of values.suite === "usual" && !values.against ? [big, real] : []) {
   const title = `summed PSS of three processes (${model.name})`;
   if (!only.test(title)) continue;
   console.log(`\n${title}`);

@@ -33,7 +33,11 @@ export interface Result {
   readonly times: number[];
   /** The peak of anonymous memory: in process, above what the imports and the set-up took. */
   anonymous: number;
+  /** The most threads that the process had. */
+  threads: number;
 }
+
+type Run = Pick<Result, "anonymous" | "threads"> & { ms: number; digest: unknown };
 
 /** Starts a contender, with a way to wait for its next line. */
 export function startContender(
@@ -44,20 +48,19 @@ export function startContender(
   return { child, line: async () => (await lines.next()).value };
 }
 
-/** Samples a process's anonymous memory until the returned function is called, which gives the peak. */
-function watchMemory({ pid }: ChildProcess): () => number {
-  let peak = 0;
+/** Samples a process until the returned function is called, which gives the peaks. */
+function watch({ pid }: ChildProcess): () => Pick<Result, "anonymous" | "threads"> {
+  const peaks = { anonymous: 0, threads: 0 };
   const timer = setInterval(() => {
     try {
-      peak = Math.max(
-        peak,
-        1024 * Number(/RssAnon:\s+(\d+)/.exec(readFileSync(`/proc/${pid}/status`, "utf8"))?.[1] ?? 0),
-      );
+      const status = readFileSync(`/proc/${pid}/status`, "utf8");
+      peaks.anonymous = Math.max(peaks.anonymous, 1024 * Number(/RssAnon:\s+(\d+)/.exec(status)?.[1] ?? 0));
+      peaks.threads = Math.max(peaks.threads, Number(/Threads:\s+(\d+)/.exec(status)?.[1] ?? 0));
     } catch {
       // It has exited.
     }
   }, 2);
-  return () => (clearInterval(timer), peak);
+  return () => (clearInterval(timer), peaks);
 }
 
 function forFiles(paths: readonly string[], script: string): void {
@@ -86,30 +89,30 @@ async function runInProcess(
   contender: Contender,
   contest: Contest,
   check: boolean,
-): Promise<{ ms: number; anonymous: number; digest: unknown }> {
+): Promise<Run> {
   const { child, line } = startContender(contender.command), exited = once(child, "close");
   const before = JSON.parse(await line() ?? "");
   prime(contest);
-  const peak = check ? watchMemory(child) : () => 0;
+  const peak = check ? watch(child) : () => ({ anonymous: 0, threads: 0 });
   child.stdin!.end(check ? "check\n" : "go\n");
-  const after = JSON.parse(await line() ?? ""), anonymous = Math.max(peak(), after.anonymous) - before.anonymous;
+  const after = JSON.parse(await line() ?? ""), { anonymous, threads } = peak();
   const { digest } = JSON.parse(await line() ?? "{}");
   await exited;
-  return { ms: after.ms, anonymous, digest };
+  return { ms: after.ms, anonymous: Math.max(anonymous, after.anonymous) - before.anonymous, threads, digest };
 }
 
 async function runWhole(
   { command, status: expected = 0 }: Contender,
   contest: Contest,
   check: boolean,
-): Promise<{ ms: number; anonymous: number; digest: unknown }> {
+): Promise<Run> {
   prime(contest);
   if (check) {
     const child = spawn(command[0], command.slice(1), { stdio: ["ignore", "ignore", "inherit"] }),
-      peak = watchMemory(child);
-    const [status] = await once(child, "close"), anonymous = peak();
+      peak = watch(child);
+    const [status] = await once(child, "close"), peaks = peak();
     assert.equal(status, expected, command.join(" "));
-    return { ms: NaN, anonymous, digest: contest.digestOutput!() };
+    return { ms: NaN, ...peaks, digest: contest.digestOutput!() };
   }
   const quoted = command.map((word) => `'${word.replaceAll("'", "'\\''")}'`).join(" "), report = `${OUTPUT}.json`;
   execFileSync(peer("hyperfine"), [
@@ -121,7 +124,12 @@ async function runWhole(
     report,
     quoted,
   ], { stdio: "ignore" });
-  return { ms: 1000 * JSON.parse(readFileSync(report, "utf8")).results[0].median, anonymous: NaN, digest: undefined };
+  return {
+    ms: 1000 * JSON.parse(readFileSync(report, "utf8")).results[0].median,
+    anonymous: NaN,
+    threads: NaN,
+    digest: undefined,
+  };
 }
 
 /** A first, untimed round warms up, measures memory and compares the results. The timed rounds are interleaved. */
@@ -129,15 +137,15 @@ export async function measure(contest: Contest, runs: number): Promise<Result[]>
   const { contenders } = contest,
     run = contest.digestOutput ? runWhole : runInProcess,
     digests = new Map<string, unknown>();
-  const results = contenders.map(({ name }): Result => ({ name, times: [], anonymous: NaN }));
+  const results = contenders.map(({ name }): Result => ({ name, times: [], anonymous: NaN, threads: NaN }));
   // However an earlier job filled the cache, all contenders find it as plain reads leave it.
   evict([...new Set(contenders.flatMap(({ reads }) => reads))]);
   for (let round = 0; round <= runs; round++) {
     for (const [i, contender] of contenders.entries()) {
       prepare(contender, contest);
-      const { ms, anonymous, digest } = await run(contender, contest, round === 0);
+      const { ms, digest, ...peaks } = await run(contender, contest, round === 0);
       if (round > 0) results[i].times.push(ms);
-      else results[i].anonymous = anonymous;
+      else Object.assign(results[i], peaks);
       if (digest !== undefined) digests.set(contender.name, digest);
     }
   }

@@ -1,8 +1,8 @@
-// ours.ts WORK PATH [ARGUMENT]: one timed job, by the protocol in measure.ts.
-import { readFileSync, readSync } from "node:fs";
+// ours.ts WORK PATH [ARGUMENT...]: one timed job, by the protocol in measure.ts.
+import { mkdirSync, readFileSync, readSync } from "node:fs";
 import process from "node:process";
 import { crc32 } from "node:zlib";
-import { type Dtype, open, save, Tensor } from "../mod.ts";
+import { type Dtype, type Model, open, save, Tensor } from "../mod.ts";
 import { statistics } from "../src/ops/mod.ts";
 
 type Timing = [ms: number, digest: () => number | undefined];
@@ -68,11 +68,11 @@ function awaitLine(): string {
 /** The host half of a load to a GPU: its slabs are filled, and go nowhere. */
 async function slabs(): Promise<() => Promise<void>> {
   const { layOut, pump, SLAB_BYTES } = await import("../src/cuda/pipeline.ts");
-  const { readerCount } = await import("../src/cuda/ring.ts");
+  const { ioLanes } = await import("../src/engine/tuning.ts"), { allocate } = await import("../ffi/mapping.ts");
   return () => {
     const layout = layOut(open(path)), idle: { bytes: Uint8Array }[] = [];
-    const take = (): { bytes: Uint8Array } => idle.shift() ?? { bytes: layout.host.allocate(SLAB_BYTES) };
-    return pump(layout, { lanes: readerCount(), take, send() {}, giveBack: (slab) => void idle.push(slab) }, {});
+    const take = (): { bytes: Uint8Array } => idle.shift() ?? { bytes: allocate(SLAB_BYTES) };
+    return pump(layout, { lanes: ioLanes(), take, send() {}, giveBack: (slab) => void idle.push(slab) }, {});
   };
 }
 
@@ -108,7 +108,29 @@ async function prepare(): Promise<(() => Promise<Iterable<[string, Tensor]> | nu
     void await verified(open(path), { key }).read({ names: rest.length > 1 ? rest.slice(1) : undefined });
 }
 
-const prepared = await prepare();
+/** The model for a cast or a slice: with "after-get", one whose tensors have all been handed out. */
+async function opener(): Promise<() => Model> {
+  if (rest.includes("checkpoint")) {
+    const { openCheckpoint } = await import("../src/convert/mod.ts");
+    return () => openCheckpoint(path, { checkCrcs: false });
+  }
+  if (!rest.includes("after-get")) return () => open(path);
+  const model = open(path);
+  for (const [, { bytes }] of model) void bytes;
+  return () => model;
+}
+
+/** Casts the model into so many files at once. */
+async function saveMany(): Promise<void> {
+  mkdirSync(rest[0]);
+  const jobs = Array.from(
+    { length: Number(rest[1]) },
+    (_, i) => save(`${rest[0]}/${i}`, open(path).select({ dtype: "F16" })),
+  );
+  await Promise.all(jobs);
+}
+
+const prepared = await prepare(), opened = await opener();
 const count = (list: unknown[]): number => list.length;
 const saved = work !== "save" ? [] : rest.includes("mapped") ? views() : await open(path).read();
 const lookUp = work === "take" ? take() : undefined;
@@ -121,8 +143,9 @@ const WORKS: Record<string, () => Timing | Promise<Timing>> = {
   "read": () => once(() => open(path).read(), crc),
   "read-again": () => repeated(() => open(path).read(), crc),
   "save": () => once(() => save(rest[0], saved), () => crc(open(rest[0]))),
-  "cast": () => once(() => open(path).read({ dtype: () => rest[0] as Dtype }), crc),
-  "rank": () => once(() => open(path).read({ split: { rank: 1, worldSize: 4, axis: Number(rest[0]) } }), crc),
+  "cast": () => once(() => opened().read({ dtype: () => rest[0] as Dtype }), crc),
+  "rank": () => once(() => opened().read({ split: { rank: 1, worldSize: 4, axis: Number(rest[0]) } }), crc),
+  "saves": () => once(saveMany, () => crc(open(`${rest[0]}/0`))),
   "take": () => repeated(lookUp!, (rows) => crc32(rows.bytes)),
   "stats": () =>
     once(() => statistics(open(path)), (all) => all.values().reduce((most, { max }) => Math.max(most, max), 0)),

@@ -13,17 +13,22 @@ export function digits(value: number): string {
 }
 
 /** Prints the times, and our ratio to each target. */
-export function report({ title, targets }: Pick<Work, "title" | "targets">, results: readonly Result[]): void {
+export function report(
+  { title, targets, checks }: Pick<Work, "title" | "targets" | "checks">,
+  results: readonly Result[],
+): void {
   const rows = results.map((
     one,
   ) => [`  ${one.name}`, ...[median(one), Math.min(...one.times), one.anonymous / 1e6].map(digits)]);
   console.log(["", title, ...table([["", "median ms", "least ms", "anonymous MB"], ...rows], 1)].join("\n"));
-  for (const [peers, factor, ours = OURS] of targets) {
+  for (const [peers, factor, ours = OURS, slackMs = 0] of targets) {
     const [best] = results.filter(({ name }) => peers.test(name)).sort((a, b) => median(a) - median(b));
+    if (!best) continue;
     const ratios = results.filter(({ name }) => ours.test(name)).map((one) => {
       const ratio = median(best) / median(one);
-      return `${one.name} ${digits(ratio)}x${ratio < factor ? " (short)" : ""}`;
+      return `${one.name} ${digits(ratio)}x${median(one) > median(best) / factor + slackMs ? " (short)" : ""}`;
     });
     console.log(`  against ${best.name}, target ${Number(factor.toFixed(2))}x: ${ratios.join(", ")}`);
   }
+  for (const [found, isGood] of checks?.(results) ?? []) console.log(`  ${found}${isGood ? "" : " (short)"}`);
 }

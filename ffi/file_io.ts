@@ -1,4 +1,14 @@
-import { addressOf, MAP_PRIVATE, type Native, native, nativeIfLoaded, PROT_READ } from "./libc.ts";
+import {
+  addressOf,
+  ioVectors,
+  linuxCall,
+  MAP_PRIVATE,
+  type Native,
+  native,
+  nativeIfLoaded,
+  PROT_READ,
+  RWF_NOWAIT,
+} from "./libc.ts";
 import { PAGE_MULTIPLE } from "./runtime.ts";
 
 /** A range of an open file. */
@@ -26,12 +36,21 @@ function withMapping(range: FileRange, use: (libc: Native, address: number) => b
   }
 }
 
-/** Whether the page near `byteOffset` is known to be absent from the page cache. */
+/**
+ * Whether the page near `byteOffset` is known to be absent from the page cache. The file's first page must have been read.
+ *
+ * `mincore` calls every page cached for a user who neither owns the file nor may write to it. A read that refuses to wait
+ * for the disk tells anyone, but some file systems refuse it outright, and then it fails for the first page too.
+ */
 export function isUncached(fd: number, byteOffset: number): boolean {
-  return withMapping({ fd, byteOffset: byteOffset - byteOffset % PAGE_MULTIPLE, byteLength: 1 }, (libc, address) => {
-    const state = new Uint8Array(1);
-    return libc.c.mincore(address, 1, addressOf(libc, state)) === 0 && state[0] % 2 === 0;
-  });
+  const libc = native(), state = new Uint8Array(new ArrayBuffer(1)), start = byteOffset - byteOffset % PAGE_MULTIPLE;
+  if (!libc) return false;
+  const isAbsent = (_: Native, address: number): boolean =>
+    libc.c.mincore(address, 1, addressOf(libc, state)) === 0 && state[0] % 2 === 0;
+  if (withMapping({ fd, byteOffset: start, byteLength: 1 }, isAbsent)) return true;
+  const readsAtOnce = (at: number): boolean =>
+    Number(linuxCall(libc, "preadv2")?.(fd, ioVectors(libc, addressOf(libc, state), 1), 1, at, RWF_NOWAIT)) === 1;
+  return !readsAtOnce(start) && readsAtOnce(0);
 }
 
 /** How many bytes of `bytes` lie before its first address that is a multiple of `alignment`. */

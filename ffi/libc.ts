@@ -14,11 +14,13 @@ const SYMBOLS = {
 
 const LINUX_SYMBOLS = {
   mremap: { parameters: ["usize", "usize", "usize", "i32", "usize"], result: "i64" },
+  preadv2: { parameters: ["i32", "usize", "i32", "i64", "i32"], result: "i64" },
+  process_vm_readv: { parameters: ["i32", "usize", "usize", "usize", "usize", "usize"], result: "i64" },
   sysinfo: { parameters: ["usize"], result: "i32" },
 } as const;
 
 /** Constants that only Linux has. */
-export const MREMAP_MAYMOVE = 1, MREMAP_FIXED = 2, MREMAP_DONTUNMAP = 4;
+export const MREMAP_MAYMOVE = 1, MREMAP_FIXED = 2, MREMAP_DONTUNMAP = 4, RWF_NOWAIT = 8;
 
 /** Constants that Linux and macOS share. */
 export const PROT_READ = 1, PROT_WRITE = 2, MAP_PRIVATE = 2, MAP_FIXED = 0x10;
@@ -59,11 +61,30 @@ export function nativeIfLoaded(): Native | null {
   return loaded ?? null;
 }
 
-let linuxCalls: Library<typeof LINUX_SYMBOLS> | undefined;
+type LinuxCalls = Library<typeof LINUX_SYMBOLS>;
+const linuxCalls = new Map<string, LinuxCalls[keyof LinuxCalls] | undefined>();
 
-/** The calls that only Linux has, bound on first use. */
-export function linux({ runtime, path }: Native): Library<typeof LINUX_SYMBOLS> | undefined {
-  return nodeProcess?.platform === "linux" ? linuxCalls ??= runtime.load(path, LINUX_SYMBOLS) : undefined;
+/** A call that only Linux has, bound on first use. An old libc may lack it too. */
+export function linuxCall({ runtime, path }: Native, name: keyof LinuxCalls): LinuxCalls[typeof name] | undefined {
+  if (nodeProcess?.platform === "linux" && !linuxCalls.has(name)) {
+    try {
+      linuxCalls.set(name, runtime.load(path, { [name]: LINUX_SYMBOLS[name] })[name]);
+    } catch {
+      linuxCalls.set(name, undefined);
+    }
+  }
+  return linuxCalls.get(name);
+}
+
+/** The size of `struct iovec`: an address and a length. */
+export const IOVEC_BYTES = 16;
+let vectors: BigUint64Array | undefined;
+
+/** Stores up to two `struct iovec`s, and returns their address. They are good until the next call. */
+export function ioVectors(libc: Native, ...fields: number[]): number {
+  vectors ??= new BigUint64Array(new ArrayBuffer(2 * IOVEC_BYTES));
+  fields.forEach((field, i) => vectors![i] = BigInt(field));
+  return addressOf(libc, vectors);
 }
 
 function load(): Native | null {
@@ -82,7 +103,7 @@ function load(): Native | null {
 const addresses = new WeakMap<ArrayBufferLike, number>();
 
 /** The address of a view's first byte. The caller keeps the view alive while the address is in use. */
-export function addressOf({ runtime }: Native, bytes: Uint8Array): number {
+export function addressOf({ runtime }: Native, bytes: ArrayBufferView): number {
   const { buffer } = bytes;
   let address = addresses.get(buffer);
   if (address === undefined) addresses.set(buffer, address = runtime.addressOf(buffer));

@@ -1,6 +1,9 @@
+import { roundUp } from "../src/format/shape.ts";
 import {
   addressOf,
-  linux,
+  IOVEC_BYTES,
+  ioVectors,
+  linuxCall,
   MAP_FIXED,
   MAP_PRIVATE,
   MREMAP_DONTUNMAP,
@@ -11,7 +14,7 @@ import {
   PROT_WRITE,
 } from "./libc.ts";
 import { isAnonymous } from "./mapping.ts";
-import { HUGE_PAGE_BYTES } from "./runtime.ts";
+import { HUGE_PAGE_BYTES, nodeProcess } from "./runtime.ts";
 
 /** Memory that is described to another thread. */
 export interface Loan {
@@ -27,41 +30,69 @@ export function canLend(): boolean {
 }
 
 /**
- * Describes `bytes` to another thread. The lender keeps them reachable, and away from users, until it is done.
- * `blank` says that nothing has been written to them, or will be, but by the borrower.
+ * Describes `bytes` to another thread. The lender keeps them reachable until it is done. `isBlank` says that nothing has
+ * been written to them, or will be, but by the borrower.
  */
-export function lend(bytes: Uint8Array, { blank }: { blank: boolean }): Loan {
-  return { address: addressOf(native()!, bytes), byteLength: bytes.length, replaceable: blank && isAnonymous(bytes) };
+export function lend(bytes: Uint8Array, { isBlank }: { isBlank?: boolean } = {}): Loan {
+  const replaceable = isBlank === true && canReplace(bytes);
+  return { address: addressOf(native()!, bytes), byteLength: bytes.length, replaceable };
+}
+
+/** Whether `bytes` can hold a whole huge page, and lie in a mapping whose pages are ours to replace. */
+export function canReplace(bytes: Uint8Array): boolean {
+  return bytes.length >= HUGE_PAGE_BYTES && isAnonymous(bytes);
 }
 
 /** A view of lent memory. */
-export function borrow({ address, byteLength }: Loan): Uint8Array {
+export function borrow({ address, byteLength }: Omit<Loan, "replaceable">): Uint8Array {
   return native()!.runtime.borrow(address, byteLength);
 }
 
-let canMovePages = true;
+let mayCopyFrom: boolean | undefined, canMovePages = true;
+
+/** Whether `copyFrom` works. Only Linux has the call, and a container may forbid it. */
+export function canCopyFrom(): boolean {
+  const probe = new Uint8Array(new ArrayBuffer(1)), libc = native();
+  return mayCopyFrom ??= libc !== null && copyFrom(addressOf(libc, probe), probe);
+}
 
 /**
- * Fills lent memory through `fill`. Where it can, it has `fill` write to `stage` and then moves those pages into place,
- * which spares a copy for code that can only write to the stage.
+ * Has the kernel fill `target` from `address` in this process, and returns whether it could. If that memory has been
+ * unmapped, or maps a file that has shrunk, this fails where a plain copy would crash.
  */
-export function fillLoan<T>(loan: Loan, stage: Uint8Array, fill: (target: Uint8Array) => T): T {
-  const libc = native()!, calls = linux(libc), { address, byteLength } = loan;
-  const start = (HUGE_PAGE_BYTES - addressOf(libc, stage) % HUGE_PAGE_BYTES) % HUGE_PAGE_BYTES;
-  const fits = address % HUGE_PAGE_BYTES === 0 && byteLength % HUGE_PAGE_BYTES === 0 &&
-    start + byteLength <= stage.length;
-  if (!calls || !canMovePages || !loan.replaceable || !fits) return fill(borrow(loan));
+export function copyFrom(address: number, target: Uint8Array): boolean {
+  const libc = native()!, call = linuxCall(libc, "process_vm_readv"), { length } = target;
+  if (!call || length === 0) return length === 0;
+  const vectors = ioVectors(libc, addressOf(libc, target), length, address, length);
+  return Number(call(nodeProcess!.pid, vectors, 1, vectors + IOVEC_BYTES, 1, 0)) === length;
+}
 
-  const staged = stage.subarray(start, start + byteLength), from = addressOf(libc, staged);
-  libc.c.madvise(from, byteLength, libc.MADV_HUGEPAGE!);
-  const result = fill(staged);
+/**
+ * Fills lent memory through `fill`. Where it can, it has `fill` write to `stage` and then moves the whole huge pages
+ * into place, which spares a copy for code that can only write to the stage.
+ */
+export function fillLoan(loan: Loan, stage: Uint8Array, fill: (target: Uint8Array) => unknown): void {
+  const libc = native()!,
+    { address, byteLength } = loan,
+    mremap = loan.replaceable && canMovePages && linuxCall(libc, "mremap");
+  const base = addressOf(libc, stage), pages = roundUp(base, HUGE_PAGE_BYTES), from = pages + address % HUGE_PAGE_BYTES;
+  const head = roundUp(address, HUGE_PAGE_BYTES) - address,
+    body = byteLength - head - (address + byteLength) % HUGE_PAGE_BYTES;
+  if (!mremap || body <= 0 || from + byteLength > base + stage.length) return void fill(borrow(loan));
+
+  const staged = stage.subarray(from - base, from - base + byteLength);
+  libc.c.madvise(from + head, body, libc.MADV_HUGEPAGE!);
+  fill(staged);
+  const copy = (start: number, end: number): void => {
+    if (end > start) borrow({ address: address + start, byteLength: end - start }).set(staged.subarray(start, end));
+  };
+  copy(0, head);
+  copy(head + body, byteLength);
   if (
-    Number(calls.mremap(from, byteLength, byteLength, MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP, address)) === -1
-  ) {
-    // Linux before 5.7 refuses. Any other failure may have unmapped the target first.
-    canMovePages = false;
-    libc.c.mmap(address, byteLength, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED | libc.MAP_ANONYMOUS, -1, 0);
-    borrow(loan).set(staged);
-  }
-  return result;
+    Number(mremap(from + head, body, body, MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP, address + head)) !== -1
+  ) return;
+  // Linux before 5.7 refuses. Any other failure may have unmapped the target first.
+  canMovePages = false;
+  libc.c.mmap(address + head, body, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED | libc.MAP_ANONYMOUS, -1, 0);
+  copy(head, head + body);
 }

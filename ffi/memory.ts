@@ -1,4 +1,4 @@
-import { addressOf, linux, native } from "./libc.ts";
+import { addressOf, linuxCall, native } from "./libc.ts";
 import { isAllowed, nodeProcess } from "./runtime.ts";
 
 /** Where `struct sysinfo` has the memory and the swap, in words of 64 bits. There, its unit is the byte. */
@@ -9,7 +9,7 @@ export function memoryBytes(): number {
   const mayAsk = nodeProcess && isAllowed({ name: "sys", kind: "systemMemoryInfo" });
   const limit = mayAsk && nodeProcess!.constrainedMemory() || Infinity;
   const libc = native(), info = new BigUint64Array(SYSINFO_WORDS);
-  if (libc && linux(libc)?.sysinfo(addressOf(libc, new Uint8Array(info.buffer))) === 0) {
+  if (libc && linuxCall(libc, "sysinfo")?.(addressOf(libc, info)) === 0) {
     return Math.min(limit, Number(info[TOTAL_RAM])) + Number(info[TOTAL_SWAP]);
   }
   // The swap is not known, so allow as much again.

@@ -4,5 +4,6 @@
 // It may run on to the next multiple of 16 elements, so callers pad the input with zeros.
 export * from "./decode";
 export * from "./encode";
+export * from "./gather";
 export * from "./integers";
 export * from "./measure";

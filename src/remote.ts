@@ -13,5 +13,5 @@
 export { openBlob } from "./io/web/blob.ts";
 export type { ClientOptions } from "./io/web/client.ts";
 export { openRemote, type RemoteOptions } from "./io/web/open.ts";
-export type { PlaceOptions } from "./io/web/place.ts";
+export type { SiteOptions } from "./io/web/site.ts";
 export { readStream, type StreamedModel } from "./io/web/stream.ts";

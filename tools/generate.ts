@@ -30,11 +30,5 @@ run(
 emit("src/generated/kernels.ts", "kernels/", "KERNELS_BASE64", readFileSync(wasm, "base64"));
 rmSync(folder, { recursive: true });
 
-const bundle = (path: string): string => run("bun", `build ${path} --minify --target browser --external node:crypto`);
-emit("src/generated/worker.ts", "src/engine/worker.ts", "WORKER_SOURCE", bundle("src/engine/worker.ts"));
-emit(
-  "src/integrity/hash_worker_source.ts",
-  "hash_worker.ts",
-  "HASH_WORKER_SOURCE",
-  bundle("src/integrity/hash_worker.ts"),
-);
+const worker = run("bun", "build src/engine/worker.ts --minify --target browser");
+emit("src/generated/worker.ts", "src/engine/worker.ts", "WORKER_SOURCE", worker);

@@ -1,30 +1,29 @@
 import { basename } from "node:path";
-import { settingsBeside } from "../io/files/config_file.ts";
-import { FileStore } from "../io/files/file_store.ts";
-import { FILE_HOST } from "../io/files/host.ts";
-import { openIndex } from "../io/files/index_file.ts";
-import { type OpenOptions, openWith, pathsOfShards } from "../io/files/open.ts";
-import { OpenFile } from "../io/files/open_file.ts";
-import { toPath } from "../io/files/paths.ts";
-import { explain, Fault, UsageError } from "../format/errors.ts";
+import { explain, UsageError } from "../format/errors.ts";
+import { readHeader } from "../format/header_reader.ts";
 import { toMetadata } from "../format/header_scanner.ts";
 import { checkOptions } from "../format/options.ts";
-import { byteLengthOf } from "../format/shape.ts";
 import { EXTENSION, isIndexPath } from "../format/shard_index.ts";
 import { quote } from "../format/text.ts";
+import { settingsBeside } from "../io/files/config_file.ts";
+import { openCatalog, type OpenOptions } from "../io/files/open.ts";
+import { OpenFile } from "../io/files/open_file.ts";
+import { toPath } from "../io/files/paths.ts";
+import { diskPlace } from "../io/files/place.ts";
+import type { Catalog, Listing, Reader, Stored } from "../model/listing.ts";
 import { Model } from "../model/model.ts";
-import { contentsOf } from "../model/model_source.ts";
-import { type ByteSource, type Catalog, type Stored, syncSource } from "../model/source.ts";
-import type { StoredArray } from "../readers/checkpoint/array.ts";
+import { runSync } from "../model/place.ts";
+import { openFiles } from "../model/shards.ts";
+import { expressionOf } from "../readers/checkpoint/array.ts";
 import { type Container, type Format, isSafetensors, readContainer } from "../readers/checkpoint/container.ts";
-import type { Extent } from "../readers/checkpoint/extent.ts";
+import { extentOf } from "../readers/checkpoint/extent.ts";
 import { checkGrowth } from "../readers/checkpoint/faults.ts";
-import { chooseCheckpoint } from "./locate.ts";
-import { nameTensors, type Naming, NAMING_OPTIONS, type NamingOptions } from "./naming.ts";
 import type { Usage } from "../readers/checkpoint/pickle.ts";
-import { type Box, isPlain, readerOf, startOf } from "../readers/checkpoint/view.ts";
 import type { LeftOut } from "../readers/checkpoint/walk.ts";
 import { checkMembers } from "../readers/checkpoint/zip.ts";
+import { firstLeafOf, isPlain } from "../tensor/expression.ts";
+import { chooseCheckpoint } from "./locate.ts";
+import { nameTensors, type Naming, NAMING_OPTIONS, type NamingOptions } from "./naming.ts";
 
 /** Options of {@linkcode openCheckpoint}. */
 export interface CheckpointOptions extends OpenOptions, NamingOptions {
@@ -60,11 +59,11 @@ export interface Unchecked {
   readonly checks: Iterable<number>;
 }
 
+/** What the reader of checkpoints adds to a listing. Its entries are filled in once the tensors have their names. */
 interface Shard {
-  readonly store: FileStore;
   readonly container: Container;
-  /** Its tensors that can be mapped. */
-  readonly mapped: Map<string, Stored>;
+  readonly paths: ReadonlySet<string>;
+  readonly entries: Map<string, Stored>;
 }
 
 const METADATA = toMetadata([["format", "pt"]]);
@@ -85,139 +84,79 @@ export function openCheckpoint(path: string | URL, options: CheckpointOptions = 
   }
 }
 
-/** All of a file. */
-export function extentOfFile(file: OpenFile): Extent {
-  return {
-    read: (target, at) => file.readIntoSync(target, at),
-    byteOffset: 0,
-    byteLength: file.byteLength,
-    inFile: true,
-  };
-}
-
 /** `openCheckpoint` before its checks. `usage` collects what the pickles use. */
 export function openUnchecked(given: string, options: CheckpointOptions, usage?: Usage): Unchecked {
-  const path = chooseCheckpoint(given), { mmap = true } = options;
+  const path = chooseCheckpoint(given);
   if (isIndexPath(path) ? basename(path).includes(EXTENSION) : startsAsSafetensors(path)) return accept(path, options);
-  const shards: Shard[] = [];
-  try {
-    const weightMap = isIndexPath(path) ? readWeightMap(path) : undefined,
-      paths = weightMap && pathsOfShards(path, weightMap);
-    for (const file of paths ? [...new Set(paths.values())].sort() : [path]) shards.push(openShard(file, mmap, usage));
-    const listed = shards.flatMap((shard) => shard.container.tensors.map((tensor) => ({ ...tensor, shard })));
-    if (weightMap) {
-      const homes = new Map(listed.map(({ path, shard }) => [path, shard.store.path]));
-      const stray = weightMap.entries().find(([name, shard]) => homes.get(name) !== paths!.get(shard));
-      if (stray) {
-        throw new Fault(
-          "invalid-index",
-          `it puts the tensor ${quote(stray[0])} in ${quote(stray[1])}, which does not hold it alone.`,
-        );
-      }
-    }
+  const reader: Reader<Shard> = (_, { source }) => {
+    const container = readContainer(extentOf(source), usage),
+      paths = new Set(container.tensors.map(({ path }) => path));
+    return { container, paths, entries: new Map(), metadata: METADATA, dataOffset: 0 };
+  };
+  return runSync(openFiles(diskPlace(options), path, {
+    reader,
+    holds: ({ paths }, name) => paths.has(name),
+    finish: ({ listings }) => join(path, listings, options),
+  }));
+}
 
-    const { arrays, ...naming } = nameTensors(listed, options), box: Box = {}, tensors = new Map<string, Stored>();
-    for (const [name, { found, shard }] of arrays) tensors.set(name, storedOf(name, found, shard, box));
-    const heldBytes = shards.reduce((sum, { store }) => sum + store.source.byteLength, 0);
-    checkGrowth(
-      "the size of expanded and repeated views",
-      tensors.values().reduce((sum, { byteLength }) => sum + byteLength, 0),
-      heldBytes,
-    );
-
-    const containers = shards.map(({ container }) => container), stores = shards.map(({ store }) => store);
-    const summary = {
-      ...naming,
-      format: containers.at(0)?.format ?? "pytorch",
-      skipped: [...naming.skipped, ...containers.flatMap(({ asides }) => asides)],
-      others: containers.flatMap(({ others }) => others),
-    };
-    const catalog = {
-      label: quote(path),
-      path,
-      readSettings: settingsBeside(path),
-      metadata: METADATA,
-      tensors,
-      stores,
-      host: FILE_HOST,
-      closed: false,
-    };
-    return {
-      model: new Checkpoint(catalog, summary),
-      containers,
-      checks: checkShards(shards.map(({ store, container }) => [store, container.members])),
-    };
-  } catch (error) {
-    for (const { store } of shards) store.close();
-    throw explain(`open ${quote(path)}`, error);
+/** Names the tensors of all shards together. Throws a `Fault`. */
+function join(path: string, listings: readonly (Listing & Shard)[], options: NamingOptions): Unchecked {
+  const listed = listings.flatMap((listing) => listing.container.tensors.map((tensor) => ({ ...tensor, listing })));
+  const { arrays, ...naming } = nameTensors(listed, options), tensors = new Map<string, Stored>();
+  for (const [name, { found, listing }] of arrays) {
+    const expression = expressionOf(found), { dtype, shape, byteLength } = expression;
+    const { source, byteOffset } = firstLeafOf(expression), isInFile = source === listing.source;
+    const isMappable = byteLength === 0 || (isInFile && isPlain(expression));
+    const stored = { name, dtype, shape, byteOffset: isInFile ? byteOffset : 0, byteLength, listing };
+    tensors.set(name, isMappable ? stored : { ...stored, expression });
+    if (isMappable) listing.entries.set(name, stored);
   }
+  checkGrowth(
+    "the size of expanded and repeated views",
+    tensors.values().reduce((sum, { byteLength }) => sum + byteLength, 0),
+    listings.reduce((sum, { source }) => sum + source.byteLength, 0),
+  );
+
+  const containers = listings.map(({ container }) => container);
+  const summary = {
+    ...naming,
+    format: containers.at(0)?.format ?? "pytorch",
+    skipped: [...naming.skipped, ...containers.flatMap(({ asides }) => asides)],
+    others: containers.flatMap(({ others }) => others),
+  };
+  const about = { label: quote(path), path, readSettings: settingsBeside(path) };
+  const model = new Checkpoint({ ...about, metadata: METADATA, tensors, listings, closed: false }, summary);
+  return { model, containers, checks: checkShards(listings) };
 }
 
 function startsAsSafetensors(path: string): boolean {
   const file = new OpenFile(path);
   try {
-    return isSafetensors(extentOfFile(file));
+    return isSafetensors(extentOf(file));
   } finally {
     file.close();
   }
 }
 
-function accept(path: string, { mmap = true, select }: CheckpointOptions): Unchecked {
+function accept(path: string, { mmap, select }: CheckpointOptions): Unchecked {
   if (select !== undefined) {
     throw new UsageError(`${quote(path)} is safetensors already. To take a part of it, use extract.`);
   }
   const summary: CheckpointSummary = { format: "safetensors", prefix: undefined, choices: [], skipped: [], others: [] };
-  return { model: new Checkpoint(contentsOf(openWith(path, { mmap })).catalog, summary), containers: [], checks: [] };
+  return {
+    model: new Checkpoint(openCatalog(path, { mmap }, { reader: readHeader }), summary),
+    containers: [],
+    checks: [],
+  };
 }
 
-function readWeightMap(path: string): ReadonlyMap<string, string> {
-  const index = openIndex(path);
-  index.close();
-  return index.weightMap;
-}
-
-function openShard(path: string, mmap: boolean, usage: Usage | undefined): Shard {
-  const mapped = new Map<string, Stored>();
-  let container: Container;
-  const store = new FileStore(path, {
-    mmap,
-    read(file) {
-      container = readContainer(extentOfFile(file), usage);
-      return { metadata: METADATA, entries: mapped, dataOffset: 0 };
-    },
-  });
-  return { store, container: container!, mapped };
-}
-
-function* checkShards(shards: readonly (readonly [FileStore, Container["members"]])[]): Generator<number> {
-  for (const [store, members] of shards) {
+function* checkShards(listings: readonly (Listing & Shard)[]): Generator<number> {
+  for (const { path, container } of listings) {
     try {
-      yield* checkMembers(members);
+      yield* checkMembers(container.members);
     } catch (error) {
-      throw explain(`open ${quote(store.path)}`, error);
+      throw explain("open", error, path);
     }
   }
-}
-
-function storedOf(name: string, array: StoredArray, { store, mapped }: Shard, box: Box): Stored {
-  const dtype = array.finalDtype ?? array.dtype;
-  // PyTorch counts F4 values in pairs.
-  const shape = dtype === "F4" ? [...array.shape.slice(0, -1), 2 * (array.shape.at(-1) ?? 1)] : array.shape;
-  const byteLength = byteLengthOf(dtype, shape);
-  if (byteLength === 0 || isPlain(array)) {
-    const stored = { name, dtype, shape, byteLength, byteOffset: byteLength && startOf(array), store };
-    mapped.set(name, stored);
-    return stored;
-  }
-  let read: ByteSource["readIntoSync"] | undefined;
-  const source = syncSource(byteLength, (target, at) => (read ??= readerOf(array, box))(target, at));
-  return {
-    name,
-    dtype,
-    shape,
-    byteLength,
-    byteOffset: 0,
-    store,
-    source: { ...source, verify: () => store.source.verify() },
-  };
 }

@@ -1,17 +1,16 @@
-import { FILE_HOST } from "../io/files/host.ts";
-import { toPath } from "../io/files/paths.ts";
-import { SAVE_OPTIONS, saveInputs, type SaveOptions, type Target } from "../io/files/save.ts";
+import { pause } from "../engine/turns.ts";
 import { explain, Fault } from "../format/errors.ts";
 import { checkOptions } from "../format/options.ts";
-import { quote } from "../format/text.ts";
+import { toPath } from "../io/files/paths.ts";
+import { SAVE_OPTIONS, saveInputs, type SaveOptions, type Target } from "../io/files/save.ts";
 import { inputsOf } from "../model/inputs.ts";
 import type { SelectOptions } from "../model/select_options.ts";
 import type { Saved } from "../model/write.ts";
+import { Usage } from "../readers/checkpoint/pickle.ts";
 import { type CheckpointSummary, openUnchecked, type Unchecked } from "./checkpoint.ts";
 import { checkIsWhole, checkNameIsWhole } from "./distributed.ts";
 import { chooseCheckpoint } from "./locate.ts";
 import { NAMING_OPTIONS, type NamingOptions, wrapperPrefixOf } from "./naming.ts";
-import { Usage } from "../readers/checkpoint/pickle.ts";
 
 /** Options of {@linkcode convert}. */
 export interface ConvertOptions
@@ -62,7 +61,7 @@ function openWhole(path: string, options: NamingOptions): Unchecked {
     throw new Fault("unsupported-job", "it holds no tensor that could be written.");
   } catch (error) {
     opened?.model.close();
-    throw explain(`convert ${quote(path)}`, error);
+    throw explain("convert", error, path);
   }
 }
 
@@ -71,7 +70,7 @@ async function runChecks(checks: Iterable<number>, signal: AbortSignal): Promise
   for (const byteLength of checks) {
     if ((sincePause += byteLength) < TURN_BYTES) continue;
     sincePause = 0;
-    await FILE_HOST.pause();
+    await pause();
     signal.throwIfAborted();
   }
 }

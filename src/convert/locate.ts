@@ -1,9 +1,9 @@
-import { chooseModel, isFolder, visibleNames } from "../io/files/folder.ts";
+import { explain } from "../format/errors.ts";
+import { isFolder, visibleNames } from "../io/files/folder.ts";
 import { within } from "../io/files/paths.ts";
-import { exists } from "../io/files/system_error.ts";
-import { explain, TensorfileError } from "../format/errors.ts";
-import { INDEX_SUFFIX, modelOfShard } from "../format/shard_index.ts";
-import { quote, quoteSome } from "../format/text.ts";
+import { diskPlace } from "../io/files/place.ts";
+import { chooseAmong, chooseModel } from "../model/folder.ts";
+import { runSync } from "../model/place.ts";
 import { partOfCheckpoint } from "../readers/checkpoint/faults.ts";
 
 /** What transformers, diffusers and PEFT call their pickles. */
@@ -14,19 +14,9 @@ const CHECKPOINT_NAME = /\.(bin|pt|pth|ckpt|pkl|npy|npz)(\.index\.json)?$/;
 export function chooseCheckpoint(path: string): string {
   if (!isFolder(path)) return path;
   checkNotDistributed(path);
-  const usual = USUAL_PICKLES.flatMap((name) =>
-    [name, name + INDEX_SUFFIX].find((file) => exists(within(path, file))) ?? []
-  );
-  const names = usual.length > 0
-    ? usual
-    : visibleNames(path).filter((name) =>
-      CHECKPOINT_NAME.test(name) && !modelOfShard(name) && name !== "training_args.bin"
-    );
-  if (names.length <= 1) return names.length === 1 ? within(path, names[0]) : chooseModel(path);
-  throw new TensorfileError(
-    "ambiguous-folder",
-    `Cannot open ${quote(path)}: choose one of its checkpoints: ${quoteSome(names, 40)}.`,
-  );
+  const names = visibleNames(path).filter((name) => CHECKPOINT_NAME.test(name) && name !== "training_args.bin");
+  const chosen = chooseAmong(path, names, USUAL_PICKLES);
+  return chosen === undefined ? runSync(chooseModel(diskPlace(), path)) : within(path, chosen);
 }
 
 /** Such a folder may hold a whole model too, which is then taken. */
@@ -37,6 +27,6 @@ function checkNotDistributed(folder: string): void {
     (names.includes("latest") && names.some((name) => /^global_step\d+$/.test(name)));
   const kind = isZero ? "ZeRO" : names.some((name) => name.endsWith(".distcp")) ? "DCP" : undefined;
   if (kind) {
-    throw explain(`open ${quote(folder)}`, partOfCheckpoint(`a distributed checkpoint (${kind}) in many parts`, kind));
+    throw explain("open", partOfCheckpoint(`a distributed checkpoint (${kind}) in many parts`, kind), folder);
   }
 }

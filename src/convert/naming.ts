@@ -51,11 +51,16 @@ export function nameTensors<T extends Listed>(
         throw new Fault(
           found.code,
           `the tensor ${quote(name)} is ${found.reason}. To leave it out, use --skip-unsupported.`,
+          name,
         );
       }
       skipped.push({ path, what: found.reason });
     } else if (arrays.size === arrays.set(name, tensor as T & { found: StoredArray }).size) {
-      throw new Fault("duplicate-name", `two paths in it give the name ${quote(name)}. Choose one part with --select.`);
+      throw new Fault(
+        "duplicate-name",
+        `two paths in it give the name ${quote(name)}. Choose one part with --select.`,
+        name,
+      );
     }
   }
   if (select !== undefined && selected === 0) {

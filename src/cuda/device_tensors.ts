@@ -1,12 +1,12 @@
+import type { ByteSource } from "../engine/source.ts";
 import type { Dtype } from "../format/dtype.ts";
 import { explain, UsageError } from "../format/errors.ts";
 import { type Description, frozenShape } from "../format/shape.ts";
 import { quote } from "../format/text.ts";
-import { modelOfSources } from "../model/in_memory.ts";
+import { modelOver } from "../model/in_memory.ts";
 import type { ModelSource } from "../model/model_source.ts";
 import { allocateFor, type Planned } from "../model/read.ts";
-import { syncSource } from "../model/source.ts";
-import { adopt, allocateBytes, type Tensor } from "../tensor/tensor.ts";
+import { adopt, type Tensor } from "../tensor/tensor.ts";
 import type { Allocation, DeviceMemory } from "./allocation.ts";
 
 /** What the tensors of one load share. */
@@ -40,10 +40,10 @@ export class DeviceTensor implements Description, DeviceMemory {
   readonly #tenancy: Tenancy;
 
   /** Used by the library. Get one from `loadToDevice`. */
-  constructor({ name, part, byteOffset }: Planned, tenancy: Tenancy) {
-    this.dtype = part.dtype;
-    this.shape = frozenShape(part.shape);
-    this.byteLength = part.byteLength;
+  constructor({ name, expression, byteOffset }: Planned, tenancy: Tenancy) {
+    this.dtype = expression.dtype;
+    this.shape = frozenShape(expression.shape);
+    this.byteLength = expression.byteLength;
     this.#name = name;
     this.#byteOffset = byteOffset;
     this.#tenancy = tenancy;
@@ -58,7 +58,7 @@ export class DeviceTensor implements Description, DeviceMemory {
   toHost(): Tensor {
     const allocation = this.#allocation();
     try {
-      const bytes = allocateFor({ allocate: allocateBytes }, this.#name, this.byteLength);
+      const bytes = allocateFor(this.#name, this.byteLength);
       allocation.readInto(bytes, this.#byteOffset);
       return adopt(this.dtype, this.shape, bytes);
     } catch (error) {
@@ -98,14 +98,18 @@ export class DeviceTensors extends Map<string, DeviceTensor> implements Disposab
   /** The tensors as they are on the device, for `save`, `diff` or `statistics` to read in constant memory. */
   asModel(): ModelSource {
     const label = `the model on device ${this.device}`, tenancy = tenancyOf(this), { address } = tenancy.current(label);
-    const source = {
-      ...syncSource(this.byteLength, (target, at) => tenancy.current(label).readInto(target, at)),
+    const readIntoSync = (target: Uint8Array, at: number): void => tenancy.current(label).readInto(target, at);
+    const source: ByteSource = {
+      byteLength: this.byteLength,
       fetching: { maxGapBytes: 2 ** 18, asyncOnly: false },
+      readIntoSync,
+      readInto: (target, at) => Promise.try(readIntoSync, target, at),
     };
-    return modelOfSources(
+    return modelOver(
       label,
+      source,
       Array.from(this, ([name, { dtype, shape, byteLength, pointer }]) => (
-        { name, dtype, shape, byteLength, byteOffset: Number(pointer) - address, source }
+        { name, dtype, shape, byteLength, byteOffset: Number(pointer) - address }
       )),
     );
   }

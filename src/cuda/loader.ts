@@ -1,6 +1,6 @@
+import { JOB_OPTIONS, type JobOptions } from "../engine/job_options.ts";
 import { explain, Fault, UsageError } from "../format/errors.ts";
 import { checkOptions, type Known } from "../format/options.ts";
-import { JOB_OPTIONS, type JobOptions } from "../model/execution.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
 import { Allocation, type DeviceMemory } from "./allocation.ts";
 import { Context } from "./context.ts";
@@ -70,7 +70,7 @@ export class DeviceLoader implements Disposable {
   async load(model: ModelSource, options: LoadOptions = {}): Promise<DeviceTensors> {
     checkOptions("load()", options, LOAD_OPTIONS);
     if (this.#disposed) throw new UsageError("Cannot use a loader that was disposed of.");
-    const { label } = contentsOf(model).catalog;
+    const { label, path } = contentsOf(model).catalog;
     this.#users++;
     try {
       const layout = layOut(model), turn = this.#queue.then(() => this.#fill(layout, options));
@@ -78,7 +78,7 @@ export class DeviceLoader implements Disposable {
       const allocation = await turn, byName = new Map(layout.tensors.map((tensor) => [tensor.name, tensor]));
       return new DeviceTensors(model.keys().map((name) => byName.get(name)!), allocation);
     } catch (error) {
-      throw explain(`load ${label} to the GPU`, error);
+      throw explain("load", error, { label: `${label} to the GPU`, path });
     } finally {
       this.#leave();
     }

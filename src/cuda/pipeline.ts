@@ -1,10 +1,12 @@
 // The host half of a load: a model's plan, cut into slabs that parallel readers fill.
+import { PAGE_BYTES } from "../engine/buffers.ts";
+import { chunksOf } from "../engine/chunks.ts";
+import { Job } from "../engine/job.ts";
+import type { JobOptions } from "../engine/job_options.ts";
 import { roundUp } from "../format/shape.ts";
-import { Execution, type JobOptions } from "../model/execution.ts";
-import type { Host } from "../model/host.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
-import { chunksOf, isPlain } from "../model/plan.ts";
-import { PAGE_BYTES, type Planned, planReads } from "../model/read.ts";
+import { type Planned, planReads } from "../model/read.ts";
+import { isPlain } from "../tensor/expression.ts";
 
 /** What `cudaMalloc` promises, and so what kernels assume. */
 export const DEVICE_ALIGNMENT = 256;
@@ -26,7 +28,6 @@ export interface Ring<Slab extends { readonly bytes: Uint8Array }> {
 export interface DeviceLayout {
   readonly tensors: readonly Planned[];
   readonly byteLength: number;
-  readonly host: Host;
 }
 
 /** Places the tensors of `model`, as they are now. */
@@ -35,31 +36,33 @@ export function layOut(model: ModelSource): DeviceLayout {
   let byteLength = 0;
   for (const tensor of tensors) {
     tensor.byteOffset = byteLength;
-    byteLength += roundUp(tensor.supply.byteLength, DEVICE_ALIGNMENT);
+    byteLength += roundUp(tensor.expression.byteLength, DEVICE_ALIGNMENT);
   }
-  return { tensors, byteLength, host: catalog.host };
+  return { tensors, byteLength };
 }
 
 /** Sends every byte of `layout` through `ring`. When it settles, no reader writes to a slab any more. */
 export async function pump<Slab extends { readonly bytes: Uint8Array }>(
-  { tensors, host }: DeviceLayout,
+  { tensors }: DeviceLayout,
   ring: Ring<Slab>,
   options: JobOptions,
 ): Promise<void> {
-  const supplies = tensors.map(({ supply }) => supply);
-  const totalBytes = supplies.reduce((sum, { byteLength }) => sum + byteLength, 0);
-  using execution = new Execution(host, { supplies, totalBytes }, options);
-  await execution.forEach(chunksOf(tensors, SLAB_BYTES - PAGE_BYTES), ring.lanes, async (chunk) => {
-    const slab = ring.take(), [{ supply, start }] = chunk.pieces;
-    try {
-      // At the same place within a page as in the file, cold bytes come straight from the disk.
-      const phase = isPlain(supply) ? (supply.byteOffset + start) % PAGE_BYTES : 0;
-      const bytes = slab.bytes.subarray(phase, phase + chunk.byteLength);
-      await execution.fill(chunk.pieces, bytes);
-      ring.send(slab, bytes, chunk.byteOffset);
-    } finally {
-      ring.giveBack(slab);
-    }
-    return chunk.dataBytes;
-  });
+  using job = new Job({ expressions: tensors.map(({ expression }) => expression) }, options);
+  await job.forEach(
+    chunksOf(tensors, SLAB_BYTES - PAGE_BYTES),
+    ring.lanes,
+    async ({ stretches: [stretch], dataBytes }) => {
+      const slab = ring.take(), { pieces, byteOffset, byteLength } = stretch, [{ expression, start }] = pieces;
+      try {
+        // At the same place within a page as in the file, cold bytes come straight from the disk.
+        const phase = isPlain(expression) ? (expression.byteOffset + start) % PAGE_BYTES : 0;
+        const bytes = slab.bytes.subarray(phase, phase + byteLength);
+        await job.fill([{ pieces, bytes }]);
+        ring.send(slab, bytes, byteOffset);
+      } finally {
+        ring.giveBack(slab);
+      }
+      return dataBytes;
+    },
+  );
 }

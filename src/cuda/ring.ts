@@ -10,13 +10,12 @@ import {
   type Driver,
 } from "../../ffi/cuda.ts";
 import { allocate } from "../../ffi/mapping.ts";
+import { ioLanes } from "../engine/tuning.ts";
 import type { Context } from "./context.ts";
 import { type Ring, SLAB_BYTES } from "./pipeline.ts";
 
 /** Slabs beyond the readers' own, so that copies are queued while every reader is at work. */
 const SPARE_SLABS = 4;
-/** A disk needs eight reads in flight. Past 24 cores, memory is the limit. */
-const MIN_LANES = 8, MAX_LANES = 24;
 
 /** A platform or a limit does not allow pinning. The driver then stages each copy itself, which is only slower. */
 const CANNOT_PIN: readonly number[] = [
@@ -34,11 +33,6 @@ interface PinnedSlab {
   readonly isPinned: boolean;
 }
 
-/** One reader per core. */
-export function readerCount(): number {
-  return Math.min(MAX_LANES, Math.max(MIN_LANES, navigator.hardwareConcurrency));
-}
-
 /** Pinned slabs and the stream that empties them. A slab is made only when all others are busy. */
 export class PinnedRing implements Disposable {
   readonly #context: Context;
@@ -54,7 +48,7 @@ export class PinnedRing implements Disposable {
 
   /** The ring as it copies to the device memory at `address`. */
   toward(address: number): Ring<PinnedSlab> {
-    const lanes = readerCount();
+    const lanes = ioLanes();
     return {
       lanes,
       take: () => this.#context.enter((cuda) => this.#take(cuda, lanes + SPARE_SLABS)),

@@ -1,41 +1,69 @@
-// A thread of the pool. `deno task generate` bundles it into worker_source.ts.
+// A thread of the pool. `deno task generate` bundles it into src/generated/worker.ts.
 import { tryRead } from "../../ffi/file_io.ts";
-import { canLend, fillLoan, type Loan } from "../../ffi/loan.ts";
-import { type Job, mapSources, type Outcome, runJob, type SyncSource } from "../model/job.ts";
+import { borrow, canLend, copyFrom, fillLoan } from "../../ffi/loan.ts";
+import { nodeProcess } from "../../ffi/runtime.ts";
 import { workspace } from "../tensor/block.ts";
+import type { Input, Read } from "../tensor/read.ts";
+import { checkedReader } from "./digests.ts";
+import type { Request } from "./order.ts";
+import { mappedReader } from "./ranges.ts";
+import { type Handle, stampOf } from "./source.ts";
+import { type Outcome, runTask } from "./task.ts";
+import type { TaskReply } from "./thread.ts";
 
-/** A job whose sources are descriptors. */
-export interface Request {
-  readonly job: Job<number>;
-  readonly target: Loan | undefined;
+interface Port {
+  addEventListener(type: "message", listener: (event: { data: Request }) => void): void;
+  postMessage(reply: TaskReply, transfer: ArrayBufferLike[]): void;
 }
 
-/** The longest chunk of a read, and room to align it. It takes memory only while it is being filled. */
-const STAGE_BYTES = 2 ** 25 + 2 ** 21;
+const port =
+  ("postMessage" in globalThis
+    ? globalThis
+    : nodeProcess!.getBuiltinModule("node:worker_threads").parentPort) as unknown as Port;
 
-const scope = globalThis as unknown as {
-  onmessage: (event: { data: Request }) => void;
-  postMessage(message: Outcome | undefined): void;
-};
-
-function readerOf(fd: number): SyncSource {
-  return {
-    readIntoSync(target, byteOffset) {
-      if (!tryRead(fd, target, byteOffset)) throw new Error("short read");
-    },
-  };
+/** The calling thread does a failed task again, and reports what it finds. So no error here needs words. */
+function must(succeeded: boolean): void {
+  if (!succeeded) throw new Error();
 }
 
-scope.onmessage = ({ data: { job, target } }) => {
-  let outcome: Outcome | undefined;
+function fileReader({ path, stamp }: { path: string; stamp: string }, opened: number[]): Read {
+  const fs = nodeProcess!.getBuiltinModule("node:fs"),
+    fd = fs.openSync(path, fs.constants.O_RDONLY | fs.constants.O_NONBLOCK);
+  opened.push(fd);
+  must(stampOf(fs.fstatSync(fd)) === stamp);
+  return (target, byteOffset) => must(fs.readSync(fd, target, 0, target.length, byteOffset) === target.length);
+}
+
+function inputFor(handle: Handle, opened: number[]): Input {
+  if ("fd" in handle) return (target, byteOffset) => must(tryRead(handle.fd, target, byteOffset));
+  if ("path" in handle) return fileReader(handle, opened);
+  if ("shared" in handle) return handle.shared;
+  if ("staged" in handle) return mappedReader(inputFor(handle.staged, opened), handle.map);
+  if ("checked" in handle) return checkedReader(inputFor(handle.checked, opened), handle.sums, () => new Error());
+  if (handle.isPrivate) return borrow(handle);
+  return (target, byteOffset) =>
+    must(byteOffset + target.length <= handle.byteLength && copyFrom(handle.address + byteOffset, target));
+}
+
+function answer({ task, handles, target }: Request): TaskReply {
+  const opened: number[] = [];
   try {
-    const local = mapSources(job, readerOf);
-    outcome = target ? fillLoan(target, workspace().stage, (bytes) => runJob(local, bytes)) : runJob(local);
+    const inputs = handles.map((handle) => inputFor(handle, opened));
+    const run = (bytes?: Uint8Array): Outcome => runTask(task, (index) => inputs[index], bytes);
+    return { outcome: target && "address" in target ? void fillLoan(target, workspace().stage, run) : run(target) };
   } catch {
-    // The main thread runs the job again, and reports what it finds.
+    return null;
+  } finally {
+    for (const fd of opened) nodeProcess!.getBuiltinModule("node:fs").closeSync(fd);
   }
-  scope.postMessage(outcome);
-};
+}
+
+port.addEventListener("message", ({ data }) => {
+  const reply = answer(data);
+  port.postMessage(reply, reply?.outcome instanceof Uint8Array ? [reply.outcome.buffer] : []);
+});
 
 // The first message says that the thread is ready, with libc loaded and the kernels compiled.
-if (canLend() && workspace(STAGE_BYTES)) scope.postMessage(undefined);
+canLend();
+workspace();
+port.postMessage(null, []);

@@ -2,13 +2,13 @@ import type { Names } from "./names.ts";
 import type { Description } from "./shape.ts";
 
 /** One tensor of a header. */
-export interface Entry<Store> extends Description {
+export interface Entry<Listing> extends Description {
   readonly name: string;
   /** Counted from the start of the file. */
   readonly byteOffset: number;
   readonly byteLength: number;
-  /** What holds the bytes. */
-  readonly store: Store;
+  /** What lists it, and knows where its bytes are. */
+  readonly listing: Listing;
 }
 
 /** The part of a read-only `Map` that tensors are looked up through. */
@@ -34,17 +34,17 @@ export interface Columns {
 }
 
 /** The entries of a header. Each becomes an object when it is first asked for, and stays that object. */
-export class Entries<Store> implements ByName<Entry<Store>> {
+export class Entries<Listing> implements ByName<Entry<Listing>> {
   readonly size: number;
   readonly columns: Columns;
-  readonly #store: Store;
+  readonly #listing: Listing;
   readonly #dataOffset: number;
-  #made: (Entry<Store> | undefined)[] | undefined;
+  #made: (Entry<Listing> | undefined)[] | undefined;
 
-  constructor(columns: Columns, store: Store, dataOffset: number) {
+  constructor(columns: Columns, listing: Listing, dataOffset: number) {
     this.size = columns.names.list.length;
     this.columns = columns;
-    this.#store = store;
+    this.#listing = listing;
     this.#dataOffset = dataOffset;
   }
 
@@ -52,12 +52,12 @@ export class Entries<Store> implements ByName<Entry<Store>> {
     return this.columns.names.indexOf(name) >= 0;
   }
 
-  get(name: string): Entry<Store> | undefined {
+  get(name: string): Entry<Listing> | undefined {
     const row = this.columns.names.indexOf(name);
     return row < 0 ? undefined : this.at(row);
   }
 
-  at(row: number): Entry<Store> {
+  at(row: number): Entry<Listing> {
     const { names, forms, offsets } = this.columns;
     return (this.#made ??= Array(this.size))[row] ??= {
       name: names.list[row],
@@ -65,7 +65,7 @@ export class Entries<Store> implements ByName<Entry<Store>> {
       shape: forms[row].shape,
       byteOffset: this.#dataOffset + offsets[2 * row],
       byteLength: offsets[2 * row + 1] - offsets[2 * row],
-      store: this.#store,
+      listing: this.#listing,
     };
   }
 
@@ -73,11 +73,11 @@ export class Entries<Store> implements ByName<Entry<Store>> {
     return this.columns.names.list.values();
   }
 
-  values(): IteratorObject<Entry<Store>, undefined> {
+  values(): IteratorObject<Entry<Listing>, undefined> {
     return this.columns.names.list.map((_, row) => this.at(row)).values();
   }
 
-  *[Symbol.iterator](): Iterator<[string, Entry<Store>]> {
+  *[Symbol.iterator](): Iterator<[string, Entry<Listing>]> {
     for (let row = 0; row < this.size; row++) yield [this.columns.names.list[row], this.at(row)];
   }
 }

@@ -1,3 +1,5 @@
+import { quote } from "./text.ts";
+
 /** What went wrong, in a form that programs can rely on. */
 export type ErrorCode =
   | "not-safetensors"
@@ -44,10 +46,17 @@ export class TensorfileError extends Error {
   /** Stable across releases, unlike the message. */
   readonly code: ErrorCode;
 
+  /** The file, folder or URL that it is about, if it is about one. A URL has no query and no password. */
+  readonly path: string | undefined;
+  /** The name of the tensor that it is about, if it is about one. */
+  readonly tensor: string | undefined;
+
   /** Makes an error whose message gives the failed action, then the state, then what to do. */
-  constructor(code: ErrorCode, message: string, options?: ErrorOptions) {
+  constructor(code: ErrorCode, message: string, options: { cause?: unknown; path?: string; tensor?: string } = {}) {
     super(message, options);
     this.code = code;
+    this.path = options.path;
+    this.tensor = options.tensor;
   }
 }
 
@@ -60,14 +69,24 @@ export class UsageRangeError extends RangeError {}
 /** A fault found by code that does not know which file it is looking at. */
 export class Fault extends Error {
   readonly code: ErrorCode;
+  readonly tensor: string | undefined;
 
-  constructor(code: ErrorCode, detail: string) {
+  constructor(code: ErrorCode, detail: string, tensor?: string) {
     super(detail);
     this.code = code;
+    this.tensor = tensor;
   }
 }
 
-/** Turns a `Fault` into the public error of a failed action, such as `open "a.safetensors"`. Others pass through. */
-export function explain(action: string, error: unknown): unknown {
-  return error instanceof Fault ? new TensorfileError(error.code, `Cannot ${action}: ${error.message}`) : error;
+/** What an action was done to: a path, or something that has a name for messages and may have a path. */
+export type Subject = string | { readonly label: string; readonly path?: string };
+
+/** Turns a `Fault` into the public error of a failed action, such as `open`. Other errors pass through. */
+export function explain(action: string, error: Fault, subject?: Subject): TensorfileError;
+export function explain(action: string, error: unknown, subject?: Subject): unknown;
+export function explain(action: string, error: unknown, subject?: Subject): unknown {
+  if (!(error instanceof Fault)) return error;
+  const { label, path } = typeof subject === "string" ? { label: quote(subject), path: subject } : subject ?? {};
+  const message = `Cannot ${label === undefined ? action : `${action} ${label}`}: ${error.message}`;
+  return new TensorfileError(error.code, message, { path, tensor: error.tensor });
 }

@@ -18,12 +18,14 @@ export interface Candidate {
 }
 
 /** A header that has passed every check. */
-export interface Header<Store> {
+export interface Header<Listing> {
   readonly metadata: Metadata;
-  readonly entries: ByName<Entry<Store>>;
+  readonly entries: ByName<Entry<Listing>>;
   readonly dataOffset: number;
   /** The first field of an entry that the format does not define, which another reader might act on. */
   readonly unknownField?: string;
+  /** The size that it gives its file. */
+  readonly fileByteLength?: number;
 }
 
 /** The length of the header, as the first eight bytes of a file give it. */
@@ -56,11 +58,14 @@ export function diagnosing<T>(file: Candidate, read: () => T): T {
 }
 
 /** Reads a header and applies every rule of the format. Throws a `Fault`. */
-export function readHeader<Store>(file: Candidate, store: Store): Header<Store> & { readonly fileByteLength: number } {
+export function readHeader<Listing>(
+  file: Candidate,
+  listing: Listing,
+): Header<Listing> & { readonly fileByteLength: number } {
   return diagnosing(file, () => {
     const json = locateHeader(file);
     const dataOffset = LENGTH_BYTES + json.length;
-    const { entries, metadata, unknownField } = scanHeader(json, { store, dataOffset });
+    const { entries, metadata, unknownField } = scanHeader(json, { listing, dataOffset });
     const fileByteLength = checkLayout(entries.columns, dataOffset, file.byteLength);
     return { entries, metadata, dataOffset, unknownField, fileByteLength };
   });

@@ -22,8 +22,8 @@ export const METADATA_KEY = "__metadata__";
 export type Metadata = Readonly<Record<string, string>>;
 
 /** Where a header was found, and how strict to be. */
-export interface ScanContext<Store> {
-  readonly store: Store;
+export interface ScanContext<Listing> {
+  readonly listing: Listing;
   readonly dataOffset: number;
   /** If given, a metadata value that is not a string is reported here and kept as its JSON text. */
   readonly onLooseMetadata?: (key: string) => void;
@@ -33,10 +33,10 @@ const SHORTEST_ENTRY = '"":{"dtype":"U8","shape":[],"data_offsets":[0,1]}'.lengt
 const RECENT_FORMS = 12;
 
 /** Reads a header's JSON in one pass. It checks names and types, and leaves the byte ranges to `checkLayout`. */
-export function scanHeader<Store>(
+export function scanHeader<Listing>(
   bytes: Uint8Array,
-  context: ScanContext<Store>,
-): { metadata: Metadata; entries: Entries<Store>; unknownField: string | undefined } {
+  context: ScanContext<Listing>,
+): { metadata: Metadata; entries: Entries<Listing>; unknownField: string | undefined } {
   const json = new JsonScanner(bytes), scanner = new EntryScanner(json);
   let metadata: Metadata | undefined;
   json.expect(OPEN_OBJECT);
@@ -52,7 +52,7 @@ export function scanHeader<Store>(
   const names = scanner.names.finish(), { forms, offsets } = scanner;
   if (names.repeated !== undefined) throw duplicate("tensor", names.repeated);
   return {
-    entries: new Entries({ names, forms, offsets }, context.store, context.dataOffset),
+    entries: new Entries({ names, forms, offsets }, context.listing, context.dataOffset),
     metadata: metadata ?? toMetadata([]),
     unknownField: scanner.unknownField,
   };

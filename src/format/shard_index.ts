@@ -50,19 +50,6 @@ export function usualNameOf(name: string): string {
     : USUAL_NAMES.find((usual) => usual === name.split(".")[0] + EXTENSION) ?? USUAL_NAMES[0];
 }
 
-/** The whole models among the names of a folder's files and indexes, and the one that the folder stands for, if any. */
-export function chooseAmong(names: readonly string[]): { models: string[]; chosen: string | undefined } {
-  // As in transformers, a single file hides an index of the same name. A numbered shard is never a whole model.
-  const byModel = Map.groupBy(names.filter((name) => !modelOfShard(name)), (name) => modelOfIndex(name) ?? name);
-  const models = Array.from(
-    byModel,
-    ([model, some]) => [model, indexOfModel(model)].find((name) => some.includes(name)) ?? some[0],
-  );
-  const usual = models.filter((name) => USUAL_NAMES.includes(modelOfIndex(name) ?? name));
-  const [chosen, rival] = usual.length === 1 ? usual : models;
-  return { models, chosen: rival === undefined ? chosen : undefined };
-}
-
 /** The name that Hugging Face gives to shard `index` (from 0) of the model called `fileName`. */
 export function shardName(fileName: string, index: number, count: number): string {
   const pad = (value: number): string => String(value).padStart(5, "0");
@@ -74,8 +61,9 @@ export function modelOfShard(fileName: string): string | undefined {
   return NUMBERING.test(fileName) ? fileName.replace(NUMBERING, "") : undefined;
 }
 
-/** Reads an index's `weight_map`: the shard's path for each tensor name. Throws a `Fault`. */
-export function parseIndex(bytes: Uint8Array): Map<string, string> {
+/** Reads an index's `weight_map`: the shard's path for each tensor name. Without `bytes`, it was too long. Throws a `Fault`. */
+export function parseIndex(bytes: Uint8Array | undefined): Map<string, string> {
+  if (!bytes) throw new Fault("invalid-index", `it has more than the ${MAX_INDEX_BYTES} bytes that an index may have.`);
   const json = new JsonScanner(bytes.subarray(String(bytes.subarray(0, 3)) === BYTE_ORDER_MARK ? 3 : 0), {
     nonFinite: true,
   });

@@ -1,9 +1,9 @@
 // The files on a disk that a bundle speaks of. They come from a listing and never from the bundle, so that no signed
 // name becomes a path.
+import type { JobOptions } from "../engine/job_options.ts";
+import { quote } from "../format/text.ts";
 import { OpenFile } from "../io/files/open_file.ts";
 import { exists } from "../io/files/system_error.ts";
-import { quote } from "../format/text.ts";
-import type { JobOptions } from "../model/execution.ts";
 import { type Hashed, hashRanges } from "./hash_ranges.ts";
 import { refusal } from "./seal.ts";
 

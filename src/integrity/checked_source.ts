@@ -1,159 +1,126 @@
-import { Buffer } from "node:buffer";
-import { TensorfileError } from "../format/errors.ts";
-import { quote, quoteSome } from "../format/text.ts";
-import { settleAll } from "../model/settle.ts";
-import { asByteSource, type ByteSource, type Fetching, type Store } from "../model/source.ts";
-import { type Overlap, overlapsOf } from "./chunks.ts";
-import { HashThreads } from "./hash_threads.ts";
-import { DIGEST_BYTES, digestChunks } from "./hasher.ts";
+import type { Cache } from "../engine/cache.ts";
+import {
+  checkedReader,
+  type Checksums,
+  type Chunking,
+  damagedAmong,
+  type Overlap,
+  overlapsOf,
+} from "../engine/digests.ts";
+import { settleAll } from "../engine/limiter.ts";
+import { handleOf } from "../engine/order.ts";
+import { pool } from "../engine/pool.ts";
+import { type ByteSource, fetchingOf, inputOf } from "../engine/source.ts";
+import { wholePiece } from "../engine/task.ts";
+import { explain, Fault, type TensorfileError } from "../format/errors.ts";
+import { quoteSome } from "../format/text.ts";
+import type { Listing } from "../model/listing.ts";
+import { rawBytesAt } from "../tensor/expression.ts";
+import { readFrom } from "../tensor/read.ts";
 import type { Seal } from "./seal.ts";
 
-/** Chunks that a read takes only a part of are kept up to this size, since the next read usually wants the rest. */
-const CACHE_BYTES = 2 ** 25, MIN_CACHED = 2;
+/** Fetched chunks that a read takes only a part of are kept up to this size, since the next read usually wants the rest. */
+export const CACHE_BYTES = 2 ** 25;
+/** A chunk at the bound between two tasks is hashed by both, so a task should span several. */
+const CHUNKS_PER_TASK = 8;
 
-const threadsByJob = new WeakMap<AbortSignal, HashThreads>();
+/** Checked copies of fetched chunks. One model's files share it. */
+export type ChunkCache = Cache<string, Promise<Uint8Array>>;
 
-/** The threads of the job whose signal this is. They end with it. */
-function threadsOf(signal: AbortSignal): HashThreads {
-  signal.throwIfAborted();
-  if (threadsByJob.has(signal)) return threadsByJob.get(signal)!;
-  const threads = new HashThreads();
-  signal.addEventListener("abort", () => threads[Symbol.dispose]());
-  threadsByJob.set(signal, threads);
-  return threads;
+/** What the data of a sealed file must hash to. */
+export function checksumsOf({ source, dataOffset }: Listing, { chunkBytes, digests }: Seal): Checksums {
+  // In shared memory, the digests need not be copied for each task.
+  const shared = new Uint8Array(new SharedArrayBuffer(digests.length));
+  shared.set(digests);
+  return { start: dataOffset, end: source.byteLength, chunkBytes, digests: shared, id: crypto.randomUUID() };
 }
 
-function digestAt(digests: Uint8Array, index: number): Uint8Array {
-  return digests.subarray(index * DIGEST_BYTES, (index + 1) * DIGEST_BYTES);
+/** The digest of each chunk of `bytes`, from the pool. Only for use within a job. */
+export function digestOnPool(bytes: Uint8Array, chunkBytes: number): Promise<Uint8Array> {
+  return pool.run({ task: { kind: "digest", pieces: [wholePiece(rawBytesAt(bytes, 0, bytes.length))], chunkBytes } });
 }
 
-/** Checked copies of chunks. One model's files share it. */
-export class ChunkCache {
-  readonly #chunks = new Map<string, Uint8Array | Promise<Uint8Array>>();
-
-  get(key: string): Uint8Array | Promise<Uint8Array> | undefined {
-    return this.#chunks.get(key);
+/** The error for chunks that fail their digests. A chunk can hold several tensors, and any of them may be the one. */
+export function damageOf(
+  { path, entries }: Listing,
+  { start, chunkBytes }: Chunking,
+  chunks: readonly number[],
+): TensorfileError {
+  const bad = new Set(chunks), names: string[] = [], offsetOf = (index: number): number => start + index * chunkBytes;
+  for (const { name, byteOffset, byteLength } of entries.values()) {
+    let index = Math.floor((byteOffset - start) / chunkBytes);
+    while (offsetOf(index) < byteOffset + byteLength && !bad.has(index)) index++;
+    if (byteLength > 0 && offsetOf(index) < byteOffset + byteLength) names.push(name);
   }
-
-  set(key: string, chunk: Uint8Array | Promise<Uint8Array>, chunkBytes: number): void {
-    const chunks = this.#chunks.set(key, chunk);
-    while (chunks.size > Math.max(MIN_CACHED, CACHE_BYTES / chunkBytes)) chunks.delete(chunks.keys().next().value!);
-  }
-
-  delete(key: string): void {
-    this.#chunks.delete(key);
-  }
-
-  clear(): void {
-    this.#chunks.clear();
-  }
+  const detail = "its bytes have been changed in " +
+    `${names.length > 1 ? "one or more of the tensors" : "the tensor"} ${quoteSome(names, 20)}. ` +
+    `${chunks.length} of its chunks ${chunks.length > 1 ? "fail their checksums" : "fails its checksum"}, ` +
+    `from byte ${offsetOf(chunks.reduce((a, b) => Math.min(a, b)))} on. Download it again.`;
+  return explain(
+    "trust",
+    new Fault("integrity", detail, names.length === 1 ? names[0] : undefined),
+    path ?? { label: "the data" },
+  );
 }
 
-/** The data of a sealed file. What it delivers is what it has hashed, so a later change to the file cannot slip in. */
-export class CheckedSource implements ByteSource {
-  readonly byteLength: number;
-  readonly fetching: Fetching;
-  readonly #store: Store;
-  readonly #inner: ByteSource;
-  readonly #seal: Seal & { readonly dataBytes: number };
-  readonly #cache: ChunkCache;
-  readonly #cacheKey = crypto.randomUUID();
+/** The data of a sealed file, which is checked by whichever thread reads it. */
+export function checkedSource(listing: Listing, seal: Seal, cache: ChunkCache): ByteSource {
+  const { source: inner } = listing,
+    sums = checksumsOf(listing, seal),
+    { chunkBytes } = sums,
+    fetching = fetchingOf(inner);
+  const damage = (chunks: readonly number[]): Error => damageOf(listing, sums, chunks);
+  const checked: ByteSource = {
+    byteLength: inner.byteLength,
+    chunkHint: CHUNKS_PER_TASK * chunkBytes,
+    readIntoSync: checkedReader(inputOf(inner), sums, damage),
+    verify: () => (inner as ByteSource).verify?.(),
+    share() {
+      const share = inner instanceof Uint8Array ? { handle: handleOf(inner) } : inner.share?.();
+      return share?.handle && { ...share, handle: { checked: share.handle, sums } };
+    },
+  };
+  if (!fetching) return checked;
 
-  constructor(store: Store, seal: Seal, cache: ChunkCache) {
-    const inner = this.#inner = asByteSource(store.source);
-    this.byteLength = inner.byteLength;
-    this.fetching = { asyncOnly: false, ...inner.fetching, maxGapBytes: seal.chunkBytes };
-    this.#store = store;
-    this.#seal = { ...seal, dataBytes: inner.byteLength - store.header.dataOffset };
-    this.#cache = cache;
-  }
-
-  readIntoSync(target: Uint8Array, byteOffset: number): void {
-    for (const { index, bytes, skip, chunkLength } of this.#overlaps(target, byteOffset)) {
-      const isWhole = bytes.length === chunkLength;
-      let chunk = isWhole ? undefined : this.#cache.get(this.#cacheKey + index);
-      if (!(chunk instanceof Uint8Array)) {
-        chunk = isWhole ? bytes : new Uint8Array(chunkLength);
-        this.#inner.readIntoSync(chunk, this.#offsetOf(index));
-        if (this.damagedAmong(digestChunks(chunk, chunkLength), index).length > 0) throw this.damage([index]);
-        if (!isWhole) this.#cache.set(this.#cacheKey + index, chunk, this.#seal.chunkBytes);
-      }
-      if (!isWhole) bytes.set(chunk.subarray(skip, skip + bytes.length));
-    }
-  }
-
-  async readInto(target: Uint8Array, byteOffset: number, signal?: AbortSignal): Promise<void> {
-    if (!signal) return this.readIntoSync(target, byteOffset);
-    const overlaps = [...this.#overlaps(target, byteOffset)];
-    const whole = overlaps.filter(({ bytes, chunkLength }) => bytes.length === chunkLength);
-    // The reads start in the order of their bytes.
-    await settleAll(overlaps.map(async (overlap) => {
-      if (overlap.bytes.length < overlap.chunkLength) return await this.#readPart(overlap, signal);
-      if (overlap !== whole[0]) return;
-      const start = overlap.bytes.byteOffset - target.byteOffset;
-      const end = whole.reduce((sum, { chunkLength }) => sum + chunkLength, start);
-      await this.#readChecked(target.subarray(start, end), overlap.index, signal);
-    }));
-  }
-
-  verify(): void {
-    this.#inner.verify();
-  }
-
-  /** The chunks whose `digests` are not the sealed ones. The first of them has the number `first`. */
-  damagedAmong(digests: Uint8Array, first: number): number[] {
-    const damaged: number[] = [];
-    for (let i = 0; i * DIGEST_BYTES < digests.length; i++) {
-      if (Buffer.compare(digestAt(digests, i), digestAt(this.#seal.digests, first + i)) !== 0) {
-        damaged.push(first + i);
-      }
-    }
-    return damaged;
-  }
-
-  /** The error for chunks that fail their digests. A chunk can hold several tensors, and any of them may be the one. */
-  damage(chunks: readonly number[]): TensorfileError {
-    const { path, header } = this.#store, { chunkBytes } = this.#seal, sorted = chunks.toSorted((a, b) => a - b);
-    const bad = new Set(chunks), names: string[] = [];
-    for (const { name, byteOffset, byteLength } of header.entries.values()) {
-      let index = Math.floor((byteOffset - header.dataOffset) / chunkBytes);
-      while (this.#offsetOf(index) < byteOffset + byteLength && !bad.has(index)) index++;
-      if (byteLength > 0 && this.#offsetOf(index) < byteOffset + byteLength) names.push(name);
-    }
-    return new TensorfileError(
-      "integrity",
-      `Cannot trust ${path === undefined ? "the data" : quote(path)}: its bytes have been changed in ` +
-        `${names.length > 1 ? "one or more of the tensors" : "the tensor"} ${quoteSome(names, 20)}. ` +
-        `${chunks.length} of its chunks ${chunks.length > 1 ? "fail their checksums" : "fails its checksum"}, ` +
-        `from byte ${this.#offsetOf(sorted[0])} on. Download it again.`,
-    );
-  }
-
-  #overlaps(bytes: Uint8Array, byteOffset: number): Iterable<Overlap> {
-    return overlapsOf(bytes, byteOffset - this.#store.header.dataOffset, this.#seal);
-  }
-
-  #offsetOf(index: number): number {
-    return this.#store.header.dataOffset + index * this.#seal.chunkBytes;
-  }
-
-  async #readChecked(target: Uint8Array, first: number, signal: AbortSignal): Promise<Uint8Array> {
-    await this.#inner.readInto(target, this.#offsetOf(first), signal);
-    const damaged = this.damagedAmong(await threadsOf(signal).chunks(target, this.#seal.chunkBytes), first);
-    if (damaged.length > 0) throw this.damage(damaged);
+  /** It hashes the library's own memory, which no user can see before the job has ended well. */
+  async function fetchChunks(
+    target: Uint8Array,
+    { index, chunkOffset }: Overlap,
+    signal?: AbortSignal,
+  ): Promise<Uint8Array> {
+    await (inner as ByteSource).readInto!(target, chunkOffset, signal);
+    const damaged = damagedAmong(sums, await digestOnPool(target, chunkBytes), index);
+    if (damaged.length > 0) throw damage(damaged);
     return target;
   }
 
-  async #readPart({ index, bytes, skip, chunkLength }: Overlap, signal: AbortSignal): Promise<void> {
-    const key = this.#cacheKey + index, known = this.#cache.get(key), { chunkBytes } = this.#seal;
+  async function fetchPart(overlap: Overlap, signal?: AbortSignal): Promise<void> {
+    const { index, bytes, skip, chunkLength } = overlap, key = `${index} ${sums.id}`, known = cache.get(key);
     // The read that is under way may belong to a job that is then aborted, so its failure proves nothing.
-    let chunk = known && await Promise.resolve(known).catch(() => undefined);
-    if (!chunk) {
-      const reading = this.#readChecked(new Uint8Array(chunkLength), index, signal);
-      this.#cache.set(key, reading, chunkBytes);
-      reading.catch(() => this.#cache.delete(key));
-      this.#cache.set(key, chunk = await reading, chunkBytes);
-    }
-    bytes.set(chunk.subarray(skip, skip + bytes.length));
+    const chunk = known && await known.catch(() => undefined) ||
+      await cache.add(
+        key,
+        Math.min(chunkLength, CACHE_BYTES / 4),
+        () => fetchChunks(new Uint8Array(chunkLength), overlap, signal),
+      );
+    readFrom(chunk, bytes, skip);
   }
+
+  return {
+    ...checked,
+    chunkHint: undefined,
+    fetching: { ...fetching, maxGapBytes: chunkBytes },
+    readInto(target, byteOffset, signal) {
+      const overlaps = [...overlapsOf(target, byteOffset, sums)];
+      const whole = overlaps.filter(({ bytes, chunkLength }) => bytes.length === chunkLength);
+      // The reads start in the order of their bytes.
+      return settleAll(overlaps.map((overlap) => {
+        if (overlap.bytes.length < overlap.chunkLength) return fetchPart(overlap, signal);
+        if (overlap !== whole[0]) return undefined;
+        const start = overlap.chunkOffset - byteOffset,
+          end = whole.reduce((sum, { chunkLength }) => sum + chunkLength, start);
+        return fetchChunks(target.subarray(start, end), overlap, signal);
+      }));
+    },
+  };
 }

@@ -1,7 +1,7 @@
 // Which files of a folder a signature has to cover.
 import { isAbsolute, posix, relative, resolve, sep } from "node:path";
 import { isFolder } from "../io/files/folder.ts";
-import type { ListedFile } from "../io/files/listing.ts";
+import type { ListedFile } from "../io/files/tree.ts";
 import { headAt } from "../io/files/open_file.ts";
 import { CODE_NAME, isWeightsName, startsAsWeights } from "../format/file_kinds.ts";
 import { isIndexPath } from "../format/shard_index.ts";

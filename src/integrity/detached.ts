@@ -1,15 +1,15 @@
 import type { KeyObject } from "node:crypto";
 import { lstatSync } from "node:fs";
 import { basename, dirname, resolve } from "node:path";
-import { bundlePathOf, isFolder } from "../io/files/folder.ts";
-import { type ListedFile, listFiles } from "../io/files/listing.ts";
-import { headAt } from "../io/files/open_file.ts";
-import { toPath } from "../io/files/paths.ts";
-import { outputExists, Staging } from "../io/files/staging.ts";
+import { JOB_OPTIONS, type JobOptions } from "../engine/job_options.ts";
 import { explain, Fault, TensorfileError } from "../format/errors.ts";
 import { checkOptions, type Known } from "../format/options.ts";
 import { quote } from "../format/text.ts";
-import { JOB_OPTIONS, type JobOptions } from "../model/execution.ts";
+import { bundlePathOf, isFolder } from "../io/files/folder.ts";
+import { headAt } from "../io/files/open_file.ts";
+import { toPath } from "../io/files/paths.ts";
+import { outputExists, Staging } from "../io/files/staging.ts";
+import { type ListedFile, listFiles } from "../io/files/tree.ts";
 import { decodeBundle, encodeBundle, hashOfKey, type Manifest } from "./bundle.ts";
 import { BundleFiles, LONE_FILE, readBundle } from "./bundle_files.ts";
 import { couldBeLoaded, GIT_PATHS, namesIn, under } from "./coverage.ts";
@@ -75,7 +75,7 @@ export async function signDetached(model: string | URL, options: DetachedOptions
     await staging.replaceFile(name, bundle, { overwrite: overwrite || former !== undefined });
     return { signature, files: [...digests.keys()], uncovered };
   } catch (error) {
-    throw explain(`sign ${quote(path)}`, error);
+    throw explain("sign", error, path);
   }
 }
 

@@ -1,12 +1,16 @@
 import { Buffer } from "node:buffer";
-import { FILE_HOST } from "../io/files/host.ts";
-import { Execution, type JobOptions } from "../model/execution.ts";
-import { plainSupply, type Supply } from "../model/plan.ts";
-import { type HashStream, HashThreads } from "./hash_threads.ts";
+import { withBuffer } from "../engine/buffers.ts";
+import { Job } from "../engine/job.ts";
+import type { JobOptions } from "../engine/job_options.ts";
+import { settleAll } from "../engine/limiter.ts";
+import { type HashStream, pool } from "../engine/pool.ts";
+import type { Source } from "../engine/source.ts";
+import type { Piece } from "../engine/task.ts";
+import { rawBytesAt } from "../tensor/expression.ts";
 
 /** A range of a source that is read once. */
 export interface Hashed {
-  readonly source: Supply["source"];
+  readonly source: Source;
   /** Where each of its digests starts, in ascending order. */
   readonly starts: readonly number[];
   /** Where they all end. */
@@ -25,42 +29,54 @@ interface Reading {
 
 /** The SHA-256 digests of ranges, in hexadecimal. One digest cannot be split, so the cores share out the digests. */
 export async function hashRanges(ranges: readonly Hashed[], options: JobOptions): Promise<string[][]> {
-  const supplies = ranges.map(({ source, starts, end }) => plainSupply("U8", source, starts[0], end - starts[0]));
-  const totalBytes = supplies.reduce((sum, { byteLength }) => sum + byteLength, 0);
-  using threads = new HashThreads(totalBytes), execution = new Execution(FILE_HOST, { supplies, totalBytes }, options);
-  const width = Math.max(1, Math.min(threads.size, ranges.length)), digests: string[][] = [], slabs: Uint8Array[] = [];
+  const expressions = ranges.map(({ source, starts, end }) => rawBytesAt(source, starts[0], end - starts[0]));
+  using job = new Job({ expressions, scans: true }, options);
+  await pool.ready();
+  const width = Math.max(1, Math.min(pool.size, ranges.length)),
+    digests: string[][] = [],
+    streams = new Set<HashStream>();
+
+  function startReading(row: number): Reading {
+    const own = ranges[row].starts.map(() => pool.openStream());
+    for (const stream of own) streams.add(stream);
+    return { row, streams: own, position: 0, fed: Promise.resolve() };
+  }
 
   /** Takes turns among `width` ranges. The longest go first, so that none is left alone at the end. */
-  function* tasks(): Generator<[Reading, start: number, byteLength: number]> {
-    const rows = [...ranges.keys()].sort((a, b) => supplies[a].byteLength - supplies[b].byteLength),
+  function* chunks(): Generator<[Reading, Piece]> {
+    const rows = [...ranges.keys()].sort((a, b) => expressions[a].byteLength - expressions[b].byteLength),
       open: Reading[] = [];
     while (rows.length + open.length > 0) {
-      const row = open.length < width ? rows.pop() : undefined;
-      const reading = row === undefined
-        ? open.shift()!
-        : { row, streams: ranges[row].starts.map(() => threads.stream()), position: 0, fed: Promise.resolve() };
-      const { byteLength } = supplies[reading.row], start = reading.position;
-      reading.position = Math.min(byteLength, start + SLAB_BYTES);
-      if (reading.position < byteLength) open.push(reading);
-      yield [reading, start, reading.position - start];
+      const reading = open.length < width && rows.length > 0 ? startReading(rows.pop()!) : open.shift()!;
+      const expression = expressions[reading.row], start = reading.position;
+      reading.position = Math.min(expression.byteLength, start + SLAB_BYTES);
+      if (reading.position < expression.byteLength) open.push(reading);
+      else for (const stream of reading.streams) stream.unload();
+      yield [reading, { expression, start, end: reading.position, at: 0 }];
     }
   }
 
-  const lanes = Math.max(SLABS_PER_RANGE * width, execution.busyLanes);
-  await execution.forEach(tasks(), lanes, async ([reading, start, byteLength], lane) => {
-    const { row, streams, fed: earlier } = reading, supply = supplies[row];
-    const slab = (slabs[lane] ??= FILE_HOST.allocate(Math.min(SLAB_BYTES, totalBytes))).subarray(0, byteLength);
-    const feed = async (stream: HashStream, i: number): Promise<void> => {
-      const skip = Math.max(0, ranges[row].starts[i] - supply.byteOffset - start),
-        isEnd = start + byteLength === supply.byteLength;
-      const digest = await stream(slab.subarray(skip), isEnd);
-      if (isEnd) (digests[row] ??= [])[i] = Buffer.from(digest).toString("hex");
-    };
-    const fed = execution.fill([{ supply, start, byteLength, at: 0 }], slab).then(() => earlier)
-      .then(() => streams.map(feed));
-    reading.fed = fed;
-    await Promise.all(await fed);
-    return byteLength;
-  });
+  try {
+    await job.forEach(
+      chunks(),
+      Math.max(SLABS_PER_RANGE * width, job.lanes),
+      ([reading, piece]) =>
+        withBuffer(piece.end - piece.start, async (bytes) => {
+          const { row, fed: earlier } = reading,
+            { starts } = ranges[row],
+            isEnd = piece.end === expressions[row].byteLength;
+          const feed = async (stream: HashStream, i: number): Promise<void> => {
+            const digest = await stream.add(bytes.subarray(Math.max(0, starts[i] - starts[0] - piece.start)), isEnd);
+            if (digest) (digests[row] ??= [])[i] = Buffer.from(digest).toString("hex");
+          };
+          const fed = job.fill([{ pieces: [piece], bytes }]).then(() => earlier).then(() => reading.streams.map(feed));
+          reading.fed = fed;
+          await settleAll(await fed);
+          return bytes.length;
+        }),
+    );
+  } finally {
+    for (const stream of streams) stream.close();
+  }
   return digests;
 }

@@ -1,7 +1,7 @@
+import { JOB_OPTIONS, type JobOptions } from "../engine/job_options.ts";
 import { explain } from "../format/errors.ts";
 import type { Metadata } from "../format/header_scanner.ts";
 import { checkOptions } from "../format/options.ts";
-import { JOB_OPTIONS, type JobOptions } from "../model/execution.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
 import { hashRanges } from "./hash_ranges.ts";
 
@@ -24,15 +24,15 @@ export interface FileHashes {
 /** Hashes each of a model's files as it is stored, from one read. */
 export async function hashes(model: ModelSource, options: JobOptions = {}): Promise<FileHashes[]> {
   checkOptions("hashes()", options, JOB_OPTIONS);
-  const { label, stores } = contentsOf(model).catalog;
+  const { catalog } = contentsOf(model), { listings } = catalog;
   try {
-    const ranges = stores.map(({ source, header }) => ({
+    const ranges = listings.map(({ source, dataOffset }) => ({
       source,
-      starts: [0, header.dataOffset],
+      starts: [0, dataOffset],
       end: source.byteLength,
     }));
     return (await hashRanges(ranges, options)).map(([sha256, dataSha256], i) => ({
-      path: stores[i].path,
+      path: listings[i].path,
       sha256,
       dataSha256,
       modelspec: `0x${dataSha256}`,
@@ -40,7 +40,7 @@ export async function hashes(model: ModelSource, options: JobOptions = {}): Prom
       autoV3: dataSha256.slice(0, 12).toUpperCase(),
     }));
   } catch (error) {
-    throw explain(`hash ${label}`, error);
+    throw explain("hash", error, catalog);
   }
 }
 

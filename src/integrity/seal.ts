@@ -1,13 +1,13 @@
 // Version 1 of the seal: the checksums and the signature in a file's metadata. docs/seal-format.md specifies it.
 import { Buffer } from "node:buffer";
 import { createHash, type KeyObject, sign, verify } from "node:crypto";
+import { DIGEST_BYTES } from "../engine/digests.ts";
 import type { Entry } from "../format/entries.ts";
 import { Fault } from "../format/errors.ts";
 import type { Header } from "../format/header_reader.ts";
 import { type Metadata, toMetadata } from "../format/header_scanner.ts";
 import { compareUtf8, quote } from "../format/text.ts";
 import { isSealed, isSigned, SEAL_PREFIX } from "../model/stale.ts";
-import { DIGEST_BYTES } from "./hasher.ts";
 import { algorithmOf, checkHint, fingerprintOf } from "./keys.ts";
 
 const DOMAIN = "tensorfile seal", VERSION = "1", SIGNATURE_BYTES = 64;
@@ -16,7 +16,7 @@ const MIN_CHUNK_BYTES = 2 ** 12, MAX_CHUNK_BYTES = 2 ** 26;
 const OUTSIDE = [`${SEAL_PREFIX}checksum`, `${SEAL_PREFIX}signature`];
 
 /** A tensor with its offset from the start of the data. */
-export type Placed = Omit<Entry<unknown>, "store">;
+export type Sealed = Omit<Entry<unknown>, "listing">;
 
 /** A file's place in a set of shards. */
 export interface Membership {
@@ -46,7 +46,7 @@ export function chunkBytesFor(dataBytes: number): number {
 export function withSeal(
   metadata: Metadata,
   { chunkBytes, digests, membership }: Seal,
-  { key, tensors }: { key: KeyObject | undefined; tensors?: readonly Placed[] },
+  { key, tensors }: { key: KeyObject | undefined; tensors?: readonly Sealed[] },
 ): Metadata {
   const add = (base: Metadata, fields: Record<string, string | undefined>): Metadata =>
     toMetadata([
@@ -149,7 +149,7 @@ export function checksumOf(message: Uint8Array): string {
 }
 
 /** What is signed. */
-export function messageOf(tensors: readonly Placed[], metadata: Metadata): Uint8Array {
+export function messageOf(tensors: readonly Sealed[], metadata: Metadata): Uint8Array {
   const fields: (string | number)[] = [DOMAIN, VERSION, tensors.length];
   for (
     const { name, dtype, shape, byteOffset, byteLength } of tensors.toSorted((a, b) => compareUtf8(a.name, b.name))

@@ -1,21 +1,20 @@
 import type { KeyObject } from "node:crypto";
-import { FILE_HOST } from "../io/files/host.ts";
-import { destinationOf, SAVE_OPTIONS, type SaveOptions } from "../io/files/save.ts";
+import { giveBackBuffer, takeBuffer } from "../engine/buffers.ts";
+import { DIGEST_BYTES, type Overlap, overlapsOf } from "../engine/digests.ts";
+import { settleAll } from "../engine/limiter.ts";
 import { explain, UsageError } from "../format/errors.ts";
 import { toMetadata } from "../format/header_scanner.ts";
 import { type Layout, planLayout } from "../format/header_writer.ts";
 import { checkOptions } from "../format/options.ts";
+import { destinationOf, SAVE_OPTIONS, type SaveOptions } from "../io/files/save.ts";
 import type { Reserve } from "../model/arrange.ts";
 import { inputsOf, type LazyTensor, type Named } from "../model/inputs.ts";
 import type { ModelSource } from "../model/model_source.ts";
-import { settleAll } from "../model/settle.ts";
 import type { Destination, Sink } from "../model/sink.ts";
 import { isSealKey } from "../model/stale.ts";
 import { type Saved, writeInputs } from "../model/write.ts";
 import type { Tensor } from "../tensor/tensor.ts";
-import { type Overlap, overlapsOf } from "./chunks.ts";
-import { HashThreads } from "./hash_threads.ts";
-import { DIGEST_BYTES } from "./hasher.ts";
+import { digestOnPool } from "./checked_source.ts";
 import { algorithmOf, keyOf, type Trust, TRUST_OPTIONS } from "./keys.ts";
 import { chunkBytesFor, type Seal, withSeal } from "./seal.ts";
 
@@ -53,13 +52,12 @@ export async function sign(
   };
   try {
     const inputs = inputsOf(tensors), files = destinationOf(target, options, inputs.catalogs);
-    using threads = new HashThreads();
     const destination: Destination = {
       ...files,
-      open: (layouts, index) =>
-        sealing(files.open(layouts, index), layouts[index], { seal: seals[index], key, threads }),
+      scans: true,
+      open: (layouts, index) => sealing(files.open(layouts, index), layouts[index], { seal: seals[index], key }),
     };
-    const saved = await writeInputs(destination, inputs, { ...options, host: FILE_HOST, reserve });
+    const saved = await writeInputs(destination, inputs, { ...options, reserve });
     return { ...saved, staleKeys: saved.staleKeys.filter((stale) => !isSealKey(stale)) };
   } catch (error) {
     throw explain("sign the tensors", error);
@@ -70,31 +68,29 @@ export async function sign(
 function sealing(
   sink: Sink,
   layout: Layout,
-  { seal, key, threads }: { seal: Seal; key: KeyObject | undefined; threads: HashThreads },
+  { seal, key }: { seal: Seal; key: KeyObject | undefined },
 ): Sink {
-  const dataOffset = layout.header.length, cut = { ...seal, dataBytes: layout.byteLength - dataOffset };
-  const filling = new Map<number, { buffer: Uint8Array; filled: number }>(), spare: Uint8Array[] = [];
+  const { chunkBytes } = seal, chunking = { start: layout.header.length, end: layout.byteLength, chunkBytes };
+  const filling = new Map<number, { buffer: Uint8Array; filled: number }>();
 
   /** What comes may be a user's memory, which can change. So each chunk is put together in ours, and written from there. */
-  async function add({ index, bytes, skip, chunkLength }: Overlap): Promise<void> {
-    const chunk = filling.get(index) ?? { buffer: spare.pop() ?? new Uint8Array(seal.chunkBytes), filled: 0 };
+  async function add({ index, chunkOffset, chunkLength, bytes, skip }: Overlap): Promise<void> {
+    const chunk = filling.get(index) ?? { buffer: takeBuffer(chunkLength), filled: 0 };
     chunk.buffer.set(bytes, skip);
     if ((chunk.filled += bytes.length) < chunkLength) return void filling.set(index, chunk);
     filling.delete(index);
-    const whole = chunk.buffer.subarray(0, chunkLength);
     await settleAll([
-      threads.chunks(whole, seal.chunkBytes).then((digest) => seal.digests.set(digest, index * DIGEST_BYTES)),
-      sink.write(whole, dataOffset + index * seal.chunkBytes),
+      digestOnPool(chunk.buffer, chunkBytes).then((digest) => seal.digests.set(digest, index * DIGEST_BYTES)),
+      sink.write(chunk.buffer, chunkOffset),
     ]);
-    spare.push(chunk.buffer);
+    giveBackBuffer(chunk.buffer);
   }
 
   return {
     async write(bytes, byteOffset) {
-      if (byteOffset >= dataOffset) await settleAll(Array.from(overlapsOf(bytes, byteOffset - dataOffset, cut), add));
+      if (byteOffset >= chunking.start) await settleAll(Array.from(overlapsOf(bytes, byteOffset, chunking), add));
     },
     async finish() {
-      spare.length = 0;
       let end = 0;
       const tensors = layout.tensors.map(({ name, dtype, shape, byteLength }) => (
         { name, dtype, shape, byteLength, byteOffset: (end += byteLength) - byteLength }

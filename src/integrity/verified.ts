@@ -1,14 +1,14 @@
 import type { KeyObject } from "node:crypto";
-import type { Entry } from "../format/entries.ts";
+import { Cache } from "../engine/cache.ts";
 import { explain } from "../format/errors.ts";
 import { checkOptions } from "../format/options.ts";
-import { quote, quoteSome } from "../format/text.ts";
+import { quoteSome } from "../format/text.ts";
+import type { Catalog, Listing, Stored } from "../model/listing.ts";
 import { Model } from "../model/model.ts";
 import { contentsOf, ModelSource } from "../model/model_source.ts";
 import type { Part } from "../model/part.ts";
-import { allocateFor } from "../model/read.ts";
-import type { Catalog, Store, Stored } from "../model/source.ts";
-import { CheckedSource, ChunkCache } from "./checked_source.ts";
+import { mapLeaves } from "../tensor/expression.ts";
+import { CACHE_BYTES, checkedSource, type ChunkCache } from "./checked_source.ts";
 import { keyOf, type Trust, TRUST_OPTIONS } from "./keys.ts";
 import { checkSeal, refusal, type Seal } from "./seal.ts";
 
@@ -30,17 +30,24 @@ export function verified(model: ModelSource, trust: Trust): ModelSource;
 export function verified(model: ModelSource, trust: Trust): ModelSource {
   checkOptions("verified()", trust ?? {}, TRUST_OPTIONS);
   const { catalog, parts } = contentsOf(model), seals = checkSeals(catalog, keyOf(trust ?? {}, "public"));
-  const cache = new ChunkCache();
-  const stores = new Map(catalog.stores.map((store, i) => [store, checkedStore(store, seals[i], { catalog, cache })]));
+  const cache: ChunkCache = new Cache(CACHE_BYTES);
+  const listings = new Map(catalog.listings.map((listing, i): [Listing, Listing] => {
+    const close = (): void => {
+      cache.clear();
+      listing.close?.();
+    };
+    // It has no view, since a mapping would show later changes to its file.
+    return [listing, { ...listing, source: checkedSource(listing, seals[i], cache), view: undefined, close }];
+  }));
   // What `model` has handed out is left behind: nobody has checked it.
   const tensors = new Map<string, Stored>();
-  for (const [name, { dtype, shape, byteOffset, byteLength, store }] of catalog.tensors) {
-    tensors.set(name, { name, dtype, shape, byteOffset, byteLength, store: stores.get(store)! });
+  for (const [name, { dtype, shape, byteOffset, byteLength, listing }] of catalog.tensors) {
+    tensors.set(name, { name, dtype, shape, byteOffset, byteLength, listing: listings.get(listing)! });
   }
   const checked: Catalog = {
     ...catalog,
     tensors,
-    stores: [...stores.values()],
+    listings: [...listings.values()],
     // No seal covers the configuration, so it may stop a job but not choose the numbers.
     readSettings() {
       const settings = catalog.readSettings?.();
@@ -54,28 +61,21 @@ export function verified(model: ModelSource, trust: Trust): ModelSource {
     },
   };
   if (model instanceof Model) return new Model(checked);
-  const rebase = (part: Part): Part =>
-    "stored" in part
-      ? {
-        ...part,
-        stored: tensors.get(part.stored.name)!,
-        scale: part.scale && { ...part.scale, stored: tensors.get(part.scale.stored.name)! },
-      }
-      : tensors.get(part.name)!;
+  const rebase = (part: Part): Part => mapLeaves(part, ({ name }: Stored) => tensors.get(name)!);
   return new ModelSource(checked, new Map(Array.from(parts, ([name, part]) => [name, rebase(part)])));
 }
 
 /** Checks the header of each of a model's files, and that they are one whole set. Returns their seals. */
-export function checkSeals({ label, stores }: Catalog, key: KeyObject | undefined): Seal[] {
-  const seals = stores.map(({ path, header, source }) => {
+export function checkSeals(catalog: Catalog, key: KeyObject | undefined): Seal[] {
+  const seals = catalog.listings.map((listing) => {
     try {
-      return checkSeal(header, source.byteLength - header.dataOffset, key);
+      return checkSeal(listing, listing.source.byteLength - listing.dataOffset, key);
     } catch (error) {
-      throw explain(`trust ${path === undefined ? label : quote(path)}`, error);
+      throw explain("trust", error, listing.path ?? catalog);
     }
   });
-  const problem = problemOfSet(stores.map(({ path = "" }) => path), seals);
-  if (problem !== undefined) throw explain(`trust ${label}`, refusal(problem));
+  const problem = problemOfSet(catalog.listings.map(({ path = "" }) => path), seals);
+  if (problem !== undefined) throw explain("trust", refusal(problem), catalog);
   return seals;
 }
 
@@ -94,23 +94,4 @@ function problemOfSet(paths: readonly string[], seals: readonly Seal[]): string 
   while (numbers.has(absent)) absent++;
   return `it has ${numbers.size} of the ${count} shards that were sealed together, and lacks number ${absent}. ` +
     "Open the whole model, with its own index";
-}
-
-function checkedStore(store: Store, seal: Seal, { catalog, cache }: { catalog: Catalog; cache: ChunkCache }): Store {
-  const source = new CheckedSource(store, seal, cache);
-  return {
-    path: store.path,
-    header: store.header,
-    source,
-    // A mapping would show later changes to its file.
-    bytesOf({ name, byteOffset, byteLength }: Entry<Store>): Uint8Array {
-      const bytes = allocateFor(catalog.host, name, byteLength);
-      source.readIntoSync(bytes, byteOffset);
-      return bytes;
-    },
-    close() {
-      cache.clear();
-      store.close();
-    },
-  };
 }

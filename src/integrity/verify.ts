@@ -1,20 +1,23 @@
 import { basename, dirname } from "node:path";
-import { isUncached } from "../../ffi/file_io.ts";
-import { visibleNames } from "../io/files/folder.ts";
-import { OpenFile } from "../io/files/open_file.ts";
+import { PAGE_BYTES, withBuffer } from "../engine/buffers.ts";
+import { damagedAmong } from "../engine/digests.ts";
+import { Job } from "../engine/job.ts";
+import { JOB_OPTIONS, type JobOptions } from "../engine/job_options.ts";
+import type { ByteSource } from "../engine/source.ts";
+import type { Piece } from "../engine/task.ts";
 import { explain, TensorfileError, UsageError } from "../format/errors.ts";
 import { checkOptions } from "../format/options.ts";
+import { roundUp } from "../format/shape.ts";
 import { modelOfShard } from "../format/shard_index.ts";
 import { quote, quoteSome } from "../format/text.ts";
-import { Execution, JOB_OPTIONS, type JobOptions } from "../model/execution.ts";
+import { visibleNames } from "../io/files/folder.ts";
+import { OpenFile } from "../io/files/open_file.ts";
+import type { Catalog, Listing } from "../model/listing.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
-import { plainSupply } from "../model/plan.ts";
-import { PAGE_BYTES } from "../model/read.ts";
-import type { Catalog, Store } from "../model/source.ts";
 import { isSealed } from "../model/stale.ts";
-import { CheckedSource, ChunkCache } from "./checked_source.ts";
+import { rawBytesAt } from "../tensor/expression.ts";
+import { checksumsOf, damageOf, digestOnPool } from "./checked_source.ts";
 import { hashRanges } from "./hash_ranges.ts";
-import { HashThreads } from "./hash_threads.ts";
 import { carriedHashes } from "./hashes.ts";
 import { fingerprintOf, keyOf, type Trust, TRUST_OPTIONS } from "./keys.ts";
 import { refusal, type Seal } from "./seal.ts";
@@ -38,7 +41,7 @@ export interface Verification {
   readonly byteLength: number;
 }
 
-const TASK_BYTES = 2 ** 23, MAX_HELD_BYTES = 2 ** 26;
+const TASK_BYTES = 2 ** 23;
 
 /**
  * Reads all of a model's files as they are stored, on all cores, and throws `integrity` unless they pass every check
@@ -46,40 +49,40 @@ const TASK_BYTES = 2 ** 23, MAX_HELD_BYTES = 2 ** 26;
  */
 export async function verify(model: ModelSource, options: VerifyOptions): Promise<Verification> {
   checkOptions("verify()", options ?? {}, { ...TRUST_OPTIONS, ...JOB_OPTIONS, sha256: true });
-  const { catalog } = contentsOf(model), { stores, label } = catalog, { sha256, checksums } = options ?? {};
-  if (sha256 !== undefined && (!/^[0-9a-f]{64}$/i.test(sha256) || stores.length !== 1)) {
+  const { catalog } = contentsOf(model), { listings } = catalog, { sha256, checksums } = options ?? {};
+  if (sha256 !== undefined && (!/^[0-9a-f]{64}$/i.test(sha256) || listings.length !== 1)) {
     throw new UsageError("sha256 must be 64 hexadecimal digits, and is for one file.");
   }
   const key = sha256 !== undefined && options.key === undefined ? undefined : keyOf(options ?? {}, "public");
   try {
-    const useSeals = key !== undefined || stores.length === 0 ||
-      (checksums && stores.some(({ header }) => isSealed(header.metadata)));
-    const bare = stores.find(({ header }) => carriedHashes(header.metadata).length === 0);
+    const useSeals = key !== undefined || listings.length === 0 ||
+      (checksums && listings.some(({ metadata }) => isSealed(metadata)));
+    const bare = listings.find(({ metadata }) => carriedHashes(metadata).length === 0);
     if (checksums && !useSeals && bare && sha256 === undefined) {
-      throw refusal(`${stores.length > 1 ? quote(bare.path ?? "") : "it"} has no checksum or hash to check`);
+      throw refusal(`${listings.length > 1 ? quote(bare.path ?? "") : "it"} has no checksum or hash to check`);
     }
     if (useSeals) {
       const seals = checkSeals(catalog, key);
-      checkNoStrayShards(stores);
+      checkNoStrayShards(listings);
       if (key) checkAllIndexed(catalog);
       await checkChunks(catalog, seals, options);
     }
     return {
       signedBy: key && fingerprintOf(key),
-      checks: [...useSeals ? [key ? "signature" : "checksums"] : [], ...await checkHashes(stores, options)],
-      files: stores.length,
-      byteLength: stores.reduce((sum, { source }) => sum + source.byteLength, 0),
+      checks: [...useSeals ? [key ? "signature" : "checksums"] : [], ...await checkHashes(listings, options)],
+      files: listings.length,
+      byteLength: listings.reduce((sum, { source }) => sum + source.byteLength, 0),
     };
   } catch (error) {
-    throw explain(`trust ${label}`, error);
+    throw explain("trust", error, catalog);
   }
 }
 
 /** Some loaders take every shard in a folder, whatever the index says. */
-function checkNoStrayShards(stores: readonly Store[]): void {
-  const { source } = stores[0], model = source instanceof OpenFile && modelOfShard(basename(source.path));
+function checkNoStrayShards(listings: readonly Listing[]): void {
+  const { source } = listings[0], model = source instanceof OpenFile && modelOfShard(basename(source.path));
   if (!model) return;
-  const known = new Set(stores.map(({ path }) => basename(path!)));
+  const known = new Set(listings.map(({ path }) => basename(path!)));
   const strays = visibleNames(dirname(source.path)).filter((name) => modelOfShard(name) === model && !known.has(name));
   if (strays.length > 0) {
     throw refusal(`its folder has extra shards, which its seal does not cover: ${quoteSome(strays)}`);
@@ -93,71 +96,52 @@ function checkAllIndexed({ tensors, weightMap }: Catalog): void {
 }
 
 /** Checks all data against `seals`, and names every damaged tensor. */
-export async function checkChunks(
-  { stores, host }: Catalog,
-  seals: readonly Seal[],
-  options: JobOptions,
-): Promise<void> {
-  const files = stores.map((store, i) => {
-    const { source, header: { dataOffset } } = store, { chunkBytes } = seals[i];
-    return {
-      checked: new CheckedSource(store, seals[i], new ChunkCache()),
-      supply: plainSupply("U8", source, dataOffset, source.byteLength - dataOffset),
-      chunkBytes,
-      taskBytes: chunkBytes * Math.ceil(TASK_BYTES / chunkBytes),
-      damaged: [] as number[],
-    };
+export async function checkChunks({ listings }: Catalog, seals: readonly Seal[], options: JobOptions): Promise<void> {
+  const files = listings.map((listing, i) => {
+    const sums = checksumsOf(listing, seals[i]),
+      expression = rawBytesAt(listing.source, sums.start, sums.end - sums.start);
+    return { listing, sums, expression, damaged: [] as number[] };
   });
-  const supplies = files.map(({ supply }) => supply), slabs: Uint8Array[] = [];
-  const slabBytes = files.reduce((most, { taskBytes }) => Math.max(most, taskBytes), 0);
-  const totalBytes = supplies.reduce((sum, { byteLength }) => sum + byteLength, 0);
-  using execution = new Execution(host, { supplies, totalBytes }, options), threads = new HashThreads(totalBytes);
-
-  function* tasks(): Generator<[typeof files[number], number]> {
+  function* chunks(): Generator<[typeof files[number], Piece]> {
     for (const file of files) {
-      for (let start = 0; start < file.supply.byteLength; start += file.taskBytes) yield [file, start];
+      const { expression } = file, step = roundUp(TASK_BYTES, file.sums.chunkBytes);
+      for (let start = 0; start < expression.byteLength; start += step) {
+        yield [file, { expression, start, end: Math.min(expression.byteLength, start + step), at: 0 }];
+      }
     }
   }
-  const cores = Math.max(1, threads.size);
-  const lanes = Math.max(execution.busyLanes, cores, Math.min(3 * cores, Math.floor(MAX_HELD_BYTES / slabBytes)));
-  await execution.forEach(
-    tasks(),
-    lanes,
-    async ([{ checked, supply, chunkBytes, taskBytes, damaged }, start], lane) => {
-      const { source } = supply,
-        byteOffset = supply.byteOffset + start,
-        byteLength = Math.min(taskBytes, supply.byteLength - start);
-      // Cold bytes are better fetched from here, where several reads can be under way for each thread that hashes.
-      const isWarm = source instanceof OpenFile &&
-        !source.withDescriptor((fd) => isUncached(fd, byteOffset + Math.floor(byteLength / 2)));
-      let digests = isWarm ? await threads.chunksOfFile(source, { byteOffset, byteLength }, chunkBytes) : undefined;
-      if (!digests) {
-        const phase = byteOffset % PAGE_BYTES;
-        const slab = (slabs[lane] ??= host.allocate(slabBytes + PAGE_BYTES)).subarray(phase, phase + byteLength);
-        await execution.fill([{ supply, start, byteLength, at: 0 }], slab);
-        digests = await threads.chunks(slab, chunkBytes);
-      }
-      damaged.push(...checked.damagedAmong(digests, start / chunkBytes));
-      return byteLength;
-    },
-  );
-  const errors = files.filter(({ damaged }) => damaged.length > 0).map(({ checked, damaged }) =>
-    checked.damage(damaged)
-  );
-  if (errors.length > 0) {
+  using job = new Job({ expressions: files.map(({ expression }) => expression), scans: true }, options);
+  await job.forEach(chunks(), job.lanes, async ([{ listing, sums, damaged }, piece]) => {
+    const { chunkBytes } = sums, byteLength = piece.end - piece.start, byteOffset = sums.start + piece.start;
+    // Cold bytes are better fetched from here, where several reads can be under way for each thread that hashes.
+    const digests = (listing.source as ByteSource).isCold?.(byteOffset + Math.floor(byteLength / 2))
+      ? await withBuffer(byteLength + PAGE_BYTES, async (buffer) => {
+        const bytes = buffer.subarray(byteOffset % PAGE_BYTES).subarray(0, byteLength);
+        await job.fill([{ pieces: [piece], bytes }]);
+        return await digestOnPool(bytes, chunkBytes);
+      })
+      : await job.run({ kind: "digest", pieces: [piece], chunkBytes });
+    damaged.push(...damagedAmong(sums, digests, piece.start / chunkBytes));
+    return byteLength;
+  });
+  const errors = files.filter(({ damaged }) => damaged.length > 0).slice(0, 8)
+    .map(({ listing, sums, damaged }) => damageOf(listing, sums, damaged));
+  if (errors.length > 1) {
     throw new TensorfileError(
       "integrity",
-      errors.slice(0, 8).map(({ message }) => message).join(" "),
+      errors.map(({ message }) => message).join(" "),
+      errors[0],
     );
   }
+  if (errors.length > 0) throw errors[0];
 }
 
 /** Checks the published hash and those in the metadata, and returns their names. */
-async function checkHashes(stores: readonly Store[], { sha256, ...job }: VerifyOptions): Promise<string[]> {
-  const files = stores.map(({ path, source, header }) => {
+async function checkHashes(listings: readonly Listing[], { sha256, ...job }: VerifyOptions): Promise<string[]> {
+  const files = listings.map(({ path, source, metadata, dataOffset }) => {
     const claims = [
       ...sha256 === undefined ? [] : [{ name: "sha256", start: 0, digest: sha256.toLowerCase() }],
-      ...carriedHashes(header.metadata).map(([name, digest]) => ({ name, start: header.dataOffset, digest })),
+      ...carriedHashes(metadata).map(([name, digest]) => ({ name, start: dataOffset, digest })),
     ];
     return { path, claims, source, starts: [...new Set(claims.map(({ start }) => start))], end: source.byteLength };
   }).filter(({ claims }) => claims.length > 0);
@@ -167,7 +151,7 @@ async function checkHashes(stores: readonly Store[], { sha256, ...job }: VerifyO
       const actual = digests[i][starts.indexOf(start)], what = start === 0 ? "the file" : "the data";
       if (actual === digest) continue;
       throw refusal(
-        `the SHA-256 of ${what}${stores.length > 1 ? ` of ${quote(path ?? "")}` : ""} is ${actual}, ` +
+        `the SHA-256 of ${what}${listings.length > 1 ? ` of ${quote(path ?? "")}` : ""} is ${actual}, ` +
           `but ${start === 0 ? "you expect" : `its ${name} says`} ${quote(digest)}. Download it again`,
       );
     }

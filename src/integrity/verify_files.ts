@@ -1,19 +1,19 @@
 // Whether a key covers a file or a whole folder, by seals, by a detached signature, or by both.
 import type { KeyObject } from "node:crypto";
 import { basename, dirname, posix, resolve } from "node:path";
-import { bundlePathOf, isFolder } from "../io/files/folder.ts";
-import { shardsNamedBy } from "../io/files/index_file.ts";
-import { type ListedFile, listFiles } from "../io/files/listing.ts";
-import { open } from "../io/files/open.ts";
-import { headAt } from "../io/files/open_file.ts";
-import { toPath, within } from "../io/files/paths.ts";
-import { exists } from "../io/files/system_error.ts";
+import { jobOf } from "../engine/job_options.ts";
 import { explain, TensorfileError } from "../format/errors.ts";
 import { isWeightsName, startsAsSafetensors } from "../format/file_kinds.ts";
 import { checkOptions } from "../format/options.ts";
 import { isIndexPath } from "../format/shard_index.ts";
-import { quote, quoteSome } from "../format/text.ts";
-import { jobOf } from "../model/execution.ts";
+import { quoteSome } from "../format/text.ts";
+import { bundlePathOf, isFolder } from "../io/files/folder.ts";
+import { shardsNamedBy } from "../io/files/index_file.ts";
+import { open } from "../io/files/open.ts";
+import { headAt } from "../io/files/open_file.ts";
+import { toPath, within } from "../io/files/paths.ts";
+import { exists } from "../io/files/system_error.ts";
+import { type ListedFile, listFiles } from "../io/files/tree.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
 import { isSigned } from "../model/stale.ts";
 import { decodeBundle, type Manifest } from "./bundle.ts";
@@ -63,7 +63,7 @@ export async function verifyFiles(model: string | URL, options: VerifyFilesOptio
       byteLength: results.reduce((sum, { byteLength }) => sum + byteLength, 0),
     };
   } catch (error) {
-    throw explain(`trust ${quote(path)}`, error);
+    throw explain("trust", error, path);
   }
 }
 
@@ -133,7 +133,7 @@ function sealedAmong(files: readonly ListedFile[], hasBundle: boolean): ListedFi
     ]
   ) {
     using model = covered.has(file.name) ? undefined : tryOpen(file.path);
-    if (!model || !contentsOf(model).catalog.stores.some(({ header }) => isSigned(header.metadata))) continue;
+    if (!model || !contentsOf(model).catalog.listings.some(({ metadata }) => isSigned(metadata))) continue;
     models.push(file);
     covered.add(file.name);
     for (const shard of isIndexPath(file.name) ? shardsNamedBy(file.path) : []) {
@@ -155,7 +155,7 @@ function sealedAmong(files: readonly ListedFile[], hasBundle: boolean): ListedFi
 
 function isSealedBy(key: KeyObject, path: string): boolean {
   using model = tryOpen(path);
-  return model !== undefined && contentsOf(model).catalog.stores.some(({ header }) => namesKey(header.metadata, key));
+  return model !== undefined && contentsOf(model).catalog.listings.some(({ metadata }) => namesKey(metadata, key));
 }
 
 function tryOpen(path: string): ModelSource & Disposable | undefined {

@@ -48,20 +48,20 @@ export function arrange(
     ? given
     : toMetadata(Object.entries({ ...first, ...needed, ...given }));
   checkWritable(items, metadata);
-  const stores = catalogs.flatMap((catalog) => catalog.stores);
+  const listings = catalogs.flatMap((catalog) => catalog.listings);
   const unshared = new Map(
     catalogs.flatMap((catalog) =>
-      catalog.stores.map((store) => [
-        store,
-        Object.entries(store.header.metadata).filter(([key]) => !(key in catalog.metadata)),
+      catalog.listings.map((listing) => [
+        listing,
+        Object.entries(listing.metadata).filter(([key]) => !(key in catalog.metadata)),
       ])
     ),
   );
   const keepShards = options.keepShards && options.maxShardSize === undefined && items.length > 0;
-  const shards = keepShards ? [...Map.groupBy(items, (item) => item.store).values()] : bySize(items, options);
+  const shards = keepShards ? [...Map.groupBy(items, (item) => item.listing).values()] : bySize(items, options);
 
   const drafts = shards.map((shard) => {
-    const home = keepShards ? shard[0].store : undefined;
+    const home = keepShards ? shard[0].listing : undefined;
     const pairs = [...home ? unshared.get(home)! : [], ...Object.entries(metadata)];
     if (home) unshared.delete(home);
     return planLayout(shard, toMetadata(pairs));
@@ -69,10 +69,10 @@ export function arrange(
 
   const { reserve } = options, leftOut = new Set([...unshared.values()].flat().map(([key]) => key));
   const dropsSeal = drafts.some((draft) => isSealed(draft.metadata)) &&
-    (reserve !== undefined || !keepsSeal(drafts, stores));
+    (reserve !== undefined || !keepsSeal(drafts, listings));
   const staleKeys = new Set([...leftOut].filter(isSealKey));
   const layouts = drafts.map((draft, index) => {
-    const stale = [...staleHashes(draft, stores), ...dropsSeal ? Object.keys(draft.metadata).filter(isSealKey) : []];
+    const stale = [...staleHashes(draft, listings), ...dropsSeal ? Object.keys(draft.metadata).filter(isSealKey) : []];
     if (stale.length === 0 && !reserve) return draft;
     for (const key of stale) staleKeys.add(key);
     const kept = without(draft.metadata, (key) => stale.includes(key));

@@ -4,12 +4,12 @@ import { Fault, UsageError } from "../format/errors.ts";
 import { checkOptions } from "../format/options.ts";
 import { byteLengthOf } from "../format/shape.ts";
 import { quote } from "../format/text.ts";
-import type { Cast } from "../tensor/cast.ts";
+import { type Cast, castOf, firstLeafOf } from "../tensor/expression.ts";
 import { checkCast } from "../tensor/routes.ts";
 import { type Chooser, chooser, type Parts } from "./choices.ts";
-import { type Derived, infoOf, type Part, storedOf, toDerived } from "./part.ts";
+import type { Catalog, Stored } from "./listing.ts";
+import { infoOf, type Part, regionOf } from "./part.ts";
 import type { SelectOptions } from "./select_options.ts";
-import type { Catalog, Stored } from "./source.ts";
 import { contextOf, groupingOf, weightOf } from "./weights/catalog.ts";
 import type { Grouping, Weight } from "./weights/grouping.ts";
 import { isWeightParameter, MODEL_MARKER } from "./weights/names.ts";
@@ -23,8 +23,6 @@ export class Caster {
   /** Absent for a single dtype. */
   readonly #dtypeOf: Chooser<Dtype> | undefined;
   readonly #blockShape: readonly number[] | undefined;
-  /** Tensors share these, since a model may have a million. */
-  readonly #casts: Partial<Record<Dtype, Cast[]>> = {};
 
   constructor(options: SelectOptions, parts: Parts, catalog: Catalog) {
     const { dtype, dequantize } = options;
@@ -48,7 +46,7 @@ export class Caster {
   apply(name: string, part: Part): Part | undefined {
     const { dtype, dequantize, keep } = this.#options;
     if ((dtype === undefined && !dequantize) || keep?.(name, infoOf(name, part))) return part;
-    const stored = storedOf(part), { parameters, strays } = this.#grouping;
+    const stored = firstLeafOf(part), { parameters, strays } = this.#grouping;
     const weight = weightOf(part, this.#grouping), chosen = this.#dtypeOf?.(name, part) ?? undefined;
     const single = this.#dtypeOf ? undefined : dtype as Dtype;
     if (weight && dequantize) return this.#decode(weight, part, single ?? chosen ?? "F32");
@@ -59,6 +57,7 @@ export class Caster {
         throw new Fault(
           "scaled-weight",
           `${quote(name)} belongs to a quantized weight that is not there. Open the whole model.`,
+          name,
         );
       }
     }
@@ -85,8 +84,19 @@ export class Caster {
     const scheme = schemeOf(weight, { ...contextOf(this.#catalog), blockShape: this.#blockShape });
     const reason = typeof scheme === "string" ? scheme : scheme.undecodable;
     if (typeof scheme === "string" || reason) throw refusal(weight.codes, "dequantized", reason!);
-    const decoded: Derived = { ...toDerived(part), scale: scheme.scale, isDecoded: true };
-    return scheme.scale ? this.#append({ ...decoded, dtype: "F32" }, to) : this.#cast(decoded, to);
+    if (!scheme.scale) return { ...this.#castNode(part, to), isDecoded: true };
+    const { stored, ...blocks } = scheme.scale, { shape } = part, { saturate = false } = this.#options;
+    const inputs = [part, castOf(stored, "F32", { saturate: false, name: stored.name })];
+    const form = { dtype: "F32", shape, byteLength: byteLengthOf("F32", shape) } as const;
+    return this.#cast({
+      kind: "scale",
+      ...form,
+      inputs,
+      blocks,
+      region: regionOf(part),
+      saturate,
+      name: weight.codes.name,
+    }, to);
   }
 
   /** Codes that stand alone are ordinary numbers. */
@@ -101,28 +111,17 @@ export class Caster {
       );
     }
     if (typeof scheme === "string") throw refusal(weight.codes, "cast", scheme);
-    return this.#cast({ ...toDerived(part), isDecoded: true }, to);
+    return { ...this.#castNode(part, to), isDecoded: true };
   }
 
   #cast(part: Part, to: Dtype | undefined): Part {
-    return to === undefined || to === part.dtype ? part : this.#append(toDerived(part), to);
+    return to === undefined || to === part.dtype ? part : this.#castNode(part, to);
   }
 
-  #append({ dtype, shape, stored, region, scale, isDecoded, casts }: Derived, to: Dtype): Derived {
+  #castNode(part: Part, to: Dtype): Cast<Stored> {
     checkDtype(to);
-    checkCast(dtype, to);
-    const cast = this.#casts[to] ??= [{ to, saturate: this.#options.saturate ?? false }];
-    const byteLength = byteLengthOf(to, shape);
-    return {
-      dtype: to,
-      shape,
-      byteLength,
-      stored,
-      region,
-      scale,
-      isDecoded,
-      casts: casts.length > 0 ? [...casts, ...cast] : cast,
-    };
+    checkCast(part.dtype, to);
+    return castOf(part, to, { saturate: this.#options.saturate ?? false, name: firstLeafOf(part).name });
   }
 }
 

@@ -13,13 +13,13 @@ export type Parts = ByName<Part>;
 export type Chooser<T> = (name: string, part: Part) => T | null | undefined;
 
 /** The fault for a name that `parts` lacks. */
-export function notFound(name: string, parts: Parts): Error {
+export function notFound(name: string, parts: Parts): Fault | UsageError {
   if (typeof name !== "string") return new UsageError(`A tensor's name must be a string, not ${typeof name}.`);
   const near = nearNames(name, parts.keys());
   const hint = near.length > 0
     ? `Did you mean ${quoteSome(near)}?`
     : `It has ${quoteSome([...parts.keys()], 3) || "none"}.`;
-  return new Fault("tensor-not-found", `it has no tensor ${quote(name)}. ${hint}`);
+  return new Fault("tensor-not-found", `it has no tensor ${quote(name)}. ${hint}`, name);
 }
 
 /** The tensors that `names` asks for. */

@@ -1,15 +1,15 @@
 // What `save` and `serialize` accept, brought to one form.
+import type { Resolved } from "../engine/source.ts";
 import { UsageError } from "../format/errors.ts";
 import { type Metadata, toMetadata } from "../format/header_scanner.ts";
 import type { Declared } from "../format/header_writer.ts";
 import { checkDescription, type Description } from "../format/shape.ts";
 import { quote } from "../format/text.ts";
+import { bytesAt, firstLeafOf } from "../tensor/expression.ts";
 import { currentBytes, Tensor } from "../tensor/tensor.ts";
+import type { Catalog, Listing } from "./listing.ts";
 import { contentsOf, ModelSource } from "./model_source.ts";
-import { memorySupply, type Supply } from "./plan.ts";
-import { storedOf } from "./part.ts";
-import { resolve } from "./read.ts";
-import type { Catalog, Store } from "./source.ts";
+import { resolve } from "./part.ts";
 import { checkWeightsHold, neededMetadata } from "./weights/saving.ts";
 
 /** A tensor that is made when its turn to be written comes, and then let go. */
@@ -23,9 +23,9 @@ export type Named<T> = Readonly<Record<string, T>> | Iterable<readonly [string, 
 
 /** A tensor that is about to be written. */
 export interface Item extends Declared {
-  readonly content: Supply | LazyTensor;
+  readonly content: Resolved | LazyTensor;
   /** Where it was stored, if anywhere. */
-  readonly store?: Store;
+  readonly listing?: Listing;
 }
 
 /** Tensors that are about to be written, with the model that they come from if they do. */
@@ -59,7 +59,7 @@ export function inputsOf(tensors: ModelSource | Named<Tensor | LazyTensor>): Inp
     const { catalog, parts } = contentsOf(tensors);
     const items = Array.from(parts, ([name, part]): Item => {
       const { dtype, shape, byteLength } = part;
-      return { name, dtype, shape, byteLength, content: resolve(part), store: storedOf(part).store };
+      return { name, dtype, shape, byteLength, content: resolve(part), listing: firstLeafOf(part).listing };
     });
     checkWeightsHold(parts, catalog);
     const { metadata } = tensors;
@@ -68,7 +68,7 @@ export function inputsOf(tensors: ModelSource | Named<Tensor | LazyTensor>): Inp
   const items = Array.from(pairsOf(tensors), ([name, tensor]): Item => {
     if (tensor instanceof Tensor) {
       const { dtype, shape, byteLength } = tensor;
-      return { name, dtype, shape, byteLength, content: memorySupply(dtype, currentBytes(tensor)) };
+      return { name, dtype, shape, byteLength, content: bytesAt(currentBytes(tensor), 0, tensor) };
     }
     if (typeof tensor?.load === "function") return { ...declare(name, tensor), content: tensor };
     throw new UsageError(

@@ -1,19 +1,24 @@
+import { Cache } from "../engine/cache.ts";
 import type { Dtype } from "../format/dtype.ts";
-import { explain, TensorfileError } from "../format/errors.ts";
+import { explain, Fault } from "../format/errors.ts";
 import { quote } from "../format/text.ts";
+import { Movable, type Original } from "../tensor/movable.ts";
 import type { SliceSpec } from "../tensor/region.ts";
-import { adopt, allocateBytes, isDetached, type Tensor } from "../tensor/tensor.ts";
+import { adopt, isDetached, type Tensor } from "../tensor/tensor.ts";
 import { notFound } from "./choices.ts";
-import { readSupplySync } from "./execution.ts";
+import { type Catalog, checkOpen, type Stored } from "./listing.ts";
 import { contentsOf, ModelSource, tensorsOf } from "./model_source.ts";
-import type { Part } from "./part.ts";
-import { allocateFor, resolve } from "./read.ts";
-import { type Catalog, checkOpen, type Stored } from "./source.ts";
+import { readPartSync } from "./read.ts";
+
+/** Copies that no user can have edited are kept up to this size, to spare a second read. */
+const KEPT_COPY_BYTES = 2 ** 25;
 
 /** A model whose tensors are at hand without waiting. */
 export class Model extends ModelSource implements Disposable, Iterable<[string, Tensor]> {
   readonly #catalog: Catalog;
   readonly #handedOut: Stored[] = [];
+  readonly #originals = new Map<Stored, Original>();
+  readonly #copies = new Cache<Original, Tensor>(KEPT_COPY_BYTES);
 
   /** Used by the library. Get one from `open` or `deserialize`. */
   constructor(catalog: Catalog) {
@@ -22,16 +27,17 @@ export class Model extends ModelSource implements Disposable, Iterable<[string, 
   }
 
   /**
-   * A view of a tensor, the same one each time. Writing to it changes this process's copy, never the file, and later
+   * A view of a tensor, with the same memory each time. Writing to it changes this process's copy, never the file, and later
    * reads and saves of the model include the edit. With `dtype`, it throws `dtype-mismatch` for any other.
    */
   get<D extends Dtype = Dtype>(name: string, dtype?: D): Tensor<D> {
-    const { tensors, label } = this.#catalog, stored = tensors.get(name);
-    if (!stored) throw explain(`read from ${label}`, notFound(name, tensors));
-    if (dtype === undefined || dtype === stored.dtype) return this.#handOut(stored) as Tensor<D>;
-    throw new TensorfileError(
-      "dtype-mismatch",
-      `Cannot read from ${label}: the tensor ${quote(name)} is ${stored.dtype}, not ${dtype}. To cast it, use to().`,
+    const catalog = this.#catalog, stored = catalog.tensors.get(name);
+    if (stored && (dtype === undefined || dtype === stored.dtype)) return this.#handOut(stored) as Tensor<D>;
+    const detail = `the tensor ${quote(String(name))} is ${stored?.dtype}, not ${dtype}. To cast it, use to().`;
+    throw explain(
+      "read from",
+      stored ? new Fault("dtype-mismatch", detail, name) : notFound(name, catalog.tensors),
+      catalog,
     );
   }
 
@@ -40,9 +46,9 @@ export class Model extends ModelSource implements Disposable, Iterable<[string, 
     const { catalog, parts } = contentsOf(tensorsOf(this, { names: [name], slices: () => specs }));
     try {
       const part = parts.get(name)!;
-      return adopt(part.dtype, part.shape, this.#copy(name, part));
+      return adopt(part.dtype, part.shape, readPartSync(name, part));
     } catch (error) {
-      throw explain(`read from ${catalog.label}`, error);
+      throw explain("read from", error, catalog);
     }
   }
 
@@ -55,7 +61,9 @@ export class Model extends ModelSource implements Disposable, Iterable<[string, 
   close(): void {
     const catalog = this.#catalog;
     catalog.closed = true;
-    for (const store of catalog.stores) store.close();
+    for (const listing of catalog.listings) listing.close?.();
+    this.#copies.clear();
+    this.#originals.clear();
     for (const stored of this.#handedOut.splice(0)) stored.tensor = undefined;
   }
 
@@ -64,23 +72,31 @@ export class Model extends ModelSource implements Disposable, Iterable<[string, 
     this.close();
   }
 
-  #copy(name: string, part: Part): Uint8Array {
-    return readSupplySync(resolve(part), allocateFor({ allocate: allocateBytes }, name, part.byteLength));
-  }
-
   #handOut(stored: Stored): Tensor {
     checkOpen(this.#catalog);
     if (stored.tensor && !isDetached(stored.tensor)) return stored.tensor;
-    if (!stored.tensor) this.#handedOut.push(stored);
     try {
-      stored.tensor = adopt(
-        stored.dtype,
-        stored.shape,
-        stored.source ? this.#copy(stored.name, stored) : stored.store.bytesOf(stored),
-      );
+      const view = stored.expression ? undefined : stored.listing.view?.(stored);
+      return view ? this.#keep(stored, adopt(stored.dtype, stored.shape, view)) : this.#copy(stored);
     } catch (error) {
-      throw explain(`read from ${this.#catalog.label}`, error);
+      throw explain("read from", error, this.#catalog);
     }
-    return stored.tensor;
+  }
+
+  #keep(stored: Stored, tensor: Tensor): Tensor {
+    if (this.#catalog.closed) return tensor;
+    if (!stored.tensor) this.#handedOut.push(stored);
+    return stored.tensor = tensor;
+  }
+
+  /** A copy is kept for good only once a user has its bytes, so a loop that just looks at tensors does not hold them all. */
+  #copy(stored: Stored): Tensor {
+    const known = this.#originals.get(stored), original = known && !known.bytes ? known : {};
+    this.#originals.set(stored, original);
+    return this.#copies.get(original) ?? this.#copies.add(original, stored.byteLength, () => {
+      const bytes = Movable.copy(readPartSync(stored.name, stored), original, () => this.#keep(stored, tensor));
+      const tensor: Tensor = adopt(stored.dtype, stored.shape, bytes);
+      return tensor;
+    });
   }
 }

@@ -1,15 +1,15 @@
+import { JOB_OPTIONS, type JobOptions } from "../engine/job_options.ts";
 import type { ByName } from "../format/entries.ts";
 import { explain } from "../format/errors.ts";
 import type { Metadata } from "../format/header_scanner.ts";
 import { checkOptions } from "../format/options.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { notFound } from "./choices.ts";
-import { JOB_OPTIONS, type JobOptions } from "./execution.ts";
+import { type Catalog, checkOpen } from "./listing.ts";
 import { infoOf, type Part, type TensorInfo } from "./part.ts";
 import { readParts } from "./read.ts";
 import { metadataOf, selectParts, selectTensors } from "./select.ts";
 import { SELECT_OPTIONS, type SelectOptions } from "./select_options.ts";
-import { type Catalog, checkOpen } from "./source.ts";
 
 /** What to read, and how to follow the job. */
 export interface ReadOptions extends SelectOptions, JobOptions {}
@@ -61,7 +61,7 @@ export class ModelSource {
   /** Describes a tensor without reading it. */
   info(name: string): TensorInfo {
     const part = this.#parts.get(name);
-    if (!part) throw explain(`read from ${this.#catalog.label}`, notFound(name, this.#parts));
+    if (!part) throw explain("read from", notFound(name, this.#parts), this.#catalog);
     return infoOf(name, part);
   }
 
@@ -78,7 +78,7 @@ export class ModelSource {
     try {
       return await readParts(this.#select(options), this.#catalog, options);
     } catch (error) {
-      throw explain(`read ${this.#catalog.label}`, error);
+      throw explain("read", error, this.#catalog);
     }
   }
 
@@ -87,11 +87,11 @@ export class ModelSource {
   }
 }
 
-function selecting<T>({ label }: Catalog, select: () => T): T {
+function selecting<T>(catalog: Catalog, select: () => T): T {
   try {
     return select();
   } catch (error) {
-    throw explain(`select from ${label}`, error);
+    throw explain("select from", error, catalog);
   }
 }
 

@@ -1,24 +1,23 @@
+import { withBuffer } from "../engine/buffers.ts";
+import { type Chunk, chunkBytesOf, chunksOf, type Placement, type Stretch } from "../engine/chunks.ts";
+import type { Job } from "../engine/job.ts";
+import { fetchingOf, type Resolved, type Source } from "../engine/source.ts";
+import { TUNING } from "../engine/tuning.ts";
 import type { Layout } from "../format/header_writer.ts";
-import { type Execution, verifySources } from "./execution.ts";
-import { type Chunk, chunksOf, fetchingOf, isPlain, type Placement, type Supply } from "./plan.ts";
+import { type Bytes, firstLeafOf, isPlain } from "../tensor/expression.ts";
 import type { Sink } from "./sink.ts";
 import type { Watch } from "./watch.ts";
 
-const CHUNK_BYTES = 2 ** 22;
+/** A sink takes at most this much in one write. */
+const WRITE_BYTES = 2 ** 22;
 /** Short writes that follow each other are gathered up to this size. */
 const PENDING_BYTES = 2 ** 20;
-const MIN_LANES = 3, MAX_LANES = 12;
-
-/** What the outputs of one writer share. */
-export interface OutputContext {
-  readonly ordered: boolean;
-  /** One buffer per lane, made when it is first needed. */
-  readonly slabs: Uint8Array[];
-}
+/** Bounds the memory of one save. While a chunk is being written, one more is being made. */
+const MAX_LANES = 12, WRITING_LANES = 1;
 
 /** The job that whole tensors are written for. */
 export interface Pouring {
-  readonly execution: Execution;
+  readonly job: Job;
   readonly watch: Watch;
 }
 
@@ -26,16 +25,16 @@ export interface Pouring {
 export class Output {
   readonly #layout: Layout;
   readonly #open: () => Sink;
-  readonly #context: OutputContext;
+  readonly #isOrdered: boolean;
   #sink: Sink | undefined;
   #missingBytes: number;
   #finished = false;
   #pending: { readonly bytes: Uint8Array; readonly byteOffset: number; length: number } | undefined;
 
-  constructor(layout: Layout, open: () => Sink, context: OutputContext) {
+  constructor(layout: Layout, open: () => Sink, isOrdered: boolean) {
     this.#layout = layout;
     this.#open = open;
-    this.#context = context;
+    this.#isOrdered = isOrdered;
     this.#missingBytes = layout.byteLength - layout.header.length;
   }
 
@@ -64,36 +63,36 @@ export class Output {
       gathering.length += bytes.length;
     } else {
       await this.#flush();
-      for (let done = 0; done < bytes.length; done += CHUNK_BYTES) {
-        await sink.write(bytes.subarray(done, done + CHUNK_BYTES), byteOffset + done);
+      for (let done = 0; done < bytes.length; done += WRITE_BYTES) {
+        await sink.write(bytes.subarray(done, done + WRITE_BYTES), byteOffset + done);
       }
     }
     await this.#count(bytes.length);
   }
 
   /** Writes the tensors that come next from their sources. */
-  async pour(supplies: readonly Supply[], { execution, watch }: Pouring): Promise<void> {
-    const total = supplies.reduce((sum, supply) => sum + supply.byteLength, 0);
+  async pour(expressions: readonly Resolved[], { job, watch }: Pouring): Promise<void> {
+    const total = expressions.reduce((sum, { byteLength }) => sum + byteLength, 0);
     if (total === 0) return;
     const sink = this.#sink ?? await this.#start();
     await this.#flush();
-    const lanes = this.#context.ordered ? 1 : Math.min(MAX_LANES, MIN_LANES + execution.busyLanes);
-    const placements = endToEnd(supplies, this.position);
-    const chunks = !this.#context.ordered && supplies.some((supply) => fetchingOf(supply)?.sequential)
-      ? chunksInSourceOrder([...placements])
-      : chunksOf(placements, CHUNK_BYTES);
-    await execution.forEach(chunks, lanes, async (chunk, lane) => {
-      if (!await writeUnchanged(chunk, sink)) {
-        const { slabs } = this.#context;
-        if ((slabs[lane]?.length ?? 0) < chunk.byteLength) {
-          slabs[lane] = execution.host.allocate(Math.min(CHUNK_BYTES, total));
-        }
-        const slab = slabs[lane].subarray(0, chunk.byteLength);
-        await execution.fill(chunk.pieces, slab);
-        watch.check(chunk.pieces);
-        await sink.write(slab, chunk.byteOffset);
-      } else watch.check(chunk.pieces);
-      return chunk.dataBytes;
+    const chunkBytes = chunkBytesOf(expressions, TUNING.chunkBytes), placements = endToEnd(expressions, this.position);
+    const isSequential = expressions.some((expression) => fetchingOf(firstLeafOf(expression).source)?.sequential);
+    const chunks = isSequential && !this.#isOrdered
+      ? chunksInSourceOrder([...placements], chunkBytes)
+      : chunksOf(placements, chunkBytes);
+    const lanes = Math.min(job.lanes + WRITING_LANES, Math.max(3, MAX_LANES * TUNING.chunkBytes / chunkBytes));
+    await job.forEach(chunks, this.#isOrdered ? 1 : lanes, async ({ stretches: [stretch], dataBytes }) => {
+      const { pieces, byteOffset, byteLength } = stretch;
+      if (await writeUnchanged(stretch, sink)) watch.check(pieces);
+      else {
+        await withBuffer(byteLength, async (bytes) => {
+          await job.fill([{ pieces, bytes }]);
+          watch.check(pieces);
+          await sink.write(bytes, byteOffset);
+        });
+      }
+      return dataBytes;
     });
     await this.#count(total);
   }
@@ -125,40 +124,42 @@ export class Output {
   }
 }
 
-function* endToEnd(supplies: readonly Supply[], byteOffset: number): Generator<Placement> {
-  for (const supply of supplies) {
-    yield { supply, byteOffset };
-    byteOffset += supply.byteLength;
+function* endToEnd(expressions: readonly Resolved[], byteOffset: number): Generator<Placement> {
+  for (const expression of expressions) {
+    yield { expression, byteOffset };
+    byteOffset += expression.byteLength;
   }
 }
 
 /** Chunks that read each source front to back, whatever order the file has. */
-function* chunksInSourceOrder(placements: readonly Placement[]): Generator<Chunk> {
-  for (const ofSource of Map.groupBy(placements, ({ supply }) => supply.source).values()) {
+function* chunksInSourceOrder(placements: readonly Placement[], chunkBytes: number): Generator<Chunk> {
+  const leafOf = ({ expression }: Placement): Bytes<Source> => firstLeafOf(expression);
+  for (const ofSource of Map.groupBy(placements, (placement) => leafOf(placement).source).values()) {
     let run: Placement[] = [], end = 0;
-    for (const placement of ofSource.sort((a, b) => a.supply.byteOffset - b.supply.byteOffset)) {
+    for (const placement of ofSource.sort((a, b) => leafOf(a).byteOffset - leafOf(b).byteOffset)) {
       if (placement.byteOffset !== end) {
-        yield* chunksOf(run, CHUNK_BYTES);
+        yield* chunksOf(run, chunkBytes);
         run = [];
       }
       run.push(placement);
-      end = placement.byteOffset + placement.supply.byteLength;
+      end = placement.byteOffset + placement.expression.byteLength;
     }
-    yield* chunksOf(run, CHUNK_BYTES);
+    yield* chunksOf(run, chunkBytes);
   }
 }
 
-/** Writes a chunk that is one stored range without staging it, and returns whether it could. */
-async function writeUnchanged({ pieces, byteOffset }: Chunk, sink: Sink): Promise<boolean> {
-  const [{ supply, start, byteLength }] = pieces, from = supply.byteOffset + start;
-  if (pieces.length > 1 || !isPlain(supply)) return false;
-  if (supply.source instanceof Uint8Array) {
-    const bytes = supply.source.subarray(from, from + byteLength);
+/** Writes a stretch that is one stored range without staging it, and returns whether it could. */
+async function writeUnchanged({ pieces, byteOffset, byteLength }: Stretch, sink: Sink): Promise<boolean> {
+  const [{ expression, start }] = pieces;
+  if (pieces.length > 1 || !isPlain(expression)) return false;
+  const { source } = expression, from = expression.byteOffset + start;
+  if (source instanceof Uint8Array) {
+    const bytes = source.subarray(from, from + byteLength);
     if (bytes.length < byteLength) return false;
     await sink.write(bytes, byteOffset);
     return true;
   }
-  const copied = sink.copy?.(supply.source, { byteOffset: from, byteLength }, byteOffset) ?? false;
-  verifySources(pieces);
+  const copied = sink.copy?.(source, { byteOffset: from, byteLength }, byteOffset) ?? false;
+  if (copied) source.verify?.();
   return copied;
 }

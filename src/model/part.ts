@@ -1,8 +1,10 @@
+import type { Resolved } from "../engine/source.ts";
 import { type Description, frozenShape } from "../format/shape.ts";
-import type { Cast } from "../tensor/cast.ts";
-import type { Region } from "../tensor/region.ts";
-import type { Stored } from "./source.ts";
-import type { Blocks } from "./weights/blocks.ts";
+import { simplify } from "../tensor/evaluate.ts";
+import { bytesAt, type Expression, firstLeafOf, mapLeaves } from "../tensor/expression.ts";
+import { composeRegions, type Region, wholeRegion } from "../tensor/region.ts";
+import { currentBytes, isDetached } from "../tensor/tensor.ts";
+import type { Stored } from "./listing.ts";
 
 /** What the header says of a tensor. */
 export interface TensorInfo extends Description {
@@ -16,46 +18,37 @@ export interface TensorInfo extends Description {
   readonly byteOffset?: number;
 }
 
-/** A scale tensor, and how it covers its weight. */
-export interface ScaleLink extends Blocks {
-  readonly stored: Stored;
+/** One tensor of a model or a selection. Its first leaf is the stored tensor that it stands for. */
+export type Part = Expression<Stored>;
+
+/** The region of its stored tensor that `part` covers. */
+export function regionOf(part: Part): Region {
+  if (part.kind === undefined) return wholeRegion(part.shape);
+  const outer = regionOf(part.inputs[0]);
+  return part.kind === "slice" ? composeRegions(outer, part.region) : outer;
 }
 
-/** A stored tensor that is sliced, scaled or cast as it is read. */
-export interface Derived extends Description {
-  readonly byteLength: number;
-  readonly stored: Stored;
-  readonly region: Region | undefined;
-  readonly scale: ScaleLink | undefined;
-  /** Whether it was a quantized weight's codes, and now gives the values. */
-  readonly isDecoded: boolean;
-  readonly casts: readonly Cast[];
+/** Whether `part` gives the values of a quantized weight, and no longer its codes. */
+export function isDecoded(part: Part): boolean {
+  return part.kind !== undefined &&
+    (part.kind === "scale" || (part.kind === "cast" && part.isDecoded) || isDecoded(part.inputs[0]));
 }
 
-/** One tensor of a model or a selection. */
-export type Part = Stored | Derived;
-
-/** `part` in the form that can be changed further. */
-export function toDerived(part: Part): Derived {
-  if ("stored" in part) return part;
-  const { dtype, shape, byteLength } = part;
-  return { dtype, shape, byteLength, stored: part, region: undefined, scale: undefined, isDecoded: false, casts: [] };
+/** Binds `part` to its sources as of now. */
+export function resolve(part: Part): Resolved {
+  return simplify(mapLeaves(part, sourceOf));
 }
 
-/** The stored tensor behind `part`. */
-export function storedOf(part: Part): Stored {
-  return "stored" in part ? part.stored : part;
+function sourceOf(stored: Stored): Resolved {
+  const { tensor, expression, listing, byteOffset } = stored;
+  // Edits leave with a buffer that is transferred, and the stored bytes are the source again.
+  if (tensor && !isDetached(tensor)) return bytesAt(currentBytes(tensor), 0, stored);
+  return expression ?? bytesAt(listing.source, byteOffset, stored);
 }
 
 /** The public description of `part`. */
 export function infoOf(name: string, part: Part): TensorInfo {
-  const { dtype, byteLength } = part, shape = frozenShape(part.shape), { path } = storedOf(part).store;
-  return {
-    name,
-    dtype,
-    shape,
-    byteLength,
-    path,
-    byteOffset: "stored" in part || part.source ? undefined : part.byteOffset,
-  };
+  const { dtype, byteLength } = part, shape = frozenShape(part.shape), { path } = firstLeafOf(part).listing;
+  const byteOffset = part.kind === undefined && !part.expression ? part.byteOffset : undefined;
+  return { name, dtype, shape, byteLength, path, byteOffset };
 }

@@ -1,60 +1,68 @@
+// Reading tensors into memory that the result owns.
+import { canLend } from "../../ffi/loan.ts";
+import { allocate } from "../../ffi/mapping.ts";
+import { memoryBytes } from "../../ffi/memory.ts";
+import { PAGE_BYTES } from "../engine/buffers.ts";
+import { type Chunk, chunkBytesOf, chunksOf, type Placement } from "../engine/chunks.ts";
+import { fillSync, Job } from "../engine/job.ts";
+import type { JobOptions } from "../engine/job_options.ts";
+import { fetchingOf, someLeaf } from "../engine/source.ts";
+import { wholePiece } from "../engine/task.ts";
+import { ioLanes, TUNING } from "../engine/tuning.ts";
 import { alignmentOf } from "../format/dtype.ts";
 import type { ByName } from "../format/entries.ts";
 import { Fault } from "../format/errors.ts";
 import { roundUp } from "../format/shape.ts";
 import { quote } from "../format/text.ts";
-import { adopt, type Tensor } from "../tensor/tensor.ts";
-import { Execution, type JobOptions, readSupplySync } from "./execution.ts";
-import type { Host } from "./host.ts";
-import { type Part, storedOf } from "./part.ts";
-import { type Chunk, chunksOf, isPlain, type Supply, supplyOf } from "./plan.ts";
-import type { Catalog, Stored } from "./source.ts";
+import { costOf } from "../tensor/evaluate.ts";
+import { firstLeafOf, isPlain } from "../tensor/expression.ts";
+import { adopt, allocateBytes, type Tensor } from "../tensor/tensor.ts";
+import type { Catalog, Stored } from "./listing.ts";
+import { type Part, resolve } from "./part.ts";
 
-/** Tensors share buffers of up to this size, because each large buffer costs Deno a full collection. */
-const ARENA_BYTES = 2 ** 32 - 2 ** 22;
+/**
+ * Tensors share buffers, because each large buffer costs Deno a full garbage collection. A tensor that is kept holds its
+ * buffer, so it shares only with those of its own class: each row is the least size of a tensor, and the most of a buffer.
+ */
+const CLASSES = [[2 ** 20, 2 ** 32 - 2 ** 22], [2 ** 16, 2 ** 24], [0, 2 ** 18]] as const;
 /** Long chunks leave the cores to the copying, and short ones share a small job out evenly. */
-const MIN_CHUNK_BYTES = 2 ** 22, MAX_CHUNK_BYTES = 2 ** 25, CHUNKS = 48;
-/** Enough reads in flight to keep a fast disk busy. */
-const READ_LANES = 8;
-/** The unit of the page cache, and of reads that bypass it. */
-export const PAGE_BYTES = 4096;
-const LARGE_BYTES = 2 ** 20;
+const MAX_CHUNK_BYTES = 2 ** 25, CHUNKS = 48;
+/** The largest tensor that is made by one task. */
+const MAX_MADE_BYTES = 2 ** 26;
 /** Below this, asking how much memory there is would take a noticeable part of the read. */
 const ALWAYS_FITS_BYTES = 2 ** 27;
 
-/** A tensor that is being read, and its place in a destination. */
-export interface Planned {
-  readonly name: string;
-  readonly part: Part;
-  readonly supply: Supply;
-  byteOffset: number;
-}
-
+/** A buffer of the result. */
 interface Arena {
-  readonly placements: Planned[];
   byteLength: number;
+  /** The name of its tensor, if it has only one. */
+  only?: string;
+  bytes?: Uint8Array;
 }
 
-/** Resolves `part` to its source as of now. */
-export function resolve(part: Part): Supply {
-  return supplyOf(part, readSupplySync);
+/** A tensor that is being read, and its place in a destination. */
+export interface Planned<D = undefined> extends Placement<D> {
+  readonly name: string;
+  byteOffset: number;
+  destination?: D;
 }
 
 /** The names of `parts` in an order that reads each file once, front to back. */
-export function inStoredOrder(parts: ByName<Part>, { stores }: Catalog): string[] {
-  const rank = new Map(stores.map((store, index) => [store, index]));
-  const names = [...parts.keys()], stored = Array.from(parts.values(), storedOf);
+export function inStoredOrder(parts: ByName<Part>, { listings }: Catalog): string[] {
+  const rank = new Map(listings.map((listing, index) => [listing, index]));
+  const names = [...parts.keys()], stored = Array.from(parts.values(), firstLeafOf);
   const compare = (left: Stored, right: Stored): number =>
-    left.store === right.store ? left.byteOffset - right.byteOffset : rank.get(left.store)! - rank.get(right.store)!;
+    left.listing === right.listing
+      ? left.byteOffset - right.byteOffset
+      : rank.get(left.listing)! - rank.get(right.listing)!;
   return names.map((_, i) => i).sort((a, b) => compare(stored[a], stored[b])).map((i) => names[i]);
 }
 
 /** Resolves `parts` as of now, in the order of their bytes. Their places are still to be chosen. */
-export function planReads(parts: ByName<Part>, catalog: Catalog): Planned[] {
-  return inStoredOrder(parts, catalog).map((name) => {
-    const part = parts.get(name)!;
-    return { name, part, supply: resolve(part), byteOffset: 0 };
-  });
+export function planReads<D = undefined>(parts: ByName<Part>, catalog: Catalog): Planned<D>[] {
+  return inStoredOrder(parts, catalog).map((name) => (
+    { name, expression: resolve(parts.get(name)!), byteOffset: 0, destination: undefined }
+  ));
 }
 
 /** The fault for a tensor that does not fit in one buffer. */
@@ -63,13 +71,14 @@ export function tooLarge(name: string, byteLength: number): Fault {
     "tensor-too-large",
     `the tensor ${quote(name)} takes ${byteLength} bytes, more than this runtime can give one buffer. ` +
       "Slice it: model.slice(name, [start, end]), or read({ slices }).",
+    name,
   );
 }
 
-/** Memory for the tensor `name`, or for several. */
-export function allocateFor(host: Pick<Host, "allocate">, name: string | undefined, byteLength: number): Uint8Array {
+/** Memory for the tensor `name`, or for several. By default it fills a buffer that can be transferred. */
+export function allocateFor(name: string | undefined, byteLength: number, make = allocateBytes): Uint8Array {
   try {
-    return host.allocate(byteLength);
+    return make(byteLength);
   } catch (error) {
     if (!(error instanceof RangeError)) throw error;
     if (name !== undefined) throw tooLarge(name, byteLength);
@@ -80,47 +89,62 @@ export function allocateFor(host: Pick<Host, "allocate">, name: string | undefin
   }
 }
 
-/** Reads `parts` into memory that the result owns. Throws a `Fault`. */
+/** A copy of one tensor, read on this thread. Throws a `Fault`. */
+export function readPartSync(name: string, part: Part): Uint8Array {
+  return fillSync([wholePiece(resolve(part))], allocateFor(name, part.byteLength));
+}
+
+/** Reads copies of `parts` on all cores. Throws a `Fault`. */
 export async function readParts(
   parts: ByName<Part>,
   catalog: Catalog,
   options: JobOptions,
 ): Promise<Map<string, Tensor>> {
-  const { host } = catalog, plan = planReads(parts, catalog);
-  const totalBytes = plan.reduce((sum, { supply }) => sum + supply.byteLength, 0);
-  checkFits(totalBytes, host);
-  using execution = new Execution(host, { supplies: plan.map(({ supply }) => supply), totalBytes }, options);
-  const arenas = packArenas(plan);
-  const buffers = arenas.map(({ placements, byteLength }) =>
-    allocateFor(host, placements.length === 1 ? placements[0].name : undefined, byteLength)
-  );
+  const plan = planReads<Arena>(parts, catalog), expressions = plan.map(({ expression }) => expression);
+  using job = new Job({ expressions }, options);
+  checkFits(job.totalBytes);
+  const made = plan.filter(isMadeWhole),
+    placed = made.length > 0 ? plan.filter((tensor) => !isMadeWhole(tensor)) : plan;
+  for (const arena of packArenas(placed)) arena.bytes = allocateFor(arena.only, arena.byteLength, allocate);
 
-  const chunkBytes = Math.min(MAX_CHUNK_BYTES, roundUp(1 + totalBytes / CHUNKS, MIN_CHUNK_BYTES));
-
-  function* tasks(): Generator<[Chunk, Uint8Array]> {
-    for (const [i, { placements }] of arenas.entries()) {
-      for (const chunk of chunksOf(placements, chunkBytes)) yield [chunk, buffers[i]];
-    }
+  const share = Math.min(MAX_CHUNK_BYTES, roundUp(1 + job.totalBytes / CHUNKS, TUNING.chunkBytes));
+  function* chunks(): Generator<Chunk<Arena> | Planned<Arena>> {
+    yield* chunksOf(placed, chunkBytesOf(expressions, share));
+    yield* made;
   }
-  await execution.forEach(tasks(), Math.max(READ_LANES, execution.busyLanes), async ([chunk, buffer]) => {
-    await execution.fill(chunk.pieces, buffer.subarray(chunk.byteOffset, chunk.byteOffset + chunk.byteLength), true);
+  await job.forEach(chunks(), Math.max(ioLanes(), job.lanes), async (chunk) => {
+    if ("name" in chunk) {
+      const bytes = await job.run({ kind: "make", pieces: [wholePiece(chunk.expression)] });
+      return (chunk.destination = { byteLength: bytes.length, bytes }).byteLength;
+    }
+    await job.fill(chunk.stretches.map(({ destination, byteOffset, byteLength, pieces }) => (
+      { pieces, bytes: destination!.bytes!.subarray(byteOffset, byteOffset + byteLength), isBlank: true }
+    )));
     return chunk.dataBytes;
   });
 
   // The keys go in first, so that the result has the model's order.
   const tensors = new Map<string, Tensor | undefined>();
   for (const name of parts.keys()) tensors.set(name, undefined);
-  arenas.forEach(({ placements }, i) => {
-    for (const { name, part, byteOffset } of placements) {
-      tensors.set(name, adopt(part.dtype, part.shape, buffers[i].subarray(byteOffset, byteOffset + part.byteLength)));
-    }
-  });
+  for (const { name, expression: { dtype, shape, byteLength }, byteOffset, destination } of plan) {
+    tensors.set(name, adopt(dtype, shape, destination!.bytes!.subarray(byteOffset, byteOffset + byteLength)));
+  }
   return tensors as Map<string, Tensor>;
 }
 
+/**
+ * Without FFI, a thread cannot write into this one's buffers, and first touching their pages is most of the work. So it
+ * makes whole tensors in buffers of its own, and hands those over.
+ */
+function isMadeWhole({ expression }: Planned<Arena>): boolean {
+  return expression.byteLength >= TUNING.asyncReadBytes && !isPlain(expression) && !canLend() &&
+    Math.max(expression.byteLength, costOf(expression)) <= MAX_MADE_BYTES &&
+    !someLeaf(expression, ({ source }) => fetchingOf(source));
+}
+
 /** The system promises any amount of memory, and kills the process once it has touched too much of it. */
-function checkFits(totalBytes: number, host: Host): void {
-  const limit = totalBytes > ALWAYS_FITS_BYTES ? host.memoryBytes?.() ?? Infinity : Infinity;
+function checkFits(totalBytes: number): void {
+  const limit = totalBytes > ALWAYS_FITS_BYTES ? memoryBytes() : Infinity;
   if (totalBytes <= limit) return;
   throw new Fault(
     "out-of-memory",
@@ -129,24 +153,25 @@ function checkFits(totalBytes: number, host: Host): void {
   );
 }
 
-function packArenas(plan: readonly Planned[]): Arena[] {
-  const arenas: Arena[] = [];
+/** Gives each tensor its place. */
+function packArenas(plan: readonly Planned<Arena>[]): Arena[] {
+  const arenas: Arena[] = [], latest: (Arena | undefined)[] = [];
   for (const tensor of plan) {
-    const { supply } = tensor, alignment = alignmentOf(supply.dtype);
-    let arena = arenas.at(-1);
-    if (!arena || arena.byteLength + supply.byteLength > ARENA_BYTES) {
-      arenas.push(arena = { placements: [], byteLength: 0 });
-    }
+    const { expression } = tensor, { byteLength } = expression, alignment = alignmentOf(expression.dtype);
+    const rank = CLASSES.findIndex(([least]) => byteLength >= least), most = CLASSES[rank][1];
+    let arena = latest[rank];
+    if (arena && arena.byteLength + byteLength <= most) arena.only = undefined;
+    else arenas.push(arena = latest[rank] = { byteLength: 0, only: tensor.name });
     let byteOffset = roundUp(arena.byteLength, alignment);
     // At the same place within a page as in the file, or just before it, a large tensor is copied fastest, and can come
     // straight from the disk.
-    if (supply.byteLength >= LARGE_BYTES && supply.byteLength < ARENA_BYTES && isPlain(supply)) {
-      const phase = (supply.byteOffset - supply.byteOffset % alignment) % PAGE_BYTES;
+    if (rank === 0 && byteLength < most && isPlain(expression)) {
+      const phase = (expression.byteOffset - expression.byteOffset % alignment) % PAGE_BYTES;
       byteOffset += (phase - byteOffset % PAGE_BYTES + PAGE_BYTES) % PAGE_BYTES;
     }
     tensor.byteOffset = byteOffset;
-    arena.placements.push(tensor);
-    arena.byteLength = byteOffset + supply.byteLength;
+    tensor.destination = arena;
+    arena.byteLength = byteOffset + byteLength;
   }
   return arenas;
 }

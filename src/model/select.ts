@@ -1,14 +1,17 @@
 // A selection: new descriptions of a model's tensors, in which each quantized weight moves as a unit.
+import { FACTS } from "../format/dtype.ts";
 import { Fault, UsageError } from "../format/errors.ts";
 import { type Metadata, toMetadata } from "../format/header_scanner.ts";
-import { byteLengthOf, elementCount } from "../format/shape.ts";
+import { elementCount } from "../format/shape.ts";
 import { quote } from "../format/text.ts";
-import { gridOf, narrowRegion, type Region, shapeOf, type SliceSpec, wholeRegion } from "../tensor/region.ts";
+import { castOf, firstLeafOf, sliceOf } from "../tensor/expression.ts";
+import { type Region, regionOfSpecs, type SliceSpec } from "../tensor/region.ts";
+import { checkWholeBytes } from "../tensor/strides.ts";
 import { Caster } from "./casting.ts";
 import { type Chooser, chooser, keepNames, type Parts, splitter } from "./choices.ts";
-import { type Part, storedOf, toDerived } from "./part.ts";
+import type { Catalog, Stored } from "./listing.ts";
+import { type Part, regionOf } from "./part.ts";
 import type { SelectOptions } from "./select_options.ts";
-import type { Catalog, Stored } from "./source.ts";
 import { contextOf, groupingOf, weightOf } from "./weights/catalog.ts";
 import { followCut, isSameRegion } from "./weights/cut.ts";
 import type { Grouping, Weight } from "./weights/grouping.ts";
@@ -36,7 +39,7 @@ export function metadataOf(parts: Parts, catalog: Catalog): Metadata {
   if (parts === catalog.tensors || !Object.keys(metadata).some(isQuantizationKey)) return metadata;
   const grouping = groupingOf(catalog), names = new Map<string, string>();
   if (grouping.weights.size === 0) return metadata;
-  for (const [name, part] of parts) if (weightOf(part, grouping)) names.set(storedOf(part).name, name);
+  for (const [name, part] of parts) if (weightOf(part, grouping)) names.set(firstLeafOf(part).name, name);
   if (names.size > 0) return withLayersOf(metadata, names);
   return toMetadata(Object.entries(metadata).filter(([key]) => !isQuantizationKey(key)));
 }
@@ -75,8 +78,9 @@ class Selection {
     for (const [name, part] of this.#named) {
       const weight = weightOf(part, this.#grouping);
       if (weight) this.#addWeight(name, part, weight);
-      else if (!followers.has(storedOf(part))) result.set(name, this.#caster.apply(name, this.#cutAlone(name, part)));
-      else if (!result.has(name)) result.set(name, undefined);
+      else if (!followers.has(firstLeafOf(part))) {
+        result.set(name, this.#caster.apply(name, this.#cutAlone(name, part)));
+      } else if (!result.has(name)) result.set(name, undefined);
     }
     for (const [name, part] of result) if (!part) result.delete(name);
     return this.#options.rename ? this.#renamed(result as Map<string, Part>) : result as Map<string, Part>;
@@ -85,7 +89,7 @@ class Selection {
   #cutAlone(name: string, part: Part): Part {
     const sliced = slice(name, part, this.#specsOf(name, part));
     // Every rank needs a scale that is for a whole tensor.
-    const isShared = this.#grouping.parameters.has(storedOf(part)) && elementCount(part.shape) === 1;
+    const isShared = this.#grouping.parameters.has(firstLeafOf(part)) && elementCount(part.shape) === 1;
     return isShared ? sliced : slice(name, sliced, this.#shareOf(name, sliced));
   }
 
@@ -132,8 +136,8 @@ class Selection {
 
   #nameOf(tensor: Stored): string | undefined {
     const part = this.#parts.get(tensor.name);
-    if (part && storedOf(part) === tensor) return tensor.name;
-    this.#currentNames ??= new Map(Array.from(this.#parts, ([name, part]) => [storedOf(part), name]));
+    if (part && firstLeafOf(part) === tensor) return tensor.name;
+    this.#currentNames ??= new Map(Array.from(this.#parts, ([name, part]) => [firstLeafOf(part), name]));
     return this.#currentNames.get(tensor);
   }
 
@@ -149,28 +153,30 @@ class Selection {
     for (const [name, part] of parts) {
       const from = this.#leaders.get(name), to = from && chosen.get(from);
       const newName = chosen.get(name) ?? (to && followRename(name, { from: from!, to }) || name);
-      if (result.has(newName)) throw new Fault("duplicate-name", `two tensors would be named ${quote(newName)}.`);
+      if (result.has(newName)) {
+        throw new Fault("duplicate-name", `two tensors would be named ${quote(newName)}.`, newName);
+      }
       result.set(newName, part);
     }
     return result;
   }
 }
 
-function regionOf(part: Part): Region {
-  return ("stored" in part ? part.region : undefined) ?? wholeRegion(storedOf(part).shape);
-}
-
+/** A companion, which may have been cast, with `region` of its stored tensor in place of its earlier cuts. */
 function withRegion(part: Part, region: Region | undefined): Part {
   if (!region) return part;
-  const derived = toDerived(part), { stored } = derived, shape = shapeOf(region);
-  // Refuses a cut inside a byte now, not when it is read.
-  gridOf(stored.dtype, stored.shape, region);
-  return { ...derived, region, shape, byteLength: byteLengthOf(part.dtype, shape) };
+  if (part.kind === "cast") return castOf(withRegion(part.inputs[0], region), part.dtype, part);
+  checkWholeBytes(firstLeafOf(part), region);
+  return sliceOf(firstLeafOf(part), region);
 }
 
 function slice(name: string, part: Part, specs: readonly SliceSpec[] | null | undefined): Part {
+  if (!specs) return part;
   try {
-    return specs ? withRegion(part, narrowRegion(regionOf(part), specs)) : part;
+    const sliced = sliceOf(part, regionOfSpecs(part.shape, specs)), stored = firstLeafOf(part);
+    // Refuses a cut inside a byte now, not when it is read.
+    if (FACTS[stored.dtype].bits < 8) checkWholeBytes(stored, regionOf(sliced));
+    return sliced;
   } catch (error) {
     if (error instanceof Error) error.message = `Tensor ${quote(name)}: ${error.message}`;
     throw error;

@@ -1,53 +1,107 @@
-// From the stores of a model, wherever they lie, to its catalog.
-import { Fault } from "../format/errors.ts";
-import { type Metadata, toMetadata } from "../format/header_scanner.ts";
-import { quote } from "../format/text.ts";
-import type { Host } from "./host.ts";
-import type { Catalog, Store, Stored } from "./source.ts";
+// Opening the files of one model: a single file, or an index and the shards that it names.
+import { explain, Fault, TensorfileError } from "../format/errors.ts";
+import { isIndexPath } from "../format/shard_index.ts";
+import { quote, quoteSome } from "../format/text.ts";
+import type { Listing, Reader } from "./listing.ts";
+import { type Index, type Place, runAsync, type Steps, wait } from "./place.ts";
+import { mayAccompany } from "./weights/names.ts";
 
-/** The catalog of one file, or of several that are one model. Throws a `Fault`. */
-export function catalogOf(
-  about: Pick<Catalog, "label" | "path" | "origin" | "weightMap" | "readSettings">,
-  stores: readonly Store[],
-  host: Host,
-): Catalog {
-  const { entries: tensors, metadata } = stores.length === 1
-    ? stores[0].header
-    : { entries: joinEntries(stores), metadata: agreedMetadata(stores.map((store) => store.header.metadata)) };
-  return { ...about, metadata, tensors, stores, host, closed: false };
+/** Tensors by name, or by a test of the name. */
+export type Wanted = readonly string[] | ((name: string) => boolean);
+
+/** How to open the files of a model. */
+export interface Opening<More> {
+  readonly reader: Reader<More>;
+  /** If given, only the shards that these need are opened. */
+  readonly names?: Wanted;
+  /** Whether a shard makes good what the index says of it. By default, it must list the tensor. */
+  holds?(listing: Listing & More, name: string): boolean;
 }
 
-/** Checks that each of an index's `rows` names the shard that holds the tensor. Throws a `Fault`. */
-export function checkIndex(
-  rows: Iterable<readonly [name: string, shard: string]>,
-  storeOf: (shard: string) => Store | undefined,
-): void {
-  for (const [name, shard] of rows) {
-    if (storeOf(shard)?.header.entries.has(name)) continue;
-    throw new Fault(
-      "invalid-index",
-      `it puts the tensor ${quote(name)} in ${quote(shard)}, which does not hold it. ` +
-        "Download the index and its shards again.",
-    );
+/** The open files of a model, in the order of their paths. */
+export interface Opened<More> {
+  readonly listings: (Listing & More)[];
+  readonly weightMap?: ReadonlyMap<string, string>;
+}
+
+/** What an entry of a header takes beside its name, and room for metadata. */
+const ENTRY_BYTES = 96, SLACK_BYTES = 2 ** 14;
+
+/** Opens the file or the index at `path`, and passes the result to `finish`. After a failure nothing stays open. */
+export function* openFiles<More, T>(
+  place: Place,
+  path: string,
+  { finish, ...opening }: Opening<More> & { finish(opened: Opened<More>): T },
+): Steps<T> {
+  const listings = new Map<string, Listing & More>();
+  let index: Index | undefined;
+  try {
+    if (isIndexPath(path)) {
+      index = yield* wait(place.openIndex(path));
+      yield* openShards(place, { ...opening, path, weightMap: index.weightMap }, listings);
+    } else listings.set(path, yield* wait(place.open(path, opening.reader)));
+    // A save swaps the index before it touches a shard, so under an unchanged index the shards are one set.
+    if (index?.isCurrent?.() === false) throw replacedMeanwhile();
+    return finish({
+      listings: [...listings.keys()].sort().map((path) => listings.get(path)!),
+      weightMap: index?.weightMap,
+    });
+  } catch (error) {
+    for (const listing of listings.values()) listing.close?.();
+    throw explain("open", index?.isCurrent?.() === false ? replacedMeanwhile() : error, place.nameOf(path));
+  } finally {
+    index?.close?.();
   }
 }
 
-function joinEntries(stores: readonly Store[]): Map<string, Stored> {
-  const tensors = new Map<string, Stored>();
-  for (const store of stores) {
-    for (const entry of store.header.entries.values()) {
-      const twin = tensors.get(entry.name);
-      if (twin) {
-        const [first, second] = [twin.store, store].map(({ path = "" }) => quote(path));
-        throw new Fault("duplicate-name", `the tensor ${quote(entry.name)} is in both ${first} and ${second}.`);
+/** The fault for a model that a writer has replaced while it was being opened. */
+export function replacedMeanwhile(): Fault {
+  return new Fault("file-changed", "it was replaced meanwhile. Open it again.");
+}
+
+function* openShards<More>(
+  place: Place,
+  { path, weightMap, reader, names, holds }: Opening<More> & { path: string; weightMap: ReadonlyMap<string, string> },
+  listings: Map<string, Listing & More>,
+): Steps<void> {
+  const sizes = shardsFor(weightMap, names), folder = place.folderOf(path), missing: string[] = [];
+  const paths = new Map(Array.from(sizes.keys(), (shard) => [shard, place.within(folder, shard)]));
+  // Two spellings may lead to one file.
+  const queue = [...new Map(Array.from(paths, ([shard, path]) => [path, shard]))].sort(([a], [b]) => a < b ? 1 : -1);
+  const count = queue.length;
+  function* lane(): Steps<void> {
+    for (let next; (next = queue.pop());) {
+      try {
+        listings.set(next[0], yield* wait(place.open(next[0], reader, sizes.get(next[1]))));
+      } catch (error) {
+        if (error instanceof TensorfileError && error.code === "file-not-found") missing.push(next[1]);
+        else throw (queue.length = 0, error);
       }
-      tensors.set(entry.name, entry);
     }
   }
-  return tensors;
+  yield* place.width > 1 ? wait(Promise.all(Array.from({ length: place.width }, () => runAsync(lane())))) : lane();
+  if (missing.length > 0) {
+    const detail = `its folder lacks ${missing.length} of ${count} shards: ${quoteSome(missing.sort())}.`;
+    throw new Fault("missing-shard", `${detail} Download what is missing.`);
+  }
+  for (const [name, shard] of weightMap) {
+    const listing = listings.get(paths.get(shard)!);
+    if (!listing || (holds ? holds(listing, name) : listing.entries.has(name))) continue;
+    const detail = `it puts the tensor ${quote(name)} in ${quote(shard)}, which does not hold it.`;
+    throw new Fault("invalid-index", `${detail} Download the index and its shards again.`, name);
+  }
 }
 
-/** The keys that have the same value in all of `records`. */
-function agreedMetadata([first = {}, ...rest]: readonly Metadata[]): Metadata {
-  return toMetadata(Object.entries(first).filter(([key, value]) => rest.every((other) => other[key] === value)));
+/** The shards that `names` need, each with a guess at the size of its header. */
+function shardsFor(weightMap: ReadonlyMap<string, string>, names: Wanted | undefined): Map<string, number> {
+  const sizes = new Map<string, number>();
+  weightMap.forEach((shard, name) => sizes.set(shard, (sizes.get(shard) ?? SLACK_BYTES) + name.length + ENTRY_BYTES));
+  const wanted = typeof names === "function" ? [...weightMap.keys()].filter((name) => names(name)) : names;
+  // A tensor that the index omits may be in any shard.
+  if (!wanted?.every((name) => weightMap.has(name))) return sizes;
+  // Without its companions in sight, a quantized weight could be cast to wrong numbers.
+  const needed = new Set(
+    [...wanted, ...weightMap.keys().filter(mayAccompany(wanted))].map((name) => weightMap.get(name)),
+  );
+  return new Map(sizes.entries().filter(([shard]) => needed.has(shard)));
 }

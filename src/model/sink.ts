@@ -1,5 +1,5 @@
+import type { ByteSource } from "../engine/source.ts";
 import type { Layout } from "../format/header_writer.ts";
-import type { ByteSource } from "./source.ts";
 
 /** Takes the bytes of one file. */
 export interface Sink {
@@ -23,6 +23,9 @@ export interface Placed {
 export interface Destination {
   /** What to call it in messages. */
   readonly label: string;
+  readonly path?: string;
+  /** Whether it computes on every byte that it is given. */
+  readonly scans?: boolean;
   /** Whether bytes must come strictly in order. */
   readonly ordered: boolean;
   /** Starts the file `layouts[index]`. */

@@ -1,9 +1,9 @@
 // Metadata that speaks of a file's bytes, and so may not outlive a change to them.
 import type { Metadata } from "../format/header_scanner.ts";
 import type { Layout } from "../format/header_writer.ts";
+import { isPlain } from "../tensor/expression.ts";
 import type { Item } from "./inputs.ts";
-import { isPlain } from "./plan.ts";
-import type { Store } from "./source.ts";
+import type { Listing } from "./listing.ts";
 
 /** Hashes of a file's data, as ModelSpec and kohya's scripts store them. */
 export const DATA_HASH_KEYS: readonly string[] = ["modelspec.hash_sha256", "sshs_model_hash", "sshs_legacy_hash"];
@@ -26,19 +26,19 @@ export function isSigned(metadata: Metadata): boolean {
 }
 
 /** The data hashes in `layout` that no longer hold. One that no source has is the caller's own, and is trusted. */
-export function staleHashes(layout: Layout<Item>, stores: readonly Store[]): string[] {
+export function staleHashes(layout: Layout<Item>, listings: readonly Listing[]): string[] {
   const { metadata } = layout;
   return DATA_HASH_KEYS.filter((key) => {
-    const carriers = key in metadata ? stores.filter((store) => store.header.metadata[key] === metadata[key]) : [];
-    return carriers.length > 0 && !carriers.some((store) => keepsData(store, layout));
+    const carriers = key in metadata ? listings.filter((listing) => listing.metadata[key] === metadata[key]) : [];
+    return carriers.length > 0 && !carriers.some((listing) => keepsData(listing, layout));
   });
 }
 
-/** Whether `layouts` repeat `stores` in all that a seal covers. It binds the whole set, so it is all or nothing. */
-export function keepsSeal(layouts: readonly Layout<Item>[], stores: readonly Store[]): boolean {
-  return layouts.length === stores.length && layouts.every((layout) => {
-    const store = layout.tensors.at(0)?.store ?? stores[0];
-    return isSame(store.header.metadata, layout.metadata) && keepsEntries(store, layout) && keepsData(store, layout);
+/** Whether `layouts` repeat `listings` in all that a seal covers. It binds the whole set, so it is all or nothing. */
+export function keepsSeal(layouts: readonly Layout<Item>[], listings: readonly Listing[]): boolean {
+  return layouts.length === listings.length && layouts.every((layout) => {
+    const listing = layout.tensors.at(0)?.listing ?? listings[0];
+    return isSame(listing.metadata, layout.metadata) && keepsEntries(listing, layout) && keepsData(listing, layout);
   });
 }
 
@@ -47,7 +47,7 @@ function isSame(left: Metadata, right: Metadata): boolean {
   return keys.length === Object.keys(right).length && keys.every((key) => left[key] === right[key]);
 }
 
-function keepsEntries({ header: { entries, dataOffset } }: Store, { tensors }: Layout<Item>): boolean {
+function keepsEntries({ entries, dataOffset }: Listing, { tensors }: Layout<Item>): boolean {
   let position = dataOffset;
   return tensors.length === entries.size && tensors.every(({ name, dtype, shape, byteLength }) => {
     const entry = entries.get(name);
@@ -57,9 +57,9 @@ function keepsEntries({ header: { entries, dataOffset } }: Store, { tensors }: L
   });
 }
 
-/** Whether `layout` has the very data of `store`. A tensor that was handed out may have been edited. */
-function keepsData({ source, header }: Store, { tensors }: Layout<Item>): boolean {
-  let position = header.dataOffset;
+/** Whether `layout` has the very data of `listing`. A tensor that was handed out may have been edited. */
+function keepsData({ source, dataOffset }: Listing, { tensors }: Layout<Item>): boolean {
+  let position = dataOffset;
   for (const { content, byteLength } of tensors) {
     if (byteLength === 0) continue;
     if ("load" in content || !isPlain(content) || content.source !== source || content.byteOffset !== position) {

@@ -1,8 +1,11 @@
 // A caller's arrays are written while the caller runs on. A file must not get some old values and some new.
+import { sourcesOf } from "../engine/order.ts";
+import { type Resolved, someLeaf, type Source } from "../engine/source.ts";
+import type { Piece } from "../engine/task.ts";
 import { Fault } from "../format/errors.ts";
 import { quote } from "../format/text.ts";
+import { type Bytes, forEachLeaf, mapLeaves } from "../tensor/expression.ts";
 import type { Item } from "./inputs.ts";
-import type { Piece, Supply } from "./plan.ts";
 
 /** Up to this much in all, every byte is looked at. */
 const EXACT_BYTES = 2 ** 20;
@@ -27,18 +30,20 @@ export function fingerprintOf(bytes: Uint8Array, exactBytes = 0): number {
 
 /** The fault for a tensor whose memory changed before it was written. */
 export function changedMeanwhile(name: string, advice: string): Fault {
-  return new Fault("tensor-changed", `the tensor ${quote(name)} changed while it was being written. ${advice}`);
+  return new Fault("tensor-changed", `the tensor ${quote(name)} changed while it was being written. ${advice}`, name);
 }
 
 /** Holds the arrays of one save to the values that they have now: by a copy of each, or by noticing a change. */
 export class Watch {
-  readonly #copies = new Map<Uint8Array, Uint8Array>();
+  readonly #copies = new Map<Source, Uint8Array>();
   readonly #fingerprints = new Map<unknown, number>();
   readonly #items: readonly Item[];
   readonly #exactBytes: number;
 
   constructor(items: readonly Item[], { snapshot = false }) {
-    const arrays = items.map(sourceOf).filter((source) => source instanceof Uint8Array);
+    const arrays: Uint8Array[] = [];
+    const collect = ({ source }: Bytes<Source>): unknown => source instanceof Uint8Array && arrays.push(source);
+    for (const { content } of items) if (!("load" in content)) forEachLeaf(content, collect);
     const known = snapshot ? this.#copies : this.#fingerprints;
     this.#items = items;
     this.#exactBytes = arrays.reduce((sum, { length }) => sum + length, 0) <= EXACT_BYTES ? EXACT_BYTES : 0;
@@ -49,24 +54,26 @@ export class Watch {
     }
   }
 
-  /** `supply`, from the snapshot if there is one. */
-  held(supply: Supply): Supply {
-    const source = this.#copies.get(supply.source as Uint8Array);
-    return source ? { ...supply, source } : supply;
+  /** `expression`, from the snapshot if there is one. */
+  held(expression: Resolved): Resolved {
+    if (this.#copies.size === 0) return expression;
+    return mapLeaves(
+      expression,
+      (leaf: Bytes<Source>) => ({ ...leaf, source: this.#copies.get(leaf.source) ?? leaf.source }),
+    );
   }
 
   /** Throws a `Fault` if an array that `pieces` have just been read from is no longer as it was. */
   check(pieces: readonly Piece[]): void {
-    let last: unknown;
-    for (const { supply: { source } } of this.#fingerprints.size > 0 ? pieces : []) {
-      const known = source === last ? undefined : this.#fingerprints.get(last = source);
+    for (const source of this.#fingerprints.size > 0 ? sourcesOf({ pieces }) : []) {
+      const known = this.#fingerprints.get(source);
       if (known === undefined || fingerprintOf(source as Uint8Array, this.#exactBytes) === known) continue;
-      const { name } = this.#items.find((item) => sourceOf(item) === source)!;
-      throw changedMeanwhile(name, "Await the save before you change it, or pass snapshot: true.");
+      const reads = ({ content }: Item): boolean =>
+        !("load" in content) && someLeaf(content, (leaf) => leaf.source === source);
+      throw changedMeanwhile(
+        this.#items.find(reads)!.name,
+        "Await the save before you change it, or pass snapshot: true.",
+      );
     }
   }
-}
-
-function sourceOf({ content }: Item): Supply["source"] | undefined {
-  return "load" in content ? undefined : content.source;
 }

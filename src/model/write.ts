@@ -1,12 +1,13 @@
+import { collect } from "../../ffi/mapping.ts";
+import { Job } from "../engine/job.ts";
+import type { JobOptions } from "../engine/job_options.ts";
+import type { Resolved } from "../engine/source.ts";
 import { explain, Fault, UsageError } from "../format/errors.ts";
 import type { Description } from "../format/shape.ts";
 import { formatShape, quote } from "../format/text.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import { arrange, arrangeDeclared, type LayoutOptions, type Omissions, type Reserve } from "./arrange.ts";
-import { Execution, type JobOptions } from "./execution.ts";
-import type { Host } from "./host.ts";
 import { declare, type Inputs, type Item, type LazyTensor, type Named, pairsOf } from "./inputs.ts";
-import type { Supply } from "./plan.ts";
 import type { Destination } from "./sink.ts";
 import { Watch } from "./watch.ts";
 import { StreamingWriter, type Writer, type Written } from "./writer.ts";
@@ -23,7 +24,7 @@ export function startWriter(destination: Destination, tensors: Named<Description
     const declared = Array.from(pairsOf(tensors), ([name, description]) => declare(name, description));
     return new StreamingWriter(arrangeDeclared(declared, options), destination);
   } catch (error) {
-    const failure = explain(`write ${destination.label}`, error);
+    const failure = explain("write", error, destination);
     void destination.discard(failure);
     throw failure;
   }
@@ -33,7 +34,7 @@ export function startWriter(destination: Destination, tensors: Named<Description
 export async function writeInputs(
   destination: Destination,
   inputs: Inputs,
-  options: LayoutOptions & JobOptions & { host: Host; reserve?: Reserve; snapshot?: boolean },
+  options: LayoutOptions & JobOptions & { reserve?: Reserve; snapshot?: boolean },
 ): Promise<Saved> {
   try {
     const { items } = inputs;
@@ -41,33 +42,34 @@ export async function writeInputs(
       throw new Fault("unsupported-job", "there is no tensor to write.");
     }
     const { layouts, ...omissions } = arrange(inputs, options), watch = new Watch(items, options);
-    const supplies = items.flatMap(({ content }) => "load" in content ? [] : content);
+    const expressions = items.flatMap(({ content }) => "load" in content ? [] : content);
     const totalBytes = items.reduce((sum, item) => sum + item.byteLength, 0);
-    using execution = new Execution(options.host, { supplies, totalBytes }, options);
+    const { scans, ordered: waitsForCaller } = destination;
+    using job = new Job({ expressions, totalBytes, scans, waitsForCaller }, options);
     const writer = new StreamingWriter(layouts, destination);
     let loadedBytes = 0;
     for (const [index, { tensors }] of layouts.entries()) {
-      let run: Supply[] = [];
+      let run: Resolved[] = [];
       for (const item of tensors) {
         if (!("load" in item.content)) {
           run.push(watch.held(item.content));
           continue;
         }
-        if (run.length > 0) await writer.pour(index, run, { execution, watch });
+        if (run.length > 0) await writer.pour(index, run, { job, watch });
         run = [];
         await writer.write(item.name, await load(item, item.content));
-        execution.advance(item.byteLength);
+        job.advance(item.byteLength);
         if ((loadedBytes += item.byteLength) < COLLECT_BYTES) continue;
         loadedBytes = 0;
-        options.host.collect?.();
+        collect();
       }
-      await writer.pour(index, run, { execution, watch });
+      await writer.pour(index, run, { job, watch });
     }
     await inputs.ready;
     options.signal?.throwIfAborted();
     return { ...await writer.close(), ...omissions };
   } catch (error) {
-    const failure = explain(`write ${destination.label}`, error);
+    const failure = explain("write", error, destination);
     await destination.discard(failure);
     throw failure;
   }

@@ -1,9 +1,9 @@
+import type { Resolved } from "../engine/source.ts";
 import { explain, UsageError, UsageRangeError } from "../format/errors.ts";
 import type { Declared, Layout } from "../format/header_writer.ts";
 import { quote } from "../format/text.ts";
 import { currentBytes, rawBytes, Tensor } from "../tensor/tensor.ts";
 import { Output, type Pouring } from "./output.ts";
-import type { Supply } from "./plan.ts";
 import type { Destination, Placed } from "./sink.ts";
 import { changedMeanwhile, fingerprintOf } from "./watch.ts";
 
@@ -47,8 +47,9 @@ export class StreamingWriter implements Writer {
   constructor(layouts: readonly Layout[], destination: Destination) {
     this.#layouts = layouts;
     this.#destination = destination;
-    const context = { ordered: destination.ordered, slabs: [] };
-    this.#outputs = layouts.map((layout, index) => new Output(layout, () => destination.open(layouts, index), context));
+    this.#outputs = layouts.map((layout, index) =>
+      new Output(layout, () => destination.open(layouts, index), destination.ordered)
+    );
   }
 
   get names(): readonly string[] {
@@ -95,8 +96,8 @@ export class StreamingWriter implements Writer {
   }
 
   /** Writes the next whole tensors of the file `index` from their sources. */
-  pour(index: number, supplies: readonly Supply[], pouring: Pouring): Promise<void> {
-    return this.#enqueue(() => this.#outputs[index].pour(supplies, pouring));
+  pour(index: number, expressions: readonly Resolved[], pouring: Pouring): Promise<void> {
+    return this.#enqueue(() => this.#outputs[index].pour(expressions, pouring));
   }
 
   close(): Promise<Written> {
@@ -158,7 +159,7 @@ export class StreamingWriter implements Writer {
       try {
         return await step();
       } catch (error) {
-        this.#end = { reason: explain(`write ${this.#destination.label}`, error) };
+        this.#end = { reason: explain("write", error, this.#destination) };
         await this.#destination.discard(this.#end.reason);
         throw this.#end.reason;
       }

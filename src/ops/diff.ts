@@ -1,10 +1,11 @@
+import { JOB_OPTIONS, type JobOptions } from "../engine/job_options.ts";
+import { runScan } from "../engine/scan.ts";
 import { explain, UsageRangeError } from "../format/errors.ts";
 import { checkOptions } from "../format/options.ts";
 import { type Description, elementCount, frozenShape } from "../format/shape.ts";
-import { JOB_OPTIONS, type JobOptions } from "../model/execution.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
-import { inStoredOrder, resolve } from "../model/read.ts";
-import { runScan, type Scan } from "../model/scan.ts";
+import { resolve } from "../model/part.ts";
+import { inStoredOrder } from "../model/read.ts";
 import { type Distance, mergeDistances, noDistance } from "../tensor/compare.ts";
 import { compareNames } from "./summary.ts";
 
@@ -86,11 +87,9 @@ export async function diff(left: ModelSource, right: ModelSource, options: DiffO
   });
   for (const [name, b] of rights) if (!lefts.has(name)) tensors.push({ name, right: describe(b), tolerated: false });
 
-  const distances = headersOnly ? undefined : await measureDistances([left, right], comparable, options);
-  for (const [row, name] of comparable.entries()) {
+  const judge = (name: string, distance?: Distance): void => {
     const a = lefts.get(name)!, b = rights.get(name)!, sameDtype = a.dtype === b.dtype;
-    const distance = distances && (distances[row] ?? noDistance());
-    if (sameDtype && (distance?.identical ?? true)) continue;
+    if (sameDtype && (distance?.identical ?? true)) return;
     const byValue = sameDtype ? atol !== undefined || rtol !== undefined : ignoreDtype === true;
     const tolerated = byValue && !distance?.beyondTolerance, before = describe(a);
     tensors.push({
@@ -100,7 +99,11 @@ export async function diff(left: ModelSource, right: ModelSource, options: DiffO
       values: distance && valuesOf(distance, a),
       tolerated,
     });
+  };
+  for (const name of comparable) {
+    if (headersOnly || lefts.get(name)!.byteLength === 0) judge(name, headersOnly ? undefined : noDistance());
   }
+  if (!headersOnly) await measureDistances([left, right], comparable, { ...options, onDistance: judge });
   tensors.sort((a, b) => compareNames(a.name, b.name));
 
   const keys = ignoreMetadata
@@ -131,18 +134,17 @@ function valuesOf(
 async function measureDistances(
   models: readonly ModelSource[],
   names: readonly string[],
-  options: DiffOptions,
-): Promise<(Distance | undefined)[]> {
+  options: DiffOptions & { onDistance(name: string, distance: Distance): void },
+): Promise<void> {
   const sides = models.map(contentsOf), tolerance = { absolute: options.atol ?? 0, relative: options.rtol ?? 0 };
   try {
-    const columns = sides.map(({ parts }) => names.map((name) => resolve(parts.get(name)!)));
-    const scan: Scan<Distance> = {
-      columns,
-      jobOf: ([pieces, partners]) => ({ kind: "compare", pieces, partners, tolerance }),
+    await runScan<"compare">({
+      columns: sides.map(({ parts }) => names.map((name) => resolve(parts.get(name)!))),
+      taskOf: (pieces) => ({ kind: "compare", pieces, tolerance }),
       merge: mergeDistances,
-    };
-    return await runScan(scan, sides[0].catalog.host, options);
+      onRow: (row, distance) => options.onDistance(names[row], distance),
+    }, options);
   } catch (error) {
-    throw explain(`compare ${sides.map(({ catalog }) => catalog.label).join(" with ")}`, error);
+    throw explain("compare", error, { label: sides.map(({ catalog }) => catalog.label).join(" with ") });
   }
 }

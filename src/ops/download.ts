@@ -2,14 +2,14 @@
 import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
-import { systemError } from "../io/files/system_error.ts";
-import { explain, TensorfileError } from "../format/errors.ts";
+import type { JobOptions } from "../engine/job_options.ts";
+import { explain, Fault } from "../format/errors.ts";
 import { isIndexPath, staysInside } from "../format/shard_index.ts";
-import { quote } from "../format/text.ts";
-import type { JobOptions } from "../model/execution.ts";
-import { pathOfShard, readIndex } from "../io/web/open.ts";
-import { type Place, placeOf } from "../io/web/place.ts";
+import { systemError } from "../io/files/system_error.ts";
+import { siteOf } from "../io/web/address.ts";
+import { WebPlace } from "../io/web/place.ts";
 import { RemoteFile } from "../io/web/remote_file.ts";
+import type { Site } from "../io/web/site.ts";
 import { Transfer } from "../io/web/transfer.ts";
 
 /** Files in a temporary folder, which disposing of it deletes. */
@@ -30,17 +30,17 @@ const BUFFER_BYTES = 2 ** 22;
 
 /** Downloads a file, an index with its shards, or a folder on the Hub. */
 export async function downloadFiles(url: string, options: DownloadOptions): Promise<Download> {
-  const place = placeOf(url, {}), folder = temporaryFolder();
+  const site = siteOf(url, {}), folder = temporaryFolder();
   const remove = (): void => rmSync(folder, { recursive: true, force: true });
   try {
-    for (const path of await pathsOf(place, options)) await fetchFile(place, path, { ...options, folder });
+    for (const path of await pathsOf(site, options)) await fetchFile(site, path, { ...options, folder });
   } catch (error) {
     remove();
-    throw explain(`download ${quote(place.nameOf(place.path))}`, error);
+    throw explain("download", error, site.nameOf(site.path));
   }
-  const root = place.nameOf("").replace(/\/$/, "");
+  const root = site.nameOf("").replace(/\/$/, "");
   return {
-    path: join(folder, place.path),
+    path: join(folder, site.path),
     rename: (text) => text.replaceAll(folder, () => root),
     [Symbol.dispose]: remove,
   };
@@ -54,25 +54,20 @@ function temporaryFolder(): string {
   }
 }
 
-async function pathsOf(place: Place, { wanted, signal }: DownloadOptions): Promise<string[]> {
-  const { path } = place, prefix = path === "" ? "" : `${path}/`, files = await place.list?.(signal);
-  const paths = !files || files.includes(path)
-    ? [
-      path,
-      ...isIndexPath(path)
-        ? Array.from((await readIndex(place, path, signal)).values(), (shard) => pathOfShard(path, shard))
-        : [],
-    ]
+async function pathsOf(site: Site, { wanted, signal }: DownloadOptions): Promise<string[]> {
+  const { path } = site, prefix = path === "" ? "" : `${path}/`, files = await site.list?.(signal);
+  using place = new WebPlace(site, signal);
+  const isFile = !files || files.includes(path),
+    index = isFile && isIndexPath(path) ? await place.openIndex(path) : undefined;
+  const paths = isFile
+    ? [path, ...Array.from(index?.weightMap.values() ?? [], (shard) => place.within(place.folderOf(path), shard))]
     : files.filter((file) => file.startsWith(prefix) && wanted(file.slice(prefix.length)));
   if (paths.length > 0 && paths.every(staysInside)) return [...new Set(paths)];
-  throw new TensorfileError(
-    "file-not-found",
-    `Cannot download ${quote(place.nameOf(path))}: it names no file to read.`,
-  );
+  throw new Fault("file-not-found", "it names no file to read.");
 }
 
-async function fetchFile(place: Place, path: string, options: JobOptions & { folder: string }): Promise<void> {
-  const file = new RemoteFile(place, path),
+async function fetchFile(site: Site, path: string, options: JobOptions & { folder: string }): Promise<void> {
+  const file = new RemoteFile(site, path),
     transfer = new Transfer(file, options.signal),
     target = join(options.folder, path);
   const buffer = new Uint8Array(BUFFER_BYTES);

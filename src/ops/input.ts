@@ -1,10 +1,10 @@
 // Inputs as the command line takes them. What only a URL needs is loaded only for one.
+import { JOB_OPTIONS } from "../engine/job_options.ts";
+import { checkOptions } from "../format/options.ts";
+import { redactUrls } from "../format/text.ts";
 import { isFolder } from "../io/files/folder.ts";
 import { open } from "../io/files/open.ts";
 import { exists } from "../io/files/system_error.ts";
-import { checkOptions } from "../format/options.ts";
-import { redactUrls } from "../format/text.ts";
-import { JOB_OPTIONS } from "../model/execution.ts";
 import type { ModelSource } from "../model/model_source.ts";
 import type { Download, DownloadOptions } from "./download.ts";
 
@@ -32,10 +32,10 @@ export async function openInput(
 /** Whether an input is a file or a folder. The files of a folder on a plain web server cannot be listed. */
 export async function kindOfInput(input: string): Promise<"file" | "folder" | "unlisted folder"> {
   if (!isUrl(input)) return isFolder(input) ? "folder" : "file";
-  const { namesFile, placeOf } = await import("../io/web/place.ts"), place = placeOf(input, {});
-  if (namesFile(place)) return "file";
-  if (!place.list) return "unlisted folder";
-  return (await place.list()).includes(place.path) ? "file" : "folder";
+  const { namesFile, siteOf } = await import("../io/web/address.ts"), site = siteOf(input, {});
+  if (namesFile(site)) return "file";
+  if (!site.list) return "unlisted folder";
+  return (await site.list()).includes(site.path) ? "file" : "folder";
 }
 
 /** Downloads a file, an index with its shards, or a folder on the Hub, to a temporary folder. */

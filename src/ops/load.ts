@@ -1,9 +1,9 @@
 import process from "node:process";
+import { JOB_OPTIONS, jobOf, type JobOptions } from "../engine/job_options.ts";
 import { TensorfileError } from "../format/errors.ts";
 import { checkOptions } from "../format/options.ts";
 import { quoteSome } from "../format/text.ts";
-import { JOB_OPTIONS, jobOf, type JobOptions } from "../model/execution.ts";
-import { modelOfSources } from "../model/in_memory.ts";
+import { modelOver } from "../model/in_memory.ts";
 import type { ModelSource } from "../model/model_source.ts";
 import { diff } from "./diff.ts";
 
@@ -39,10 +39,12 @@ export async function timeLoad(model: ModelSource, options: TimeLoadOptions = {}
   const onHost = onDevice ? [] : await model.read(job);
   const seconds = (performance.now() - start) / 1000, peakHostBytes = 1024 * process.resourceUsage().maxRSS;
   if (check) {
-    const copy = onDevice?.asModel() ?? modelOfSources(
-      "the loaded model",
-      Array.from(onHost, ([name, tensor]) => ({ ...model.info(name), byteOffset: 0, tensor })),
-    );
+    const copy = onDevice?.asModel() ??
+      modelOver(
+        "the loaded model",
+        new Uint8Array(),
+        Array.from(onHost, ([name, tensor]) => ({ ...model.info(name), byteOffset: 0, tensor })),
+      );
     const names = (await diff(model, copy, job)).tensors.map(({ name }) => name);
     if (names.length > 0) {
       throw new TensorfileError("load-mismatch", `What was read back differs from the model in ${quoteSome(names)}.`);

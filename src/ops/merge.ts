@@ -72,6 +72,7 @@ function checkNames(all: readonly Inputs[]): void {
         throw new Fault(
           "duplicate-name",
           `the tensor ${quote(name)} is in both ${owners.get(name)} and ${label}. Rename or leave out one.`,
+          name,
         );
       }
       owners.set(name, label);

@@ -43,6 +43,6 @@ export function readMetadata(path: string): Metadata {
     }
     return toMetadata(pairs);
   } catch (error) {
-    throw explain(`read metadata from ${quote(path)}`, error);
+    throw explain("read metadata from", error, path);
   }
 }

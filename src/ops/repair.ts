@@ -1,16 +1,15 @@
-import { openWith } from "../io/files/open.ts";
-import type { OpenFile } from "../io/files/open_file.ts";
-import { toPath } from "../io/files/paths.ts";
 import { alignmentOf } from "../format/dtype.ts";
 import type { Entry } from "../format/entries.ts";
 import { Fault } from "../format/errors.ts";
-import { diagnosing, type Header, LENGTH_BYTES, locateHeader } from "../format/header_reader.ts";
+import { type Candidate, diagnosing, type Header, LENGTH_BYTES, locateHeader } from "../format/header_reader.ts";
 import { scanHeader } from "../format/header_scanner.ts";
 import { checkSizes, dataOrder } from "../format/layout_check.ts";
 import { checkOptions } from "../format/options.ts";
 import { quote, quoteSome } from "../format/text.ts";
-import type { Model } from "../model/model.ts";
-import type { Store } from "../model/source.ts";
+import { openCatalog } from "../io/files/open.ts";
+import { toPath } from "../io/files/paths.ts";
+import type { Listing } from "../model/listing.ts";
+import { Model } from "../model/model.ts";
 
 /** Tensors that share a range each get a copy. This bounds what a small hostile file can make of that. */
 const MAX_GROWTH = 1024;
@@ -33,12 +32,18 @@ export function openMended(path: string | URL, options: { readonly salvage?: boo
   checkOptions("openMended()", options, { salvage: true });
   const { salvage = false } = options;
   const changes: { path: string; change: string }[] = [], lost = new Set<string>();
-  const read = (file: OpenFile, store: Store): Header<Store> =>
+  const reader = (file: Candidate, listing: Listing): Header<Listing> =>
     diagnosing(
       file,
-      () => readLeniently(file, store, { salvage, lost, note: (change) => changes.push({ path: file.path, change }) }),
+      () =>
+        readLeniently(file, listing, {
+          salvage,
+          lost,
+          note: (change) => changes.push({ path: listing.path!, change }),
+        }),
     );
-  return { model: openWith(toPath(path), { mmap: false, read, excused: lost }), changes, lost: [...lost] };
+  const holds = ({ entries }: Listing, name: string): boolean => entries.has(name) || lost.has(name);
+  return { model: new Model(openCatalog(toPath(path), { mmap: false }, { reader, holds })), changes, lost: [...lost] };
 }
 
 interface Leniency {
@@ -47,13 +52,13 @@ interface Leniency {
   note(change: string): void;
 }
 
-function readLeniently(file: OpenFile, store: Store, { salvage, lost, note }: Leniency): Header<Store> {
+function readLeniently(file: Candidate, listing: Listing, { salvage, lost, note }: Leniency): Header<Listing> {
   const json = locateHeader(file), dataOffset = LENGTH_BYTES + json.length;
   const end = json.findLastIndex((byte) => byte !== 0 && byte !== 0x20) + 1;
   if (json.includes(0, end)) note("replaced NUL padding in the header");
   const loose: string[] = [];
   const { entries, metadata } = scanHeader(json.subarray(0, end), {
-    store,
+    listing,
     dataOffset,
     onLooseMetadata: (key) => loose.push(key),
   });
@@ -92,7 +97,7 @@ function readLeniently(file: OpenFile, store: Store, { salvage, lost, note }: Le
 }
 
 /** Reports gaps and overlaps, and returns where the last tensor ends. */
-function noteRanges(ordered: readonly Entry<Store>[], dataOffset: number, note: Leniency["note"]): number {
+function noteRanges(ordered: readonly Entry<Listing>[], dataOffset: number, note: Leniency["note"]): number {
   let end = dataOffset, holder = "";
   for (const { name, byteOffset, byteLength } of ordered) {
     if (byteOffset > end) note(`dropped a gap of ${byteOffset - end} bytes before ${quote(name)}`);

@@ -1,7 +1,7 @@
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
 import { groupingOf, weightOf } from "../model/weights/catalog.ts";
 import type { Companion } from "../model/weights/grouping.ts";
-import type { Stored } from "../model/source.ts";
+import type { Stored } from "../model/listing.ts";
 
 /** The companions of each weight of `model` that is still quantized, by the weight's name. */
 export function companionsOf(model: ModelSource): Map<string, readonly Companion<Stored>[]> {

@@ -1,8 +1,8 @@
 import { basename, dirname } from "node:path";
-import { Staging } from "../io/files/staging.ts";
 import { explain, Fault, UsageError } from "../format/errors.ts";
 import { checkOptions } from "../format/options.ts";
-import { escapeText, quote } from "../format/text.ts";
+import { escapeText } from "../format/text.ts";
+import { Staging } from "../io/files/staging.ts";
 import type { ModelSource } from "../model/model_source.ts";
 import type { TensorInfo } from "../model/part.ts";
 import { checkSyntax, isTensor } from "../schema/syntax.ts";
@@ -100,6 +100,6 @@ export function readSchema(path: string): Schema {
     return schema;
   } catch (error) {
     const fault = error instanceof UsageError ? new Fault("invalid-schema", error.message.replace(/^T/, "t")) : error;
-    throw explain(`read ${quote(path)}`, fault);
+    throw explain("read", fault, path);
   }
 }

@@ -1,13 +1,15 @@
-import { lstatSync } from "node:fs";
-import { chooseModel, isFolder, missingIndex, modelsIn, visibleNames } from "../io/files/folder.ts";
-import { within } from "../io/files/paths.ts";
-import { explain, TensorfileError } from "../format/errors.ts";
+import { JOB_OPTIONS, jobOf, type JobOptions } from "../engine/job_options.ts";
 import { FACTS } from "../format/dtype.ts";
+import { explain, TensorfileError } from "../format/errors.ts";
 import { checkOptions } from "../format/options.ts";
 import { modelOfShard } from "../format/shard_index.ts";
 import { quote } from "../format/text.ts";
-import { JOB_OPTIONS, jobOf, type JobOptions } from "../model/execution.ts";
+import { isFolder, walkTree } from "../io/files/folder.ts";
+import { within } from "../io/files/paths.ts";
+import { diskPlace } from "../io/files/place.ts";
+import { chooseModel, missingIndex, modelsIn } from "../model/folder.ts";
 import { type ModelSource, tensorsOf } from "../model/model_source.ts";
+import { runSync } from "../model/place.ts";
 import { checkSchema, mismatchOf, SCHEMA_OPTIONS } from "../schema/bind.ts";
 import type { Schema, SchemaOptions, SchemaProblem } from "../schema/types.ts";
 import { labelOf, openInput } from "./input.ts";
@@ -44,22 +46,26 @@ export async function* validate(path: string, options: ValidateOptions = {}): As
     found = true;
     yield verdict;
   }
-  if (!found) yield await judge(path, () => check(chooseModel(path), options));
+  if (!found) yield await judge(path, () => check(runSync(chooseModel(diskPlace(), path)), options));
 }
 
-async function* walk(folder: string, options: ValidateOptions): AsyncGenerator<Verdict> {
-  let models: string[];
-  try {
-    models = modelsIn(folder);
-  } catch (error) {
-    return yield await judge(folder, () => Promise.reject(error));
+async function* walk(root: string, options: ValidateOptions): AsyncGenerator<Verdict> {
+  const listed = new Set<string>();
+  async function* judgeFolder(folder: string): AsyncGenerator<Verdict> {
+    let models: string[];
+    try {
+      models = runSync(modelsIn(diskPlace(), folder));
+    } catch (error) {
+      return yield await judge(folder, () => Promise.reject(error));
+    }
+    listed.add(folder);
+    const orphans = models.filter(modelOfShard);
+    if (orphans.length > 0) yield { path: folder, error: missingIndex(folder, orphans) };
+    for (const path of models.map((name) => within(folder, name))) yield await judge(path, () => check(path, options));
   }
-  const orphans = models.filter(modelOfShard);
-  if (orphans.length > 0) yield { path: folder, error: missingIndex(folder, orphans) };
-  for (const path of models.map((name) => within(folder, name))) yield await judge(path, () => check(path, options));
-  for (const path of visibleNames(folder).map((name) => within(folder, name))) {
-    // A link to a folder could lead in a circle.
-    if (lstatSync(path).isDirectory()) yield* walk(path, options);
+  yield* judgeFolder(root);
+  for (const { path, entry } of listed.has(root) ? walkTree(root, ({ path }) => listed.has(path)) : []) {
+    if (entry.isDirectory() && !entry.name.startsWith(".")) yield* judgeFolder(path);
   }
 }
 
@@ -82,7 +88,7 @@ async function check(input: string, options: ValidateOptions): Promise<Verdict> 
       path,
       tensors: model.size,
       problems,
-      error: explain(`use ${quote(path)}`, mismatchOf(problems)) as TensorfileError,
+      error: explain("use", mismatchOf(problems), path),
     };
   }
   if (!options.values) return { path, tensors: model.size };
@@ -93,7 +99,12 @@ async function check(input: string, options: ValidateOptions): Promise<Verdict> 
   );
   const message = `${quote(path)} has values that are not finite in ${nonFinite.length} of ${model.size} tensors: ` +
     `${shown.join(", ")}${nonFinite.length > shown.length ? ", ..." : "."}`;
-  return { path, tensors: model.size, nonFinite, error: new TensorfileError("non-finite", message) };
+  return {
+    path,
+    tensors: model.size,
+    nonFinite,
+    error: new TensorfileError("non-finite", message, { path, tensor: nonFinite[0].name }),
+  };
 }
 
 async function findNonFinite(model: ModelSource, options: JobOptions): Promise<NonNullable<Verdict["nonFinite"]>> {

@@ -1,9 +1,9 @@
+import { JOB_OPTIONS, jobOf, type JobOptions } from "../engine/job_options.ts";
 import { explain, Fault, UsageError } from "../format/errors.ts";
 import { checkOptions, type Known } from "../format/options.ts";
-import type { Tensor } from "../tensor/tensor.ts";
-import { JOB_OPTIONS, jobOf, type JobOptions } from "../model/execution.ts";
 import type { Model } from "../model/model.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
+import type { Tensor } from "../tensor/tensor.ts";
 import { Slot, type Tree } from "./expand.ts";
 import { type Match, match } from "./match.ts";
 import { checkSyntax } from "./syntax.ts";
@@ -74,11 +74,11 @@ export function mismatchOf(problems: readonly SchemaProblem[]): Fault {
 }
 
 function explaining<T>(model: ModelSource, run: () => T): T {
-  const { label } = contentsOf(model).catalog;
+  const { catalog } = contentsOf(model);
   try {
     return run();
   } catch (error) {
-    throw explain(`use ${label}`, error);
+    throw explain("use", error, catalog);
   }
 }
 

@@ -1,3 +1,4 @@
+import { UsageRangeError } from "../format/errors.ts";
 import { KERNELS_BASE64 } from "../generated/kernels.ts";
 import { type Input, readFrom } from "./read.ts";
 
@@ -17,6 +18,7 @@ type KernelName =
   | "bf16ToF16"
   | "f64ToF32"
   | "multiply"
+  | "gather"
   | "widenInteger"
   | "narrowInteger"
   | "integerToF64"
@@ -35,7 +37,9 @@ export type Step = (from: number, to: number, count: number) => number;
 
 /** Kernels run on past `count` by up to 16 elements of 8 bytes. */
 const PADDING_BYTES = 128;
-const REGION_BYTES = BLOCK_ELEMENTS * 8 + 4096;
+/** The most that a block can hold. */
+export const BLOCK_BYTES = BLOCK_ELEMENTS * 8;
+const REGION_BYTES = BLOCK_BYTES + 4096;
 /**
  * Regions start in the middle of a page. On AMD's Zen 3 and 4, a copy is over ten times slower if it lands 1 to 31 bytes
  * further into a page than it comes from, and most buffers start just inside one.
@@ -84,44 +88,59 @@ export class Block {
   }
 }
 
+/** Room for the longest chunk of a read, and for aligning it to a huge page. Memory is only used once it is touched. */
+const STAGE_BYTES = 2 ** 25 + 2 ** 21;
+/** Each operation of an expression holds one block while its inputs are read, so this bounds how deep they nest. */
+const BLOCKS = 32;
+
 /** This thread's kernels and their memory. All use is synchronous, so one is enough. */
 export interface Workspace {
   readonly kernels: Kernels;
-  /** The blocks that no cast is using. A cast whose input is itself a cast holds its own while that one runs. */
-  readonly casts: Block[];
+  /** All of the wasm memory. Kernels can write only here. */
+  readonly heap: Uint8Array;
   /** For the two sides of a measurement. */
   readonly left: Block;
   readonly right: Block;
   /** Room for one block of F64, for a kernel's own use. */
   readonly spare: Float32Array;
   readonly results: Float64Array;
-  /** Memory that a cast can fill without a further copy. */
+  /** A large part of the heap, for results whose pages are then moved to their place. */
   readonly stage: Uint8Array;
+  /** A block that nothing else is using. It must be given back. */
+  takeBlock(): Block;
+  giveBack(block: Block): void;
   /** Keeps a table of up to 1 KiB for good, and returns its address. */
   keepTable(values: Float32Array | Uint8Array): number;
 }
 
 let made: Workspace | undefined;
 
-/** Compiles the kernels on first use, which also sets the size of the stage. */
-export function workspace(stageBytes = 0): Workspace {
-  return made ??= makeWorkspace(stageBytes);
+/** Compiles the kernels on first use. */
+export function workspace(): Workspace {
+  return made ??= makeWorkspace();
 }
 
-function makeWorkspace(stageBytes: number): Workspace {
-  const region = (index: number): number => FIRST_REGION + index * REGION_BYTES;
-  const memory = new WebAssembly.Memory({ initial: Math.ceil((region(9) + stageBytes) / 2 ** 16) });
+function makeWorkspace(): Workspace {
+  const region = (index: number): number => FIRST_REGION + index * REGION_BYTES, stageAt = region(5 + 2 * BLOCKS);
+  const memory = new WebAssembly.Memory({ initial: Math.ceil((stageAt + STAGE_BYTES) / 2 ** 16) });
   const module = new WebAssembly.Module(Uint8Array.from(atob(KERNELS_BASE64), (byte) => byte.charCodeAt(0)));
-  const heap = new Uint8Array(memory.buffer);
-  let tables = 0;
+  const heap = new Uint8Array(memory.buffer), idle: Block[] = [];
+  let tables = 0, blocks = 0;
   return {
     kernels: new WebAssembly.Instance(module, { env: { memory } }).exports as unknown as Kernels,
-    casts: [new Block(heap, region(7)), new Block(heap, region(0))],
-    left: new Block(heap, region(2)),
-    right: new Block(heap, region(4)),
-    spare: new Float32Array(memory.buffer, region(6), BLOCK_ELEMENTS * 2),
+    heap,
+    left: new Block(heap, region(0)),
+    right: new Block(heap, region(2)),
+    spare: new Float32Array(memory.buffer, region(4), BLOCK_ELEMENTS * 2),
     results: new Float64Array(memory.buffer, 0, 8),
-    stage: heap.subarray(region(9)),
+    stage: heap.subarray(stageAt),
+    takeBlock() {
+      if (idle.length > 0 || blocks < BLOCKS) return idle.pop() ?? new Block(heap, region(5 + 2 * blocks++));
+      throw new UsageRangeError(
+        `Cannot apply more than ${BLOCKS} casts in a row. Read or save the selection in between.`,
+      );
+    },
+    giveBack: (block) => void idle.push(block),
     keepTable(values) {
       const address = ++tables * 1024;
       heap.set(new Uint8Array(values.buffer), address);

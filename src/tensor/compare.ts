@@ -1,8 +1,7 @@
 import { type Dtype, FACTS } from "../format/dtype.ts";
 import { type Block, BLOCK_ELEMENTS, workspace } from "./block.ts";
-import type { Input } from "./read.ts";
 import { route } from "./routes.ts";
-import { measuredAs } from "./statistics.ts";
+import { measuredAs, type Values } from "./statistics.ts";
 
 /** Two values are close if they differ by at most `absolute + relative * |right|`, as in NumPy's `isclose`. */
 export interface Tolerance {
@@ -23,14 +22,6 @@ export interface Distance {
   beyondTolerance: number;
 }
 
-/** One side of a comparison. */
-export interface Side {
-  readonly input: Input;
-  readonly dtype: Dtype;
-  readonly byteOffset: number;
-  readonly byteLength: number;
-}
-
 /** The distance between no values. */
 export function noDistance(): Distance {
   return { identical: true, max: 0, sum: 0, differing: 0, notFinite: 0, beyondTolerance: 0 };
@@ -47,7 +38,7 @@ export function mergeDistances(total: Distance, more: Distance): void {
 }
 
 /** Compares two sides that hold equally many elements, both complex or both real. */
-export function compare(left: Side, right: Side, tolerance: Tolerance): Distance {
+export function compare(left: Values, right: Values, tolerance: Tolerance): Distance {
   const { kernels, results, left: a, right: b } = workspace();
   const leftType = measuredAs(left.dtype), rightType = measuredAs(right.dtype);
   const leftBytes = FACTS[leftType].bits / 8, rightBytes = FACTS[rightType].bits / 8;

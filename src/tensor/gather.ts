@@ -1,9 +1,14 @@
-import { type Input, type Read, readFrom } from "./read.ts";
-import type { Grid, GridAxis } from "./region.ts";
+import { workspace } from "./block.ts";
+import type { Range } from "./expression.ts";
+import { detached, type Input, type Read, readFrom } from "./read.ts";
+import type { Grid, GridAxis } from "./strides.ts";
 
 /** A gap below a page is read along with its neighbours: that costs less than a system call, and no extra page. */
 export const MAX_GAP_BYTES = 4096;
-const WINDOW_BYTES = 2 ** 18;
+/** Short enough to stay in the processor's cache between being read and being gathered from. */
+const WINDOW_BYTES = 2 ** 17;
+/** The least run that the kernel copies. */
+const VECTOR_BYTES = 16;
 /** Below this, a loop beats making a view for `set`. */
 const SHORT_RUN_BYTES = 96;
 
@@ -30,61 +35,98 @@ interface Area {
   readonly words: DataView;
 }
 
-/** Windows that are not in use. There can be more than one, since an input may itself be gathered. */
-const windows: Area[] = [];
 let tile: Area | undefined;
 
 function areaOf(bytes: Uint8Array): Area {
   return { bytes, words: new DataView(bytes.buffer, bytes.byteOffset, bytes.length) };
 }
 
+/** Takes the parts of a range of a grid, in order. `from` is an offset in the input, and `at` one in the output. */
+interface Walker {
+  /** Whether items must be taken in windows, or else run by run. Bytes in memory need neither. */
+  readonly isWindowed: boolean;
+  run(from: number, byteLength: number, at: number): void;
+  /** Whole items of `level`, with the range of the input that holds them. */
+  items(level: Level, from: number, count: number, at: number, window: Range): void;
+}
+
+function topLevelOf({ axes, runBytes }: Grid): Level | undefined {
+  return axes.reduceRight<Level | undefined>((inner, axis) => levelOf(axis, inner, runBytes), undefined);
+}
+
+function walkItems(level: Level, from: number, count: number, at: number, walker: Walker): void {
+  const { strideBytes, itemBytes, low, high, inner } = level;
+  const fitting = level.dense ? Math.floor((WINDOW_BYTES - (high - low)) / (Math.abs(strideBytes) || 1)) + 1 : 0;
+  const batch = walker.isWindowed ? fitting : Infinity;
+  for (let done = 0; done < count; done += Math.max(1, batch)) {
+    const start = from + done * strideBytes, to = at + done * itemBytes;
+    if (batch > 1) {
+      const taken = Math.min(batch, count - done), reach = (taken - 1) * strideBytes;
+      const window = { start: start + low + Math.min(0, reach), end: start + high + Math.max(0, reach) };
+      walker.items(level, start, taken, to, window);
+    } else if (inner) walkItems(inner, start, inner.count, to, walker);
+    else walker.run(start, itemBytes, to);
+  }
+}
+
+/** Walks a range of the output of `level`, which need not be whole items. */
+function walk(level: Level | undefined, from: number, { start, end }: Range, at: number, walker: Walker): void {
+  if (!level) return walker.run(from + start, end - start, at);
+  const { itemBytes, strideBytes, inner } = level;
+  while (start < end) {
+    const item = from + Math.floor(start / itemBytes) * strideBytes, skip = start % itemBytes;
+    const whole = skip === 0 ? Math.floor((end - start) / itemBytes) : 0;
+    const length = whole > 0 ? whole * itemBytes : Math.min(itemBytes - skip, end - start);
+    if (whole > 0) walkItems(level, item, whole, at, walker);
+    else walk(inner, item, { start: skip, end: skip + length }, at, walker);
+    start += length;
+    at += length;
+  }
+}
+
+/** Calls `visit` with each range of the input that `gathered` reads for `range`. */
+export function gatherNeeds(grid: Grid, range: Range, visit: (start: number, end: number) => void): void {
+  walk(topLevelOf(grid), grid.byteOffset, range, 0, {
+    isWindowed: true,
+    run: (from, byteLength) => visit(from, from + byteLength),
+    items: (_level, _from, _count, _at, { start, end }) => visit(start, end),
+  });
+}
+
 /** Presents the runs of `grid` as one sequence of bytes. */
 export function gathered(input: Input, grid: Grid): Read {
-  const top = grid.axes.reduceRight<Level | undefined>((inner, axis) => levelOf(axis, inner, grid.runBytes), undefined);
-  const source = typeof input === "function" ? input : areaOf(input);
-
-  /** Writes `count` whole items of `level`, the first of which is at `from`. */
-  function items(level: Level, from: number, count: number, target: Area, at: number): void {
-    const { strideBytes, itemBytes, low, high, inner } = level;
-    if (typeof source !== "function") return copyItems(level, source, from, count, target, at);
-    const batch = level.dense ? Math.floor((WINDOW_BYTES - (high - low)) / (Math.abs(strideBytes) || 1)) + 1 : 0;
-    for (let done = 0; done < count; done += Math.max(1, batch)) {
-      const start = from + done * strideBytes, to = at + done * itemBytes;
-      if (batch > 1) {
-        const taken = Math.min(batch, count - done), reach = (taken - 1) * strideBytes;
-        const first = start + low + Math.min(0, reach);
-        const window = windows.pop() ?? areaOf(new Uint8Array(WINDOW_BYTES));
-        source(window.bytes.subarray(0, high - low + Math.abs(reach)), first);
-        if (inner || strideBytes < itemBytes || itemBytes < SHORT_RUN_BYTES) {
-          copyItems(level, window, start - first, taken, target, to);
-        } else {
-          // Closing the gaps in place makes no view per run, which would keep the collector busy.
-          const { bytes } = window;
-          for (let i = 1; i < taken; i++) bytes.copyWithin(i * itemBytes, i * strideBytes, i * strideBytes + itemBytes);
-          target.bytes.set(bytes.subarray(0, taken * itemBytes), to);
+  const top = topLevelOf(grid), memory = typeof input === "function" ? undefined : areaOf(input);
+  return (bytes, start) => {
+    const target = areaOf(bytes);
+    walk(top, grid.byteOffset, { start, end: start + bytes.length }, 0, {
+      isWindowed: !memory,
+      run: (from, byteLength, at) => readFrom(input, bytes.subarray(at, at + byteLength), from),
+      items(level, from, count, at, window) {
+        if (memory && window.end > memory.bytes.length) throw detached();
+        if (memory) return copyItems(level, memory, from, count, target, at);
+        const { takeBlock, giveBack } = workspace(), block = takeBlock();
+        try {
+          const loaded = block.view(0, window.end - window.start);
+          readFrom(input, loaded, window.start);
+          copyFromWindow(level, loaded, from - window.start, count, target, at);
+        } finally {
+          giveBack(block);
         }
-        windows.push(window);
-      } else if (inner) items(inner, start, inner.count, target, to);
-      else source(target.bytes.subarray(to, to + itemBytes), start);
-    }
-  }
+      },
+    });
+  };
+}
 
-  /** Writes the output bytes from `start` to `end` of `level`, which need not be whole items. */
-  function range(level: Level | undefined, from: number, start: number, end: number, target: Area, at: number): void {
-    if (!level) return readFrom(input, target.bytes.subarray(at, at + end - start), from + start);
-    const { itemBytes, strideBytes, inner } = level;
-    while (start < end) {
-      const index = Math.floor(start / itemBytes), skip = start % itemBytes;
-      const whole = skip === 0 ? Math.floor((end - start) / itemBytes) : 0;
-      const length = whole > 0 ? whole * itemBytes : Math.min(itemBytes - skip, end - start);
-      if (whole > 0) items(level, from + index * strideBytes, whole, target, at);
-      else range(inner, from + index * strideBytes, skip, skip + length, target, at);
-      start += length;
-      at += length;
-    }
+/** The kernel makes no view for each run, which would keep the garbage collector busy. */
+function copyFromWindow(level: Level, window: Uint8Array, from: number, count: number, target: Area, at: number): void {
+  const { kernels, heap } = workspace(), { strideBytes, itemBytes, inner } = level, { bytes } = target;
+  const byteLength = count * itemBytes, inHeap = bytes.buffer === heap.buffer;
+  if (inner || itemBytes < VECTOR_BYTES || byteLength > WINDOW_BYTES) {
+    return copyItems(level, areaOf(window), from, count, target, at);
   }
-
-  return (target, byteOffset) => range(top, grid.byteOffset, byteOffset, byteOffset + target.length, areaOf(target), 0);
+  const to = inHeap ? bytes.byteOffset + at : window.byteOffset + WINDOW_BYTES;
+  kernels.gather(window.byteOffset + from, to, count, strideBytes, itemBytes);
+  if (!inHeap) bytes.set(heap.subarray(to, to + byteLength), at);
 }
 
 function levelOf({ count, strideBytes }: GridAxis, inner: Level | undefined, runBytes: number): Level {

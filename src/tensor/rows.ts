@@ -2,7 +2,8 @@ import type { Dtype } from "../format/dtype.ts";
 import { UsageRangeError } from "../format/errors.ts";
 import { byteLengthOf, type Description } from "../format/shape.ts";
 import { formatShape } from "../format/text.ts";
-import { type Cast, converted } from "./cast.ts";
+import { CAST } from "./cast.ts";
+import { castOf } from "./expression.ts";
 import type { Read } from "./read.ts";
 import { resolveIndex } from "./region.ts";
 import { checkCast } from "./routes.ts";
@@ -13,7 +14,7 @@ export type Rows = ArrayLike<number | bigint>;
 const NO_ROWS: Rows = [];
 
 /** Copies rows of one tensor as one dtype. It is kept between lookups, so that they set nothing up. */
-export class RowReader implements Cast {
+export class RowReader {
   readonly to: Dtype;
   readonly saturate: boolean;
   /** The size of a row in the result. */
@@ -23,7 +24,11 @@ export class RowReader implements Cast {
   #rows = NO_ROWS;
 
   /** `view` gives a range of the tensor's bytes. */
-  constructor({ dtype, shape }: Description, view: (start: number, end: number) => Uint8Array, cast: Cast) {
+  constructor(
+    { dtype, shape }: Description,
+    view: (start: number, end: number) => Uint8Array,
+    cast: Pick<RowReader, "to" | "saturate">,
+  ) {
     checkCast(dtype, cast.to);
     const storedBytes = byteLengthOf(dtype, shape.slice(1));
     if (shape.length === 0 || !Number.isInteger(storedBytes)) {
@@ -41,7 +46,8 @@ export class RowReader implements Cast {
         done += length;
       }
     };
-    this.#read = cast.to === dtype ? stored : converted(stored, { from: dtype, casts: [cast] });
+    const node = castOf({ dtype, shape: [], byteLength: 0 }, cast.to, cast);
+    this.#read = CAST.reader(node, [stored], { start: 0, end: Infinity });
   }
 
   /** Fills `target` with `rows`, or leaves it alone if an index is wrong. Throws a `Fault` on overflow. */

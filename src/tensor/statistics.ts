@@ -60,8 +60,16 @@ export function measuredAs(dtype: Dtype): Dtype {
   return dtype === "C64" ? "F32" : dtype;
 }
 
-/** Measures the whole elements in a range of `input`. */
-export function measure(input: Input, dtype: Dtype, byteOffset: number, byteLength: number): Moments {
+/** Whole elements in a range of an input. */
+export interface Values {
+  readonly input: Input;
+  readonly dtype: Dtype;
+  readonly byteOffset: number;
+  readonly byteLength: number;
+}
+
+/** Measures some values. */
+export function measure({ input, dtype, byteOffset, byteLength }: Values): Moments {
   const { kernels, left: block, results } = workspace();
   const steps = route(measuredAs(dtype), "F64"), elementBytes = FACTS[measuredAs(dtype)].bits / 8;
   const total = noMoments();

@@ -1,16 +1,18 @@
+import { adviseHugePages } from "../../ffi/mapping.ts";
 import { alignmentOf, checkDtype, type DataOf, type Dtype, FACTS, type TypedArrays } from "../format/dtype.ts";
 import { explain, UsageError, UsageRangeError } from "../format/errors.ts";
 import { checkOptions, type Known } from "../format/options.ts";
-import { byteLengthOf, checkDescription, elementCount, frozenShape } from "../format/shape.ts";
+import { checkDescription, elementCount, frozenShape } from "../format/shape.ts";
 import { formatShape } from "../format/text.ts";
-import { converted } from "./cast.ts";
-import { gathered } from "./gather.ts";
-import { Misaligned } from "./misaligned.ts";
+import { evaluateInto } from "./evaluate.ts";
+import { bytesAt, castOf } from "./expression.ts";
+import { Movable } from "./movable.ts";
 import { detached } from "./read.ts";
-import { gridOf, narrowRegion, shapeOf, type SliceSpec, wholeRegion } from "./region.ts";
+import { regionOfSpecs, type SliceSpec } from "./region.ts";
 import { checkCast } from "./routes.ts";
 import { RowReader, type Rows } from "./rows.ts";
 import { measure, type Statistics, toStatistics } from "./statistics.ts";
+import { checkWholeBytes, sliceBytes } from "./strides.ts";
 
 /** What to do with a finite value that a cast's target cannot hold. */
 export interface CastOptions {
@@ -29,7 +31,7 @@ export interface TakeOptions<D extends Dtype> extends CastOptions {
 const CAST_OPTIONS: Known<CastOptions> = { saturate: true };
 const TAKE_OPTIONS: Known<TakeOptions<Dtype>> = { saturate: true, dtype: true, out: true };
 
-type Memory = Uint8Array | Misaligned;
+type Memory = Uint8Array | Movable;
 
 const rowReaders = new WeakMap<Tensor, RowReader>();
 /** Set for one call of the constructor. Checking again would take a fifth of the time of viewing a large model. */
@@ -84,7 +86,7 @@ export class Tensor<D extends Dtype = Dtype> {
   /** A view of its bytes, for every dtype. */
   get bytes(): Uint8Array {
     const memory = this.#memory;
-    return attached(memory instanceof Misaligned ? memory.expose() : memory, this.byteLength);
+    return attached(memory instanceof Movable ? memory.expose() : memory, this.byteLength);
   }
 
   /**
@@ -99,7 +101,7 @@ export class Tensor<D extends Dtype = Dtype> {
     if (!type) {
       throw new UsageError(`There is no typed array for ${this.dtype}: use to("F32") for values, or bytes for bits.`);
     }
-    const bytes = attached(memory instanceof Misaligned ? memory.exposeAligned() : memory, byteLength);
+    const bytes = attached(memory instanceof Movable ? memory.exposeAligned() : memory, byteLength);
     this.#data = new type(bytes.buffer, bytes.byteOffset, byteLength / type.BYTES_PER_ELEMENT);
     return this.#data as DataOf<D>;
   }
@@ -109,25 +111,22 @@ export class Tensor<D extends Dtype = Dtype> {
     checkOptions("to()", options, CAST_OPTIONS);
     checkDtype(dtype);
     checkCast(this.dtype, dtype);
-    const target = allocateBytes(byteLengthOf(dtype, this.shape));
-    const bytes = currentBytes(this), casts = [{ to: dtype, saturate: options.saturate ?? false }];
+    const cast = castOf(bytesAt(currentBytes(this), 0, this), dtype, { saturate: options.saturate ?? false });
     try {
-      if (this.dtype as Dtype === dtype) target.set(bytes);
-      else converted(bytes, { from: this.dtype, casts })(target, 0);
+      return adopt(dtype, this.shape, evaluateInto(allocateBytes(cast.byteLength), cast));
     } catch (error) {
       throw explain(`cast ${this.dtype} to ${dtype}`, error);
     }
-    return adopt(dtype, this.shape, target);
   }
 
   /** Takes a part, with one argument per leading axis. It is a view if its bytes are contiguous, and else a copy. */
   slice(...specs: readonly SliceSpec[]): Tensor<D> {
-    const region = narrowRegion(wholeRegion(this.shape), specs), shape = shapeOf(region);
-    const grid = gridOf(this.dtype, this.shape, region);
-    if (grid.axes.length === 0) return view(this, shape, grid.byteOffset, grid.runBytes);
-    const target = allocateBytes(byteLengthOf(this.dtype, shape));
-    gathered(currentBytes(this), grid)(target, 0);
-    return adopt(this.dtype, shape, target);
+    const region = regionOfSpecs(this.shape, specs);
+    checkWholeBytes(this, region);
+    const part = sliceBytes(bytesAt(null, 0, this), region);
+    if (!part.strides) return view(this, part.shape, part.byteOffset, part.byteLength);
+    const bytes = evaluateInto(allocateBytes(part.byteLength), { ...part, source: currentBytes(this) });
+    return adopt(this.dtype, part.shape, bytes);
   }
 
   /** A view with another shape. One length may be -1, for whatever is left. */
@@ -168,33 +167,28 @@ export class Tensor<D extends Dtype = Dtype> {
 
   /** Summarizes its values in one pass. */
   stats(): Statistics {
-    return toStatistics(measure(currentBytes(this), this.dtype, 0, this.byteLength));
+    return toStatistics(
+      measure({ input: currentBytes(this), dtype: this.dtype, byteOffset: 0, byteLength: this.byteLength }),
+    );
   }
-}
-
-let prepare: ((bytes: Uint8Array) => void) | undefined;
-
-/** Lets a runtime make large new buffers faster to fill. They stay the engine's own in every other way. */
-export function prepareBuffersWith(advise: (bytes: Uint8Array) => void): void {
-  prepare = advise;
 }
 
 /** Zeroed bytes that fill a buffer of their own, which can be transferred. */
 export function allocateBytes(byteLength: number): Uint8Array {
   const bytes = new Uint8Array(byteLength);
-  prepare?.(bytes);
+  adviseHugePages(bytes);
   return bytes;
 }
 
 /** Whether a tensor's buffer was transferred or has shrunk. */
 export function isDetached(tensor: Tensor): boolean {
   const memory = memoryOf(tensor);
-  return (memory instanceof Misaligned ? memory.isDetached : memory.length !== tensor.byteLength);
+  return (memory instanceof Movable ? memory.isDetached : memory.length !== tensor.byteLength);
 }
 
 /** Makes a tensor of a checked description, and of bytes that no user holds. */
-export function adopt<D extends Dtype>(dtype: D, shape: readonly number[], bytes: Uint8Array): Tensor<D> {
-  return over(dtype, shape, toMemory(dtype, bytes, false));
+export function adopt<D extends Dtype>(dtype: D, shape: readonly number[], bytes: Memory): Tensor<D> {
+  return over(dtype, shape, bytes instanceof Movable ? bytes : toMemory(dtype, bytes, false));
 }
 
 /** A view of a tensor's bytes with every edit in it, for the library to read. */
@@ -222,11 +216,11 @@ export function rawBytes(dtype: Dtype, data: ArrayBufferView | ArrayBufferLike):
 
 function toMemory(dtype: Dtype, bytes: Uint8Array, exposed: boolean): Memory {
   const { array, bits, kind } = FACTS[dtype], elementBytes = array ? bits / (kind === "complex" ? 16 : 8) : 1;
-  return bytes.byteOffset % elementBytes === 0 ? bytes : Misaligned.of(bytes, elementBytes, exposed);
+  return bytes.byteOffset % elementBytes === 0 ? bytes : Movable.misaligned(bytes, elementBytes, exposed);
 }
 
 function current(memory: Memory, byteLength: number): Uint8Array {
-  return attached(memory instanceof Misaligned ? memory.current() : memory, byteLength);
+  return attached(memory instanceof Movable ? memory.current() : memory, byteLength);
 }
 
 function attached(bytes: Uint8Array, byteLength: number): Uint8Array {

@@ -1,7 +1,7 @@
 import { dirname, resolve } from "node:path";
 import { escapeText, type JobOptions, type Saved } from "../../../mod.ts";
 import { isFolder } from "../../io/files/folder.ts";
-import { listFiles } from "../../io/files/listing.ts";
+import { listFiles } from "../../io/files/tree.ts";
 import { codeOf } from "../../io/files/system_error.ts";
 import { UsageError } from "../../format/errors.ts";
 import { quoteSome } from "../../format/text.ts";

@@ -51,8 +51,8 @@ export function fileDestination(path: string, options: DestinationOptions): Dest
 
   function checkNotAShardOfSource(): void {
     const stamp = stampAt(staging.pathOf(name))!;
-    const isShard = options.sources.some(({ origin, stores }) =>
-      stores.length > 1 && origin?.stamps.has(stamp) && liesIn(output.folder, origin.path)
+    const isShard = options.sources.some(({ origin, listings }) =>
+      listings.length > 1 && origin?.stamps.has(stamp) && liesIn(output.folder, origin.path)
     );
     if (isShard) {
       throw new Fault("unsupported-job", "it is one shard of the input, which would be broken. Choose another name.");
@@ -106,6 +106,7 @@ export function fileDestination(path: string, options: DestinationOptions): Dest
   guarded(survey);
   return {
     label: quote(path),
+    path,
     ordered: false,
     open: (layouts, index) =>
       guarded(() => {

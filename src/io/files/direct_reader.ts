@@ -1,8 +1,7 @@
 import { constants } from "node:fs";
-import { bytesBeforeAligned, isUncached } from "../../../ffi/file_io.ts";
+import { bytesBeforeAligned } from "../../../ffi/file_io.ts";
 import { HUGE_PAGE_BYTES } from "../../../ffi/runtime.ts";
-import { settleAll } from "../../model/settle.ts";
-import type { OpenFile } from "./open_file.ts";
+import { settleAll } from "../../engine/limiter.ts";
 
 /** O_DIRECT wants the address, the offset and the length to be multiples of the disk's block. */
 const BLOCK_BYTES = 4096;
@@ -11,22 +10,27 @@ const MIN_DIRECT_BYTES = 2 ** 20;
 const SLOW_BYTES_PER_MS = 50_000;
 const MAX_SLOW_READS = 16;
 
+interface Readable {
+  isCold(byteOffset: number): boolean;
+  readOnThread(target: Uint8Array, byteOffset: number, direct: boolean): Promise<void>;
+}
+
 /**
  * Reads what is not in the page cache straight from the disk, which spares the processor from filling the cache and
  * copying out of it. A slow disk gains nothing by that, so it goes back to the cache, which helps the next load.
  */
 export class DirectReader {
-  readonly #file: OpenFile;
+  readonly #file: Readable;
   #slowReads = constants.O_DIRECT ? 0 : MAX_SLOW_READS;
 
-  constructor(file: OpenFile) {
+  constructor(file: Readable) {
     this.#file = file;
   }
 
   async readInto(target: Uint8Array, byteOffset: number): Promise<void> {
     const file = this.#file;
     const worthwhile = this.#slowReads < MAX_SLOW_READS && target.length >= MIN_DIRECT_BYTES &&
-      file.withDescriptor((fd) => isUncached(fd, byteOffset + Math.floor(target.length / 2)));
+      file.isCold(byteOffset + Math.floor(target.length / 2));
     if (!worthwhile) return file.readOnThread(target, byteOffset, false);
 
     const head = (BLOCK_BYTES - byteOffset % BLOCK_BYTES) % BLOCK_BYTES,

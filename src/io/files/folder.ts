@@ -1,10 +1,6 @@
-// Which models a folder holds, as transformers, diffusers and PEFT lay them out.
-import { readdirSync, statSync } from "node:fs";
-import { dirname, join } from "node:path";
-import { TensorfileError } from "../../format/errors.ts";
-import { chooseAmong, EXTENSION, modelOfIndex, modelOfShard } from "../../format/shard_index.ts";
-import { quote, quoteSome } from "../../format/text.ts";
-import { shardsNamedBy } from "./index_file.ts";
+import { type Dirent, readdirSync, statSync } from "node:fs";
+import { dirname } from "node:path";
+import { compareUtf8 } from "../../format/text.ts";
 import { within } from "./paths.ts";
 import { systemError } from "./system_error.ts";
 
@@ -24,43 +20,33 @@ export function bundlePathOf(path: string): string {
 
 /** The names in a folder, in order, without the hidden ones. */
 export function visibleNames(folder: string): string[] {
+  return entriesOf(folder).map(({ name }) => name).filter((name) => !name.startsWith("."));
+}
+
+/** A file, a folder or a link below a folder. */
+export interface TreeEntry {
+  /** Its path from that folder, with `/` between the steps. */
+  readonly name: string;
+  readonly path: string;
+  readonly entry: Dirent;
+}
+
+/**
+ * Walks a tree in the order of its names. After a folder has been yielded, `enters` decides whether to list it. A link
+ * to a folder is never followed, since it could lead in a circle.
+ */
+export function* walkTree(folder: string, enters: (found: TreeEntry) => boolean, prefix = ""): Generator<TreeEntry> {
+  for (const entry of entriesOf(folder)) {
+    const found = { name: prefix + entry.name, path: within(folder, entry.name), entry };
+    yield found;
+    if (entry.isDirectory() && enters(found)) yield* walkTree(found.path, enters, `${found.name}/`);
+  }
+}
+
+function entriesOf(folder: string): Dirent[] {
   try {
-    return readdirSync(folder).filter((name) => !name.startsWith(".")).sort();
+    return readdirSync(folder, { withFileTypes: true }).sort((a, b) => compareUtf8(a.name, b.name));
   } catch (error) {
     throw systemError("list", folder, error);
   }
-}
-
-/** The indexes of a folder, and its safetensors files that belong to none of them. */
-export function modelsIn(folder: string): string[] {
-  const names = visibleNames(folder), indexes = names.filter(modelOfIndex);
-  const indexed = indexes.map(modelOfIndex);
-  const files = names.filter((name) => name.endsWith(EXTENSION) && !indexed.includes(modelOfShard(name) ?? ""));
-  const shards = new Set(files.length > 0 ? indexes.flatMap((index) => shardsNamedBy(within(folder, index))) : []);
-  return [...indexes, ...files.filter((name) => !shards.has(name))].sort();
-}
-
-/** The path of the one model that `folder` stands for. */
-export function chooseModel(folder: string): string {
-  const all = modelsIn(folder);
-  const { models, chosen } = chooseAmong(all);
-  if (chosen !== undefined) return within(folder, chosen);
-
-  const action = `Cannot open ${quote(folder)}`;
-  if (models.length === 0 && all.length > 0) throw missingIndex(folder, all);
-  const choices = models.length > 0 ? models : visibleNames(folder)
-    .filter((name) => isFolder(within(folder, name)))
-    .flatMap((name) => modelsIn(within(folder, name)).map((model) => join(name, model)));
-  if (choices.length === 0) {
-    throw new TensorfileError("file-not-found", `${action}: the folder holds no safetensors file.`);
-  }
-  throw new TensorfileError("ambiguous-folder", `${action}: choose one of its models: ${quoteSome(choices, 40)}.`);
-}
-
-/** The error for numbered shards that no index names. */
-export function missingIndex(folder: string, shards: readonly string[]): TensorfileError {
-  return new TensorfileError(
-    "invalid-index",
-    `Cannot open ${quote(folder)}: it has the shards ${quoteSome(shards, 3)} but no index of them. Download that too.`,
-  );
 }

@@ -1,10 +1,12 @@
 import { Buffer } from "node:buffer";
 import { closeSync, constants, fstatSync, openSync, read, readSync, type Stats, statSync } from "node:fs";
-import { tryRead } from "../../../ffi/file_io.ts";
-import { TensorfileError } from "../../format/errors.ts";
-import { quote } from "../../format/text.ts";
+import { isUncached, tryRead } from "../../../ffi/file_io.ts";
+import { canLend } from "../../../ffi/loan.ts";
+import { Limiter } from "../../engine/limiter.ts";
+import { type ByteSource, changedSinceOpening, type Share, stampOf } from "../../engine/source.ts";
+import { ioLanes } from "../../engine/tuning.ts";
+import { explain, Fault, type TensorfileError } from "../../format/errors.ts";
 import { SNIFF_BYTES } from "../../format/wrong_file.ts";
-import type { ByteSource } from "../../model/source.ts";
 import { acquire, type Descriptor, release } from "./descriptors.ts";
 import { DirectReader } from "./direct_reader.ts";
 import { anchored } from "./paths.ts";
@@ -16,6 +18,9 @@ const MAX_CALL_BYTES = 2 ** 30;
 const FIRST_READ_BYTES = 2 ** 12;
 /** A file's time moves in ticks, so a rewrite this soon after the last one may not show in it. */
 const TICK_MS = 20;
+
+/** Each read in flight takes a thread and a descriptor, so all jobs share these. */
+const reads = new Limiter(ioLanes);
 
 /** A file as it was when it was opened. Its descriptors come and go, and each new one must find the same file. */
 export class OpenFile implements ByteSource {
@@ -44,7 +49,7 @@ export class OpenFile implements ByteSource {
       throw systemError("open", path, error);
     }
     if (!this.#stats.isFile()) {
-      throw new TensorfileError("io-error", `Cannot open ${quote(path)}: it is not a regular file.`);
+      throw explain("open", new Fault("io-error", "it is not a regular file."), path);
     }
   }
 
@@ -111,7 +116,18 @@ export class OpenFile implements ByteSource {
   }
 
   readInto(target: Uint8Array, byteOffset: number): Promise<void> {
-    return (this.#direct ??= new DirectReader(this)).readInto(target, byteOffset);
+    return reads.run(() => (this.#direct ??= new DirectReader(this)).readInto(target, byteOffset));
+  }
+
+  isCold(byteOffset: number): boolean {
+    return this.withDescriptor((fd) => isUncached(fd, byteOffset));
+  }
+
+  /** Without libc, Deno's threads cannot use this one's descriptors, so each opens the file by itself. */
+  share(): Share {
+    if (!canLend()) return { handle: { path: this.#anchoredPath, stamp: this.stamp } };
+    const descriptor = this.lease();
+    return { handle: { fd: descriptor.fd }, release: () => this.giveBack(descriptor) };
   }
 
   /** Reads on one of the runtime's threads. Deno runs one read at a time per descriptor, so each gets its own. */
@@ -191,16 +207,8 @@ export class OpenFile implements ByteSource {
   }
 
   #changed(): TensorfileError {
-    return new TensorfileError(
-      "file-changed",
-      `Cannot read ${quote(this.path)}: it was changed, replaced or removed after it was opened. Open it again.`,
-    );
+    return explain("read", changedSinceOpening(), this.path);
   }
-}
-
-function stampOf({ dev, ino, size, mtimeMs }: Stats): string {
-  // A journal may be read by another runtime, and Deno gives whole milliseconds.
-  return `${dev}:${ino}:${size}:${Math.floor(mtimeMs)}`;
 }
 
 /** The `stamp` of the file that `path` leads to, if there is one. */

@@ -13,7 +13,7 @@ import {
   usualNameOf,
 } from "../../format/shard_index.ts";
 import { quote } from "../../format/text.ts";
-import type { Catalog, Origin } from "../../model/source.ts";
+import type { Catalog, Provenance } from "../../model/listing.ts";
 import { isFolder } from "./folder.ts";
 import { within } from "./paths.ts";
 
@@ -38,7 +38,7 @@ export interface OutputPath {
   /** Whether the path itself is that index, which must then go on existing. */
   readonly isNamedByIndex?: boolean;
   /** The source, if that is the model that is being replaced. */
-  readonly replaced?: Origin;
+  readonly replaced?: Provenance;
 }
 
 const OTHER_NAME = /\.(json|zip|tar|gz|txt|md|py|sig|key|pub)$/i;
@@ -53,7 +53,7 @@ export function interpret(path: string, { sharded, fileName, sources }: PathOpti
   const meansFolder = isSpelledAsFolder || (sharded && !isIndex && !last.endsWith(EXTENSION));
   const folder = meansFolder ? path : dirname(path);
   const neighbours = sources.flatMap(({ origin }) => origin && liesIn(folder, origin.path) ? origin : []);
-  const at = (name: string): Origin | undefined => neighbours.find((origin) => basename(origin.path) === name);
+  const at = (name: string): Provenance | undefined => neighbours.find((origin) => basename(origin.path) === name);
   if (!isSpelledAsFolder && !isIndex && !at(last) && (OTHER_WEIGHTS_NAME.test(last) || OTHER_NAME.test(last))) {
     throw new Fault(
       "unsupported-job",

@@ -1,18 +1,16 @@
+import { JOB_OPTIONS, type JobOptions } from "../../engine/job_options.ts";
 import { explain, UsageError } from "../../format/errors.ts";
 import { checkOptions, type Known } from "../../format/options.ts";
 import type { Description } from "../../format/shape.ts";
-import { quote } from "../../format/text.ts";
 import type { LayoutOptions } from "../../model/arrange.ts";
-import { JOB_OPTIONS, type JobOptions } from "../../model/execution.ts";
 import { type Inputs, inputsOf, type LazyTensor, type Named } from "../../model/inputs.ts";
+import type { Catalog } from "../../model/listing.ts";
 import type { ModelSource } from "../../model/model_source.ts";
 import { type Destination, streamDestination } from "../../model/sink.ts";
-import type { Catalog } from "../../model/source.ts";
 import { type Saved, startWriter, writeInputs } from "../../model/write.ts";
 import type { Writer } from "../../model/writer.ts";
 import type { Tensor } from "../../tensor/tensor.ts";
 import { fileDestination } from "./destination.ts";
-import { FILE_HOST } from "./host.ts";
 import { toPath } from "./paths.ts";
 
 /**
@@ -74,7 +72,7 @@ export async function save(
 
 /** `save` for inputs that are resolved already. */
 export function saveInputs(target: Target, inputs: Inputs, options: SaveOptions): Promise<Saved> {
-  return writeInputs(destinationOf(target, options, inputs.catalogs), inputs, { ...options, host: FILE_HOST });
+  return writeInputs(destinationOf(target, options, inputs.catalogs), inputs, options);
 }
 
 /**
@@ -103,6 +101,6 @@ export function destinationOf(target: Target, options: SaveOptions, sources: rea
   try {
     return fileDestination(path, { sharded, overwrite, fileName, sources, signal });
   } catch (error) {
-    throw explain(`write ${quote(path)}`, error);
+    throw explain("write", error, path);
   }
 }

@@ -21,7 +21,7 @@ export function systemError(verb: string, path: string, error: unknown): unknown
   // Deno passes some failures on without a code.
   if (!/^E[A-Z]+$/.test(code) && !error.message.includes("(os error") && error.name !== "NotCapable") return error;
   const message = `Cannot ${verb} ${quote(path)}: ${ADVICE[code] ?? escapeText(error.message)}`;
-  return new TensorfileError(code === "ENOENT" ? "file-not-found" : "io-error", message, { cause: error });
+  return new TensorfileError(code === "ENOENT" ? "file-not-found" : "io-error", message, { cause: error, path });
 }
 
 /** Whether something is at `path`. Deno throws if it may not look. */

@@ -12,13 +12,17 @@ import {
 } from "node:fs";
 import { promisify } from "node:util";
 import { copyRange } from "../../../ffi/file_io.ts";
+import { Limiter } from "../../engine/limiter.ts";
+import type { ByteSource } from "../../engine/source.ts";
 import type { Sink } from "../../model/sink.ts";
-import type { ByteSource } from "../../model/source.ts";
 import { OpenFile } from "./open_file.ts";
 import { systemError } from "./system_error.ts";
 
 /** Written bytes start for the disk after this many, so that it works while we do and little is left for the end. */
 const FLUSH_BYTES = 2 ** 25;
+
+/** Each call in flight takes one of the runtime's threads, so all jobs share these. */
+const writes = new Limiter(() => 4), syncs = new Limiter(() => 3);
 
 /** A new file that becomes durable before anything is renamed. */
 export class TemporaryFile implements Sink {
@@ -47,14 +51,16 @@ export class TemporaryFile implements Sink {
     try {
       for (let done = 0; done < bytes.length;) {
         const rest = bytes.subarray(done);
-        done += await new Promise<number>((resolve, reject) =>
-          write(
-            this.#fds[0],
-            rest,
-            0,
-            rest.length,
-            byteOffset + done,
-            (error, count) => error ? reject(error) : resolve(count),
+        done += await writes.run(() =>
+          new Promise<number>((resolve, reject) =>
+            write(
+              this.#fds[0],
+              rest,
+              0,
+              rest.length,
+              byteOffset + done,
+              (error, count) => error ? reject(error) : resolve(count),
+            )
           )
         );
       }
@@ -76,7 +82,7 @@ export class TemporaryFile implements Sink {
       await this.#flushing;
       if (this.#flushFailure) throw this.#flushFailure;
       if (this.#replaced) inherit(this.#fds[0], this.#replaced);
-      await promisify(fsync)(this.#fds[0]);
+      await syncs.run(() => promisify(fsync)(this.#fds[0]));
       this.#close();
     } catch (error) {
       throw systemError("write", this.#label, error);
@@ -102,7 +108,7 @@ export class TemporaryFile implements Sink {
 
   async #flush(): Promise<void> {
     // On Deno, a sync would hold up the writes on its descriptor.
-    await promisify(fdatasync)(this.#fds[1] ??= openSync(this.path, "r+"));
+    await syncs.run(() => promisify(fdatasync)(this.#fds[1] ??= openSync(this.path, "r+")));
   }
 
   #close(): void {

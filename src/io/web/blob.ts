@@ -1,11 +1,12 @@
-import { explain, TensorfileError, UsageError } from "../../format/errors.ts";
+import { type ByteSource, changedSinceOpening } from "../../engine/source.ts";
+import { explain, UsageError } from "../../format/errors.ts";
+import { readHeader } from "../../format/header_reader.ts";
 import { quote } from "../../format/text.ts";
+import { catalogOf, type Listing, listWith } from "../../model/listing.ts";
 import { ModelSource } from "../../model/model_source.ts";
-import { catalogOf } from "../../model/shards.ts";
-import type { ByteSource, Store } from "../../model/source.ts";
 import { groupingOf } from "../../model/weights/catalog.ts";
 import { fetchMarkers } from "../../model/weights/markers.ts";
-import { cannotWait, DistantStore, fetchHeader, REMOTE_HOST } from "./store.ts";
+import { cannotWait, readDistant } from "./distant.ts";
 
 const FIRST_READ_BYTES = 2 ** 15;
 
@@ -23,13 +24,13 @@ const FIRST_READ_BYTES = 2 ** 15;
 export async function openBlob(blobs: Blob | Iterable<Blob>): Promise<ModelSource> {
   const all = blobs instanceof Blob ? [blobs] : [...blobs];
   if (all.length === 0 || !all.every((blob) => blob instanceof Blob)) throw new UsageError("Give one Blob or more.");
-  const stores = await Promise.all(all.map(storeOf)), label = all.length > 1 ? "the shards" : labelOf(all[0]);
+  const listings = await Promise.all(all.map(listingOf)), label = all.length > 1 ? "the shards" : labelOf(all[0]);
   try {
-    const catalog = catalogOf({ label, path: all.length > 1 ? undefined : stores[0].path }, stores, REMOTE_HOST);
+    const catalog = catalogOf({ label, path: all.length > 1 ? undefined : listings[0].path }, listings);
     await fetchMarkers(catalog, groupingOf(catalog).weights.values());
     return new ModelSource(catalog, catalog.tensors);
   } catch (error) {
-    throw explain(`open ${label}`, error);
+    throw explain("open", error, { label });
   }
 }
 
@@ -38,25 +39,23 @@ function labelOf(blob: Blob): string {
   return name ? quote(name) : "the blob";
 }
 
-async function storeOf(blob: Blob): Promise<Store> {
-  const byteLength = blob.size, label = labelOf(blob);
+async function listingOf(blob: Blob): Promise<Listing> {
+  const byteLength = blob.size, label = labelOf(blob), path = (blob as Partial<File>).name || undefined;
   const read = async (start: number, end: number): Promise<Uint8Array> => {
     const bytes = new Uint8Array(await blob.slice(start, end).arrayBuffer().catch(() => new ArrayBuffer(0)));
     if (bytes.length === Math.min(end, byteLength) - start) return bytes;
-    throw new TensorfileError("file-changed", `Cannot read ${label}: it was changed or removed. Open it again.`);
+    throw explain("read", changedSinceOpening(), { label, path });
   };
   const source: ByteSource = {
     byteLength,
     fetching: { maxGapBytes: 2 ** 16, asyncOnly: true },
     readInto: async (target, byteOffset) => target.set(await read(byteOffset, byteOffset + target.length)),
     readIntoSync: cannotWait,
-    verify() {},
   };
-  const store = new DistantStore((blob as Partial<File>).name || undefined, source);
   try {
-    store.header = await fetchHeader<Store>({ byteLength, start: (end) => read(0, end) }, store, FIRST_READ_BYTES);
-    return store;
+    const file = { byteLength, start: (end: number) => read(0, end) };
+    return await readDistant(file, FIRST_READ_BYTES, (start) => listWith(readHeader, start, { path, source }));
   } catch (error) {
-    throw explain(`open ${label}`, error);
+    throw explain("open", error, { label, path });
   }
 }

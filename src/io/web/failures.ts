@@ -25,7 +25,7 @@ export class RemoteError extends TensorfileError {
     code: ErrorCode,
     { name, detail, isAbsent = false }: { name: string; detail: string; isAbsent?: boolean },
   ) {
-    super(code, `Cannot read ${quote(name)}: ${detail}`);
+    super(code, `Cannot read ${quote(name)}: ${detail}`, { path: name });
     this.isAbsent = isAbsent;
   }
 }

@@ -5,7 +5,8 @@ import { staysInside } from "../../format/shard_index.ts";
 import { quote, redactUrls } from "../../format/text.ts";
 import { Client, type ClientOptions } from "./client.ts";
 import { badAnswer } from "./failures.ts";
-import { encodePath, type Place, unescapeStep } from "./place.ts";
+import { RemoteFile } from "./remote_file.ts";
+import { encodePath, type Site, unescapeStep } from "./site.ts";
 import { readSmallFile } from "./small_file.ts";
 
 /** A file or a folder in a repository. */
@@ -76,11 +77,11 @@ export function parseHubAddress(address: string | URL, endpoint: string): HubAdd
 }
 
 /** A repository. The first answer names a commit, and every later request asks for that one. */
-export function hubPlace(
+export function hubSite(
   { kind, repository, revision, path }: HubAddress,
   endpoint: string,
   options: ClientOptions,
-): Place {
+): Site {
   const token = hubToken(), origin = URL.parse(endpoint)?.origin;
   if (!origin?.startsWith("http")) throw new UsageError("HF_ENDPOINT must be an http:// or https:// address.");
   const client = new Client({ origin, authorization: token && `Bearer ${token}` }, options);
@@ -88,7 +89,7 @@ export function hubPlace(
   client.onHomeAnswer = (headers) => commit ??= /^[0-9a-f]{40}$/.exec(headers.get("x-repo-commit") ?? "")?.[0];
   const pinned = (): string => commit ?? encodeURIComponent(revision ?? "main");
   const root = `hf://${kind}${repository}${revision ? `@${revision}` : ""}`;
-  const place: Place = {
+  const site: Site = {
     client,
     path,
     hub: { hasToken: client.isAuthorized },
@@ -96,7 +97,7 @@ export function hubPlace(
     nameOf: (file) => file === "" ? root : `${root}/${file}`,
     async list(signal) {
       const urlOf = (): URL => new URL(`${endpoint}/api/${kind || "models/"}${repository}/revision/${pinned()}`);
-      const bytes = await readSmallFile({ ...place, urlOf, isApi: true }, "", { maxBytes: MAX_LISTING_BYTES, signal });
+      const bytes = await readSmallFile(new RemoteFile({ ...site, urlOf, isApi: true }, "", signal), MAX_LISTING_BYTES);
       try {
         const { sha, siblings } = JSON.parse(new TextDecoder().decode(bytes));
         commit ??= /^[0-9a-f]{40}$/.exec(sha)?.[0];
@@ -106,5 +107,5 @@ export function hubPlace(
       }
     },
   };
-  return place;
+  return site;
 }

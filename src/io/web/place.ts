@@ -1,72 +1,131 @@
-import { UsageError } from "../../format/errors.ts";
-import { EXTENSION, isIndexPath } from "../../format/shard_index.ts";
-import { quote, redactUrls } from "../../format/text.ts";
-import { Client, type ClientOptions } from "./client.ts";
-import { hubEndpoint, hubPlace, parseHubAddress } from "./hub.ts";
+import { explain, Fault } from "../../format/errors.ts";
+import {
+  INDEX_SUFFIX,
+  isIndexPath,
+  MAX_INDEX_BYTES,
+  modelOfIndex,
+  parseIndex,
+  USUAL_NAMES,
+} from "../../format/shard_index.ts";
+import { type Listing, listWith, type Reader } from "../../model/listing.ts";
+import type { Index, Place } from "../../model/place.ts";
+import { readDistant } from "./distant.ts";
+import { RemoteError } from "./failures.ts";
+import { RemoteFile } from "./remote_file.ts";
+import type { Site } from "./site.ts";
+import { readSmallFile, SMALL_FILE_BYTES } from "./small_file.ts";
 
-/** Where files are on the web. A path is plain text with `/` between its steps, and is relative to the place. */
-export interface Place {
-  readonly client: Client;
-  /** What the caller named: a file, or a folder, which may be `""`. */
-  readonly path: string;
-  /** Set on the Hub. */
-  readonly hub?: { readonly hasToken: boolean };
-  /** Whether its addresses are answered at once, and never lead to a CDN. */
-  readonly isApi?: boolean;
-  urlOf(path: string): URL;
-  /** What messages call a file. It has no query and no password. */
-  nameOf(path: string): string;
-  /** The paths of all files, where the server can tell. */
-  list?(signal?: AbortSignal): Promise<string[]>;
-}
+/** Enough for the header of SDXL, and little next to a rank's share of any model. */
+const FIRST_READ_BYTES = 2 ** 19, MAX_FIRST_READ_BYTES = 2 ** 20;
+const USUAL_FILES = USUAL_NAMES.flatMap((name) => [name, name + INDEX_SUFFIX]);
 
-/** How to find the files of a model. */
-export interface PlaceOptions extends ClientOptions {
-  /** The URL of a shard that an index names, for stores where each object has a signature of its own. */
-  readonly shardUrl?: (shard: string) => string | URL;
-}
+/** The files of a site, for one opening. Disposing of it ends the requests that are still under way. */
+export class WebPlace implements Place, Disposable {
+  readonly width = 32;
+  readonly #site: Site;
+  readonly #stop = new AbortController();
+  readonly #signal: AbortSignal;
+  /** Files whose start came with the look for them, and is not fetched again. */
+  readonly #probed = new Map<string, RemoteFile>();
+  #allFiles: readonly string[] | undefined;
 
-/** The parameters of S3's and Google's signatures, which hold for one object only. */
-const OBJECT_SIGNATURE = /[?&](x-amz-signature|x-goog-signature|signature)=/i;
-
-/** A path as it goes in a URL, so that a name from a file cannot add a query or leave its folder. */
-export function encodePath(path: string): string {
-  return path.split("/").map(encodeURIComponent).join("/");
-}
-
-/** Understands an `http:`, `https:` or `hf:` address. Nothing is asked yet. */
-export function placeOf(address: string | URL, options: PlaceOptions): Place {
-  const text = String(address).replace(/^(?:hf|huggingface)\.co\//, "https://$&"),
-    url = /^https?:/i.test(text) ? URL.parse(text) : null;
-  if (!url && !text.startsWith("hf://")) {
-    throw new UsageError(`${quote(redactUrls(text))} is not an http://, https:// or hf:// address.`);
+  constructor(site: Site, signal: AbortSignal | undefined) {
+    this.#site = site;
+    this.#signal = AbortSignal.any([this.#stop.signal, signal ?? this.#stop.signal]);
   }
-  const endpoint = hubEndpoint(), onHub = parseHubAddress(url ?? text, endpoint);
-  return onHub ? hubPlace(onHub, endpoint, options) : webPlace(url!, options);
+
+  nameOf(path: string): string {
+    return this.#site.nameOf(path);
+  }
+
+  within(folder: string, name: string): string {
+    return [folder, ...name.split("/")].filter((step) => step !== "" && step !== ".").join("/");
+  }
+
+  folderOf(path: string): string {
+    return path.split("/").slice(0, -1).join("/");
+  }
+
+  /** The usual names are tried first, since that also works on a server that cannot list. */
+  async list(folder: string): Promise<{ files: string[]; folders: string[] }> {
+    const usual = this.#allFiles ? [] : await this.#probe(folder), prefix = folder === "" ? "" : `${folder}/`;
+    if (usual.length > 0) return { files: usual, folders: [] };
+    this.#allFiles ??= await this.#site.list?.(this.#signal) ?? [];
+    const below = this.#allFiles.filter((path) => path.startsWith(prefix)).map((path) =>
+      path.slice(prefix.length).split("/")
+    )
+      .filter(([name]) => !name.startsWith("."));
+    const namesOf = (
+      isFile: boolean,
+    ): string[] => [...new Set(below.filter(({ length }) => (length === 1) === isFile).map(([name]) => name))];
+    return { files: namesOf(true), folders: namesOf(false) };
+  }
+
+  /** Whether a listing has shown `path` to be a file. */
+  isListedFile(path: string): boolean {
+    return this.#allFiles?.includes(path) ?? false;
+  }
+
+  async openIndex(path: string): Promise<Index> {
+    return { weightMap: parseIndex(await readSmallFile(this.#fileAt(path), MAX_INDEX_BYTES)) };
+  }
+
+  async shardsNamedBy(path: string): Promise<string[]> {
+    try {
+      return Array.from(new Set((await this.openIndex(path)).weightMap.values()), (shard) => this.within("", shard));
+    } catch (error) {
+      if (error instanceof Fault || isRefusal(error)) return [];
+      throw error;
+    }
+  }
+
+  async open<More>(path: string, reader: Reader<More>, headerBytes = FIRST_READ_BYTES): Promise<Listing & More> {
+    const source = this.#fileAt(path), firstBytes = Math.min(MAX_FIRST_READ_BYTES, headerBytes);
+    try {
+      const listing = await readDistant(
+        source,
+        firstBytes,
+        (file) => listWith(reader, file, { path: source.name, source }),
+      );
+      source.byteLength = listing.fileByteLength ?? source.byteLength;
+      source.finishOpening(listing.dataOffset);
+      return listing;
+    } catch (error) {
+      source.finishOpening();
+      throw explain("open", error, source.name);
+    }
+  }
+
+  [Symbol.dispose](): void {
+    this.#stop.abort();
+    for (const file of this.#probed.values()) file.finishOpening();
+  }
+
+  #fileAt(path: string): RemoteFile {
+    const file = this.#probed.get(path) ?? new RemoteFile(this.#site, path, this.#signal);
+    this.#probed.delete(path);
+    return file;
+  }
+
+  /** The first usual name that is there, and those of its rivals. */
+  async #probe(folder: string): Promise<string[]> {
+    const isThere = (name: string, byteLength: number, isAbsence: (error: unknown) => boolean): Promise<boolean> => {
+      const path = this.within(folder, name), file = this.#fileAt(path);
+      this.#probed.set(path, file);
+      return file.start(byteLength).then(() => true, (error) => isAbsence(error) ? false : Promise.reject(error));
+    };
+    for (const [i, name] of USUAL_FILES.entries()) {
+      const byteLength = isIndexPath(name) ? SMALL_FILE_BYTES : FIRST_READ_BYTES;
+      if (!await isThere(name, byteLength, (error) => error instanceof RemoteError && error.isAbsent)) continue;
+      const others = USUAL_FILES.slice(i + 1).filter((other) => modelOfIndex(other) !== name);
+      const found = await Promise.all(others.map((other) => isThere(other, 1, isRefusal)));
+      return [name, ...others.filter((_, i) => found[i])];
+    }
+    return [];
+  }
 }
 
-/** Whether the address is plainly that of a file. On the Hub, any other name may be a folder's. */
-export function namesFile({ hub, path }: Place): boolean {
-  return hub ? path.endsWith(EXTENSION) || isIndexPath(path) : path !== "";
-}
-
-function webPlace(given: URL, options: PlaceOptions): Place {
-  const url = new URL(given), { username, password } = url, path = unescapeStep(url.pathname.split("/").at(-1)!);
-  url.username = url.password = url.hash = "";
-  const login = new TextEncoder().encode(`${unescapeStep(username)}:${unescapeStep(password)}`);
-  const authorization = username || password ? `Basic ${btoa(String.fromCharCode(...login))}` : undefined;
-  // A token for a whole folder, such as Azure's, holds for the shards too.
-  const query = OBJECT_SIGNATURE.test(url.search) ? "" : url.search;
-  const sibling = (other: string): URL => other === path ? url : new URL(`./${encodePath(other)}${query}`, url);
-  return {
-    client: new Client({ origin: url.origin, authorization }, options),
-    path,
-    urlOf: (other) => other !== path && options.shardUrl ? new URL(options.shardUrl(other)) : sibling(other),
-    nameOf: (other) => url.origin + sibling(other).pathname,
-  };
-}
-
-/** Decodes a part of a URL. A `%` that starts no escape stands for itself. */
-export function unescapeStep(text: string): string {
-  return new URLSearchParams(`=${text.replace(/[+&]/g, encodeURIComponent)}`).get("")!;
+/** A store denies access to what is not there. */
+function isRefusal(error: unknown): boolean {
+  return error instanceof RemoteError && error.code !== "network-error";
 }

@@ -1,22 +1,23 @@
 import { nodeProcess } from "../../../ffi/runtime.ts";
-import type { ByteSource, Fetching } from "../../model/source.ts";
+import { type ByteSource, changedSinceOpening, type Fetching } from "../../engine/source.ts";
 import { MAX_GAP_BYTES } from "../../tensor/gather.ts";
 import type { Client } from "./client.ts";
+import { cannotWait, type Distant } from "./distant.ts";
 import { badAnswer, failureOf, RemoteError } from "./failures.ts";
-import type { Place } from "./place.ts";
-import { cannotWait, type Distant } from "./store.ts";
+import type { Site } from "./site.ts";
 import { type Origin, type Reply, Transfer } from "./transfer.ts";
 
-/** A conversion of F4 or F6 can start a few bytes before the end of the last read. */
-const LOOK_BEHIND_BYTES = 16;
+/** Neighbouring chunks can share some bytes: a row of scales, a group of F4 values, or a gap that is read through. */
+const LOOK_BEHIND_BYTES = 2 ** 18;
+/** A job may read a file in several places at once, such as its weights and their scales. */
+const MAX_PASSES = 4;
 
 /** S3 keeps `aws-chunked` from the upload, or an empty value in its place, although the bytes are plain. */
 const NO_CODING = /^\s*(?:identity|aws-chunked)?\s*$/i;
 
-/** One job's way through a file whose server ignores `Range`. */
+/** One of a job's ways through a file whose server ignores `Range`. */
 interface Pass {
   readonly transfer: Transfer;
-  queue: Promise<void>;
   last: { readonly byteOffset: number; readonly bytes: Uint8Array };
 }
 
@@ -27,7 +28,7 @@ export class RemoteFile implements ByteSource, Distant, Origin {
   byteLength = Infinity;
   fetching: Fetching = { maxGapBytes: MAX_GAP_BYTES, asyncOnly: true };
   readonly readIntoSync = cannotWait;
-  readonly #place: Place;
+  readonly #site: Site;
   readonly #path: string;
   /** Where redirects last led. Asking there saves a round trip, until the address expires. */
   #target: URL | undefined;
@@ -38,18 +39,19 @@ export class RemoteFile implements ByteSource, Distant, Origin {
   #opening: Transfer | undefined;
   /** The bytes that came with the header. */
   #known = { byteOffset: 0, bytes: new Uint8Array() };
-  readonly #passes = new WeakMap<AbortSignal, Pass>();
+  readonly #passes = new WeakMap<AbortSignal, { readonly all: Pass[]; queue: Promise<void> }>();
 
   /** Nothing is asked yet. `signal` stops `start`. */
-  constructor(place: Place, path: string, signal?: AbortSignal) {
-    this.name = place.nameOf(path);
-    this.client = place.client;
-    this.#place = place;
+  constructor(site: Site, path: string, signal?: AbortSignal) {
+    this.name = site.nameOf(path);
+    this.client = site.client;
+    this.#site = site;
     this.#path = path;
     this.#opening = new Transfer(this, signal);
   }
 
   async start(byteLength: number): Promise<Uint8Array> {
+    if (this.#known.bytes.length >= byteLength) return this.#known.bytes;
     const known = this.#known.bytes, bytes = new Uint8Array(Math.min(byteLength, this.byteLength));
     bytes.set(known);
     const length = known.length + await this.#opening!.read(bytes.subarray(known.length), known.length);
@@ -79,13 +81,10 @@ export class RemoteFile implements ByteSource, Distant, Origin {
     }
   }
 
-  /** Every answer is checked as it comes. */
-  verify(): void {}
-
   async request(start: number, end: number, signal: AbortSignal): Promise<Reply> {
     // An address that has expired is looked up again on the Hub. The last resort is to follow the redirect with the range.
     for (let refusals = 0;; refusals++) {
-      const locating = refusals < 2 ? this.#locate(signal) : undefined, home = this.#place.urlOf(this.#path);
+      const locating = refusals < 2 ? this.#locate(signal) : undefined, home = this.#site.urlOf(this.#path);
       const target = await locating ?? (refusals === 0 ? this.#target : undefined);
       const { response, url } = await this.client.get(target ?? home, {
         range: `bytes=${start}-${end - 1}`,
@@ -108,9 +107,9 @@ export class RemoteFile implements ByteSource, Distant, Origin {
 
   /** The Hub signs its CDN's address for the `Range` that it was asked for. Asked for none, it gives one that serves all. */
   #locate(signal: AbortSignal): Promise<URL | undefined> | undefined {
-    const { name } = this, { hub } = this.#place, home = this.#place.urlOf(this.#path);
+    const { name } = this, { hub } = this.#site, home = this.#site.urlOf(this.#path);
     // A browser follows the redirect by itself, for each request.
-    if (!hub || this.#place.isApi || !nodeProcess) return undefined;
+    if (!hub || this.#site.isApi || !nodeProcess) return undefined;
     return this.#locating ??= this.client.locate(home, { signal, name }).then(({ response, url }) => {
       if (url.origin !== home.origin) return url;
       // Any other answer is left to the request that follows, since a mirror may not know HEAD.
@@ -128,7 +127,7 @@ export class RemoteFile implements ByteSource, Distant, Origin {
     const { status, headers, body: stream } = response, { name } = this, range = headers.get("content-range");
     if (this.#validators && [404, 410, 412, 416].includes(status)) throw this.#changed();
     if (status === 416 && start === 0) return { stream: null, start, end: this.byteLength = 0 };
-    if (status !== 200 && status !== 206) throw failureOf(response, { name, hub: this.#place.hub });
+    if (status !== 200 && status !== 206) throw failureOf(response, { name, hub: this.#site.hub });
     const isFetched = response.url !== "";
     const isEncoded = (headers.get("content-encoding") ?? "").split(",").some((coding) => !NO_CODING.test(coding));
     const length = isEncoded || !headers.has("content-length") ? undefined : Number(headers.get("content-length"));
@@ -169,25 +168,34 @@ export class RemoteFile implements ByteSource, Distant, Origin {
   }
 
   #changed(): RemoteError {
-    const detail = "it was changed, replaced or removed after it was opened. Open it again.";
-    return new RemoteError("file-changed", { name: this.name, detail });
+    return new RemoteError("file-changed", { name: this.name, detail: changedSinceOpening().message });
   }
 
   #readInPass(target: Uint8Array, byteOffset: number, signal: AbortSignal): Promise<void> {
-    const pass = this.#passes.get(signal) ?? this.#startPass(signal);
-    return pass.queue = pass.queue.then(async () => {
+    const passes = this.#passes.get(signal) ?? { all: [], queue: Promise.resolve() };
+    if (!this.#passes.has(signal)) {
+      const closeAll = (): void => passes.all.forEach(({ transfer }) => transfer.close());
+      signal.addEventListener("abort", () => passes.queue.then(closeAll, closeAll));
+      this.#passes.set(signal, passes);
+    }
+    return passes.queue = passes.queue.then(async () => {
+      const { all } = passes, isBehind = ({ last }: Pass): boolean => last.byteOffset <= byteOffset;
+      const pass = all.sort((a, b) => b.last.byteOffset - a.last.byteOffset).find(isBehind) ??
+        this.#startPass(all, signal);
       const reused = copyKnown(pass.last, target, byteOffset);
-      if (reused < target.length) await pass.transfer.read(target.subarray(reused), byteOffset + reused);
+      if (reused === target.length) return;
+      await pass.transfer.read(target.subarray(reused), byteOffset + reused);
       const bytes = target.slice(-LOOK_BEHIND_BYTES);
       pass.last = { byteOffset: byteOffset + target.length - bytes.length, bytes };
     });
   }
 
-  #startPass(signal: AbortSignal): Pass {
-    const transfer = new Transfer(this, signal), pass = { transfer, queue: Promise.resolve(), last: this.#known };
-    transfer.reach = this.byteLength;
-    signal.addEventListener("abort", () => pass.queue.catch(() => {}).then(() => transfer.close()));
-    this.#passes.set(signal, pass);
+  /** Adds a pass from the first byte. `all` are in descending order, so the one that gives way has come the least far. */
+  #startPass(all: Pass[], signal: AbortSignal): Pass {
+    const pass = { transfer: new Transfer(this, signal), last: this.#known };
+    pass.transfer.reach = this.byteLength;
+    if (all.length === MAX_PASSES) all.pop()!.transfer.close();
+    all.push(pass);
     return pass;
   }
 }

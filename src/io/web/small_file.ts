@@ -1,18 +1,13 @@
-import type { Place } from "./place.ts";
-import { RemoteFile } from "./remote_file.ts";
+import type { RemoteFile } from "./remote_file.ts";
 
-const FIRST_BYTES = 2 ** 22;
+/** Nearly every small file comes whole with a first request of this size. */
+export const SMALL_FILE_BYTES = 2 ** 22;
 
 /** All of a file, or `undefined` if it is longer than `maxBytes`. */
-export async function readSmallFile(
-  place: Place,
-  path: string,
-  { maxBytes, signal }: { maxBytes: number; signal?: AbortSignal },
-): Promise<Uint8Array | undefined> {
-  const file = new RemoteFile(place, path, signal);
+export async function readSmallFile(file: RemoteFile, maxBytes: number): Promise<Uint8Array | undefined> {
   try {
     for (
-      let wanted = FIRST_BYTES;;
+      let wanted = SMALL_FILE_BYTES;;
       wanted = Math.min(file.byteLength === Infinity ? 4 * wanted : Infinity, maxBytes + 1)
     ) {
       const bytes = await file.start(wanted);

@@ -1,13 +1,13 @@
 import { explain, UsageError } from "../../format/errors.ts";
+import { LENGTH_BYTES, readHeader } from "../../format/header_reader.ts";
 import type { Metadata } from "../../format/header_scanner.ts";
-import { LENGTH_BYTES } from "../../format/header_reader.ts";
 import { wrongSize } from "../../format/layout_check.ts";
 import { checkOptions } from "../../format/options.ts";
 import type { TensorInfo } from "../../model/part.ts";
 import { allocateFor } from "../../model/read.ts";
-import { adopt, allocateBytes, type Tensor } from "../../tensor/tensor.ts";
+import { adopt, type Tensor } from "../../tensor/tensor.ts";
 import { Body } from "./body.ts";
-import { fetchHeader } from "./store.ts";
+import { readDistant } from "./distant.ts";
 
 /** A model that is arriving. Iterate over it once, to its end or until you break off, or dispose of it. */
 export interface StreamedModel extends AsyncIterable<[string, Tensor]>, Disposable {
@@ -63,7 +63,7 @@ export async function readStream(
   ): AsyncGenerator<[string, Tensor]> {
     try {
       for (const { name, dtype, shape, byteOffset, byteLength } of tensors) {
-        const bytes = allocateFor({ allocate: allocateBytes }, name, byteLength);
+        const bytes = allocateFor(name, byteLength);
         await advance(() => body.read(bytes));
         if (position < byteOffset + byteLength) throw wrongSize(end, position);
         yield [name, adopt(dtype, shape, bytes)];
@@ -79,12 +79,12 @@ export async function readStream(
 
   signal?.addEventListener("abort", close);
   try {
-    const { metadata, entries, fileByteLength } = await fetchHeader(
+    const { metadata, entries, fileByteLength } = await readDistant(
       { byteLength: Infinity, start },
-      null,
       LENGTH_BYTES,
+      (file) => readHeader(file, null),
     );
-    const tensors = Array.from(entries.values(), ({ store: _, ...info }) => info)
+    const tensors = Array.from(entries.values(), ({ listing: _, ...info }) => info)
       .sort((a, b) => a.byteOffset - b.byteOffset || a.byteLength - b.byteLength);
     let iterator: AsyncGenerator<[string, Tensor]> | undefined;
     return {

@@ -1,6 +1,5 @@
 import { explain } from "../../format/errors.ts";
 import { wrongSize } from "../../format/layout_check.ts";
-import { quote } from "../../format/text.ts";
 import { Body } from "./body.ts";
 import type { Client } from "./client.ts";
 import { asTransient, backOff, badAnswer, Transient } from "./failures.ts";
@@ -141,6 +140,6 @@ export class Transfer {
 
   #wrongSize(extra: number): unknown {
     const { name, byteLength } = this.#origin;
-    return explain(`read ${quote(name)}`, wrongSize(byteLength, this.#connection!.position + extra));
+    return explain("read", wrongSize(byteLength, this.#connection!.position + extra), name);
   }
 }

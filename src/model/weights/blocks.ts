@@ -1,13 +1,6 @@
 // Which elements of a weight each element of its scale covers.
 import { elementCount } from "../../format/shape.ts";
-
-/** How a scale divides its weight. Both have one member for each axis of the weight. */
-export interface Blocks {
-  /** How many blocks there are. */
-  readonly shape: readonly number[];
-  /** How many elements each has. The last one may be short. */
-  readonly blockShape: readonly number[];
-}
+import type { Blocks } from "../../tensor/expression.ts";
 
 /**
  * Works the blocks out from the two shapes, and from the block shapes that are `stated` if one of them fits. Gives the

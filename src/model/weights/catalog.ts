@@ -1,9 +1,9 @@
 // The quantized weights of an open model, found when a job first needs them.
+import type { Resolved } from "../../engine/source.ts";
 import { modelOfShard } from "../../format/shard_index.ts";
-import { type Part, storedOf } from "../part.ts";
-import type { Supply } from "../plan.ts";
-import { resolve } from "../read.ts";
-import type { Catalog, Stored } from "../source.ts";
+import { firstLeafOf } from "../../tensor/expression.ts";
+import type { Catalog, Stored } from "../listing.ts";
+import { isDecoded, type Part, resolve } from "../part.ts";
 import { type Grouping, groupWeights, type Weight } from "./grouping.ts";
 import type { Context } from "./scheme.ts";
 import { SECTION_KEY, settingsOf } from "./settings.ts";
@@ -31,11 +31,12 @@ export function contextOf(catalog: Catalog): Context {
 
 /** The weight whose codes `part` is, unless it is no such thing or has been decoded. */
 export function weightOf(part: Part, { weights }: Grouping<Stored>): Weight<Stored> | undefined {
-  return "stored" in part && part.isDecoded ? undefined : weights.get(storedOf(part));
+  return weights.size === 0 || isDecoded(part) ? undefined : weights.get(firstLeafOf(part));
 }
 
 /** Resolves `part` for a job that looks at values. Packed bytes that are labelled as floats count as bytes. */
-export function valueSupplyOf(part: Part, catalog: Catalog): Supply {
-  const supply = resolve(part);
-  return weightOf(part, groupingOf(catalog))?.isMislabelled ? { ...supply, dtype: "U8" } : supply;
+export function resolveValues(part: Part, catalog: Catalog): Resolved {
+  const expression = resolve(part), { byteLength } = part;
+  if (!weightOf(part, groupingOf(catalog))?.isMislabelled) return expression;
+  return { kind: "reinterpret", dtype: "U8", shape: [byteLength], byteLength, inputs: [expression] };
 }

@@ -1,8 +1,9 @@
 // Cutting a quantized weight together with its companions.
 import { elementCount } from "../../format/shape.ts";
+import type { Blocks } from "../../tensor/expression.ts";
 import { type Region, shapeOf, type Span } from "../../tensor/region.ts";
-import type { Stored } from "../source.ts";
-import { type Blocks, blocksOf, isSameCover } from "./blocks.ts";
+import type { Stored } from "../listing.ts";
+import { blocksOf, isSameCover } from "./blocks.ts";
 import type { Weight } from "./grouping.ts";
 import { type Context, refusal, schemeOf } from "./scheme.ts";
 

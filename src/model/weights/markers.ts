@@ -1,11 +1,10 @@
 // ComfyUI says how each layer is quantized in a tensor of JSON, or in a list of layers in the metadata.
+import { fetchingOf } from "../../engine/source.ts";
 import { type Metadata, toMetadata } from "../../format/header_scanner.ts";
 import { membersOf } from "../../format/json.ts";
 import { quote } from "../../format/text.ts";
-import { readSupplySync } from "../execution.ts";
-import { fetchingOf } from "../plan.ts";
-import { readParts, resolve } from "../read.ts";
-import type { Catalog, Stored } from "../source.ts";
+import type { Catalog, Stored } from "../listing.ts";
+import { readParts, readPartSync } from "../read.ts";
 import type { Weight } from "./grouping.ts";
 import { moduleOf } from "./names.ts";
 import { isSet } from "./settings.ts";
@@ -37,7 +36,7 @@ export async function fetchMarkers(
 ): Promise<void> {
   // From a server that ignores ranges, this would download the model.
   const markers = Array.from(weights, markerOf).filter((marker): marker is Stored =>
-    marker !== undefined && marker.byteLength <= MAX_MARKER_BYTES && !fetchingOf(resolve(marker))?.sequential
+    marker !== undefined && marker.byteLength <= MAX_MARKER_BYTES && !fetchingOf(marker.listing.source)?.sequential
   );
   if (markers.length === 0) return;
   const tensors = await readParts(new Map(markers.map((marker) => [marker.name, marker])), catalog, { signal });
@@ -58,14 +57,14 @@ function layerKeyOf(name: string, layers: ReadonlyMap<string, unknown>): string 
 
 /** What a weight's markers say, each as an object or its text. `undefined` stands for one that cannot be read. */
 function statementsOf(weight: Weight<Stored>): unknown[] {
-  const layers = layersIn(weight.codes.store.header.metadata), key = layerKeyOf(weight.codes.name, layers);
+  const layers = layersIn(weight.codes.listing.metadata), key = layerKeyOf(weight.codes.name, layers);
   const listed = key === undefined
     ? []
     : [layers.get(key)].map((format) => typeof format === "string" ? { format } : format);
   const marker = markerOf(weight);
   if (!marker) return listed;
-  const supply = resolve(marker), isAtHand = marker.byteLength <= MAX_MARKER_BYTES && !fetchingOf(supply)?.asyncOnly;
-  const bytes = fetched.get(marker) ?? (isAtHand ? readSupplySync(supply) : undefined);
+  const isAtHand = marker.byteLength <= MAX_MARKER_BYTES && !fetchingOf(marker.listing.source)?.asyncOnly;
+  const bytes = fetched.get(marker) ?? (isAtHand ? readPartSync(marker.name, marker) : undefined);
   return [...listed, bytes && new TextDecoder().decode(bytes)];
 }
 

@@ -1,9 +1,10 @@
 // A file has only its names, shapes and metadata to say which tensors are one weight. A save must not lose that.
+import type { ByName } from "../../format/entries.ts";
 import { type Metadata, toMetadata } from "../../format/header_scanner.ts";
 import { quote } from "../../format/text.ts";
-import type { ByName } from "../../format/entries.ts";
-import { type Part, storedOf } from "../part.ts";
-import type { Catalog, Stored } from "../source.ts";
+import { firstLeafOf } from "../../tensor/expression.ts";
+import type { Catalog, Stored } from "../listing.ts";
+import type { Part } from "../part.ts";
 import { isSameCover } from "./blocks.ts";
 import { contextOf, groupingOf, weightOf } from "./catalog.ts";
 import { type Grouping, groupWeights, type Weight } from "./grouping.ts";
@@ -21,7 +22,7 @@ export function checkWeightsHold(parts: ByName<Part>, catalog: Catalog): void {
     const weight = weightOf(tensor.part, before);
     if (!weight) continue;
     const roles = new Map(
-      after.weights.get(tensor)?.companions.map(({ tensor, role }) => [storedOf(tensor.part), role]),
+      after.weights.get(tensor)?.companions.map(({ tensor, role }) => [firstLeafOf(tensor.part), role]),
     );
     // An unknown companion may be given a known name, by someone who knows what it is.
     const lost = weight.companions.find(({ tensor, role }) =>
@@ -40,7 +41,8 @@ export function checkWeightsHold(parts: ByName<Part>, catalog: Catalog): void {
 
 /** Whether each quantized weight in `parts` is there with all its companions, under their stored names. */
 function keepsAllNames(parts: ByName<Part>, grouping: Grouping<Stored>): boolean {
-  const isInPlace = (tensor: Stored): boolean => parts.has(tensor.name) && storedOf(parts.get(tensor.name)!) === tensor;
+  const isInPlace = (tensor: Stored): boolean =>
+    parts.has(tensor.name) && firstLeafOf(parts.get(tensor.name)!) === tensor;
   return parts.values().every((part) => {
     const weight = weightOf(part, grouping);
     return !weight || (isInPlace(weight.codes) && weight.companions.every(({ tensor }) => isInPlace(tensor)));

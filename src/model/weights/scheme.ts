@@ -3,9 +3,9 @@ import { FACTS, isWideFloat } from "../../format/dtype.ts";
 import { Fault } from "../../format/errors.ts";
 import { elementCount } from "../../format/shape.ts";
 import { formatShape, quote, quoteSome } from "../../format/text.ts";
-import type { ScaleLink } from "../part.ts";
-import type { Stored } from "../source.ts";
-import { type Blocks, blocksOf, isSameCover } from "./blocks.ts";
+import type { Blocks } from "../../tensor/expression.ts";
+import type { Stored } from "../listing.ts";
+import { blocksOf, isSameCover } from "./blocks.ts";
 import type { Weight } from "./grouping.ts";
 import { readMarkers } from "./markers.ts";
 import { leafOf, PACKED_LEAF, type Role } from "./names.ts";
@@ -14,7 +14,7 @@ import type { Settings } from "./settings.ts";
 /** A weight whose layout is understood. */
 export interface Scheme {
   /** Absent if the codes stand alone. */
-  readonly scale?: ScaleLink;
+  readonly scale?: Blocks & { readonly stored: Stored };
   /** The first axis of the codes that is not the same axis of the values, if the values are packed. */
   readonly packedAxis?: number;
   /** Why the values are not simply codes times the scale. Such a weight can be cut but not decoded. */
@@ -44,6 +44,7 @@ export function refusal({ name, dtype, shape }: Stored, verb: string, reason: st
   return new Fault(
     "scaled-weight",
     `the quantized weight ${quote(name)} ${dtype} ${formatShape(shape)} cannot be ${verb}: ${reason}.`,
+    name,
   );
 }
 

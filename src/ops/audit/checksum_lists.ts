@@ -1,11 +1,11 @@
 // Lists of SHA-256 digests, as sha256sum and its BSD relative write them.
 import { basename, dirname } from "node:path";
-import { within } from "../../io/files/paths.ts";
+import type { JobOptions } from "../../engine/job_options.ts";
 import { TensorfileError } from "../../format/errors.ts";
 import { CHECKSUMS_NAME } from "../../format/file_kinds.ts";
 import { quoteSome } from "../../format/text.ts";
 import { BundleFiles } from "../../integrity/bundle_files.ts";
-import type { JobOptions } from "../../model/execution.ts";
+import { within } from "../../io/files/paths.ts";
 import type { Origin } from "./origin.ts";
 
 const LINE = /^\\?(?:([0-9a-f]{64})(?:[ \t]+\*?(.+))?|SHA2?-?256 ?\((.+)\) ?= ?([0-9a-f]{64}))$/i;

@@ -1,18 +1,18 @@
 // What one file of a delivery is, and what a loader must do with it.
 import { basename } from "node:path";
-import { extentOfFile, openUnchecked } from "../../convert/checkpoint.ts";
-import { type Container, isCheckpoint, isSafetensors } from "../../readers/checkpoint/container.ts";
-import { bytesOf, Cursor, type Extent, headOf, partOf } from "../../readers/checkpoint/extent.ts";
-import { LIMITS } from "../../readers/checkpoint/faults.ts";
-import { readPickle, Usage } from "../../readers/checkpoint/pickle.ts";
-import { open } from "../../io/files/open.ts";
-import { OpenFile } from "../../io/files/open_file.ts";
+import { openUnchecked } from "../../convert/checkpoint.ts";
 import { Fault, TensorfileError } from "../../format/errors.ts";
 import { CODE_NAME, isChecksumList } from "../../format/file_kinds.ts";
 import { parsePythonJson } from "../../format/json.ts";
 import { MAX_INDEX_BYTES } from "../../format/shard_index.ts";
 import { nameWrongFile, SNIFF_BYTES } from "../../format/wrong_file.ts";
+import { open } from "../../io/files/open.ts";
+import { OpenFile } from "../../io/files/open_file.ts";
 import type { Model } from "../../model/model.ts";
+import { type Container, isCheckpoint, isSafetensors } from "../../readers/checkpoint/container.ts";
+import { bytesOf, Cursor, type Extent, extentOf, headOf, partOf } from "../../readers/checkpoint/extent.ts";
+import { LIMITS } from "../../readers/checkpoint/faults.ts";
+import { readPickle, Usage } from "../../readers/checkpoint/pickle.ts";
 import { globalsBeyond, hasPlainOpcodes } from "./weights_only.ts";
 
 /** What loading a file takes. `document` is a configuration, a vocabulary, a text or a picture. */
@@ -57,7 +57,7 @@ export function examine(path: string): Examined {
   let file: OpenFile | undefined;
   try {
     file = new OpenFile(path);
-    const extent = extentOfFile(file), name = basename(path);
+    const extent = extentOf(file), name = basename(path);
     if (CODE_NAME.test(name) || /^(#!|\x7fELF)/.test(headOf(extent, 4)) && !isSafetensors(extent)) {
       return { loading: { need: "code", detail: "a program or its source" } };
     }

@@ -1,10 +1,10 @@
 // Whether the numbers of a delivery are usable.
 import { basename } from "node:path";
 import { openUnchecked } from "../../convert/checkpoint.ts";
+import type { JobOptions } from "../../engine/job_options.ts";
 import { TensorfileError } from "../../format/errors.ts";
 import { isIndexPath, modelOfShard } from "../../format/shard_index.ts";
 import { quoteSome } from "../../format/text.ts";
-import type { JobOptions } from "../../model/execution.ts";
 import { type ModelSource, tensorsOf } from "../../model/model_source.ts";
 import { statistics } from "../statistics.ts";
 import type { Examined } from "./examine.ts";

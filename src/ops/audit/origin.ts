@@ -1,6 +1,5 @@
 // Where a delivery is from: the hashes and signatures that it carries, each checked if that can be done.
-import { bundlePathOf } from "../../io/files/folder.ts";
-import { open } from "../../io/files/open.ts";
+import { jobOf, type JobOptions } from "../../engine/job_options.ts";
 import { explain, TensorfileError } from "../../format/errors.ts";
 import { isIndexPath } from "../../format/shard_index.ts";
 import { carriedHashes, hashes } from "../../integrity/hashes.ts";
@@ -9,7 +8,8 @@ import { namesKey } from "../../integrity/seal.ts";
 import { checkSeals } from "../../integrity/verified.ts";
 import { checkChunks } from "../../integrity/verify.ts";
 import { verifyFiles, type VerifyFilesOptions } from "../../integrity/verify_files.ts";
-import { jobOf, type JobOptions } from "../../model/execution.ts";
+import { bundlePathOf } from "../../io/files/folder.ts";
+import { open } from "../../io/files/open.ts";
 import { contentsOf, type ModelSource } from "../../model/model_source.ts";
 import { DATA_HASH_KEYS, isSealed, isSealKey, isSigned } from "../../model/stale.ts";
 import type { Declaration } from "./declarations.ts";
@@ -84,7 +84,7 @@ async function hashesOf(path: string, model: ModelSource, options: Options): Pro
 }
 
 async function sealOf(path: string, model: ModelSource, options: Options): Promise<Origin[]> {
-  const { catalog } = contentsOf(model), records = catalog.stores.map(({ header }) => header.metadata);
+  const { catalog } = contentsOf(model), records = catalog.listings.map(({ metadata }) => metadata);
   if (!records.some(isSealed)) return [];
   // Another's signature is no failure: the caller's key may cover the file by a detached one.
   const given = options.key === undefined ? undefined : keyOf(options, "public"), hasSignature = records.some(isSigned);

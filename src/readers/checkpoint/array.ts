@@ -1,5 +1,9 @@
+import type { Resolved } from "../../engine/source.ts";
 import { alignmentOf, type Dtype } from "../../format/dtype.ts";
 import type { ErrorCode } from "../../format/errors.ts";
+import { byteLengthOf } from "../../format/shape.ts";
+import { bytesAt, castOf } from "../../tensor/expression.ts";
+import { compact } from "../../tensor/strides.ts";
 import type { Extent } from "./extent.ts";
 import { corrupt, LIMITS, overLimit } from "./faults.ts";
 import type { Value } from "./values.ts";
@@ -46,11 +50,22 @@ export function toSizes(value: Value | undefined): number[] {
   return value.map(toSize);
 }
 
-/** The strides of dense elements whose axes lie in `order`, outermost first. */
-export function denseStrides(shape: readonly number[], order: readonly number[]): number[] {
-  const strides = shape.map(() => 0);
-  order.reduceRight((stride, axis) => (strides[axis] = stride) * shape[axis], 1);
-  return strides;
+/** `array` as safetensors would store it: row-major and little-endian. */
+export function expressionOf(array: StoredArray): Resolved {
+  const { extent, dtype, finalDtype, negated, conjugated } = array, elementBytes = alignmentOf(dtype);
+  // PyTorch counts F4 values in pairs.
+  const isPaired = dtype === "F4", stored = isPaired && array.shape.length === 0 ? [1] : array.shape;
+  const shape = isPaired ? stored.with(-1, 2 * stored.at(-1)!) : stored, byteLength = byteLengthOf(dtype, shape);
+  const { source } = extent, byteOffset = byteLength && extent.byteOffset + array.offset * elementBytes;
+  const strides = stored.map((_, axis) => (array.strides[axis] ?? 1) * elementBytes);
+  const bytes = compact({ dtype: isPaired ? "U8" : dtype, shape: stored, byteLength, source, byteOffset, strides });
+  const form = { dtype, shape, byteLength }, bigEndian = array.bigEndian && elementBytes > 1;
+  const values: Resolved = bigEndian || negated || conjugated || (isPaired && bytes.strides)
+    ? { kind: "reinterpret", ...form, inputs: [bytes], bigEndian, negated, conjugated }
+    : isPaired
+    ? bytesAt(source, byteOffset, form)
+    : bytes;
+  return finalDtype ? castOf(values, finalDtype, { saturate: false }) : values;
 }
 
 /** Checks that every element of `array` lies in its extent. */

@@ -9,14 +9,14 @@ import { NPY_MAGIC, readNpy } from "./numpy.ts";
 import { readPickle, Usage } from "./pickle.ts";
 import { stateNamesIn } from "./torch_script.ts";
 import { type Document, documentOf, LEGACY_MAGIC, readLegacy } from "./torch_storage.ts";
-import { BARE_NAME, type Listing, walk } from "./walk.ts";
+import { BARE_NAME, type Findings, walk } from "./walk.ts";
 import { checkMembers, type Member, readZip } from "./zip.ts";
 
 /** The kinds of file that are read. */
 export type Format = "safetensors" | "pytorch" | "pytorch-legacy" | "torchscript" | "pickle" | "npy" | "npz";
 
 /** What a checkpoint file holds. */
-export interface Container extends Listing {
+export interface Container extends Findings {
   format: Format;
   /** The members of its archive, whose checksums are still to be checked. */
   members: ReadonlyMap<string, Member>;
@@ -46,7 +46,7 @@ export function readContainer(file: Extent, usage: Usage = new Usage()): Contain
     asides: [],
     unreadPickles: [],
   };
-  const head = headOf(file, SNIFF_BYTES), unpacker = new Unpacker();
+  const head = headOf(file, SNIFF_BYTES), unpacker = new Unpacker(file.source);
   const add = (document: Document, prefix?: string): void => walk({ document, unpacker, usage }, container, prefix);
   if (!isCheckpoint(file)) {
     if (head.startsWith("ustar", 257)) {

@@ -1,13 +1,13 @@
-import { type Read, readFrom } from "../../tensor/read.ts";
+import { Cache } from "../../engine/cache.ts";
+import { type ByteSource, inputOf, type Source } from "../../engine/source.ts";
+import { readFrom } from "../../tensor/read.ts";
 import { corrupt, LIMITS, overLimit } from "./faults.ts";
 
 /** A range of bytes that is read only when it is needed. */
 export interface Extent {
-  readonly read: Read;
+  readonly source: Source;
   readonly byteOffset: number;
   readonly byteLength: number;
-  /** Whether `read` reads the file itself, so that the range can be mapped. */
-  readonly inFile: boolean;
 }
 
 const WINDOW_BYTES = 2 ** 16;
@@ -16,20 +16,20 @@ const CACHE_BYTES = 2 ** 25;
 
 /** A part of `extent`. */
 export function partOf(
-  { read, byteOffset, byteLength, inFile }: Extent,
+  { source, byteOffset, byteLength }: Extent,
   start: number,
   length = byteLength - start,
 ): Extent {
   if (!(start >= 0 && length >= 0 && start + length <= byteLength)) {
     throw corrupt(`it is cut off: ${start + Math.max(0, length)} bytes are needed where there are ${byteLength}`);
   }
-  return { read, byteOffset: byteOffset + start, byteLength: length, inFile };
+  return { source, byteOffset: byteOffset + start, byteLength: length };
 }
 
 /** A copy of all of `extent`. */
-export function bytesOf({ read, byteOffset, byteLength }: Extent): Uint8Array {
+export function bytesOf({ source, byteOffset, byteLength }: Extent): Uint8Array {
   const bytes = new Uint8Array(byteLength);
-  read(bytes, byteOffset);
+  readFrom(inputOf(source), bytes, byteOffset);
   return bytes;
 }
 
@@ -38,38 +38,28 @@ export function headOf(extent: Extent, length: number): string {
   return String.fromCharCode(...bytesOf(partOf(extent, 0, Math.min(length, extent.byteLength))));
 }
 
-/** An extent of bytes that are at hand. */
-export function extentOf(bytes: Uint8Array): Extent {
-  return { read: (target, at) => readFrom(bytes, target, at), byteOffset: 0, byteLength: bytes.length, inFile: false };
+/** All of `source`. */
+export function extentOf(source: Source): Extent {
+  return { source, byteOffset: 0, byteLength: source.byteLength };
 }
 
-/** Makes extents whose bytes must be unpacked first, and keeps the latest of those bytes. */
+/** Makes extents whose bytes must be unpacked from a file first, and keeps the latest of those bytes. */
 export class Unpacker {
-  readonly #cache = new Map<() => Uint8Array, Uint8Array>();
-  #cachedBytes = 0;
+  readonly #cache = new Cache<unknown, Uint8Array>(CACHE_BYTES);
+  readonly #file: Source;
+
+  constructor(file: Source) {
+    this.#file = file;
+  }
 
   /** `unpack` must give `byteLength` bytes. */
   extent(byteLength: number, unpack: () => Uint8Array): Extent {
-    return {
-      read: (target, at) => readFrom(this.#bytes(unpack, byteLength), target, at),
-      byteOffset: 0,
+    const cache = this.#cache;
+    return extentOf({
       byteLength,
-      inFile: false,
-    };
-  }
-
-  #bytes(unpack: () => Uint8Array, byteLength: number): Uint8Array {
-    const known = this.#cache.get(unpack);
-    if (known) return known;
-    for (const [key, { length }] of this.#cache) {
-      if (this.#cachedBytes + byteLength <= CACHE_BYTES) break;
-      this.#cache.delete(key);
-      this.#cachedBytes -= length;
-    }
-    const bytes = unpack();
-    this.#cache.set(unpack, bytes);
-    this.#cachedBytes += bytes.length;
-    return bytes;
+      readIntoSync: (target, at) => readFrom(cache.get(unpack) ?? cache.add(unpack, byteLength, unpack), target, at),
+      verify: () => (this.#file as ByteSource).verify?.(),
+    });
   }
 }
 
@@ -142,7 +132,7 @@ export class Cursor {
       const { byteOffset } = partOf(extent, position, length),
         filled = Math.min(this.#window.length, extent.byteLength - position);
       this.#end = 0;
-      extent.read(this.#window.subarray(0, filled), byteOffset);
+      readFrom(inputOf(extent.source), this.#window.subarray(0, filled), byteOffset);
       this.#start = position;
       this.#end = position + filled;
     }

@@ -3,10 +3,11 @@ import { Buffer } from "node:buffer";
 import { alignmentOf, type Dtype, isDtype } from "../../format/dtype.ts";
 import { elementCount } from "../../format/shape.ts";
 import { quote } from "../../format/text.ts";
-import { denseStrides, type Found, toSizes, type Unsupported, unsupportedDtype } from "./array.ts";
+import { denseStrides } from "../../tensor/strides.ts";
+import { type Found, toSizes, type Unsupported, unsupportedDtype } from "./array.ts";
 import { bytesOf, Cursor, type Extent, extentOf, partOf, type Unpacker } from "./extent.ts";
 import { corrupt } from "./faults.ts";
-import { Bytes, Call, textOf, type Value } from "./values.ts";
+import { Call, PickledBytes, textOf, type Value } from "./values.ts";
 
 export const NPY_MAGIC = "\x93NUMPY";
 
@@ -22,7 +23,7 @@ const KINDS: Readonly<Record<string, string | undefined>> = {
 const MAX_HEADER_BYTES = 2 ** 20;
 const STEP_BYTES = 2 ** 20;
 
-const latin1Lengths = new WeakMap<Bytes, number>();
+const latin1Lengths = new WeakMap<PickledBytes, number>();
 
 /** The dtype of a NumPy type code such as `<f4`. */
 function dtypeOf(descr: string): Dtype | Unsupported {
@@ -45,7 +46,7 @@ function arrayOf(
   if (extent.byteLength !== byteLength) {
     throw corrupt(`an array needs ${byteLength} bytes but has ${extent.byteLength}`);
   }
-  return { extent, dtype, shape, strides: denseStrides(shape, order), offset: 0, bigEndian: descr.startsWith(">") };
+  return { extent, dtype, shape, strides: denseStrides(shape, 1, order), offset: 0, bigEndian: descr.startsWith(">") };
 }
 
 function layoutOf(shape: number[], isFortran: boolean): { shape: number[]; order: number[] } {
@@ -98,13 +99,13 @@ function descrOf(dtype: Value | undefined): string {
 
 /** Bytes in any of the ways that the protocols spell them. Knowing `byteLength` spares a pass over a long text. */
 export function pickledBytes(value: Value | undefined, unpacker: Unpacker, byteLength?: number): Extent {
-  if (value instanceof Bytes) return value.extent;
+  if (value instanceof PickledBytes) return value.extent;
   if (value instanceof Call && /^builtins\.(bytes|bytearray)$/.test(value.name) && value.args.length === 0) {
     return extentOf(new Uint8Array());
   }
   const text = value instanceof Call && value.name === "_codecs.encode" ? value.args[0] : undefined;
   if (typeof text === "string") return unpacker.extent(text.length, () => Buffer.from(text, "latin1"));
-  if (!(text instanceof Bytes)) throw corrupt("an array's data is not bytes");
+  if (!(text instanceof PickledBytes)) throw corrupt("an array's data is not bytes");
   const length = byteLength ?? latin1Lengths.get(text) ??
     latin1Lengths.set(text, toLatin1(text.extent).length).get(text)!;
   if (length > text.extent.byteLength) throw corrupt(`an array needs ${length} bytes but has fewer`);

@@ -4,7 +4,7 @@ import { Fault } from "../../format/errors.ts";
 import { type Cursor, extentOf } from "./extent.ts";
 import { corrupt, LIMITS, overLimit } from "./faults.ts";
 import { hasMoreOpcodes, STOP } from "./opcode_count.ts";
-import { Bytes, Call, Dict, Global, Persistent, textOf, type Value } from "./values.ts";
+import { Call, Dict, Global, Persistent, PickledBytes, textOf, type Value } from "./values.ts";
 
 /** What all the pickles of one file use. It is filled as they are read, so it also covers one that fails midway. */
 export class Usage {
@@ -87,8 +87,8 @@ class Machine {
     return Number.isSafeInteger(Number(value)) ? Number(value) : value;
   }
 
-  bytes(length: number): Bytes {
-    return new Bytes(this.input.skip(length));
+  bytes(length: number): PickledBytes {
+    return new PickledBytes(this.input.skip(length));
   }
 
   text(length: number): Value {
@@ -182,7 +182,7 @@ const OPCODES: Readonly<Record<string, (m: Machine) => Value | undefined>> = {
         /\\(x[\da-f]{2}|.)/gi,
         (_, code) => code.length > 1 ? String.fromCharCode(parseInt(code.slice(1), 16)) : ESCAPES[code] ?? code,
       );
-    return new Bytes(extentOf(Buffer.from(text, "latin1")));
+    return new PickledBytes(extentOf(Buffer.from(text, "latin1")));
   },
   "V": (m) =>
     // UNICODE

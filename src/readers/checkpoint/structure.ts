@@ -1,6 +1,6 @@
 // How the values of a pickle contain each other, and under which names.
 import { quote } from "../../format/text.ts";
-import { Bytes, Call, Dict, entriesOf, Global, lookUp, Persistent, textOf, type Value } from "./values.ts";
+import { Call, Dict, entriesOf, Global, lookUp, Persistent, PickledBytes, textOf, type Value } from "./values.ts";
 
 /** A contained value. One without a key lends its own children to its parent. */
 export interface Child {
@@ -90,7 +90,7 @@ export function describeValue(value: Value): string {
   if (typeof value === "string") return quote(value.length > 60 ? `${value.slice(0, 60)}...` : value);
   if (typeof value !== "object" || value === null) return scalarText(value)!;
   if (Array.isArray(value)) return `a sequence of ${value.length}`;
-  if (value instanceof Bytes) return `${value.extent.byteLength} bytes`;
+  if (value instanceof PickledBytes) return `${value.extent.byteLength} bytes`;
   if (value instanceof Dict) return `a dict of ${value.entries.length / 2}`;
   if (value instanceof Persistent) return "a reference";
   return value instanceof Global ? `the global ${value.name}` : value.name;

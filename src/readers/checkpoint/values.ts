@@ -2,10 +2,21 @@
 import { bytesOf, type Extent } from "./extent.ts";
 
 /** Lists, tuples and sets are all arrays. */
-export type Value = null | boolean | number | bigint | string | Value[] | Bytes | Dict | Global | Call | Persistent;
+export type Value =
+  | null
+  | boolean
+  | number
+  | bigint
+  | string
+  | Value[]
+  | PickledBytes
+  | Dict
+  | Global
+  | Call
+  | Persistent;
 
 /** Bytes, a Python 2 string, or a long text in UTF-8. They stay in the file until they are needed. */
-export class Bytes {
+export class PickledBytes {
   readonly extent: Extent;
 
   constructor(extent: Extent) {
@@ -66,12 +77,12 @@ const MAX_TEXT_BYTES = 2 ** 20;
 const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
 
 // A pickle can refer to one large value a million times, so nothing here is worked out twice.
-const texts = new WeakMap<Bytes, string>();
+const texts = new WeakMap<PickledBytes, string>();
 const indexes = new WeakMap<Dict | Call, Map<string | undefined, Value>>();
 
 /** The text of a string from Python 2 or 3. */
 export function textOf(value: Value | undefined): string | undefined {
-  if (!(value instanceof Bytes)) return typeof value === "string" ? value : undefined;
+  if (!(value instanceof PickledBytes)) return typeof value === "string" ? value : undefined;
   if (!texts.has(value) && value.extent.byteLength <= MAX_TEXT_BYTES) {
     texts.set(value, decoder.decode(bytesOf(value.extent)));
   }

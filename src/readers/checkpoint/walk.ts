@@ -22,7 +22,7 @@ export interface Listed {
 }
 
 /** What a file holds. */
-export interface Listing {
+export interface Findings {
   readonly tensors: Listed[];
   /** Values that hold no tensor. */
   readonly others: LeftOut[];
@@ -82,7 +82,7 @@ function valuesIn(value: Value): readonly Value[] {
 }
 
 /** Adds what the document of `context` holds to `listing`, under `prefix`. Throws a `Fault`. */
-export function walk(context: Context, listing: Listing, prefix?: string): void {
+export function walk(context: Context, listing: Findings, prefix?: string): void {
   const { root } = context.document, holders = findHolders(root, context), open = new Set<Value>();
   let paths = 0, nameBytes = 0;
 

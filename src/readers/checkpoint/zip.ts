@@ -1,7 +1,9 @@
 // Zip, with its 64-bit extension. Libraries for it copy members out, and we need to know where they lie.
 import process from "node:process";
+import { inputOf } from "../../engine/source.ts";
 import { Fault } from "../../format/errors.ts";
 import { quote } from "../../format/text.ts";
+import { readFrom } from "../../tensor/read.ts";
 import { bytesOf, Cursor, type Extent, partOf, type Unpacker } from "./extent.ts";
 import { checkGrowth, corrupt, LIMITS, overLimit, partOfCheckpoint } from "./faults.ts";
 
@@ -48,10 +50,10 @@ export function readZip(file: Extent, unpacker: Unpacker): Map<string, Member> {
       }
       checkGrowth("inflated size", inflatedBytes += byteLength, file.byteLength);
     }
-    const { read, byteOffset, inFile } = method === STORED
+    const { source, byteOffset } = method === STORED
       ? packed
       : unpacker.extent(byteLength, () => inflate(name, packed, byteLength));
-    members.set(name, { read, byteOffset, byteLength, inFile, crc });
+    members.set(name, { source, byteOffset, byteLength, crc });
   }
   return members;
 }
@@ -59,13 +61,13 @@ export function readZip(file: Extent, unpacker: Unpacker): Map<string, Member> {
 /** Checks the CRCs of `members`, and yields the number of bytes after each step. Throws a `Fault`. */
 export function* checkMembers(members: Iterable<readonly [string, Member]>): Generator<number> {
   const buffer = new Uint8Array(CHECK_BYTES), { crc32 } = zlib();
-  for (const [name, { read, byteOffset, byteLength, crc }] of members) {
+  for (const [name, { source, byteOffset, byteLength, crc }] of members) {
     // PyTorch can be told to write no checksums.
     if (crc === 0) continue;
     let actual = 0;
     for (let done = 0; done < byteLength; done += CHECK_BYTES) {
       const bytes = buffer.subarray(0, Math.min(CHECK_BYTES, byteLength - done));
-      read(bytes, byteOffset + done);
+      readFrom(inputOf(source), bytes, byteOffset + done);
       actual = crc32(bytes, actual);
       yield bytes.length;
     }

@@ -1,14 +1,11 @@
 // Every file in and below a folder, for the checks that must not miss one.
-import { readdirSync } from "node:fs";
 import { posix } from "node:path";
 import { isWeightsName } from "../../format/file_kinds.ts";
 import { isIndexPath } from "../../format/shard_index.ts";
-import { compareUtf8 } from "../../format/text.ts";
+import { walkTree } from "./folder.ts";
 import { shardsNamedBy } from "./index_file.ts";
 import { headAt } from "./open_file.ts";
-import { within } from "./paths.ts";
 import { parseScratchName } from "./scratch_names.ts";
-import { systemError } from "./system_error.ts";
 
 /** A file, or a link of any kind. */
 export interface ListedFile {
@@ -29,7 +26,8 @@ const APPLE_DOUBLE = "\x00\x05\x16\x07";
 
 /** Lists a folder in the order of its names, hidden ones too. A link to a folder is listed, and not followed. */
 export function listFiles(folder: string): ListedFile[] {
-  const found = walk(folder, "");
+  const found = [...walkTree(folder, () => true)].filter(({ entry }) => !entry.isDirectory())
+    .map(({ name, path, entry }) => ({ name, path, isLink: entry.isSymbolicLink() }));
   const shards = new Set(
     found.filter(({ name }) => isIndexPath(name)).flatMap(({ name, path }) =>
       shardsNamedBy(path).map((shard) => posix.join(posix.dirname(name), shard.replaceAll("\\", "/")))
@@ -39,17 +37,6 @@ export function listFiles(folder: string): ListedFile[] {
     const isShard = shards.has(file.name);
     return { ...file, isShard, clutter: isShard ? undefined : clutterOf(file) };
   });
-}
-
-function walk(folder: string, prefix: string): Pick<ListedFile, "name" | "path" | "isLink">[] {
-  try {
-    return readdirSync(folder, { withFileTypes: true }).sort((a, b) => compareUtf8(a.name, b.name)).flatMap((entry) => {
-      const name = prefix + entry.name, path = within(folder, entry.name);
-      return entry.isDirectory() ? walk(path, `${name}/`) : { name, path, isLink: entry.isSymbolicLink() };
-    });
-  } catch (error) {
-    throw systemError("list", folder, error);
-  }
 }
 
 function clutterOf({ name, path }: Pick<ListedFile, "name" | "path">): string | undefined {

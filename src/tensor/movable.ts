@@ -1,25 +1,43 @@
-/** What a misaligned tensor and its views share. */
+/** A stored tensor of which a model hands out copies. */
+export interface Original {
+  /** The copy that a user can write to, once there is one. The model then keeps it, since it may hold edits. */
+  bytes?: Uint8Array;
+}
+
+/** What a tensor and its views share. */
 interface Shared {
   bytes: Uint8Array;
   readonly elementBytes: number;
   /** Whether a user holds `bytes`. */
   exposed: boolean;
+  readonly original?: Original;
+  /** Called if this copy becomes that of its original. */
+  readonly onChosen?: () => void;
   /** The bytes from before the move if a user still holds them, and what they were at the last look. */
   former?: { readonly bytes: Uint8Array; readonly snapshot: Uint8Array };
 }
 
 /**
- * Bytes that no typed array can show where they lie. They move to an aligned copy when someone first asks for one.
- * Whoever got the bytes before the move can still write to them, so those writes are carried over.
+ * A tensor's bytes where they may have to move.
+ *
+ * - Misaligned bytes move to an aligned copy when someone first asks for a typed array. Whoever got the bytes before the
+ *   move can still write to them, so those writes are carried over.
+ * - Copies of one stored tensor all move to the first of them that is exposed to a user. Until then none can have been
+ *   edited, so the model need not keep them.
  */
-export class Misaligned {
+export class Movable {
   readonly #shared: Shared;
   readonly #start: number;
   readonly #end: number;
 
   /** `exposed` says whether a user already holds `bytes`. */
-  static of(bytes: Uint8Array, elementBytes: number, exposed: boolean): Misaligned {
-    return new Misaligned({ bytes, elementBytes, exposed }, 0, bytes.length);
+  static misaligned(bytes: Uint8Array, elementBytes: number, exposed: boolean): Movable {
+    return new Movable({ bytes, elementBytes, exposed }, 0, bytes.length);
+  }
+
+  /** `bytes` are aligned, and no user holds them. */
+  static copy(bytes: Uint8Array, original: Original, onChosen: () => void): Movable {
+    return new Movable({ bytes, elementBytes: 1, exposed: false, original, onChosen }, 0, bytes.length);
   }
 
   private constructor(shared: Shared, start: number, end: number) {
@@ -33,17 +51,22 @@ export class Misaligned {
   }
 
   get isDetached(): boolean {
-    return this.#shared.bytes.length < this.#end;
+    return this.#all().length < this.#end;
   }
 
   /** A range of whole elements, which moves together with this one. */
-  subarray(start: number, end: number): Misaligned {
-    return new Misaligned(this.#shared, this.#start + start, this.#start + end);
+  subarray(start: number, end: number): Movable {
+    return new Movable(this.#shared, this.#start + start, this.#start + end);
   }
 
   /** A view for a user to keep. */
   expose(): Uint8Array {
-    this.#shared.exposed = true;
+    const shared = this.#shared;
+    shared.exposed = true;
+    if (shared.original && !shared.original.bytes) {
+      shared.original.bytes = shared.bytes;
+      shared.onChosen!();
+    }
     return this.#view();
   }
 
@@ -72,8 +95,13 @@ export class Misaligned {
     return this.#view();
   }
 
+  #all(): Uint8Array {
+    const shared = this.#shared;
+    return shared.bytes = shared.original?.bytes ?? shared.bytes;
+  }
+
   #view(): Uint8Array {
-    const { bytes } = this.#shared;
+    const bytes = this.#all();
     return this.#end - this.#start >= bytes.length ? bytes : bytes.subarray(this.#start, this.#end);
   }
 }

@@ -1,0 +1,151 @@
+// The targets of the engine itself: how close casts come to a bare loop, and what many jobs and many tensors cost.
+import { peer } from "../tools/peers.ts";
+import { commandLine, formerly, library, pairwise, python, renamed, type Target, type Work } from "./contenders.ts";
+import { BUN, DENO, input, made, OUTPUT, type Subject } from "./inputs.ts";
+import type { Contender } from "./measure.ts";
+import { digits } from "./report.ts";
+
+/** The tree of an earlier commit, and a script that does the least that a cast takes: `SCRIPT FILE KERNEL` prints ms. */
+export interface Yardsticks {
+  readonly former: string;
+  readonly bare: string | undefined;
+}
+
+const RUNTIMES = { Deno: DENO, Bun: BUN };
+
+function bareLoops(script: string | undefined, path: string, kernel: string): Contender[] {
+  const protocol = `echo '{"anonymous":0}'; read line; echo "{\\"ms\\":$("$@"),\\"anonymous\\":0}"`;
+  return Object.entries(script ? RUNTIMES : {}).map(([name, runtime]) => (
+    {
+      name: `${name}, bare loop`,
+      command: ["sh", "-c", protocol, "sh", ...runtime, script!, path, kernel],
+      reads: [path],
+    }
+  ));
+}
+
+function castWorks(model: Subject, { former, bare }: Yardsticks): Work[] {
+  const rows = [
+    ["BF16 to F32", "bfloat16", "bf16ToF32", "cast", "F32"],
+    ["F32 to BF16", "float32", "f32ToBf16", "cast", "BF16"],
+    ["one rank of four by columns", model.name === "real" ? "float32" : "bfloat16", "gather", "rank", "1"],
+  ];
+  const variants = Object.keys(RUNTIMES).map((
+    name,
+  ): Target => [new RegExp(`^${name}$`), 1 / 1.2, new RegExp(`^${name}, (after|from)`)]);
+  return rows.map(([title, dtype, kernel, work, argument]) => ({
+    title: `${title} (${model.name})`,
+    targets: [...pairwise("bare loop", 1 / 1.2, 10), ...variants, [/^Node, before/, 1.3, /^Node$/]],
+    contest() {
+      const path = model.as(dtype),
+        checkpoint = path === model.path ? model.as("pt") : input(`${model.name}.${dtype}.pt`, "pt", path);
+      const node = work === "cast"
+        ? [{ name: "Node", command: [peer("node"), "bench/ours.ts", work, path, argument], reads: [path] }]
+        : [];
+      return {
+        contenders: [
+          ...library(work, path, argument),
+          ...bareLoops(bare, path, kernel),
+          ...renamed("after get", library(work, path, argument, "after-get")),
+          ...renamed("from a checkpoint", library(work, checkpoint, argument, "checkpoint")),
+          ...node,
+          ...formerly(former, node),
+        ],
+        primeBytes: (argument === "F32" ? 2.2 : 1.1) * model.byteLength + 2e8,
+      };
+    },
+  }));
+}
+
+function crowdWork(): Work {
+  const saves = (path: string, count: number): Contender[] =>
+    library("saves", path, OUTPUT, `${count}`).map((one) => ({
+      ...one,
+      command: ["sh", "-c", 'ulimit -n 256; exec "$@"', "sh", ...one.command],
+    }));
+  return {
+    title: "32 casts to files at once, under ulimit -n 256",
+    targets: [],
+    runs: 0,
+    contest() {
+      const path = input("pair-2.F32", "pair", "float32", "2");
+      return { contenders: [...saves(path, 32), ...renamed("one job", saves(path, 1))] };
+    },
+    checks: (results) =>
+      Object.keys(RUNTIMES).map((runtime) => {
+        const [all, one] = [runtime, `${runtime}, one job`].map((name) =>
+          results.find((result) => result.name === name)!
+        );
+        const threads = all.threads - one.threads, memory = all.anonymous / one.anonymous;
+        return [
+          `${runtime}: ${threads} more threads, target 8; ${digits(memory)}x the memory, target 3`,
+          threads <= 8 && memory <= 3,
+        ];
+      }),
+  };
+}
+
+function commandWork(many: Subject): Work {
+  return {
+    title: "every command on 100,000 tensors",
+    targets: [],
+    runs: 0,
+    contest() {
+      const { path } = many,
+        signed = made("many.signed", (to) => [...BUN, "src/cli/main.ts", "sign", path, "--checksums", "-o", to]);
+      const lines = [
+        ["inspect", path],
+        ["inspect", path, "--json"],
+        ["validate", path, "--values"],
+        ["stats", path],
+        ["show", path, "model.layers.0.experts.0.weight"],
+        ["schema", path],
+        ["hash", path],
+        ["load", path],
+        ["audit", path],
+        ["verify", signed, "--checksums"],
+        ["diff", path, many.as("nudged"), "--rtol", "0.1"],
+        ...[
+          ["cast", path, "--dtype", "F16"],
+          ["extract", path, "--include", "*.1*"],
+          ["merge", many.as("sharded")],
+          ["shard", path, "--max-shard-size", "10MB"],
+          ["meta", path, "--set", "note=hello"],
+          ["sign", path, "--checksums"],
+          ["repair", path],
+          ["convert", many.as("pt")],
+        ].map((line) => [...line, "-o", OUTPUT]),
+      ];
+      const contenders = lines.flatMap((line) =>
+        renamed(line.filter((word) => /^[a-z]+$|^--json/.test(word)).join(" "), commandLine(line, []))
+      );
+      return {
+        contenders: contenders.filter(({ name }) => !name.startsWith("executable")),
+        digestOutput: () => undefined,
+      };
+    },
+    checks(results) {
+      const [worst] = results.toSorted((a, b) => b.anonymous - a.anonymous);
+      return [[`the most is ${digits(worst.anonymous / 1e6)} MB (${worst.name}), target 200`, worst.anonymous < 2e8]];
+    },
+  };
+}
+
+/** All of them. */
+export function engineWorks({ big, real, many }: Record<string, Subject>, yardsticks: Yardsticks): Work[] {
+  const list: Work = {
+    title: "open and list, first call (many)",
+    targets: [[/^safetensors/, 4]],
+    contest: () => ({ contenders: [...library("list", many.path), python("list", "mmap", many)], primeBytes: 3e8 }),
+  };
+  const views: Work = {
+    title: "open and all views, first call (real)",
+    targets: pairwise("before", 10 / 6),
+    runs: 15,
+    contest() {
+      const contenders = library("views", real.path).map((one) => ({ ...one, reads: [] }));
+      return { contenders: [...contenders, ...formerly(yardsticks.former, contenders)] };
+    },
+  };
+  return [...[big, real].flatMap((model) => castWorks(model, yardsticks)), crowdWork(), list, commandWork(many), views];
+}

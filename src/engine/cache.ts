@@ -1,0 +1,38 @@
+/** The latest values that were set, up to a total size, and the very latest whatever its size. */
+export class Cache<Key, Value> {
+  readonly #entries = new Map<Key, { readonly value: Value; readonly byteLength: number }>();
+  readonly #maxBytes: number;
+  #byteLength = 0;
+
+  constructor(maxBytes: number) {
+    this.#maxBytes = maxBytes;
+  }
+
+  get(key: Key): Value | undefined {
+    return this.#entries.get(key)?.value;
+  }
+
+  /** Keeps the result of `make`, which is called once there is room for it. */
+  add<Made extends Value>(key: Key, byteLength: number, make: () => Made): Made {
+    this.delete(key);
+    for (const oldest of this.#byteLength + byteLength > this.#maxBytes ? this.#entries.keys() : []) {
+      // Making room in bulk keeps the deleted slots of the map from being scanned for each small value.
+      if (this.#byteLength + byteLength <= 0.75 * this.#maxBytes) break;
+      this.delete(oldest);
+    }
+    const value = make();
+    this.#entries.set(key, { value, byteLength });
+    this.#byteLength += byteLength;
+    return value;
+  }
+
+  delete(key: Key): void {
+    this.#byteLength -= this.#entries.get(key)?.byteLength ?? 0;
+    this.#entries.delete(key);
+  }
+
+  clear(): void {
+    this.#entries.clear();
+    this.#byteLength = 0;
+  }
+}

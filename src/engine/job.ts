@@ -1,0 +1,173 @@
+// One call of `read`, `save`, `diff` or their like: its chunks, its progress and its signal.
+import { costOf } from "../tensor/evaluate.ts";
+import { type Bytes, isPlain } from "../tensor/expression.ts";
+import { Fetcher, type Want } from "./fetcher.ts";
+import type { JobOptions } from "./job_options.ts";
+import { Limiter, settleAll } from "./limiter.ts";
+import { type FillTarget, type Order, runHere, verifySources } from "./order.ts";
+import { pool } from "./pool.ts";
+import { type ByteSource, fetchingOf, type Resolved, someLeaf, type Source } from "./source.ts";
+import type { Kind, Outcome, Piece, Task } from "./task.ts";
+import { ioLanes, TUNING } from "./tuning.ts";
+import { pauseIfDue } from "./turns.ts";
+
+/** The chunks that all jobs together fetch at once. Each job gets a share, so that a slow server holds up no other. */
+const FETCHED_CHUNKS = 32;
+
+/** Bounds the chunks of all local jobs together, and with them the memory and the descriptors in use. */
+const localChunks = new Limiter(() => pool.capacity + ioLanes());
+
+/** What a job is going to read. */
+export interface Workload {
+  readonly expressions: readonly Resolved[];
+  /** What progress counts up to, if not the size of the expressions. */
+  readonly totalBytes?: number;
+  /** Whether it computes on every byte, and not only on those that are cast or sliced. */
+  readonly scans?: boolean;
+  /** Whether its chunks wait for the caller, as for a stream, so that they must not keep other jobs waiting. */
+  readonly waitsForCaller?: boolean;
+}
+
+/** Some pieces, and the memory that they go into. */
+export interface Filling extends FillTarget {
+  readonly pieces: readonly Piece[];
+}
+
+/** Whether a tensor is a mere copy, which its source can make without this thread. */
+function isCopied(expression: Resolved): expression is Bytes<ByteSource> {
+  return isPlain(expression) && !(expression.source instanceof Uint8Array) && expression.source.readInto !== undefined;
+}
+
+/** A running job. */
+export class Job implements Disposable {
+  readonly totalBytes: number;
+  readonly #options: JobOptions;
+  readonly #chunks: Limiter;
+  readonly #fetches: { readonly fetcher: Fetcher; readonly stop: AbortController } | undefined;
+  #doneBytes = 0;
+
+  constructor({ expressions, totalBytes, scans, waitsForCaller }: Workload, options: JobOptions) {
+    options.signal?.throwIfAborted();
+    this.#options = options;
+    this.totalBytes = totalBytes ?? expressions.reduce((sum, { byteLength }) => sum + byteLength, 0);
+    if (expressions.some((expression) => someLeaf(expression, ({ source }) => fetchingOf(source)))) {
+      const stop = new AbortController(), signal = AbortSignal.any([stop.signal, options.signal ?? stop.signal]);
+      this.#fetches = { fetcher: new Fetcher(this.totalBytes, signal, () => pool.jobs), stop };
+    }
+    this.#chunks = this.#fetches || waitsForCaller
+      ? new Limiter(() => Math.ceil(FETCHED_CHUNKS / pool.jobs))
+      : localChunks;
+    pool.enter(expressions.reduce((sum, expression) => {
+      const workBytes = scans || !isCopied(expression) ? Math.max(expression.byteLength, costOf(expression)) : 0;
+      return workBytes >= TUNING.sharedPieceBytes ? sum + workBytes : sum;
+    }, 0));
+  }
+
+  /** How many chunks keep every thread, or every connection, busy. */
+  get lanes(): number {
+    return Math.max(pool.capacity, this.#fetches ? ioLanes() : 0);
+  }
+
+  /** Counts bytes as done. Throws if the job has been aborted. */
+  advance(byteLength: number): void {
+    this.#doneBytes += byteLength;
+    this.#options.onProgress?.({ doneBytes: this.#doneBytes, totalBytes: this.totalBytes });
+    this.#options.signal?.throwIfAborted();
+  }
+
+  /**
+   * Works through `chunks`, `lanes` at a time. `work` gives the bytes that it has done. After a failure no more are
+   * started, and those under way are waited for.
+   */
+  async forEach<T>(chunks: Iterator<T>, lanes: number, work: (chunk: T) => Promise<number>): Promise<void> {
+    const failures: unknown[] = [];
+    let isDone = false;
+    const step = async (): Promise<void> => {
+      try {
+        const next = isDone ? undefined : chunks.next();
+        if (!next || next.done) return void (isDone = true);
+        const byteLength = await work(next.value);
+        if (failures.length === 0) this.advance(byteLength);
+      } catch (error) {
+        isDone = true;
+        failures.push(error);
+        this.#fetches?.stop.abort(error);
+      }
+    };
+    await Promise.all(Array.from({ length: lanes }, async () => {
+      while (!isDone) {
+        await this.#chunks.run(step);
+        if (!isDone) await pauseIfDue();
+      }
+    }));
+    if (failures.length > 0) throw failures[0];
+  }
+
+  /** Does a task that has no target. */
+  async run<K extends Kind>(task: Task<Source, K>): Promise<Outcome<K>> {
+    const { pieces } = task, fetcher = this.#fetches?.fetcher;
+    const outcome =
+      await (fetcher?.withStaged(pieces, [], (staged) => pool.run({ task, staged })) ?? pool.run({ task }));
+    verifySources(task);
+    return outcome;
+  }
+
+  /** Puts pieces in their places. */
+  async fill(fillings: readonly Filling[]): Promise<void> {
+    const wants: Want[] = [], orders: Order<"fill">[] = [];
+    for (const filling of fillings) divide(filling, wants, orders);
+    const { true: fetched = [], false: local = [] } = Object.groupBy(
+      wants,
+      ({ source }) => `${Boolean(source.fetching)}` as const,
+    );
+    const compute = (staged?: Order["staged"]): Promise<void> =>
+      settleAll(orders.map((order) => pool.run({ ...order, staged })));
+    const copy = async (): Promise<void> => {
+      for (const { source, target, start } of local) await source.readInto!(target, start);
+    };
+    const computed = this.#fetches?.fetcher.withStaged(orders.flatMap(({ task }) => task.pieces), fetched, compute);
+    await settleAll([computed ?? compute(), copy()]);
+    fillings.forEach(verifySources);
+  }
+
+  [Symbol.dispose](): void {
+    this.#fetches?.stop.abort();
+    pool.leave();
+  }
+}
+
+/** Sorts the pieces of a filling into reads that go straight to their place, and a task for each run of the others. */
+function divide({ pieces, bytes, isBlank }: Filling, wants: Want[], orders: Order<"fill">[]): void {
+  let run: Piece[] = [], runAt = 0;
+  const endRun = (): void => {
+    const last = run.at(-1);
+    if (!last) return;
+    const target = { bytes: bytes.subarray(runAt, runAt + last.at + last.end - last.start), isBlank };
+    orders.push({ task: { kind: "fill", pieces: run }, target });
+    run = [];
+  };
+  for (const piece of pieces) {
+    const { expression, start, end, at } = piece;
+    if (isCopied(expression) && (expression.source.fetching || end - start >= TUNING.asyncReadBytes)) {
+      const { source, byteOffset } = expression;
+      endRun();
+      wants.push({
+        source,
+        start: byteOffset + start,
+        end: byteOffset + end,
+        target: bytes.subarray(at, at + end - start),
+      });
+      continue;
+    }
+    if (run.length === 0) runAt = at;
+    run.push(runAt === 0 ? piece : { expression, start, end, at: at - runAt });
+  }
+  endRun();
+}
+
+/** Puts pieces in their places at once, on this thread. */
+export function fillSync(pieces: readonly Piece[], bytes: Uint8Array): Uint8Array {
+  runHere({ task: { kind: "fill", pieces }, target: { bytes } });
+  verifySources({ pieces });
+  return bytes;
+}

@@ -1,0 +1,150 @@
+// A task as the pool holds it, and its two ways to be done: here, or as a request to another thread.
+import { canCopyFrom, canLend, canReplace, fillLoan, lend, type Loan } from "../../ffi/loan.ts";
+import { workspace } from "../tensor/block.ts";
+import { type Bytes, forEachLeaf, mapLeaves } from "../tensor/expression.ts";
+import { detached } from "../tensor/read.ts";
+import { giveBackBuffer, isSpare, MIN_SPARE_BYTES, takeBuffer } from "./buffers.ts";
+import type { Staged } from "./fetcher.ts";
+import { mappedReader, planStaging, readRanges } from "./ranges.ts";
+import { type Handle, inputOf, type Source } from "./source.ts";
+import { costOfPiece, type Kind, needsOf, type Outcome, runTask, type Task } from "./task.ts";
+import { TUNING } from "./tuning.ts";
+
+/** Where a `fill` task writes. */
+export interface FillTarget {
+  readonly bytes: Uint8Array;
+  /** Whether nothing but this task has written to it, or will. Its pages may then be replaced. */
+  readonly isBlank?: boolean;
+}
+
+/** A task with what it needs. */
+export interface Order<K extends Kind = Kind> {
+  readonly task: Task<Source, K>;
+  readonly target?: FillTarget;
+  /** What has been fetched of the sources that cannot be read at once. */
+  readonly staged?: ReadonlyMap<Source, Staged>;
+}
+
+/** An order as plain data. Its sources are indices into `handles`. */
+export interface Request {
+  readonly task: Task<number>;
+  readonly handles: readonly Handle[];
+  /** Lent memory, or a view of a `SharedArrayBuffer`. */
+  readonly target?: Loan | Uint8Array;
+}
+
+/** A request that is being worked on. */
+export interface Shipment {
+  readonly request: Request;
+  /** Called once, when the thread is done with it. */
+  finish(succeeded: boolean): void;
+}
+
+/** Bounds the descriptors that one request holds open. */
+const MAX_SOURCES = 16;
+/** A message by itself costs about as much as this many pieces in it. */
+const MIN_SHIPPED_PIECES = 16;
+
+/** The sources that a task reads. */
+export function sourcesOf({ pieces }: Pick<Task, "pieces">): Set<Source> {
+  const sources = new Set<Source>(), add = ({ source }: Bytes<Source>): unknown => sources.add(source);
+  for (const { expression } of pieces) forEachLeaf(expression, add);
+  return sources;
+}
+
+/** Throws if a source of `task` has changed. */
+export function verifySources(task: Pick<Task, "pieces">): void {
+  for (const source of sourcesOf(task)) if (!(source instanceof Uint8Array)) source.verify?.();
+}
+
+/** Does an order on this thread. */
+export function runHere({ task, target, staged }: Order): Outcome {
+  const inputs = new Map(Array.from(staged ?? [], ([source, { bytes, map }]) => [source, mappedReader(bytes, map)]));
+  const run = (bytes?: Uint8Array): Outcome => runTask(task, (source) => inputs.get(source) ?? inputOf(source), bytes);
+  const loan = target?.isBlank && canReplace(target.bytes) ? lend(target.bytes, { isBlank: true }) : undefined;
+  return loan ? void fillLoan(loan, workspace().stage, run) : run(target?.bytes);
+}
+
+/** A handle for memory, if another thread can reach it where it is. */
+export function handleOf(bytes: Uint8Array): Handle | undefined {
+  if (bytes.buffer instanceof SharedArrayBuffer) return { shared: bytes };
+  const isPrivate = isSpare(bytes);
+  return bytes.length > 0 && (isPrivate ? canLend() : canCopyFrom())
+    ? { address: lend(bytes).address, byteLength: bytes.length, isPrivate }
+    : undefined;
+}
+
+/** How many bytes a task reads or writes, whichever is more. */
+export function workBytesOf({ pieces }: Pick<Task, "pieces">): number {
+  return pieces.reduce((sum, piece) => sum + Math.max(piece.end - piece.start, costOfPiece(piece)), 0);
+}
+
+/** Whether a task takes longer to do than to describe. A running hash has no choice of thread. */
+export function isWorthShipping(task: Task): boolean {
+  return task.kind === "stream" ||
+    workBytesOf(task) >= Math.max(MIN_SHIPPED_PIECES, task.pieces.length) * TUNING.sharedPieceBytes;
+}
+
+/** Describes an order to another thread, or gives `undefined` if that is impossible or would take longer than the work. */
+export function ship({ task, target, staged }: Order): Shipment | undefined {
+  const { pieces } = task, sources = [...sourcesOf(task)], handles: Handle[] = [], releases: (() => void)[] = [];
+  if (!isWorthShipping(task) || sources.length > MAX_SOURCES) return undefined;
+
+  const release = (): void => releases.forEach((undo) => undo());
+  const borrowBuffer = (byteLength: number): Uint8Array => {
+    const bytes = takeBuffer(Math.max(byteLength, MIN_SPARE_BYTES));
+    releases.push(() => giveBackBuffer(bytes));
+    return bytes.subarray(0, byteLength);
+  };
+
+  function copyOf(source: Uint8Array): Handle {
+    const { byteLength, maps } = planStaging(needsOf(pieces, (other) => other === source));
+    const bytes = borrowBuffer(byteLength || 1), map = maps.get(source) ?? { starts: [], places: [0] };
+    readRanges(source, map, bytes);
+    return { staged: handleOf(bytes)!, map };
+  }
+
+  function handleFor(source: Source): Handle | undefined {
+    const fetched = staged?.get(source), inner = fetched && handleOf(fetched.bytes);
+    if (fetched) return inner && { staged: inner, map: fetched.map };
+    if (source instanceof Uint8Array) return handleOf(source) ?? copyOf(source);
+    const share = source.share?.();
+    if (share?.release) releases.push(share.release);
+    return share?.handle;
+  }
+
+  try {
+    for (const source of sources) {
+      const handle = handleFor(source);
+      if (!handle) return void release();
+      handles.push(handle);
+    }
+  } catch {
+    // The same failure shows when the task runs here, where it is reported.
+    return void release();
+  }
+
+  const numbered = pieces.map((piece) => ({
+    ...piece,
+    expression: mapLeaves(
+      piece.expression,
+      (leaf: Bytes<Source>) => ({ ...leaf, source: sources.indexOf(leaf.source) }),
+    ),
+  }));
+  // Without FFI, a thread can write only to shared memory, from which the result is then copied.
+  const isReachable = !target || canLend() || target.bytes.buffer instanceof SharedArrayBuffer;
+  const detour = isReachable ? undefined : borrowBuffer(target.bytes.length);
+  const lengths = sources.map(({ byteLength }) => byteLength);
+  return {
+    request: {
+      task: { ...task, pieces: numbered },
+      handles,
+      target: target && (canLend() ? lend(target.bytes, target) : detour ?? target.bytes),
+    },
+    finish(succeeded) {
+      if (succeeded && detour) target!.bytes.set(detour);
+      release();
+      if (sources.some(({ byteLength }, i) => byteLength < lengths[i])) throw detached();
+    },
+  };
+}

@@ -1,0 +1,221 @@
+// The threads that all jobs of a process share. The calling thread is one of them, so a job never waits for a worker to
+// start, and ends even if none can.
+import { nodeProcess } from "../../ffi/runtime.ts";
+import { TensorfileError } from "../format/errors.ts";
+import { rawBytesAt } from "../tensor/expression.ts";
+import { dropBuffers } from "./buffers.ts";
+import { isWorthShipping, type Order, runHere, ship, workBytesOf } from "./order.ts";
+import { forgetStream, type Kind, type Outcome, wholePiece } from "./task.ts";
+import { Thread } from "./thread.ts";
+import { coreCount, TUNING } from "./tuning.ts";
+import { pause, pauseIfDue } from "./turns.ts";
+
+/** Past this, memory bandwidth is the limit for casts, and starting more takes longer than it saves for hashes. */
+const MAX_THREADS = 32;
+/** The requests that a worker holds, so that it has work while the calling thread is busy with its own task. */
+const MAX_BACKLOG = 3;
+/** How long workers are kept for a job that gives them nothing. Deno cannot `unref` them, so they must end. */
+const IDLE_MS = 500;
+
+interface Entry {
+  readonly order: Order;
+  /** The thread that must do it. `null` is the calling one. */
+  thread?: Thread | null;
+  resolve(outcome: Outcome): void;
+  reject(error: unknown): void;
+}
+
+/** Adds the next bytes to a running SHA-256, in the order of the calls. The last call gives the digest. */
+export interface HashStream {
+  add(bytes: Uint8Array, isEnd: boolean): Promise<Uint8Array | undefined>;
+  /** Says that its last bytes are on their way, so that its thread can be given the next stream. */
+  unload(): void;
+  /** Called once, when it has ended or been given up. */
+  close(): void;
+}
+
+class Pool {
+  /** Where tasks have been done, and how many of them failed on a worker. Tests read it. */
+  readonly counts = { here: 0, onWorkers: 0, failedOnWorkers: 0 };
+  /** The number of jobs that are running. */
+  jobs = 0;
+  readonly #threads: Thread[] = [];
+  readonly #queue: Entry[] = [];
+  /** The computing that the running jobs have announced, and that which has come. */
+  #expectedBytes = 0;
+  #seenBytes = 0;
+  #isWorking = false;
+  /** The running hashes, whose threads must stay, and how many of them each thread still has work for. */
+  #streams = 0;
+  readonly #streamLoad = new Map<Thread | null, number>();
+  #nextStreamId = 0;
+  #idleTimer: ReturnType<typeof setTimeout> | undefined;
+  readonly #watchers: (() => void)[] = [];
+
+  /** The threads that work at once, the calling one included. */
+  get size(): number {
+    return 1 + this.#threads.length;
+  }
+
+  /** How many tasks keep them all busy. */
+  get capacity(): number {
+    return 2 + (MAX_BACKLOG + 1) * this.#threads.length;
+  }
+
+  /** Starts a job that is going to compute on about `workBytes`. */
+  enter(workBytes: number): void {
+    this.jobs++;
+    this.#expectedBytes += workBytes;
+    this.#grow();
+  }
+
+  /** Ends a job, none of whose tasks is still under way. The last one takes the workers and the spare memory along. */
+  leave(): void {
+    if (--this.jobs > 0) return;
+    this.#stop();
+    dropBuffers();
+  }
+
+  /** Does an order on whichever thread is free first. Only for use within a job. */
+  run<K extends Kind>(order: Order<K>): Promise<Outcome<K>> {
+    return this.#enqueue(order as Order, undefined) as Promise<Outcome<K>>;
+  }
+
+  /** Settles once no worker is starting, or after a while, since a worker may never start. */
+  async ready(): Promise<void> {
+    const { promise, resolve } = Promise.withResolvers<void>(), timer = setTimeout(resolve, IDLE_MS);
+    const check = (): void =>
+      this.#threads.some(({ state }) => state === "starting") ? void this.#watchers.push(check) : resolve();
+    check();
+    await promise;
+    clearTimeout(timer);
+  }
+
+  /** Starts a hash on the thread that has the fewest. */
+  openStream(): HashStream {
+    const load = this.#streamLoad, loadOf = (thread: Thread | null): number => load.get(thread) ?? 0;
+    const [thread] = [...this.#threads.filter(({ state }) => state === "ready"), null].sort((a, b) =>
+      loadOf(a) - loadOf(b)
+    );
+    const id = this.#nextStreamId++;
+    let isLoaded = true;
+    const unload = (): void => {
+      if (isLoaded) load.set(thread, loadOf(thread) - 1);
+      isLoaded = false;
+    };
+    load.set(thread, loadOf(thread) + 1);
+    this.#streams++;
+    this.#watchIdleness();
+    return {
+      add: (bytes, isEnd) => {
+        const pieces = [wholePiece(rawBytesAt(bytes, 0, bytes.length))];
+        return this.#enqueue({ task: { kind: "stream", pieces, id, isEnd } }, thread) as Promise<
+          Uint8Array | undefined
+        >;
+      },
+      unload,
+      close: () => {
+        unload();
+        this.#streams--;
+        forgetStream(id);
+      },
+    };
+  }
+
+  #enqueue(order: Order, thread: Entry["thread"]): Promise<Outcome> {
+    const { promise, resolve, reject } = Promise.withResolvers<Outcome>();
+    this.#queue.push({ order, thread, resolve, reject });
+    if (isWorthShipping(order.task)) this.#seenBytes += workBytesOf(order.task);
+    this.#grow();
+    this.#dispatch();
+    void this.#work();
+    return promise;
+  }
+
+  /** Workers start one after another, so the best number grows with the square root of the work. */
+  #grow(): void {
+    const shares = Math.max(this.#expectedBytes, this.#seenBytes) / TUNING.threadBytes;
+    if (shares < 1 || !nodeProcess) return;
+    const most = Math.min(MAX_THREADS, coreCount(), 1 + Math.ceil(Math.sqrt(shares)));
+    while (this.size < most) this.#threads.push(new Thread(() => this.#dispatch()));
+  }
+
+  #stop(): void {
+    clearTimeout(this.#idleTimer);
+    for (const thread of this.#threads.splice(0)) thread.end();
+    this.#streamLoad.clear();
+    this.#expectedBytes = this.#seenBytes = 0;
+    this.#idleTimer = undefined;
+  }
+
+  /** Hands queued orders to the workers that have room. */
+  #dispatch(): void {
+    for (const watcher of this.#watchers.splice(0)) watcher();
+    const queue = this.#queue, ready = this.#threads.filter(({ state }) => state === "ready");
+    for (let i = 0; i < queue.length; i++) {
+      const entry = queue[i];
+      const thread = entry.thread === undefined ? this.#roomAmong(ready) : entry.thread;
+      if (!thread) continue;
+      if (this.#send(entry, thread)) queue.splice(i--, 1);
+      else entry.thread = null;
+    }
+    this.#watchIdleness();
+  }
+
+  /** Near the end of the queue backlogs are kept short, so that all threads finish together. */
+  #roomAmong(ready: Thread[]): Thread | undefined {
+    const [least] = ready.sort((a, b) => a.backlog - b.backlog);
+    return least?.backlog < Math.min(MAX_BACKLOG, this.#queue.length / this.size + 1) ? least : undefined;
+  }
+
+  /** Returns whether the order has left the queue's care. */
+  #send(entry: Entry, thread: Thread): boolean {
+    const { order, resolve, reject } = entry, isPinned = entry.thread !== undefined;
+    const lost = (): void => reject(new TensorfileError("io-error", "Cannot hash: a thread has failed."));
+    const shipment = thread.state === "ready" ? ship(order) : undefined;
+    if (!shipment && isPinned) lost();
+    if (!shipment) return isPinned;
+    thread.ask(shipment.request, (reply) => {
+      this.counts[reply ? "onWorkers" : "failedOnWorkers"]++;
+      try {
+        shipment.finish(reply !== null);
+      } catch (error) {
+        return reject(error);
+      }
+      if (reply) resolve(reply.outcome);
+      else if (isPinned) lost();
+      // Doing it again here either works, or gives the proper error.
+      else this.#enqueue(order, null).then(resolve, reject);
+    });
+    return true;
+  }
+
+  /** Does the orders that no worker has taken, one for each turn of the event loop if there are workers to feed. */
+  async #work(): Promise<void> {
+    if (this.#isWorking) return;
+    this.#isWorking = true;
+    while (this.#queue.length > 0) {
+      await (this.#threads.length > 0 ? pause() : pauseIfDue());
+      const own = this.#queue.findIndex(({ thread }) => thread === null);
+      const [entry] = this.#queue.splice(Math.max(0, own), 1);
+      try {
+        entry?.resolve(runHere(entry.order));
+      } catch (error) {
+        entry.reject(error);
+      }
+      if (entry) this.counts.here++;
+    }
+    this.#isWorking = false;
+    this.#watchIdleness();
+  }
+
+  #watchIdleness(): void {
+    const isIdle = this.#threads.length > 0 && this.#queue.length + this.#streams === 0 &&
+      this.#threads.every(({ backlog }) => backlog === 0);
+    if (isIdle) this.#idleTimer ??= setTimeout(() => this.#stop(), IDLE_MS);
+    else this.#idleTimer = void clearTimeout(this.#idleTimer);
+  }
+}
+
+/** The one pool. It holds nothing until a job starts. */
+export const pool: Pool = new Pool();

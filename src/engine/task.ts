@@ -1,0 +1,142 @@
+// The synchronous work on a part of a job. The same code runs on the calling thread and on the pool's.
+import type { Hash } from "node:crypto";
+import { compare, type Distance, type Tolerance } from "../tensor/compare.ts";
+import { costOf, evaluate, needs } from "../tensor/evaluate.ts";
+import { type Bytes, isPlain, type Range } from "../tensor/expression.ts";
+import type { Input, Read } from "../tensor/read.ts";
+import { measure, type Moments, type Values } from "../tensor/statistics.ts";
+import { digestChunks, feed, sha256 } from "./digests.ts";
+import { mappedReader, planStaging, readRanges } from "./ranges.ts";
+import type { Resolved, Source } from "./source.ts";
+
+/** A range of an expression's bytes. */
+export interface Piece<S = Source> extends Range {
+  readonly expression: Resolved<S>;
+  /** Where it goes in the target, if there is one. */
+  readonly at: number;
+}
+
+/** What a task is given beside its pieces, and what it gives, by its kind. */
+interface Kinds {
+  /** Puts the pieces in their places in a target, and zeroes the gaps. */
+  fill: { given: object; gives: undefined };
+  /** Puts one piece in a new buffer. */
+  make: { given: object; gives: Uint8Array };
+  measure: { given: object; gives: Moments[] };
+  /** Compares each piece of the first half with its partner in the second. */
+  compare: { given: { tolerance: Tolerance }; gives: Distance[] };
+  /** Hashes each chunk of one piece. */
+  digest: { given: { chunkBytes: number }; gives: Uint8Array };
+  /** Adds one piece to a running hash, which lives on one thread. The last gives the digest. */
+  stream: { given: { id: number; isEnd: boolean }; gives: Uint8Array | undefined };
+}
+
+/** The kinds of task. */
+export type Kind = keyof Kinds;
+/** Work that is plain data but for its sources, which become handles on the way to another thread. */
+export type Task<S = Source, K extends Kind = Kind> = {
+  [Each in K]: { readonly kind: Each; readonly pieces: readonly Piece<S>[] } & Kinds[Each]["given"];
+}[K];
+/** The result of a task. */
+export type Outcome<K extends Kind = Kind> = Kinds[K]["gives"];
+
+/** Neighbouring pieces that each read at most this much are read together, so many at a time. */
+const SMALL_BYTES = 2 ** 14, BATCH_PIECES = 128;
+
+const streams = new Map<number, Hash>();
+
+/** All of `expression`, for the place `at`. */
+export function wholePiece<S>(expression: Resolved<S>, at = 0): Piece<S> {
+  return { expression, start: 0, end: expression.byteLength, at };
+}
+
+/** The ranges that `pieces` need of each source that passes `test`. */
+export function needsOf<S>(pieces: readonly Piece<S>[], test: (source: S) => unknown): Map<S, Range[]> {
+  const bySource = new Map<S, Range[]>();
+  const visit = ({ source }: Bytes<S>, start: number, end: number): void => {
+    if (test(source)) (bySource.get(source) ?? bySource.set(source, []).get(source)!).push({ start, end });
+  };
+  for (const piece of pieces) needs(piece.expression, piece, visit);
+  return bySource;
+}
+
+/** Does `task` on this thread. Throws a `Fault`. */
+export function runTask<S>(task: Task<S>, inputOf: (source: S) => Input, target?: Uint8Array): Outcome {
+  const { pieces } = task, [first] = pieces;
+  switch (task.kind) {
+    case "fill":
+      return void fill(pieces, inputOf, target!);
+    case "make":
+      return fill(pieces, inputOf, new Uint8Array(first.end - first.start));
+    case "measure":
+      return Array.from(valuesOf(pieces, inputOf), measure);
+    case "compare": {
+      const rights = valuesOf(pieces.slice(pieces.length / 2), inputOf);
+      const lefts = valuesOf(pieces.slice(0, pieces.length / 2), inputOf);
+      return Array.from(lefts, (left) => compare(left, rights.next().value!, task.tolerance));
+    }
+    case "digest":
+      return digestChunks(bytesOf(first, inputOf), { ...first, chunkBytes: task.chunkBytes });
+    case "stream": {
+      const hash = feed(streams.get(task.id) ?? sha256(), bytesOf(first, inputOf), first);
+      if (!task.isEnd) return void streams.set(task.id, hash);
+      streams.delete(task.id);
+      return new Uint8Array(hash.digest());
+    }
+  }
+}
+
+/** Drops a running hash of this thread. */
+export function forgetStream(id: number): void {
+  streams.delete(id);
+}
+
+function fill<S>(pieces: readonly Piece<S>[], inputOf: (source: S) => Input, target: Uint8Array): Uint8Array {
+  const readerAt = readersOf(pieces, inputOf);
+  let filled = 0;
+  pieces.forEach(({ start, end, at }, i) => {
+    if (at > filled) target.fill(0, filled, at);
+    readerAt(i)(target.subarray(at, filled = at + end - start), start);
+  });
+  return target;
+}
+
+function* valuesOf<S>(pieces: readonly Piece<S>[], inputOf: (source: S) => Input): Generator<Values, undefined> {
+  const readerAt = readersOf(pieces, inputOf);
+  for (let i = 0; i < pieces.length; i++) {
+    const { expression: { dtype }, start, end } = pieces[i];
+    yield { input: readerAt(i), dtype, byteOffset: start, byteLength: end - start };
+  }
+}
+
+/** The bytes of a piece's expression: a view if they lie in memory as they are. */
+function bytesOf<S>(piece: Piece<S>, inputOf: (source: S) => Input): Input {
+  const { expression } = piece, input = isPlain(expression) && inputOf(expression.source);
+  return input instanceof Uint8Array
+    ? input.subarray((expression as Bytes<S>).byteOffset)
+    : evaluate(expression, piece, inputOf);
+}
+
+/** Gives a reader for each piece. Ask in order, and finish with one before the next. */
+function readersOf<S>(pieces: readonly Piece<S>[], inputOf: (source: S) => Input): (index: number) => Read {
+  let buffer = new Uint8Array(), batch = new Map<S, Input>();
+  const batchedInputOf = (source: S): Input => batch.get(source) ?? inputOf(source);
+  return (index) => {
+    if (index % BATCH_PIECES === 0 && pieces.length > 1) {
+      const small = pieces.slice(index, index + BATCH_PIECES).filter((piece) => costOfPiece(piece) <= SMALL_BYTES);
+      const plan = planStaging(needsOf(small, (source) => typeof inputOf(source) === "function"));
+      if (buffer.length < plan.byteLength) buffer = new Uint8Array(plan.byteLength);
+      batch = new Map();
+      for (const [source, map] of plan.maps) {
+        readRanges(inputOf(source), map, buffer);
+        batch.set(source, mappedReader(buffer, map, inputOf(source)));
+      }
+    }
+    return evaluate(pieces[index].expression, pieces[index], batchedInputOf);
+  };
+}
+
+/** About how many bytes are read for a piece. */
+export function costOfPiece({ expression, start, end }: Piece<unknown>): number {
+  return end > start ? costOf(expression) * (end - start) / expression.byteLength : 0;
+}

@@ -1,0 +1,27 @@
+// The calling thread does its share of every job, and must leave the event loop room to turn.
+import { nodeProcess } from "../../ffi/runtime.ts";
+
+/** The longest that it works without a pause, beyond the task that it is on. */
+const TURN_MS = 4;
+
+let pausedAt = 0, pausing: Promise<void> | undefined;
+
+/** Lets timers, messages and I/O run. All callers wait for the same pause. */
+export function pause(): Promise<void> {
+  return pausing ??= new Promise<void>((resolve) => {
+    if (nodeProcess) return void setImmediate(resolve);
+    // Browsers delay timers, by up to a second in a hidden tab.
+    const { port1, port2 } = new MessageChannel();
+    port1.addEventListener("message", () => resolve(port1.close()));
+    port1.start();
+    port2.postMessage(0);
+  }).then(() => {
+    pausedAt = performance.now();
+    pausing = undefined;
+  });
+}
+
+/** Pauses if the last pause was a while ago. */
+export function pauseIfDue(): Promise<void> | undefined {
+  return performance.now() - pausedAt < TURN_MS ? undefined : pause();
+}

@@ -1,0 +1,45 @@
+import { dirname, normalize } from "node:path";
+import { explain } from "../../format/errors.ts";
+import { listWith } from "../../model/listing.ts";
+import type { Place } from "../../model/place.ts";
+import { isFolder, visibleNames } from "./folder.ts";
+import { openIndex, shardsNamedBy } from "./index_file.ts";
+import { OpenFile } from "./open_file.ts";
+import { within } from "./paths.ts";
+import { Windows } from "./windows.ts";
+
+/** Folders and files on a disk. Links are followed, since the Hub's cache is made of them. */
+export function diskPlace({ mmap = true } = {}): Place {
+  return {
+    width: 1,
+    nameOf: (path) => path,
+    within: (folder, name) => within(folder, normalize(name)),
+    folderOf: dirname,
+    list(folder) {
+      const names = visibleNames(folder);
+      return {
+        files: names,
+        get folders() {
+          return names.filter((name) => isFolder(within(folder, name)));
+        },
+      };
+    },
+    openIndex,
+    shardsNamedBy,
+    open(path, reader) {
+      const source = new OpenFile(path), windows = mmap ? new Windows(source) : undefined;
+      const close = (): void => {
+        windows?.close();
+        source.close();
+      };
+      try {
+        const listing = listWith(reader, source, { path, source, close, view: (entry) => windows?.view(entry) });
+        source.forgetStart();
+        return listing;
+      } catch (error) {
+        close();
+        throw explain("open", error, path);
+      }
+    },
+  };
+}

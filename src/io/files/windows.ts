@@ -1,0 +1,84 @@
+import { mapFile, maxMappedBytes } from "../../../ffi/mapping.ts";
+import { lastAtMost } from "../../engine/ranges.ts";
+import type { Listing, Stored } from "../../model/listing.ts";
+import { tooLarge } from "../../model/read.ts";
+import type { OpenFile } from "./open_file.ts";
+
+/** Just under Bun's limit on a buffer. Each window costs Deno a full collection, so they are as large as can be. */
+const WINDOW_BYTES = 2 ** 32 - 2 ** 22;
+/** No disk or cache takes in a rewritten file faster than this. */
+const REWRITE_BYTES_PER_MS = 2e7;
+
+/** Whole neighbouring tensors that are mapped together. */
+interface Window {
+  readonly byteOffset: number;
+  byteLength: number;
+  /** `null` once mapping has failed. */
+  bytes?: Uint8Array | null;
+}
+
+/** The mapped parts of one file. */
+export class Windows {
+  readonly #file: OpenFile;
+  #windows: Window[] | undefined;
+  #starts: number[] = [];
+  #verifiedUntil = 0;
+
+  constructor(file: OpenFile) {
+    this.#file = file;
+  }
+
+  /** A view of a tensor's bytes, unless the file cannot be mapped. Throws a `Fault`. */
+  view({ name, byteOffset, byteLength, listing }: Stored): Uint8Array | undefined {
+    if (byteLength === 0) return new Uint8Array();
+    const limit = maxMappedBytes();
+    if (limit === undefined) return undefined;
+    if (byteLength > limit) throw tooLarge(name, byteLength);
+    if (!this.#windows) this.#starts = (this.#windows = cutWindows(listing)).map(({ byteOffset }) => byteOffset);
+    const window = this.#windows[lastAtMost(this.#starts, byteOffset)], start = byteOffset - window.byteOffset;
+    const mapped = this.#map(window);
+    return mapped && start + byteLength <= mapped.length
+      ? new Uint8Array(mapped.buffer, mapped.byteOffset + start, byteLength)
+      : undefined;
+  }
+
+  /** Leaves the mappings to the tensors that use them. */
+  close(): void {
+    this.#windows = undefined;
+  }
+
+  #map(window: Window): Uint8Array | null {
+    const file = this.#file;
+    // A length of 0 means that the buffer was transferred, which Bun's byte streams can do.
+    if (window.bytes === undefined || window.bytes?.length === 0) {
+      file.verify();
+      window.bytes = file.withDescriptor((fd) => mapFile(fd, window.byteOffset, window.byteLength)) ?? null;
+    } else if (window.bytes && performance.now() > this.#verifiedUntil) {
+      // A mapping shows a rewrite in place. Looking for one costs more than a view, so it is not done more often than
+      // a rewrite could happen.
+      file.verifyInPlace();
+    } else {
+      return window.bytes;
+    }
+    this.#verifiedUntil = performance.now() + Math.min(1, file.byteLength / REWRITE_BYTES_PER_MS);
+    return window.bytes;
+  }
+}
+
+function cutWindows({ entries, dataOffset, source }: Listing): Window[] {
+  if (source.byteLength <= WINDOW_BYTES) {
+    return [{ byteOffset: dataOffset, byteLength: source.byteLength - dataOffset }];
+  }
+  const ordered = [...entries.values()].filter(({ byteLength }) => byteLength > 0).sort((a, b) =>
+    a.byteOffset - b.byteOffset
+  );
+  const windows: Window[] = [];
+  let last: Window | undefined;
+  for (const { byteOffset, byteLength } of ordered) {
+    // A checkpoint's tensors can overlap, or have gaps between them.
+    const reach = last ? Math.max(last.byteLength, byteOffset + byteLength - last.byteOffset) : Infinity;
+    if (last && (reach <= WINDOW_BYTES || byteOffset === last.byteOffset)) last.byteLength = reach;
+    else windows.push(last = { byteOffset, byteLength });
+  }
+  return windows;
+}

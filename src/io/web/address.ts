@@ -1,0 +1,41 @@
+import { UsageError } from "../../format/errors.ts";
+import { EXTENSION, isIndexPath } from "../../format/shard_index.ts";
+import { quote, redactUrls } from "../../format/text.ts";
+import { Client } from "./client.ts";
+import { hubEndpoint, hubSite, parseHubAddress } from "./hub.ts";
+import { encodePath, type Site, type SiteOptions, unescapeStep } from "./site.ts";
+
+/** The parameters of S3's and Google's signatures, which hold for one object only. */
+const OBJECT_SIGNATURE = /[?&](x-amz-signature|x-goog-signature|signature)=/i;
+
+/** Understands an `http:`, `https:` or `hf:` address. Nothing is asked yet. */
+export function siteOf(address: string | URL, options: SiteOptions): Site {
+  const text = String(address).replace(/^(?:hf|huggingface)\.co\//, "https://$&"),
+    url = /^https?:/i.test(text) ? URL.parse(text) : null;
+  if (!url && !text.startsWith("hf://")) {
+    throw new UsageError(`${quote(redactUrls(text))} is not an http://, https:// or hf:// address.`);
+  }
+  const endpoint = hubEndpoint(), onHub = parseHubAddress(url ?? text, endpoint);
+  return onHub ? hubSite(onHub, endpoint, options) : webSite(url!, options);
+}
+
+function webSite(given: URL, options: SiteOptions): Site {
+  const url = new URL(given), { username, password } = url, path = unescapeStep(url.pathname.split("/").at(-1)!);
+  url.username = url.password = url.hash = "";
+  const login = new TextEncoder().encode(`${unescapeStep(username)}:${unescapeStep(password)}`);
+  const authorization = username || password ? `Basic ${btoa(String.fromCharCode(...login))}` : undefined;
+  // A token for a whole folder, such as Azure's, holds for the shards too.
+  const query = OBJECT_SIGNATURE.test(url.search) ? "" : url.search;
+  const sibling = (other: string): URL => other === path ? url : new URL(`./${encodePath(other)}${query}`, url);
+  return {
+    client: new Client({ origin: url.origin, authorization }, options),
+    path,
+    urlOf: (other) => other !== path && options.shardUrl ? new URL(options.shardUrl(other)) : sibling(other),
+    nameOf: (other) => url.origin + sibling(other).pathname,
+  };
+}
+
+/** Whether the address is plainly that of a file. On the Hub, any other name may be a folder's. */
+export function namesFile({ hub, path }: Site): boolean {
+  return hub ? path.endsWith(EXTENSION) || isIndexPath(path) : path !== "";
+}

@@ -1,0 +1,33 @@
+import type { Client, ClientOptions } from "./client.ts";
+
+/** Where files are on the web. A path is plain text with `/` between its steps, and is relative to the place. */
+export interface Site {
+  readonly client: Client;
+  /** What the caller named: a file, or a folder, which may be `""`. */
+  readonly path: string;
+  /** Set on the Hub. */
+  readonly hub?: { readonly hasToken: boolean };
+  /** Whether its addresses are answered at once, and never lead to a CDN. */
+  readonly isApi?: boolean;
+  urlOf(path: string): URL;
+  /** What messages call a file. It has no query and no password. */
+  nameOf(path: string): string;
+  /** The paths of all files, where the server can tell. */
+  list?(signal?: AbortSignal): Promise<string[]>;
+}
+
+/** How to find the files of a model. */
+export interface SiteOptions extends ClientOptions {
+  /** The URL of a shard that an index names, for stores where each object has a signature of its own. */
+  readonly shardUrl?: (shard: string) => string | URL;
+}
+
+/** A path as it goes in a URL, so that a name from a file cannot add a query or leave its folder. */
+export function encodePath(path: string): string {
+  return path.split("/").map(encodeURIComponent).join("/");
+}
+
+/** Decodes a part of a URL. A `%` that starts no escape stands for itself. */
+export function unescapeStep(text: string): string {
+  return new URLSearchParams(`=${text.replace(/[+&]/g, encodeURIComponent)}`).get("")!;
+}

@@ -1,0 +1,55 @@
+// Which models a folder holds, as transformers, diffusers and PEFT lay them out.
+import { explain, Fault, type TensorfileError } from "../format/errors.ts";
+import { EXTENSION, indexOfModel, modelOfIndex, modelOfShard, USUAL_NAMES } from "../format/shard_index.ts";
+import { quoteSome } from "../format/text.ts";
+import { type Place, type Steps, wait } from "./place.ts";
+
+/** The indexes of a folder, and its safetensors files that belong to none of them. */
+export function* modelsIn(place: Place, folder: string): Steps<string[]> {
+  const { files: names } = yield* wait(place.list(folder)), indexes = names.filter(modelOfIndex);
+  const indexed = indexes.map(modelOfIndex), shards = new Set<string>();
+  const files = names.filter((name) => name.endsWith(EXTENSION) && !indexed.includes(modelOfShard(name) ?? ""));
+  for (const index of files.length > 0 ? indexes : []) {
+    for (const shard of yield* wait(place.shardsNamedBy(place.within(folder, index)))) shards.add(shard);
+  }
+  return [...indexes, ...files.filter((name) => !shards.has(name))].sort();
+}
+
+/** The path of the one safetensors model that `folder` stands for. */
+export function* chooseModel(place: Place, folder: string): Steps<string> {
+  const all = yield* modelsIn(place, folder), path = place.nameOf(folder), chosen = chooseAmong(path, all, USUAL_NAMES);
+  if (chosen !== undefined) return place.within(folder, chosen);
+  if (all.length > 0) throw missingIndex(path, all);
+  const below: string[] = [];
+  for (const name of (yield* wait(place.list(folder))).folders) {
+    for (const model of yield* modelsIn(place, place.within(folder, name))) below.push(place.within(name, model));
+  }
+  if (below.length > 0) throw ambiguous(path, below);
+  throw explain("open", new Fault("file-not-found", "the folder holds no safetensors file."), path);
+}
+
+/**
+ * The model that the folder at `path` stands for, among the `names` of its files and indexes: the only one with a
+ * `usual` name, or else the only one. Gives `undefined` if there is none.
+ */
+export function chooseAmong(path: string, names: readonly string[], usual: readonly string[]): string | undefined {
+  const modelOf = (name: string): string => modelOfIndex(name) ?? name.replace(/\.index\.json$/, "");
+  // As in transformers, a single file hides an index of the same name. A numbered shard is never a whole model.
+  const models = Array.from(
+    Map.groupBy(names.filter((name) => !modelOfShard(name)), modelOf),
+    ([model, some]) => [model, indexOfModel(model)].find((name) => some.includes(name)) ?? some[0],
+  );
+  const likely = models.filter((name) => usual.includes(modelOf(name)));
+  if (likely.length !== 1 && models.length > 1) throw ambiguous(path, models);
+  return likely[0] ?? models[0];
+}
+
+/** The error for numbered shards that no index names. */
+export function missingIndex(path: string, shards: readonly string[]): TensorfileError {
+  const detail = `it has the shards ${quoteSome(shards, 3)} but no index of them. Download that too.`;
+  return explain("open", new Fault("invalid-index", detail), path);
+}
+
+function ambiguous(path: string, models: readonly string[]): TensorfileError {
+  return explain("open", new Fault("ambiguous-folder", `choose one of its models: ${quoteSome(models, 40)}.`), path);
+}

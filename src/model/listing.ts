@@ -1,0 +1,99 @@
+import type { Resolved, Source } from "../engine/source.ts";
+import type { ByName, Entry } from "../format/entries.ts";
+import { Fault } from "../format/errors.ts";
+import type { Candidate, Header } from "../format/header_reader.ts";
+import { type Metadata, toMetadata } from "../format/header_scanner.ts";
+import { quote } from "../format/text.ts";
+import type { Leaf } from "../tensor/expression.ts";
+import type { Tensor } from "../tensor/tensor.ts";
+import type { Settings } from "./weights/settings.ts";
+
+/** A file, or other bytes that hold tensors. */
+export interface Holder {
+  readonly path?: string;
+  readonly source: Source;
+  /** A view of a tensor's stored bytes, if one can be had without reading them. */
+  view?(entry: Entry<Listing>): Uint8Array | undefined;
+  close?(): void;
+}
+
+/** What a reader has found in one holder. A format with no header before its data has a `dataOffset` of 0. */
+export interface Listing extends Holder, Header<Listing> {}
+
+/** Lists the tensors of one format, from the start of a file or from `listing.source`. Throws a `Fault`. */
+export type Reader<More = unknown> = (file: Candidate, listing: Listing) => Header<Listing> & More;
+
+/** A tensor as it is stored. */
+export interface Stored extends Entry<Listing>, Leaf {
+  /** Gives its bytes if they do not lie at its `byteOffset` as they are, as for a transposed tensor of a checkpoint. */
+  readonly expression?: Resolved;
+  /** What a user has been given and may have edited. From then on it is the source. */
+  tensor?: Tensor;
+}
+
+/** Where on a disk a model was opened. */
+export interface Provenance {
+  /** The full path of its file or its index. */
+  readonly path: string;
+  /** The versions of its files that were opened, and those that saves of it have put in their place. */
+  readonly stamps: Set<string>;
+}
+
+/** What a model and all its selections share. */
+export interface Catalog {
+  /** What to call the model in messages. */
+  readonly label: string;
+  /** Its file or its index, if it has one. */
+  readonly path?: string;
+  readonly origin?: Provenance;
+  /** The rows of its index, if it has one. Its shards may hold more tensors. */
+  readonly weightMap?: ReadonlyMap<string, string>;
+  readonly metadata: Metadata;
+  readonly tensors: ByName<Stored>;
+  readonly listings: readonly Listing[];
+  /** Gives what the configuration beside it says of quantization. */
+  readonly readSettings?: () => Settings | undefined;
+  closed: boolean;
+}
+
+/** Runs `reader` on `file`. Its entries refer to the result. */
+export function listWith<More>(reader: Reader<More>, file: Candidate, holder: Holder): Listing & More {
+  const listing = { ...holder } as Listing;
+  return Object.assign(listing, reader(file, listing));
+}
+
+/** The catalog of one listing, or of several that are one model. Throws a `Fault`. */
+export function catalogOf(
+  about: Pick<Catalog, "label" | "path" | "origin" | "weightMap" | "readSettings">,
+  listings: readonly Listing[],
+): Catalog {
+  const { entries: tensors, metadata } = listings.length === 1
+    ? listings[0]
+    : { entries: joinEntries(listings), metadata: agreedMetadata(listings.map(({ metadata }) => metadata)) };
+  return { ...about, metadata, tensors, listings, closed: false };
+}
+
+/** Throws if the model has been closed. */
+export function checkOpen({ closed, label }: Catalog): void {
+  if (closed) throw new TypeError(`Cannot read from ${label}: it is closed. Tensors taken before that stay valid.`);
+}
+
+function joinEntries(listings: readonly Listing[]): Map<string, Stored> {
+  const tensors = new Map<string, Stored>();
+  for (const listing of listings) {
+    for (const entry of listing.entries.values()) {
+      const { name } = entry, twin = tensors.get(name);
+      if (twin) {
+        const [first, second] = [twin.listing, listing].map(({ path = "" }) => quote(path));
+        throw new Fault("duplicate-name", `the tensor ${quote(name)} is in both ${first} and ${second}.`, name);
+      }
+      tensors.set(name, entry);
+    }
+  }
+  return tensors;
+}
+
+/** The keys that have the same value in all of `records`. */
+function agreedMetadata([first = {}, ...rest]: readonly Metadata[]): Metadata {
+  return toMetadata(Object.entries(first).filter(([key, value]) => rest.every((other) => other[key] === value)));
+}

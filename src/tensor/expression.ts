@@ -1,0 +1,152 @@
+// A tensor as plain data: where its bytes lie, and what is done to them as they are read.
+import type { Dtype } from "../format/dtype.ts";
+import type { Form } from "../format/entries.ts";
+import { byteLengthOf } from "../format/shape.ts";
+import type { Read } from "./read.ts";
+import { type Region, shapeOf } from "./region.ts";
+
+/** A tensor that is not computed from others. */
+export interface Leaf extends Form {
+  readonly kind?: undefined;
+}
+
+/** Elements as they lie in a source. */
+export interface Bytes<Source> extends Leaf {
+  readonly source: Source;
+  /** Where the first element is. */
+  readonly byteOffset: number;
+  /** The distance in bytes between neighbours along each axis. Absent if the elements are contiguous and row-major. */
+  readonly strides?: readonly number[];
+}
+
+interface Node<Kind, L extends Leaf> extends Form {
+  readonly kind: Kind;
+  readonly inputs: readonly Expression<L>[];
+}
+
+/** A part of its input. */
+export interface Slice<L extends Leaf = Leaf> extends Node<"slice", L> {
+  readonly region: Region;
+}
+
+/** How to report or avoid a value that is out of range. */
+export interface Overflow {
+  readonly saturate: boolean;
+  /** The tensor's name, for messages. */
+  readonly name?: string;
+}
+
+/** The values of its input in another dtype. */
+export interface Cast<L extends Leaf = Leaf> extends Node<"cast", L>, Overflow {
+  /** Whether its input is the codes of a quantized weight, and its result the weight's values. */
+  readonly isDecoded?: boolean;
+}
+
+/** Its inputs side by side along one axis. They agree in dtype, and in the lengths of the other axes. */
+export interface Concat<L extends Leaf = Leaf> extends Node<"concat", L> {
+  readonly axis: number;
+}
+
+/** How a scale tensor divides its weight. Both shapes have one member for each axis of the whole weight. */
+export interface Blocks {
+  /** How many blocks there are. */
+  readonly shape: readonly number[];
+  /** How many elements each has. The last one may be short. */
+  readonly blockShape: readonly number[];
+}
+
+/** The F32 product of its first input and, for each block of that, one F32 factor from its second. */
+export interface Scale<L extends Leaf = Leaf> extends Node<"scale", L>, Overflow {
+  readonly blocks: Blocks;
+  /** The part of the whole weight that the first input is. The second input is never sliced. */
+  readonly region: Region;
+}
+
+/** The bytes of its input, taken as this dtype and shape, with their byte order or their signs changed. */
+export interface Reinterpret<L extends Leaf = Leaf> extends Node<"reinterpret", L> {
+  readonly bigEndian?: boolean;
+  readonly negated?: boolean;
+  readonly conjugated?: boolean;
+}
+
+/** A tensor that is computed from others. */
+export type Operation<L extends Leaf = Leaf> = Slice<L> | Cast<L> | Concat<L> | Scale<L> | Reinterpret<L>;
+
+/** A tree of operations over leaves of the type `L`. */
+export type Expression<L extends Leaf = Leaf> = L | Operation<L>;
+
+/** A half-open range of bytes. */
+export interface Range {
+  readonly start: number;
+  readonly end: number;
+}
+
+/** What the engine must know of one kind of operation. */
+export interface Codec<N extends Operation> {
+  /** The same operation on sliced inputs, so that it gives just `region`, which is not empty. */
+  slice(node: N, region: Region): Expression;
+  /** The range of each input that a range of the result is made from. */
+  inputRanges(node: N, range: Range): Range[];
+  /** Presents the result, given a reader for each input that is good for its range. */
+  reader(node: N, inputs: readonly Read[], range: Range): Read;
+}
+
+/** Elements that lie contiguously in `source`. */
+export function bytesAt<Source>(
+  source: Source,
+  byteOffset: number,
+  { dtype, shape, byteLength }: Form,
+): Bytes<Source> {
+  return { dtype, shape, byteLength, source, byteOffset };
+}
+
+/** A range of `source` as a list of bytes. */
+export function rawBytesAt<Source>(source: Source, byteOffset: number, byteLength: number): Bytes<Source> {
+  return { dtype: "U8", shape: [byteLength], byteLength, source, byteOffset };
+}
+
+/** The form that `region` of a tensor of `dtype` has. */
+export function formOf(dtype: Dtype, region: Region): Form {
+  const shape = shapeOf(region);
+  return { dtype, shape, byteLength: byteLengthOf(dtype, shape) };
+}
+
+/** `region` of `input`, which must start and end on whole bytes. */
+export function sliceOf<L extends Leaf>(input: Expression<L>, region: Region): Slice<L> {
+  const { dtype, shape, byteLength } = formOf(input.dtype, region);
+  return { kind: "slice", dtype, shape, byteLength, inputs: [input], region };
+}
+
+/** `input` as `dtype`, which `checkCast` must allow. */
+export function castOf<L extends Leaf>(input: Expression<L>, dtype: Dtype, { saturate, name }: Overflow): Cast<L> {
+  const { shape } = input;
+  return { kind: "cast", dtype, shape, byteLength: byteLengthOf(dtype, shape), inputs: [input], saturate, name };
+}
+
+/** Whether an expression gives a range of its source just as it is. */
+export function isPlain<Source>(
+  expression: Expression<Bytes<Source>>,
+): expression is Bytes<Source> & { strides: undefined } {
+  return expression.kind === undefined && expression.strides === undefined;
+}
+
+/** The leaf that is reached through each first input. It stands for the tensor's place in its file. */
+export function firstLeafOf<L extends Leaf>(expression: Expression<L>): L {
+  return expression.kind === undefined ? expression : firstLeafOf((expression as Operation<L>).inputs[0]);
+}
+
+/** Calls `visit` with each leaf. */
+export function forEachLeaf<L extends Leaf>(expression: Expression<L>, visit: (leaf: L) => void): void {
+  if (expression.kind === undefined) return visit(expression);
+  for (const input of (expression as Operation<L>).inputs) forEachLeaf(input, visit);
+}
+
+/** `expression` with each leaf replaced by one of the same dtype and shape. */
+export function mapLeaves<From extends Leaf, To extends Leaf>(
+  expression: Expression<From>,
+  replace: (leaf: From) => Expression<To>,
+): Expression<To> {
+  if (expression.kind === undefined) return replace(expression);
+  const node = expression as Operation<From>;
+  return { ...node, inputs: node.inputs.map((input) => mapLeaves(input, replace)) };
+}

@@ -1,0 +1,47 @@
+import { alignmentOf, FACTS } from "../format/dtype.ts";
+import { type Codec, formOf, type Reinterpret, sliceOf } from "./expression.ts";
+
+/** Changes how the bytes of each element are understood. It is read in whole elements. */
+export const REINTERPRET: Codec<Reinterpret> = {
+  slice(node, region) {
+    const [input] = node.inputs, last = region.at(-1)!;
+    // An input element may hold several of the result's along the last axis, as PyTorch's pairs of F4 do.
+    const packing = FACTS[input.dtype].bits / FACTS[node.dtype].bits;
+    const stored = packing === 1
+      ? region
+      : region.with(-1, { ...last, start: last.start / packing, count: last.count / packing });
+    return { ...node, ...formOf(node.dtype, region), inputs: [sliceOf(input, stored)] };
+  },
+  inputRanges: (_, range) => [range],
+  reader: (node, [input]) => (target, byteOffset) => {
+    input(target, byteOffset);
+    const size = node.dtype === "C64" ? 4 : alignmentOf(node.dtype);
+    if (node.bigEndian) reverseBytes(target, size);
+    if (node.conjugated) flipSigns(target, 8);
+    if (!node.negated) return;
+    if (FACTS[node.dtype].kind === "float" || node.dtype === "C64") flipSigns(target, size);
+    else negateIntegers(target, size);
+  },
+};
+
+function reverseBytes(bytes: Uint8Array, size: number): void {
+  for (let at = 0; at < bytes.length; at += size) {
+    for (let low = at, high = at + size - 1; low < high; low++, high--) {
+      const byte = bytes[low];
+      bytes[low] = bytes[high];
+      bytes[high] = byte;
+    }
+  }
+}
+
+function flipSigns(bytes: Uint8Array, step: number): void {
+  for (let at = step - 1; at < bytes.length; at += step) bytes[at] ^= 0x80;
+}
+
+function negateIntegers(bytes: Uint8Array, size: number): void {
+  for (let at = 0; at < bytes.length; at += size) {
+    for (let i = at, borrow = 0; i < at + size; i++) {
+      [bytes[i], borrow] = [-bytes[i] - borrow, bytes[i] + borrow > 0 ? 1 : 0];
+    }
+  }
+}
