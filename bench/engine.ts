@@ -13,6 +13,9 @@ export interface Yardsticks {
 
 const RUNTIMES = { Deno: DENO, Bun: BUN };
 
+/** Node cannot wait for a line synchronously, so it is started once the line is there. */
+const LINE_FIRST = `echo '{"anonymous":0}'; read line; echo "$line" | "$@" | tail -n +2`;
+
 function bareLoops(script: string | undefined, path: string, kernel: string): Contender[] {
   const protocol = `echo '{"anonymous":0}'; read line; echo "{\\"ms\\":$("$@"),\\"anonymous\\":0}"`;
   return Object.entries(script ? RUNTIMES : {}).map(([name, runtime]) => (
@@ -40,7 +43,7 @@ function castWorks(model: Subject, { former, bare }: Yardsticks): Work[] {
       const path = model.as(dtype),
         checkpoint = path === model.path ? model.as("pt") : input(`${model.name}.${dtype}.pt`, "pt", path);
       const node = work === "cast"
-        ? [{ name: "Node", command: [peer("node"), "bench/ours.ts", work, path, argument], reads: [path] }]
+        ? [{ name: "Node", command: ["sh", "-c", LINE_FIRST, "sh", peer("node"), "bench/ours.ts", work, path, argument], reads: [path] }]
         : [];
       return {
         contenders: [
