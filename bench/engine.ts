@@ -43,7 +43,11 @@ function castWorks(model: Subject, { former, bare }: Yardsticks): Work[] {
       const path = model.as(dtype),
         checkpoint = path === model.path ? model.as("pt") : input(`${model.name}.${dtype}.pt`, "pt", path);
       const node = work === "cast"
-        ? [{ name: "Node", command: ["sh", "-c", LINE_FIRST, "sh", peer("node"), "bench/ours.ts", work, path, argument], reads: [path] }]
+        ? [{
+          name: "Node",
+          command: ["sh", "-c", LINE_FIRST, "sh", peer("node"), "bench/ours.ts", work, path, argument],
+          reads: [path],
+        }]
         : [];
       return {
         contenders: [

@@ -15,7 +15,7 @@ const REFUSAL: PropertyDescriptor = {
 
 /** The adapter for Bun, or `undefined` elsewhere. */
 export function bunRuntime(libcPath: string): Runtime | undefined {
-  const ffi = nodeProcess?.getBuiltinModule("bun:ffi") as BunFfi | undefined;
+  const ffi = nodeProcess()?.getBuiltinModule("bun:ffi") as BunFfi | undefined;
   if (!ffi) return undefined;
   const { Bun } = globalThis as unknown as { Bun: { gc(wait: boolean): void } };
   const open = (path: string, table: SymbolTable): Record<string, { ptr: number }> => {
@@ -37,7 +37,7 @@ export function bunRuntime(libcPath: string): Runtime | undefined {
       // A deallocator is called with the address and a context, which makes `munmap` one if the context is the length.
       const buffer = ffi.toArrayBuffer(address, 0, byteLength, byteLength, munmap.ptr);
       // A transfer is safe for the memory, but would empty every other tensor in the buffer.
-      nodeProcess!.getBuiltinModule("node:worker_threads").markAsUntransferable(buffer);
+      nodeProcess()!.getBuiltinModule("node:worker_threads").markAsUntransferable(buffer);
       return new Uint8Array(Object.defineProperties(buffer, { transfer: REFUSAL, transferToFixedLength: REFUSAL }));
     },
   };

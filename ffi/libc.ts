@@ -1,6 +1,6 @@
 import { bunRuntime } from "./bun.ts";
 import { denoRuntime } from "./deno.ts";
-import { type Library, nodeProcess, type Runtime } from "./runtime.ts";
+import { type Library, type Runtime, system } from "./runtime.ts";
 
 // `open` is absent on purpose: it is variadic, which breaks on Apple arm64, and it would bypass Deno's permissions.
 const SYMBOLS = {
@@ -66,7 +66,7 @@ const linuxCalls = new Map<string, LinuxCalls[keyof LinuxCalls] | undefined>();
 
 /** A call that only Linux has, bound on first use. An old libc may lack it too. */
 export function linuxCall({ runtime, path }: Native, name: keyof LinuxCalls): LinuxCalls[typeof name] | undefined {
-  if (nodeProcess?.platform === "linux" && !linuxCalls.has(name)) {
+  if (!linuxCalls.has(name) && system().platform === "linux") {
     try {
       linuxCalls.set(name, runtime.load(path, { [name]: LINUX_SYMBOLS[name] })[name]);
     } catch {
@@ -88,7 +88,7 @@ export function ioVectors(libc: Native, ...fields: number[]): number {
 }
 
 function load(): Native | null {
-  const platform = nodeProcess && ["x64", "arm64"].includes(nodeProcess.arch) && PLATFORMS[nodeProcess.platform];
+  const { arch, platform: name = "" } = system(), platform = (arch === "x64" || arch === "arm64") && PLATFORMS[name];
   if (!platform) return null;
   try {
     const runtime = denoRuntime() ?? bunRuntime(platform.path);

@@ -14,7 +14,7 @@ import {
   PROT_WRITE,
 } from "./libc.ts";
 import { isAnonymous } from "./mapping.ts";
-import { HUGE_PAGE_BYTES, nodeProcess } from "./runtime.ts";
+import { HUGE_PAGE_BYTES, system } from "./runtime.ts";
 
 /** Memory that is described to another thread. */
 export interface Loan {
@@ -48,7 +48,7 @@ export function borrow({ address, byteLength }: Omit<Loan, "replaceable">): Uint
   return native()!.runtime.borrow(address, byteLength);
 }
 
-let mayCopyFrom: boolean | undefined, canMovePages = true;
+let pid: number | undefined, mayCopyFrom: boolean | undefined, canMovePages = true;
 
 /** Whether `copyFrom` works. Only Linux has the call, and a container may forbid it. */
 export function canCopyFrom(): boolean {
@@ -64,7 +64,7 @@ export function copyFrom(address: number, target: Uint8Array): boolean {
   const libc = native()!, call = linuxCall(libc, "process_vm_readv"), { length } = target;
   if (!call || length === 0) return length === 0;
   const vectors = ioVectors(libc, addressOf(libc, target), length, address, length);
-  return Number(call(nodeProcess!.pid, vectors, 1, vectors + IOVEC_BYTES, 1, 0)) === length;
+  return Number(call(pid ??= system().pid!, vectors, 1, vectors + IOVEC_BYTES, 1, 0)) === length;
 }
 
 /**

@@ -6,12 +6,12 @@ const TOTAL_RAM = 4, TOTAL_SWAP = 8, SYSINFO_WORDS = 16;
 
 /** The most that this process could ever fill: the memory of the machine or the container, with swap. */
 export function memoryBytes(): number {
-  const mayAsk = nodeProcess && isAllowed({ name: "sys", kind: "systemMemoryInfo" });
-  const limit = mayAsk && nodeProcess!.constrainedMemory() || Infinity;
+  const mayAsk = nodeProcess() && isAllowed({ name: "sys", kind: "systemMemoryInfo" });
+  const limit = mayAsk && nodeProcess()!.constrainedMemory() || Infinity;
   const libc = native(), info = new BigUint64Array(SYSINFO_WORDS);
   if (libc && linuxCall(libc, "sysinfo")?.(addressOf(libc, info)) === 0) {
     return Math.min(limit, Number(info[TOTAL_RAM])) + Number(info[TOTAL_SWAP]);
   }
   // The swap is not known, so allow as much again.
-  return mayAsk ? 2 * Math.min(limit, nodeProcess!.getBuiltinModule("node:os").totalmem()) : Infinity;
+  return mayAsk ? 2 * Math.min(limit, nodeProcess()!.getBuiltinModule("node:os").totalmem()) : Infinity;
 }

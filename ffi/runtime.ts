@@ -1,7 +1,16 @@
 import type process from "node:process";
 
-/** Absent in a browser, where an import of it would not even load. */
-export const nodeProcess: typeof process | undefined = globalThis.process;
+/** Absent in a browser, where an import of it would not even load. In a worker, Deno takes 20 ms to make it. */
+export function nodeProcess(): typeof process | undefined {
+  return globalThis.process;
+}
+
+/** The operating system and the processor as Node spells them, and the process's number. Empty in a browser. */
+export function system(): { platform?: string; arch?: string; pid?: number } {
+  const { Deno: deno } = globalThis as { Deno?: { build: { os: string; arch: string }; pid: number } };
+  if (!deno) return nodeProcess() ?? {};
+  return { platform: deno.build.os, arch: { x86_64: "x64", aarch64: "arm64" }[deno.build.arch], pid: deno.pid };
+}
 
 /** A C type. Addresses travel as `usize`, so no runtime's pointer object leaves its adapter. */
 export type CType = "i32" | "u32" | "i64" | "usize";

@@ -17,7 +17,7 @@ export function takeBuffer(byteLength: number): Uint8Array {
   if (byteLength < MIN_SPARE_BYTES) return new Uint8Array(byteLength);
   const length = 2 ** Math.ceil(Math.log2(byteLength));
   const bytes = idle.get(length)?.pop() ??
-    (nodeProcess && !canLend() ? new Uint8Array(new SharedArrayBuffer(length)) : allocate(length));
+    (nodeProcess() && !canLend() ? new Uint8Array(new SharedArrayBuffer(length)) : allocate(length));
   spares.add(bytes.buffer);
   return bytes.subarray(0, byteLength);
 }

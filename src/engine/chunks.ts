@@ -1,7 +1,7 @@
 // From tensors with their places in destinations to chunks: the units of work, of progress and of abort.
 import { costOf } from "../tensor/evaluate.ts";
 import { type Bytes, forEachLeaf, isPlain, rawBytesAt } from "../tensor/expression.ts";
-import { BOX_BYTES, isBoxed } from "../tensor/strided_reader.ts";
+import { BOX_BYTES } from "../tensor/strided_reader.ts";
 import type { Resolved, Source } from "./source.ts";
 import { type Piece, wholePiece } from "./task.ts";
 
@@ -36,13 +36,13 @@ const MAX_READ_BYTES = 2 ** 25;
 /** How many bytes of `expression` to make at a time: `most`, or a power of two if that would read too much. */
 export function stepOf(expression: Resolved, most: number): number {
   const fitting = MAX_READ_BYTES * expression.byteLength / costOf(expression);
-  return fitting >= most || isPlain(expression) ? most : 2 ** Math.floor(Math.log2(fitting));
+  return fitting >= most ? most : 2 ** Math.floor(Math.log2(fitting));
 }
 
 /** `least`, or the larger size of chunk that some of `expressions` need to be read efficiently. */
 export function chunkBytesOf(expressions: Iterable<Resolved>, least: number): number {
   const consider = (leaf: Bytes<Source>): void => {
-    const hint = isBoxed(leaf) ? BOX_BYTES : leaf.source instanceof Uint8Array ? 0 : leaf.source.chunkHint ?? 0;
+    const hint = leaf.strided?.isBoxed ? BOX_BYTES : leaf.source instanceof Uint8Array ? 0 : leaf.source.chunkHint ?? 0;
     least = Math.max(least, Math.min(MAX_READ_BYTES, hint));
   };
   for (const expression of expressions) forEachLeaf(expression, consider);

@@ -41,7 +41,7 @@ const kept: { key: string; bytes: Uint8Array }[] = [];
 
 /** A new hash. Loading the module takes longer than opening a model, so only those who hash pay for it. */
 export function sha256(): Hash {
-  return nodeProcess!.getBuiltinModule("node:crypto").createHash("sha256");
+  return nodeProcess()!.getBuiltinModule("node:crypto").createHash("sha256");
 }
 
 /** Adds a range of `input` to `hash`. */

@@ -47,7 +47,7 @@ export class Fetcher {
     use: (staged: ReadonlyMap<Source, Staged>) => Promise<T>,
   ): Promise<T> {
     const { byteLength, maps } = planStaging(needsOf(pieces, fetchingOf));
-    const isStrided = pieces.some(({ expression }) => someLeaf(expression, ({ strides }) => strides));
+    const isStrided = pieces.some(({ expression }) => someLeaf(expression, ({ strided }) => strided));
     return withBuffer(byteLength, async (bytes) => {
       const staged = [...maps].flatMap(([source, { starts, places }]) =>
         starts.map((start, i) => {

@@ -58,9 +58,14 @@ export class Job implements Disposable {
       ? new Limiter(() => Math.ceil(FETCHED_CHUNKS / pool.jobs))
       : localChunks;
     pool.enter(expressions.reduce((sum, expression) => {
-      const workBytes = scans || !isCopied(expression) ? Math.max(expression.byteLength, costOf(expression)) : 0;
+      const workBytes = scans || !isCopied(expression) ? costOf(expression) : 0;
       return workBytes >= TUNING.sharedPieceBytes ? sum + workBytes : sum;
     }, 0));
+  }
+
+  /** Whether some of its sources must be fetched. */
+  get isFetched(): boolean {
+    return this.#fetches !== undefined;
   }
 
   /** How many chunks keep every thread, or every connection, busy. */

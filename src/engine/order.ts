@@ -7,8 +7,7 @@ import { giveBackBuffer, isSpare, MIN_SPARE_BYTES, takeBuffer } from "./buffers.
 import type { Staged } from "./fetcher.ts";
 import { mappedReader, planStaging, readRanges } from "./ranges.ts";
 import { type Handle, inputOf, type Source } from "./source.ts";
-import { costOfPiece, type Kind, needsOf, type Outcome, runTask, type Task } from "./task.ts";
-import { TUNING } from "./tuning.ts";
+import { type Kind, needsOf, type Outcome, runTask, type Task } from "./task.ts";
 
 /** Where a `fill` task writes. */
 export interface FillTarget {
@@ -42,8 +41,6 @@ export interface Shipment {
 
 /** Bounds the descriptors that one request holds open. */
 const MAX_SOURCES = 16;
-/** A message by itself costs about as much as this many pieces in it. */
-const MIN_SHIPPED_PIECES = 16;
 
 /** The sources that a task reads. */
 export function sourcesOf({ pieces }: Pick<Task, "pieces">): Set<Source> {
@@ -74,21 +71,10 @@ export function handleOf(bytes: Uint8Array): Handle | undefined {
     : undefined;
 }
 
-/** How many bytes a task reads or writes, whichever is more. */
-export function workBytesOf({ pieces }: Pick<Task, "pieces">): number {
-  return pieces.reduce((sum, piece) => sum + Math.max(piece.end - piece.start, costOfPiece(piece)), 0);
-}
-
-/** Whether a task takes longer to do than to describe. A running hash has no choice of thread. */
-export function isWorthShipping(task: Task): boolean {
-  return task.kind === "stream" ||
-    workBytesOf(task) >= Math.max(MIN_SHIPPED_PIECES, task.pieces.length) * TUNING.sharedPieceBytes;
-}
-
-/** Describes an order to another thread, or gives `undefined` if that is impossible or would take longer than the work. */
+/** Describes an order to another thread, or gives `undefined` if that is impossible. */
 export function ship({ task, target, staged }: Order): Shipment | undefined {
   const { pieces } = task, sources = [...sourcesOf(task)], handles: Handle[] = [], releases: (() => void)[] = [];
-  if (!isWorthShipping(task) || sources.length > MAX_SOURCES) return undefined;
+  if (sources.length > MAX_SOURCES) return undefined;
 
   const release = (): void => releases.forEach((undo) => undo());
   const borrowBuffer = (byteLength: number): Uint8Array => {

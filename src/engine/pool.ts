@@ -4,8 +4,8 @@ import { nodeProcess } from "../../ffi/runtime.ts";
 import { TensorfileError } from "../format/errors.ts";
 import { rawBytesAt } from "../tensor/expression.ts";
 import { dropBuffers } from "./buffers.ts";
-import { isWorthShipping, type Order, runHere, ship, workBytesOf } from "./order.ts";
-import { forgetStream, type Kind, type Outcome, wholePiece } from "./task.ts";
+import { type Order, runHere, ship } from "./order.ts";
+import { forgetStream, type Kind, type Outcome, wholePiece, workBytesOf } from "./task.ts";
 import { Thread } from "./thread.ts";
 import { coreCount, TUNING } from "./tuning.ts";
 import { pause, pauseIfDue } from "./turns.ts";
@@ -16,6 +16,8 @@ const MAX_THREADS = 32;
 const MAX_BACKLOG = 3;
 /** How long workers are kept for a job that gives them nothing. Deno cannot `unref` them, so they must end. */
 const IDLE_MS = 500;
+/** A message by itself costs about as much as this many pieces in it. */
+const MESSAGE_PIECES = 16;
 
 interface Entry {
   readonly order: Order;
@@ -124,8 +126,10 @@ class Pool {
 
   #enqueue(order: Order, thread: Entry["thread"]): Promise<Outcome> {
     const { promise, resolve, reject } = Promise.withResolvers<Outcome>();
-    this.#queue.push({ order, thread, resolve, reject });
-    if (isWorthShipping(order.task)) this.#seenBytes += workBytesOf(order.task);
+    const { pieces } = order.task, workBytes = pieces.reduce((sum, piece) => sum + workBytesOf(piece), 0);
+    const isLarge = workBytes >= (pieces.length + MESSAGE_PIECES) * TUNING.sharedPieceBytes;
+    if (isLarge) this.#seenBytes += workBytes;
+    this.#queue.push({ order, thread: thread === undefined && !isLarge ? null : thread, resolve, reject });
     this.#grow();
     this.#dispatch();
     void this.#work();
@@ -135,7 +139,7 @@ class Pool {
   /** Workers start one after another, so the best number grows with the square root of the work. */
   #grow(): void {
     const shares = Math.max(this.#expectedBytes, this.#seenBytes) / TUNING.threadBytes;
-    if (shares < 1 || !nodeProcess) return;
+    if (shares < 1 || !nodeProcess()) return;
     const most = Math.min(MAX_THREADS, coreCount(), 1 + Math.ceil(Math.sqrt(shares)));
     while (this.size < most) this.#threads.push(new Thread(() => this.#dispatch()));
   }
@@ -196,6 +200,7 @@ class Pool {
     this.#isWorking = true;
     while (this.#queue.length > 0) {
       await (this.#threads.length > 0 ? pause() : pauseIfDue());
+      while (this.#threads.some(({ hasUnread }) => hasUnread)) await pause();
       const own = this.#queue.findIndex(({ thread }) => thread === null);
       const [entry] = this.#queue.splice(Math.max(0, own), 1);
       try {

@@ -123,7 +123,7 @@ function readersOf<S>(pieces: readonly Piece<S>[], inputOf: (source: S) => Input
   const batchedInputOf = (source: S): Input => batch.get(source) ?? inputOf(source);
   return (index) => {
     if (index % BATCH_PIECES === 0 && pieces.length > 1) {
-      const small = pieces.slice(index, index + BATCH_PIECES).filter((piece) => costOfPiece(piece) <= SMALL_BYTES);
+      const small = pieces.slice(index, index + BATCH_PIECES).filter((piece) => workBytesOf(piece) <= SMALL_BYTES);
       const plan = planStaging(needsOf(small, (source) => typeof inputOf(source) === "function"));
       if (buffer.length < plan.byteLength) buffer = new Uint8Array(plan.byteLength);
       batch = new Map();
@@ -136,7 +136,7 @@ function readersOf<S>(pieces: readonly Piece<S>[], inputOf: (source: S) => Input
   };
 }
 
-/** About how many bytes are read for a piece. */
-export function costOfPiece({ expression, start, end }: Piece<unknown>): number {
+/** About how many bytes are read or written for a piece, whichever is more. */
+export function workBytesOf({ expression, start, end }: Piece<unknown>): number {
   return end > start ? costOf(expression) * (end - start) / expression.byteLength : 0;
 }

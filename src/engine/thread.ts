@@ -7,7 +7,7 @@ import type { Outcome } from "./task.ts";
 export type TaskReply = { readonly outcome: Outcome } | null;
 
 interface Port {
-  postMessage(request: Request): void;
+  postMessage(message: Request | Int32Array): void;
   terminate(): unknown;
 }
 
@@ -16,7 +16,7 @@ let sourceUrl: string | undefined;
 
 function startWorker(onMessage: (reply: TaskReply) => void, onFailure: () => void): Port {
   if (!("Deno" in globalThis || "Bun" in globalThis)) {
-    const { Worker } = nodeProcess!.getBuiltinModule("node:worker_threads");
+    const { Worker } = nodeProcess()!.getBuiltinModule("node:worker_threads");
     return new Worker(WORKER_SOURCE, { eval: true, execArgv: [] }).on("message", onMessage).on("error", onFailure);
   }
   // Deno's `node:worker_threads` starts three times slower than a web worker.
@@ -35,17 +35,22 @@ export class Thread {
   /** It gets no request before it is ready, so one that never starts holds nothing up. */
   state: "starting" | "ready" | "ended" = "starting";
   readonly #waiting: ((reply: TaskReply) => void)[] = [];
+  /** The worker counts the messages that it has sent here. */
+  readonly #sent = new Int32Array(new SharedArrayBuffer(4));
+  #received = 0;
   #port: Port | undefined;
 
   /** `onChange` is called when it becomes ready, answers or fails. */
   constructor(onChange: () => void) {
     const onMessage = (reply: TaskReply): void => {
+      this.#received++;
       if (this.state === "starting") this.state = "ready";
       else this.#waiting.shift()?.(reply);
       onChange();
     };
     try {
       this.#port = startWorker(onMessage, () => (this.end(), onChange()));
+      this.#port.postMessage(this.#sent);
     } catch {
       // A limit on threads or descriptors has been reached, or a permission is lacking.
       this.end();
@@ -55,6 +60,11 @@ export class Thread {
   /** The number of requests that it has not answered. */
   get backlog(): number {
     return this.#waiting.length;
+  }
+
+  /** Whether a message from it is waiting for the event loop. Deno takes up to 30 turns to deliver one. */
+  get hasUnread(): boolean {
+    return this.state !== "ended" && Atomics.load(this.#sent, 0) > this.#received;
   }
 
   ask(request: Request, onReply: (reply: TaskReply) => void): void {

@@ -1,5 +1,4 @@
 // The calling thread does its share of every job, and must leave the event loop room to turn.
-import { nodeProcess } from "../../ffi/runtime.ts";
 
 /** The longest that it works without a pause, beyond the task that it is on. */
 const TURN_MS = 4;
@@ -9,7 +8,7 @@ let pausedAt = 0, pausing: Promise<void> | undefined;
 /** Lets timers, messages and I/O run. All callers wait for the same pause. */
 export function pause(): Promise<void> {
   return pausing ??= new Promise<void>((resolve) => {
-    if (nodeProcess) return void setImmediate(resolve);
+    if ("setImmediate" in globalThis) return void setImmediate(resolve);
     // Browsers delay timers, by up to a second in a hidden tab.
     const { port1, port2 } = new MessageChannel();
     port1.addEventListener("message", () => resolve(port1.close()));

@@ -12,14 +12,14 @@ import { type Outcome, runTask } from "./task.ts";
 import type { TaskReply } from "./thread.ts";
 
 interface Port {
-  addEventListener(type: "message", listener: (event: { data: Request }) => void): void;
+  addEventListener(type: "message", listener: (event: { data: Request | Int32Array }) => void): void;
   postMessage(reply: TaskReply, transfer: ArrayBufferLike[]): void;
 }
 
 const port =
   ("postMessage" in globalThis
     ? globalThis
-    : nodeProcess!.getBuiltinModule("node:worker_threads").parentPort) as unknown as Port;
+    : nodeProcess()!.getBuiltinModule("node:worker_threads").parentPort) as unknown as Port;
 
 /** The calling thread does a failed task again, and reports what it finds. So no error here needs words. */
 function must(succeeded: boolean): void {
@@ -27,7 +27,7 @@ function must(succeeded: boolean): void {
 }
 
 function fileReader({ path, stamp }: { path: string; stamp: string }, opened: number[]): Read {
-  const fs = nodeProcess!.getBuiltinModule("node:fs"),
+  const fs = nodeProcess()!.getBuiltinModule("node:fs"),
     fd = fs.openSync(path, fs.constants.O_RDONLY | fs.constants.O_NONBLOCK);
   opened.push(fd);
   must(stampOf(fs.fstatSync(fd)) === stamp);
@@ -54,16 +54,18 @@ function answer({ task, handles, target }: Request): TaskReply {
   } catch {
     return null;
   } finally {
-    for (const fd of opened) nodeProcess!.getBuiltinModule("node:fs").closeSync(fd);
+    for (const fd of opened) nodeProcess()!.getBuiltinModule("node:fs").closeSync(fd);
   }
 }
 
+/** The first message brings the count of replies, and is answered to say that the thread is ready. */
+let sent: Int32Array;
+
 port.addEventListener("message", ({ data }) => {
-  const reply = answer(data);
+  const reply = data instanceof Int32Array ? (sent = data, null) : answer(data);
   port.postMessage(reply, reply?.outcome instanceof Uint8Array ? [reply.outcome.buffer] : []);
+  Atomics.add(sent, 0, 1);
 });
 
-// The first message says that the thread is ready, with libc loaded and the kernels compiled.
 canLend();
 workspace();
-port.postMessage(null, []);

@@ -27,10 +27,10 @@ export interface Form extends Description {
 
 /** A header's tensors by position. */
 export interface Columns {
-  readonly names: Names;
+  readonly names: Pick<Names, "list" | "indexOf">;
   readonly forms: readonly Form[];
   /** The two `data_offsets` of each. */
-  readonly offsets: Float64Array;
+  readonly offsets: ArrayLike<number>;
 }
 
 /** The entries of a header. Each becomes an object when it is first asked for, and stays that object. */

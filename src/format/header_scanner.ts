@@ -1,3 +1,4 @@
+import { matchEntries } from "./compact_header.ts";
 import { type Dtype, DTYPES, isDtype } from "./dtype.ts";
 import { Entries, type Form } from "./entries.ts";
 import { Fault } from "./errors.ts";
@@ -36,14 +37,20 @@ const RECENT_FORMS = 12;
 export function scanHeader<Listing>(
   bytes: Uint8Array,
   context: ScanContext<Listing>,
-): { metadata: Metadata; entries: Entries<Listing>; unknownField: string | undefined } {
-  const json = new JsonScanner(bytes), scanner = new EntryScanner(json);
-  let metadata: Metadata | undefined;
+): { metadata: Metadata; entries: Entries<Listing>; unknownField?: string } {
+  const json = new JsonScanner(bytes), { listing, dataOffset, onLooseMetadata } = context;
   json.expect(OPEN_OBJECT);
-  for (let more = !json.take(CLOSE_OBJECT); more; more = json.more(CLOSE_OBJECT)) {
+  // Writers put the metadata first, if there is any.
+  let metadata = json.takeText(`"${METADATA_KEY}":`) ? scanMetadata(json, onLooseMetadata) : undefined;
+  let more = metadata ? json.more(CLOSE_OBJECT) : !json.take(CLOSE_OBJECT);
+  const matched = more ? matchEntries(bytes.subarray(json.position), METADATA_KEY) : undefined;
+  if (matched) return { entries: new Entries(matched, listing, dataOffset), metadata: metadata ?? toMetadata([]) };
+
+  const scanner = new EntryScanner(json);
+  for (; more; more = json.more(CLOSE_OBJECT)) {
     if (scanner.scan()) continue;
     if (metadata) throw duplicate("key", METADATA_KEY);
-    metadata = scanMetadata(json, context.onLooseMetadata);
+    metadata = scanMetadata(json, onLooseMetadata);
   }
   if (json.peek() === 0) {
     throw new Fault("invalid-header", "its header is padded with NUL bytes, not spaces. Run `tensorfile repair`.");
@@ -52,7 +59,7 @@ export function scanHeader<Listing>(
   const names = scanner.names.finish(), { forms, offsets } = scanner;
   if (names.repeated !== undefined) throw duplicate("tensor", names.repeated);
   return {
-    entries: new Entries({ names, forms, offsets }, context.listing, context.dataOffset),
+    entries: new Entries({ names, forms, offsets }, listing, dataOffset),
     metadata: metadata ?? toMetadata([]),
     unknownField: scanner.unknownField,
   };

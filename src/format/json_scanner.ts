@@ -70,6 +70,13 @@ export class JsonScanner {
     return true;
   }
 
+  /** Consumes the ASCII `text` if it comes next, with no white space before it. */
+  takeText(text: string): boolean {
+    for (let i = 0; i < text.length; i++) if (this.bytes[this.position + i] !== text.charCodeAt(i)) return false;
+    this.position += text.length;
+    return true;
+  }
+
   expect(byte: number): void {
     if (!this.take(byte)) throw this.unexpected(`'${String.fromCharCode(byte)}'`);
   }

@@ -108,8 +108,11 @@ export async function readParts(
   for (const arena of packArenas(placed)) arena.bytes = allocateFor(arena.only, arena.byteLength, allocate);
 
   const share = Math.min(MAX_CHUNK_BYTES, roundUp(1 + job.totalBytes / CHUNKS, TUNING.chunkBytes));
+  const chunkBytes = chunkBytesOf(expressions, share);
   function* chunks(): Generator<Chunk<Arena> | Planned<Arena>> {
-    yield* chunksOf(placed, chunkBytesOf(expressions, share));
+    // Arena by arena, chunks are whole huge pages. A server is better asked for neighbours together.
+    const lists = job.isFetched ? [placed] : Map.groupBy(placed, ({ destination }) => destination).values();
+    for (const list of lists) yield* chunksOf(list, chunkBytes);
     yield* made;
   }
   await job.forEach(chunks(), Math.max(ioLanes(), job.lanes), async (chunk) => {
@@ -138,7 +141,7 @@ export async function readParts(
  */
 function isMadeWhole({ expression }: Planned<Arena>): boolean {
   return expression.byteLength >= TUNING.asyncReadBytes && !isPlain(expression) && !canLend() &&
-    Math.max(expression.byteLength, costOf(expression)) <= MAX_MADE_BYTES &&
+    costOf(expression) <= MAX_MADE_BYTES &&
     !someLeaf(expression, ({ source }) => fetchingOf(source));
 }
 

@@ -37,8 +37,11 @@ export type Step = (from: number, to: number, count: number) => number;
 
 /** Kernels run on past `count` by up to 16 elements of 8 bytes. */
 const PADDING_BYTES = 128;
-/** The most that a block can hold. */
-export const BLOCK_BYTES = BLOCK_ELEMENTS * 8;
+/**
+ * The most that a block can hold. Work of one kernel fills it: with few long steps, the JavaScript around them never runs
+ * often enough to be compiled, which would take a second core longer than a small job does.
+ */
+export const BLOCK_BYTES = 2 ** 19;
 const REGION_BYTES = BLOCK_BYTES + 4096;
 /**
  * Regions start in the middle of a page. On AMD's Zen 3 and 4, a copy is over ten times slower if it lands 1 to 31 bytes
@@ -91,7 +94,7 @@ export class Block {
 /** Room for the longest chunk of a read, and for aligning it to a huge page. Memory is only used once it is touched. */
 const STAGE_BYTES = 2 ** 25 + 2 ** 21;
 /** Each operation of an expression holds one block while its inputs are read, so this bounds how deep they nest. */
-const BLOCKS = 32;
+const BLOCKS = 16;
 
 /** This thread's kernels and their memory. All use is synchronous, so one is enough. */
 export interface Workspace {
@@ -101,7 +104,7 @@ export interface Workspace {
   /** For the two sides of a measurement. */
   readonly left: Block;
   readonly right: Block;
-  /** Room for one block of F64, for a kernel's own use. */
+  /** Room for one block of F32, for a kernel's own use. */
   readonly spare: Float32Array;
   readonly results: Float64Array;
   /** A large part of the heap, for results whose pages are then moved to their place. */
@@ -121,9 +124,11 @@ export function workspace(): Workspace {
 }
 
 function makeWorkspace(): Workspace {
-  const region = (index: number): number => FIRST_REGION + index * REGION_BYTES, stageAt = region(5 + 2 * BLOCKS);
+  const region = (index: number): number => FIRST_REGION + index * REGION_BYTES, stageAt = region(6 + 2 * BLOCKS);
   const memory = new WebAssembly.Memory({ initial: Math.ceil((stageAt + STAGE_BYTES) / 2 ** 16) });
-  const module = new WebAssembly.Module(Uint8Array.from(atob(KERNELS_BASE64), (byte) => byte.charCodeAt(0)));
+  const text = atob(KERNELS_BASE64), code = new Uint8Array(text.length);
+  for (let i = 0; i < text.length; i++) code[i] = text.charCodeAt(i);
+  const module = new WebAssembly.Module(code);
   const heap = new Uint8Array(memory.buffer), idle: Block[] = [];
   let tables = 0, blocks = 0;
   return {
@@ -131,11 +136,11 @@ function makeWorkspace(): Workspace {
     heap,
     left: new Block(heap, region(0)),
     right: new Block(heap, region(2)),
-    spare: new Float32Array(memory.buffer, region(4), BLOCK_ELEMENTS * 2),
+    spare: new Float32Array(memory.buffer, region(4), BLOCK_BYTES / 2),
     results: new Float64Array(memory.buffer, 0, 8),
     stage: heap.subarray(stageAt),
     takeBlock() {
-      if (idle.length > 0 || blocks < BLOCKS) return idle.pop() ?? new Block(heap, region(5 + 2 * blocks++));
+      if (idle.length > 0 || blocks < BLOCKS) return idle.pop() ?? new Block(heap, region(6 + 2 * blocks++));
       throw new UsageRangeError(
         `Cannot apply more than ${BLOCKS} casts in a row. Read or save the selection in between.`,
       );

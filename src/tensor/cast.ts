@@ -1,7 +1,7 @@
 import { type Dtype, FACTS } from "../format/dtype.ts";
 import { Fault } from "../format/errors.ts";
 import { quote } from "../format/text.ts";
-import { type Block, BLOCK_ELEMENTS, type Step, workspace } from "./block.ts";
+import { type Block, BLOCK_BYTES, BLOCK_ELEMENTS, type Step, workspace } from "./block.ts";
 import { type Cast, type Codec, formOf, type Range, type Scale, sliceOf } from "./expression.ts";
 import type { Read } from "./read.ts";
 import { route } from "./routes.ts";
@@ -18,7 +18,7 @@ export const CAST: Codec<Cast> = {
   inputRanges: (node, range) => [inputRangeOf(node, range)],
   reader(node, [input]) {
     const steps = route(node.inputs[0].dtype, node.dtype, node.saturate);
-    return steps.length === 0 ? input : blockReader(node, input, () => steps);
+    return steps.length === 0 ? input : blockReader(node, input, () => steps, steps.length === 1);
   },
 };
 
@@ -41,7 +41,7 @@ export function inputRangeOf(node: Elementwise, range: Range): Range {
 }
 
 /** Presents the result of `node`, computed from `input` one block at a time. */
-export function blockReader(node: Elementwise, input: Read, stepsOf: StepsOf): Read {
+export function blockReader(node: Elementwise, input: Read, stepsOf: StepsOf, isOneStep = false): Read {
   const { fromBytes, toBytes, group } = widthsOf(node), { heap, takeBlock, giveBack } = workspace();
 
   /** Returns whether all values were in range. The result goes to the address `end` if that is given. */
@@ -70,10 +70,11 @@ export function blockReader(node: Elementwise, input: Read, stepsOf: StepsOf): R
     const block = takeBlock(), end = Math.ceil((byteOffset + target.length) / toBytes);
     // Asking a small array for its buffer would move it out of the JavaScript heap, which takes longer than the cast.
     const inHeap = target.length > BLOCK_ELEMENTS / 8 && target.buffer === heap.buffer;
+    const most = isOneStep && inHeap ? BLOCK_BYTES / Math.max(fromBytes, toBytes) : BLOCK_ELEMENTS;
     try {
       for (let done = 0; done < target.length;) {
         const first = Math.floor((byteOffset + done) / toBytes / group) * group;
-        const count = Math.min(BLOCK_ELEMENTS, end - first), skip = byteOffset + done - first * toBytes;
+        const count = Math.min(most, end - first), skip = byteOffset + done - first * toBytes;
         const length = Math.min(count * toBytes - skip, target.length - done);
         // Kernels run on to a multiple of 16 elements, so only such a block can be written straight to its place.
         const inPlace = inHeap && length === count * toBytes && count % 16 === 0;

@@ -13,7 +13,7 @@ import {
 import { type Input, type Read, readFrom } from "./read.ts";
 import { REINTERPRET } from "./reinterpret.ts";
 import { SCALE } from "./scale.ts";
-import { stridedCost, stridedNeeds, stridedReader } from "./strided_reader.ts";
+import { stridedNeeds, stridedReader } from "./strided_reader.ts";
 import { sliceBytes } from "./strides.ts";
 
 type Computed = Exclude<Operation, { kind: "slice" }>;
@@ -59,7 +59,7 @@ export function needs<Source>(
     const ranges = codecOf(expression).inputRanges(expression, range);
     return expression.inputs.forEach((input, i) => needs(input, ranges[i], visit));
   }
-  if (expression.strides) stridedNeeds(expression, range, (start, end) => visit(expression, start, end));
+  if (expression.strided) stridedNeeds(expression.strided, range, (start, end) => visit(expression, start, end));
   else visit(expression, expression.byteOffset + range.start, expression.byteOffset + range.end);
 }
 
@@ -71,8 +71,8 @@ export function evaluate<Source>(expression: Of<Source>, range: Range, inputOf: 
     return codec.reader(expression, expression.inputs.map((input, i) => evaluate(input, ranges[i], inputOf)), range);
   }
   const input = inputOf(expression.source), { byteOffset } = expression;
-  return expression.strides
-    ? stridedReader(expression, input, range)
+  return expression.strided
+    ? stridedReader(expression.strided, input, range)
     : (target, start) => readFrom(input, target, byteOffset + start);
 }
 
@@ -82,8 +82,10 @@ export function evaluateInto(target: Uint8Array, expression: Of<Uint8Array>): Ui
   return target;
 }
 
-/** About how many bytes are read to evaluate all of an expression. */
+/** About how many bytes are read or written to evaluate all of an expression, whichever is more. */
 export function costOf(expression: Of<unknown>): number {
-  if (expression.kind !== undefined) return expression.inputs.reduce((sum, input) => sum + costOf(input), 0);
-  return expression.strides ? stridedCost(expression) : expression.byteLength;
+  if (expression.kind === undefined) return expression.strided?.readBytes ?? expression.byteLength;
+  let sum = 0;
+  for (let i = 0; i < expression.inputs.length; i++) sum += costOf(expression.inputs[i]);
+  return Math.max(sum, expression.byteLength);
 }

@@ -15,8 +15,32 @@ export interface Bytes<Source> extends Leaf {
   readonly source: Source;
   /** Where the first element is. */
   readonly byteOffset: number;
-  /** The distance in bytes between neighbours along each axis. Absent if the elements are contiguous and row-major. */
-  readonly strides?: readonly number[];
+  /** Absent if the elements are contiguous and row-major. */
+  readonly strided?: Strided;
+}
+
+/** Items at equal distances. */
+export interface GridAxis {
+  readonly count: number;
+  readonly strideBytes: number;
+}
+
+/** Where a tensor's bytes lie: runs of equal length, repeated along `axes`, outermost first. */
+export interface Grid {
+  readonly byteOffset: number;
+  readonly runBytes: number;
+  /** Empty if the tensor is contiguous. */
+  readonly axes: readonly GridAxis[];
+}
+
+/** The layout of elements that are not contiguous. The rest follows from `strides`, and is worked out once. */
+export interface Strided extends Grid {
+  /** The distance in bytes between neighbours along each axis of the tensor. */
+  readonly strides: readonly number[];
+  /** About how many bytes are read for all of it, with the gaps that are read through. */
+  readonly readBytes: number;
+  /** Whether it has short runs and permuted axes, so that it is read in boxes. */
+  readonly isBoxed: boolean;
 }
 
 interface Node<Kind, L extends Leaf> extends Form {
@@ -126,8 +150,8 @@ export function castOf<L extends Leaf>(input: Expression<L>, dtype: Dtype, { sat
 /** Whether an expression gives a range of its source just as it is. */
 export function isPlain<Source>(
   expression: Expression<Bytes<Source>>,
-): expression is Bytes<Source> & { strides: undefined } {
-  return expression.kind === undefined && expression.strides === undefined;
+): expression is Bytes<Source> & { strided: undefined } {
+  return expression.kind === undefined && expression.strided === undefined;
 }
 
 /** The leaf that is reached through each first input. It stands for the tensor's place in its file. */

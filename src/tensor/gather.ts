@@ -1,12 +1,9 @@
-import { workspace } from "./block.ts";
-import type { Range } from "./expression.ts";
+import { BLOCK_BYTES, workspace } from "./block.ts";
+import type { Grid, GridAxis, Range } from "./expression.ts";
 import { detached, type Input, type Read, readFrom } from "./read.ts";
-import type { Grid, GridAxis } from "./strides.ts";
 
 /** A gap below a page is read along with its neighbours: that costs less than a system call, and no extra page. */
 export const MAX_GAP_BYTES = 4096;
-/** Short enough to stay in the processor's cache between being read and being gathered from. */
-const WINDOW_BYTES = 2 ** 17;
 /** The least run that the kernel copies. */
 const VECTOR_BYTES = 16;
 /** Below this, a loop beats making a view for `set`. */
@@ -56,7 +53,7 @@ function topLevelOf({ axes, runBytes }: Grid): Level | undefined {
 
 function walkItems(level: Level, from: number, count: number, at: number, walker: Walker): void {
   const { strideBytes, itemBytes, low, high, inner } = level;
-  const fitting = level.dense ? Math.floor((WINDOW_BYTES - (high - low)) / (Math.abs(strideBytes) || 1)) + 1 : 0;
+  const fitting = level.dense ? Math.floor((BLOCK_BYTES - (high - low)) / (Math.abs(strideBytes) || 1)) + 1 : 0;
   const batch = walker.isWindowed ? fitting : Infinity;
   for (let done = 0; done < count; done += Math.max(1, batch)) {
     const start = from + done * strideBytes, to = at + done * itemBytes;
@@ -119,12 +116,12 @@ export function gathered(input: Input, grid: Grid): Read {
 
 /** The kernel makes no view for each run, which would keep the garbage collector busy. */
 function copyFromWindow(level: Level, window: Uint8Array, from: number, count: number, target: Area, at: number): void {
-  const { kernels, heap } = workspace(), { strideBytes, itemBytes, inner } = level, { bytes } = target;
+  const { kernels, heap, spare } = workspace(), { strideBytes, itemBytes, inner } = level, { bytes } = target;
   const byteLength = count * itemBytes, inHeap = bytes.buffer === heap.buffer;
-  if (inner || itemBytes < VECTOR_BYTES || byteLength > WINDOW_BYTES) {
+  if (inner || itemBytes < VECTOR_BYTES || byteLength > BLOCK_BYTES) {
     return copyItems(level, areaOf(window), from, count, target, at);
   }
-  const to = inHeap ? bytes.byteOffset + at : window.byteOffset + WINDOW_BYTES;
+  const to = inHeap ? bytes.byteOffset + at : spare.byteOffset;
   kernels.gather(window.byteOffset + from, to, count, strideBytes, itemBytes);
   if (!inHeap) bytes.set(heap.subarray(to, to + byteLength), at);
 }

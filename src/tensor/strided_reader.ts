@@ -1,9 +1,9 @@
 // Reading a leaf with strides. One whose axes are permuted, as in a transposed tensor, is fetched in boxes: a range of
 // the result is read in the order of the storage, where its runs are long, and then reordered in memory.
-import type { Bytes, Range } from "./expression.ts";
-import { gathered, gatherNeeds, MAX_GAP_BYTES } from "./gather.ts";
+import type { Grid, Range, Strided } from "./expression.ts";
+import { gathered, gatherNeeds } from "./gather.ts";
 import type { Input, Read } from "./read.ts";
-import { denseStrides, type Grid, gridOf, gridOfAxes } from "./strides.ts";
+import { denseStrides, gridOfAxes } from "./strides.ts";
 
 /** Larger boxes mean fewer passes over a wide matrix. */
 export const BOX_BYTES = 2 ** 24;
@@ -20,11 +20,6 @@ interface Box extends Range {
 const boxes: { readonly bytes: Uint8Array; holds?: Box }[] = [];
 /** An operation may read two permuted inputs in turn. */
 const MAX_BOXES = 2;
-
-/** Whether an outer axis has shorter steps than an inner one. */
-export function isPermuted({ axes }: Grid): boolean {
-  return axes.some(({ strideBytes }, i) => Math.abs(strideBytes) <= Math.abs(axes[i + 1]?.strideBytes ?? 0));
-}
 
 /** The boxes that hold `range` of a permuted grid, in order. */
 function boxesOf({ byteOffset, runBytes, axes }: Grid, range: Range): Box[] {
@@ -58,27 +53,15 @@ function sizeOf({ runBytes, axes }: Grid): number {
   return axes.reduce((bytes, { count }) => bytes * count, runBytes);
 }
 
-/** Runs that are long enough to be read one by one need no box, however they are ordered. */
-function needsBoxes(grid: Grid): boolean {
-  return grid.runBytes < MAX_GAP_BYTES && isPermuted(grid);
-}
-
-/** Whether a leaf is read in boxes, which makes a few long ranges of it cheaper than many short ones. */
-export function isBoxed(leaf: Bytes<unknown>): boolean {
-  return leaf.strides !== undefined && needsBoxes(gridOf(leaf));
-}
-
 /** Calls `visit` with each range of the source that is read for `range` of a leaf. */
-export function stridedNeeds(leaf: Bytes<unknown>, range: Range, visit: (start: number, end: number) => void): void {
-  const grid = gridOf(leaf);
-  if (!needsBoxes(grid)) return gatherNeeds(grid, range, visit);
+export function stridedNeeds(grid: Strided, range: Range, visit: (start: number, end: number) => void): void {
+  if (!grid.isBoxed) return gatherNeeds(grid, range, visit);
   for (const { stored } of boxesOf(grid, range)) gatherNeeds(stored, { start: 0, end: sizeOf(stored) }, visit);
 }
 
 /** Presents `range` of a leaf. */
-export function stridedReader(leaf: Bytes<unknown>, input: Input, range: Range): Read {
-  const grid = gridOf(leaf);
-  if (!needsBoxes(grid)) return gathered(input, grid);
+export function stridedReader(grid: Strided, input: Input, range: Range): Read {
+  if (!grid.isBoxed) return gathered(input, grid);
   const all = boxesOf(grid, range);
   return (target, byteOffset) => {
     for (let done = 0; done < target.length;) {
@@ -103,11 +86,4 @@ function bytesOfBox(box: Box, input: Input, own: readonly Box[]): Uint8Array {
   gathered(input, box.stored)(bytes, 0);
   buffer.holds = box;
   return bytes;
-}
-
-/** About how many bytes are read for all of a leaf, with the gaps that are read through. */
-export function stridedCost(leaf: Bytes<unknown>): number {
-  const { runBytes, axes } = gridOf(leaf);
-  const span = axes.reduce((sum, { count, strideBytes }) => sum + (count - 1) * Math.abs(strideBytes), runBytes);
-  return Math.min(span, leaf.byteLength / runBytes * (runBytes + MAX_GAP_BYTES));
 }

@@ -3,24 +3,9 @@ import { FACTS } from "../format/dtype.ts";
 import type { Form } from "../format/entries.ts";
 import { UsageRangeError } from "../format/errors.ts";
 import { formatShape } from "../format/text.ts";
-import { type Bytes, bytesAt, formOf } from "./expression.ts";
+import { type Bytes, bytesAt, formOf, type Grid, type GridAxis } from "./expression.ts";
+import { MAX_GAP_BYTES } from "./gather.ts";
 import type { Region } from "./region.ts";
-
-/** Items at equal distances. */
-export interface GridAxis {
-  readonly count: number;
-  readonly strideBytes: number;
-}
-
-/** Where a tensor's bytes lie: runs of equal length, repeated along `axes`, outermost first. */
-export interface Grid {
-  readonly byteOffset: number;
-  readonly runBytes: number;
-  /** Empty if the tensor is contiguous. */
-  readonly axes: readonly GridAxis[];
-}
-
-type Layout = Omit<Bytes<unknown>, "source">;
 
 /** The strides of contiguous elements of `elementSize` whose axes lie in `order`, outermost first. */
 export function denseStrides(shape: readonly number[], elementSize: number, order?: readonly number[]): number[] {
@@ -30,12 +15,6 @@ export function denseStrides(shape: readonly number[], elementSize: number, orde
     stride = (strides[axis] = stride) * shape[axis];
   }
   return strides;
-}
-
-/** The bytes of a leaf in as few and as long runs as possible. */
-export function gridOf({ dtype, shape, strides, byteOffset, byteLength }: Layout): Grid {
-  if (!strides || byteLength === 0) return { byteOffset, runBytes: byteLength, axes: [] };
-  return gridOfAxes(byteOffset, FACTS[dtype].bits / 8, shape.map((count, i) => ({ count, strideBytes: strides[i] })));
 }
 
 /** The grid of items of `itemBytes` that lie along `all` axes, outermost first. Axes that continue each other become one. */
@@ -52,28 +31,57 @@ export function gridOfAxes(byteOffset: number, itemBytes: number, all: readonly 
   return { byteOffset, runBytes, axes };
 }
 
-/** `leaf`, without its strides if they say that it is contiguous. */
-export function compact<Source>(leaf: Bytes<Source>): Bytes<Source> {
-  return gridOf(leaf).axes.length === 0 ? bytesAt(leaf.source, leaf.byteOffset, leaf) : leaf;
+/** Elements that lie `strides` apart along each axis, counted in bytes. */
+export function stridedAt<Source>(
+  source: Source,
+  byteOffset: number,
+  form: Form,
+  strides: readonly number[],
+): Bytes<Source> {
+  const { dtype, shape, byteLength } = form, all: GridAxis[] = [];
+  for (let axis = 0; byteLength > 0 && axis < shape.length; axis++) {
+    all[axis] = { count: shape[axis], strideBytes: strides[axis] };
+  }
+  const { runBytes, axes } = gridOfAxes(byteOffset, FACTS[dtype].bits / 8, all);
+  if (axes.length === 0) return { dtype, shape, byteLength, source, byteOffset };
+  let span = runBytes, isPermuted = false;
+  for (let i = axes.length - 1, inner = 0; i >= 0; i--) {
+    const step = Math.abs(axes[i].strideBytes);
+    span += (axes[i].count - 1) * step;
+    isPermuted ||= step <= inner;
+    inner = step;
+  }
+  const readBytes = Math.max(byteLength, Math.min(span, byteLength / runBytes * (runBytes + MAX_GAP_BYTES)));
+  // Runs that are long enough to be read one by one need no box, however they are ordered.
+  const isBoxed = isPermuted && runBytes < MAX_GAP_BYTES;
+  return {
+    dtype,
+    shape,
+    byteLength,
+    source,
+    byteOffset,
+    strided: { byteOffset, runBytes, axes, strides, readBytes, isBoxed },
+  };
 }
 
 /** `region` of a leaf. */
 export function sliceBytes<Source>(leaf: Bytes<Source>, region: Region): Bytes<Source> {
-  const all = leaf.strides ?? denseStrides(leaf.shape, FACTS[leaf.dtype].bits / 8), strides: number[] = [];
-  const { dtype, shape, byteLength } = formOf(leaf.dtype, region);
+  const all = leaf.strided?.strides ?? denseStrides(leaf.shape, FACTS[leaf.dtype].bits / 8), strides: number[] = [];
+  const form = formOf(leaf.dtype, region);
   let { byteOffset } = leaf;
-  for (let axis = 0; byteLength > 0 && axis < region.length; axis++) {
+  for (let axis = 0; form.byteLength > 0 && axis < region.length; axis++) {
     byteOffset += region[axis].start * all[axis];
     if (!region[axis].dropped) strides.push(region[axis].step * all[axis]);
   }
-  return compact({ dtype, shape, byteLength, source: leaf.source, byteOffset, strides });
+  return stridedAt(leaf.source, byteOffset, form, strides);
 }
 
 /** Throws unless `region` of a row-major tensor starts and ends on whole bytes. */
 export function checkWholeBytes(form: Form, region: Region): void {
   if (FACTS[form.dtype].bits >= 8) return;
-  const { byteOffset, runBytes, axes } = gridOf(sliceBytes(bytesAt(null, 0, form), region));
-  if ([byteOffset, runBytes, ...axes.map((axis) => axis.strideBytes)].every(Number.isInteger)) return;
+  const part = sliceBytes(bytesAt(null, 0, form), region),
+    { runBytes = part.byteLength, axes = [] } = part.strided ?? {};
+  if ([part.byteOffset, runBytes, ...axes.map((axis) => axis.strideBytes)].every(Number.isInteger)) return;
   throw new UsageRangeError(
     `Cannot slice ${form.dtype} ${formatShape(form.shape)} inside a byte. Move the bounds to whole bytes.`,
   );

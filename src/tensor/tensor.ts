@@ -124,7 +124,7 @@ export class Tensor<D extends Dtype = Dtype> {
     const region = regionOfSpecs(this.shape, specs);
     checkWholeBytes(this, region);
     const part = sliceBytes(bytesAt(null, 0, this), region);
-    if (!part.strides) return view(this, part.shape, part.byteOffset, part.byteLength);
+    if (!part.strided) return view(this, part.shape, part.byteOffset, part.byteLength);
     const bytes = evaluateInto(allocateBytes(part.byteLength), { ...part, source: currentBytes(this) });
     return adopt(this.dtype, part.shape, bytes);
   }

@@ -81,13 +81,13 @@ export class Client {
     for (let hops = 0; hops <= MAX_REDIRECTS; hops++) {
       const isHome = url.origin === this.#home, headers = new Headers(isHome ? this.#headers : {});
       if (range) headers.set("range", range);
-      if (nodeProcess) headers.set("accept-encoding", "identity");
+      if (nodeProcess()) headers.set("accept-encoding", "identity");
       // A browser hides redirects from us, and drops Authorization by itself when the origin changes.
       const response = await this.#fetch(url.href, {
         method,
         headers,
         signal,
-        redirect: nodeProcess ? "manual" : "follow",
+        redirect: nodeProcess() ? "manual" : "follow",
       });
       if (isHome) this.onHomeAnswer?.(response.headers);
       const location = [301, 302, 303, 307, 308].includes(response.status) && response.headers.get("location");

@@ -28,7 +28,7 @@ const HUB_HOST = /^(?:www\.)?(?:huggingface|hf)\.co$/;
 const MAX_LISTING_BYTES = 2 ** 26;
 
 function variable(name: string): string | undefined {
-  return isAllowed({ name: "env", variable: name }) && nodeProcess?.env[name] || undefined;
+  return isAllowed({ name: "env", variable: name }) && nodeProcess()?.env[name] || undefined;
 }
 
 /** The Hub's address, without a final slash. */
@@ -48,7 +48,7 @@ function savedToken(): string | undefined {
     .replace(/^~(?=[/\\])/, () => variable("HOME") ?? variable("USERPROFILE") ?? "~");
   if (path.startsWith("~") || !isAllowed({ name: "read", path })) return undefined;
   try {
-    return nodeProcess?.getBuiltinModule("node:fs").readFileSync(path, "utf8");
+    return nodeProcess()?.getBuiltinModule("node:fs").readFileSync(path, "utf8");
   } catch {
     // Nobody has logged in.
     return undefined;

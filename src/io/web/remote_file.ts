@@ -109,7 +109,7 @@ export class RemoteFile implements ByteSource, Distant, Origin {
   #locate(signal: AbortSignal): Promise<URL | undefined> | undefined {
     const { name } = this, { hub } = this.#site, home = this.#site.urlOf(this.#path);
     // A browser follows the redirect by itself, for each request.
-    if (!hub || this.#site.isApi || !nodeProcess) return undefined;
+    if (!hub || this.#site.isApi || !nodeProcess()) return undefined;
     return this.#locating ??= this.client.locate(home, { signal, name }).then(({ response, url }) => {
       if (url.origin !== home.origin) return url;
       // Any other answer is left to the request that follows, since a mirror may not know HEAD.

@@ -3,7 +3,7 @@ import { alignmentOf, type Dtype } from "../../format/dtype.ts";
 import type { ErrorCode } from "../../format/errors.ts";
 import { byteLengthOf } from "../../format/shape.ts";
 import { bytesAt, castOf } from "../../tensor/expression.ts";
-import { compact } from "../../tensor/strides.ts";
+import { stridedAt } from "../../tensor/strides.ts";
 import type { Extent } from "./extent.ts";
 import { corrupt, LIMITS, overLimit } from "./faults.ts";
 import type { Value } from "./values.ts";
@@ -58,9 +58,9 @@ export function expressionOf(array: StoredArray): Resolved {
   const shape = isPaired ? stored.with(-1, 2 * stored.at(-1)!) : stored, byteLength = byteLengthOf(dtype, shape);
   const { source } = extent, byteOffset = byteLength && extent.byteOffset + array.offset * elementBytes;
   const strides = stored.map((_, axis) => (array.strides[axis] ?? 1) * elementBytes);
-  const bytes = compact({ dtype: isPaired ? "U8" : dtype, shape: stored, byteLength, source, byteOffset, strides });
+  const bytes = stridedAt(source, byteOffset, { dtype: isPaired ? "U8" : dtype, shape: stored, byteLength }, strides);
   const form = { dtype, shape, byteLength }, bigEndian = array.bigEndian && elementBytes > 1;
-  const values: Resolved = bigEndian || negated || conjugated || (isPaired && bytes.strides)
+  const values: Resolved = bigEndian || negated || conjugated || (isPaired && bytes.strided)
     ? { kind: "reinterpret", ...form, inputs: [bytes], bigEndian, negated, conjugated }
     : isPaired
     ? bytesAt(source, byteOffset, form)
