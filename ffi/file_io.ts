@@ -18,6 +18,8 @@ export interface FileRange {
   readonly byteLength: number;
 }
 
+type PositionedRead = (at: number, byteOffset: number, byteLength: number) => void;
+
 /**
  * Maps a range for the length of one call. Only the kernel may read it: if the file has shrunk, a system call gets an
  * error where our own code would get SIGBUS.
@@ -73,5 +75,13 @@ export function copyRange(range: FileRange, fd: number, byteOffset: number): boo
 export function tryRead(fd: number, target: Uint8Array, byteOffset: number): boolean {
   const libc = nativeIfLoaded();
   if (!libc || target.length === 0) return false;
-  return Number(libc.c.pread(fd, addressOf(libc, target), target.length, byteOffset)) === target.length;
+  return libc.c.pread(fd, addressOf(libc, target), target.length, byteOffset) === target.length;
+}
+
+/** Reads from `fd` to a position in `memory`, as a hot loop should: with no view. Calls `otherwise` if that fails. */
+export function readerInto(memory: Uint8Array, fd: number, otherwise: PositionedRead): PositionedRead {
+  const libc = native()!, { pread } = libc.c, base = addressOf(libc, memory);
+  return (at, byteOffset, byteLength) => {
+    if (pread(fd, base + at, byteLength, byteOffset) !== byteLength) otherwise(at, byteOffset, byteLength);
+  };
 }

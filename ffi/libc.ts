@@ -8,7 +8,8 @@ const SYMBOLS = {
   munmap: { parameters: ["usize", "usize"], result: "i32" },
   madvise: { parameters: ["usize", "usize", "i32"], result: "i32" },
   mincore: { parameters: ["usize", "usize", "usize"], result: "i32" },
-  pread: { parameters: ["i32", "usize", "usize", "i64"], result: "i64" },
+  // One read gives less than 2 GiB, and a result of 64 bits would be a new `bigint` each time.
+  pread: { parameters: ["i32", "usize", "usize", "i64"], result: "i32" },
   pwrite: { parameters: ["i32", "usize", "usize", "i64"], result: "i64" },
 } as const;
 

@@ -1,7 +1,7 @@
 // From tensors with their places in destinations to chunks: the units of work, of progress and of abort.
 import { costOf } from "../tensor/evaluate.ts";
 import { type Bytes, forEachLeaf, isPlain, rawBytesAt } from "../tensor/expression.ts";
-import { BOX_BYTES } from "../tensor/strided_reader.ts";
+import { STAGE_BYTES } from "../tensor/workspace.ts";
 import type { Resolved, Source } from "./source.ts";
 import { type Piece, wholePiece } from "./task.ts";
 
@@ -42,8 +42,12 @@ export function stepOf(expression: Resolved, most: number): number {
 /** `least`, or the larger size of chunk that some of `expressions` need to be read efficiently. */
 export function chunkBytesOf(expressions: Iterable<Resolved>, least: number): number {
   const consider = (leaf: Bytes<Source>): void => {
-    const hint = leaf.strided?.isBoxed ? BOX_BYTES : leaf.source instanceof Uint8Array ? 0 : leaf.source.chunkHint ?? 0;
-    least = Math.max(least, Math.min(MAX_READ_BYTES, hint));
+    const hint = leaf.strided?.isBoxed
+      ? STAGE_BYTES
+      : leaf.source instanceof Uint8Array
+      ? 0
+      : leaf.source.chunkHint ?? 0;
+    least = Math.max(least, Math.min(STAGE_BYTES, hint));
   };
   for (const expression of expressions) forEachLeaf(expression, consider);
   return least;

@@ -1,12 +1,12 @@
 // A task as the pool holds it, and its two ways to be done: here, or as a request to another thread.
 import { canCopyFrom, canLend, canReplace, fillLoan, lend, type Loan } from "../../ffi/loan.ts";
-import { workspace } from "../tensor/block.ts";
 import { type Bytes, forEachLeaf, mapLeaves } from "../tensor/expression.ts";
-import { detached } from "../tensor/read.ts";
+import { detached, type Input, type Read } from "../tensor/read.ts";
+import { workspace } from "../tensor/workspace.ts";
 import { giveBackBuffer, isSpare, MIN_SPARE_BYTES, takeBuffer } from "./buffers.ts";
 import type { Staged } from "./fetcher.ts";
 import { mappedReader, planStaging, readRanges } from "./ranges.ts";
-import { type Handle, inputOf, type Source } from "./source.ts";
+import { type ByteSource, descriptorInput, type Handle, inputOf, type Share, type Source } from "./source.ts";
 import { type Kind, needsOf, type Outcome, runTask, type Task } from "./task.ts";
 
 /** Where a `fill` task writes. */
@@ -55,11 +55,22 @@ export function verifySources(task: Pick<Task, "pieces">): void {
 }
 
 /** Does an order on this thread. */
-export function runHere({ task, target, staged }: Order): Outcome {
-  const inputs = new Map(Array.from(staged ?? [], ([source, { bytes, map }]) => [source, mappedReader(bytes, map)]));
-  const run = (bytes?: Uint8Array): Outcome => runTask(task, (source) => inputs.get(source) ?? inputOf(source), bytes);
-  const loan = target?.isBlank && canReplace(target.bytes) ? lend(target.bytes, { isBlank: true }) : undefined;
-  return loan ? void fillLoan(loan, workspace().stage, run) : run(target?.bytes);
+export function runHere({ task, target, staged }: Order, isLarge = false): Outcome {
+  const inputs = new Map<Source, Input>(), shares: Share[] = [], sources = [...sourcesOf(task)];
+  try {
+    for (const source of sources) {
+      const fetched = staged?.get(source), plain = fetched ? mappedReader(fetched.bytes, fetched.map) : inputOf(source);
+      // Holding a descriptor for a long task spares each read the search for one.
+      const share = isLarge && !fetched && sources.length <= MAX_SOURCES ? (source as ByteSource).share?.() : undefined;
+      if (share) shares.push(share);
+      inputs.set(source, share && "fd" in share.handle ? descriptorInput(share.handle.fd, plain as Read) : plain);
+    }
+    const run = (bytes?: Uint8Array): Outcome => runTask(task, (source) => inputs.get(source)!, bytes);
+    if (!target?.isBlank || !canReplace(target.bytes)) return run(target?.bytes);
+    fillLoan(lend(target.bytes, target), workspace().stage, run);
+  } finally {
+    for (const { release } of shares) release?.();
+  }
 }
 
 /** A handle for memory, if another thread can reach it where it is. */

@@ -21,6 +21,7 @@ const MESSAGE_PIECES = 16;
 
 interface Entry {
   readonly order: Order;
+  readonly isLarge: boolean;
   /** The thread that must do it. `null` is the calling one. */
   thread?: Thread | null;
   resolve(outcome: Outcome): void;
@@ -129,7 +130,7 @@ class Pool {
     const { pieces } = order.task, workBytes = pieces.reduce((sum, piece) => sum + workBytesOf(piece), 0);
     const isLarge = workBytes >= (pieces.length + MESSAGE_PIECES) * TUNING.sharedPieceBytes;
     if (isLarge) this.#seenBytes += workBytes;
-    this.#queue.push({ order, thread: thread === undefined && !isLarge ? null : thread, resolve, reject });
+    this.#queue.push({ order, isLarge, thread: thread === undefined && !isLarge ? null : thread, resolve, reject });
     this.#grow();
     this.#dispatch();
     void this.#work();
@@ -204,7 +205,7 @@ class Pool {
       const own = this.#queue.findIndex(({ thread }) => thread === null);
       const [entry] = this.#queue.splice(Math.max(0, own), 1);
       try {
-        entry?.resolve(runHere(entry.order));
+        entry?.resolve(runHere(entry.order, entry.isLarge));
       } catch (error) {
         entry.reject(error);
       }

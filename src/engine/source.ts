@@ -1,6 +1,8 @@
+import { readerInto, tryRead } from "../../ffi/file_io.ts";
 import { Fault } from "../format/errors.ts";
 import type { Bytes, Expression } from "../tensor/expression.ts";
-import type { Input } from "../tensor/read.ts";
+import type { Input, Read } from "../tensor/read.ts";
+import { loadOf, workspace } from "../tensor/workspace.ts";
 import type { Checksums } from "./digests.ts";
 import type { RangeMap } from "./ranges.ts";
 
@@ -85,4 +87,10 @@ export function stampOf({ dev, ino, size, mtimeMs }: Record<"dev" | "ino" | "siz
 /** The fault for a source that is no longer what was listed. */
 export function changedSinceOpening(): Fault {
   return new Fault("file-changed", "it was changed, replaced or removed after it was opened. Open it again.");
+}
+
+/** Reads a descriptor through libc. If that fails, `otherwise` reads instead, or says why it cannot. */
+export function descriptorInput(fd: number, otherwise: Read): Input {
+  const read: Read = (target, byteOffset) => tryRead(fd, target, byteOffset) || otherwise(target, byteOffset);
+  return Object.assign(read, { load: readerInto(workspace().heap, fd, loadOf(otherwise)) });
 }

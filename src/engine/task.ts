@@ -1,9 +1,9 @@
 // The synchronous work on a part of a job. The same code runs on the calling thread and on the pool's.
 import type { Hash } from "node:crypto";
 import { compare, type Distance, type Tolerance } from "../tensor/compare.ts";
-import { costOf, evaluate, needs } from "../tensor/evaluate.ts";
+import { costOf, evaluate, evaluateInto, needs } from "../tensor/evaluate.ts";
 import { type Bytes, isPlain, type Range } from "../tensor/expression.ts";
-import type { Input, Read } from "../tensor/read.ts";
+import type { Input } from "../tensor/read.ts";
 import { measure, type Moments, type Values } from "../tensor/statistics.ts";
 import { digestChunks, feed, sha256 } from "./digests.ts";
 import { mappedReader, planStaging, readRanges } from "./ranges.ts";
@@ -42,6 +42,8 @@ export type Outcome<K extends Kind = Kind> = Kinds[K]["gives"];
 
 /** Neighbouring pieces that each read at most this much are read together, so many at a time. */
 const SMALL_BYTES = 2 ** 14, BATCH_PIECES = 128;
+/** For fewer than this, planning the reads takes longer than making them. */
+const MIN_BATCHED = 64;
 
 const streams = new Map<number, Hash>();
 
@@ -92,48 +94,50 @@ export function forgetStream(id: number): void {
 }
 
 function fill<S>(pieces: readonly Piece<S>[], inputOf: (source: S) => Input, target: Uint8Array): Uint8Array {
-  const readerAt = readersOf(pieces, inputOf);
-  let filled = 0;
-  pieces.forEach(({ start, end, at }, i) => {
+  for (let i = 0, filled = 0, batched = inputOf; i < pieces.length; i++) {
+    const { expression, start, end, at } = pieces[i];
+    if (i % BATCH_PIECES === 0) batched = batchedAt(pieces, i, inputOf);
     if (at > filled) target.fill(0, filled, at);
-    readerAt(i)(target.subarray(at, filled = at + end - start), start);
-  });
+    evaluateInto(target.subarray(at, filled = at + end - start), expression, start, batched);
+  }
   return target;
 }
 
+/** Finish with one before asking for the next. */
 function* valuesOf<S>(pieces: readonly Piece<S>[], inputOf: (source: S) => Input): Generator<Values, undefined> {
-  const readerAt = readersOf(pieces, inputOf);
-  for (let i = 0; i < pieces.length; i++) {
-    const { expression: { dtype }, start, end } = pieces[i];
-    yield { input: readerAt(i), dtype, byteOffset: start, byteLength: end - start };
+  for (let i = 0, batched = inputOf; i < pieces.length; i++) {
+    const piece = pieces[i], { expression, start, end } = piece;
+    if (i % BATCH_PIECES === 0) batched = batchedAt(pieces, i, inputOf);
+    yield {
+      load: evaluate(expression, piece, batched),
+      dtype: expression.dtype,
+      byteOffset: start,
+      byteLength: end - start,
+    };
   }
 }
 
 /** The bytes of a piece's expression: a view if they lie in memory as they are. */
-function bytesOf<S>(piece: Piece<S>, inputOf: (source: S) => Input): Input {
-  const { expression } = piece, input = isPlain(expression) && inputOf(expression.source);
+function bytesOf<S>({ expression }: Piece<S>, inputOf: (source: S) => Input): Input {
+  const input = isPlain(expression) && inputOf(expression.source);
   return input instanceof Uint8Array
     ? input.subarray((expression as Bytes<S>).byteOffset)
-    : evaluate(expression, piece, inputOf);
+    : (target, start) => evaluateInto(target, expression, start, inputOf);
 }
 
-/** Gives a reader for each piece. Ask in order, and finish with one before the next. */
-function readersOf<S>(pieces: readonly Piece<S>[], inputOf: (source: S) => Input): (index: number) => Read {
-  let buffer = new Uint8Array(), batch = new Map<S, Input>();
-  const batchedInputOf = (source: S): Input => batch.get(source) ?? inputOf(source);
-  return (index) => {
-    if (index % BATCH_PIECES === 0 && pieces.length > 1) {
-      const small = pieces.slice(index, index + BATCH_PIECES).filter((piece) => workBytesOf(piece) <= SMALL_BYTES);
-      const plan = planStaging(needsOf(small, (source) => typeof inputOf(source) === "function"));
-      if (buffer.length < plan.byteLength) buffer = new Uint8Array(plan.byteLength);
-      batch = new Map();
-      for (const [source, map] of plan.maps) {
-        readRanges(inputOf(source), map, buffer);
-        batch.set(source, mappedReader(buffer, map, inputOf(source)));
-      }
-    }
-    return evaluate(pieces[index].expression, pieces[index], batchedInputOf);
-  };
+/** `inputOf` for the batch of pieces from `first` on, with what its small pieces need read ahead. */
+function batchedAt<S>(pieces: readonly Piece<S>[], first: number, inputOf: (source: S) => Input): typeof inputOf {
+  const small = pieces.length < MIN_BATCHED
+    ? []
+    : pieces.slice(first, first + BATCH_PIECES).filter((piece) => workBytesOf(piece) <= SMALL_BYTES);
+  if (small.length < MIN_BATCHED) return inputOf;
+  const { byteLength, maps } = planStaging(needsOf(small, (source) => typeof inputOf(source) === "function"));
+  const buffer = new Uint8Array(byteLength), batch = new Map<S, Input>();
+  for (const [source, map] of maps) {
+    readRanges(inputOf(source), map, buffer);
+    batch.set(source, mappedReader(buffer, map, inputOf(source)));
+  }
+  return (source) => batch.get(source) ?? inputOf(source);
 }
 
 /** About how many bytes are read or written for a piece, whichever is more. */

@@ -1,13 +1,12 @@
 // A thread of the pool. `deno task generate` bundles it into src/generated/worker.ts.
-import { tryRead } from "../../ffi/file_io.ts";
 import { borrow, canLend, copyFrom, fillLoan } from "../../ffi/loan.ts";
 import { nodeProcess } from "../../ffi/runtime.ts";
-import { workspace } from "../tensor/block.ts";
 import type { Input, Read } from "../tensor/read.ts";
+import { workspace } from "../tensor/workspace.ts";
 import { checkedReader } from "./digests.ts";
 import type { Request } from "./order.ts";
 import { mappedReader } from "./ranges.ts";
-import { type Handle, stampOf } from "./source.ts";
+import { descriptorInput, type Handle, stampOf } from "./source.ts";
 import { type Outcome, runTask } from "./task.ts";
 import type { TaskReply } from "./thread.ts";
 
@@ -35,7 +34,7 @@ function fileReader({ path, stamp }: { path: string; stamp: string }, opened: nu
 }
 
 function inputFor(handle: Handle, opened: number[]): Input {
-  if ("fd" in handle) return (target, byteOffset) => must(tryRead(handle.fd, target, byteOffset));
+  if ("fd" in handle) return descriptorInput(handle.fd, () => must(false));
   if ("path" in handle) return fileReader(handle, opened);
   if ("shared" in handle) return handle.shared;
   if ("staged" in handle) return mappedReader(inputFor(handle.staged, opened), handle.map);

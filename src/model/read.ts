@@ -17,6 +17,7 @@ import { quote } from "../format/text.ts";
 import { costOf } from "../tensor/evaluate.ts";
 import { firstLeafOf, isPlain } from "../tensor/expression.ts";
 import { adopt, allocateBytes, type Tensor } from "../tensor/tensor.ts";
+import { STAGE_BYTES } from "../tensor/workspace.ts";
 import type { Catalog, Stored } from "./listing.ts";
 import { type Part, resolve } from "./part.ts";
 
@@ -26,7 +27,7 @@ import { type Part, resolve } from "./part.ts";
  */
 const CLASSES = [[2 ** 20, 2 ** 32 - 2 ** 22], [2 ** 16, 2 ** 24], [0, 2 ** 18]] as const;
 /** Long chunks leave the cores to the copying, and short ones share a small job out evenly. */
-const MAX_CHUNK_BYTES = 2 ** 25, CHUNKS = 48;
+const CHUNKS = 48;
 /** The largest tensor that is made by one task. */
 const MAX_MADE_BYTES = 2 ** 26;
 /** Below this, asking how much memory there is would take a noticeable part of the read. */
@@ -107,7 +108,7 @@ export async function readParts(
     placed = made.length > 0 ? plan.filter((tensor) => !isMadeWhole(tensor)) : plan;
   for (const arena of packArenas(placed)) arena.bytes = allocateFor(arena.only, arena.byteLength, allocate);
 
-  const share = Math.min(MAX_CHUNK_BYTES, roundUp(1 + job.totalBytes / CHUNKS, TUNING.chunkBytes));
+  const share = Math.min(STAGE_BYTES, roundUp(1 + job.totalBytes / CHUNKS, TUNING.chunkBytes));
   const chunkBytes = chunkBytesOf(expressions, share);
   function* chunks(): Generator<Chunk<Arena> | Planned<Arena>> {
     // Arena by arena, chunks are whole huge pages. A server is better asked for neighbours together.

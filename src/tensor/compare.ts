@@ -1,7 +1,7 @@
 import { type Dtype, FACTS } from "../format/dtype.ts";
-import { type Block, BLOCK_ELEMENTS, workspace } from "./block.ts";
 import { route } from "./routes.ts";
 import { measuredAs, type Values } from "./statistics.ts";
+import { BLOCK_ELEMENTS, frameAt, loadPadded, runSteps, workspace } from "./workspace.ts";
 
 /** Two values are close if they differ by at most `absolute + relative * |right|`, as in NumPy's `isclose`. */
 export interface Tolerance {
@@ -39,22 +39,24 @@ export function mergeDistances(total: Distance, more: Distance): void {
 
 /** Compares two sides that hold equally many elements, both complex or both real. */
 export function compare(left: Values, right: Values, tolerance: Tolerance): Distance {
-  const { kernels, results, left: a, right: b } = workspace();
+  const { kernels, results } = workspace(), a = frameAt(0), b = frameAt(1);
   const leftType = measuredAs(left.dtype), rightType = measuredAs(right.dtype);
   const leftBytes = FACTS[leftType].bits / 8, rightBytes = FACTS[rightType].bits / 8;
   const total = noDistance();
   for (let first = 0; first * leftBytes < left.byteLength; first += BLOCK_ELEMENTS) {
     const count = Math.min(BLOCK_ELEMENTS, left.byteLength / leftBytes - first);
-    a.load(left.input, left.byteOffset + first * leftBytes, count * leftBytes);
-    b.load(right.input, right.byteOffset + first * rightBytes, count * rightBytes);
-    if (leftType === rightType && kernels.sameBytes(a.address, b.address, count * leftBytes)) continue;
+    loadPadded(left.load, a[0], left.byteOffset + first * leftBytes, count * leftBytes);
+    loadPadded(right.load, b[0], right.byteOffset + first * rightBytes, count * rightBytes);
+    if (leftType === rightType && kernels.sameBytes(a[0], b[0], count * leftBytes)) continue;
     if (isWideInteger(leftType) && isWideInteger(rightType)) {
-      mergeDistances(total, compareExactly(integersOf(a, leftType, count), integersOf(b, rightType, count), tolerance));
+      mergeDistances(
+        total,
+        compareExactly(integersOf(a[0], leftType, count), integersOf(b[0], rightType, count), tolerance),
+      );
       continue;
     }
-    a.run(route(leftType, "F64"), count);
-    b.run(route(rightType, "F64"), count);
-    kernels.differences(a.address, b.address, count, tolerance.absolute, tolerance.relative, results.byteOffset);
+    const lefts = runSteps(route(leftType, "F64"), a, count), rights = runSteps(route(rightType, "F64"), b, count);
+    kernels.differences(lefts, rights, count, tolerance.absolute, tolerance.relative, results.byteOffset);
     const max = results[0],
       sum = results[1],
       differing = results[2],
@@ -69,8 +71,8 @@ function isWideInteger(dtype: Dtype): boolean {
   return dtype === "I64" || dtype === "U64";
 }
 
-function integersOf(block: Block, dtype: Dtype, count: number): ArrayLike<bigint> {
-  const { buffer, byteOffset } = block.view(0, 0);
+function integersOf(byteOffset: number, dtype: Dtype, count: number): ArrayLike<bigint> {
+  const { buffer } = workspace().heap;
   return dtype === "I64" ? new BigInt64Array(buffer, byteOffset, count) : new BigUint64Array(buffer, byteOffset, count);
 }
 

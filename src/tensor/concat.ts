@@ -35,15 +35,13 @@ export const CONCAT: Codec<Concat> = {
     });
   },
 
-  reader(node, inputs) {
+  loader(node, inputs) {
     const { rowBytes, starts, widths } = rowsOf(node);
-    return (target, byteOffset) => {
-      for (let done = 0; done < target.length;) {
+    return (address, byteOffset, byteLength) => {
+      for (let done = 0, length; done < byteLength; done += length) {
         const row = Math.floor((byteOffset + done) / rowBytes), column = (byteOffset + done) % rowBytes;
         const i = starts.findLastIndex((start) => start <= column), skip = column - starts[i];
-        const part = target.subarray(done, done + widths[i] - skip);
-        inputs[i](part, row * widths[i] + skip);
-        done += part.length;
+        inputs[i](address + done, row * widths[i] + skip, length = Math.min(widths[i] - skip, byteLength - done));
       }
     };
   },

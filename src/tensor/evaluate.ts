@@ -1,4 +1,5 @@
 // What an expression needs from its sources, and how its bytes are made.
+import { boxed, boxNeeds } from "./boxes.ts";
 import { CAST } from "./cast.ts";
 import { CONCAT } from "./concat.ts";
 import {
@@ -7,14 +8,16 @@ import {
   type Codec,
   type Expression,
   firstLeafOf,
+  isPlain,
   type Operation,
   type Range,
 } from "./expression.ts";
-import { type Input, type Read, readFrom } from "./read.ts";
+import { gathered, gatherNeeds } from "./gather.ts";
+import { type Input, readFrom } from "./read.ts";
 import { REINTERPRET } from "./reinterpret.ts";
 import { SCALE } from "./scale.ts";
-import { stridedNeeds, stridedReader } from "./strided_reader.ts";
 import { sliceBytes } from "./strides.ts";
+import { FIRST_DEPTH, type Load, loadInto, loadOf } from "./workspace.ts";
 
 type Computed = Exclude<Operation, { kind: "slice" }>;
 type Of<Source> = Expression<Bytes<Source>>;
@@ -33,6 +36,9 @@ function codecOf({ kind }: Computed): Codec<Computed> {
 /** The same tensor with each slice moved down into the strides of the leaves, so that nothing is computed and dropped. */
 export function simplify<Source>(expression: Of<Source>): Exclude<Of<Source>, { kind: "slice" }> {
   if (expression.kind === undefined) return expression;
+  if (expression.kind === "cast" && expression.dtype === expression.inputs[0].dtype) {
+    return simplify(expression.inputs[0]);
+  }
   if (expression.kind !== "slice") {
     const inputs = expression.inputs.map(simplify);
     return inputs.every((input, i) => input === expression.inputs[i]) ? expression : { ...expression, inputs };
@@ -59,27 +65,46 @@ export function needs<Source>(
     const ranges = codecOf(expression).inputRanges(expression, range);
     return expression.inputs.forEach((input, i) => needs(input, ranges[i], visit));
   }
-  if (expression.strided) stridedNeeds(expression.strided, range, (start, end) => visit(expression, start, end));
-  else visit(expression, expression.byteOffset + range.start, expression.byteOffset + range.end);
+  const { strided, byteOffset } = expression;
+  if (!strided) return visit(expression, byteOffset + range.start, byteOffset + range.end);
+  (strided.isBoxed ? boxNeeds : gatherNeeds)(strided, range, (start, end) => visit(expression, start, end));
 }
 
-/** Presents `range` of the result, which is then computed as it is read. Reading throws a `Fault` on overflow. */
-export function evaluate<Source>(expression: Of<Source>, range: Range, inputOf: (source: Source) => Input): Read {
-  if (expression.kind === "slice") return evaluate(simplify(expression), range, inputOf);
-  if (expression.kind !== undefined) {
-    const codec = codecOf(expression), ranges = codec.inputRanges(expression, range);
-    return codec.reader(expression, expression.inputs.map((input, i) => evaluate(input, ranges[i], inputOf)), range);
+/**
+ * Presents `range` of the result, which is then computed as it is loaded, a few blocks at a time. Loading throws a `Fault`
+ * on overflow.
+ */
+export function evaluate<Source>(
+  expression: Of<Source>,
+  range: Range,
+  inputOf: (source: Source) => Input,
+  depth = FIRST_DEPTH,
+): Load {
+  if (expression.kind === undefined) {
+    const { strided, byteOffset } = expression, input = inputOf(expression.source), load = loadOf(input);
+    if (!strided) return (address, start, byteLength) => load(address, byteOffset + start, byteLength);
+    return strided.isBoxed
+      ? boxed(load, strided, { range, depth })
+      : gathered(load, strided, { depth, isInMemory: typeof input !== "function" });
   }
-  const input = inputOf(expression.source), { byteOffset } = expression;
-  return expression.strided
-    ? stridedReader(expression.strided, input, range)
-    : (target, start) => readFrom(input, target, byteOffset + start);
+  if (expression.kind === "slice") return evaluate(simplify(expression), range, inputOf, depth);
+  const codec = codecOf(expression), ranges = codec.inputRanges(expression, range), inputs: Load[] = [];
+  for (let i = 0; i < ranges.length; i++) {
+    inputs[i] = evaluate(expression.inputs[i], ranges[i], inputOf, depth + 1 + (codec.extraDepth ?? 0));
+  }
+  return codec.loader(expression, inputs, { range, depth });
 }
 
-/** Fills `target` with all of an expression over bytes in memory. */
-export function evaluateInto(target: Uint8Array, expression: Of<Uint8Array>): Uint8Array {
-  if (target.length > 0) evaluate(expression, { start: 0, end: target.length }, (bytes) => bytes)(target, 0);
-  return target;
+/** Fills `target` with the bytes of an expression from `start` on. */
+export function evaluateInto<Source>(
+  target: Uint8Array,
+  expression: Of<Source>,
+  start: number,
+  inputOf: (source: Source) => Input,
+): void {
+  if (target.length === 0) return;
+  if (isPlain(expression)) readFrom(inputOf(expression.source), target, expression.byteOffset + start);
+  else loadInto(target, evaluate(expression, { start, end: start + target.length }, inputOf), start);
 }
 
 /** About how many bytes are read or written to evaluate all of an expression, whichever is more. */

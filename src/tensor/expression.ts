@@ -2,8 +2,8 @@
 import type { Dtype } from "../format/dtype.ts";
 import type { Form } from "../format/entries.ts";
 import { byteLengthOf } from "../format/shape.ts";
-import type { Read } from "./read.ts";
 import { type Region, shapeOf } from "./region.ts";
+import type { Load } from "./workspace.ts";
 
 /** A tensor that is not computed from others. */
 export interface Leaf extends Form {
@@ -111,8 +111,9 @@ export interface Codec<N extends Operation> {
   slice(node: N, region: Region): Expression;
   /** The range of each input that a range of the result is made from. */
   inputRanges(node: N, range: Range): Range[];
-  /** Presents the result, given a reader for each input that is good for its range. */
-  reader(node: N, inputs: readonly Read[], range: Range): Read;
+  /** Presents `range` of the result, given its inputs. It may use the frames at `depth` and at the `extraDepth` below. */
+  loader(node: N, inputs: readonly Load[], context: { range: Range; depth: number }): Load;
+  readonly extraDepth?: number;
 }
 
 /** Elements that lie contiguously in `source`. */

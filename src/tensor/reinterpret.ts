@@ -1,5 +1,6 @@
 import { alignmentOf, FACTS } from "../format/dtype.ts";
 import { type Codec, formOf, type Reinterpret, sliceOf } from "./expression.ts";
+import { workspace } from "./workspace.ts";
 
 /** Changes how the bytes of each element are understood. It is read in whole elements. */
 export const REINTERPRET: Codec<Reinterpret> = {
@@ -13,9 +14,10 @@ export const REINTERPRET: Codec<Reinterpret> = {
     return { ...node, ...formOf(node.dtype, region), inputs: [sliceOf(input, stored)] };
   },
   inputRanges: (_, range) => [range],
-  reader: (node, [input]) => (target, byteOffset) => {
-    input(target, byteOffset);
-    const size = node.dtype === "C64" ? 4 : alignmentOf(node.dtype);
+  loader: (node, [input]) => (address, byteOffset, byteLength) => {
+    input(address, byteOffset, byteLength);
+    const target = workspace().heap.subarray(address, address + byteLength),
+      size = node.dtype === "C64" ? 4 : alignmentOf(node.dtype);
     if (node.bigEndian) reverseBytes(target, size);
     if (node.conjugated) flipSigns(target, 8);
     if (!node.negated) return;

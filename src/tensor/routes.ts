@@ -2,7 +2,7 @@
 // one, so each conversion is written once. A route that narrows twice rounds to odd first, which equals rounding once.
 import { type Dtype, FACTS, type Minifloat } from "../format/dtype.ts";
 import { UsageError } from "../format/errors.ts";
-import { type Step, workspace } from "./block.ts";
+import { SPARE_AT, type Step, workspace } from "./workspace.ts";
 
 const DECODE_ONLY: readonly Dtype[] = ["F8_E8M0", "F6_E2M3", "F6_E3M2", "F4"];
 
@@ -28,13 +28,13 @@ export function route(from: Dtype, to: Dtype, saturate = false): readonly Step[]
 }
 
 function findRoute(from: Dtype, to: Dtype, saturate: boolean): Step[] {
-  const { kernels: k, spare } = workspace();
+  const { kernels: k } = workspace();
   const source = FACTS[from], target = FACTS[to];
   const fromSigned = source.kind === "signed", toSigned = target.kind === "signed";
   if (source.minifloat && source.bits === 8) {
     return to === "BF16" ? [fp8Decoder(from)] : [...route(from, "BF16"), ...route("BF16", to, saturate)];
   }
-  if (from === "BF16" && to === "F16") return [(a, b, n) => k.bf16ToF16(a, b, n, saturate, spare.byteOffset)];
+  if (from === "BF16" && to === "F16") return [(a, b, n) => k.bf16ToF16(a, b, n, saturate, SPARE_AT)];
 
   const toInteger = toSigned || target.kind === "unsigned";
   const narrow = (signed: boolean): Step => (a, b, n) =>

@@ -2,11 +2,11 @@ import type { Dtype } from "../format/dtype.ts";
 import { UsageRangeError } from "../format/errors.ts";
 import { byteLengthOf, type Description } from "../format/shape.ts";
 import { formatShape } from "../format/text.ts";
-import { CAST } from "./cast.ts";
+import { converted } from "./cast.ts";
 import { castOf } from "./expression.ts";
-import type { Read } from "./read.ts";
 import { resolveIndex } from "./region.ts";
-import { checkCast } from "./routes.ts";
+import { checkCast, route } from "./routes.ts";
+import { FIRST_DEPTH, type Load, loadInto, workspace } from "./workspace.ts";
 
 /** Indices along a tensor's first axis. */
 export type Rows = ArrayLike<number | bigint>;
@@ -20,7 +20,7 @@ export class RowReader {
   /** The size of a row in the result. */
   readonly rowBytes: number;
   readonly #height: number;
-  readonly #read: Read;
+  readonly #fill: (target: Uint8Array) => void;
   #rows = NO_ROWS;
 
   /** `view` gives a range of the tensor's bytes. */
@@ -38,23 +38,31 @@ export class RowReader {
     this.saturate = cast.saturate;
     this.rowBytes = byteLengthOf(cast.to, shape.slice(1));
     this.#height = shape[0];
-    const stored: Read = (target, byteOffset) => {
-      for (let done = 0; done < target.length;) {
-        const skip = (byteOffset + done) % storedBytes, length = Math.min(storedBytes - skip, target.length - done);
+    const copyRows = (target: Uint8Array, at: number, byteOffset: number, byteLength: number): void => {
+      for (let done = 0, length; done < byteLength; done += length) {
+        const skip = (byteOffset + done) % storedBytes;
         const start = this.#rowAt(Math.floor((byteOffset + done) / storedBytes)) * storedBytes + skip;
-        target.set(view(start, start + length), done);
-        done += length;
+        length = Math.min(storedBytes - skip, byteLength - done);
+        target.set(view(start, start + length), at + done);
       }
     };
-    const node = castOf({ dtype, shape: [], byteLength: 0 }, cast.to, cast);
-    this.#read = CAST.reader(node, [stored], { start: 0, end: Infinity });
+    if (cast.to === dtype) {
+      this.#fill = (target) => copyRows(target, 0, 0, target.length);
+      return;
+    }
+    const { heap } = workspace(),
+      stored: Load = (address, start, byteLength) => copyRows(heap, address, start, byteLength);
+    const steps = route(dtype, cast.to, cast.saturate),
+      node = castOf({ dtype, shape: [], byteLength: 0 }, cast.to, cast);
+    const load = converted(node, stored, { steps, depth: FIRST_DEPTH });
+    this.#fill = (target) => loadInto(target, load, 0);
   }
 
   /** Fills `target` with `rows`, or leaves it alone if an index is wrong. Throws a `Fault` on overflow. */
   readInto(target: Uint8Array, rows: Rows): void {
     this.#rows = rows;
     for (let i = 0; i < rows.length; i++) this.#rowAt(i);
-    this.#read(target, 0);
+    this.#fill(target);
     this.#rows = NO_ROWS;
   }
 

@@ -1,14 +1,13 @@
 // Dequantizing by blocks: each code times the factor of the block that it lies in.
 import { elementCount } from "../format/shape.ts";
-import { workspace } from "./block.ts";
-import { blockReader, elementRangeOf, inputRangeOf } from "./cast.ts";
+import { converted, elementRangeOf, inputRangeOf } from "./cast.ts";
 import { type Codec, formOf, type Range, type Scale, sliceOf } from "./expression.ts";
-import type { Read } from "./read.ts";
 import { composeRegions } from "./region.ts";
 import { route } from "./routes.ts";
+import { BLOCK_ELEMENTS, frameAt, type Load, type Step, workspace } from "./workspace.ts";
 
 /** Factors are loaded this many at a time. */
-const WINDOW_FACTORS = 4096;
+const WINDOW_FACTORS = 2048;
 
 /** Multiplies codes by their factors, in F32. */
 export const SCALE: Codec<Scale> = {
@@ -24,21 +23,19 @@ export const SCALE: Codec<Scale> = {
     return [inputRangeOf(node, range), { start: 4 * start, end: 4 * end }];
   },
 
-  reader(node, [codes, scales], range) {
-    const { kernels, heap, takeBlock, giveBack } = workspace(), decode = route(node.inputs[0].dtype, "F32");
-    const factorAt = factorReader(scales, factorRangeOf(node, range));
-    return blockReader(node, codes, (first, count) => [
-      ...decode,
-      (from, to, padded) => {
-        const block = takeBlock(), target = new Float32Array(heap.buffer, block.address, padded);
-        try {
-          spreadFactors(node, factorAt, { first, count, target: target.fill(0, count) });
-          return kernels.multiply(from, to, padded, node.saturate, block.address);
-        } finally {
-          giveBack(block);
-        }
-      },
-    ]);
+  extraDepth: 1,
+
+  loader(node, [codes, scales], { range, depth }) {
+    const { kernels, heap } = workspace(), [spreadAt, windowAt] = frameAt(depth + 1);
+    const target = new Float32Array(heap.buffer, spreadAt, BLOCK_ELEMENTS + 16);
+    const factorAt = factorReader(scales, factorRangeOf(node, range), windowAt);
+    const multiply: Step = (from, to, count) => kernels.multiply(from, to, count, node.saturate, spreadAt);
+    return converted(node, codes, {
+      steps: [...route(node.inputs[0].dtype, "F32"), multiply],
+      depth,
+      prepare: (first, count) =>
+        spreadFactors(node, factorAt(), { first, count, target: target.fill(0, count, count + 16) }),
+    });
   },
 };
 
@@ -61,17 +58,19 @@ function factorRangeOf(node: Scale, range: Range): Range {
   return { start, end };
 }
 
-function factorReader(read: Read, { start, end }: Range): (index: number) => number {
-  let window: Float32Array | undefined, low = 0, high = 0;
-  return (index) => {
+/** Gives a way to look factors up, which is good for one block: between blocks, another operation may use the window. */
+function factorReader(load: Load, { start, end }: Range, address: number): () => (index: number) => number {
+  const window = new Float32Array(workspace().heap.buffer, address, WINDOW_FACTORS);
+  let low = 0, high = 0;
+  const factorAt = (index: number): number => {
     if (index < low || index >= high) {
-      window ??= new Float32Array(Math.min(WINDOW_FACTORS, end - start));
       low = index - (index - start) % WINDOW_FACTORS;
       high = Math.min(end, low + WINDOW_FACTORS);
-      read(new Uint8Array(window.buffer, 0, 4 * (high - low)), 4 * low);
+      load(address, 4 * low, 4 * (high - low));
     }
-    return window![index - low];
+    return window[index - low];
   };
+  return () => (high = 0, factorAt);
 }
 
 /** Writes the factor of each of `count` elements, from element `first` on. */

@@ -1,7 +1,6 @@
 import { type Dtype, FACTS } from "../format/dtype.ts";
-import { BLOCK_ELEMENTS, workspace } from "./block.ts";
-import type { Input } from "./read.ts";
 import { route } from "./routes.ts";
+import { BLOCK_ELEMENTS, frameAt, type Load, loadPadded, runSteps, workspace } from "./workspace.ts";
 
 /** A summary of a tensor's values, computed in F64. A complex number counts as its two parts. */
 export interface Statistics {
@@ -60,29 +59,29 @@ export function measuredAs(dtype: Dtype): Dtype {
   return dtype === "C64" ? "F32" : dtype;
 }
 
-/** Whole elements in a range of an input. */
+/** Whole elements in a range of some bytes. */
 export interface Values {
-  readonly input: Input;
+  readonly load: Load;
   readonly dtype: Dtype;
   readonly byteOffset: number;
   readonly byteLength: number;
 }
 
 /** Measures some values. */
-export function measure({ input, dtype, byteOffset, byteLength }: Values): Moments {
-  const { kernels, left: block, results } = workspace();
+export function measure({ load, dtype, byteOffset, byteLength }: Values): Moments {
+  const { kernels, results } = workspace(), frame = frameAt(0);
   const steps = route(measuredAs(dtype), "F64"), elementBytes = FACTS[measuredAs(dtype)].bits / 8;
   const total = noMoments();
   for (let done = 0; done < byteLength; done += BLOCK_ELEMENTS * elementBytes) {
     const count = Math.min(BLOCK_ELEMENTS, (byteLength - done) / elementBytes);
-    block.load(input, byteOffset + done, count * elementBytes);
-    block.run(steps, count);
-    kernels.moments(block.address, count, results.byteOffset);
+    loadPadded(load, frame[0], byteOffset + done, count * elementBytes);
+    const address = runSteps(steps, frame, count);
+    kernels.moments(address, count, results.byteOffset);
     let finite = count, nans = 0;
     if (!Number.isFinite(results[2])) {
-      finite = kernels.keepFinite(block.address, count, results.byteOffset);
+      finite = kernels.keepFinite(address, count, results.byteOffset);
       nans = results[0];
-      if (finite > 0) kernels.moments(block.address, finite, results.byteOffset);
+      if (finite > 0) kernels.moments(address, finite, results.byteOffset);
     }
     const min = results[0], max = results[1], mean = results[2], squares = results[3], zeros = results[4];
     mergeMoments(total, { finite, min, max, mean, squares, nans, infinities: count - finite - nans, zeros });

@@ -4,8 +4,8 @@ import { explain, UsageError, UsageRangeError } from "../format/errors.ts";
 import { checkOptions, type Known } from "../format/options.ts";
 import { checkDescription, elementCount, frozenShape } from "../format/shape.ts";
 import { formatShape } from "../format/text.ts";
-import { evaluateInto } from "./evaluate.ts";
-import { bytesAt, castOf } from "./expression.ts";
+import { evaluateInto, simplify } from "./evaluate.ts";
+import { type Bytes, bytesAt, castOf, type Expression } from "./expression.ts";
 import { Movable } from "./movable.ts";
 import { detached } from "./read.ts";
 import { regionOfSpecs, type SliceSpec } from "./region.ts";
@@ -13,6 +13,7 @@ import { checkCast } from "./routes.ts";
 import { RowReader, type Rows } from "./rows.ts";
 import { measure, type Statistics, toStatistics } from "./statistics.ts";
 import { checkWholeBytes, sliceBytes } from "./strides.ts";
+import { loadOf } from "./workspace.ts";
 
 /** What to do with a finite value that a cast's target cannot hold. */
 export interface CastOptions {
@@ -113,7 +114,7 @@ export class Tensor<D extends Dtype = Dtype> {
     checkCast(this.dtype, dtype);
     const cast = castOf(bytesAt(currentBytes(this), 0, this), dtype, { saturate: options.saturate ?? false });
     try {
-      return adopt(dtype, this.shape, evaluateInto(allocateBytes(cast.byteLength), cast));
+      return adopt(dtype, this.shape, computed(cast));
     } catch (error) {
       throw explain(`cast ${this.dtype} to ${dtype}`, error);
     }
@@ -125,8 +126,7 @@ export class Tensor<D extends Dtype = Dtype> {
     checkWholeBytes(this, region);
     const part = sliceBytes(bytesAt(null, 0, this), region);
     if (!part.strided) return view(this, part.shape, part.byteOffset, part.byteLength);
-    const bytes = evaluateInto(allocateBytes(part.byteLength), { ...part, source: currentBytes(this) });
-    return adopt(this.dtype, part.shape, bytes);
+    return adopt(this.dtype, part.shape, computed({ ...part, source: currentBytes(this) }));
   }
 
   /** A view with another shape. One length may be -1, for whatever is left. */
@@ -168,7 +168,7 @@ export class Tensor<D extends Dtype = Dtype> {
   /** Summarizes its values in one pass. */
   stats(): Statistics {
     return toStatistics(
-      measure({ input: currentBytes(this), dtype: this.dtype, byteOffset: 0, byteLength: this.byteLength }),
+      measure({ load: loadOf(currentBytes(this)), dtype: this.dtype, byteOffset: 0, byteLength: this.byteLength }),
     );
   }
 }
@@ -212,6 +212,12 @@ export function rawBytes(dtype: Dtype, data: ArrayBufferView | ArrayBufferLike):
   throw new UsageError(
     `${dtype} data must be ${array ? `a ${array} or ` : ""}raw bytes, not ${type ?? typeof data}. To cast, use to().`,
   );
+}
+
+function computed(expression: Expression<Bytes<Uint8Array>>): Uint8Array {
+  const bytes = allocateBytes(expression.byteLength);
+  evaluateInto(bytes, simplify(expression), 0, (source) => source);
+  return bytes;
 }
 
 function toMemory(dtype: Dtype, bytes: Uint8Array, exposed: boolean): Memory {

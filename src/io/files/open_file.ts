@@ -32,7 +32,6 @@ export class OpenFile implements ByteSource {
   readonly #stats: Stats;
   readonly #descriptors = new Set<Descriptor>();
   #direct: DirectReader | undefined;
-  #latest: Descriptor | undefined;
   #closed = false;
   /** The first bytes: kept while the header is read, and for as long as the file's time cannot vouch for them. */
   #start: Uint8Array | undefined;
@@ -96,7 +95,7 @@ export class OpenFile implements ByteSource {
 
   /** Calls `use` with a descriptor. */
   withDescriptor<T>(use: (fd: number) => T): T {
-    const descriptor = this.#latest = this.lease();
+    const descriptor = this.lease();
     try {
       return use(descriptor.fd);
     } catch (error) {
@@ -107,10 +106,8 @@ export class OpenFile implements ByteSource {
   }
 
   readIntoSync(target: Uint8Array, byteOffset: number): void {
-    const latest = this.#latest;
-    // Nothing can close a descriptor during a synchronous read, so this one needs no lease.
-    if (latest && this.#descriptors.has(latest) && tryRead(latest.fd, target, byteOffset)) return;
     this.withDescriptor((fd) => {
+      if (tryRead(fd, target, byteOffset)) return;
       for (let done = 0; done < target.length;) {
         const rest = target.subarray(done, done + MAX_CALL_BYTES);
         done += this.#progress(readSync(fd, rest, 0, rest.length, byteOffset + done));
