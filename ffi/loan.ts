@@ -48,7 +48,7 @@ export function borrow({ address, byteLength }: Omit<Loan, "replaceable">): Uint
   return native()!.runtime.borrow(address, byteLength);
 }
 
-let pid: number | undefined, mayCopyFrom: boolean | undefined, canMovePages = true;
+let pid: number | undefined, mayCopyFrom: boolean | undefined, canMovePages = true, isStageAdvised = false;
 
 /** Whether `copyFrom` works. Only Linux has the call, and a container may forbid it. */
 export function canCopyFrom(): boolean {
@@ -68,31 +68,36 @@ export function copyFrom(address: number, target: Uint8Array): boolean {
 }
 
 /**
- * Fills lent memory through `fill`. Where it can, it has `fill` write to `stage` and then moves the whole huge pages
- * into place, which spares a copy for code that can only write to the stage.
+ * Fills lent memory through `fill`, which is given a target and the place in the loan that it stands for. Where it can, it
+ * has `fill` write to `stage` and then moves the whole huge pages into place, which spares a copy for code that can only
+ * write to the stage.
  */
-export function fillLoan(loan: Loan, stage: Uint8Array, fill: (target: Uint8Array) => unknown): void {
-  const libc = native()!,
-    { address, byteLength } = loan,
-    mremap = loan.replaceable && canMovePages && linuxCall(libc, "mremap");
-  const base = addressOf(libc, stage), pages = roundUp(base, HUGE_PAGE_BYTES), from = pages + address % HUGE_PAGE_BYTES;
-  const head = roundUp(address, HUGE_PAGE_BYTES) - address,
-    body = byteLength - head - (address + byteLength) % HUGE_PAGE_BYTES;
-  if (!mremap || body <= 0 || from + byteLength > base + stage.length) return void fill(borrow(loan));
+export function fillLoan(loan: Loan, stage: Uint8Array, fill: (target: Uint8Array, start: number) => void): void {
+  const libc = native()!, { address, byteLength } = loan, end = address + byteLength;
+  const base = addressOf(libc, stage), pages = roundUp(base, HUGE_PAGE_BYTES);
+  const room = roundUp(base + stage.length + 1, HUGE_PAGE_BYTES) - HUGE_PAGE_BYTES - pages;
+  for (let at = address, next; at < end; at = next) {
+    next = Math.min(end, at - at % HUGE_PAGE_BYTES + room);
+    const first = roundUp(at, HUGE_PAGE_BYTES), last = next - next % HUGE_PAGE_BYTES;
+    const mremap = loan.replaceable && canMovePages && first < last && linuxCall(libc, "mremap");
+    if (!mremap) return fill(borrow({ address: at, byteLength: end - at }), at - address);
 
-  const staged = stage.subarray(from - base, from - base + byteLength);
-  libc.c.madvise(from + head, body, libc.MADV_HUGEPAGE!);
-  fill(staged);
-  const copy = (start: number, end: number): void => {
-    if (end > start) borrow({ address: address + start, byteLength: end - start }).set(staged.subarray(start, end));
-  };
-  copy(0, head);
-  copy(head + body, byteLength);
-  if (
-    Number(mremap(from + head, body, body, MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP, address + head)) !== -1
-  ) return;
-  // Linux before 5.7 refuses. Any other failure may have unmapped the target first.
-  canMovePages = false;
-  libc.c.mmap(address + head, body, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED | libc.MAP_ANONYMOUS, -1, 0);
-  copy(head, head + body);
+    // An address of the loan plus `shift` is its place on the stage.
+    const shift = pages - (at - at % HUGE_PAGE_BYTES), length = last - first;
+    const staged = (from: number, to: number): Uint8Array => stage.subarray(from + shift - base, to + shift - base);
+    const copy = (from: number, to: number): void => {
+      if (to > from) borrow({ address: from, byteLength: to - from }).set(staged(from, to));
+    };
+    isStageAdvised ||= libc.c.madvise(pages, room, libc.MADV_HUGEPAGE!) === 0;
+    fill(staged(at, next), at - address);
+    copy(at, first);
+    copy(last, next);
+    if (Number(mremap(first + shift, length, length, MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP, first)) !== -1) {
+      continue;
+    }
+    // Linux before 5.7 refuses. Any other failure may have unmapped the target first.
+    canMovePages = false;
+    libc.c.mmap(first, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED | libc.MAP_ANONYMOUS, -1, 0);
+    copy(first, last);
+  }
 }

@@ -31,7 +31,7 @@ export interface Chunk<D = undefined> {
 /** Bounds the bookkeeping of a chunk of very small tensors. */
 const MAX_PIECES = 2048;
 /** Bounds what a chunk reads, and so how long it takes and how much must be staged for it. */
-const MAX_READ_BYTES = 2 ** 25;
+export const MAX_READ_BYTES = 2 ** 26;
 
 /** How many bytes of `expression` to make at a time: `most`, or a power of two if that would read too much. */
 export function stepOf(expression: Resolved, most: number): number {

@@ -1,8 +1,7 @@
 // A task as the pool holds it, and its two ways to be done: here, or as a request to another thread.
-import { canCopyFrom, canLend, canReplace, fillLoan, lend, type Loan } from "../../ffi/loan.ts";
+import { canCopyFrom, canLend, canReplace, lend, type Loan } from "../../ffi/loan.ts";
 import { type Bytes, forEachLeaf, mapLeaves } from "../tensor/expression.ts";
 import { detached, type Input, type Read } from "../tensor/read.ts";
-import { workspace } from "../tensor/workspace.ts";
 import { giveBackBuffer, isSpare, MIN_SPARE_BYTES, takeBuffer } from "./buffers.ts";
 import type { Staged } from "./fetcher.ts";
 import { mappedReader, planStaging, readRanges } from "./ranges.ts";
@@ -65,9 +64,8 @@ export function runHere({ task, target, staged }: Order, isLarge = false): Outco
       if (share) shares.push(share);
       inputs.set(source, share && "fd" in share.handle ? descriptorInput(share.handle.fd, plain as Read) : plain);
     }
-    const run = (bytes?: Uint8Array): Outcome => runTask(task, (source) => inputs.get(source)!, bytes);
-    if (!target?.isBlank || !canReplace(target.bytes)) return run(target?.bytes);
-    fillLoan(lend(target.bytes, target), workspace().stage, run);
+    const place = target?.isBlank && canReplace(target.bytes) ? lend(target.bytes, target) : target?.bytes;
+    return runTask(task, (source) => inputs.get(source)!, place);
   } finally {
     for (const { release } of shares) release?.();
   }

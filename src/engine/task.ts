@@ -1,10 +1,12 @@
 // The synchronous work on a part of a job. The same code runs on the calling thread and on the pool's.
 import type { Hash } from "node:crypto";
+import { fillLoan, type Loan } from "../../ffi/loan.ts";
 import { compare, type Distance, type Tolerance } from "../tensor/compare.ts";
 import { costOf, evaluate, evaluateInto, needs } from "../tensor/evaluate.ts";
 import { type Bytes, isPlain, type Range } from "../tensor/expression.ts";
 import type { Input } from "../tensor/read.ts";
 import { measure, type Moments, type Values } from "../tensor/statistics.ts";
+import { workspace } from "../tensor/workspace.ts";
 import { digestChunks, feed, sha256 } from "./digests.ts";
 import { mappedReader, planStaging, readRanges } from "./ranges.ts";
 import type { Resolved, Source } from "./source.ts";
@@ -63,11 +65,12 @@ export function needsOf<S>(pieces: readonly Piece<S>[], test: (source: S) => unk
 }
 
 /** Does `task` on this thread. Throws a `Fault`. */
-export function runTask<S>(task: Task<S>, inputOf: (source: S) => Input, target?: Uint8Array): Outcome {
+export function runTask<S>(task: Task<S>, inputOf: (source: S) => Input, target?: Uint8Array | Loan): Outcome {
   const { pieces } = task, [first] = pieces;
   switch (task.kind) {
     case "fill":
-      return void fill(pieces, inputOf, target!);
+      if (target instanceof Uint8Array) return void fill(pieces, inputOf, target);
+      return void fillLoan(target!, workspace().stage, (bytes, from) => fill(pieces, inputOf, bytes, from));
     case "make":
       return fill(pieces, inputOf, new Uint8Array(first.end - first.start));
     case "measure":
@@ -93,12 +96,14 @@ export function forgetStream(id: number): void {
   streams.delete(id);
 }
 
-function fill<S>(pieces: readonly Piece<S>[], inputOf: (source: S) => Input, target: Uint8Array): Uint8Array {
-  for (let i = 0, filled = 0, batched = inputOf; i < pieces.length; i++) {
-    const { expression, start, end, at } = pieces[i];
-    if (i % BATCH_PIECES === 0) batched = batchedAt(pieces, i, inputOf);
-    if (at > filled) target.fill(0, filled, at);
-    evaluateInto(target.subarray(at, filled = at + end - start), expression, start, batched);
+/** `target` stands for the places from `from` on. */
+function fill<S>(pieces: readonly Piece<S>[], inputOf: (source: S) => Input, target: Uint8Array, from = 0): Uint8Array {
+  for (let i = 0, filled = 0, batched = inputOf, batchEnd = 0; i < pieces.length && filled < target.length; i++) {
+    const { expression, start, end, at } = pieces[i], first = Math.max(0, at - from), last = at + end - start - from;
+    if (last <= 0) continue;
+    if (i >= batchEnd) [batched, batchEnd] = [batchedAt(pieces, i, inputOf), i + BATCH_PIECES];
+    if (first > filled) target.fill(0, filled, first);
+    evaluateInto(target.subarray(first, filled = last), expression, start + first + from - at, batched);
   }
   return target;
 }

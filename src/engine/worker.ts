@@ -1,5 +1,5 @@
 // A thread of the pool. `deno task generate` bundles it into src/generated/worker.ts.
-import { borrow, canLend, copyFrom, fillLoan } from "../../ffi/loan.ts";
+import { borrow, canLend, copyFrom } from "../../ffi/loan.ts";
 import { nodeProcess } from "../../ffi/runtime.ts";
 import type { Input, Read } from "../tensor/read.ts";
 import { workspace } from "../tensor/workspace.ts";
@@ -7,7 +7,7 @@ import { checkedReader } from "./digests.ts";
 import type { Request } from "./order.ts";
 import { mappedReader } from "./ranges.ts";
 import { descriptorInput, type Handle, stampOf } from "./source.ts";
-import { type Outcome, runTask } from "./task.ts";
+import { runTask } from "./task.ts";
 import type { TaskReply } from "./thread.ts";
 
 interface Port {
@@ -48,8 +48,7 @@ function answer({ task, handles, target }: Request): TaskReply {
   const opened: number[] = [];
   try {
     const inputs = handles.map((handle) => inputFor(handle, opened));
-    const run = (bytes?: Uint8Array): Outcome => runTask(task, (index) => inputs[index], bytes);
-    return { outcome: target && "address" in target ? void fillLoan(target, workspace().stage, run) : run(target) };
+    return { outcome: runTask(task, (index) => inputs[index], target) };
   } catch {
     return null;
   } finally {

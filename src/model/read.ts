@@ -3,7 +3,7 @@ import { canLend } from "../../ffi/loan.ts";
 import { allocate } from "../../ffi/mapping.ts";
 import { memoryBytes } from "../../ffi/memory.ts";
 import { PAGE_BYTES } from "../engine/buffers.ts";
-import { type Chunk, chunkBytesOf, chunksOf, type Placement } from "../engine/chunks.ts";
+import { type Chunk, chunkBytesOf, chunksOf, MAX_READ_BYTES, type Placement } from "../engine/chunks.ts";
 import { fillSync, Job } from "../engine/job.ts";
 import type { JobOptions } from "../engine/job_options.ts";
 import { fetchingOf, someLeaf } from "../engine/source.ts";
@@ -27,9 +27,7 @@ import { type Part, resolve } from "./part.ts";
  */
 const CLASSES = [[2 ** 20, 2 ** 32 - 2 ** 22], [2 ** 16, 2 ** 24], [0, 2 ** 18]] as const;
 /** Long chunks leave the cores to the copying, and short ones share a small job out evenly. */
-const CHUNKS = 48;
-/** The largest tensor that is made by one task. */
-const MAX_MADE_BYTES = 2 ** 26;
+const CHUNKS = 32;
 /** Below this, asking how much memory there is would take a noticeable part of the read. */
 const ALWAYS_FITS_BYTES = 2 ** 27;
 
@@ -108,7 +106,10 @@ export async function readParts(
     placed = made.length > 0 ? plan.filter((tensor) => !isMadeWhole(tensor)) : plan;
   for (const arena of packArenas(placed)) arena.bytes = allocateFor(arena.only, arena.byteLength, allocate);
 
-  const share = Math.min(STAGE_BYTES, roundUp(1 + job.totalBytes / CHUNKS, TUNING.chunkBytes));
+  const share = Math.min(
+    job.isFetched ? STAGE_BYTES : MAX_READ_BYTES,
+    roundUp(1 + job.totalBytes / CHUNKS, TUNING.chunkBytes),
+  );
   const chunkBytes = chunkBytesOf(expressions, share);
   function* chunks(): Generator<Chunk<Arena> | Planned<Arena>> {
     // Arena by arena, chunks are whole huge pages. A server is better asked for neighbours together.
@@ -142,7 +143,7 @@ export async function readParts(
  */
 function isMadeWhole({ expression }: Planned<Arena>): boolean {
   return expression.byteLength >= TUNING.asyncReadBytes && !isPlain(expression) && !canLend() &&
-    costOf(expression) <= MAX_MADE_BYTES &&
+    costOf(expression) <= MAX_READ_BYTES &&
     !someLeaf(expression, ({ source }) => fetchingOf(source));
 }
 

@@ -9,7 +9,7 @@ export const BLOCK_ELEMENTS = 32768;
  * that it is compiled, which would take longer than a small job does.
  */
 export const BLOCK_BYTES = 2 ** 19;
-/** The longest chunk of a read, and the largest box of a permuted tensor. */
+/** The size of the stage, and of the largest box of a permuted tensor. */
 export const STAGE_BYTES = 2 ** 24;
 
 type KernelName =
