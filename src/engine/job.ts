@@ -1,6 +1,7 @@
 // One call of `read`, `save`, `diff` or their like: its chunks, its progress and its signal.
+import { canLend } from "../../ffi/loan.ts";
 import { costOf } from "../tensor/evaluate.ts";
-import { type Bytes, isPlain } from "../tensor/expression.ts";
+import { type Bytes, firstLeafOf, isPlain } from "../tensor/expression.ts";
 import { Fetcher, type Want } from "./fetcher.ts";
 import type { JobOptions } from "./job_options.ts";
 import { Limiter, settleAll } from "./limiter.ts";
@@ -8,7 +9,7 @@ import { type FillTarget, type Order, runHere, verifySources } from "./order.ts"
 import { pool } from "./pool.ts";
 import { type ByteSource, fetchingOf, type Resolved, someLeaf, type Source } from "./source.ts";
 import type { Kind, Outcome, Piece, Task } from "./task.ts";
-import { ioLanes, TUNING } from "./tuning.ts";
+import { coreCount, ioLanes, TUNING } from "./tuning.ts";
 import { pauseIfDue } from "./turns.ts";
 
 /** The chunks that all jobs together fetch at once. Each job gets a share, so that a slow server holds up no other. */
@@ -24,6 +25,8 @@ export interface Workload {
   readonly totalBytes?: number;
   /** Whether it computes on every byte, and not only on those that are cast or sliced. */
   readonly scans?: boolean;
+  /** Whether it fills memory that has never been touched. */
+  readonly isBlank?: boolean;
   /** Whether its chunks wait for the caller, as for a stream, so that they must not keep other jobs waiting. */
   readonly waitsForCaller?: boolean;
 }
@@ -46,7 +49,7 @@ export class Job implements Disposable {
   readonly #fetches: { readonly fetcher: Fetcher; readonly stop: AbortController } | undefined;
   #doneBytes = 0;
 
-  constructor({ expressions, totalBytes, scans, waitsForCaller }: Workload, options: JobOptions) {
+  constructor({ expressions, totalBytes, scans, isBlank, waitsForCaller }: Workload, options: JobOptions) {
     options.signal?.throwIfAborted();
     this.#options = options;
     this.totalBytes = totalBytes ?? expressions.reduce((sum, { byteLength }) => sum + byteLength, 0);
@@ -57,10 +60,13 @@ export class Job implements Disposable {
     this.#chunks = this.#fetches || waitsForCaller
       ? new Limiter(() => Math.ceil(FETCHED_CHUNKS / pool.jobs))
       : localChunks;
-    pool.enter(expressions.reduce((sum, expression) => {
-      const workBytes = scans || !isCopied(expression) ? costOf(expression) : 0;
-      return workBytes >= TUNING.sharedPieceBytes ? sum + workBytes : sum;
-    }, 0));
+    let workBytes = scans ? this.totalBytes : 0;
+    for (const expression of scans ? [] : expressions) {
+      const isWork = !isCopied(expression) || expression.source.isHashed, cost = isWork ? costOf(expression) : 0;
+      if (cost >= TUNING.sharedPieceBytes) workBytes += cost;
+    }
+    // Where pages must be touched first, that and this thread keep two cores busy.
+    pool.enter(isBlank && coreCount() <= 2 && workBytes >= TUNING.threadBytes && !canLend() ? 0 : workBytes);
   }
 
   /** Whether some of its sources must be fetched. */
@@ -126,7 +132,10 @@ export class Job implements Disposable {
       ({ source }) => `${Boolean(source.fetching)}` as const,
     );
     const compute = (staged?: Order["staged"]): Promise<void> =>
-      settleAll(orders.map((order) => pool.run({ ...order, staged })));
+      settleAll(orders.map(async (order) => {
+        if (order.target!.isBlank && !canLend()) await touchPages(order);
+        await pool.run({ ...order, staged });
+      }));
     const copy = async (): Promise<void> => {
       for (const { source, target, start } of local) await source.readInto!(target, start);
     };
@@ -138,6 +147,22 @@ export class Job implements Disposable {
   [Symbol.dispose](): void {
     this.#fetches?.stop.abort();
     pool.leave();
+  }
+}
+
+/**
+ * Without FFI there are no huge pages, and only this thread can write to a result. The first touch of each small page then
+ * costs several times the cast, so it is left to the runtime's I/O threads: they read some of the task's input into it.
+ */
+async function touchPages({ task, target }: Order<"fill">): Promise<void> {
+  const [{ expression, start }] = task.pieces,
+    { source, byteOffset, byteLength } = firstLeafOf(expression),
+    { bytes } = target!;
+  if (source instanceof Uint8Array || source.fetching || !source.readInto) return;
+  const from = byteOffset + Math.floor(start / expression.byteLength * byteLength);
+  const step = Math.min(TUNING.chunkBytes, source.byteLength - from);
+  for (let at = 0; step >= TUNING.asyncReadBytes && bytes.length - at >= TUNING.asyncReadBytes; at += step) {
+    await source.readInto(bytes.subarray(at, at + step), from);
   }
 }
 

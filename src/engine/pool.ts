@@ -44,9 +44,8 @@ class Pool {
   jobs = 0;
   readonly #threads: Thread[] = [];
   readonly #queue: Entry[] = [];
-  /** The computing that the running jobs have announced, and that which has come. */
-  #expectedBytes = 0;
-  #seenBytes = 0;
+  /** The computing that has been announced since the pool was last without a job. */
+  #workBytes = 0;
   #isWorking = false;
   /** The running hashes, whose threads must stay, and how many of them each thread still has work for. */
   #streams = 0;
@@ -68,13 +67,14 @@ class Pool {
   /** Starts a job that is going to compute on about `workBytes`. */
   enter(workBytes: number): void {
     this.jobs++;
-    this.#expectedBytes += workBytes;
+    this.#workBytes += workBytes;
     this.#grow();
   }
 
   /** Ends a job, none of whose tasks is still under way. The last one takes the workers and the spare memory along. */
   leave(): void {
     if (--this.jobs > 0) return;
+    this.#workBytes = 0;
     this.#stop();
     dropBuffers();
   }
@@ -129,7 +129,6 @@ class Pool {
     const { promise, resolve, reject } = Promise.withResolvers<Outcome>();
     const { pieces } = order.task, workBytes = pieces.reduce((sum, piece) => sum + workBytesOf(piece), 0);
     const isLarge = workBytes >= (pieces.length + MESSAGE_PIECES) * TUNING.sharedPieceBytes;
-    if (isLarge) this.#seenBytes += workBytes;
     this.#queue.push({ order, isLarge, thread: thread === undefined && !isLarge ? null : thread, resolve, reject });
     this.#grow();
     this.#dispatch();
@@ -139,7 +138,7 @@ class Pool {
 
   /** Workers start one after another, so the best number grows with the square root of the work. */
   #grow(): void {
-    const shares = Math.max(this.#expectedBytes, this.#seenBytes) / TUNING.threadBytes;
+    const shares = this.#workBytes / TUNING.threadBytes;
     if (shares < 1 || !nodeProcess()) return;
     const most = Math.min(MAX_THREADS, coreCount(), 1 + Math.ceil(Math.sqrt(shares)));
     while (this.size < most) this.#threads.push(new Thread(() => this.#dispatch()));
@@ -149,7 +148,6 @@ class Pool {
     clearTimeout(this.#idleTimer);
     for (const thread of this.#threads.splice(0)) thread.end();
     this.#streamLoad.clear();
-    this.#expectedBytes = this.#seenBytes = 0;
     this.#idleTimer = undefined;
   }
 

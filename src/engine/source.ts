@@ -44,6 +44,8 @@ export interface ByteSource {
   readonly fetching?: Fetching;
   /** A size that makes better chunks than a smaller one, because reads are rounded out to large units. */
   readonly chunkHint?: number;
+  /** Whether `readInto` has the pool hash what it reads. */
+  readonly isHashed?: boolean;
   readIntoSync(target: Uint8Array, byteOffset: number): void;
   /** A read that leaves this thread free. With `fetching`, it gets a signal that is also aborted when its job ends. */
   readInto?(target: Uint8Array, byteOffset: number, signal?: AbortSignal): Promise<void>;

@@ -22,8 +22,6 @@ export interface Piece<S = Source> extends Range {
 interface Kinds {
   /** Puts the pieces in their places in a target, and zeroes the gaps. */
   fill: { given: object; gives: undefined };
-  /** Puts one piece in a new buffer. */
-  make: { given: object; gives: Uint8Array };
   measure: { given: object; gives: Moments[] };
   /** Compares each piece of the first half with its partner in the second. */
   compare: { given: { tolerance: Tolerance }; gives: Distance[] };
@@ -71,8 +69,6 @@ export function runTask<S>(task: Task<S>, inputOf: (source: S) => Input, target?
     case "fill":
       if (target instanceof Uint8Array) return void fill(pieces, inputOf, target);
       return void fillLoan(target!, workspace().stage, (bytes, from) => fill(pieces, inputOf, bytes, from));
-    case "make":
-      return fill(pieces, inputOf, new Uint8Array(first.end - first.start));
     case "measure":
       return Array.from(valuesOf(pieces, inputOf), measure);
     case "compare": {
@@ -97,7 +93,7 @@ export function forgetStream(id: number): void {
 }
 
 /** `target` stands for the places from `from` on. */
-function fill<S>(pieces: readonly Piece<S>[], inputOf: (source: S) => Input, target: Uint8Array, from = 0): Uint8Array {
+function fill<S>(pieces: readonly Piece<S>[], inputOf: (source: S) => Input, target: Uint8Array, from = 0): void {
   for (let i = 0, filled = 0, batched = inputOf, batchEnd = 0; i < pieces.length && filled < target.length; i++) {
     const { expression, start, end, at } = pieces[i], first = Math.max(0, at - from), last = at + end - start - from;
     if (last <= 0) continue;
@@ -105,7 +101,6 @@ function fill<S>(pieces: readonly Piece<S>[], inputOf: (source: S) => Input, tar
     if (first > filled) target.fill(0, filled, first);
     evaluateInto(target.subarray(first, filled = last), expression, start + first + from - at, batched);
   }
-  return target;
 }
 
 /** Finish with one before asking for the next. */

@@ -109,6 +109,7 @@ export function checkedSource(listing: Listing, seal: Seal, cache: ChunkCache): 
   return {
     ...checked,
     chunkHint: undefined,
+    isHashed: true,
     fetching: { ...fetching, maxGapBytes: chunkBytes },
     readInto(target, byteOffset, signal) {
       const overlaps = [...overlapsOf(target, byteOffset, sums)];

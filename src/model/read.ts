@@ -6,7 +6,6 @@ import { PAGE_BYTES } from "../engine/buffers.ts";
 import { type Chunk, chunkBytesOf, chunksOf, MAX_READ_BYTES, type Placement } from "../engine/chunks.ts";
 import { fillSync, Job } from "../engine/job.ts";
 import type { JobOptions } from "../engine/job_options.ts";
-import { fetchingOf, someLeaf } from "../engine/source.ts";
 import { wholePiece } from "../engine/task.ts";
 import { ioLanes, TUNING } from "../engine/tuning.ts";
 import { alignmentOf } from "../format/dtype.ts";
@@ -14,7 +13,6 @@ import type { ByName } from "../format/entries.ts";
 import { Fault } from "../format/errors.ts";
 import { roundUp } from "../format/shape.ts";
 import { quote } from "../format/text.ts";
-import { costOf } from "../tensor/evaluate.ts";
 import { firstLeafOf, isPlain } from "../tensor/expression.ts";
 import { adopt, allocateBytes, type Tensor } from "../tensor/tensor.ts";
 import { STAGE_BYTES } from "../tensor/workspace.ts";
@@ -100,28 +98,21 @@ export async function readParts(
   options: JobOptions,
 ): Promise<Map<string, Tensor>> {
   const plan = planReads<Arena>(parts, catalog), expressions = plan.map(({ expression }) => expression);
-  using job = new Job({ expressions }, options);
+  using job = new Job({ expressions, isBlank: true }, options);
   checkFits(job.totalBytes);
-  const made = plan.filter(isMadeWhole),
-    placed = made.length > 0 ? plan.filter((tensor) => !isMadeWhole(tensor)) : plan;
-  for (const arena of packArenas(placed)) arena.bytes = allocateFor(arena.only, arena.byteLength, allocate);
+  for (const arena of packArenas(plan)) arena.bytes = allocateFor(arena.only, arena.byteLength, allocate);
 
   const share = Math.min(
-    job.isFetched ? STAGE_BYTES : MAX_READ_BYTES,
+    job.isFetched || !canLend() ? STAGE_BYTES : MAX_READ_BYTES,
     roundUp(1 + job.totalBytes / CHUNKS, TUNING.chunkBytes),
   );
   const chunkBytes = chunkBytesOf(expressions, share);
-  function* chunks(): Generator<Chunk<Arena> | Planned<Arena>> {
+  function* chunks(): Generator<Chunk<Arena>> {
     // Arena by arena, chunks are whole huge pages. A server is better asked for neighbours together.
-    const lists = job.isFetched ? [placed] : Map.groupBy(placed, ({ destination }) => destination).values();
+    const lists = job.isFetched ? [plan] : Map.groupBy(plan, ({ destination }) => destination).values();
     for (const list of lists) yield* chunksOf(list, chunkBytes);
-    yield* made;
   }
   await job.forEach(chunks(), Math.max(ioLanes(), job.lanes), async (chunk) => {
-    if ("name" in chunk) {
-      const bytes = await job.run({ kind: "make", pieces: [wholePiece(chunk.expression)] });
-      return (chunk.destination = { byteLength: bytes.length, bytes }).byteLength;
-    }
     await job.fill(chunk.stretches.map(({ destination, byteOffset, byteLength, pieces }) => (
       { pieces, bytes: destination!.bytes!.subarray(byteOffset, byteOffset + byteLength), isBlank: true }
     )));
@@ -135,16 +126,6 @@ export async function readParts(
     tensors.set(name, adopt(dtype, shape, destination!.bytes!.subarray(byteOffset, byteOffset + byteLength)));
   }
   return tensors as Map<string, Tensor>;
-}
-
-/**
- * Without FFI, a thread cannot write into this one's buffers, and first touching their pages is most of the work. So it
- * makes whole tensors in buffers of its own, and hands those over.
- */
-function isMadeWhole({ expression }: Planned<Arena>): boolean {
-  return expression.byteLength >= TUNING.asyncReadBytes && !isPlain(expression) && !canLend() &&
-    costOf(expression) <= MAX_READ_BYTES &&
-    !someLeaf(expression, ({ source }) => fetchingOf(source));
 }
 
 /** The system promises any amount of memory, and kills the process once it has touched too much of it. */
