@@ -12,7 +12,7 @@ import { Arguments, helpOf } from "./arguments.ts";
 import type { Command } from "./command.ts";
 import { print } from "./print.ts";
 import { Terminal } from "./terminal.ts";
-import { table, toJson } from "./text.ts";
+import { jsonPieces, table, toJson } from "./text.ts";
 
 /** Each is loaded when it is run, so that none pays for the start of another. */
 const COMMANDS: ReadonlyMap<string, () => Promise<Record<string, Command>>> = new Map(Object.entries({
@@ -90,7 +90,7 @@ export async function main(words: readonly string[]): Promise<number> {
     }
     const report = await command.run(args, () => terminal.job());
     terminal.clear();
-    await print(args.has("json") ? [toJson(report.json)] : report.lines());
+    await (args.has("json") ? print(jsonPieces(report.json), "") : print(report.lines()));
     return report.failed ? 1 : 0;
   } catch (error) {
     terminal.clear();

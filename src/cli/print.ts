@@ -6,12 +6,18 @@ import { codeOf, systemError } from "../io/files/system_error.ts";
 const STANDARD_OUTPUT = 1;
 const BATCH_LINES = 1000;
 
-/** Writes lines to standard output, and throws `io-error` if that fails. `console.log` would drop the failure. */
-export async function print(lines: Iterable<string>): Promise<void> {
-  const batch: string[] = [];
+/** Writes lines, or the pieces of one, to standard output, and throws `io-error` if that fails. `console.log` would drop the failure. */
+export async function print(lines: Iterable<string>, separator = "\n"): Promise<void> {
+  let batch: string[] = [];
   try {
-    for (const line of lines) if (batch.push(line) === BATCH_LINES) await write(batch.splice(0).join("\n"));
-    if (batch.length > 0) await write(batch.join("\n"));
+    for (const line of lines) {
+      if (batch.length === BATCH_LINES) {
+        await write(batch.join(separator) + separator);
+        batch = [];
+      }
+      batch.push(line);
+    }
+    if (batch.length > 0) await write(`${batch.join(separator)}\n`);
   } catch (error) {
     // A reader such as `head` closes the pipe once it has what it wants.
     if (codeOf(error) !== "EPIPE") throw systemError("write the report to", "standard output", error);
@@ -20,8 +26,8 @@ export async function print(lines: Iterable<string>): Promise<void> {
 
 async function write(text: string): Promise<void> {
   // A Windows console does not take UTF-8 bytes.
-  if (process.platform === "win32" && process.stdout.isTTY) return console.log(text);
-  const bytes = Buffer.from(`${text}\n`);
+  if (process.platform === "win32" && process.stdout.isTTY) return void process.stdout.write(text);
+  const bytes = Buffer.from(text);
   for (let done = 0; done < bytes.length;) {
     try {
       done += writeSync(STANDARD_OUTPUT, bytes, done, bytes.length - done);

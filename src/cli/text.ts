@@ -27,7 +27,7 @@ export function* tableOf<T>(
 
 /** A whole number with its thousands apart. `toLocaleString` takes longer to load than `inspect` takes to run. */
 export function grouped(count: number): string {
-  return String(count).replace(/\B(?=(\d{3})+$)/g, ",");
+  return Math.abs(count) < 1000 ? String(count) : String(count).replace(/\B(?=(\d{3})+$)/g, ",");
 }
 
 /** `count` with `noun` in the right number. */
@@ -60,4 +60,26 @@ export function toJson(value: unknown): string {
     if (typeof item === "bigint") return rawJSON(String(item));
     return typeof item === "number" && !Number.isFinite(item) ? String(item) : item;
   }));
+}
+
+/** The same in pieces, so that the long lists at the top of a report are never held whole. They may be iterators. */
+export function* jsonPieces(report: unknown): Generator<string> {
+  if (Object.getPrototypeOf(report ?? 0) !== Object.prototype) return yield toJson(report);
+  let lead = "{";
+  for (const [key, value] of Object.entries(report!)) {
+    if (value === undefined) continue;
+    yield `${lead}${toJson(key)}:`;
+    lead = ",";
+    if (!(Array.isArray(value) || value instanceof Iterator)) {
+      yield toJson(value);
+      continue;
+    }
+    let separator = "[";
+    for (const item of value as Iterable<unknown>) {
+      yield separator + toJson(item ?? null);
+      separator = ",";
+    }
+    yield separator === "[" ? "[]" : "]";
+  }
+  yield lead === "{" ? "{}" : "}";
 }

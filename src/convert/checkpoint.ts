@@ -108,7 +108,15 @@ function join(path: string, listings: readonly (Listing & Shard)[], options: Nam
     const expression = expressionOf(found), { dtype, shape, byteLength } = expression;
     const { source, byteOffset } = firstLeafOf(expression), isInFile = source === listing.source;
     const isMappable = byteLength === 0 || (isInFile && isPlain(expression));
-    const stored = { name, dtype, shape, byteOffset: isInFile ? byteOffset : 0, byteLength, listing };
+    const stored = {
+      name,
+      dtype,
+      shape,
+      byteOffset: isInFile ? byteOffset : 0,
+      byteLength,
+      source: listing.source,
+      listing,
+    };
     tensors.set(name, isMappable ? stored : { ...stored, expression });
     if (isMappable) listing.entries.set(name, stored);
   }

@@ -57,7 +57,7 @@ export async function pump<Slab extends { readonly bytes: Uint8Array }>(
         // At the same place within a page as in the file, cold bytes come straight from the disk.
         const phase = isPlain(expression) ? (expression.byteOffset + start) % PAGE_BYTES : 0;
         const bytes = slab.bytes.subarray(phase, phase + byteLength);
-        await job.fill([{ pieces, bytes }]);
+        await job.fill([{ ...stretch, bytes }]);
         ring.send(slab, bytes, byteOffset);
       } finally {
         ring.giveBack(slab);

@@ -1,5 +1,6 @@
 // One call of `read`, `save`, `diff` or their like: its chunks, its progress and its signal.
 import { canLend } from "../../ffi/loan.ts";
+import { Fault } from "../format/errors.ts";
 import { costOf } from "../tensor/evaluate.ts";
 import { type Bytes, firstLeafOf, isPlain } from "../tensor/expression.ts";
 import { Fetcher, type Want } from "./fetcher.ts";
@@ -34,6 +35,7 @@ export interface Workload {
 /** Some pieces, and the memory that they go into. */
 export interface Filling extends FillTarget {
   readonly pieces: readonly Piece[];
+  readonly unjoined?: readonly Piece[];
 }
 
 /** Whether a tensor is a mere copy, which its source can make without this thread. */
@@ -125,6 +127,16 @@ export class Job implements Disposable {
 
   /** Puts pieces in their places. */
   async fill(fillings: readonly Filling[]): Promise<void> {
+    try {
+      await this.#fill(fillings);
+    } catch (error) {
+      const isNameless = error instanceof Fault && error.code === "out-of-range" && error.tensor === undefined;
+      if (isNameless) await this.#fill(fillings.map(({ bytes, unjoined = [] }) => ({ bytes, pieces: unjoined })));
+      throw error;
+    }
+  }
+
+  async #fill(fillings: readonly Filling[]): Promise<void> {
     const wants: Want[] = [], orders: Order<"fill">[] = [];
     for (const filling of fillings) divide(filling, wants, orders);
     const { true: fetched = [], false: local = [] } = Object.groupBy(

@@ -119,12 +119,15 @@ export function ship({ task, target, staged }: Order): Shipment | undefined {
     return void release();
   }
 
-  const numbered = pieces.map((piece) => ({
-    ...piece,
-    expression: mapLeaves(
-      piece.expression,
-      (leaf: Bytes<Source>) => ({ ...leaf, source: sources.indexOf(leaf.source) }),
-    ),
+  // A leaf may be a model's own entry, which refers to much more than a thread needs.
+  const number = ({ dtype, shape, byteLength, source, byteOffset, strided }: Bytes<Source>): Bytes<number> => (
+    { dtype, shape, byteLength, source: sources.indexOf(source), byteOffset, strided }
+  );
+  const numbered = pieces.map(({ expression, start, end, at }) => ({
+    expression: mapLeaves(expression, number),
+    start,
+    end,
+    at,
   }));
   // Without FFI, a thread can write only to shared memory, from which the result is then copied.
   const isReachable = !target || canLend() || target.bytes.buffer instanceof SharedArrayBuffer;

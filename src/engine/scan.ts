@@ -8,7 +8,7 @@ import type { Outcome, Piece, Task } from "./task.ts";
 
 /** A multiple of 4, so that a cut falls on a byte in every dtype. */
 const TASK_ELEMENTS = 2 ** 22;
-const TASK_ROWS = 1024;
+const TASK_ROWS = 256;
 
 type Result<K extends "measure" | "compare"> = Outcome<K>[number];
 

@@ -45,6 +45,8 @@ const SMALL_BYTES = 2 ** 14, BATCH_PIECES = 128;
 /** For fewer than this, planning the reads takes longer than making them. */
 const MIN_BATCHED = 64;
 
+/** The memory that batches are read into. A comparison needs two. */
+const batchBuffers = [new Uint8Array(), new Uint8Array()];
 const streams = new Map<number, Hash>();
 
 /** All of `expression`, for the place `at`. */
@@ -72,7 +74,7 @@ export function runTask<S>(task: Task<S>, inputOf: (source: S) => Input, target?
     case "measure":
       return Array.from(valuesOf(pieces, inputOf), measure);
     case "compare": {
-      const rights = valuesOf(pieces.slice(pieces.length / 2), inputOf);
+      const rights = valuesOf(pieces.slice(pieces.length / 2), inputOf, 1);
       const lefts = valuesOf(pieces.slice(0, pieces.length / 2), inputOf);
       return Array.from(lefts, (left) => compare(left, rights.next().value!, task.tolerance));
     }
@@ -104,10 +106,14 @@ function fill<S>(pieces: readonly Piece<S>[], inputOf: (source: S) => Input, tar
 }
 
 /** Finish with one before asking for the next. */
-function* valuesOf<S>(pieces: readonly Piece<S>[], inputOf: (source: S) => Input): Generator<Values, undefined> {
+function* valuesOf<S>(
+  pieces: readonly Piece<S>[],
+  inputOf: (source: S) => Input,
+  side = 0,
+): Generator<Values, undefined> {
   for (let i = 0, batched = inputOf; i < pieces.length; i++) {
     const piece = pieces[i], { expression, start, end } = piece;
-    if (i % BATCH_PIECES === 0) batched = batchedAt(pieces, i, inputOf);
+    if (i % BATCH_PIECES === 0) batched = batchedAt(pieces, i, inputOf, side);
     yield {
       load: evaluate(expression, piece, batched),
       dtype: expression.dtype,
@@ -126,13 +132,19 @@ function bytesOf<S>({ expression }: Piece<S>, inputOf: (source: S) => Input): In
 }
 
 /** `inputOf` for the batch of pieces from `first` on, with what its small pieces need read ahead. */
-function batchedAt<S>(pieces: readonly Piece<S>[], first: number, inputOf: (source: S) => Input): typeof inputOf {
+function batchedAt<S>(
+  pieces: readonly Piece<S>[],
+  first: number,
+  inputOf: (source: S) => Input,
+  side = 0,
+): typeof inputOf {
   const small = pieces.length < MIN_BATCHED
     ? []
     : pieces.slice(first, first + BATCH_PIECES).filter((piece) => workBytesOf(piece) <= SMALL_BYTES);
   if (small.length < MIN_BATCHED) return inputOf;
   const { byteLength, maps } = planStaging(needsOf(small, (source) => typeof inputOf(source) === "function"));
-  const buffer = new Uint8Array(byteLength), batch = new Map<S, Input>();
+  if (batchBuffers[side].length < byteLength) batchBuffers[side] = new Uint8Array(byteLength);
+  const buffer = batchBuffers[side], batch = new Map<S, Input>();
   for (const [source, map] of maps) {
     readRanges(inputOf(source), map, buffer);
     batch.set(source, mappedReader(buffer, map, inputOf(source)));

@@ -1,13 +1,19 @@
 import type { Names } from "./names.ts";
 import type { Description } from "./shape.ts";
 
+/** What a header's entries belong to. */
+export interface Owner {
+  /** What holds their bytes. */
+  readonly source: unknown;
+}
+
 /** One tensor of a header. */
-export interface Entry<Listing> extends Description {
+export interface Entry<Listing extends Owner = Owner> extends Description {
   readonly name: string;
   /** Counted from the start of the file. */
   readonly byteOffset: number;
   readonly byteLength: number;
-  /** What lists it, and knows where its bytes are. */
+  readonly source: Listing["source"];
   readonly listing: Listing;
 }
 
@@ -34,7 +40,7 @@ export interface Columns {
 }
 
 /** The entries of a header. Each becomes an object when it is first asked for, and stays that object. */
-export class Entries<Listing> implements ByName<Entry<Listing>> {
+export class Entries<Listing extends Owner> implements ByName<Entry<Listing>> {
   readonly size: number;
   readonly columns: Columns;
   readonly #listing: Listing;
@@ -65,6 +71,7 @@ export class Entries<Listing> implements ByName<Entry<Listing>> {
       shape: forms[row].shape,
       byteOffset: this.#dataOffset + offsets[2 * row],
       byteLength: offsets[2 * row + 1] - offsets[2 * row],
+      source: this.#listing.source,
       listing: this.#listing,
     };
   }

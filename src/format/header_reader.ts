@@ -1,4 +1,4 @@
-import type { ByName, Entry } from "./entries.ts";
+import type { ByName, Entry, Owner } from "./entries.ts";
 import { Fault } from "./errors.ts";
 import { type Metadata, scanHeader } from "./header_scanner.ts";
 import { checkLayout } from "./layout_check.ts";
@@ -18,7 +18,7 @@ export interface Candidate {
 }
 
 /** A header that has passed every check. */
-export interface Header<Listing> {
+export interface Header<Listing extends Owner = Owner> {
   readonly metadata: Metadata;
   readonly entries: ByName<Entry<Listing>>;
   readonly dataOffset: number;
@@ -58,7 +58,7 @@ export function diagnosing<T>(file: Candidate, read: () => T): T {
 }
 
 /** Reads a header and applies every rule of the format. Throws a `Fault`. */
-export function readHeader<Listing>(
+export function readHeader<Listing extends Owner>(
   file: Candidate,
   listing: Listing,
 ): Header<Listing> & { readonly fileByteLength: number } {

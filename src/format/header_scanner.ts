@@ -1,6 +1,6 @@
 import { matchEntries } from "./compact_header.ts";
 import { type Dtype, DTYPES, isDtype } from "./dtype.ts";
-import { Entries, type Form } from "./entries.ts";
+import { Entries, type Form, type Owner } from "./entries.ts";
 import { Fault } from "./errors.ts";
 import {
   CLOSE_ARRAY,
@@ -23,7 +23,7 @@ export const METADATA_KEY = "__metadata__";
 export type Metadata = Readonly<Record<string, string>>;
 
 /** Where a header was found, and how strict to be. */
-export interface ScanContext<Listing> {
+export interface ScanContext<Listing extends Owner> {
   readonly listing: Listing;
   readonly dataOffset: number;
   /** If given, a metadata value that is not a string is reported here and kept as its JSON text. */
@@ -34,7 +34,7 @@ const SHORTEST_ENTRY = '"":{"dtype":"U8","shape":[],"data_offsets":[0,1]}'.lengt
 const RECENT_FORMS = 12;
 
 /** Reads a header's JSON in one pass. It checks names and types, and leaves the byte ranges to `checkLayout`. */
-export function scanHeader<Listing>(
+export function scanHeader<Listing extends Owner>(
   bytes: Uint8Array,
   context: ScanContext<Listing>,
 ): { metadata: Metadata; entries: Entries<Listing>; unknownField?: string } {

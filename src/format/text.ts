@@ -27,7 +27,11 @@ export function quoteSome(names: readonly string[], most = 8): string {
 
 /** A shape as it appears in a message. */
 export function formatShape(shape: readonly number[]): string {
-  return `[${shape.slice(0, 32).join(", ")}${shape.length > 32 ? ", ..." : ""}]`;
+  let text = "[";
+  for (let axis = 0; axis < Math.min(shape.length, 33); axis++) {
+    text += `${axis > 0 ? ", " : ""}${axis < 32 ? shape[axis] : "..."}`;
+  }
+  return `${text}]`;
 }
 
 /** Orders strings by their UTF-8 bytes, as the reference does. `<` differs for characters past U+FFFF. */

@@ -16,7 +16,7 @@ const MIN_CHUNK_BYTES = 2 ** 12, MAX_CHUNK_BYTES = 2 ** 26;
 const OUTSIDE = [`${SEAL_PREFIX}checksum`, `${SEAL_PREFIX}signature`];
 
 /** A tensor with its offset from the start of the data. */
-export type Sealed = Omit<Entry<unknown>, "listing">;
+export type Sealed = Omit<Entry, "listing" | "source">;
 
 /** A file's place in a set of shards. */
 export interface Membership {
@@ -70,7 +70,7 @@ export function withSeal(
 }
 
 /** Checks a header against its seal: by the signature, or without `key` by the checksum. Throws a `Fault`. */
-export function checkSeal(header: Header<unknown>, dataBytes: number, key: KeyObject | undefined): Seal {
+export function checkSeal(header: Header, dataBytes: number, key: KeyObject | undefined): Seal {
   const { metadata, dataOffset, unknownField } = header;
   const field = (name: string): string | undefined => metadata[SEAL_PREFIX + name];
   if (key ? !isSigned(metadata) : !isSealed(metadata)) {

@@ -41,8 +41,9 @@ export function verified(model: ModelSource, trust: Trust): ModelSource {
   }));
   // What `model` has handed out is left behind: nobody has checked it.
   const tensors = new Map<string, Stored>();
-  for (const [name, { dtype, shape, byteOffset, byteLength, listing }] of catalog.tensors) {
-    tensors.set(name, { name, dtype, shape, byteOffset, byteLength, listing: listings.get(listing)! });
+  for (const [name, { dtype, shape, byteOffset, byteLength, listing: unchecked }] of catalog.tensors) {
+    const listing = listings.get(unchecked)!;
+    tensors.set(name, { name, dtype, shape, byteOffset, byteLength, source: listing.source, listing });
   }
   const checked: Catalog = {
     ...catalog,

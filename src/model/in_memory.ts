@@ -33,9 +33,13 @@ export function deserialize(data: Uint8Array | DataView | ArrayBufferLike): Mode
 }
 
 /** A model of tensors that lie in `source`, or that each have a `tensor` of their own. */
-export function modelOver(label: string, source: Source, tensors: Iterable<Omit<Stored, "listing">>): ModelSource {
+export function modelOver(
+  label: string,
+  source: Source,
+  tensors: Iterable<Omit<Stored, "listing" | "source">>,
+): ModelSource {
   const entries = new Map<string, Stored>(), listing = { source, entries, metadata: toMetadata([]), dataOffset: 0 };
-  for (const tensor of tensors) entries.set(tensor.name, { ...tensor, listing });
+  for (const tensor of tensors) entries.set(tensor.name, { ...tensor, source, listing });
   return new ModelSource(catalogOf({ label }, [listing]), entries);
 }
 

@@ -87,7 +87,7 @@ export class Output {
       if (await writeUnchanged(stretch, sink)) watch.check(pieces);
       else {
         await withBuffer(byteLength, async (bytes) => {
-          await job.fill([{ pieces, bytes }]);
+          await job.fill([{ ...stretch, bytes }]);
           watch.check(pieces);
           await sink.write(bytes, byteOffset);
         });

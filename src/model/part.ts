@@ -40,10 +40,10 @@ export function resolve(part: Part): Resolved {
 }
 
 function sourceOf(stored: Stored): Resolved {
-  const { tensor, expression, listing, byteOffset } = stored;
+  const { tensor, expression } = stored;
   // Edits leave with a buffer that is transferred, and the stored bytes are the source again.
   if (tensor && !isDetached(tensor)) return bytesAt(currentBytes(tensor), 0, stored);
-  return expression ?? bytesAt(listing.source, byteOffset, stored);
+  return expression ?? stored;
 }
 
 /** The public description of `part`. */

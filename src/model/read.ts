@@ -44,21 +44,21 @@ export interface Planned<D = undefined> extends Placement<D> {
   destination?: D;
 }
 
-/** The names of `parts` in an order that reads each file once, front to back. */
-export function inStoredOrder(parts: ByName<Part>, { listings }: Catalog): string[] {
+/** `parts` in an order that reads each file once, front to back. */
+export function* inStoredOrder(parts: ByName<Part>, { listings }: Catalog): Generator<[string, Part]> {
   const rank = new Map(listings.map((listing, index) => [listing, index]));
-  const names = [...parts.keys()], stored = Array.from(parts.values(), firstLeafOf);
+  const names = [...parts.keys()], all = [...parts.values()], stored = all.map(firstLeafOf);
   const compare = (left: Stored, right: Stored): number =>
     left.listing === right.listing
       ? left.byteOffset - right.byteOffset
       : rank.get(left.listing)! - rank.get(right.listing)!;
-  return names.map((_, i) => i).sort((a, b) => compare(stored[a], stored[b])).map((i) => names[i]);
+  for (const i of names.map((_, i) => i).sort((a, b) => compare(stored[a], stored[b]))) yield [names[i], all[i]];
 }
 
 /** Resolves `parts` as of now, in the order of their bytes. Their places are still to be chosen. */
 export function planReads<D = undefined>(parts: ByName<Part>, catalog: Catalog): Planned<D>[] {
-  return inStoredOrder(parts, catalog).map((name) => (
-    { name, expression: resolve(parts.get(name)!), byteOffset: 0, destination: undefined }
+  return Array.from(inStoredOrder(parts, catalog), ([name, part]) => (
+    { name, expression: resolve(part), byteOffset: 0, destination: undefined }
   ));
 }
 
@@ -113,8 +113,8 @@ export async function readParts(
     for (const list of lists) yield* chunksOf(list, chunkBytes);
   }
   await job.forEach(chunks(), Math.max(ioLanes(), job.lanes), async (chunk) => {
-    await job.fill(chunk.stretches.map(({ destination, byteOffset, byteLength, pieces }) => (
-      { pieces, bytes: destination!.bytes!.subarray(byteOffset, byteOffset + byteLength), isBlank: true }
+    await job.fill(chunk.stretches.map(({ destination, byteOffset, byteLength, pieces, unjoined }) => (
+      { pieces, unjoined, bytes: destination!.bytes!.subarray(byteOffset, byteOffset + byteLength), isBlank: true }
     )));
     return chunk.dataBytes;
   });

@@ -4,7 +4,7 @@ import { explain, UsageRangeError } from "../format/errors.ts";
 import { checkOptions } from "../format/options.ts";
 import { type Description, elementCount, frozenShape } from "../format/shape.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
-import { resolve } from "../model/part.ts";
+import { type Part, resolve } from "../model/part.ts";
 import { inStoredOrder } from "../model/read.ts";
 import { type Distance, mergeDistances, noDistance } from "../tensor/compare.ts";
 import { compareNames } from "./summary.ts";
@@ -78,32 +78,43 @@ export async function diff(left: ModelSource, right: ModelSource, options: DiffO
     throw new UsageRangeError("A tolerance must be a number that is not negative.");
   }
   const { catalog, parts: lefts } = contentsOf(left),
-    rights = contentsOf(right).parts,
+    { catalog: other, parts: rights } = contentsOf(right),
     tensors: TensorDifference[] = [];
-  const comparable = inStoredOrder(lefts, catalog).filter((name) => {
-    const a = lefts.get(name)!, b = rights.get(name);
-    if (isComparable(a, b)) return true;
-    tensors.push({ name, left: describe(a), right: b && describe(b), tolerated: false });
-  });
-  for (const [name, b] of rights) if (!lefts.has(name)) tensors.push({ name, right: describe(b), tolerated: false });
-
-  const judge = (name: string, distance?: Distance): void => {
-    const a = lefts.get(name)!, b = rights.get(name)!, sameDtype = a.dtype === b.dtype;
+  const names: string[] = [], columns: [Part[], Part[]] = [[], []], describe = describer();
+  const judge = (name: string, a: Part, b: Part, distance?: Distance): void => {
+    const sameDtype = a.dtype === b.dtype;
     if (sameDtype && (distance?.identical ?? true)) return;
     const byValue = sameDtype ? atol !== undefined || rtol !== undefined : ignoreDtype === true;
-    const tolerated = byValue && !distance?.beyondTolerance, before = describe(a);
-    tensors.push({
-      name,
-      left: before,
-      right: sameDtype ? before : describe(b),
-      values: distance && valuesOf(distance, a),
-      tolerated,
-    });
+    const values = distance && valuesOf(distance, a), tolerated = byValue && !distance?.beyondTolerance;
+    tensors.push({ name, left: describe(a), right: describe(b), values, tolerated });
   };
-  for (const name of comparable) {
-    if (headersOnly || lefts.get(name)!.byteLength === 0) judge(name, headersOnly ? undefined : noDistance());
+  let shared = 0;
+  for (const [name, a] of inStoredOrder(lefts, catalog)) {
+    const b = rights.get(name);
+    if (b) shared++;
+    if (!b || !isComparable(a, b)) tensors.push({ name, left: describe(a), right: b && describe(b), tolerated: false });
+    else if (headersOnly || a.byteLength === 0) judge(name, a, b, headersOnly ? undefined : noDistance());
+    else {
+      names.push(name);
+      columns[0].push(a);
+      columns[1].push(b);
+    }
   }
-  if (!headersOnly) await measureDistances([left, right], comparable, { ...options, onDistance: judge });
+  for (const [name, b] of shared < rights.size ? rights : []) {
+    if (!lefts.has(name)) tensors.push({ name, right: describe(b), tolerated: false });
+  }
+
+  const tolerance = { absolute: atol ?? 0, relative: rtol ?? 0 };
+  try {
+    await runScan<"compare">({
+      columns: columns.map((parts) => parts.map(resolve)),
+      taskOf: (pieces) => ({ kind: "compare", pieces, tolerance }),
+      merge: mergeDistances,
+      onRow: (row, distance) => judge(names[row], columns[0][row], columns[1][row], distance),
+    }, options);
+  } catch (error) {
+    throw explain("compare", error, { label: `${catalog.label} with ${other.label}` });
+  }
   tensors.sort((a, b) => compareNames(a.name, b.name));
 
   const keys = ignoreMetadata
@@ -114,13 +125,21 @@ export async function diff(left: ModelSource, right: ModelSource, options: DiffO
   return { equal: metadata.length === 0 && tensors.every(({ tolerated }) => tolerated), tensors, metadata };
 }
 
-function describe({ dtype, shape }: Description): Description {
-  return { dtype, shape: frozenShape(shape) };
+/** Neighbours are usually alike, and then share one description. */
+function describer(): (tensor: Description) => Description {
+  let last: Description | undefined;
+  return ({ dtype, shape }) =>
+    last?.dtype === dtype && isSameShape(last.shape, shape)
+      ? last
+      : last = Object.freeze({ dtype, shape: frozenShape(shape) });
 }
 
-function isComparable(left: Description, right: Description | undefined): boolean {
-  return right !== undefined && (left.dtype === "C64") === (right.dtype === "C64") &&
-    left.shape.length === right.shape.length && left.shape.every((length, axis) => length === right.shape[axis]);
+function isSameShape(left: readonly number[], right: readonly number[]): boolean {
+  return left.length === right.length && left.every((length, axis) => length === right[axis]);
+}
+
+function isComparable(left: Description, right: Description): boolean {
+  return (left.dtype === "C64") === (right.dtype === "C64") && isSameShape(left.shape, right.shape);
 }
 
 function valuesOf(
@@ -129,22 +148,4 @@ function valuesOf(
 ): ValueDifference {
   const count = elementCount(shape) * (dtype === "C64" ? 2 : 1);
   return { count, differing, beyondTolerance, notFinite, max, mean: sum / Math.max(1, count - notFinite) };
-}
-
-async function measureDistances(
-  models: readonly ModelSource[],
-  names: readonly string[],
-  options: DiffOptions & { onDistance(name: string, distance: Distance): void },
-): Promise<void> {
-  const sides = models.map(contentsOf), tolerance = { absolute: options.atol ?? 0, relative: options.rtol ?? 0 };
-  try {
-    await runScan<"compare">({
-      columns: sides.map(({ parts }) => names.map((name) => resolve(parts.get(name)!))),
-      taskOf: (pieces) => ({ kind: "compare", pieces, tolerance }),
-      merge: mergeDistances,
-      onRow: (row, distance) => options.onDistance(names[row], distance),
-    }, options);
-  } catch (error) {
-    throw explain("compare", error, { label: sides.map(({ catalog }) => catalog.label).join(" with ") });
-  }
 }

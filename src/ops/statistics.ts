@@ -1,5 +1,6 @@
 import { JOB_OPTIONS, type JobOptions } from "../engine/job_options.ts";
 import { runScan } from "../engine/scan.ts";
+import type { Resolved } from "../engine/source.ts";
 import { explain } from "../format/errors.ts";
 import { checkOptions } from "../format/options.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
@@ -12,14 +13,23 @@ export async function statistics(model: ModelSource, options: JobOptions = {}): 
   checkOptions("statistics()", options, JOB_OPTIONS);
   const { catalog, parts } = contentsOf(model);
   try {
-    const names = inStoredOrder(parts, catalog), results = Array<Statistics | undefined>(names.length);
+    const names: string[] = [],
+      column: Resolved[] = [],
+      results = new Map<string, Statistics>(),
+      empty = toStatistics(noMoments());
+    // The keys go in first, so that the result has the order of the data.
+    for (const [name, part] of inStoredOrder(parts, catalog)) {
+      names.push(name);
+      column.push(resolveValues(part, catalog));
+      results.set(name, part.byteLength === 0 ? { ...empty } : empty);
+    }
     await runScan<"measure">({
-      columns: [names.map((name) => resolveValues(parts.get(name)!, catalog))],
+      columns: [column],
       taskOf: (pieces) => ({ kind: "measure", pieces }),
       merge: mergeMoments,
-      onRow: (row, moments) => results[row] = toStatistics(moments),
+      onRow: (row, moments) => results.set(names[row], toStatistics(moments)),
     }, options);
-    return new Map(names.values().map((name, row) => [name, results[row] ?? toStatistics(noMoments())]));
+    return results;
   } catch (error) {
     throw explain("read", error, catalog);
   }

@@ -9,6 +9,7 @@ import {
   type Expression,
   firstLeafOf,
   isPlain,
+  mapInputs,
   type Operation,
   type Range,
 } from "./expression.ts";
@@ -39,10 +40,7 @@ export function simplify<Source>(expression: Of<Source>): Exclude<Of<Source>, { 
   if (expression.kind === "cast" && expression.dtype === expression.inputs[0].dtype) {
     return simplify(expression.inputs[0]);
   }
-  if (expression.kind !== "slice") {
-    const inputs = expression.inputs.map(simplify);
-    return inputs.every((input, i) => input === expression.inputs[i]) ? expression : { ...expression, inputs };
-  }
+  if (expression.kind !== "slice") return mapInputs(expression, simplify) as Computed & Of<Source>;
   const input = simplify(expression.inputs[0]), { region } = expression;
   if (expression.byteLength === 0) return bytesAt(firstLeafOf(input).source, 0, expression);
   return input.kind === undefined

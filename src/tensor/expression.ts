@@ -172,6 +172,18 @@ export function mapLeaves<From extends Leaf, To extends Leaf>(
   replace: (leaf: From) => Expression<To>,
 ): Expression<To> {
   if (expression.kind === undefined) return replace(expression);
-  const node = expression as Operation<From>;
-  return { ...node, inputs: node.inputs.map((input) => mapLeaves(input, replace)) };
+  return mapInputs(expression as Operation<From>, (input) => mapLeaves(input, replace));
+}
+
+/** `node` with each input replaced. It is the same object if they all stay, since a model may have a million. */
+export function mapInputs<From extends Leaf, To extends Leaf>(
+  node: Operation<From>,
+  replace: (input: Expression<From>) => Expression<To>,
+): Operation<To> {
+  let inputs: Expression[] | undefined;
+  for (let i = 0; i < node.inputs.length; i++) {
+    const input: Expression = replace(node.inputs[i]);
+    if (input !== node.inputs[i]) (inputs ??= [...node.inputs])[i] = input;
+  }
+  return (inputs ? { ...node, inputs } : node) as Operation<To>;
 }

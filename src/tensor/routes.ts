@@ -6,7 +6,8 @@ import { SPARE_AT, type Step, workspace } from "./workspace.ts";
 
 const DECODE_ONLY: readonly Dtype[] = ["F8_E8M0", "F6_E2M3", "F6_E3M2", "F4"];
 
-const routes = new Map<string, readonly Step[]>();
+/** By source, then by target, then by whether they saturate. */
+const routes: Partial<Record<Dtype, Partial<Record<Dtype, (readonly Step[])[]>>>> = {};
 
 /** Throws unless values can be cast from `from` to `to`. */
 export function checkCast(from: Dtype, to: Dtype): void {
@@ -21,10 +22,8 @@ export function checkCast(from: Dtype, to: Dtype): void {
 export function route(from: Dtype, to: Dtype, saturate = false): readonly Step[] {
   // Nothing overflows on the way to these, and their routes keep a table, so each is made only once.
   const exact = FACTS[from].bits <= 8 && (to === "F32" || to === "BF16");
-  const key = `${from} ${to} ${saturate && !exact}`;
-  let steps = routes.get(key);
-  if (!steps) routes.set(key, steps = from === to ? [] : findRoute(from, to, saturate));
-  return steps;
+  const known = (routes[from] ??= {})[to] ??= [];
+  return known[Number(saturate && !exact)] ??= from === to ? [] : findRoute(from, to, saturate);
 }
 
 function findRoute(from: Dtype, to: Dtype, saturate: boolean): Step[] {

@@ -1,9 +1,11 @@
 import { formatShape } from "../../../mod.ts";
-import { tensorsOf } from "../../model/model_source.ts";
+import type { Description } from "../../format/shape.ts";
+import { contentsOf, tensorsOf } from "../../model/model_source.ts";
 import { compareNames, openInput, statistics } from "../../ops/mod.ts";
+import type { Statistics } from "../../tensor/statistics.ts";
 import type { Command } from "../command.ts";
 import { FILTER_OPTION, filterOf } from "../filter.ts";
-import { figure, grouped, table } from "../text.ts";
+import { figure, grouped, tableOf } from "../text.ts";
 
 export const stats: Command = {
   summary: "Give each tensor's range, mean, deviation, and counts of NaN, infinities and zeros",
@@ -17,25 +19,28 @@ export const stats: Command = {
     using model = await openInput(args.operands[0]);
     const chosen = tensorsOf(model, { names: filterOf(args, model) }).select({ dequantize: args.has("dequantize") });
     const results = await statistics(chosen, job());
-    const tensors = [...results.keys()].sort(compareNames).map((name) => {
-      const { dtype, shape } = chosen.info(name);
-      return { name, dtype, shape, ...results.get(name)! };
-    });
-    return {
-      json: { tensors },
-      lines: () =>
-        table([
-          ["tensor", "dtype", "shape", "min", "max", "mean", "std", "NaN", "inf", "zeros"],
-          ...tensors.map((
-            { name, dtype, shape, min, max, mean, std, nans, infinities, zeros },
-          ) => [
-            name,
-            dtype,
-            formatShape(shape),
-            ...[min, max, mean, std].map(figure),
-            ...[nans, infinities, zeros].map(grouped),
-          ]),
-        ], 3),
+    const names = [...results.keys()].sort(compareNames), { parts } = contentsOf(chosen);
+    const recordOf = (name: string): Statistics & Description & { name: string } => {
+      const { dtype, shape } = parts.get(name)!,
+        { count, min, max, mean, std, nans, infinities, zeros } = results.get(name)!;
+      return { name, dtype, shape, count, min, max, mean, std, nans, infinities, zeros };
     };
+    const rowOf = (name: string | undefined): string[] => {
+      if (name === undefined) return ["tensor", "dtype", "shape", "min", "max", "mean", "std", "NaN", "inf", "zeros"];
+      const { dtype, shape, min, max, mean, std, nans, infinities, zeros } = recordOf(name);
+      return [
+        name,
+        dtype,
+        formatShape(shape),
+        figure(min),
+        figure(max),
+        figure(mean),
+        figure(std),
+        grouped(nans),
+        grouped(infinities),
+        grouped(zeros),
+      ];
+    };
+    return { json: { tensors: names.values().map(recordOf) }, lines: () => tableOf([undefined, ...names], rowOf, 3) };
   },
 };

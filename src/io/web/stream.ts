@@ -82,9 +82,12 @@ export async function readStream(
     const { metadata, entries, fileByteLength } = await readDistant(
       { byteLength: Infinity, start },
       LENGTH_BYTES,
-      (file) => readHeader(file, null),
+      (file) => readHeader(file, { source: stream }),
     );
-    const tensors = Array.from(entries.values(), ({ listing: _, ...info }) => info)
+    const tensors = Array.from(
+      entries.values(),
+      ({ name, dtype, shape, byteOffset, byteLength }) => ({ name, dtype, shape, byteOffset, byteLength }),
+    )
       .sort((a, b) => a.byteOffset - b.byteOffset || a.byteLength - b.byteLength);
     let iterator: AsyncGenerator<[string, Tensor]> | undefined;
     return {

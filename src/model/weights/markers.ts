@@ -36,7 +36,7 @@ export async function fetchMarkers(
 ): Promise<void> {
   // From a server that ignores ranges, this would download the model.
   const markers = Array.from(weights, markerOf).filter((marker): marker is Stored =>
-    marker !== undefined && marker.byteLength <= MAX_MARKER_BYTES && !fetchingOf(marker.listing.source)?.sequential
+    marker !== undefined && marker.byteLength <= MAX_MARKER_BYTES && !fetchingOf(marker.source)?.sequential
   );
   if (markers.length === 0) return;
   const tensors = await readParts(new Map(markers.map((marker) => [marker.name, marker])), catalog, { signal });
@@ -63,7 +63,7 @@ function statementsOf(weight: Weight<Stored>): unknown[] {
     : [layers.get(key)].map((format) => typeof format === "string" ? { format } : format);
   const marker = markerOf(weight);
   if (!marker) return listed;
-  const isAtHand = marker.byteLength <= MAX_MARKER_BYTES && !fetchingOf(marker.listing.source)?.asyncOnly;
+  const isAtHand = marker.byteLength <= MAX_MARKER_BYTES && !fetchingOf(marker.source)?.asyncOnly;
   const bytes = fetched.get(marker) ?? (isAtHand ? readPartSync(marker.name, marker) : undefined);
   return [...listed, bytes && new TextDecoder().decode(bytes)];
 }
