@@ -60,7 +60,12 @@ export function collect(): void {
   native()?.runtime.collect();
 }
 
-/** Notes a buffer that is read once and dropped. Bun would let those grow to the size of all that is in use. */
+/** Collects after a step that has left garbage for each of `count` things, if they are so many that it matters. */
+export function collectAfter(count: number): void {
+  if (count >= 2 ** 16) collect();
+}
+
+/** Notes memory that is used once and dropped. Bun would let that grow to the size of all that is in use, or beyond. */
 export function countGarbage(byteLength: number): void {
   if ((garbageBytes += byteLength) < MAX_GARBAGE_BYTES) return;
   garbageBytes = 0;

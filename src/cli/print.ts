@@ -4,7 +4,9 @@ import process from "node:process";
 import { codeOf, systemError } from "../io/files/system_error.ts";
 
 const STANDARD_OUTPUT = 1;
-const BATCH_LINES = 1000;
+const BATCH_LINES = 250;
+
+let buffer = Buffer.alloc(0);
 
 /** Writes lines, or the pieces of one, to standard output, and throws `io-error` if that fails. `console.log` would drop the failure. */
 export async function print(lines: Iterable<string>, separator = "\n"): Promise<void> {
@@ -27,7 +29,9 @@ export async function print(lines: Iterable<string>, separator = "\n"): Promise<
 async function write(text: string): Promise<void> {
   // A Windows console does not take UTF-8 bytes.
   if (process.platform === "win32" && process.stdout.isTTY) return void process.stdout.write(text);
-  const bytes = Buffer.from(text);
+  // One buffer serves all batches: the garbage collector is slow to notice dropped ones.
+  if (buffer.length < 3 * text.length) buffer = Buffer.allocUnsafe(3 * text.length);
+  const bytes = buffer.subarray(0, buffer.write(text));
   for (let done = 0; done < bytes.length;) {
     try {
       done += writeSync(STANDARD_OUTPUT, bytes, done, bytes.length - done);

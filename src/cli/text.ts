@@ -1,5 +1,8 @@
+import { countGarbage } from "../../ffi/mapping.ts";
 import { escapeText } from "../../mod.ts";
 
+/** About how much garbage a row of a report leaves. */
+const ROW_GARBAGE_BYTES = 2 ** 12;
 /** One long cell should not push a whole column out. */
 const MAX_PADDED = 100;
 
@@ -16,13 +19,17 @@ export function* tableOf<T>(
 ): Generator<string> {
   const widths: number[] = [];
   for (const item of items) {
+    countGarbage(ROW_GARBAGE_BYTES);
     rowOf(item).forEach((cell, i) =>
       widths[i] = Math.max(widths[i] ?? 0, Math.min(escapeText(cell).length, MAX_PADDED))
     );
   }
   const pad = (cell: string, i: number): string =>
     escapeText(cell)[i >= firstNumber ? "padStart" : "padEnd"](widths[i]);
-  for (const item of items) yield rowOf(item).map(pad).join("  ").trimEnd();
+  for (const item of items) {
+    countGarbage(ROW_GARBAGE_BYTES);
+    yield rowOf(item).map(pad).join("  ").trimEnd();
+  }
 }
 
 /** A whole number with its thousands apart. `toLocaleString` takes longer to load than `inspect` takes to run. */
@@ -78,6 +85,7 @@ export function* jsonPieces(report: unknown): Generator<string> {
     for (const item of value as Iterable<unknown>) {
       yield separator + toJson(item ?? null);
       separator = ",";
+      countGarbage(ROW_GARBAGE_BYTES);
     }
     yield separator === "[" ? "[]" : "]";
   }

@@ -1,5 +1,6 @@
 import { basename } from "node:path";
-import { explain, UsageError } from "../format/errors.ts";
+import { collectAfter } from "../../ffi/mapping.ts";
+import { explain, Fault, UsageError } from "../format/errors.ts";
 import { readHeader } from "../format/header_reader.ts";
 import { toMetadata } from "../format/header_scanner.ts";
 import { checkOptions } from "../format/options.ts";
@@ -7,10 +8,10 @@ import { EXTENSION, isIndexPath } from "../format/shard_index.ts";
 import { quote } from "../format/text.ts";
 import { settingsBeside } from "../io/files/config_file.ts";
 import { openCatalog, type OpenOptions } from "../io/files/open.ts";
-import { OpenFile } from "../io/files/open_file.ts";
+import { withFile } from "../io/files/open_file.ts";
 import { toPath } from "../io/files/paths.ts";
 import { diskPlace } from "../io/files/place.ts";
-import type { Catalog, Listing, Reader, Stored } from "../model/listing.ts";
+import { type Catalog, catalogOf, type Listing, type Reader, type Stored } from "../model/listing.ts";
 import { Model } from "../model/model.ts";
 import { runSync } from "../model/place.ts";
 import { openFiles } from "../model/shards.ts";
@@ -62,7 +63,8 @@ export interface Unchecked {
 /** What the reader of checkpoints adds to a listing. Its entries are filled in once the tensors have their names. */
 interface Shard {
   readonly container: Container;
-  readonly paths: ReadonlySet<string>;
+  /** The paths of its tensors, once an index has asked. */
+  paths?: ReadonlySet<string>;
   readonly entries: Map<string, Stored>;
 }
 
@@ -87,44 +89,44 @@ export function openCheckpoint(path: string | URL, options: CheckpointOptions = 
 /** `openCheckpoint` before its checks. `usage` collects what the pickles use. */
 export function openUnchecked(given: string, options: CheckpointOptions, usage?: Usage): Unchecked {
   const path = chooseCheckpoint(given);
-  if (isIndexPath(path) ? basename(path).includes(EXTENSION) : startsAsSafetensors(path)) return accept(path, options);
-  const reader: Reader<Shard> = (_, { source }) => {
-    const container = readContainer(extentOf(source), usage),
-      paths = new Set(container.tensors.map(({ path }) => path));
-    return { container, paths, entries: new Map(), metadata: METADATA, dataOffset: 0 };
-  };
+  if (
+    isIndexPath(path) ? basename(path).includes(EXTENSION) : withFile(path, (file) => isSafetensors(extentOf(file)))
+  ) return accept(path, options);
+  const reader: Reader<Shard> = (_, { source }) => (
+    { container: readContainer(extentOf(source), usage), entries: new Map(), metadata: METADATA, dataOffset: 0 }
+  );
   return runSync(openFiles(diskPlace(options), path, {
     reader,
-    holds: ({ paths }, name) => paths.has(name),
+    holds: (shard, name) => (shard.paths ??= new Set(shard.container.tensors.map(({ path }) => path))).has(name),
     finish: ({ listings }) => join(path, listings, options),
   }));
 }
 
 /** Names the tensors of all shards together. Throws a `Fault`. */
 function join(path: string, listings: readonly (Listing & Shard)[], options: NamingOptions): Unchecked {
-  const listed = listings.flatMap((listing) => listing.container.tensors.map((tensor) => ({ ...tensor, listing })));
-  const { arrays, ...naming } = nameTensors(listed, options), tensors = new Map<string, Stored>();
-  for (const [name, { found, listing }] of arrays) {
-    const expression = expressionOf(found), { dtype, shape, byteLength } = expression;
-    const { source, byteOffset } = firstLeafOf(expression), isInFile = source === listing.source;
-    const isMappable = byteLength === 0 || (isInFile && isPlain(expression));
-    const stored = {
-      name,
-      dtype,
-      shape,
-      byteOffset: isInFile ? byteOffset : 0,
-      byteLength,
-      source: listing.source,
-      listing,
-    };
-    tensors.set(name, isMappable ? stored : { ...stored, expression });
-    if (isMappable) listing.entries.set(name, stored);
-  }
-  checkGrowth(
-    "the size of expanded and repeated views",
-    tensors.values().reduce((sum, { byteLength }) => sum + byteLength, 0),
-    listings.reduce((sum, { source }) => sum + source.byteLength, 0),
+  collectAfter(listings.reduce((sum, { container }) => sum + container.tensors.length, 0));
+  // The containers stay with the model, and need not hold each tensor a second time.
+  const listed = listings.flatMap((listing) =>
+    listing.container.tensors.splice(0).map(({ path, group, found }) => ({ path, group, found, listing }))
   );
+  let totalBytes = 0;
+  const naming = nameTensors(listed, options, (name, found, { listing }) => {
+    const expression = expressionOf(found), { dtype, shape, byteLength } = expression, { source } = listing;
+    const leaf = firstLeafOf(expression), byteOffset = leaf.source === source ? leaf.byteOffset : 0;
+    const stored = { name, dtype, shape, byteOffset, byteLength, source, listing };
+    const isAsStored = byteLength === 0 || (leaf.source === source && isPlain(expression));
+    if (listing.entries.has(name)) {
+      throw new Fault(
+        "duplicate-name",
+        `two paths in it give the name ${quote(name)}. Choose one part with --select.`,
+        name,
+      );
+    }
+    listing.entries.set(name, isAsStored ? stored : { ...stored, expression });
+    totalBytes += byteLength;
+  });
+  const heldBytes = listings.reduce((sum, { source }) => sum + source.byteLength, 0);
+  checkGrowth("the size of expanded and repeated views", totalBytes, heldBytes);
 
   const containers = listings.map(({ container }) => container);
   const summary = {
@@ -134,17 +136,8 @@ function join(path: string, listings: readonly (Listing & Shard)[], options: Nam
     others: containers.flatMap(({ others }) => others),
   };
   const about = { label: quote(path), path, readSettings: settingsBeside(path) };
-  const model = new Checkpoint({ ...about, metadata: METADATA, tensors, listings, closed: false }, summary);
+  const model = new Checkpoint({ ...catalogOf(about, listings), metadata: METADATA }, summary);
   return { model, containers, checks: checkShards(listings) };
-}
-
-function startsAsSafetensors(path: string): boolean {
-  const file = new OpenFile(path);
-  try {
-    return isSafetensors(extentOf(file));
-  } finally {
-    file.close();
-  }
 }
 
 function accept(path: string, { mmap, select }: CheckpointOptions): Unchecked {

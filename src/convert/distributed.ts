@@ -45,7 +45,8 @@ export function checkIsWhole(
     throw partOfCheckpoint("one rank's file of a PyTorch distributed checkpoint", "DCP in safetensors");
   }
 
-  if (containers.some(({ tensors }) => tensors.some((tensor) => ZERO_PARTITION.test(tensor.path)))) {
+  const { prefix = "", skipped } = model.summary, isPartition = (path: string): boolean => ZERO_PARTITION.test(path);
+  if (isPartition(prefix) || model.keys().some(isPartition) || skipped.some(({ path }) => isPartition(path))) {
     throw partOfCheckpoint("one rank's optimizer state of a DeepSpeed ZeRO checkpoint", "ZeRO");
   }
   const settings = new Map(containers.flatMap(({ others }) => others.map(({ path, what }) => [path, what])));

@@ -28,15 +28,16 @@ export const NAMING_OPTIONS: Known<NamingOptions> = { select: true, skipUnsuppor
 
 const WRAPPERS = ["state_dict", "model_state_dict", "model", "module"];
 
-/** Names the tensors, in their order. Throws a `Fault`. */
+/** Names the tensors, and passes them to `add` in their order. Throws a `Fault`. */
 export function nameTensors<T extends Listed>(
   listed: readonly T[],
   options: NamingOptions,
-): Naming & { arrays: Map<string, T & { found: StoredArray }> } {
+  add: (name: string, found: StoredArray, tensor: T) => void,
+): Naming {
   const { select, skipUnsupported } = options, groups = [...new Set(listed.map(({ group }) => group))];
   const prefix = select ?? (groups.length === 1 && WRAPPERS.includes(groups[0]!) ? groups[0] : undefined);
   const choices = groups.filter((group): group is string => Boolean(group));
-  const arrays = new Map<string, T & { found: StoredArray }>(), skipped: LeftOut[] = [];
+  const skipped: LeftOut[] = [];
   let selected = 0;
   for (const tensor of listed) {
     const { path, found } = tensor,
@@ -55,13 +56,7 @@ export function nameTensors<T extends Listed>(
         );
       }
       skipped.push({ path, what: found.reason });
-    } else if (arrays.size === arrays.set(name, tensor as T & { found: StoredArray }).size) {
-      throw new Fault(
-        "duplicate-name",
-        `two paths in it give the name ${quote(name)}. Choose one part with --select.`,
-        name,
-      );
-    }
+    } else add(name, found, tensor);
   }
   if (select !== undefined && selected === 0) {
     throw new Fault(
@@ -71,7 +66,7 @@ export function nameTensors<T extends Listed>(
       }.`,
     );
   }
-  return { arrays, prefix, skipped, choices: prefix === undefined && groups.length > 1 ? choices : [] };
+  return { prefix, skipped, choices: prefix === undefined && groups.length > 1 ? choices : [] };
 }
 
 /** What `DistributedDataParallel` and `torch.compile` have put before every one of `names`. Loaders do not expect it. */

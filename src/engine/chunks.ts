@@ -68,7 +68,7 @@ export function* chunksOf<D>(placements: Iterable<Placement<D>>, chunkBytes: num
       const position = byteOffset + start, cell = position - position % step;
       let stretch = chunk.stretches.findLast((stretch) => stretch.destination === destination);
       const isFull = stretch ? stretch.byteOffset < cell : chunk.dataBytes >= chunkBytes;
-      if (isFull || (stretch && (stretch.pieces.length >= MAX_PIECES || stretch.unjoined.length >= 16 * MAX_PIECES))) {
+      if (isFull || (stretch && (stretch.pieces.length >= MAX_PIECES || stretch.unjoined.length >= 4 * MAX_PIECES))) {
         yield chunk;
         [chunk, stretch] = [{ stretches: [], dataBytes: 0 }, undefined];
       }

@@ -3,7 +3,7 @@ import { Fault, UsageError } from "./errors.ts";
 import { LENGTH_BYTES, MAX_HEADER_BYTES } from "./header_reader.ts";
 import { type Metadata, METADATA_KEY } from "./header_scanner.ts";
 import { type Description, roundUp } from "./shape.ts";
-import { compareUtf8, quote } from "./text.ts";
+import { compareUtf8, quote, TextBuilder } from "./text.ts";
 
 /** A tensor that is to be written. */
 export interface Declared extends Description {
@@ -21,20 +21,19 @@ export interface Layout<T extends Declared = Declared> {
   readonly byteLength: number;
 }
 
-const TEXT_BATCH = 2 ** 16;
 const RANK = new Map(DTYPES.map((dtype, rank) => [dtype, rank]));
 
 /** Refuses names and metadata that a reader would refuse or misread. Throws a `Fault`. */
-export function checkWritable(tensors: readonly Declared[], metadata: Metadata): void {
-  const names = new Set<string>();
+export function checkWritable(tensors: readonly Declared[], metadata: Metadata, { areDistinct = false } = {}): void {
+  const names = areDistinct ? undefined : new Set<string>();
   for (const { name } of tensors) {
     if (typeof name !== "string") throw new UsageError(`A tensor's name must be a string, not ${typeof name}.`);
     if (name === METADATA_KEY || !name.isWellFormed()) {
       const reason = name === METADATA_KEY ? "is reserved for metadata" : "holds half of a surrogate pair";
-      throw new Fault("invalid-header", `the name ${quote(name)} ${reason}. Rename the tensor.`);
+      throw new Fault("invalid-header", `the name ${quote(name)} ${reason}. Rename the tensor.`, name);
     }
-    if (names.has(name)) throw new Fault("duplicate-name", `two tensors are named ${quote(name)}. Rename one.`);
-    names.add(name);
+    if (names?.has(name)) throw new Fault("duplicate-name", `two tensors are named ${quote(name)}. Rename one.`, name);
+    names?.add(name);
   }
   for (const [key, value] of Object.entries(metadata)) {
     if (typeof value !== "string" || !value.isWellFormed() || !key.isWellFormed()) {
@@ -43,30 +42,38 @@ export function checkWritable(tensors: readonly Declared[], metadata: Metadata):
   }
 }
 
-/** Lays a file out byte for byte as the reference does, with the metadata sorted by key. Throws a `Fault`. */
-export function planLayout<T extends Declared>(declared: readonly T[], metadata: Metadata): Layout<T> {
-  // Wider dtypes come first, which keeps every tensor aligned without padding.
-  const tensors = declared.toSorted((a, b) =>
+/** `tensors` in the order of the reference. Wider dtypes come first, which keeps each aligned without padding. */
+export function inFileOrder<T extends Declared>(tensors: readonly T[]): T[] {
+  return tensors.toSorted((a, b) =>
     a.dtype === b.dtype ? compareUtf8(a.name, b.name) : RANK.get(b.dtype)! - RANK.get(a.dtype)!
   );
-  const pairs = Object.keys(metadata).sort(compareUtf8)
-    .map((key) => `${JSON.stringify(key)}:${JSON.stringify(metadata[key])}`);
-  // Encoding as we go keeps the text of a large header from being held three times over.
-  const encoder = new TextEncoder(), encoded: Uint8Array[] = [];
-  let text = pairs.length > 0 ? `{"${METADATA_KEY}":{${pairs}}` : "{", comma = pairs.length > 0 ? "," : "", end = 0;
-  for (const { name, dtype, shape, byteLength } of tensors) {
-    text += `${comma}${JSON.stringify(name)}:{"dtype":"${dtype}","shape":[${shape}],"data_offsets":[${end},${
-      end + byteLength
-    }]}`;
-    comma = ",";
-    end += byteLength;
-    if (text.length < TEXT_BATCH) continue;
-    encoded.push(encoder.encode(text));
-    text = "";
-  }
-  encoded.push(encoder.encode(`${text}}`));
+}
 
-  const length = roundUp(encoded.reduce((sum, bytes) => sum + bytes.length, 0), 8);
+/** How a header's JSON starts: with its metadata, sorted by key, if it has any. */
+export function startOfHeader(metadata: Metadata): string {
+  const pairs = Object.keys(metadata).sort(compareUtf8).map((key) =>
+    `${JSON.stringify(key)}:${JSON.stringify(metadata[key])}`
+  );
+  return pairs.length > 0 ? `{"${METADATA_KEY}":{${pairs}}` : "{";
+}
+
+/** Lays a file out byte for byte as the reference does. `tensors` are in its order. Throws a `Fault`. */
+export function planLayout<T extends Declared>(tensors: readonly T[], metadata: Metadata): Layout<T> {
+  const json = new TextBuilder(), start = startOfHeader(metadata);
+  let comma = start.length > 1 ? "," : "", end = 0, last: Declared | undefined, form = "";
+  json.add(start);
+  for (const tensor of tensors) {
+    const { name, dtype, shape, byteLength } = tensor;
+    if (dtype !== last?.dtype || shape !== last.shape) {
+      form = `:{"dtype":"${dtype}","shape":[${shape}],"data_offsets":[`;
+    }
+    json.add(`${comma}${JSON.stringify(name)}${form}${end},${end += byteLength}]}`);
+    comma = ",";
+    last = tensor;
+  }
+  json.add("}");
+
+  const length = roundUp(json.byteLength, 8);
   if (length > MAX_HEADER_BYTES) {
     throw new Fault(
       "header-too-large",
@@ -76,7 +83,7 @@ export function planLayout<T extends Declared>(declared: readonly T[], metadata:
   }
   const header = new Uint8Array(LENGTH_BYTES + length).fill(0x20, -8);
   new DataView(header.buffer).setBigUint64(0, BigInt(length), true);
-  encoded.reduce((at, bytes) => (header.set(bytes, at), at + bytes.length), LENGTH_BYTES);
+  json.copyTo(header, LENGTH_BYTES);
   const byteLength = header.length + end;
   if (!Number.isSafeInteger(byteLength)) throw new Fault("invalid-layout", "it would take more than 2^53 bytes.");
   return { header, tensors, metadata, byteLength };

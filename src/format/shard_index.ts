@@ -1,7 +1,7 @@
 import { Fault, UsageRangeError } from "./errors.ts";
 import type { Declared } from "./header_writer.ts";
 import { CLOSE_OBJECT, JsonScanner, OPEN_OBJECT, QUOTE } from "./json_scanner.ts";
-import { compareUtf8, quote } from "./text.ts";
+import { compareUtf8, quote, TextBuilder } from "./text.ts";
 
 /** What follows a model's file name in the name of its index. */
 export const INDEX_SUFFIX = ".index.json";
@@ -63,42 +63,56 @@ export function modelOfShard(fileName: string): string | undefined {
 
 /** Reads an index's `weight_map`: the shard's path for each tensor name. Without `bytes`, it was too long. Throws a `Fault`. */
 export function parseIndex(bytes: Uint8Array | undefined): Map<string, string> {
+  const weightMap = new Map<string, string>();
+  scanIndex(bytes, (name, shard) => {
+    if (weightMap.size === weightMap.set(name, shard).size) throw invalid(`it lists ${quote(name)} more than once`);
+  });
+  return weightMap;
+}
+
+/** The shards that an index names, as it spells them. Throws a `Fault`. */
+export function shardsOfIndex(bytes: Uint8Array | undefined): string[] {
+  const shards = new Set<string>();
+  scanIndex(bytes, (_, shard) => shards.add(shard));
+  return [...shards];
+}
+
+function scanIndex(bytes: Uint8Array | undefined, onRow: (name: string, shard: string) => void): void {
   if (!bytes) throw new Fault("invalid-index", `it has more than the ${MAX_INDEX_BYTES} bytes that an index may have.`);
   const json = new JsonScanner(bytes.subarray(String(bytes.subarray(0, 3)) === BYTE_ORDER_MARK ? 3 : 0), {
     nonFinite: true,
   });
-  let weightMap: Map<string, string> | undefined;
+  let hasMap = false;
   try {
     json.expect(OPEN_OBJECT);
     for (let more = !json.take(CLOSE_OBJECT); more; more = json.more(CLOSE_OBJECT)) {
       if (json.key() !== "weight_map") json.skip(1);
-      else if (weightMap) throw invalid('it has more than one "weight_map"');
-      else weightMap = scanWeightMap(json);
+      else if (hasMap) throw invalid('it has more than one "weight_map"');
+      else {
+        scanWeightMap(json, onRow);
+        hasMap = true;
+      }
     }
     if (json.peek() >= 0) throw json.unexpected("the end");
   } catch (error) {
     if (!(error instanceof Fault) || error.code === "invalid-index") throw error;
     throw invalid(`it is not a JSON object in UTF-8: found ${json.found()} at byte ${json.position}`);
   }
-  if (!weightMap) throw invalid('it has no "weight_map"');
-  return weightMap;
+  if (!hasMap) throw invalid('it has no "weight_map"');
 }
 
-function scanWeightMap(json: JsonScanner): Map<string, string> {
+function scanWeightMap(json: JsonScanner, onRow: (name: string, shard: string) => void): void {
   if (!json.take(OPEN_OBJECT)) throw invalid('its "weight_map" is not an object');
-  const weightMap = new Map<string, string>();
   let checked: string | undefined;
   for (let more = !json.take(CLOSE_OBJECT); more; more = json.more(CLOSE_OBJECT)) {
     const name = json.key();
-    if (weightMap.has(name)) throw invalid(`it lists ${quote(name)} more than once`);
     if (json.peek() !== QUOTE) throw invalid(`the shard of ${quote(name)} is not a string`);
     const shard = json.string();
     if (shard !== checked && !staysInside(checked = shard)) {
       throw invalid(`the shard ${quote(shard)} is not a path inside the model's folder`);
     }
-    weightMap.set(name, checked);
+    onRow(name, checked);
   }
-  return weightMap;
 }
 
 /** Whether a relative path stays inside its folder on every platform. */
@@ -112,13 +126,14 @@ function invalid(detail: string): Fault {
 
 /** Writes the index of `shards`, each a file name with its tensors, in the form that transformers uses. */
 export function encodeIndex(shards: readonly (readonly [string, readonly Declared[]])[]): Uint8Array {
-  const rows = shards.flatMap(([file, tensors]) => tensors.map(({ name, byteLength }) => ({ name, file, byteLength })));
-  const total = rows.reduce((sum, { byteLength }) => sum + byteLength, 0);
-  const lines = rows.sort((a, b) => compareUtf8(a.name, b.name))
-    .map(({ name, file }) => `    ${JSON.stringify(name)}: ${JSON.stringify(file)}`);
-  return new TextEncoder().encode(
-    `{\n  "metadata": {\n    "total_size": ${total}\n  },\n  "weight_map": {\n${lines.join(",\n")}\n  }\n}\n`,
-  );
+  const names = shards.flatMap(([, tensors]) => tensors.map(({ name }) => name)), json = new TextBuilder();
+  const files = shards.flatMap(([file, tensors]) => Array<string>(tensors.length).fill(JSON.stringify(file)));
+  const total = shards.reduce((sum, [, tensors]) => tensors.reduce((sum, { byteLength }) => sum + byteLength, sum), 0);
+  json.add(`{\n  "metadata": {\n    "total_size": ${total}\n  },\n  "weight_map": {\n`);
+  names.map((_, row) => row).sort((a, b) => compareUtf8(names[a], names[b]))
+    .forEach((row, i) => json.add(`${i > 0 ? ",\n" : ""}    ${JSON.stringify(names[row])}: ${files[row]}`));
+  json.add("\n  }\n}\n");
+  return json.copyTo(new Uint8Array(json.byteLength));
 }
 
 /** Cuts `tensors`, in order, into groups of at most `maxBytes`. A larger tensor stands alone. */

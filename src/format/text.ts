@@ -61,3 +61,37 @@ export function nearNames(wanted: string, names: Iterable<string>): string[] {
   }
   return scored.sort((a, b) => b.score - a.score).slice(0, 3).map(({ name }) => name);
 }
+
+/** Collects a long text in UTF-8. Encoding as it comes keeps it from being held three times over. */
+export class TextBuilder {
+  readonly #encoder = new TextEncoder();
+  readonly #encoded: Uint8Array[] = [];
+  #text = "";
+  #byteLength = 0;
+
+  add(text: string): void {
+    if ((this.#text += text).length >= 2 ** 16) this.#flush();
+  }
+
+  get byteLength(): number {
+    this.#flush();
+    return this.#byteLength;
+  }
+
+  /** Copies all of it to `target`, from `at` on, and returns that. */
+  copyTo(target: Uint8Array, at = 0): Uint8Array {
+    this.#flush();
+    for (const bytes of this.#encoded) {
+      target.set(bytes, at);
+      at += bytes.length;
+    }
+    return target;
+  }
+
+  #flush(): void {
+    if (this.#text !== "") {
+      this.#byteLength += this.#encoded[this.#encoded.push(this.#encoder.encode(this.#text)) - 1].length;
+    }
+    this.#text = "";
+  }
+}

@@ -2,7 +2,7 @@
 // name becomes a path.
 import type { JobOptions } from "../engine/job_options.ts";
 import { quote } from "../format/text.ts";
-import { OpenFile } from "../io/files/open_file.ts";
+import { OpenFile, readWhole } from "../io/files/open_file.ts";
 import { exists } from "../io/files/system_error.ts";
 import { type Hashed, hashRanges } from "./hash_ranges.ts";
 import { refusal } from "./seal.ts";
@@ -14,13 +14,9 @@ const MAX_BUNDLE_BYTES = 2 ** 28;
 /** The bytes of the bundle at `path`. Throws a `Fault` if there is none. */
 export function readBundle(path: string): Uint8Array {
   if (!exists(path)) throw refusal(`it is not signed: there is no ${quote(path)}`);
-  const file = new OpenFile(path);
-  try {
-    if (file.byteLength > MAX_BUNDLE_BYTES) throw refusal(`${quote(path)} is too large to be a signature`);
-    return file.start(file.byteLength);
-  } finally {
-    file.close();
-  }
+  const bytes = readWhole(path, MAX_BUNDLE_BYTES);
+  if (!bytes) throw refusal(`${quote(path)} is too large to be a signature`);
+  return bytes;
 }
 
 /** Open files by the names that a bundle gives them. A link to a file is followed, since the Hub's cache is made of them. */

@@ -15,7 +15,7 @@ const MIN_CHUNK_BYTES = 2 ** 12, MAX_CHUNK_BYTES = 2 ** 26;
 /** The two that are made from the message, and so are not in it. */
 const OUTSIDE = [`${SEAL_PREFIX}checksum`, `${SEAL_PREFIX}signature`];
 
-/** A tensor with its offset from the start of the data. */
+/** What a seal covers of a tensor. */
 export type Sealed = Omit<Entry, "listing" | "source">;
 
 /** A file's place in a set of shards. */
@@ -82,11 +82,7 @@ export function checkSeal(header: Header, dataBytes: number, key: KeyObject | un
   if (unknownField !== undefined) {
     throw refusal(`an entry of its header has the field ${quote(unknownField)}, which no seal covers`);
   }
-  const tensors = Array.from(
-    header.entries.values(),
-    (entry) => ({ ...entry, byteOffset: entry.byteOffset - dataOffset }),
-  );
-  const message = messageOf(tensors, metadata);
+  const message = messageOf([...header.entries.values()], metadata, dataOffset);
   if (key) {
     checkHint(field("key") ?? "", key);
     const signature = decode(field("signature"), SIGNATURE_BYTES);
@@ -148,29 +144,33 @@ export function checksumOf(message: Uint8Array): string {
   return createHash("sha256").update(message).digest("hex");
 }
 
-/** What is signed. */
-export function messageOf(tensors: readonly Sealed[], metadata: Metadata): Uint8Array {
-  const fields: (string | number)[] = [DOMAIN, VERSION, tensors.length];
-  for (
-    const { name, dtype, shape, byteOffset, byteLength } of tensors.toSorted((a, b) => compareUtf8(a.name, b.name))
-  ) {
-    fields.push(name, dtype, shape.length);
-    for (const length of shape) fields.push(length);
-    fields.push(byteOffset, byteOffset + byteLength);
-  }
+/** What is signed. The tensors' offsets count from `dataOffset`. */
+export function messageOf(tensors: readonly Sealed[], metadata: Metadata, dataOffset = 0): Uint8Array {
+  const sorted = tensors.toSorted((a, b) => compareUtf8(a.name, b.name));
   const keys = Object.keys(metadata).filter((key) => !OUTSIDE.includes(key)).sort(compareUtf8);
-  fields.push(keys.length);
-  for (const key of keys) fields.push(key, metadata[key]);
+  function forEachField(add: (field: string | number) => void): void {
+    for (const field of [DOMAIN, VERSION, tensors.length]) add(field);
+    for (const { name, dtype, shape, byteOffset, byteLength } of sorted) {
+      add(name);
+      add(dtype);
+      add(shape.length);
+      for (const length of shape) add(length);
+      add(byteOffset - dataOffset);
+      add(byteOffset - dataOffset + byteLength);
+    }
+    add(keys.length);
+    for (const key of keys) [key, metadata[key]].forEach(add);
+  }
 
+  let room = 0, end = 0;
   // A UTF-16 unit takes at most three bytes of UTF-8.
-  const room = fields.reduce<number>((sum, field) => sum + 8 + (typeof field === "string" ? 3 * field.length : 0), 0);
+  forEachField((field) => room += 8 + (typeof field === "string" ? 3 * field.length : 0));
   const message = Buffer.alloc(room);
-  let end = 0;
-  for (const field of fields) {
+  forEachField((field) => {
     const value = typeof field === "string" ? message.write(field, end + 8) : field;
     message.writeUInt32LE(value % 2 ** 32, end);
     message.writeUInt32LE(Math.floor(value / 2 ** 32), end + 4);
     end += 8 + (typeof field === "string" ? value : 0);
-  }
+  });
   return message.subarray(0, end);
 }

@@ -3,8 +3,9 @@ import { giveBackBuffer, takeBuffer } from "../engine/buffers.ts";
 import { DIGEST_BYTES, type Overlap, overlapsOf } from "../engine/digests.ts";
 import { settleAll } from "../engine/limiter.ts";
 import { explain, UsageError } from "../format/errors.ts";
+import { LENGTH_BYTES } from "../format/header_reader.ts";
 import { toMetadata } from "../format/header_scanner.ts";
-import { type Layout, planLayout } from "../format/header_writer.ts";
+import { type Layout, startOfHeader } from "../format/header_writer.ts";
 import { checkOptions } from "../format/options.ts";
 import { destinationOf, SAVE_OPTIONS, type SaveOptions } from "../io/files/save.ts";
 import type { Reserve } from "../model/arrange.ts";
@@ -43,8 +44,9 @@ export async function sign(
   const key = keyOf(options ?? {}, "private"), set = crypto.randomUUID(), seals: Seal[] = [];
   if (key) algorithmOf(key);
   if (target instanceof WritableStream) throw new UsageError("A seal is written last, so it cannot go to a stream.");
-  const reserve: Reserve = ({ metadata, header, byteLength }, index, count) => {
-    const dataBytes = byteLength - header.length, chunkBytes = chunkBytesFor(dataBytes);
+  const reserve: Reserve = ({ metadata, tensors }, index, count) => {
+    const dataBytes = tensors.reduce((sum, { byteLength }) => sum + byteLength, 0),
+      chunkBytes = chunkBytesFor(dataBytes);
     const digests = new Uint8Array(DIGEST_BYTES * Math.ceil(dataBytes / chunkBytes));
     seals[index] = { chunkBytes, digests, membership: count > 1 ? { set, number: index + 1, count } : undefined };
     // Loaders refuse metadata that lacks `format`.
@@ -64,7 +66,7 @@ export async function sign(
   }
 }
 
-/** Hashes what goes to `sink`, in whatever order, and writes the header last. */
+/** Hashes what goes to `sink`, in whatever order, and then fills in the blanks of the header. */
 function sealing(
   sink: Sink,
   layout: Layout,
@@ -88,14 +90,16 @@ function sealing(
 
   return {
     async write(bytes, byteOffset) {
-      if (byteOffset >= chunking.start) await settleAll(Array.from(overlapsOf(bytes, byteOffset, chunking), add));
+      if (byteOffset < chunking.start) return await sink.write(bytes, byteOffset);
+      await settleAll(Array.from(overlapsOf(bytes, byteOffset, chunking), add));
     },
     async finish() {
       let end = 0;
       const tensors = layout.tensors.map(({ name, dtype, shape, byteLength }) => (
         { name, dtype, shape, byteLength, byteOffset: (end += byteLength) - byteLength }
       ));
-      await sink.write(planLayout(layout.tensors, withSeal(layout.metadata, seal, { key, tensors })).header, 0);
+      const start = startOfHeader(withSeal(layout.metadata, seal, { key, tensors }));
+      await sink.write(new TextEncoder().encode(start), LENGTH_BYTES);
       await sink.finish();
     },
   };

@@ -1,9 +1,9 @@
 // Which tensors and which metadata go in which file.
 import { type Metadata, toMetadata } from "../format/header_scanner.ts";
-import { checkWritable, type Declared, type Layout, planLayout } from "../format/header_writer.ts";
+import { checkWritable, type Declared, inFileOrder, type Layout, planLayout } from "../format/header_writer.ts";
 import { groupIntoShards, parseSize } from "../format/shard_index.ts";
 import { type Inputs, type Item, type Named, pairsOf } from "./inputs.ts";
-import { isSealed, isSealKey, keepsSeal, staleHashes } from "./stale.ts";
+import { type Draft, isSealed, isSealKey, keepsSeal, staleHashes } from "./stale.ts";
 
 /** How to lay a model out. */
 export interface LayoutOptions {
@@ -27,13 +27,13 @@ export interface Omissions {
 }
 
 /** Gives the metadata of a file that is about to be sealed, with room for the seal. */
-export type Reserve = (layout: Layout, index: number, count: number) => Metadata;
+export type Reserve = (draft: Draft, index: number, count: number) => Metadata;
 
 /** Lays out tensors that come from nowhere else. Throws a `Fault`. */
 export function arrangeDeclared(tensors: readonly Declared[], options: LayoutOptions): Layout[] {
   const metadata = without(toMetadata(pairsOf(options.metadata ?? {})), isSealKey);
   checkWritable(tensors, metadata);
-  return bySize(tensors, options).map((shard) => planLayout(shard, metadata));
+  return bySize(tensors, options).map((shard) => planLayout(inFileOrder(shard), metadata));
 }
 
 /** Lays out `inputs`, with the metadata that still holds. Throws a `Fault`. */
@@ -47,7 +47,7 @@ export function arrange(
   const metadata = Object.keys(needed).every((key) => key in given)
     ? given
     : toMetadata(Object.entries({ ...first, ...needed, ...given }));
-  checkWritable(items, metadata);
+  checkWritable(items, metadata, { areDistinct: catalogs.length > 0 });
   const listings = catalogs.flatMap((catalog) => catalog.listings);
   const unshared = new Map(
     catalogs.flatMap((catalog) =>
@@ -64,7 +64,7 @@ export function arrange(
     const home = keepShards ? shard[0].listing : undefined;
     const pairs = [...home ? unshared.get(home)! : [], ...Object.entries(metadata)];
     if (home) unshared.delete(home);
-    return planLayout(shard, toMetadata(pairs));
+    return { tensors: inFileOrder(shard), metadata: toMetadata(pairs) };
   });
 
   const { reserve } = options, leftOut = new Set([...unshared.values()].flat().map(([key]) => key));
@@ -73,9 +73,8 @@ export function arrange(
   const staleKeys = new Set([...leftOut].filter(isSealKey));
   const layouts = drafts.map((draft, index) => {
     const stale = [...staleHashes(draft, listings), ...dropsSeal ? Object.keys(draft.metadata).filter(isSealKey) : []];
-    if (stale.length === 0 && !reserve) return draft;
     for (const key of stale) staleKeys.add(key);
-    const kept = without(draft.metadata, (key) => stale.includes(key));
+    const kept = stale.length === 0 ? draft.metadata : without(draft.metadata, (key) => stale.includes(key));
     return planLayout(draft.tensors, reserve?.({ ...draft, metadata: kept }, index, drafts.length) ?? kept);
   });
   const unsharedKeys = [...leftOut].filter((key) => !(key in metadata) && !isSealKey(key));

@@ -5,6 +5,9 @@ import { isPlain } from "../tensor/expression.ts";
 import type { Item } from "./inputs.ts";
 import type { Listing } from "./listing.ts";
 
+/** What is to go into one file. */
+export type Draft = Pick<Layout<Item>, "tensors" | "metadata">;
+
 /** Hashes of a file's data, as ModelSpec and kohya's scripts store them. */
 export const DATA_HASH_KEYS: readonly string[] = ["modelspec.hash_sha256", "sshs_model_hash", "sshs_legacy_hash"];
 /** What the keys of a seal start with: a file's checksums, and its signature if it has one. */
@@ -26,7 +29,7 @@ export function isSigned(metadata: Metadata): boolean {
 }
 
 /** The data hashes in `layout` that no longer hold. One that no source has is the caller's own, and is trusted. */
-export function staleHashes(layout: Layout<Item>, listings: readonly Listing[]): string[] {
+export function staleHashes(layout: Draft, listings: readonly Listing[]): string[] {
   const { metadata } = layout;
   return DATA_HASH_KEYS.filter((key) => {
     const carriers = key in metadata ? listings.filter((listing) => listing.metadata[key] === metadata[key]) : [];
@@ -35,7 +38,7 @@ export function staleHashes(layout: Layout<Item>, listings: readonly Listing[]):
 }
 
 /** Whether `layouts` repeat `listings` in all that a seal covers. It binds the whole set, so it is all or nothing. */
-export function keepsSeal(layouts: readonly Layout<Item>[], listings: readonly Listing[]): boolean {
+export function keepsSeal(layouts: readonly Draft[], listings: readonly Listing[]): boolean {
   return layouts.length === listings.length && layouts.every((layout) => {
     const listing = layout.tensors.at(0)?.listing ?? listings[0];
     return isSame(listing.metadata, layout.metadata) && keepsEntries(listing, layout) && keepsData(listing, layout);
@@ -47,7 +50,7 @@ function isSame(left: Metadata, right: Metadata): boolean {
   return keys.length === Object.keys(right).length && keys.every((key) => left[key] === right[key]);
 }
 
-function keepsEntries({ entries, dataOffset }: Listing, { tensors }: Layout<Item>): boolean {
+function keepsEntries({ entries, dataOffset }: Listing, { tensors }: Draft): boolean {
   let position = dataOffset;
   return tensors.length === entries.size && tensors.every(({ name, dtype, shape, byteLength }) => {
     const entry = entries.get(name);
@@ -58,7 +61,7 @@ function keepsEntries({ entries, dataOffset }: Listing, { tensors }: Layout<Item
 }
 
 /** Whether `layout` has the very data of `listing`. A tensor that was handed out may have been edited. */
-function keepsData({ source, dataOffset }: Listing, { tensors }: Layout<Item>): boolean {
+function keepsData({ source, dataOffset }: Listing, { tensors }: Draft): boolean {
   let position = dataOffset;
   for (const { content, byteLength } of tensors) {
     if (byteLength === 0) continue;

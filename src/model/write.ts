@@ -1,4 +1,4 @@
-import { collect } from "../../ffi/mapping.ts";
+import { collect, collectAfter } from "../../ffi/mapping.ts";
 import { Job } from "../engine/job.ts";
 import type { JobOptions } from "../engine/job_options.ts";
 import type { Resolved } from "../engine/source.ts";
@@ -42,11 +42,14 @@ export async function writeInputs(
       throw new Fault("unsupported-job", "there is no tensor to write.");
     }
     const { layouts, ...omissions } = arrange(inputs, options), watch = new Watch(items, options);
-    const expressions = items.flatMap(({ content }) => "load" in content ? [] : content);
+    const expressions = items.map(({ content }) => content).filter((content): content is Resolved =>
+      !("load" in content)
+    );
     const totalBytes = items.reduce((sum, item) => sum + item.byteLength, 0);
     const { scans, ordered: waitsForCaller } = destination;
     using job = new Job({ expressions, totalBytes, scans, waitsForCaller }, options);
     const writer = new StreamingWriter(layouts, destination);
+    collectAfter(items.length);
     let loadedBytes = 0;
     for (const [index, { tensors }] of layouts.entries()) {
       let run: Resolved[] = [];

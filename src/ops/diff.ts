@@ -1,3 +1,4 @@
+import { collectAfter } from "../../ffi/mapping.ts";
 import { JOB_OPTIONS, type JobOptions } from "../engine/job_options.ts";
 import { runScan } from "../engine/scan.ts";
 import { explain, UsageRangeError } from "../format/errors.ts";
@@ -104,6 +105,7 @@ export async function diff(left: ModelSource, right: ModelSource, options: DiffO
     if (!lefts.has(name)) tensors.push({ name, right: describe(b), tolerated: false });
   }
 
+  collectAfter(names.length);
   const tolerance = { absolute: atol ?? 0, relative: rtol ?? 0 };
   try {
     await runScan<"compare">({

@@ -4,6 +4,7 @@ import { contentsOf } from "../../model/model_source.ts";
 import { contextOf } from "../../model/weights/catalog.ts";
 import { matching, openInput } from "../../ops/mod.ts";
 import { companionsOf } from "../../ops/scales.ts";
+import { firstLeafOf } from "../../tensor/expression.ts";
 import type { Command } from "../command.ts";
 import { OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";
 import { counted } from "../text.ts";
@@ -35,7 +36,10 @@ export const cast: Command = {
       saturate: args.has("saturate"),
       dequantize: args.has("dequantize") && { blockShape },
     });
-    const changed = [...result.keys()].filter((name) => result.info(name).dtype !== model.info(name).dtype).length;
+    const changed = contentsOf(result).parts.values().reduce(
+      (sum, part) => sum + Number(part.dtype !== firstLeafOf(part).dtype),
+      0,
+    );
     const notes = [`Cast ${changed} of ${counted(result.size, "tensor")} to ${dtype}.`],
       { size: kept } = companionsOf(result);
     const dropped = model.size - result.size;

@@ -1,4 +1,5 @@
 import { dirname } from "node:path";
+import { escapeText } from "../../format/text.ts";
 import {
   CONFIG_NAME,
   MAX_CONFIG_BYTES,
@@ -6,8 +7,7 @@ import {
   settingsOfConfig,
   unreadableSettings,
 } from "../../model/weights/settings.ts";
-import { escapeText } from "../../format/text.ts";
-import { OpenFile } from "./open_file.ts";
+import { readWhole } from "./open_file.ts";
 import { anchored, within } from "./paths.ts";
 import { codeOf } from "./system_error.ts";
 
@@ -15,16 +15,11 @@ import { codeOf } from "./system_error.ts";
 export function settingsBeside(path: string): () => Settings | undefined {
   const configPath = within(dirname(anchored(path)), CONFIG_NAME);
   return () => {
-    let file: OpenFile | undefined;
     try {
-      file = new OpenFile(configPath);
-      return file.byteLength > MAX_CONFIG_BYTES
-        ? unreadableSettings("it is too large")
-        : settingsOfConfig(file.start(file.byteLength));
+      const bytes = readWhole(configPath, MAX_CONFIG_BYTES);
+      return bytes ? settingsOfConfig(bytes) : unreadableSettings("it is too large");
     } catch (error) {
       return codeOf(error) === "file-not-found" ? undefined : unreadableSettings(escapeText((error as Error).message));
-    } finally {
-      file?.close();
     }
   };
 }

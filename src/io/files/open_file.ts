@@ -63,6 +63,11 @@ export class OpenFile implements ByteSource {
     return this.#start.subarray(0, byteLength);
   }
 
+  /** A view of all of it, or `undefined` if it is longer than `maxBytes`. */
+  whole(maxBytes: number): Uint8Array | undefined {
+    return this.byteLength > maxBytes ? undefined : this.start(this.byteLength);
+  }
+
   /** Lets go of the first bytes, unless the file is so new that `verify` needs them. */
   forgetStart(): void {
     if (Math.abs(Date.now() - this.#stats.mtimeMs) > TICK_MS) this.#start = undefined;
@@ -217,16 +222,27 @@ export function stampAt(path: string): string | undefined {
   return stats && stampOf(stats);
 }
 
+/** Calls `use` with the file at `path`, and closes it. */
+export function withFile<T>(path: string, use: (file: OpenFile) => T): T {
+  const file = new OpenFile(path);
+  try {
+    return use(file);
+  } finally {
+    file.close();
+  }
+}
+
+/** All of a file, or `undefined` if it is longer than `maxBytes`. */
+export function readWhole(path: string, maxBytes: number): Uint8Array | undefined {
+  return withFile(path, (file) => file.whole(maxBytes));
+}
+
 /** The first bytes of a file, with one character each. Empty if it cannot be read. */
 export function headAt(path: string): string {
-  let file: OpenFile | undefined;
   try {
-    file = new OpenFile(path);
-    return String.fromCharCode(...file.start(Math.min(SNIFF_BYTES, file.byteLength)));
+    return withFile(path, (file) => String.fromCharCode(...file.start(Math.min(SNIFF_BYTES, file.byteLength))));
   } catch {
     return "";
-  } finally {
-    file?.close();
   }
 }
 

@@ -69,9 +69,8 @@ function cutWindows({ entries, dataOffset, source }: Listing): Window[] {
   if (source.byteLength <= WINDOW_BYTES) {
     return [{ byteOffset: dataOffset, byteLength: source.byteLength - dataOffset }];
   }
-  const ordered = [...entries.values()].filter(({ byteLength }) => byteLength > 0).sort((a, b) =>
-    a.byteOffset - b.byteOffset
-  );
+  const ordered = [...entries.values()].filter(({ byteLength, expression }: Stored) => byteLength > 0 && !expression)
+    .sort((a, b) => a.byteOffset - b.byteOffset);
   const windows: Window[] = [];
   let last: Window | undefined;
   for (const { byteOffset, byteLength } of ordered) {

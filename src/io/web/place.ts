@@ -5,6 +5,7 @@ import {
   MAX_INDEX_BYTES,
   modelOfIndex,
   parseIndex,
+  shardsOfIndex,
   USUAL_NAMES,
 } from "../../format/shard_index.ts";
 import { type Listing, listWith, type Reader } from "../../model/listing.ts";
@@ -72,7 +73,9 @@ export class WebPlace implements Place, Disposable {
 
   async shardsNamedBy(path: string): Promise<string[]> {
     try {
-      return Array.from(new Set((await this.openIndex(path)).weightMap.values()), (shard) => this.within("", shard));
+      return shardsOfIndex(await readSmallFile(this.#fileAt(path), MAX_INDEX_BYTES)).map((shard) =>
+        this.within("", shard)
+      );
     } catch (error) {
       if (error instanceof Fault || isRefusal(error)) return [];
       throw error;

@@ -47,7 +47,8 @@ export function toSize(value: Value | undefined): number {
 export function toSizes(value: Value | undefined): number[] {
   if (!Array.isArray(value)) throw corrupt("a tensor's shape or strides are not a tuple");
   if (value.length > LIMITS.axes) throw overLimit("the axes of a tensor", LIMITS.axes);
-  return value.map(toSize);
+  value.forEach(toSize);
+  return Object.isFrozen(value) ? value as number[] : [...value] as number[];
 }
 
 /** `array` as safetensors would store it: row-major and little-endian. */

@@ -1,5 +1,6 @@
 // Pickle protocols 0 to 5, read as data. Nothing is imported, called or evaluated.
 import { Buffer } from "node:buffer";
+import { collectAfter } from "../../../ffi/mapping.ts";
 import { Fault } from "../../format/errors.ts";
 import { type Cursor, extentOf } from "./extent.ts";
 import { corrupt, LIMITS, overLimit } from "./faults.ts";
@@ -23,6 +24,7 @@ export interface Pickle {
 /** A longer text is an array's data, which protocol 2 spells as text. */
 const MAX_EAGER_BYTES = 2 ** 12;
 const MAX_INTEGER_BYTES = 2 ** 10;
+const SHARED_TUPLES = 8;
 /** After this many opcodes, the rest of a pickle is counted before it is read. */
 const UNCOUNTED_OPCODES = 100_000;
 /** Python 2's names for modules, which protocols 0 to 2 still write. */
@@ -35,7 +37,11 @@ class Machine {
   readonly usage: Usage;
   readonly stack: Value[] = [];
   readonly marks: number[] = [];
-  readonly memo = new Map<number, Value>();
+  /** Python numbers the memo in order, and an array takes a fraction of the memory of a map. */
+  readonly memo: Value[] = [];
+  readonly strayMemo = new Map<number, Value>();
+  /** The latest tuples of numbers. Tensors repeat their shapes and strides, and then share them. */
+  readonly tuples: Value[][] = [];
   readonly references: Persistent[] = [];
 
   constructor(input: Cursor, usage: Usage) {
@@ -120,18 +126,32 @@ class Machine {
   }
 
   recall(key: number): Value {
-    const value = this.memo.get(key);
+    const value = this.strayMemo.has(key) ? this.strayMemo.get(key) : this.memo[key];
     if (value === undefined) throw this.malformed(`the memo has no entry ${key}`);
     return value;
   }
 
   remember(key: number): undefined {
-    this.memo.set(key, this.top());
+    if (Number.isInteger(key) && key >= 0 && key <= this.memo.length && !this.strayMemo.has(key)) {
+      this.memo[key] = this.top();
+    } else this.strayMemo.set(key, this.top());
+  }
+
+  tuple(items: Value[]): Value[] {
+    if (items.length > LIMITS.axes || !items.every(Number.isSafeInteger)) return items;
+    const known = this.tuples.find((tuple) =>
+      tuple.length === items.length && tuple.every((item, i) => Object.is(item, items[i]))
+    );
+    if (known) return known;
+    if (this.tuples.unshift(Object.freeze(items) as Value[]) > SHARED_TUPLES) this.tuples.pop();
+    return items;
   }
 
   append(items: Value[]): undefined {
     const top = this.top(), list = top instanceof Call ? top.items ??= [] : top;
-    if (!Array.isArray(list)) throw this.malformed("items are added to something that is not a list");
+    if (!Array.isArray(list) || Object.isFrozen(list)) {
+      throw this.malformed("items are added to something that is not a list");
+    }
     for (const item of items) list.push(item);
   }
 
@@ -202,15 +222,15 @@ const OPCODES: Readonly<Record<string, (m: Machine) => Value | undefined>> = {
   },
   "\x98": (m) => void m.top(), // READONLY_BUFFER
 
-  ")": () => [],
+  ")": (m) => m.tuple([]),
   "]": () => [],
   "\x8f": () => [], // EMPTY_SET
-  "t": (m) => m.popToMark(),
+  "t": (m) => m.tuple(m.popToMark()),
   "l": (m) => m.popToMark(),
   "\x91": (m) => m.popToMark(), // FROZENSET
-  "\x85": (m) => m.popSome(1),
-  "\x86": (m) => m.popSome(2),
-  "\x87": (m) => m.popSome(3),
+  "\x85": (m) => m.tuple(m.popSome(1)),
+  "\x86": (m) => m.tuple(m.popSome(2)),
+  "\x87": (m) => m.tuple(m.popSome(3)),
   "a": (m) => m.append(m.popSome(1)),
   "e": (m) => m.append(m.popToMark()),
   "\x90": (m) => m.append(m.popToMark()), // ADDITEMS
@@ -226,7 +246,7 @@ const OPCODES: Readonly<Record<string, (m: Machine) => Value | undefined>> = {
   "p": (m) => m.remember(Number(m.decimal())),
   "q": (m) => m.remember(m.input.u8()),
   "r": (m) => m.remember(m.input.u32()),
-  "\x94": (m) => m.remember(m.memo.size), // MEMOIZE
+  "\x94": (m) => m.remember(m.memo.length + m.strayMemo.size), // MEMOIZE
   "g": (m) => m.recall(Number(m.decimal())),
   "h": (m) => m.recall(m.input.u8()),
   "j": (m) => m.recall(m.input.u32()),
@@ -268,5 +288,7 @@ export function readPickle(input: Cursor, usage: Usage): Pickle {
       throw overLimit("pickle opcodes", LIMITS.opcodes);
     }
   }
+  machine.memo.length = 0;
+  collectAfter(machine.references.length);
   return { root: machine.pop(), references: machine.references };
 }

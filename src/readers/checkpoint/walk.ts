@@ -1,4 +1,5 @@
 // From a pickle's graph to named tensors.
+import { collectAfter } from "../../../ffi/mapping.ts";
 import type { Found } from "./array.ts";
 import { LIMITS, overLimit } from "./faults.ts";
 import { type Child, childrenOf, describeValue, isModule, opaqueArguments } from "./structure.ts";
@@ -85,6 +86,7 @@ function valuesIn(value: Value): readonly Value[] {
 export function walk(context: Context, listing: Findings, prefix?: string): void {
   const { root } = context.document, holders = findHolders(root, context), open = new Set<Value>();
   let paths = 0, nameBytes = 0;
+  collectAfter(holders.size);
 
   /** Whether `value` is a tensor or a container, and not a TorchScript object such as a submodule. */
   const isAttribute = (value: Value): boolean => !(value instanceof Call && value.name.startsWith("__torch__."));

@@ -30,7 +30,9 @@ export function readZip(file: Extent, unpacker: Unpacker): Map<string, Member> {
     const { name, flags, method, crc, packedLength, byteLength, headerOffset } = readEntry(directory);
     if (name.endsWith("/") && byteLength === 0) continue;
     // PyTorch ignores case when it looks a member up.
-    if (folded.size === folded.add(name.toLowerCase()).size) throw corrupt(`its archive has ${quote(name)} twice`);
+    const lower = name.toLowerCase();
+    if (members.has(lower) || folded.has(lower)) throw corrupt(`its archive has ${quote(name)} twice`);
+    if (lower !== name) folded.add(lower);
     if (flags % 2 === 1 || (method !== STORED && method !== DEFLATED)) {
       throw new Fault(
         "unsupported-checkpoint",
