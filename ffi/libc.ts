@@ -17,6 +17,12 @@ const LINUX_SYMBOLS = {
   mremap: { parameters: ["usize", "usize", "usize", "i32", "usize"], result: "i64" },
   preadv2: { parameters: ["i32", "usize", "i32", "i64", "i32"], result: "i64" },
   process_vm_readv: { parameters: ["i32", "usize", "usize", "usize", "usize", "usize"], result: "i64" },
+  getrlimit: { parameters: ["i32", "usize"], result: "i32" },
+  dlsym: { parameters: ["usize", "usize"], result: "i64" },
+  pthread_create: { parameters: ["usize", "usize", "usize", "usize"], result: "i32" },
+  pthread_join: { parameters: ["usize", "usize"], result: "i32" },
+  sem_post: { parameters: ["usize"], result: "i32" },
+  sem_init: { parameters: ["usize", "i32", "u32"], result: "i32" },
   sysinfo: { parameters: ["usize"], result: "i32" },
 } as const;
 

@@ -1,6 +1,7 @@
 // The threads that all jobs of a process share. The calling thread is one of them, so a job never waits for a worker to
 // start, and ends even if none can.
 import { nodeProcess } from "../../ffi/runtime.ts";
+import { hasRoomForThreads } from "../../ffi/threads.ts";
 import { TensorfileError } from "../format/errors.ts";
 import { rawBytesAt } from "../tensor/expression.ts";
 import { dropBuffers } from "./buffers.ts";
@@ -141,7 +142,9 @@ class Pool {
     const shares = this.#workBytes / TUNING.threadBytes;
     if (shares < 1 || !nodeProcess()) return;
     const most = Math.min(MAX_THREADS, coreCount(), 1 + Math.ceil(Math.sqrt(shares)));
-    while (this.size < most) this.#threads.push(new Thread(() => this.#dispatch()));
+    while (this.size < most && (hasRoomForThreads(most - 1) || hasRoomForThreads(this.size))) {
+      this.#threads.push(new Thread(() => this.#dispatch()));
+    }
   }
 
   #stop(): void {

@@ -1,7 +1,8 @@
 import { Buffer } from "node:buffer";
-import { closeSync, constants, fstatSync, openSync, read, readSync, type Stats, statSync } from "node:fs";
+import { closeSync, constants, fstatSync, openSync, read, readSync, type Stats, statSync, type write } from "node:fs";
 import { isUncached, tryRead } from "../../../ffi/file_io.ts";
 import { canLend } from "../../../ffi/loan.ts";
+import { hasRoomForThreads } from "../../../ffi/threads.ts";
 import { Limiter } from "../../engine/limiter.ts";
 import { type ByteSource, changedSinceOpening, type Share, stampOf } from "../../engine/source.ts";
 import { ioLanes } from "../../engine/tuning.ts";
@@ -121,6 +122,7 @@ export class OpenFile implements ByteSource {
   }
 
   readInto(target: Uint8Array, byteOffset: number): Promise<void> {
+    if (!hasRoomForThreads()) return Promise.try(() => this.readIntoSync(target, byteOffset));
     return reads.run(() => (this.#direct ??= new DirectReader(this)).readInto(target, byteOffset));
   }
 
@@ -142,18 +144,7 @@ export class OpenFile implements ByteSource {
     try {
       for (let done = 0; done < target.length;) {
         const rest = target.subarray(done, done + MAX_CALL_BYTES);
-        done += this.#progress(
-          await new Promise<number>((resolve, reject) =>
-            read(
-              descriptor.fd,
-              rest,
-              0,
-              rest.length,
-              byteOffset + done,
-              (error, count) => error ? reject(error) : resolve(count),
-            )
-          ),
-        );
+        done += this.#progress(await onThread(read, descriptor.fd, rest, byteOffset + done));
       }
     } catch (error) {
       throw systemError("read", this.path, error);
@@ -255,4 +246,23 @@ function openWithStats(path: string, direct: boolean): { fd: number; stats: Stat
     closeSync(fd);
     throw error;
   }
+}
+
+/** Calls `read` or `write` of `node:fs`, and gives the number of bytes that it has moved. */
+export function onThread(
+  call: typeof read | typeof write,
+  fd: number,
+  bytes: Uint8Array,
+  byteOffset: number,
+): Promise<number> {
+  return new Promise((resolve, reject) =>
+    (call as typeof read)(
+      fd,
+      bytes,
+      0,
+      bytes.length,
+      byteOffset,
+      (error, count) => error ? reject(error) : resolve(count),
+    )
+  );
 }

@@ -5,17 +5,20 @@ import {
   fdatasync,
   fstatSync,
   fsync,
+  fsyncSync,
   openSync,
   rmSync,
   type Stats,
   write,
+  writeSync,
 } from "node:fs";
 import { promisify } from "node:util";
 import { copyRange } from "../../../ffi/file_io.ts";
+import { hasRoomForThreads } from "../../../ffi/threads.ts";
 import { Limiter } from "../../engine/limiter.ts";
 import type { ByteSource } from "../../engine/source.ts";
 import type { Sink } from "../../model/sink.ts";
-import { OpenFile } from "./open_file.ts";
+import { onThread, OpenFile } from "./open_file.ts";
 import { systemError } from "./system_error.ts";
 
 /** Written bytes start for the disk after this many, so that it works while we do and little is left for the end. */
@@ -50,19 +53,10 @@ export class TemporaryFile implements Sink {
   async write(bytes: Uint8Array, byteOffset: number): Promise<void> {
     try {
       for (let done = 0; done < bytes.length;) {
-        const rest = bytes.subarray(done);
-        done += await writes.run(() =>
-          new Promise<number>((resolve, reject) =>
-            write(
-              this.#fds[0],
-              rest,
-              0,
-              rest.length,
-              byteOffset + done,
-              (error, count) => error ? reject(error) : resolve(count),
-            )
-          )
-        );
+        const [fd] = this.#fds, rest = bytes.subarray(done), at = byteOffset + done;
+        done += hasRoomForThreads()
+          ? await writes.run(() => onThread(write, fd, rest, at))
+          : writeSync(fd, rest, 0, rest.length, at);
       }
       this.#wrote(bytes.length);
     } catch (error) {
@@ -82,7 +76,8 @@ export class TemporaryFile implements Sink {
       await this.#flushing;
       if (this.#flushFailure) throw this.#flushFailure;
       if (this.#replaced) inherit(this.#fds[0], this.#replaced);
-      await syncs.run(() => promisify(fsync)(this.#fds[0]));
+      if (hasRoomForThreads()) await syncs.run(() => promisify(fsync)(this.#fds[0]));
+      else fsyncSync(this.#fds[0]);
       this.#close();
     } catch (error) {
       throw systemError("write", this.#label, error);
@@ -101,7 +96,7 @@ export class TemporaryFile implements Sink {
 
   #wrote(byteLength: number): void {
     this.#unflushedBytes += byteLength;
-    if (this.#flushing || this.#unflushedBytes < FLUSH_BYTES) return;
+    if (this.#flushing || this.#unflushedBytes < FLUSH_BYTES || !hasRoomForThreads()) return;
     this.#unflushedBytes = 0;
     this.#flushing = this.#flush().catch((error) => this.#flushFailure = error).then(() => this.#flushing = undefined);
   }
