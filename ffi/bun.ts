@@ -17,7 +17,6 @@ const REFUSAL: PropertyDescriptor = {
 export function bunRuntime(libcPath: string): Runtime | undefined {
   const ffi = nodeProcess()?.getBuiltinModule("bun:ffi") as BunFfi | undefined;
   if (!ffi) return undefined;
-  const { Bun } = globalThis as unknown as { Bun: { gc(wait: boolean): void } };
   const open = (path: string, table: SymbolTable): Record<string, { ptr: number }> => {
     const rows = Object.entries(table).map(([name, row]) => [name, { args: row.parameters, returns: row.result }]);
     return ffi.dlopen(path, Object.fromEntries(rows)).symbols;
@@ -26,8 +25,6 @@ export function bunRuntime(libcPath: string): Runtime | undefined {
   return {
     maxOwnedBytes: 2 ** 32,
     load: <Table extends SymbolTable>(path: string, table: Table) => open(path, table) as unknown as Library<Table>,
-    collect: () => Bun.gc(true),
-    collectSoon: () => Bun.gc(false),
     addressOf: (buffer) => ffi.ptr(buffer),
     borrow: (address, byteLength) => new Uint8Array(ffi.toArrayBuffer(address, 0, byteLength)),
     // The kernel chooses an address in phase by itself.

@@ -1,3 +1,4 @@
+import { reserve } from "./garbage.ts";
 import { HUGE_PAGE_BYTES, type Library, type Runtime, type SymbolTable } from "./runtime.ts";
 
 /** The part of the `Deno` global that is used here, so that the file also type-checks without Deno's types. */
@@ -7,8 +8,6 @@ interface DenoApi {
   UnsafePointer: { of(buffer: ArrayBufferLike): object; value(pointer: object): bigint; create(value: bigint): object };
   UnsafePointerView: { getArrayBuffer(pointer: object, byteLength: number): ArrayBuffer };
 }
-
-const WASM_PAGE_BYTES = 2 ** 16;
 
 /** The adapter for Deno, or `undefined` elsewhere and without `--allow-ffi`. It never prompts. */
 export function denoRuntime(): Runtime | undefined {
@@ -21,8 +20,6 @@ export function denoRuntime(): Runtime | undefined {
     maxOwnedBytes: 2 ** 34 - HUGE_PAGE_BYTES,
     load: (path, table) => deno.dlopen(path, table).symbols,
     addressOf,
-    // There is no call for it, but V8 collects when its external memory jumps, and a reservation counts as that.
-    collect: () => void reserve(2 ** 34),
     borrow: (address, byteLength) =>
       new Uint8Array(UnsafePointerView.getArrayBuffer(UnsafePointer.create(BigInt(address)), byteLength)),
     // Deno cannot give a buffer a deallocator. The pages of a wasm memory are its own mapping, which V8 unmaps whole
@@ -36,15 +33,4 @@ export function denoRuntime(): Runtime | undefined {
       return mapAt(base + byteOffset) === undefined ? undefined : new Uint8Array(buffer, byteOffset, byteLength);
     },
   };
-}
-
-function reserve(byteLength: number): ArrayBufferLike | undefined {
-  const pages = BigInt(Math.ceil(byteLength / WASM_PAGE_BYTES));
-  const descriptor: unknown = { address: "i64", initial: pages, maximum: pages };
-  try {
-    return new WebAssembly.Memory(descriptor as WebAssembly.MemoryDescriptor).buffer;
-  } catch {
-    // Address space has run out, or is capped by `ulimit -v`.
-    return undefined;
-  }
 }

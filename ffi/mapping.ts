@@ -7,10 +7,9 @@ import { HUGE_PAGE_BYTES, PAGE_MULTIPLE } from "./runtime.ts";
  */
 const MAX_SMALL_MAPPINGS = 2048;
 const SMALL_BYTES = 2 ** 26;
-const MAX_GARBAGE_BYTES = 2 ** 25;
 
 const anonymous = new WeakSet<ArrayBufferLike>();
-let smallMappings = 0, garbageBytes = 0;
+let smallMappings = 0;
 const collected = new FinalizationRegistry<undefined>(() => smallMappings--);
 
 /** The longest range that `mapFile` takes, or `undefined` where nothing can be mapped. */
@@ -53,23 +52,6 @@ export function adviseHugePages(bytes: Uint8Array): void {
   const address = addressOf(libc, bytes), start = Math.ceil(address / HUGE_PAGE_BYTES) * HUGE_PAGE_BYTES;
   const length = Math.floor((address + bytes.length - start) / HUGE_PAGE_BYTES) * HUGE_PAGE_BYTES;
   libc.c.madvise(start, length, libc.MADV_HUGEPAGE);
-}
-
-/** Frees unreachable buffers. Both engines count mapped files as memory in use, and let garbage grow in proportion. */
-export function collect(): void {
-  native()?.runtime.collect();
-}
-
-/** Collects after a step that has left garbage for each of `count` things, if they are so many that it matters. */
-export function collectAfter(count: number): void {
-  if (count >= 2 ** 16) collect();
-}
-
-/** Notes memory that is used once and dropped. Bun would let that grow to the size of all that is in use, or beyond. */
-export function countGarbage(byteLength: number): void {
-  if ((garbageBytes += byteLength) < MAX_GARBAGE_BYTES) return;
-  garbageBytes = 0;
-  native()?.runtime.collectSoon?.();
 }
 
 /** Whether `bytes` lie in a mapping that `allocate` made. */

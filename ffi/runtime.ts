@@ -39,10 +39,6 @@ export interface Runtime {
    * that still holds the buffer. `phase` is the wanted address modulo the size of a huge page.
    */
   own(byteLength: number, phase: number, mapAt: MapAt): Uint8Array | undefined;
-  /** Runs the collector. */
-  collect(): void;
-  /** Starts a collection and does not wait for it, where the runtime can. */
-  collectSoon?(): void;
 }
 
 /** The size of a huge page on x64, and on arm64 with 4 KiB pages. */

@@ -15,7 +15,6 @@ export { type DataOf, type Dtype, DTYPES, isDtype, type TypedArrays } from "./fo
 export { type ErrorCode, TensorfileError } from "./format/errors.ts";
 export type { Metadata } from "./format/header_scanner.ts";
 export type { Description } from "./format/shape.ts";
-export { escapeText, formatShape, quote, redactUrls } from "./format/text.ts";
 export type { JobOptions, Progress } from "./engine/job_options.ts";
 export { deserialize, serialize, type SerializeOptions } from "./model/in_memory.ts";
 export type { LazyTensor, Named } from "./model/inputs.ts";

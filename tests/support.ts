@@ -162,3 +162,7 @@ export function script(at, code, { denoFlags = ["-A"], shell = "" } = {}) {
 
 /** For tests that look into /proc. */
 export const ON_LINUX = { skip: process.platform !== "linux" };
+
+/** Small tensors that all start with `value`. */
+export const filled = (value, count = 3) =>
+  Object.fromEntries(Array.from({ length: count }, (_, i) => [`t${i}`, f32([2], [value, i])]));

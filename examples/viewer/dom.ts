@@ -1,5 +1,5 @@
 /// <reference lib="dom" />
-import { escapeText } from "../../src/core.ts";
+import { escapeText } from "../../src/format/text.ts";
 
 /** The one way in which this page makes elements. A string becomes a text node, so a file cannot add markup. */
 export function element<Tag extends keyof HTMLElementTagNameMap>(

@@ -1,4 +1,5 @@
-import { formatShape, type TensorInfo } from "../../src/core.ts";
+import type { TensorInfo } from "../../src/core.ts";
+import { formatShape } from "../../src/format/text.ts";
 import { element, size } from "./dom.ts";
 
 const PAGE_ROWS = 200;

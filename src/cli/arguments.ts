@@ -1,6 +1,8 @@
 import { parseArgs, type ParseArgsConfig } from "node:util";
-import { type Dtype, DTYPES, isDtype, quote, type SliceSpec } from "../../mod.ts";
+import { type Dtype, DTYPES, isDtype } from "../format/dtype.ts";
 import { UsageError } from "../format/errors.ts";
+import { quote } from "../format/text.ts";
+import type { SliceSpec } from "../tensor/region.ts";
 import { table } from "./text.ts";
 
 /** One option. Without `value` it is a flag. */

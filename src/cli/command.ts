@@ -1,4 +1,4 @@
-import type { JobOptions } from "../../mod.ts";
+import type { JobOptions } from "../engine/job_options.ts";
 import type { Arguments, Usage } from "./arguments.ts";
 
 /** What a command has to say. */

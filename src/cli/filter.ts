@@ -1,5 +1,6 @@
-import type { ModelSource, SelectOptions } from "../../mod.ts";
-import { matching } from "../ops/mod.ts";
+import type { ModelSource } from "../model/model_source.ts";
+import type { SelectOptions } from "../model/select_options.ts";
+import { matching } from "../ops/patterns.ts";
 import type { Arguments, Usage } from "./arguments.ts";
 
 /** The option that narrows what a command looks at. */

@@ -1,5 +1,6 @@
-import { type JobOptions, TensorfileError } from "../../mod.ts";
-import { download, isUrl } from "../ops/mod.ts";
+import type { JobOptions } from "../engine/job_options.ts";
+import { TensorfileError } from "../format/errors.ts";
+import { download, isUrl } from "../ops/input.ts";
 import type { Report } from "./command.ts";
 
 /** Runs `use` on an input that must be on a disk. A URL is downloaded first, and the report speaks of the URL. */

@@ -6,8 +6,8 @@
  */
 import process from "node:process";
 import project from "../../deno.json" with { type: "json" };
-import { escapeText, quote, redactUrls, TensorfileError } from "../../mod.ts";
-import { UsageError, UsageRangeError } from "../format/errors.ts";
+import { TensorfileError, UsageError, UsageRangeError } from "../format/errors.ts";
+import { escapeText, quote, redactUrls } from "../format/text.ts";
 import { Arguments, helpOf } from "./arguments.ts";
 import type { Command } from "./command.ts";
 import { print } from "./print.ts";
@@ -72,10 +72,12 @@ async function reportFailure(error: unknown, words: readonly string[], command: 
     ? `This is a bug in tensorfile: ${(error as Error | undefined)?.stack ?? error}`
     : (error as Error).message;
   const message = escapeText(redactUrls(text).replaceAll("\n", " "));
+  const { path, tensor } = error instanceof TensorfileError ? error : { path: undefined, tensor: undefined };
   const hint = isUsage ? `See tensorfile ${command ? `${words[0]} ` : ""}--help.` : `[${code}]`;
   const complain = (): void => console.error(`tensorfile: ${message} ${hint}`);
-  if (words.includes("--json")) await print([toJson({ error: { code, message } })]).catch(complain);
-  else complain();
+  if (words.includes("--json")) {
+    await print([toJson({ error: { code, message, path: path && redactUrls(path), tensor } })]).catch(complain);
+  } else complain();
   return isUsage ? 2 : code === "internal" ? INTERNAL_STATUS : command?.troubleStatus ?? 1;
 }
 

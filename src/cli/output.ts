@@ -1,16 +1,13 @@
 // What the commands that write a model have in common.
-import {
-  escapeText,
-  type JobOptions,
-  type ModelSource,
-  quote,
-  type Saved,
-  type SaveOptions,
-  TensorfileError,
-} from "../../mod.ts";
-import { UsageError } from "../format/errors.ts";
-import { quoteSome } from "../format/text.ts";
-import { isUrl, locationOf, staleNotesOf } from "../ops/mod.ts";
+import type { JobOptions } from "../engine/job_options.ts";
+import { TensorfileError, UsageError } from "../format/errors.ts";
+import { escapeText, quote, quoteSome } from "../format/text.ts";
+import type { SaveOptions } from "../io/files/save.ts";
+import type { ModelSource } from "../model/model_source.ts";
+import type { Saved } from "../model/write.ts";
+import { isUrl } from "../ops/input.ts";
+import { locationOf } from "../ops/locate.ts";
+import { staleNotesOf } from "../ops/stale_notes.ts";
 import type { Arguments, Usage } from "./arguments.ts";
 import type { Report } from "./command.ts";
 import { counted, size } from "./text.ts";

@@ -1,6 +1,8 @@
-import { type ModelSource, quote, type Split } from "../../mod.ts";
 import { UsageError } from "../format/errors.ts";
-import { matching } from "../ops/mod.ts";
+import { quote } from "../format/text.ts";
+import type { ModelSource } from "../model/model_source.ts";
+import type { Split } from "../model/select_options.ts";
+import { matching } from "../ops/patterns.ts";
 import type { Arguments, Usage } from "./arguments.ts";
 
 /** The options that take one rank's share. */

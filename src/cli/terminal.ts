@@ -1,5 +1,5 @@
 import process from "node:process";
-import type { JobOptions } from "../../mod.ts";
+import type { JobOptions } from "../engine/job_options.ts";
 import { size } from "./text.ts";
 
 const SIGNALS = { SIGHUP: 1, SIGINT: 2, SIGTERM: 15 } as const;

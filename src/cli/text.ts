@@ -1,5 +1,5 @@
-import { countGarbage } from "../../ffi/mapping.ts";
-import { escapeText } from "../../mod.ts";
+import { countGarbage } from "../../ffi/garbage.ts";
+import { escapeText } from "../format/text.ts";
 
 /** About how much garbage a row of a report leaves. */
 const ROW_GARBAGE_BYTES = 2 ** 12;

@@ -1,5 +1,5 @@
 import { basename } from "node:path";
-import { collectAfter } from "../../ffi/mapping.ts";
+import { collectAfter } from "../../ffi/garbage.ts";
 import { explain, Fault, UsageError } from "../format/errors.ts";
 import { readHeader } from "../format/header_reader.ts";
 import { toMetadata } from "../format/header_scanner.ts";
@@ -45,7 +45,7 @@ export class Checkpoint extends Model {
   /** What it was, and what was left out. */
   readonly summary: CheckpointSummary;
 
-  /** Used by the library. Get one from `openCheckpoint`. */
+  /** @ignore */
   constructor(catalog: Catalog, summary: CheckpointSummary) {
     super(catalog);
     this.summary = summary;

@@ -39,7 +39,7 @@ export class DeviceTensor implements Description, DeviceMemory {
   readonly #byteOffset: number;
   readonly #tenancy: Tenancy;
 
-  /** Used by the library. Get one from `loadToDevice`. */
+  /** @ignore */
   constructor({ name, expression, byteOffset }: Planned, tenancy: Tenancy) {
     this.dtype = expression.dtype;
     this.shape = frozenShape(expression.shape);
@@ -85,7 +85,7 @@ export class DeviceTensors extends Map<string, DeviceTensor> implements Disposab
   /** The size of its allocation, which a later load may fill. */
   readonly byteLength: number;
 
-  /** Used by the library. Get one from `loadToDevice`. */
+  /** @ignore */
   constructor(tensors: Iterable<Planned>, allocation: Allocation) {
     super();
     const tenancy = new Tenancy(allocation);

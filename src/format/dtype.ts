@@ -10,31 +10,42 @@ export interface Minifloat {
 }
 
 /** What is known of one dtype. */
-export interface DtypeFacts {
+export interface DtypeFacts<D extends Dtype = Dtype> {
   readonly bits: number;
   readonly kind: "bool" | "signed" | "unsigned" | "float" | "complex";
   /** The typed array that shows its values, where JavaScript has one. */
-  readonly array?: keyof TypedArrays;
+  readonly array?: DataOf<D>[typeof Symbol.toStringTag];
   readonly minifloat?: Minifloat;
 }
 
-/** The typed arrays that tensors use, by name. */
+/** The typed array that shows the values of each dtype; `never` where JavaScript has none. */
 export type TypedArrays = {
-  Uint8Array: Uint8Array;
-  Int8Array: Int8Array;
-  Int16Array: Int16Array;
-  Uint16Array: Uint16Array;
-  Float16Array: Float16Array;
-  Int32Array: Int32Array;
-  Uint32Array: Uint32Array;
-  Float32Array: Float32Array;
-  Float64Array: Float64Array;
-  BigInt64Array: BigInt64Array;
-  BigUint64Array: BigUint64Array;
+  BOOL: Uint8Array;
+  F4: never;
+  F6_E2M3: never;
+  F6_E3M2: never;
+  U8: Uint8Array;
+  I8: Int8Array;
+  F8_E5M2: never;
+  F8_E4M3: never;
+  F8_E8M0: never;
+  F8_E4M3FNUZ: never;
+  F8_E5M2FNUZ: never;
+  I16: Int16Array;
+  U16: Uint16Array;
+  F16: Float16Array;
+  BF16: never;
+  I32: Int32Array;
+  U32: Uint32Array;
+  F32: Float32Array;
+  C64: Float32Array;
+  F64: Float64Array;
+  I64: BigInt64Array;
+  U64: BigUint64Array;
 };
 
-// The order is the reference's, and decides where a tensor goes in a file.
-const TABLE = {
+/** Facts by dtype. The order is the reference's, and decides where a tensor goes in a file. */
+export const FACTS: { readonly [D in Dtype]: DtypeFacts<D> } = {
   BOOL: { bits: 8, kind: "bool", array: "Uint8Array" },
   F4: { bits: 4, kind: "float", minifloat: { exponentBits: 2, mantissaBits: 1, bias: 1, specials: "none" } },
   F6_E2M3: { bits: 6, kind: "float", minifloat: { exponentBits: 2, mantissaBits: 3, bias: 1, specials: "none" } },
@@ -65,25 +76,20 @@ const TABLE = {
   F64: { bits: 64, kind: "float", array: "Float64Array" },
   I64: { bits: 64, kind: "signed", array: "BigInt64Array" },
   U64: { bits: 64, kind: "unsigned", array: "BigUint64Array" },
-} as const;
+};
 
 /** An element type, spelled as in the file. */
-export type Dtype = keyof typeof TABLE;
+export type Dtype = keyof TypedArrays;
 
 /** The typed array that shows the values of `D`; `never` where JavaScript has none. */
-export type DataOf<D extends Dtype> = D extends Dtype
-  ? (typeof TABLE)[D] extends { array: infer Name extends keyof TypedArrays } ? TypedArrays[Name] : never
-  : never;
-
-/** Facts by dtype. */
-export const FACTS: Readonly<Record<Dtype, DtypeFacts>> = TABLE;
+export type DataOf<D extends Dtype> = TypedArrays[D];
 
 /** All 22 dtypes, in the reference's ascending order. */
-export const DTYPES: readonly Dtype[] = Object.freeze(Object.keys(TABLE) as Dtype[]);
+export const DTYPES: readonly Dtype[] = Object.freeze(Object.keys(FACTS) as Dtype[]);
 
 /** Whether `value` names a dtype. */
 export function isDtype(value: unknown): value is Dtype {
-  return typeof value === "string" && Object.hasOwn(TABLE, value);
+  return typeof value === "string" && Object.hasOwn(FACTS, value);
 }
 
 /** Throws unless the caller's `value` names a dtype. */

@@ -76,6 +76,7 @@ function duplicate(kind: string, name: string): Fault {
   return new Fault(
     "duplicate-name",
     `the ${kind} ${quote(name)} appears more than once in its header, so two readers could see two models.`,
+    kind === "tensor" ? name : undefined,
   );
 }
 
@@ -180,6 +181,7 @@ class EntryScanner {
     throw new Fault(
       "unsupported-dtype",
       `the tensor ${quote(this.names.last())} has the dtype ${quote(spelling)}, which is none of ${DTYPES.join(", ")}.`,
+      this.names.last(),
     );
   }
 
@@ -196,6 +198,10 @@ class EntryScanner {
   }
 
   #bad(detail: string): Fault {
-    return new Fault("invalid-header", `the header's entry for ${quote(this.names.last())} ${detail}.`);
+    return new Fault(
+      "invalid-header",
+      `the header's entry for ${quote(this.names.last())} ${detail}.`,
+      this.names.last(),
+    );
   }
 }

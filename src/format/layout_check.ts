@@ -22,6 +22,7 @@ export function checkSizes({ names, forms, offsets }: Columns): boolean {
       `the tensor ${quote(names.list[row])} is ${dtype} ${formatShape(shape)}, which takes ` +
         `${byteLength > Number.MAX_SAFE_INTEGER ? "more than 2^53" : byteLength} bytes, ` +
         `but its data_offsets span ${end - offsets[2 * row]}. Save the file again.`,
+      names.list[row],
     );
   }
   return inOrder;
@@ -37,7 +38,7 @@ function checkCover(columns: Columns): number {
       const detail = start > end
         ? `${start - end} bytes before the tensor ${quote(list[row])} belong to no tensor`
         : `the tensors ${quote(list[previous])} and ${quote(list[row])} overlap from data byte ${start}`;
-      throw new Fault("invalid-layout", `${detail}. Run \`tensorfile repair\`.`);
+      throw new Fault("invalid-layout", `${detail}. Run \`tensorfile repair\`.`, list[row]);
     }
     end = offsets[2 * row + 1];
     previous = row;

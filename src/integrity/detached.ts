@@ -2,7 +2,7 @@ import type { KeyObject } from "node:crypto";
 import { lstatSync } from "node:fs";
 import { basename, dirname, resolve } from "node:path";
 import { JOB_OPTIONS, type JobOptions } from "../engine/job_options.ts";
-import { explain, Fault, TensorfileError } from "../format/errors.ts";
+import { explain, Fault } from "../format/errors.ts";
 import { checkOptions, type Known } from "../format/options.ts";
 import { quote } from "../format/text.ts";
 import { bundlePathOf, isFolder } from "../io/files/folder.ts";
@@ -67,7 +67,7 @@ export async function signDetached(model: string | URL, options: DetachedOptions
 
     const { signed, uncovered, ignoredPaths } = chooseFiles(path, { ...options, signature });
     using files = new BundleFiles(signed.map(({ name, path }) => [name, path]));
-    if (signed.length === 0) throw new TensorfileError("file-not-found", `Cannot sign ${quote(path)}: it is empty.`);
+    if (signed.length === 0) throw new Fault("file-not-found", "it is empty.");
     const digests = await files.digests(options);
     if (former && String([...former.digests]) !== String([...digests])) throw outputExists(signature);
     const about = { name: basename(resolve(path)), hasLinks: signed.some(({ isLink }) => isLink) };

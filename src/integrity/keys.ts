@@ -53,6 +53,7 @@ export function saveKeys(name: string, { privateKey, publicKey }: KeyPair): [pri
     throw new TensorfileError(
       "output-exists",
       `Cannot write ${quote(taken)}: it exists, and a key is never replaced. Choose another name, or remove it first.`,
+      { path: taken },
     );
   }
   const created: string[] = [];

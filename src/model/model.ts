@@ -1,3 +1,4 @@
+import { countDropped } from "../../ffi/garbage.ts";
 import { Cache } from "../engine/cache.ts";
 import type { Dtype } from "../format/dtype.ts";
 import { explain, Fault } from "../format/errors.ts";
@@ -20,7 +21,7 @@ export class Model extends ModelSource implements Disposable, Iterable<[string, 
   readonly #originals = new Map<Stored, Original>();
   readonly #copies = new Cache<Original, Tensor>(KEPT_COPY_BYTES);
 
-  /** Used by the library. Get one from `open` or `deserialize`. */
+  /** @ignore */
   constructor(catalog: Catalog) {
     super(catalog, catalog.tensors);
     this.#catalog = catalog;
@@ -94,6 +95,7 @@ export class Model extends ModelSource implements Disposable, Iterable<[string, 
     const known = this.#originals.get(stored), original = known && !known.bytes ? known : {};
     this.#originals.set(stored, original);
     return this.#copies.get(original) ?? this.#copies.add(original, stored.byteLength, () => {
+      countDropped(stored.byteLength);
       const bytes = Movable.copy(readPartSync(stored.name, stored), original, () => this.#keep(stored, tensor));
       const tensor: Tensor = adopt(stored.dtype, stored.shape, bytes);
       return tensor;

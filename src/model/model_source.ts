@@ -32,7 +32,7 @@ export class ModelSource {
     contents = (source) => ({ catalog: source.#catalog, parts: source.#parts });
   }
 
-  /** Used by the library. Get one from `open`, `deserialize` or `select`. */
+  /** @ignore */
   constructor(catalog: Catalog, parts: ByName<Part>) {
     this.#catalog = catalog;
     this.#parts = parts;

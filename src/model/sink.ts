@@ -1,3 +1,4 @@
+import { countGarbage } from "../../ffi/garbage.ts";
 import type { ByteSource } from "../engine/source.ts";
 import type { Layout } from "../format/header_writer.ts";
 
@@ -45,7 +46,10 @@ export function streamDestination(stream: WritableStream<Uint8Array>): Destinati
     label: "the stream",
     ordered: true,
     // A stream may keep a chunk, and our buffers are used again.
-    open: () => ({ write: (bytes) => writer.write(new Uint8Array(bytes)), finish: () => Promise.resolve() }),
+    open: () => ({
+      write: (bytes) => (countGarbage(bytes.length), writer.write(new Uint8Array(bytes))),
+      finish: () => Promise.resolve(),
+    }),
     commit: () => writer.close().then(() => ({ files: [], removed: [] })),
     discard: (reason) => writer.abort(reason).catch(() => {}),
   };

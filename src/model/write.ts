@@ -1,4 +1,4 @@
-import { collect, collectAfter } from "../../ffi/mapping.ts";
+import { collectAfter, countDropped } from "../../ffi/garbage.ts";
 import { Job } from "../engine/job.ts";
 import type { JobOptions } from "../engine/job_options.ts";
 import type { Resolved } from "../engine/source.ts";
@@ -14,9 +14,6 @@ import { StreamingWriter, type Writer, type Written } from "./writer.ts";
 
 /** What `save` wrote, and what it left out. */
 export interface Saved extends Written, Omissions {}
-
-/** Lazy tensors, and what went into making them, are let go after this many bytes. */
-const COLLECT_BYTES = 2 ** 25;
 
 /** Starts a writer for tensors whose bytes the caller supplies. */
 export function startWriter(destination: Destination, tensors: Named<Description>, options: LayoutOptions): Writer {
@@ -50,7 +47,6 @@ export async function writeInputs(
     using job = new Job({ expressions, totalBytes, scans, waitsForCaller }, options);
     const writer = new StreamingWriter(layouts, destination);
     collectAfter(items.length);
-    let loadedBytes = 0;
     for (const [index, { tensors }] of layouts.entries()) {
       let run: Resolved[] = [];
       for (const item of tensors) {
@@ -62,9 +58,7 @@ export async function writeInputs(
         run = [];
         await writer.write(item.name, await load(item, item.content));
         job.advance(item.byteLength);
-        if ((loadedBytes += item.byteLength) < COLLECT_BYTES) continue;
-        loadedBytes = 0;
-        collect();
+        countDropped(item.byteLength);
       }
       await writer.pour(index, run, { job, watch });
     }

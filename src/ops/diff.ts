@@ -1,4 +1,4 @@
-import { collectAfter } from "../../ffi/mapping.ts";
+import { collectAfter } from "../../ffi/garbage.ts";
 import { JOB_OPTIONS, type JobOptions } from "../engine/job_options.ts";
 import { runScan } from "../engine/scan.ts";
 import { explain, UsageRangeError } from "../format/errors.ts";

@@ -25,7 +25,7 @@ export async function openInput(
 ): Promise<ModelSource & Disposable> {
   checkOptions("openInput()", options, { signal: true });
   if (!isUrl(input)) return open(input);
-  const { openRemote } = await import("../remote.ts");
+  const { openRemote } = await import("../io/web/open.ts");
   return Object.assign(await openRemote(input, { signal: options.signal }), { [Symbol.dispose]() {} });
 }
 

@@ -54,7 +54,7 @@ export function boxNeeds(grid: Grid, range: Range, visit: (start: number, end: n
 }
 
 /** Presents `range` of a permuted grid. */
-export function boxed(load: Load, grid: Grid, { range, depth }: { range: Range; depth: number }): Load {
+export function boxed(load: Load, grid: Grid, range: Range): Load {
   const { heap } = workspace(), boxes = boxesOf(grid, range);
   const walker: Walker = {
     run: (to, from, byteLength) => heap.copyWithin(to, from, from + byteLength),
@@ -66,7 +66,7 @@ export function boxed(load: Load, grid: Grid, { range, depth }: { range: Range; 
     const [slot] = slots;
     if (slot.holds === box) return slot.address;
     slot.holds = undefined;
-    gathered(load, box.stored, { depth })(slot.address, 0, sizeOf(box.stored));
+    gathered(load, box.stored)(slot.address, 0, sizeOf(box.stored));
     slot.holds = box;
     return slot.address;
   }

@@ -19,6 +19,7 @@ type Elementwise = Cast | Scale;
 
 /** Rounds each value to another dtype. */
 export const CAST: Codec<Cast> = {
+  usesFrame: true,
   slice: (node, region) => ({ ...node, ...formOf(node.dtype, region), inputs: [sliceOf(node.inputs[0], region)] }),
   inputRanges: (node, range) => [inputRangeOf(node, range)],
   loader(node, inputs, { depth }) {

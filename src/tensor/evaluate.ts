@@ -81,14 +81,12 @@ export function evaluate<Source>(
   if (expression.kind === undefined) {
     const { strided, byteOffset } = expression, input = inputOf(expression.source), load = loadOf(input);
     if (!strided) return (address, start, byteLength) => load(address, byteOffset + start, byteLength);
-    return strided.isBoxed
-      ? boxed(load, strided, { range, depth })
-      : gathered(load, strided, { depth, isInMemory: typeof input !== "function" });
+    return strided.isBoxed ? boxed(load, strided, range) : gathered(load, strided, typeof input !== "function");
   }
   if (expression.kind === "slice") return evaluate(simplify(expression), range, inputOf, depth);
   const codec = codecOf(expression), ranges = codec.inputRanges(expression, range), inputs: Load[] = [];
   for (let i = 0; i < ranges.length; i++) {
-    inputs[i] = evaluate(expression.inputs[i], ranges[i], inputOf, depth + 1 + (codec.extraDepth ?? 0));
+    inputs[i] = evaluate(expression.inputs[i], ranges[i], inputOf, codec.usesFrame ? depth + 1 : depth);
   }
   return codec.loader(expression, inputs, { range, depth });
 }

@@ -43,13 +43,13 @@ export interface Strided extends Grid {
   readonly isBoxed: boolean;
 }
 
-interface Node<Kind, L extends Leaf> extends Form {
+interface Branch<Kind, L extends Leaf> extends Form {
   readonly kind: Kind;
   readonly inputs: readonly Expression<L>[];
 }
 
 /** A part of its input. */
-export interface Slice<L extends Leaf = Leaf> extends Node<"slice", L> {
+export interface Slice<L extends Leaf = Leaf> extends Branch<"slice", L> {
   readonly region: Region;
 }
 
@@ -61,13 +61,13 @@ export interface Overflow {
 }
 
 /** The values of its input in another dtype. */
-export interface Cast<L extends Leaf = Leaf> extends Node<"cast", L>, Overflow {
+export interface Cast<L extends Leaf = Leaf> extends Branch<"cast", L>, Overflow {
   /** Whether its input is the codes of a quantized weight, and its result the weight's values. */
   readonly isDecoded?: boolean;
 }
 
 /** Its inputs side by side along one axis. They agree in dtype, and in the lengths of the other axes. */
-export interface Concat<L extends Leaf = Leaf> extends Node<"concat", L> {
+export interface Concat<L extends Leaf = Leaf> extends Branch<"concat", L> {
   readonly axis: number;
 }
 
@@ -80,14 +80,14 @@ export interface Blocks {
 }
 
 /** The F32 product of its first input and, for each block of that, one F32 factor from its second. */
-export interface Scale<L extends Leaf = Leaf> extends Node<"scale", L>, Overflow {
+export interface Scale<L extends Leaf = Leaf> extends Branch<"scale", L>, Overflow {
   readonly blocks: Blocks;
   /** The part of the whole weight that the first input is. The second input is never sliced. */
   readonly region: Region;
 }
 
 /** The bytes of its input, taken as this dtype and shape, with their byte order or their signs changed. */
-export interface Reinterpret<L extends Leaf = Leaf> extends Node<"reinterpret", L> {
+export interface Reinterpret<L extends Leaf = Leaf> extends Branch<"reinterpret", L> {
   readonly bigEndian?: boolean;
   readonly negated?: boolean;
   readonly conjugated?: boolean;
@@ -111,9 +111,10 @@ export interface Codec<N extends Operation> {
   slice(node: N, region: Region): Expression;
   /** The range of each input that a range of the result is made from. */
   inputRanges(node: N, range: Range): Range[];
-  /** Presents `range` of the result, given its inputs. It may use the frames at `depth` and at the `extraDepth` below. */
+  /** Presents `range` of the result, given its inputs. */
   loader(node: N, inputs: readonly Load[], context: { range: Range; depth: number }): Load;
-  readonly extraDepth?: number;
+  /** Whether it works in the frame at `depth`. Its inputs then use the next. */
+  readonly usesFrame?: boolean;
 }
 
 /** Elements that lie contiguously in `source`. */

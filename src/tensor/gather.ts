@@ -1,7 +1,7 @@
 // Reading the runs of a grid in order. Where they lie close together, a window of the input is loaded and the runs are
 // copied out of it; elsewhere each run is loaded by itself.
 import type { Grid, Range } from "./expression.ts";
-import { BLOCK_BYTES, frameAt, type Load, workspace } from "./workspace.ts";
+import { BLOCK_BYTES, type Load, SPARE_AT, workspace } from "./workspace.ts";
 
 /** A gap below a page is read along with its neighbours: that costs less than a system call, and no extra page. */
 export const MAX_GAP_BYTES = 4096;
@@ -74,15 +74,15 @@ export function walkGrid(
 }
 
 /** Walks through `load`. After each window, `copy` gets the items that are in it, with their address as `from`. */
-function windowed(load: Load, address: number, copy: Walker["items"]): Walker {
+function windowed(load: Load, copy: Walker["items"]): Walker {
   function items(level: Level, from: number, count: number, to: number): void {
     const { strideBytes, itemBytes, low, high, inner } = level;
     const batch = level.isDense ? Math.floor((BLOCK_BYTES - (high - low)) / (Math.abs(strideBytes) || 1)) + 1 : 0;
     if (batch > 1) {
       for (let done = 0; done < count; done += batch) {
         const taken = Math.min(batch, count - done), reach = (taken - 1) * strideBytes, lead = low + Math.min(0, reach);
-        load(address, from + done * strideBytes + lead, high - low + Math.abs(reach));
-        copy(level, address - lead, taken, to + done * itemBytes);
+        load(SPARE_AT, from + done * strideBytes + lead, high - low + Math.abs(reach));
+        copy(level, SPARE_AT - lead, taken, to + done * itemBytes);
       }
     } else if (inner) {
       for (let i = 0; i < count; i++) items(inner, from + i * strideBytes, inner.count, to + i * itemBytes);
@@ -102,13 +102,13 @@ export function copyItems(level: Level, from: number, count: number, to: number)
 
 /** Calls `visit` with each range of the input that `gathered` reads for `range`. */
 export function gatherNeeds(grid: Grid, { start, end }: Range, visit: (start: number, end: number) => void): void {
-  const walker = windowed((_, from, byteLength) => visit(from, from + byteLength), 0, () => {});
+  const walker = windowed((_, from, byteLength) => visit(from, from + byteLength), () => {});
   walkGrid(levelsOf(grid, MAX_GAP_BYTES), grid.byteOffset, start, end, 0, walker);
 }
 
 /** Presents the runs of `grid` as one sequence of bytes. */
-export function gathered(load: Load, grid: Grid, { depth, isInMemory }: { depth: number; isInMemory?: boolean }): Load {
+export function gathered(load: Load, grid: Grid, isInMemory = false): Load {
   const top = levelsOf(grid, isInMemory ? MAX_MEMORY_GAP_BYTES : MAX_GAP_BYTES),
-    walker = windowed(load, frameAt(depth)[0], copyItems);
+    walker = windowed(load, copyItems);
   return (address, start, byteLength) => walkGrid(top, grid.byteOffset, start, start + byteLength, address, walker);
 }

@@ -4,10 +4,12 @@ import { converted, elementRangeOf, inputRangeOf } from "./cast.ts";
 import { type Codec, formOf, type Range, type Scale, sliceOf } from "./expression.ts";
 import { composeRegions } from "./region.ts";
 import { route } from "./routes.ts";
-import { BLOCK_ELEMENTS, frameAt, type Load, type Step, workspace } from "./workspace.ts";
+import { BLOCK_BYTES, BLOCK_ELEMENTS, frameAt, type Load, type Step, workspace } from "./workspace.ts";
 
 /** Factors are loaded this many at a time. */
 const WINDOW_FACTORS = 2048;
+/** The factors lie at the end of the frame's regions, which a block of codes never reaches. */
+const FACTORS_AT = BLOCK_BYTES - 4 * BLOCK_ELEMENTS;
 
 /** Multiplies codes by their factors, in F32. */
 export const SCALE: Codec<Scale> = {
@@ -23,10 +25,10 @@ export const SCALE: Codec<Scale> = {
     return [inputRangeOf(node, range), { start: 4 * start, end: 4 * end }];
   },
 
-  extraDepth: 1,
+  usesFrame: true,
 
   loader(node, [codes, scales], { range, depth }) {
-    const { kernels, heap } = workspace(), [spreadAt, windowAt] = frameAt(depth + 1);
+    const { kernels, heap } = workspace(), [spreadAt, windowAt] = frameAt(depth).map((address) => address + FACTORS_AT);
     const target = new Float32Array(heap.buffer, spreadAt, BLOCK_ELEMENTS + 16);
     const factorAt = factorReader(scales, factorRangeOf(node, range), windowAt);
     const multiply: Step = (from, to, count) => kernels.multiply(from, to, count, node.saturate, spreadAt);

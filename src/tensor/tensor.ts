@@ -1,5 +1,5 @@
 import { adviseHugePages } from "../../ffi/mapping.ts";
-import { alignmentOf, checkDtype, type DataOf, type Dtype, FACTS, type TypedArrays } from "../format/dtype.ts";
+import { alignmentOf, checkDtype, type DataOf, type Dtype, FACTS } from "../format/dtype.ts";
 import { explain, UsageError, UsageRangeError } from "../format/errors.ts";
 import { checkOptions, type Known } from "../format/options.ts";
 import { checkDescription, elementCount, frozenShape } from "../format/shape.ts";
@@ -98,7 +98,7 @@ export class Tensor<D extends Dtype = Dtype> {
     const { byteLength } = this, memory = this.#memory;
     if (this.#data?.byteLength === byteLength) return this.#data as DataOf<D>;
     const name = FACTS[this.dtype].array;
-    const type = name && (globalThis as unknown as Partial<Record<keyof TypedArrays, Uint8ArrayConstructor>>)[name];
+    const type = name && (globalThis as unknown as Partial<Record<string, Uint8ArrayConstructor>>)[name];
     if (!type) {
       throw new UsageError(`There is no typed array for ${this.dtype}: use to("F32") for values, or bytes for bits.`);
     }

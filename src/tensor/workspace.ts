@@ -61,14 +61,14 @@ const BOXES_AT = FIRST_REGION + (2 + 2 * FRAMES) * REGION_BYTES, STAGE_AT = BOXE
 /** The stage has room to be aligned to a huge page. */
 const HEAP_BYTES = STAGE_AT + STAGE_BYTES + 2 ** 21 + 2 ** 16;
 
-/** Room for two blocks, for one kernel's own use. */
+/** Room for two blocks, for one kernel's own use or for a window that is being gathered from. */
 export const SPARE_AT = FIRST_REGION;
 /** Room for two boxes. */
 export const BOX_ADDRESSES: readonly number[] = [BOXES_AT, BOXES_AT + STAGE_BYTES + 4096];
 /** The frames before this one are for whoever consumes the result of an expression. */
 export const FIRST_DEPTH = 2;
 
-/** The two regions of a block each that an operation at `depth` of an expression has to itself. */
+/** The two regions of a block each that a conversion has to itself if `depth` others are waiting for it. */
 export function frameAt(depth: number): [number, number] {
   if (depth >= FRAMES) {
     throw new UsageRangeError("Cannot apply so many casts in a row. Read or save the selection in between.");

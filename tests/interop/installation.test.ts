@@ -53,6 +53,10 @@ test("from a package built here: on Deno, Bun and Node, with types and the comma
   );
 });
 
+test("on Node, workers do every kind of job on every kind of source", ONCE, () => {
+  succeed([peer("node"), join(ROOT, "tests/engine/jobs.ts")]);
+});
+
 test("from a git URL: with Bun, and with npm for Deno and Node", ONCE, () => {
   using repository = scratch(), forBun = scratch(), forNpm = scratch();
   for (const file of sourceFiles()) cpSync(join(ROOT, file), repository(file));

@@ -5,7 +5,9 @@ import { test } from "node:test";
 import fc from "fast-check";
 import { DTYPES, open, save, serialize, Tensor } from "../../mod.ts";
 import { FACTS } from "../../src/format/dtype.ts";
-import { formatValues, preview, statistics } from "../../src/ops/mod.ts";
+import { statistics } from "../../src/ops/mod.ts";
+import { formatValues } from "../../src/ops/numpy_text.ts";
+import { preview } from "../../src/ops/preview.ts";
 import { peer, realModel } from "../../tools/peers.ts";
 import { sliceCase } from "../slicing.ts";
 import {

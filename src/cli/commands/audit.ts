@@ -1,5 +1,6 @@
-import { escapeText } from "../../../mod.ts";
-import { ALLOWANCES, type Audit, audit as auditPath, type Declaration } from "../../ops/mod.ts";
+import { escapeText } from "../../format/text.ts";
+import { ALLOWANCES, type Audit, audit as auditPath } from "../../ops/audit/audit.ts";
+import type { Declaration } from "../../ops/audit/declarations.ts";
 import type { Command, Report } from "../command.ts";
 import { withLocalCopy } from "../local_copy.ts";
 import { counted, shortened, table } from "../text.ts";

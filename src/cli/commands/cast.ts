@@ -1,8 +1,9 @@
-import { save } from "../../../mod.ts";
 import { UsageError } from "../../format/errors.ts";
+import { save } from "../../io/files/save.ts";
 import { contentsOf } from "../../model/model_source.ts";
 import { contextOf } from "../../model/weights/catalog.ts";
-import { matching, openInput } from "../../ops/mod.ts";
+import { openInput } from "../../ops/input.ts";
+import { matching } from "../../ops/patterns.ts";
 import { companionsOf } from "../../ops/scales.ts";
 import { firstLeafOf } from "../../tensor/expression.ts";
 import type { Command } from "../command.ts";

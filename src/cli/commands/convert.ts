@@ -1,5 +1,5 @@
-import { escapeText, quote } from "../../../mod.ts";
 import { convert as convertCheckpoint, type Converted, type LeftOut } from "../../convert/mod.ts";
+import { escapeText, quote } from "../../format/text.ts";
 import type { Command, Report } from "../command.ts";
 import { withLocalCopy } from "../local_copy.ts";
 import { OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";

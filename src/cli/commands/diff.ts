@@ -1,5 +1,7 @@
-import { type Description, formatShape, quote } from "../../../mod.ts";
-import { diff as diffModels, openInput, type TensorDifference } from "../../ops/mod.ts";
+import type { Description } from "../../format/shape.ts";
+import { formatShape, quote } from "../../format/text.ts";
+import { diff as diffModels, type TensorDifference } from "../../ops/diff.ts";
+import { openInput } from "../../ops/input.ts";
 import type { Command } from "../command.ts";
 import { counted, figure, grouped, shortened, tableOf } from "../text.ts";
 

@@ -1,7 +1,8 @@
-import { save } from "../../../mod.ts";
 import { TensorfileError, UsageRangeError } from "../../format/errors.ts";
 import { quoteSome } from "../../format/text.ts";
-import { matching, openInput, renaming } from "../../ops/mod.ts";
+import { save } from "../../io/files/save.ts";
+import { openInput } from "../../ops/input.ts";
+import { matching, renaming } from "../../ops/patterns.ts";
 import type { Command } from "../command.ts";
 import { OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";
 import { SPLIT_OPTIONS, splitOf } from "../split.ts";

@@ -1,6 +1,6 @@
-import { escapeText } from "../../../mod.ts";
+import { escapeText } from "../../format/text.ts";
 import { type FileHashes, hashes } from "../../integrity/mod.ts";
-import { openInput } from "../../ops/mod.ts";
+import { openInput } from "../../ops/input.ts";
 import type { Command } from "../command.ts";
 import { table } from "../text.ts";
 

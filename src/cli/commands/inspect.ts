@@ -1,6 +1,8 @@
-import { escapeText, formatShape } from "../../../mod.ts";
+import { escapeText, formatShape } from "../../format/text.ts";
 import { tensorsOf } from "../../model/model_source.ts";
-import { describeMetadata, foldLayers, labelOf, openInput, summarize, type Totals } from "../../ops/mod.ts";
+import { describeMetadata } from "../../ops/describe.ts";
+import { labelOf, openInput } from "../../ops/input.ts";
+import { foldLayers, summarize, type Totals } from "../../ops/summary.ts";
 import type { Command } from "../command.ts";
 import { FILTER_OPTION, filterOf } from "../filter.ts";
 import { counted, shortened, size, table } from "../text.ts";

@@ -1,5 +1,5 @@
-import { escapeText } from "../../../mod.ts";
 import { UsageError } from "../../format/errors.ts";
+import { escapeText } from "../../format/text.ts";
 import { type Algorithm, generateKeys, saveKeys } from "../../integrity/mod.ts";
 import type { Command } from "../command.ts";
 

@@ -1,7 +1,8 @@
-import { quote } from "../../../mod.ts";
 import { UsageError } from "../../format/errors.ts";
+import { quote } from "../../format/text.ts";
 import { verified } from "../../integrity/mod.ts";
-import { openInput, timeLoad } from "../../ops/mod.ts";
+import { openInput } from "../../ops/input.ts";
+import { timeLoad } from "../../ops/load.ts";
 import type { Command } from "../command.ts";
 import { SPLIT_OPTIONS, splitOf } from "../split.ts";
 import { counted, size } from "../text.ts";

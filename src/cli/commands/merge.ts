@@ -1,5 +1,7 @@
-import { type ModelSource, quote } from "../../../mod.ts";
-import { merge as mergeModels, openInput } from "../../ops/mod.ts";
+import { quote } from "../../format/text.ts";
+import type { ModelSource } from "../../model/model_source.ts";
+import { openInput } from "../../ops/input.ts";
+import { merge as mergeModels } from "../../ops/merge.ts";
 import type { Command } from "../command.ts";
 import { OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";
 

@@ -1,9 +1,11 @@
-import { escapeText, type Metadata, quote, save, TensorfileError } from "../../../mod.ts";
-import { UsageError } from "../../format/errors.ts";
-import { quoteSome } from "../../format/text.ts";
+import { TensorfileError, UsageError } from "../../format/errors.ts";
+import type { Metadata } from "../../format/header_scanner.ts";
+import { escapeText, quote, quoteSome } from "../../format/text.ts";
+import { save } from "../../io/files/save.ts";
 import { contentsOf } from "../../model/model_source.ts";
 import { neededMetadata } from "../../model/weights/saving.ts";
-import { editMetadata, openInput, readMetadata } from "../../ops/mod.ts";
+import { openInput } from "../../ops/input.ts";
+import { editMetadata, readMetadata } from "../../ops/metadata.ts";
 import type { Command, Report } from "../command.ts";
 import { IN_PLACE_OPTION, OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";
 import { table } from "../text.ts";

@@ -1,5 +1,6 @@
-import { escapeText, save } from "../../../mod.ts";
-import { openMended } from "../../ops/mod.ts";
+import { escapeText } from "../../format/text.ts";
+import { save } from "../../io/files/save.ts";
+import { openMended } from "../../ops/repair.ts";
 import type { Command } from "../command.ts";
 import { withLocalCopy } from "../local_copy.ts";
 import { OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";

@@ -1,6 +1,7 @@
-import { escapeText } from "../../../mod.ts";
 import { UsageError } from "../../format/errors.ts";
-import { formatSchema, openInput, schemaOf, writeSchema } from "../../ops/mod.ts";
+import { escapeText } from "../../format/text.ts";
+import { openInput } from "../../ops/input.ts";
+import { formatSchema, schemaOf, writeSchema } from "../../ops/schema.ts";
 import type { Command } from "../command.ts";
 import { OUTPUT_OPTIONS } from "../output.ts";
 import { counted } from "../text.ts";

@@ -1,5 +1,5 @@
-import { save } from "../../../mod.ts";
-import { openInput } from "../../ops/mod.ts";
+import { save } from "../../io/files/save.ts";
+import { openInput } from "../../ops/input.ts";
 import type { Command } from "../command.ts";
 import { OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";
 

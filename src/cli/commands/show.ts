@@ -1,6 +1,8 @@
-import { escapeText, formatShape } from "../../../mod.ts";
+import { escapeText, formatShape } from "../../format/text.ts";
 import { tensorsOf } from "../../model/model_source.ts";
-import { formatValues, openInput, preview } from "../../ops/mod.ts";
+import { openInput } from "../../ops/input.ts";
+import { formatValues } from "../../ops/numpy_text.ts";
+import { preview } from "../../ops/preview.ts";
 import { parseSlice } from "../arguments.ts";
 import type { Command } from "../command.ts";
 

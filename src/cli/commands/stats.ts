@@ -1,7 +1,9 @@
-import { formatShape } from "../../../mod.ts";
 import type { Description } from "../../format/shape.ts";
+import { formatShape } from "../../format/text.ts";
 import { contentsOf, tensorsOf } from "../../model/model_source.ts";
-import { compareNames, openInput, statistics } from "../../ops/mod.ts";
+import { openInput } from "../../ops/input.ts";
+import { statistics } from "../../ops/statistics.ts";
+import { compareNames } from "../../ops/summary.ts";
 import type { Statistics } from "../../tensor/statistics.ts";
 import type { Command } from "../command.ts";
 import { FILTER_OPTION, filterOf } from "../filter.ts";

@@ -1,5 +1,6 @@
-import { escapeText } from "../../../mod.ts";
-import { readSchema, validate as validatePath, type Verdict } from "../../ops/mod.ts";
+import { escapeText } from "../../format/text.ts";
+import { readSchema } from "../../ops/schema.ts";
+import { validate as validatePath, type Verdict } from "../../ops/validate.ts";
 import type { Command } from "../command.ts";
 import { counted } from "../text.ts";
 

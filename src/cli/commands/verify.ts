@@ -1,8 +1,7 @@
-import { escapeText, quote, TensorfileError } from "../../../mod.ts";
-import { UsageError } from "../../format/errors.ts";
+import { TensorfileError, UsageError } from "../../format/errors.ts";
+import { escapeText, quote } from "../../format/text.ts";
 import { type Verification, verify as verifyModel, verifyFiles } from "../../integrity/mod.ts";
-import { kindOfInput } from "../../ops/input.ts";
-import { isUrl, labelOf, openInput } from "../../ops/mod.ts";
+import { isUrl, kindOfInput, labelOf, openInput } from "../../ops/input.ts";
 import type { Command, Report } from "../command.ts";
 import { withLocalCopy } from "../local_copy.ts";
 import { counted, size } from "../text.ts";

@@ -61,6 +61,7 @@ function renew(path: string, folder: string): void {
     throw new TensorfileError(
       "file-changed",
       `Cannot write to ${quote(folder)}: another writer has taken over. Try again.`,
+      { path: folder },
     );
   }
 }

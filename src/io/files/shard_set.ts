@@ -153,6 +153,7 @@ function checkUnshared(staging: Staging, names: readonly string[], ownIndexes: r
   throw new TensorfileError(
     "output-exists",
     `Cannot write ${quote(staging.labelOf(shared))}: the index of another model names it. Choose another folder.`,
+    { path: staging.labelOf(shared) },
   );
 }
 

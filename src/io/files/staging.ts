@@ -67,6 +67,7 @@ export class Staging {
     throw new TensorfileError(
       "io-error",
       `Cannot write ${quote(this.labelOf(name))}: it exists and is not a regular file.`,
+      { path: this.labelOf(name) },
     );
   }
 
@@ -172,6 +173,7 @@ export function outputExists(path: string): TensorfileError {
   return new TensorfileError(
     "output-exists",
     `Cannot write ${quote(path)}: it exists. Choose another path, or allow overwriting (--force).`,
+    { path },
   );
 }
 

@@ -1,4 +1,4 @@
-import { countGarbage } from "../../../ffi/mapping.ts";
+import { countGarbage } from "../../../ffi/garbage.ts";
 import { UsageError } from "../../format/errors.ts";
 
 /** Long enough to take what a socket holds, and short enough to stay in the processor's cache. */

@@ -1,6 +1,6 @@
 // Pickle protocols 0 to 5, read as data. Nothing is imported, called or evaluated.
 import { Buffer } from "node:buffer";
-import { collectAfter } from "../../../ffi/mapping.ts";
+import { collectAfter } from "../../../ffi/garbage.ts";
 import { Fault } from "../../format/errors.ts";
 import { type Cursor, extentOf } from "./extent.ts";
 import { corrupt, LIMITS, overLimit } from "./faults.ts";

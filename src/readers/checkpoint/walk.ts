@@ -1,5 +1,5 @@
 // From a pickle's graph to named tensors.
-import { collectAfter } from "../../../ffi/mapping.ts";
+import { collectAfter } from "../../../ffi/garbage.ts";
 import type { Found } from "./array.ts";
 import { LIMITS, overLimit } from "./faults.ts";
 import { type Child, childrenOf, describeValue, isModule, opaqueArguments } from "./structure.ts";

@@ -1,0 +1,48 @@
+// Both engines count mapped files as memory in use, and let garbage grow in proportion. These calls keep it bounded. They
+// need no FFI, and do nothing in a browser.
+import { system } from "./runtime.ts";
+
+const MAX_GARBAGE_BYTES = 2 ** 25, WASM_PAGE_BYTES = 2 ** 16;
+/** With fewer tensors than this, a collection takes longer than their garbage is worth. */
+const MANY = 2 ** 16;
+
+const { Bun: bun } = globalThis as { Bun?: { gc(wait: boolean): void } };
+let shortLivedBytes = 0, droppedBytes = 0;
+
+/** The buffer of a new wasm memory, which V8 maps by itself and unmaps whole. */
+export function reserve(byteLength: number): ArrayBufferLike | undefined {
+  const pages = BigInt(Math.ceil(byteLength / WASM_PAGE_BYTES));
+  const descriptor: unknown = { address: "i64", initial: pages, maximum: pages };
+  try {
+    return new WebAssembly.Memory(descriptor as WebAssembly.MemoryDescriptor).buffer;
+  } catch {
+    // Address space has run out, or is capped by `ulimit -v`.
+    return undefined;
+  }
+}
+
+function collect(): void {
+  if (bun) bun.gc(true);
+  // V8 has no call for it, but collects when its external memory jumps, and a reservation counts as that.
+  // Windows would charge all of it to the process.
+  else if (system().platform !== undefined && system().platform !== "win32") reserve(2 ** 34);
+}
+
+/** Collects after a step that has left garbage for each of `count` tensors, if they are many. */
+export function collectAfter(count: number): void {
+  if (count >= MANY) collect();
+}
+
+/** Notes a large buffer that will probably be dropped after a while, and collects now and then. */
+export function countDropped(byteLength: number): void {
+  if ((droppedBytes += byteLength) < MAX_GARBAGE_BYTES) return;
+  droppedBytes = 0;
+  collect();
+}
+
+/** Notes memory that is used once and dropped at once. V8 frees that soon enough by itself. */
+export function countGarbage(byteLength: number): void {
+  if ((shortLivedBytes += byteLength) < MAX_GARBAGE_BYTES) return;
+  shortLivedBytes = 0;
+  bun?.gc(false);
+}

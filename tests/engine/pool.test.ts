@@ -1,0 +1,97 @@
+import assert from "node:assert/strict";
+import { readFileSync, truncateSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import process from "node:process";
+import { test } from "node:test";
+import { deserialize, open, save, serialize, Tensor } from "../../mod.ts";
+import { pool } from "../../src/engine/pool.ts";
+import { sign, verified } from "../../src/integrity/mod.ts";
+import { assertSameTensors, counting, f32, flipped, IS_DENO, ROOT, scratch, succeed } from "../support.ts";
+import { checkEveryJob, eagerPool, onWorkers } from "./jobs.ts";
+
+const WEIGHTS = { w: counting("F32", [2e6]) };
+
+/** Runs `body` with workers that run `source` in place of ours. */
+async function withWorkersOf(source, body) {
+  const { Worker } = globalThis, url = URL.createObjectURL(new Blob([source], { type: "text/javascript" }));
+  globalThis.Worker = function (_, options) {
+    if (!source) throw new Error("no more threads");
+    return new Worker(url, options);
+  };
+  try {
+    await body();
+  } finally {
+    globalThis.Worker = Worker;
+  }
+}
+
+test("workers do every kind of job on every kind of source", checkEveryJob);
+
+test("so they do without FFI", { skip: !IS_DENO }, () => {
+  succeed([process.execPath, "run", "-A", "--deny-ffi", "--no-check", join(ROOT, "tests/engine/jobs.ts")]);
+});
+
+test("a job is right although its workers fail every task, die, or cannot be made, and the tests notice", async () => {
+  for (
+    const source of [
+      "onmessage = () => postMessage(null);",
+      "onmessage = ({ data }) => data.task ? missing() : postMessage(null);",
+      "",
+    ]
+  ) {
+    await withWorkersOf(source, async () => {
+      using _ = await eagerPool();
+      const job = async () =>
+        assertSameTensors(await deserialize(serialize(WEIGHTS)).read({ dtype: "F64" }), { w: WEIGHTS.w.to("F64") });
+      await assert.rejects(onWorkers("a cast", job), source ? /a worker failed/ : /no worker did/);
+    });
+  }
+});
+
+test("a fault on a worker is reported with its tensor and value, also among neighbours that are cast as one", async () => {
+  using at = scratch(), _ = await eagerPool();
+  const values = new Float32Array(2e6).fill(70000, 7, 8),
+    small = Array.from({ length: 500 }, (_, i) => [`t${i}`, f32([2], [1, i === 321 ? 1e6 : 2])]);
+  await save(at("m"), { culprit: new Tensor("F32", [2e6], values) });
+  await save(at("small"), small);
+  const before = pool.counts.failedOnWorkers;
+  const message = /70000 at element 7 of the tensor "culprit"/;
+  await assert.rejects(open(at("m")).read({ dtype: "F16" }), {
+    code: "out-of-range",
+    tensor: "culprit",
+    path: at("m"),
+    message,
+  });
+  assert(pool.counts.failedOnWorkers > before);
+  const inSmall = { code: "out-of-range", tensor: "t321", message: /1000000 at element 1 / };
+  await assert.rejects(open(at("small")).read({ dtype: "F16" }), inSmall);
+  await assert.rejects(save(at("out"), open(at("small")).select({ dtype: "F16" })), inSmall);
+});
+
+test("a worker delivers no byte that is damaged, cut off or no longer there", async () => {
+  using at = scratch(), _ = await eagerPool();
+  await sign(at("m"), WEIGHTS, { checksums: true });
+  writeFileSync(at("bad"), flipped(readFileSync(at("m")), 70_000));
+  await assert.rejects(verified(open(at("bad")), { checksums: true }).read({ dtype: "F64" }), {
+    code: "integrity",
+    tensor: "w",
+  });
+
+  const bytes = serialize(WEIGHTS), free = () => bytes.length > 0 && bytes.buffer.transfer(0);
+  await assert.rejects(deserialize(bytes).read({ dtype: "F64", onProgress: free }), /transferred/);
+  await assert.rejects(open(at("m")).read({ dtype: "F64", onProgress: () => truncateSync(at("m"), 1e6) }), {
+    code: "file-changed",
+  });
+});
+
+test("timers run during a job, and an aborted one settles with no task under way", async () => {
+  using _ = await eagerPool();
+  const model = deserialize(serialize(WEIGHTS)), stop = new AbortController();
+  let turns = 0;
+  const turn = () => turns++ < 3 ? setImmediate(turn) : stop.abort(new Error("enough"));
+  turn();
+  await assert.rejects(model.read({ dtype: "F64", signal: stop.signal }), /enough/);
+  const settled = { ...pool.counts };
+  await new Promise((resolve) => setTimeout(resolve, 30));
+  assert.deepEqual(pool.counts, settled);
+});

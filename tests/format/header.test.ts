@@ -1,0 +1,190 @@
+import assert from "node:assert/strict";
+import { Buffer } from "node:buffer";
+import { test } from "node:test";
+import { gzipSync } from "node:zlib";
+import fc from "fast-check";
+import { deserialize, DTYPES, serialize, Tensor, TensorfileError } from "../../src/core.ts";
+import { byteLengthOf } from "../../src/format/shape.ts";
+import { assertSameBytes, assertSameTensors, entry, f32, rawFile, SEEDED } from "../support.ts";
+
+const W = '{"dtype":"U8","shape":[2],"data_offsets":[0,2]}';
+const withShape = (shape) => rawFile(`{"w":{"dtype":"U8","shape":${shape},"data_offsets":[0,2]}}`, 2);
+const withExtra = (value) => rawFile(`{"w":{"x":${value},${W.slice(1)}}`, 2);
+const latin1 = (text) => Buffer.from(text, "latin1");
+
+const REFUSED = {
+  "an empty file": [latin1(""), "not-safetensors", /empty/],
+  "zeros": [Buffer.alloc(5000), "not-safetensors", /all zeros/],
+  "an LFS pointer": [
+    latin1("version https://git-lfs.github.com/spec/v1\r\noid sha256:00\r\nsize 548105171\r\n"),
+    "not-safetensors",
+    /LFS.*548105171/,
+  ],
+  "a web page": [latin1("\xef\xbb\xbf\n <!doctype html><p>Sign in"), "not-safetensors", /web page/],
+  "JSON with a brace at byte 8": [latin1('{"err": {"code": 403}}'), "not-safetensors", /JSON/],
+  "short JSON": [latin1("{}"), "not-safetensors", /JSON/],
+  "a server's text": [latin1("Entry not found"), "not-safetensors", /text.*Entry not found/],
+  "GGUF": [latin1("GGUF\x03\0\0\0\0\0\0\0"), "not-safetensors", /GGUF/],
+  "a zip checkpoint": [latin1("PK\x03\x04\0\0\0\0\0\0\0\0archive/data.pkl"), "not-safetensors", /PyTorch/],
+  "a legacy checkpoint": [latin1("\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20"), "not-safetensors", /PyTorch/],
+  "another zip": [latin1("PK\x03\x04\x14\0\0\0\0\0\0\0notes.txt"), "not-safetensors", /zip archive/],
+  "gzip": [gzipSync(rawFile({})), "not-safetensors", /gzip archive/],
+  "noise": [latin1("\x01\x93\x17\xfe\x05\x99\x02\x81\x03\x04"), "not-safetensors", /unknown kind/],
+  "half a length": [latin1("\x10\0\0"), "truncated", /8 bytes.* 3,.* 5 /],
+  "half a header": [rawFile(`{"w":${W}}`, 2).subarray(0, 20), "truncated", /inside its header/],
+  "a cut file whose length spells a pickle": [rawFile(`{"w":${W}}`.padEnd(0x280), 1), "truncated", /650 .* 649, so 1 /],
+  "trailing bytes": [rawFile(`{"w":${W}}`, 9), "trailing-bytes", /63 .* 70, which is 7 /],
+  "a header over the limit": [latin1("\x01\xe1\xf5\x05\0\0\0\0{"), "header-too-large", /100000001/],
+  "a header of 2^64 - 1 bytes": [latin1("\xff".repeat(8) + "{}"), "header-too-large", /18446744073709551615/],
+  "bad UTF-8": [rawFile(latin1(`{"\xff":${W}}`), 2), "invalid-header", /UTF-8/],
+  "a byte-order mark": [rawFile("\ufeff{}"), "invalid-header", /JSON/],
+  "NUL padding": [rawFile("{}\0\0"), "invalid-header", /NUL/],
+  "text after the header": [rawFile("{} x"), "invalid-header", /expected the end/],
+  "an array as header": [rawFile("[]"), "invalid-header", /expected '\{'/],
+  "a trailing comma": [rawFile(`{"w":${W},}`, 2), "invalid-header", /JSON/],
+  "a raw line break in a name": [rawFile(`{"a\nb":${W}}`, 2), "invalid-header", /control/],
+  "a bad escape": [rawFile(`{"\\x":${W}}`, 2), "invalid-header", /escape/],
+  "a lone surrogate": [rawFile(`{"\\udc00":${W}}`, 2), "invalid-header", /surrogate/],
+  "a missing field": [rawFile({ w: { dtype: "U8", shape: [0] } }), "invalid-header", /"w" has no "data_offsets"/],
+  "a repeated field": [rawFile(`{"w":{"dtype":"I8",${W.slice(1)}}`, 2), "invalid-header", /more than one "dtype"/],
+  "three offsets": [
+    rawFile({ w: { dtype: "U8", shape: [0], data_offsets: [0, 0, 0] } }),
+    "invalid-header",
+    /two whole numbers/,
+  ],
+  ...Object.fromEntries(["[2.0]", "[2e0]", "[-2]", "[02]", '["2"]', "[2,]", "2", "null", "[9007199254740993,0]"]
+    .map((shape) => [`the shape ${shape}`, [withShape(shape), "invalid-header", /"w".*"shape"/]])),
+  "deep nesting": [withExtra("[".repeat(100_000)), "invalid-header", /nests deeper/],
+  "bad JSON in an unknown field": [withExtra("[1,tru]"), "invalid-header", /JSON/],
+  "a name twice, spelled two ways": [rawFile(`{"w":${W},"\\u0077":${W}}`, 2), "duplicate-name", /"w"/],
+  "metadata twice": [rawFile('{"__metadata__":null,"__metadata__":{}}'), "duplicate-name", /__metadata__/],
+  "a metadata key twice": [rawFile('{"__metadata__":{"k":"1","k":"1"}}'), "duplicate-name", /"k"/],
+  "a number in metadata": [rawFile({ __metadata__: { epochs: 3 } }), "invalid-metadata", /"epochs"/],
+  "an array as metadata": [rawFile({ __metadata__: [] }), "invalid-metadata", /__metadata__/],
+  "an unknown dtype": [rawFile({ w: entry("toString", [1], 0, 1) }, 1), "unsupported-dtype", /"w".*"toString"/],
+  "a shape that outgrows its range": [withShape("[3]"), "invalid-layout", /"w".*3 bytes.*span 2/],
+  "a product past 2^64": [withShape("[4294967296,4294967296,0]"), "invalid-layout", /2\^53/],
+  "half a byte": [rawFile({ w: entry("F4", [3], 0, 2) }, 2), "invalid-layout", /1\.5 bytes/],
+  "a backward range": [rawFile({ w: entry("U8", [0], 2, 0) }, 2), "invalid-layout", /span -2/],
+  "a gap": [rawFile({ w: entry("U8", [1], 1, 2) }, 2), "invalid-layout", /1 bytes before.*"w"/],
+  "an overlap": [rawFile({ a: entry("U8", [2], 0, 2), b: entry("U8", [2], 1, 3) }, 3), "invalid-layout", /"a" and "b"/],
+  "an empty tensor inside another": [
+    rawFile({ a: entry("U8", [2], 0, 2), b: entry("U8", [0], 1, 1) }, 2),
+    "invalid-layout",
+    /overlap/,
+  ],
+};
+
+for (const [what, [bytes, code, message]] of Object.entries(REFUSED)) {
+  test(`deserialize() refuses ${what}`, () => {
+    assert.throws(() => deserialize(bytes), { name: "TensorfileError", code, message });
+  });
+}
+
+test("deserialize() accepts what other writers make", () => {
+  const header =
+    ` \r\n{ "b" : { "data_offsets" : [ 2 , 3 ] , "note": {"a":[1.5e-3,null,"}"]}, "shape":[],"\\u0064type":"I8" },
+    "__metadata__": null, "e": ${JSON.stringify(entry("F64", [2 ** 53 - 1, 0], 2, 2))}, "w": ${W} }\t`;
+  const model = deserialize(rawFile(header, 3));
+  assert.deepEqual([...model.keys()], ["b", "e", "w"]);
+  assert.deepEqual({ ...model.metadata }, {});
+  assert.deepEqual([...model.get("b").data], [7]);
+  assert.deepEqual(model.info("e").shape, [2 ** 53 - 1, 0]);
+  assert.equal(model.get("e").data.length, 0);
+});
+
+test("a valid file is not mistaken for what its length spells", () => {
+  for (const length of [0x7b, 0x3c, 0x280, 0x8b1f]) assert.equal(deserialize(rawFile("{}".padEnd(length))).size, 0);
+});
+
+test("names and metadata keys that objects treat specially stay plain text", () => {
+  const model = deserialize(rawFile(`{"__metadata__":{"__proto__":"x"},"__proto__":${W}}`, 2));
+  assert.deepEqual(Object.entries(model.metadata), [["__proto__", "x"]]);
+  assert.equal(model.metadata.toString, undefined);
+  assert.throws(() => model.metadata.added = "", TypeError);
+  assert.throws(() => model.info("__proto__").shape.push(1), TypeError);
+  assert.equal(model.has("constructor"), false);
+});
+
+test("messages escape text from the file", () => {
+  const bytes = rawFile({ "\x1b[2J\x9b\u202e": entry("U8", [3], 0, 2) }, 2);
+  assert.throws(() => deserialize(bytes), { message: /"\\u001b\[2J\\u009b\\u202e"/ });
+});
+
+test("serialize() orders by dtype, then by UTF-8 bytes, and sorts the metadata", () => {
+  const byte = new Tensor("U8", [], new Uint8Array([1]));
+  const bytes = serialize({ "😀": byte, "\uffff": byte, z: f32([1], [0]) }, { metadata: { b: "\n", 10: "", 9: "" } });
+  const json = '{"__metadata__":{"10":"","9":"","b":"\\n"},"z":{"dtype":"F32","shape":[1],"data_offsets":[0,4]},' +
+    '"\uffff":{"dtype":"U8","shape":[],"data_offsets":[4,5]},"😀":{"dtype":"U8","shape":[],"data_offsets":[5,6]}}';
+  assertSameBytes(bytes, rawFile(json + " ".repeat(-Buffer.byteLength(json) & 7), Buffer.from([0, 0, 0, 0, 1, 1])));
+  assertSameBytes(serialize({}, { metadata: {} }), rawFile("{}      "));
+});
+
+test("serialize() refuses what could not be read back", () => {
+  const w = f32([], [1]);
+  assert.throws(() => serialize({ __metadata__: w }), { code: "invalid-header" });
+  assert.throws(() => serialize({ "\ud800": w }), { code: "invalid-header" });
+  assert.throws(() => serialize([["w", w], ["w", w]]), { code: "duplicate-name" });
+  assert.throws(() => serialize({ w }, { metadata: { epochs: 3 } }), { code: "invalid-metadata" });
+  assert.throws(() => serialize({ w }, { metadata: { big: "x".repeat(100_000_000) } }), { code: "header-too-large" });
+  assert.throws(() => serialize({ w: new Float32Array(1) }), TypeError);
+  assert.throws(() => serialize(Promise.resolve({ w })), /await/);
+});
+
+const text = fc.string({ unit: "binary", maxLength: 6 });
+const tensor = fc.tuple(fc.constantFrom(...DTYPES), fc.array(fc.nat(4), { maxLength: 3 }))
+  .filter(([dtype, shape]) => Number.isInteger(byteLengthOf(dtype, shape)))
+  .chain(([dtype, shape]) => {
+    const length = byteLengthOf(dtype, shape);
+    return fc.uint8Array({ minLength: length, maxLength: length }).map((bytes) => new Tensor(dtype, shape, bytes));
+  });
+const named = (value) => fc.uniqueArray(fc.tuple(text, value), { selector: ([name]) => name, maxLength: 5 });
+
+test("any model survives a round trip, in any order", () => {
+  fc.assert(
+    fc.property(named(tensor), named(text), (tensors, metadata) => {
+      const bytes = serialize(tensors, { metadata }), model = deserialize(bytes);
+      assertSameTensors(model, tensors);
+      assert.deepEqual(new Map(Object.entries(model.metadata)), new Map(metadata));
+      assertSameBytes(serialize(tensors.toReversed(), { metadata: metadata.toReversed() }), bytes);
+      assertSameBytes(serialize(deserialize(bytes)), bytes);
+    }),
+    SEEDED,
+  );
+});
+
+test("a mutated header is refused with a TensorfileError, or read as JSON.parse reads it", () => {
+  const edit = fc.tuple(fc.nat(), fc.nat(2), fc.constantFrom("", ...'{}[]":,\\ 0129.e-u\0\xff', "null", '"shape"'));
+  let accepted = 0;
+  fc.assert(
+    fc.property(
+      named(tensor),
+      named(text),
+      fc.array(edit, { minLength: 1, maxLength: 2 }),
+      (tensors, metadata, edits) => {
+        const file = Buffer.from(serialize(tensors, { metadata })), end = 8 + file.readUInt32LE(0);
+        const json = edits.reduce((json, [place, length, insert]) => {
+          const at = place % (json.length + 1);
+          return json.slice(0, at) + insert + json.slice(at + length);
+        }, file.toString("latin1", 8, end));
+        let model;
+        try {
+          model = deserialize(rawFile(latin1(json), file.subarray(end)));
+        } catch (error) {
+          return assert(error instanceof TensorfileError, String(error));
+        }
+        accepted++;
+        const { __metadata__, ...entries } = JSON.parse(latin1(json).toString());
+        assert.deepEqual(Object.entries(model.metadata), Object.entries(__metadata__ ?? {}));
+        assertSameTensors(
+          model,
+          Object.entries(entries).map((
+            [name, { dtype, shape, data_offsets: [from, to] }],
+          ) => [name, new Tensor(dtype, shape, file.subarray(end + from, end + to))]),
+        );
+      },
+    ),
+    { ...SEEDED, numRuns: 5000 },
+  );
+  assert(accepted > 100);
+});

@@ -1,0 +1,68 @@
+// The rules of docs/architecture.md that a program can check.
+import assert from "node:assert/strict";
+import { readdirSync, readFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import process from "node:process";
+import { test } from "node:test";
+import { IS_DENO, ROOT, succeed } from "../support.ts";
+
+/** A folder imports only from itself and from those before it. */
+const LAYERS = [
+  "generated",
+  "format",
+  "ffi",
+  "tensor",
+  "engine",
+  "model",
+  "schema",
+  "readers",
+  "io",
+  "integrity",
+  "convert",
+  "cuda",
+  "ops",
+  "cli",
+];
+const ENTRY_POINTS = Object.values(JSON.parse(readFileSync(join(ROOT, "deno.json"), "utf8")).exports);
+
+const IMPORTS = new Map(
+  ["src", "ffi"].flatMap((top) =>
+    readdirSync(join(ROOT, top), { recursive: true }).filter((name) => name.endsWith(".ts")).map((name) => {
+      const path = join(top, name),
+        found = readFileSync(join(ROOT, path), "utf8").matchAll(/(?:from |import\()"(\.[^"]*\.ts)"/g);
+      return [path, Array.from(found, ([, target]) => join(dirname(path), target))];
+    })
+  ),
+);
+
+test("imports point one way, with no cycle, types included", () => {
+  const rankOf = (path) => LAYERS.indexOf(path.replace(/^src\//, "").split("/")[0]) >>> 0, done = new Set();
+  const visit = (path, trail) => {
+    assert(!trail.includes(path), [...trail, path].join(" -> "));
+    for (const target of done.has(path) ? [] : IMPORTS.get(path)) {
+      assert(rankOf(target) <= rankOf(path), `${path} imports ${target}`);
+      visit(target, [...trail, path]);
+    }
+    done.add(path);
+  };
+  for (const path of IMPORTS.keys()) visit(path, []);
+});
+
+test("the documentation of the entry points names no type that they do not export", { skip: !IS_DENO }, () => {
+  const text = succeed([process.execPath, "doc", ...ENTRY_POINTS], {
+    cwd: ROOT,
+    env: { ...process.env, NO_COLOR: "1" },
+  });
+  const declared = (text, start) =>
+    Array.from(text.matchAll(new RegExp(`^${start}(?:interface|type|class) (\\w+)`, "gm")), ([, name]) => name);
+  const exported = new Set(declared(text, ""));
+  const internal = IMPORTS.keys().flatMap((path) => declared(readFileSync(join(ROOT, path), "utf8"), "(?:export )?"))
+    .filter((name) => !exported.has(name));
+  const code = text.split("\n").filter((line) =>
+    /^(?:async )?(?:function|class|interface|type|const) |^ {2}\S.*(?:: |\()(?!.*[.,]$)/.test(line)
+  ).join("\n");
+  assert(exported.has("Tensor"));
+  assert.deepEqual([
+    ...internal.filter((name) => new RegExp(`[:<|&(,] ?${name}\\b|(?:extends|implements) ${name}\\b`).test(code)),
+  ], []);
+});

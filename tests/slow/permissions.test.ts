@@ -1,0 +1,58 @@
+// The rows of the table in docs/installation.md.
+import assert from "node:assert/strict";
+import { mkdirSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import process from "node:process";
+import { test } from "node:test";
+import { save, serialize } from "../../mod.ts";
+import { npy } from "../checkpoints.ts";
+import { serve } from "../server.ts";
+import { counting, IS_DENO, ROOT, scratch } from "../support.ts";
+
+test("each job runs with its least Deno permissions, and names the one that it lacks", { skip: !IS_DENO }, async () => {
+  using at = scratch();
+  const tensors = { w: counting("F32", [9e6]), b: counting("F32", [2]) }, file = serialize(tensors);
+  await save(at("in/"), tensors, { maxShardSize: "1MB" });
+  writeFileSync(at("in/w.npy"), npy("|u1", [1], "a"), "latin1");
+  for (const folder of ["out", "keys", "tmp"]) mkdirSync(at(folder));
+  await using server = await serve({ "m": file, "o/r/resolve/main/model.safetensors": file });
+  const net = `--allow-net=${new URL(server.origin).host}`, write = ["--allow-write=out"];
+  const env = { ...process.env, HF_ENDPOINT: server.origin, TMPDIR: at("tmp") };
+  // Deno's node:child_process would grant everything to a Deno that is started without a permission.
+  const cli = async (line, flags) => {
+    const args = ["run", "--no-prompt", ...flags, join(ROOT, "src/cli/main.ts"), ...line.split(" ")];
+    const { code, stdout, stderr } = await new Deno.Command(process.execPath, { args, cwd: at(), env }).output();
+    return { status: code, stdout: new TextDecoder().decode(stdout), stderr: new TextDecoder().decode(stderr) };
+  };
+
+  for (
+    const [line, flags] of [
+      ["--help", []],
+      ["inspect in", ["--allow-read=in"]],
+      ["stats in", ["--allow-read=in"]],
+      ["hash in", ["--allow-read=in"]],
+      ["load in --check", ["--allow-read=in"]],
+      ["audit in", ["--allow-read=in"]],
+      ["cast in -t BF16 -o out/ --force", ["--allow-read=in,out", ...write]],
+      ["convert in/w.npy -o out/w --force", ["--allow-read=in,out", ...write]],
+      ["keygen -o keys/k", ["--allow-read=keys", "--allow-write=keys"]],
+      ["sign in -k keys/k.key -o out/ --force", ["--allow-read=in,out,keys/k.key", ...write]],
+      ["verify out -k keys/k.pub", ["--allow-read=out,keys/k.pub"]],
+      [`inspect ${server.url("m")}`, [net]],
+      ["stats hf://o/r", [net, "--allow-env=HF_*"]],
+      [`audit ${server.url("m")}`, [net, "--allow-env=TMPDIR", "--allow-read=tmp", "--allow-write=tmp"]],
+    ]
+  ) {
+    // Without its variables, an hf:// address would lead to another host.
+    const needed = line.includes("hf://") ? [net] : flags;
+    for (const result of await Promise.all(needed.map((flag) => cli(line, flags.filter((other) => other !== flag))))) {
+      assert.match(
+        `${result.status} ${result.stdout}${result.stderr}`,
+        /^1 (tensorfile:|FAIL) .*--allow-\w+.*\[io-error\]\n$/,
+        `${line}: ${result.stdout}${result.stderr}`,
+      );
+    }
+    const { status, stderr } = await cli(line, flags);
+    assert.equal(status, 0, `${line}: ${stderr}`);
+  }
+});
