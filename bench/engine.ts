@@ -151,7 +151,10 @@ export function engineWorks({ big, real, many }: Record<string, Subject>, yardst
     runs: 15,
     contest() {
       const contenders = library("views", real.path).map((one) => ({ ...one, reads: [] }));
-      return { contenders: [...contenders, ...formerly(yardsticks.former, contenders)] };
+      const bare = Object.entries(RUNTIMES).map(([name, runtime]) => (
+        { name: `${name}, bare`, command: [...runtime, "bench/bare_views.ts", real.path], reads: [] }
+      ));
+      return { contenders: [...contenders, ...formerly(yardsticks.former, contenders), ...bare] };
     },
   };
   return [...[big, real].flatMap((model) => castWorks(model, yardsticks)), crowdWork(), list, commandWork(many), views];

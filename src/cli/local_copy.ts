@@ -18,7 +18,8 @@ export async function withLocalCopy(
     );
     return { json: renamed, failed, lines: () => Array.from(lines(), copy.rename) };
   } catch (error) {
-    if (error instanceof TensorfileError) error.message = copy.rename(error.message);
-    throw error;
+    if (!(error instanceof TensorfileError)) throw error;
+    const { code, message, cause, path, tensor } = error;
+    throw new TensorfileError(code, copy.rename(message), { cause, path: path && copy.rename(path), tensor });
   }
 }

@@ -12,6 +12,8 @@ import { isPlain } from "../tensor/expression.ts";
 export const DEVICE_ALIGNMENT = 256;
 /** At 55 GB/s a slab crosses in 0.3 ms, which leaves the main thread time to hand the next one out. */
 export const SLAB_BYTES = 2 ** 24;
+/** Each slab is one call of the driver, so many small tensors share one. */
+const SLAB_PIECES = 4096;
 
 /** Staging memory that is used in turn. */
 export interface Ring<Slab extends { readonly bytes: Uint8Array }> {
@@ -49,7 +51,7 @@ export async function pump<Slab extends { readonly bytes: Uint8Array }>(
 ): Promise<void> {
   using job = new Job({ expressions: tensors.map(({ expression }) => expression) }, options);
   await job.forEach(
-    chunksOf(tensors, SLAB_BYTES - PAGE_BYTES),
+    chunksOf(tensors, SLAB_BYTES - PAGE_BYTES, SLAB_PIECES),
     ring.lanes,
     async ({ stretches: [stretch], dataBytes }) => {
       const slab = ring.take(), { pieces, byteOffset, byteLength } = stretch, [{ expression, start }] = pieces;

@@ -60,7 +60,11 @@ export function chunkBytesOf(expressions: Iterable<Resolved>, least: number): nu
  * Cuts each destination at every multiple of `chunkBytes`, which must be a multiple of 8. The placements of a
  * destination come in ascending order. Neighbours in both source and destination become one piece if they are copied or cast alike.
  */
-export function* chunksOf<D>(placements: Iterable<Placement<D>>, chunkBytes: number): Generator<Chunk<D>> {
+export function* chunksOf<D>(
+  placements: Iterable<Placement<D>>,
+  chunkBytes: number,
+  maxPieces = MAX_PIECES,
+): Generator<Chunk<D>> {
   let chunk: Chunk<D> = { stretches: [], dataBytes: 0 };
   for (const { expression, byteOffset, destination } of placements) {
     const step = expression.byteLength > 0 ? stepOf(expression, chunkBytes) : 0;
@@ -68,7 +72,7 @@ export function* chunksOf<D>(placements: Iterable<Placement<D>>, chunkBytes: num
       const position = byteOffset + start, cell = position - position % step;
       let stretch = chunk.stretches.findLast((stretch) => stretch.destination === destination);
       const isFull = stretch ? stretch.byteOffset < cell : chunk.dataBytes >= chunkBytes;
-      if (isFull || (stretch && (stretch.pieces.length >= MAX_PIECES || stretch.unjoined.length >= 4 * MAX_PIECES))) {
+      if (isFull || (stretch && (stretch.pieces.length >= maxPieces || stretch.unjoined.length >= 4 * maxPieces))) {
         yield chunk;
         [chunk, stretch] = [{ stretches: [], dataBytes: 0 }, undefined];
       }

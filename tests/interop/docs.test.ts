@@ -75,6 +75,5 @@ test("every tensorfile command on a page runs", async () => {
 
 test("every export is documented", { skip: !IS_DENO }, () => {
   const { stderr } = run([process.execPath, "doc", "--lint", ...ENTRIES], { cwd: ROOT });
-  // The one private type is the table that `Dtype` is made from.
-  assert.deepEqual(stderr.match(/^error\[.*/gm).filter((line) => !line.endsWith("private type 'TABLE'")), []);
+  assert.doesNotMatch(stderr, /^error/m);
 });
