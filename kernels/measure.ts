@@ -59,7 +59,8 @@ export function sameBytes(left: usize, right: usize, byteLength: usize): bool {
 
 /**
  * Compares F64 values, with NaN equal to NaN. Stores the largest and the sum of the finite differences, then how many
- * values differ, how many differences are not finite, and how many exceed `absolute + relative * |right|`.
+ * values differ, how many differences are not finite, and how many exceed `absolute + relative * |right|`. Last come
+ * the sums of squares of the left values, the right ones and the differences, all where the difference is finite.
  */
 export function differences(left: usize, right: usize, count: usize, absolute: f64, relative: f64, out: usize): void {
   const zero = splat32(0), infinity = v128.or(zero, f64x2.splat(Infinity));
@@ -68,6 +69,7 @@ export function differences(left: usize, right: usize, count: usize, absolute: f
   store<f64>(left + count * 8, 0);
   store<f64>(right + count * 8, 0);
   let most = zero, sum = zero, differing = zero, notFinite = zero, beyond = zero;
+  let lefts = zero, rights = zero, squares = zero;
   for (let at: usize = 0; at < count * 8; at += 16) {
     const a = v128.load(left + at), b = v128.load(right + at);
     const differs = v128.and(f64x2.ne(a, b), v128.or(f64x2.eq(a, a), f64x2.eq(b, b)));
@@ -75,6 +77,9 @@ export function differences(left: usize, right: usize, count: usize, absolute: f
     const within = v128.and(finite, f64x2.le(distance, f64x2.add(absolutes, f64x2.mul(relatives, f64x2.abs(b)))));
     most = f64x2.pmax(most, v128.and(distance, finite));
     sum = f64x2.add(sum, v128.and(distance, finite));
+    lefts = f64x2.add(lefts, v128.and(f64x2.mul(a, a), finite));
+    rights = f64x2.add(rights, v128.and(f64x2.mul(b, b), finite));
+    squares = f64x2.add(squares, v128.and(f64x2.mul(distance, distance), finite));
     differing = i64x2.sub(differing, differs);
     notFinite = i64x2.sub(notFinite, v128.andnot(differs, finite));
     beyond = i64x2.sub(beyond, v128.andnot(differs, within));
@@ -84,4 +89,7 @@ export function differences(left: usize, right: usize, count: usize, absolute: f
   store<f64>(out, countOf(differing), 16);
   store<f64>(out, countOf(notFinite), 24);
   store<f64>(out, countOf(beyond), 32);
+  store<f64>(out, sumOf(lefts), 40);
+  store<f64>(out, sumOf(rights), 48);
+  store<f64>(out, sumOf(squares), 56);
 }

@@ -26,7 +26,7 @@ const PACKAGES = [
   "cuda-nvcc-tools=13.2",
 ];
 /** conda-forge lacks model-signing, which imports pyOpenSSL without declaring it. */
-const PYPI_PACKAGES = ["model-signing==1.1.1", "pyopenssl"];
+const PYPI_PACKAGES = ["model-signing==1.1.1", "pyopenssl", "diffusers==0.44.0"];
 
 export const CACHE: string = join(process.env.XDG_CACHE_HOME ?? join(homedir(), ".cache"), "tensorfile");
 
@@ -62,6 +62,20 @@ export function peer(program: string): string {
     writeFileSync(join(prefix, "complete"), "");
   }
   return join(prefix, "bin", program);
+}
+
+/** Training libraries, which only the task `training` and the benchmark need. */
+const TRAINER_PACKAGES = ["deepspeed==0.20.4", "accelerate==1.16.0", "gguf", "sentencepiece", "joblib", "setuptools"];
+
+/** A Python that has those too. The first call installs them. */
+export function trainerPython(): string {
+  const prefix = join(peer("python"), "../../trainers"), python = join(prefix, "bin/python");
+  if (!existsSync(join(prefix, "complete"))) {
+    execFileSync(peer("python"), ["-m", "venv", "--system-site-packages", prefix]);
+    execFileSync(python, ["-m", "pip", "install", "--quiet", "--no-build-isolation", ...TRAINER_PACKAGES], { stdio: "inherit" });
+    writeFileSync(join(prefix, "complete"), "");
+  }
+  return python;
 }
 
 /** The folder of a model from huggingface.co, in the standard client's cache. */

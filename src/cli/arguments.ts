@@ -1,5 +1,5 @@
 import { parseArgs, type ParseArgsConfig } from "node:util";
-import { type Dtype, DTYPES, isDtype } from "../format/dtype.ts";
+import { type Dtype, DTYPES, parseDtype } from "../format/dtype.ts";
 import { UsageError } from "../format/errors.ts";
 import { quote } from "../format/text.ts";
 import type { SliceSpec } from "../tensor/region.ts";
@@ -80,8 +80,8 @@ export class Arguments {
   }
 
   dtype(name: string): Dtype | undefined {
-    const text = this.one(name), dtype = text?.toUpperCase();
-    if (dtype === undefined || isDtype(dtype)) return dtype;
+    const text = this.one(name), dtype = parseDtype(text ?? "");
+    if (text === undefined || dtype) return dtype;
     throw new UsageError(`--${name} is ${quote(text!)}, which is none of ${DTYPES.join(", ")}.`);
   }
 }

@@ -7,6 +7,8 @@ export interface Report {
   readonly json: unknown;
   /** For people. Text from a file is escaped by whoever puts it in a line. */
   lines(): Iterable<string>;
+  /** Sentences beside the result: on standard error, or in the JSON as `notes`. */
+  readonly notes?: readonly string[];
   /** Exit 1 although the command ran: a check failed, or the models differ. */
   readonly failed?: boolean;
 }

@@ -1,6 +1,6 @@
 import type { ModelSource } from "../model/model_source.ts";
 import type { SelectOptions } from "../model/select_options.ts";
-import { matching } from "../ops/patterns.ts";
+import { matching, patternOf } from "../ops/patterns.ts";
 import type { Arguments, Usage } from "./arguments.ts";
 
 /** The option that narrows what a command looks at. */
@@ -11,4 +11,10 @@ export const FILTER_OPTION: Usage["options"] = {
 /** The `names` that `--filter` selects. */
 export function filterOf(args: Arguments, model: ModelSource): SelectOptions["names"] {
   return args.has("filter") ? matching(args.all("filter").map((text) => `*${text}*`), model) : undefined;
+}
+
+/** The same test for names that are not a model's. It need not match any. */
+export function filterOfOthers(args: Arguments): (name: string) => boolean {
+  const patterns = args.all("filter").map((text) => patternOf(`*${text}*`));
+  return (name) => patterns.length === 0 || patterns.some((pattern) => pattern.test(name));
 }

@@ -1,6 +1,5 @@
 import type { JobOptions } from "../engine/job_options.ts";
-import { TensorfileError } from "../format/errors.ts";
-import { download, isUrl } from "../ops/input.ts";
+import { isUrl } from "../ops/input.ts";
 import type { Report } from "./command.ts";
 
 /** Runs `use` on an input that must be on a disk. A URL is downloaded first, and the report speaks of the URL. */
@@ -9,17 +8,16 @@ export async function withLocalCopy(
   use: (path: string) => Promise<Report>,
 ): Promise<Report> {
   if (!isUrl(input)) return await use(input);
-  using copy = await download(input, { wanted: (path) => wanted.test(path), ...job() });
+  const { copies, path } = await (await import("../io/hub/copies.ts")).copyOf(input, { wanted, ...job() });
+  using _ = copies;
   try {
-    const { json, lines, failed } = await use(copy.path);
-    const renamed = JSON.parse(
-      JSON.stringify(json),
-      (_, value) => typeof value === "string" ? copy.rename(value) : value,
+    const report = await use(path), rename = (text: string): string => copies.rename(text);
+    const json = JSON.parse(
+      JSON.stringify(report.json),
+      (_, value) => typeof value === "string" ? rename(value) : value,
     );
-    return { json: renamed, failed, lines: () => Array.from(lines(), copy.rename) };
+    return { ...report, json, lines: () => Array.from(report.lines(), rename) };
   } catch (error) {
-    if (!(error instanceof TensorfileError)) throw error;
-    const { code, message, cause, path, tensor } = error;
-    throw new TensorfileError(code, copy.rename(message), { cause, path: path && copy.rename(path), tensor });
+    throw copies.renameIn(error);
   }
 }

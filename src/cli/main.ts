@@ -29,6 +29,7 @@ const COMMANDS: ReadonlyMap<string, () => Promise<Record<string, Command>>> = ne
   meta: () => import("./commands/meta.ts"),
   repair: () => import("./commands/repair.ts"),
   convert: () => import("./commands/convert.ts"),
+  download: () => import("./commands/download.ts"),
   audit: () => import("./commands/audit.ts"),
   load: () => import("./commands/load.ts"),
   keygen: () => import("./commands/keygen.ts"),
@@ -46,7 +47,7 @@ async function overview(): Promise<string[]> {
   return [
     "Usage: tensorfile COMMAND INPUT [options]",
     "",
-    "INPUT is a safetensors file, a shard index, a folder that holds a model, a URL, or hf://owner/repo.",
+    "INPUT is a safetensors file, a checkpoint, a shard index, a folder that holds a model, a URL, or hf://owner/repo.",
     "",
     ...table(rows),
     "",
@@ -92,7 +93,12 @@ export async function main(words: readonly string[]): Promise<number> {
     }
     const report = await command.run(args, () => terminal.job());
     terminal.clear();
-    await (args.has("json") ? print(jsonPieces(report.json), "") : print(report.lines()));
+    const { json, notes = [] } = report;
+    if (args.has("json")) await print(jsonPieces(notes.length > 0 ? { ...json as object, notes } : json), "");
+    else {
+      await print(report.lines());
+      for (const note of notes) console.error("%s", note);
+    }
     return report.failed ? 1 : 0;
   } catch (error) {
     terminal.clear();

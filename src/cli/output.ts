@@ -1,8 +1,10 @@
 // What the commands that write a model have in common.
 import type { JobOptions } from "../engine/job_options.ts";
+import type { LeftBehind } from "../folders/companions.ts";
+import type { SavedModel, SaveModelOptions } from "../folders/save_model.ts";
 import { TensorfileError, UsageError } from "../format/errors.ts";
+import { CODE_NAME } from "../format/file_kinds.ts";
 import { escapeText, quote, quoteSome } from "../format/text.ts";
-import type { SaveOptions } from "../io/files/save.ts";
 import type { ModelSource } from "../model/model_source.ts";
 import type { Saved } from "../model/write.ts";
 import { isUrl } from "../ops/input.ts";
@@ -19,13 +21,21 @@ export const OUTPUT_OPTIONS: Usage["options"] = {
   force: { help: "replace an existing output" },
 };
 
+/** The options of a command that can write a whole model. */
+export const MODEL_OUTPUT_OPTIONS: Usage["options"] = {
+  ...OUTPUT_OPTIONS,
+  "only-weights": {
+    help: "from a folder to a folder, do not carry the configuration, the tokenizer and the rest along",
+  },
+};
+
 /** The option of the commands whose output may be their input. */
 export const IN_PLACE_OPTION: Usage["options"] = { "in-place": { help: "replace the input, atomically" } };
 
 /** Where and how to save. */
 export interface Output {
   readonly target: string;
-  readonly options: SaveOptions;
+  readonly options: SaveModelOptions;
 }
 
 /** Checks the options of the output now. The result says how to save what was made of a model. */
@@ -36,7 +46,12 @@ export function outputOf(args: Arguments, job: () => JobOptions): (model?: Model
   }
   if (isUrl(output ?? args.operands[0])) throw new UsageError("The output must be a local path: give -o OUTPUT.");
   return (model) => {
-    const options = { maxShardSize, overwrite: inPlace || args.has("force"), ...job() };
+    const options = {
+      maxShardSize,
+      overwrite: inPlace || args.has("force"),
+      ...(inPlace || args.has("only-weights")) && { onlyWeights: true },
+      ...job(),
+    };
     if (!model) return { target: output!, options };
     if (model.size === 0) throw new TensorfileError("unsupported-job", "Cannot write: the input holds no tensor.");
     const { path, sharded } = locationOf(model), target = output ?? path;
@@ -45,10 +60,14 @@ export function outputOf(args: Arguments, job: () => JobOptions): (model?: Model
 }
 
 /** Says what was written, after the command's own `notes`. */
-export function reportSaved(saved: Saved, notes: readonly string[] = [], { isResigned = false } = {}): Report {
+export function reportSaved(
+  saved: Saved | SavedModel,
+  notes: readonly string[] = [],
+  { isResigned = false } = {},
+): Report {
   const { files, removed, tensors, byteLength, unsharedKeys } = saved;
   const all = [
-    ...notes,
+    ...new Set([...notes, ..."carried" in saved ? folderNotesOf(saved) : []]),
     ...removed.length > 0 ? [`Deleted what was left of the old model: ${quoteSome(removed)}.`] : [],
     ...staleNotesOf(saved, { isResigned }),
     ...unsharedKeys.map((key) => `Left out the metadata ${quote(key)}: the input's shards do not agree on it.`),
@@ -58,4 +77,29 @@ export function reportSaved(saved: Saved, notes: readonly string[] = [], { isRes
     json: { ...saved, notes: all },
     lines: () => [...all, `Wrote ${counted(tensors, "tensor")} (${size(byteLength)}) to ${place}`],
   };
+}
+
+function folderNotesOf({ carried, edited, leftBehind, tied, duplicates, notes }: SavedModel): string[] {
+  const code = carried.filter((name) => CODE_NAME.test(name)), { names, byteLength } = duplicates;
+  return [
+    ...notes,
+    ...tied.map(({ head, embeddings }) =>
+      `Left out ${quote(head)}: the configuration ties it to ${quote(embeddings)}, which is equal.`
+    ),
+    ...names.length > 0
+      ? [`Wrote a copy for each further name of a tensor, which takes ${size(byteLength)}: ${quoteSome(names, 3)}.`]
+      : [],
+    ...carried.length > 0 ? [`Carried along ${quoteSome(carried)}.`] : [],
+    ...code.length > 0 ? [`That includes the model's own code, which a loader may run: ${quoteSome(code)}.`] : [],
+    ...edited.map(({ name, changes }) => `In ${quote(name)}, ${changes.join(" and ")}.`),
+    ...leftBehindNotes(leftBehind),
+  ];
+}
+
+/** A sentence for each reason to leave files behind. */
+export function leftBehindNotes(files: readonly LeftBehind[]): string[] {
+  return Array.from(
+    Map.groupBy(files, ({ reason }) => reason),
+    ([reason, some]) => `Left behind ${quoteSome(some.map(({ name }) => name))}: ${reason}.`,
+  );
 }

@@ -12,23 +12,24 @@ export const SPLIT_OPTIONS: Usage["options"] = {
   axis: { value: "[PATTERN=]AXIS", help: "the axis to cut (0), or none; may repeat, and the first match wins" },
 };
 
-/** The `split` that the options ask for. Once there is a pattern, a tensor that no rule matches stays whole. */
+/** The `split` that the options ask for. */
 export function splitOf(args: Arguments, model: ModelSource): Split | undefined {
   if (!Object.keys(SPLIT_OPTIONS).some((name) => args.has(name))) return undefined;
   const rank = args.number("rank"), worldSize = args.number("world-size");
   if (rank === undefined || worldSize === undefined) throw new UsageError("Give both --rank and --world-size.");
+  return { rank, worldSize, axis: axisRuleOf(args, model) };
+}
+
+/** What `--axis` says. Once there is a pattern, a tensor that no rule matches stays whole. */
+export function axisRuleOf(args: Arguments, model: ModelSource): Split["axis"] {
   const rules = (args.has("axis") ? args.all("axis") : ["0"]).map((text) => {
     const [matched, pattern, axis] = /^(?:(.*)=)?(-?\d+|none)$/s.exec(text) ?? [];
     if (!matched) throw new UsageError(`--axis needs a number, none, or PATTERN=AXIS, not ${quote(text)}.`);
     return { matches: pattern === undefined ? undefined : matching([pattern], model), axis: Number(axis) };
   });
-  return {
-    rank,
-    worldSize,
-    axis(name, { shape }) {
-      const rule = rules.find(({ matches }) => matches?.(name) ?? true);
-      if (!rule || Number.isNaN(rule.axis)) return null;
-      return rule.matches || shape.at(rule.axis) !== undefined ? rule.axis : null;
-    },
+  return (name, { shape }) => {
+    const rule = rules.find(({ matches }) => matches?.(name) ?? true);
+    if (!rule || Number.isNaN(rule.axis)) return null;
+    return rule.matches || shape.at(rule.axis) !== undefined ? rule.axis : null;
   };
 }

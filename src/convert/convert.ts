@@ -1,76 +1,68 @@
-import { pause } from "../engine/turns.ts";
+import { SAVE_MODEL_OPTIONS, type SavedModel, type SaveModelOptions, writeModel } from "../folders/save_model.ts";
 import { explain, Fault } from "../format/errors.ts";
 import { checkOptions } from "../format/options.ts";
+import type { OpenOptions } from "../io/files/open.ts";
 import { toPath } from "../io/files/paths.ts";
-import { SAVE_OPTIONS, saveInputs, type SaveOptions, type Target } from "../io/files/save.ts";
-import { inputsOf } from "../model/inputs.ts";
+import { save, type Target } from "../io/files/save.ts";
+import { closeCatalog } from "../model/listing.ts";
+import { ModelSource } from "../model/model_source.ts";
 import type { SelectOptions } from "../model/select_options.ts";
-import type { Saved } from "../model/write.ts";
-import { Usage } from "../readers/checkpoint/pickle.ts";
-import { type CheckpointSummary, openUnchecked, type Unchecked } from "./checkpoint.ts";
-import { checkIsWhole, checkNameIsWhole } from "./distributed.ts";
-import { chooseCheckpoint } from "./locate.ts";
-import { NAMING_OPTIONS, type NamingOptions, wrapperPrefixOf } from "./naming.ts";
+import { NAMING_OPTIONS, type NamingOptions } from "./naming.ts";
+import { type AnyOptions, openOnDisk } from "./open_any.ts";
+import { type CheckpointSummary, checkSelectApplies, type Opened } from "./summary.ts";
 
 /** Options of {@linkcode convert}. */
 export interface ConvertOptions
-  extends NamingOptions, SaveOptions, Pick<SelectOptions, "dtype" | "keep" | "saturate"> {}
+  extends
+    NamingOptions,
+    SaveModelOptions,
+    Pick<OpenOptions, "variant">,
+    Pick<SelectOptions, "dtype" | "keep" | "saturate"> {}
 
 /** What `convert` wrote, and what it left out. */
-export interface Converted extends Saved, CheckpointSummary {
-  /** What a wrapper such as `DistributedDataParallel` had put before every name, and was dropped. */
-  readonly wrapperPrefix: string | undefined;
-}
+export interface Converted extends SavedModel, CheckpointSummary {}
 
-const TURN_BYTES = 2 ** 22;
-
-/** Writes a checkpoint as safetensors, in constant memory. Nothing appears unless every CRC is right. */
+/**
+ * Writes a checkpoint as safetensors, in constant memory. From a folder to a folder, the rest of the model goes along.
+ * Nothing appears unless the CRC of every tensor is right.
+ */
 export async function convert(input: string | URL, target: Target, options: ConvertOptions = {}): Promise<Converted> {
-  checkOptions("convert()", options, { ...NAMING_OPTIONS, ...SAVE_OPTIONS, dtype: true, keep: true, saturate: true });
-  const path = chooseCheckpoint(toPath(input)), { model, checks } = openWhole(path, options);
-  const stop = new AbortController(),
-    signal = AbortSignal.any([stop.signal, ...options.signal ? [options.signal] : []]);
-  // The checks run while the disk is busy with the output.
-  const ready = runChecks(checks, signal);
-  ready.catch((error) => stop.abort(error));
+  checkOptions("convert()", options, {
+    ...NAMING_OPTIONS,
+    ...SAVE_MODEL_OPTIONS,
+    variant: true,
+    dtype: true,
+    keep: true,
+    saturate: true,
+  });
+  const { select, skipUnsupported, variant, ...rest } = options;
+  const opened = openOnDisk(toPath(input), { select, skipUnsupported, variant, ...CONVERTING });
   try {
-    const { dtype, keep, saturate } = options, wrapperPrefix = wrapperPrefixOf([...model.keys()]) || undefined;
-    const rename = wrapperPrefix ? (name: string): string => name.slice(wrapperPrefix.length) : undefined;
-    const chosen = model.select({ dtype, keep, saturate, rename }),
-      metadata = options.metadata ?? { format: "pt", ...chosen.metadata };
-    const saved = await saveInputs(target, { ...inputsOf(chosen), ready }, { ...options, metadata, signal });
-    return { ...saved, ...model.summary, wrapperPrefix };
-  } catch (error) {
-    stop.abort();
-    throw explain("convert the checkpoint", error);
+    checkSelectApplies(select, [opened]);
+    return await convertOpened(opened, target, rest);
   } finally {
-    await ready.catch(() => {});
-    model.close();
+    closeCatalog(opened.catalog);
   }
 }
 
-/** Opens a checkpoint that is a whole model. */
-function openWhole(path: string, options: NamingOptions): Unchecked {
-  let opened: Unchecked | undefined;
-  try {
-    checkNameIsWhole(path);
-    const usage = new Usage();
-    opened = openUnchecked(path, { ...options, mmap: false }, usage);
-    checkIsWhole(path, opened, { usage, select: options.select });
-    if (opened.model.size > 0) return opened;
-    throw new Fault("unsupported-job", "it holds no tensor that could be written.");
-  } catch (error) {
-    opened?.model.close();
-    throw explain("convert", error, path);
-  }
-}
+/** How `convert` opens its input. */
+export const CONVERTING: AnyOptions = { mmap: false, isWhole: true, prefersCheckpoint: true };
 
-async function runChecks(checks: Iterable<number>, signal: AbortSignal): Promise<void> {
-  let sincePause = 0;
-  for (const byteLength of checks) {
-    if ((sincePause += byteLength) < TURN_BYTES) continue;
-    sincePause = 0;
-    await pause();
-    signal.throwIfAborted();
+/** `convert` for an input that is open. */
+export async function convertOpened(
+  { catalog, summary }: Pick<Opened, "catalog" | "summary">,
+  target: Target,
+  { dtype, keep, saturate, ...options }: Omit<ConvertOptions, keyof NamingOptions | "variant">,
+): Promise<Converted> {
+  if (catalog.tensors.size === 0) {
+    throw explain("convert", new Fault("unsupported-job", "it holds no tensor that could be written."), catalog);
   }
+  const chosen = new ModelSource(catalog, catalog.tensors).select({ dtype, keep, saturate });
+  const saved = await writeModel(target, chosen, {
+    ...options,
+    isCast: dtype !== undefined,
+    write: (to, model, options) =>
+      save(to, model, { ...options, metadata: options.metadata ?? { format: "pt", ...model.metadata } }),
+  });
+  return { ...saved, ...summary, notes: [...summary.notes, ...saved.notes] };
 }

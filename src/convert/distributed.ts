@@ -1,68 +1,65 @@
-// The files of a distributed checkpoint each look like a checkpoint. Converting one would give a part of the model.
+// The files of a distributed checkpoint each look like a checkpoint. Taking one would give a part of the model.
 import { basename, dirname } from "node:path";
-import { visibleNames } from "../io/files/folder.ts";
-import { membersOf } from "../format/json.ts";
 import { TensorfileError } from "../format/errors.ts";
-import { elementCount } from "../format/shape.ts";
-import type { Unchecked } from "./checkpoint.ts";
-import { partOfCheckpoint } from "../readers/checkpoint/faults.ts";
-import type { Usage } from "../readers/checkpoint/pickle.ts";
+import { membersOf } from "../format/json.ts";
+import { visibleNames } from "../io/files/folder.ts";
+import type { Catalog } from "../model/listing.ts";
+import { partOfCheckpoint, unsupported } from "../readers/checkpoint/faults.ts";
+import { SHARDING_KEY } from "../readers/distributed/dcp_safetensors.ts";
+import type { NamingOptions } from "./naming.ts";
+import type { Opened } from "./summary.ts";
 
 const ZERO_PARTITION =
   /(?:^|\.)(?:single_partition_of_fp32_groups|fp32_flat_groups|local_sub_partitions_of_fp32_groups)\b/;
-const RANK_TENSOR = /^torch\.distributed\..*\b(?:DTensor|ShardedTensor)$/;
 const DEEPSPEED_FILE = /^(?:layer_\d+-model|(?:layer_\d+_)?expert_\d+_mp_rank)_\d+[-_]model_states\.pt$/;
+const CANNOT_JOIN = "and not a whole model. Joining such parts takes the trainer that wrote them";
 
 /** Throws a `Fault` for a name that only a part of a distributed checkpoint has. */
 export function checkNameIsWhole(path: string): void {
   const name = basename(path);
-  if (name.endsWith(".distcp")) throw partOfCheckpoint("one rank's file of a PyTorch distributed checkpoint", "DCP");
-  if (/^model_world_size_(?!1_)\d+_rank_\d+\.pt$/.test(name)) {
-    throw partOfCheckpoint("one rank's file of a training run", "ranks");
+  if (name.endsWith(".distcp")) throw partOfCheckpoint("one rank's file of a PyTorch distributed checkpoint");
+  if (/^(?:__\d+)?\.metadata$/.test(name)) {
+    throw partOfCheckpoint("the table of contents of a PyTorch distributed checkpoint");
   }
-  if (DEEPSPEED_FILE.test(name)) throw partOfCheckpoint("one layer of a DeepSpeed checkpoint", "ZeRO");
+  if (/^model_world_size_(?!1_)\d+_rank_\d+\.pt$/.test(name)) {
+    throw partOfCheckpoint("one rank's file of a training run");
+  }
+  if (DEEPSPEED_FILE.test(name)) throw unsupported(`it is one layer of a DeepSpeed checkpoint, ${CANNOT_JOIN}`);
 }
 
-/** Throws a `Fault` if the content of a checkpoint shows that it is a part of a distributed one. */
-export function checkIsWhole(
-  path: string,
-  { model, containers }: Unchecked,
-  { usage, select }: { usage: Usage; select?: string },
-): void {
-  if (usage.globals.has("torch.distributed.checkpoint.metadata.Metadata")) {
-    throw partOfCheckpoint("the table of contents of a PyTorch distributed checkpoint", "DCP");
-  }
-  if (
-    usage.globals.values().some((name) => RANK_TENSOR.test(name)) &&
-    model.summary.skipped.some(({ what }) => what !== "not selected")
-  ) {
-    throw partOfCheckpoint("one rank's file of a training run", "ranks");
-  }
-  const sharding = model.metadata.DCP_SHARDING_INFO;
+/** Throws a `Fault` for one rank's safetensors file of a distributed checkpoint. */
+export function checkIsNoRankShard({ path = "", metadata }: Catalog): void {
+  const sharding = metadata[SHARDING_KEY];
   const isOffset = (tensor: unknown): boolean =>
     membersOf(membersOf(tensor).get("saved_offsets")).values().some(Boolean);
   if (sharding !== undefined && (/^shard-\d+-/.test(basename(path)) || membersOf(sharding).values().some(isOffset))) {
-    throw partOfCheckpoint("one rank's file of a PyTorch distributed checkpoint", "DCP in safetensors");
+    throw partOfCheckpoint("one rank's file of a PyTorch distributed checkpoint");
   }
+}
 
-  const { prefix = "", skipped } = model.summary, isPartition = (path: string): boolean => ZERO_PARTITION.test(path);
-  if (isPartition(prefix) || model.keys().some(isPartition) || skipped.some(({ path }) => isPartition(path))) {
-    throw partOfCheckpoint("one rank's optimizer state of a DeepSpeed ZeRO checkpoint", "ZeRO");
+/** Throws a `Fault` if the content of a checkpoint shows that it is a part of a distributed one. */
+export function checkIsWhole(path: string, { catalog: { tensors }, summary }: Opened, { select }: NamingOptions): void {
+  const { prefix = "", skipped, others } = summary, isPartition = (path: string): boolean => ZERO_PARTITION.test(path);
+  if (others.some(({ what }) => what === "torch.distributed.checkpoint.metadata.Metadata")) {
+    throw partOfCheckpoint("the table of contents of a PyTorch distributed checkpoint");
   }
-  const settings = new Map(containers.flatMap(({ others }) => others.map(({ path, what }) => [path, what])));
+  if (skipped.some(({ what }) => /torch\.distributed\..*(?:ShardedTensor|DTensor)/.test(what))) {
+    throw unsupported(`it is one rank's file of a training run, ${CANNOT_JOIN}`);
+  }
+  if (isPartition(prefix) || tensors.keys().some(isPartition) || skipped.some(({ path }) => isPartition(path))) {
+    throw partOfCheckpoint("one rank's optimizer state of a DeepSpeed ZeRO checkpoint");
+  }
+  const settings = new Map(others.map(({ path, what }) => [path, what]));
   if (!settings.has("dp_world_size") && !settings.has("ds_version")) return;
-  if (model.keys().some((name) => elementCount(model.info(name).shape) === 0)) {
-    throw partOfCheckpoint("a file of a DeepSpeed ZeRO checkpoint with empty tensors in place of the weights", "ZeRO");
+  if (tensors.values().some(({ byteLength }) => byteLength === 0)) {
+    throw partOfCheckpoint("a file of a DeepSpeed ZeRO checkpoint with empty tensors in place of the weights");
   }
   if (Number(settings.get("mp_world_size")) > 1) {
-    throw partOfCheckpoint("one model-parallel rank of a DeepSpeed checkpoint", "ranks");
+    throw unsupported(`it is one model-parallel rank of a DeepSpeed checkpoint, ${CANNOT_JOIN}`);
   }
   // Stages 1 and 2 keep a copy of the module here, and some publishers ship just that file.
   if (select === undefined && hasOptimizerFiles(dirname(path))) {
-    const fault = partOfCheckpoint(
-      "one file of a DeepSpeed ZeRO checkpoint, whose master weights are in the others",
-      "ZeRO",
-    );
+    const fault = partOfCheckpoint("one file of a DeepSpeed ZeRO checkpoint, whose master weights are in the others");
     fault.message +=
       ' To take the copy of the weights that it holds, which may be rounded or incomplete, select "module".';
     throw fault;

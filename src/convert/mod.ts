@@ -11,8 +11,11 @@
  *
  * @module
  */
-export { type Checkpoint, type CheckpointOptions, type CheckpointSummary, openCheckpoint } from "./checkpoint.ts";
+export type { CheckpointSummary } from "./summary.ts";
+export { type Checkpoint, type CheckpointOptions, openCheckpoint } from "./checkpoint.ts";
 export type { Format } from "../readers/checkpoint/container.ts";
 export { convert, type Converted, type ConvertOptions } from "./convert.ts";
 export type { Naming, NamingOptions } from "./naming.ts";
+export type { Packed } from "../readers/checkpoint/array.ts";
+export type { GgufScalar, GgufValue } from "../readers/gguf/values.ts";
 export type { LeftOut } from "../readers/checkpoint/walk.ts";

@@ -2,8 +2,10 @@
 import { Fault } from "../format/errors.ts";
 import type { Known } from "../format/options.ts";
 import { quote, quoteSome } from "../format/text.ts";
-import type { StoredArray } from "../readers/checkpoint/array.ts";
+import type { Found, Unsupported } from "../readers/checkpoint/array.ts";
+import { partOfCheckpoint } from "../readers/checkpoint/faults.ts";
 import type { LeftOut, Listed } from "../readers/checkpoint/walk.ts";
+import { adviceOf, NOT_SELECTED } from "./advice.ts";
 
 /** Which tensors of a checkpoint to take. */
 export interface NamingOptions {
@@ -19,6 +21,10 @@ export interface Naming {
   readonly prefix: string | undefined;
   /** The containers at the top that `select` could choose between, if there are several and none was chosen. */
   readonly choices: readonly string[];
+  /** If there are such choices, the paths for `select` under which the model's weights seem to be. */
+  readonly suggestions: readonly string[];
+  /** What a wrapper such as `DistributedDataParallel` had put before every name, if that was dropped. */
+  readonly wrapperPrefix?: string;
   /** The tensors that were not selected, or that cannot be represented. */
   readonly skipped: readonly LeftOut[];
 }
@@ -27,50 +33,84 @@ export interface Naming {
 export const NAMING_OPTIONS: Known<NamingOptions> = { select: true, skipUnsupported: true };
 
 const WRAPPERS = ["state_dict", "model_state_dict", "model", "module"];
+/** Where trainers keep the weights, with the likeliest first. */
+const WEIGHTS_PATHS = [
+  ...WRAPPERS,
+  "app.model",
+  "state.model",
+  "model_state",
+  "net",
+  "network",
+  "params",
+  "ema",
+  "model_ema",
+];
 
-/** Names the tensors, and passes them to `add` in their order. Throws a `Fault`. */
+/**
+ * Names the tensors, and passes them to `add` in their order. With `unwrap`, a wrapper's prefix is dropped too. Throws a
+ * `Fault`.
+ */
 export function nameTensors<T extends Listed>(
   listed: readonly T[],
-  options: NamingOptions,
-  add: (name: string, found: StoredArray, tensor: T) => void,
+  options: NamingOptions & { readonly unwrap?: boolean },
+  add: (name: string, found: Exclude<Found, Unsupported>, tensor: T) => void,
 ): Naming {
   const { select, skipUnsupported } = options, groups = [...new Set(listed.map(({ group }) => group))];
   const prefix = select ?? (groups.length === 1 && WRAPPERS.includes(groups[0]!) ? groups[0] : undefined);
-  const choices = groups.filter((group): group is string => Boolean(group));
-  const skipped: LeftOut[] = [];
-  let selected = 0;
-  for (const tensor of listed) {
-    const { path, found } = tensor,
-      name = prefix === undefined || path === prefix ? path : path.slice(prefix.length + 1);
-    if (prefix !== undefined && path !== prefix && !path.startsWith(`${prefix}.`)) {
-      skipped.push({ path, what: "not selected" });
-      continue;
-    }
-    selected++;
-    if ("code" in found) {
-      if (!skipUnsupported) {
-        throw new Fault(
-          found.code,
-          `the tensor ${quote(name)} is ${found.reason}. To leave it out, use --skip-unsupported.`,
-          name,
-        );
-      }
-      skipped.push({ path, what: found.reason });
-    } else add(name, found, tensor);
-  }
-  if (select !== undefined && selected === 0) {
+  const choices = groups.filter((group): group is string => Boolean(group)),
+    isOpen = prefix === undefined && choices.length > 0;
+  const suggestions = isOpen ? suggestionsFor(listed) : [], skipped: LeftOut[] = [];
+  const nameOf = ({ path }: Listed): string | undefined =>
+    prefix === undefined || path === prefix
+      ? path
+      : path.startsWith(`${prefix}.`)
+      ? path.slice(prefix.length + 1)
+      : undefined;
+  const names = listed.map(nameOf);
+  if (select !== undefined && names.every((name) => name === undefined)) {
+    const tops = quoteSome(choices.length > 0 ? choices : listed.map(({ path }) => path)) || "none";
     throw new Fault(
       "tensor-not-found",
-      `it has no tensor under ${quote(select)}. At its top are ${
-        quoteSome(choices.length > 0 ? choices : listed.map(({ path }) => path)) || "none"
-      }.`,
+      `it has no tensor under ${quote(select)}. At its top are ${tops}.${adviceOf(suggestionsFor(listed))}`,
     );
   }
-  return { prefix, skipped, choices: prefix === undefined && groups.length > 1 ? choices : [] };
+  const wrapper = options.unwrap
+    ? wrapperPrefixOf(names.filter((name, i): name is string => name !== undefined && !("code" in listed[i].found)))
+    : "";
+  listed.forEach((tensor, i) => {
+    const { path, found } = tensor, name = names[i];
+    if (name === undefined) skipped.push({ path, what: NOT_SELECTED });
+    else if (!("code" in found)) add(name.slice(wrapper.length), found, tensor);
+    else if (found.distributed) throw partOfCheckpoint("one rank's file of a training run");
+    else if (skipUnsupported) skipped.push({ path, what: found.reason, ...found.packed && { packed: found.packed } });
+    else {
+      const advice = `To leave it out, use --skip-unsupported.${adviceOf(suggestions)}`;
+      throw new Fault(found.code, `the tensor ${quote(name)} is ${found.reason}. ${advice}`, name);
+    }
+  });
+  return {
+    prefix,
+    wrapperPrefix: wrapper || undefined,
+    skipped,
+    suggestions,
+    choices: isOpen && groups.length > 1 ? choices : [],
+  };
+}
+
+/** The likeliest path, and the one below it if all its tensors are in one attribute, as a Lightning module's often are. */
+function suggestionsFor(listed: readonly Listed[]): string[] {
+  const under = (path: string): Listed[] =>
+    listed.filter((tensor) => tensor.group === path.split(".")[0] && tensor.path.startsWith(`${path}.`));
+  const best = WEIGHTS_PATHS.find((path) => under(path).length > 0);
+  if (best === undefined) return [];
+  const rests = under(best).map(({ path }) => path.slice(best.length + 1).split(".")), [[step]] = rests;
+  return best === "state_dict" && rests.every((rest) => rest.length > 1 && rest[0] === step)
+    ? [best, `${best}.${step}`]
+    : [best];
 }
 
 /** What `DistributedDataParallel` and `torch.compile` have put before every one of `names`. Loaders do not expect it. */
-export function wrapperPrefixOf(names: readonly string[]): string {
+function wrapperPrefixOf(names: readonly string[]): string {
   let prefix = "";
   for (let step; (step = /^(?:module|_orig_mod)\./.exec(names[0]?.slice(prefix.length) ?? "")?.[0]);) {
     const longer = prefix + step;

@@ -1,5 +1,6 @@
 // Jobs that look at values and keep none.
 import { FACTS } from "../format/dtype.ts";
+import { mergeDistances } from "../tensor/compare.ts";
 import { stepOf } from "./chunks.ts";
 import { Job } from "./job.ts";
 import type { JobOptions } from "./job_options.ts";
@@ -77,4 +78,20 @@ function* batchesOf(columns: readonly (readonly Resolved[])[]): Generator<Batch>
     }
   }
   if (batch) yield batch;
+}
+
+/** For each pair of tensors of one dtype and shape, whether their bytes are the same. */
+export async function areIdentical(
+  lefts: readonly Resolved[],
+  rights: readonly Resolved[],
+  options: JobOptions,
+): Promise<boolean[]> {
+  const results = lefts.map(() => true), tolerance = { absolute: 0, relative: 0 };
+  await runScan<"compare">({
+    columns: [lefts, rights],
+    taskOf: (pieces) => ({ kind: "compare", pieces, tolerance }),
+    merge: mergeDistances,
+    onRow: (row, { identical }) => results[row] = identical,
+  }, options);
+  return results;
 }

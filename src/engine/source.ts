@@ -46,6 +46,8 @@ export interface ByteSource {
   readonly chunkHint?: number;
   /** Whether `readInto` has the pool hash what it reads. */
   readonly isHashed?: boolean;
+  /** Whether it serves only a reader that lists tensors, and no job. */
+  readonly isListingOnly?: boolean;
   readIntoSync(target: Uint8Array, byteOffset: number): void;
   /** A read that leaves this thread free. With `fetching`, it gets a signal that is also aborted when its job ends. */
   readInto?(target: Uint8Array, byteOffset: number, signal?: AbortSignal): Promise<void>;

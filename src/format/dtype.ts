@@ -106,3 +106,20 @@ export function alignmentOf(dtype: Dtype): number {
 export function isWideFloat(dtype: Dtype): boolean {
   return FACTS[dtype].kind === "float" && FACTS[dtype].bits >= 16;
 }
+
+/** The dtype that `text` spells, as a file does, as PyTorch does (`bfloat16`), or as a variant does (`fp16`). */
+export function parseDtype(text: string): Dtype | undefined {
+  const spellings = [
+    [/^TORCH\./, ""],
+    [/^HALF$/, "F16"],
+    [/^FLOAT$/, "F32"],
+    [/^DOUBLE$/, "F64"],
+    [/FLOAT|FP/, "F"],
+    [/^UINT/, "U"],
+    [/^INT/, "I"],
+    [/^COMPLEX/, "C"],
+    [/FNU?$/, ""],
+  ] as const;
+  const name = spellings.reduce((name, [from, to]) => name.replace(from, to), text.toUpperCase());
+  return isDtype(name) ? name : undefined;
+}

@@ -30,3 +30,11 @@ export const CHECKSUMS_NAME: RegExp = /\.sha256(sum)?$|^sha256sums?(\.txt)?$/i;
 export function isChecksumList(name: string): boolean {
   return CHECKSUMS_NAME.test(name) || /^(checksums?|hashes|sha256)(\.txt)?$/i.test(name);
 }
+
+const TRAINING_STATE =
+  /^(?:optimizer|optim|scheduler|scaler|sampler|rng_state|random_states|training_args|extra_state)(?:[._-].*)?\.(?:pt|pth|bin|pkl|safetensors)$|_optim_states\.pt$|^(?:trainer_state\.json|fsdp_config\.json|zero_to_fp32\.py|latest)$|^events\.out\.tfevents\.|\.(?:distcp|metadata)$/;
+
+/** Whether `name` is that of a file which only serves to resume or to follow a training run. */
+export function isTrainingState(name: string): boolean {
+  return TRAINING_STATE.test(name);
+}

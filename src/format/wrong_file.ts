@@ -10,7 +10,7 @@ const archive = (kind: string): string => `${kind} archive. Unpack it first`;
 
 /** Signatures, with one character per byte. */
 const SIGNATURES: readonly (readonly [prefix: string, what: string])[] = [
-  ["GGUF", "a GGUF model. Open it with a tool for that format, or download the safetensors version"],
+  ["GGUF", "a GGUF model. Use `tensorfile inspect` to list it, or download the safetensors version"],
   ["\x93NUMPY", NUMPY],
   ["\x89HDF", "an HDF5 file. Download the safetensors version of the model"],
   ["\x80\x02", CHECKPOINT],

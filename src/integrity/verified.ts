@@ -1,6 +1,6 @@
 import type { KeyObject } from "node:crypto";
 import { Cache } from "../engine/cache.ts";
-import { explain } from "../format/errors.ts";
+import { explain, UsageError } from "../format/errors.ts";
 import { checkOptions } from "../format/options.ts";
 import { quoteSome } from "../format/text.ts";
 import type { Catalog, Listing, Stored } from "../model/listing.ts";
@@ -68,6 +68,7 @@ export function verified(model: ModelSource, trust: Trust): ModelSource {
 
 /** Checks the header of each of a model's files, and that they are one whole set. Returns their seals. */
 export function checkSeals(catalog: Catalog, key: KeyObject | undefined): Seal[] {
+  if (catalog.components) throw new UsageError("Each component of a pipeline has its own seal: open one at a time.");
   const seals = catalog.listings.map((listing) => {
     try {
       return checkSeal(listing, listing.source.byteLength - listing.dataOffset, key);

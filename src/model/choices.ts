@@ -62,16 +62,28 @@ export function splitter(split: Split | undefined, parts: Parts): Chooser<SliceS
     throw new UsageRangeError(`The rank ${rank} must be a whole number from 0 to below the world size ${worldSize}.`);
   }
   if (axis === undefined) throw new UsageError("split needs an axis: a number, or one for each tensor.");
+  const axisOf = axisChooser(axis, parts);
+  return (name, part) => {
+    const chosen = axisOf(name, part);
+    if (chosen === undefined) return undefined;
+    const length = part.shape[chosen];
+    const bound = (share: number): number =>
+      share * Math.floor(length / worldSize) + Math.min(share, length % worldSize);
+    return [...Array(chosen).fill(null), [bound(rank), bound(rank + 1)]];
+  };
+}
+
+/** Gives the axis, from 0, along which ranks share a tensor, unless each has it whole. */
+export function axisChooser(axis: Split["axis"], parts: Parts): (name: string, part: Part) => number | undefined {
   const axisOf: Chooser<number> = typeof axis === "number"
     ? (_, { shape }) => axis >= shape.length || axis < -shape.length ? undefined : axis
     : chooser(axis, parts);
   return (name, part) => {
     const chosen = axisOf(name, part) ?? undefined;
     if (chosen === undefined) return undefined;
-    const length = part.shape.at(chosen);
-    if (length === undefined) throw new UsageRangeError(`Cannot split ${quote(name)}: it has no axis ${chosen}.`);
-    const bound = (share: number): number =>
-      share * Math.floor(length / worldSize) + Math.min(share, length % worldSize);
-    return [...Array(resolveIndex(chosen, part.shape.length, 0)).fill(null), [bound(rank), bound(rank + 1)]];
+    if (part.shape.at(chosen) === undefined) {
+      throw new UsageRangeError(`The tensor ${quote(name)} has no axis ${chosen}.`);
+    }
+    return resolveIndex(chosen, part.shape.length, 0);
   };
 }

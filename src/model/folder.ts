@@ -1,8 +1,11 @@
 // Which models a folder holds, as transformers, diffusers and PEFT lay them out.
 import { explain, Fault, type TensorfileError } from "../format/errors.ts";
 import { EXTENSION, indexOfModel, modelOfIndex, modelOfShard, USUAL_NAMES } from "../format/shard_index.ts";
-import { quoteSome } from "../format/text.ts";
+import { quote, quoteSome } from "../format/text.ts";
 import { type Place, type Steps, wait } from "./place.ts";
+
+/** What tells `model.fp16.safetensors` from `model.safetensors`. */
+const VARIANT = /\.[^.]+(?=\.[^.]+$)/;
 
 /** The indexes of a folder, and its safetensors files that belong to none of them. */
 export function* modelsIn(place: Place, folder: string): Steps<string[]> {
@@ -16,9 +19,12 @@ export function* modelsIn(place: Place, folder: string): Steps<string[]> {
 }
 
 /** The path of the one safetensors model that `folder` stands for. */
-export function* chooseModel(place: Place, folder: string): Steps<string> {
-  const all = yield* modelsIn(place, folder), path = place.nameOf(folder), chosen = chooseAmong(path, all, USUAL_NAMES);
+export function* chooseModel(place: Place, folder: string, variant?: string): Steps<string> {
+  const all = yield* modelsIn(place, folder),
+    path = place.nameOf(folder),
+    chosen = chooseAmong(path, ofVariant(all, variant), USUAL_NAMES);
   if (chosen !== undefined) return place.within(folder, chosen);
+  if (all.length > 0 && variant !== undefined) throw noVariant(path, variant, all);
   if (all.length > 0) throw missingIndex(path, all);
   const below: string[] = [];
   for (const name of (yield* wait(place.list(folder))).folders) {
@@ -33,15 +39,31 @@ export function* chooseModel(place: Place, folder: string): Steps<string> {
  * `usual` name, or else the only one. Gives `undefined` if there is none.
  */
 export function chooseAmong(path: string, names: readonly string[], usual: readonly string[]): string | undefined {
-  const modelOf = (name: string): string => modelOfIndex(name) ?? name.replace(/\.index\.json$/, "");
+  const modelOf = (name: string): string =>
+    modelOfIndex(name) ?? name.replace(/(\.[^.]+)\.index(\.[^.]+)?\.json$/, "$2$1");
   // As in transformers, a single file hides an index of the same name. A numbered shard is never a whole model.
   const models = Array.from(
     Map.groupBy(names.filter((name) => !modelOfShard(name)), modelOf),
     ([model, some]) => [model, indexOfModel(model)].find((name) => some.includes(name)) ?? some[0],
   );
   const likely = models.filter((name) => usual.includes(modelOf(name)));
+  if (likely.length === 0) likely.push(...models.filter((name) => usual.includes(modelOf(name).replace(VARIANT, ""))));
   if (likely.length !== 1 && models.length > 1) throw ambiguous(path, models);
   return likely[0] ?? models[0];
+}
+
+/** Those of `names` that are files or indexes of `variant`. Without a variant, all. */
+export function ofVariant(names: readonly string[], variant: string | undefined): string[] {
+  return names.filter((name) => variant === undefined || name.split(".").slice(1, -1).includes(variant));
+}
+
+/** The error for a folder that has only the `models` of other variants. */
+export function noVariant(path: string, variant: string, models: readonly string[]): TensorfileError {
+  return explain(
+    "open",
+    new Fault("file-not-found", `it has no variant ${quote(variant)}, only ${quoteSome(models)}.`),
+    path,
+  );
 }
 
 /** The error for numbered shards that no index names. */

@@ -32,8 +32,6 @@ export interface Item extends Declared {
 export interface Inputs {
   readonly items: readonly Item[];
   readonly catalogs: readonly Catalog[];
-  /** Checks that are still under way. The result does not appear unless they pass. */
-  readonly ready?: Promise<void>;
   /** The metadata that they come with. */
   readonly metadata: Metadata;
   /** What their quantized weights need in the metadata, even if the caller replaces the rest. */

@@ -46,6 +46,14 @@ export interface Catalog {
   /** Its file or its index, if it has one. */
   readonly path?: string;
   readonly origin?: Provenance;
+  /** The folder that it was opened by, as a full path or a URL. The other files there are the rest of the model. */
+  readonly folder?: string;
+  /** For a folder on the web: the paths of the model's own files in it. */
+  readonly ownNames?: readonly string[];
+  /** For a pipeline: its models, by their folders. Its own tensors are theirs, with the folder and `/` before each name. */
+  readonly components?: ReadonlyMap<string, Catalog>;
+  /** Checks the checksums that cover `tensors`, and yields the bytes of each step. Throws a `TensorfileError`. */
+  check?(tensors: Iterable<Stored>): Iterable<number>;
   /** The rows of its index, if it has one. Its shards may hold more tensors. */
   readonly weightMap?: ReadonlyMap<string, string>;
   readonly metadata: Metadata;
@@ -53,6 +61,8 @@ export interface Catalog {
   readonly listings: readonly Listing[];
   /** Gives what the configuration beside it says of quantization. */
   readonly readSettings?: () => Settings | undefined;
+  /** Called once its files are closed. */
+  onClose?(): void;
   closed: boolean;
 }
 
@@ -71,6 +81,18 @@ export function catalogOf(
     ? listings[0]
     : { entries: joinEntries(listings), metadata: agreedMetadata(listings.map(({ metadata }) => metadata)) };
   return { ...about, metadata, tensors, listings, closed: false };
+}
+
+/** What a reader gives for a file whose tensors it cannot name yet. */
+export function noHeader(): Header<Listing> {
+  return { entries: new Map(), metadata: toMetadata([]), dataOffset: 0 };
+}
+
+/** Lets go of a model's files. Jobs under way finish. */
+export function closeCatalog(catalog: Catalog): void {
+  for (const each of [catalog, ...catalog.components?.values() ?? []]) each.closed = true;
+  for (const listing of catalog.listings) listing.close?.();
+  catalog.onClose?.();
 }
 
 /** Throws if the model has been closed. */

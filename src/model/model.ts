@@ -7,7 +7,7 @@ import { Movable, type Original } from "../tensor/movable.ts";
 import type { SliceSpec } from "../tensor/region.ts";
 import { adopt, isDetached, type Tensor } from "../tensor/tensor.ts";
 import { notFound } from "./choices.ts";
-import { type Catalog, checkOpen, type Stored } from "./listing.ts";
+import { type Catalog, checkOpen, closeCatalog, type Stored } from "./listing.ts";
 import { contentsOf, ModelSource, tensorsOf } from "./model_source.ts";
 import { readPartSync } from "./read.ts";
 
@@ -60,9 +60,7 @@ export class Model extends ModelSource implements Disposable, Iterable<[string, 
 
   /** Lets go of the files. Tensors that were handed out stay valid, and jobs under way finish. */
   close(): void {
-    const catalog = this.#catalog;
-    catalog.closed = true;
-    for (const listing of catalog.listings) listing.close?.();
+    closeCatalog(this.#catalog);
     this.#copies.clear();
     this.#originals.clear();
     for (const stored of this.#handedOut.splice(0)) stored.tensor = undefined;

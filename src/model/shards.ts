@@ -3,7 +3,7 @@ import { explain, Fault, TensorfileError } from "../format/errors.ts";
 import { isIndexPath } from "../format/shard_index.ts";
 import { quote, quoteSome } from "../format/text.ts";
 import type { Listing, Reader } from "./listing.ts";
-import { type Index, type Place, runAsync, type Steps, wait } from "./place.ts";
+import { type Awaitable, type Index, type Place, runAsync, type Steps, wait } from "./place.ts";
 import { mayAccompany } from "./weights/names.ts";
 
 /** Tensors by name, or by a test of the name. */
@@ -19,7 +19,7 @@ export interface Opening<More> {
 }
 
 /** The open files of a model, in the order of their paths. */
-export interface Opened<More> {
+export interface OpenFiles<More> {
   readonly listings: (Listing & More)[];
   readonly weightMap?: ReadonlyMap<string, string>;
 }
@@ -31,7 +31,7 @@ const ENTRY_BYTES = 96, SLACK_BYTES = 2 ** 14;
 export function* openFiles<More, T>(
   place: Place,
   path: string,
-  { finish, ...opening }: Opening<More> & { finish(opened: Opened<More>): T },
+  { finish, ...opening }: Opening<More> & { finish(opened: OpenFiles<More>): T },
 ): Steps<T> {
   const listings = new Map<string, Listing & More>();
   let index: Index | undefined;
@@ -64,22 +64,12 @@ function* openShards<More>(
   { path, weightMap, reader, names, holds }: Opening<More> & { path: string; weightMap: ReadonlyMap<string, string> },
   listings: Map<string, Listing & More>,
 ): Steps<void> {
-  const sizes = shardsFor(weightMap, names), folder = place.folderOf(path), missing: string[] = [];
+  const sizes = shardsFor(weightMap, names), folder = place.folderOf(path);
   const paths = new Map(Array.from(sizes.keys(), (shard) => [shard, place.within(folder, shard)]));
   // Two spellings may lead to one file.
-  const queue = [...new Map(Array.from(paths, ([shard, path]) => [path, shard]))].sort(([a], [b]) => a < b ? 1 : -1);
-  const count = queue.length;
-  function* lane(): Steps<void> {
-    for (let next; (next = queue.pop());) {
-      try {
-        listings.set(next[0], yield* wait(place.open(next[0], reader, sizes.get(next[1]))));
-      } catch (error) {
-        if (error instanceof TensorfileError && error.code === "file-not-found") missing.push(next[1]);
-        else throw (queue.length = 0, error);
-      }
-    }
-  }
-  yield* place.width > 1 ? wait(Promise.all(Array.from({ length: place.width }, () => runAsync(lane())))) : lane();
+  const shards = new Map(Array.from(paths, ([shard, path]) => [path, shard])), count = shards.size;
+  const open = (path: string): Awaitable<Listing & More> => place.open(path, reader, sizes.get(shards.get(path)!));
+  const missing = (yield* openEach([...shards.keys()], { place, open }, listings)).map((path) => shards.get(path)!);
   if (missing.length > 0) {
     const detail = `its folder lacks ${missing.length} of ${count} shards: ${quoteSome(missing.sort())}.`;
     throw new Fault("missing-shard", `${detail} Download what is missing.`);
@@ -90,6 +80,27 @@ function* openShards<More>(
     const detail = `it puts the tensor ${quote(name)} in ${quote(shard)}, which does not hold it.`;
     throw new Fault("invalid-index", `${detail} Download the index and its shards again.`, name);
   }
+}
+
+/** Opens `paths` into `listings`, as many at a time as `place` allows. Returns those that are not there. */
+export function* openEach<T>(
+  paths: readonly string[],
+  { place, open }: { place: Place; open(path: string): Awaitable<T> },
+  listings: Map<string, T>,
+): Steps<string[]> {
+  const queue = paths.toSorted().reverse(), missing: string[] = [];
+  function* lane(): Steps<void> {
+    for (let path; (path = queue.pop()) !== undefined;) {
+      try {
+        listings.set(path, yield* wait(open(path)));
+      } catch (error) {
+        if (error instanceof TensorfileError && error.code === "file-not-found") missing.push(path);
+        else throw (queue.length = 0, error);
+      }
+    }
+  }
+  yield* place.width > 1 ? wait(Promise.all(Array.from({ length: place.width }, () => runAsync(lane())))) : lane();
+  return missing;
 }
 
 /** The shards that `names` need, each with a guess at the size of its header. */

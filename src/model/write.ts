@@ -15,6 +15,14 @@ import { StreamingWriter, type Writer, type Written } from "./writer.ts";
 /** What `save` wrote, and what it left out. */
 export interface Saved extends Written, Omissions {}
 
+/** The key of an option that is called once all data is written. The result appears only if it succeeds. */
+export const BEFORE_COMMIT: unique symbol = Symbol("before commit");
+
+/** That option. */
+export interface Gated {
+  readonly [BEFORE_COMMIT]?: () => Promise<void>;
+}
+
 /** Starts a writer for tensors whose bytes the caller supplies. */
 export function startWriter(destination: Destination, tensors: Named<Description>, options: LayoutOptions): Writer {
   try {
@@ -31,7 +39,7 @@ export function startWriter(destination: Destination, tensors: Named<Description
 export async function writeInputs(
   destination: Destination,
   inputs: Inputs,
-  options: LayoutOptions & JobOptions & { reserve?: Reserve; snapshot?: boolean },
+  options: LayoutOptions & JobOptions & Gated & { reserve?: Reserve; snapshot?: boolean },
 ): Promise<Saved> {
   try {
     const { items } = inputs;
@@ -62,7 +70,7 @@ export async function writeInputs(
       }
       await writer.pour(index, run, { job, watch });
     }
-    await inputs.ready;
+    await options[BEFORE_COMMIT]?.();
     options.signal?.throwIfAborted();
     return { ...await writer.close(), ...omissions };
   } catch (error) {

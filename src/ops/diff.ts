@@ -32,12 +32,16 @@ export interface ValueDifference {
   readonly differing: number;
   /** Those that are not close. */
   readonly beyondTolerance: number;
-  /** Those whose difference is NaN or infinite. `max` and `mean` leave them out. */
+  /** Those whose difference is NaN or infinite. The figures below leave them out. */
   readonly notFinite: number;
   /** The largest absolute difference. */
   readonly max: number;
   /** The mean absolute difference. */
   readonly mean: number;
+  /** The L2 norm of the differences over that of the left values. */
+  readonly relativeError: number;
+  /** The cosine similarity. It is NaN if one side is all zeros. */
+  readonly cosine: number;
 }
 
 /** One tensor that is not the same in two models. */
@@ -106,14 +110,32 @@ export async function diff(left: ModelSource, right: ModelSource, options: DiffO
   }
 
   collectAfter(names.length);
-  const tolerance = { absolute: atol ?? 0, relative: rtol ?? 0 };
-  try {
-    await runScan<"compare">({
-      columns: columns.map((parts) => parts.map(resolve)),
-      taskOf: (pieces) => ({ kind: "compare", pieces, tolerance }),
+  const scan = (
+    rows: readonly number[],
+    measuresAll: boolean,
+    onRow: (row: number, distance: Distance) => void,
+  ): Promise<void> =>
+    runScan<"compare">({
+      columns: columns.map((parts) => rows.map((row) => resolve(parts[row]))),
+      taskOf: (pieces) => ({
+        kind: "compare",
+        pieces,
+        tolerance: { absolute: atol ?? 0, relative: rtol ?? 0, measuresAll },
+      }),
       merge: mergeDistances,
-      onRow: (row, distance) => judge(names[row], columns[0][row], columns[1][row], distance),
-    }, options);
+      onRow: (i, distance) => onRow(rows[i], distance),
+    }, measuresAll ? { signal: options.signal } : options);
+  const judgeRow = (row: number, distance: Distance): void =>
+    judge(names[row], columns[0][row], columns[1][row], distance);
+  // Identical blocks are only compared as bytes, so a tensor that differs in a part is read again for its norms.
+  const partly: number[] = [];
+  try {
+    await scan(
+      [...names.keys()],
+      false,
+      (row, distance) => distance.hasSkipped && !distance.identical ? partly.push(row) : judgeRow(row, distance),
+    );
+    if (partly.length > 0) await scan(partly.sort((a, b) => a - b), true, judgeRow);
   } catch (error) {
     throw explain("compare", error, { label: `${catalog.label} with ${other.label}` });
   }
@@ -145,9 +167,12 @@ function isComparable(left: Description, right: Description): boolean {
 }
 
 function valuesOf(
-  { differing, beyondTolerance, notFinite, max, sum }: Distance,
+  { differing, beyondTolerance, notFinite, max, sum, leftSquares, rightSquares, squares }: Distance,
   { dtype, shape }: Description,
 ): ValueDifference {
   const count = elementCount(shape) * (dtype === "C64" ? 2 : 1);
-  return { count, differing, beyondTolerance, notFinite, max, mean: sum / Math.max(1, count - notFinite) };
+  const mean = sum / Math.max(1, count - notFinite), relativeError = squares && Math.sqrt(squares / leftSquares);
+  const norms = Math.sqrt(leftSquares) * Math.sqrt(rightSquares);
+  const cosine = norms > 0 ? Math.max(-1, Math.min(1, (leftSquares + rightSquares - squares) / 2 / norms)) : NaN;
+  return { count, differing, beyondTolerance, notFinite, max, mean, relativeError, cosine };
 }

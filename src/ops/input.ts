@@ -1,12 +1,18 @@
 // Inputs as the command line takes them. What only a URL needs is loaded only for one.
-import { JOB_OPTIONS } from "../engine/job_options.ts";
+import type { NamingOptions } from "../convert/naming.ts";
+import type { WebOptions } from "../convert/open_web.ts";
+import { type CheckpointSummary, checkSelectApplies, type Opened, plainlyOpened } from "../convert/summary.ts";
+import { JOB_OPTIONS, type JobOptions } from "../engine/job_options.ts";
+import { readHeader } from "../format/header_reader.ts";
 import { checkOptions } from "../format/options.ts";
 import { redactUrls } from "../format/text.ts";
 import { isFolder } from "../io/files/folder.ts";
-import { open } from "../io/files/open.ts";
-import { exists } from "../io/files/system_error.ts";
-import type { ModelSource } from "../model/model_source.ts";
-import type { Download, DownloadOptions } from "./download.ts";
+import { openCatalog, type OpenOptions } from "../io/files/open.ts";
+import { toPath } from "../io/files/paths.ts";
+import { codeOf, exists } from "../io/files/system_error.ts";
+import { checkCrcs } from "../model/checks.ts";
+import { type Catalog, closeCatalog } from "../model/listing.ts";
+import { ModelSource } from "../model/model_source.ts";
 
 /** Whether an input is on the web. */
 export function isUrl(input: string): boolean {
@@ -18,15 +24,70 @@ export function labelOf(input: string): string {
   return isUrl(input) ? redactUrls(input.replace(/[?#].*/s, "")) : input;
 }
 
-/** Opens a path as `open` does, or a URL as `openRemote` does. */
-export async function openInput(
-  input: string,
-  options: { signal?: AbortSignal } = {},
-): Promise<ModelSource & Disposable> {
-  checkOptions("openInput()", options, { signal: true });
-  if (!isUrl(input)) return open(input);
-  const { openRemote } = await import("../io/web/open.ts");
-  return Object.assign(await openRemote(input, { signal: options.signal }), { [Symbol.dispose]() {} });
+/** Options of {@linkcode openModel}. */
+export interface OpenModelOptions extends NamingOptions, JobOptions, Pick<OpenOptions, "variant"> {}
+
+/** A model of any format, from a disk or the web. */
+export class AnyModel extends ModelSource implements Disposable {
+  /** What it was, and what was left out. */
+  readonly summary: CheckpointSummary;
+  readonly #catalog: Catalog;
+
+  /** @ignore */
+  constructor({ catalog, summary }: Opened) {
+    super(catalog, catalog.tensors);
+    this.summary = summary;
+    this.#catalog = catalog;
+  }
+
+  /** Lets go of the files, and deletes any that were downloaded for it. */
+  close(): void {
+    closeCatalog(this.#catalog);
+  }
+
+  /** Closes the model at the end of a `using` block. */
+  [Symbol.dispose](): void {
+    this.close();
+  }
+}
+
+/**
+ * Opens whatever the commands take: safetensors, any checkpoint that `convert` reads, or a diffusers pipeline, by a path
+ * or a URL. A pipeline's tensors have their component before the name, as in `unet/conv_in.weight`.
+ *
+ * ```ts
+ * using model = await openModel("last.ckpt", { select: "state_dict" });
+ * console.log(model.summary.format, [...model.keys()]);
+ * ```
+ */
+export async function openModel(input: string | URL, options: OpenModelOptions = {}): Promise<AnyModel> {
+  checkOptions("openModel()", options, { select: true, skipUnsupported: true, variant: true, ...JOB_OPTIONS });
+  const model = await openInput(
+    input instanceof URL && input.protocol !== "file:" ? input.href : toPath(input),
+    options,
+  );
+  try {
+    checkSelectApplies(options.select, [model]);
+    await checkCrcs(model, options.signal);
+    return model;
+  } catch (error) {
+    model.close();
+    throw error;
+  }
+}
+
+/** The inside of `openModel`, which leaves the CRCs to the caller. The other readers are loaded only if they are needed. */
+export async function openInput(input: string, given: WebOptions = {}): Promise<AnyModel> {
+  const options = { isWhole: true, ...given };
+  if (isUrl(input)) return new AnyModel(await (await import("../convert/open_web.ts")).openOnWeb(input, options));
+  try {
+    if (!options.prefersCheckpoint && !isFolder(input)) {
+      return new AnyModel(plainlyOpened(openCatalog(input, options, { reader: readHeader })));
+    }
+  } catch (error) {
+    if (options.isStrict || codeOf(error) !== "not-safetensors") throw error;
+  }
+  return new AnyModel((await import("../convert/open_any.ts")).openOnDisk(input, options));
 }
 
 /** Whether an input is a file or a folder. The files of a folder on a plain web server cannot be listed. */
@@ -36,10 +97,4 @@ export async function kindOfInput(input: string): Promise<"file" | "folder" | "u
   if (namesFile(site)) return "file";
   if (!site.list) return "unlisted folder";
   return (await site.list()).includes(site.path) ? "file" : "folder";
-}
-
-/** Downloads a file, an index with its shards, or a folder on the Hub, to a temporary folder. */
-export async function download(url: string, options: DownloadOptions): Promise<Download> {
-  checkOptions("download()", options, { ...JOB_OPTIONS, wanted: true });
-  return await (await import("./download.ts")).downloadFiles(url, options);
 }

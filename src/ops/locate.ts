@@ -5,12 +5,12 @@ import { contentsOf, type ModelSource } from "../model/model_source.ts";
 export interface Location {
   /** Its file or its index. A URL is given without its query and its password. */
   readonly path: string;
-  /** Whether that is an index. */
+  /** Whether that is an index, or a pipeline that has one. */
   readonly sharded: boolean;
 }
 
 /** Says where `model` came from. */
 export function locationOf(model: ModelSource): Location {
-  const { path = "" } = contentsOf(model).catalog;
-  return { path, sharded: isIndexPath(path) };
+  const { path = "", components } = contentsOf(model).catalog;
+  return { path, sharded: components?.values().some(({ path = "" }) => isIndexPath(path)) ?? isIndexPath(path) };
 }

@@ -1,38 +1,62 @@
-import { SAVE_OPTIONS, saveInputs, type SaveOptions, type Target } from "../io/files/save.ts";
-import { explain, Fault } from "../format/errors.ts";
+import { explain, Fault, UsageError } from "../format/errors.ts";
 import { type Metadata, toMetadata } from "../format/header_scanner.ts";
 import { checkOptions } from "../format/options.ts";
 import { quote } from "../format/text.ts";
-import { type Inputs, inputsOf } from "../model/inputs.ts";
+import { SAVE_OPTIONS, saveInputs, type SaveOptions, type Target } from "../io/files/save.ts";
+import { type Inputs, inputsOf, type Item } from "../model/inputs.ts";
 import type { ModelSource } from "../model/model_source.ts";
+import type { Split } from "../model/select_options.ts";
 import type { Saved } from "../model/write.ts";
+import { isAdapter } from "./adapters.ts";
+import { joinRanks } from "./join_ranks.ts";
+import { companionsOf } from "./scales.ts";
 
-/** How PEFT, diffusers, kohya and LyCORIS name the tensors of an adapter. */
-const ADAPTER_NAME = /(?:^|[._])(?:lora|lokr|hada|b?oft|ia3|vera)[._]|\.(?:alpha|dora_scale|diff|diff_b)$/;
+/** How to join models that have names in common. Without either, such a name is `duplicate-name`. */
+export interface Joining {
+  /** Lets a tensor of a later model take the place of an earlier one. */
+  readonly replace?: boolean;
+  /**
+   * Takes the models for the ranks of one, in order, and joins each tensor along this axis, as `split` has cut it. A
+   * tensor that lacks the axis, or for which the function gives `null`, must be the same in all.
+   */
+  readonly axis?: Split["axis"];
+}
+
+/** Options of {@linkcode merge}. */
+export interface MergeOptions extends SaveOptions, Joining {}
 
 /** What `merge` wrote. */
 export interface Merged extends Saved {
   /** The metadata keys on which the models disagreed. Each has the value of the first model that had it. */
   readonly conflictingKeys: readonly string[];
+  /** The tensors that a later model has replaced. */
+  readonly replaced: readonly string[];
 }
 
-/** Writes the tensors and the metadata of several models as one. A name that two of them have is `duplicate-name`. */
-export async function merge(target: Target, models: Iterable<ModelSource>, options: SaveOptions = {}): Promise<Merged> {
-  checkOptions("merge()", options, SAVE_OPTIONS);
+/** Writes the tensors and the metadata of several models as one. */
+export async function merge(
+  target: Target,
+  models: Iterable<ModelSource>,
+  options: MergeOptions = {},
+): Promise<Merged> {
+  checkOptions("merge()", options, { ...SAVE_OPTIONS, replace: true, axis: true });
+  const { replace, axis } = options, sources = [...models];
+  if (replace && axis !== undefined) throw new UsageError("Either replace tensors, or join them along an axis.");
   try {
-    const all = Array.from(models, (model) => inputsOf(model));
+    const all = sources.map((model) => inputsOf(model)), replaced: string[] = [];
     checkNoAdapterAndBase(all);
-    checkNames(all);
+    const items = axis === undefined
+      ? itemsOf(sources, all, replace ? replaced : undefined)
+      : await joinRanks(sources, axis, options);
     const pairs = all.flatMap(({ metadata }) => Object.entries(metadata)), metadata = toMetadata(pairs.toReversed());
     const conflicts = new Set(pairs.filter(([key, value]) => metadata[key] !== value).map(([key]) => key));
-    const inputs = {
-      items: all.flatMap(({ items }) => items),
-      catalogs: all.flatMap(({ catalogs }) => catalogs),
-      metadata,
-      needed: neededByAll(all),
-    };
+    const inputs = { items, catalogs: all.flatMap(({ catalogs }) => catalogs), metadata, needed: neededByAll(all) };
     const saved = await saveInputs(target, inputs, options);
-    return { ...saved, conflictingKeys: [...conflicts].filter((key) => !saved.staleKeys.includes(key)) };
+    return {
+      ...saved,
+      conflictingKeys: [...conflicts].filter((key) => !saved.staleKeys.includes(key)),
+      replaced: [...new Set(replaced)],
+    };
   } catch (error) {
     throw explain("merge the models", error);
   }
@@ -51,11 +75,8 @@ function neededByAll(all: readonly Inputs[]): Metadata {
 
 /** Joining would only put an adapter's tensors beside the weights, where loaders ignore them. */
 function checkNoAdapterAndBase(all: readonly Inputs[]): void {
-  const isAdapter = ({ items, catalogs: [{ path = "" }] }: Inputs): boolean =>
-    /(?:^|[/\\])adapter_model\.[^/\\]*$/.test(path) ||
-    items.filter(({ name }) => ADAPTER_NAME.test(name)).length > items.length / 2 ||
-    (items.every(({ name }) => name.startsWith("base_model.")) && items.some(({ name }) => ADAPTER_NAME.test(name)));
-  const adapter = all.find(isAdapter), base = all.find((inputs) => !isAdapter(inputs));
+  const kinds = all.map(({ items, catalogs }) => isAdapter(items.map(({ name }) => name), catalogs[0].path));
+  const adapter = all[kinds.indexOf(true)], base = all[kinds.indexOf(false)];
   if (!adapter || !base) return;
   throw new Fault(
     "unsupported-job",
@@ -64,18 +85,38 @@ function checkNoAdapterAndBase(all: readonly Inputs[]): void {
   );
 }
 
-function checkNames(all: readonly Inputs[]): void {
-  const owners = new Map<string, string>();
-  for (const { items, catalogs: [{ label }] } of all) {
-    for (const { name } of items) {
-      if (owners.has(name)) {
+/** The tensors of all models. With `replaced`, the last of each name is taken, and the name is added to that. */
+function itemsOf(sources: readonly ModelSource[], all: readonly Inputs[], replaced: string[] | undefined): Item[] {
+  const taken = new Map<string, Item>(),
+    owners = new Map<string, number>(),
+    labelOf = (i: number): string => all[i].catalogs[0].label;
+  for (const [i, { items }] of all.entries()) {
+    for (const item of items) {
+      const { name } = item;
+      if (taken.has(name) && !replaced) {
+        const detail = `the tensor ${quote(name)} is in both ${labelOf(owners.get(name)!)} and ${labelOf(i)}.`;
         throw new Fault(
           "duplicate-name",
-          `the tensor ${quote(name)} is in both ${owners.get(name)} and ${label}. Rename or leave out one.`,
+          `${detail} Rename or leave out one, let the later one replace it, or give an axis to join ranks along.`,
           name,
         );
       }
-      owners.set(name, label);
+      if (taken.has(name)) replaced!.push(name);
+      taken.set(name, item);
+      owners.set(name, i);
     }
   }
+  for (const [i, source] of replaced ? sources.entries() : []) {
+    for (const [name, companions] of companionsOf(source)) {
+      const [stays, goes] = [true, false].map((isOwn) =>
+        [name, ...companions.map(({ tensor }) => tensor.name)].find((each) => (owners.get(each) === i) === isOwn)
+      );
+      if (stays === undefined || goes === undefined) continue;
+      const detail = `${quote(goes)} would be replaced and ${
+        quote(stays)
+      } would not, but they are one quantized weight in ${labelOf(i)}.`;
+      throw new Fault("scaled-weight", `${detail} Replace all of it, or dequantize first.`, name);
+    }
+  }
+  return [...taken.values()];
 }

@@ -4,12 +4,13 @@ import { checkOptions } from "../format/options.ts";
 import { quote } from "../format/text.ts";
 import { type Named, pairsOf } from "../model/inputs.ts";
 import { readJson } from "./json_file.ts";
+import { patternOf } from "./patterns.ts";
 
 /** Changes to metadata, which apply in this order. */
 export interface MetadataEdit {
   /** Removes every key but `format`. */
   readonly clear?: boolean;
-  /** Keys to remove. Each must exist. */
+  /** Keys to remove. */
   readonly delete?: Iterable<string>;
   /** Keys to add or replace. */
   readonly set?: Named<string>;
@@ -19,15 +20,19 @@ export interface MetadataEdit {
 export function editMetadata(metadata: Metadata, edit: MetadataEdit): Metadata {
   checkOptions("editMetadata()", edit, { clear: true, delete: true, set: true });
   const pairs = new Map(Object.entries(metadata).filter(([key]) => !edit.clear || key === "format"));
-  for (const key of edit.delete ?? []) {
-    if (!(key in metadata)) {
-      throw new TensorfileError("metadata-not-found", `Cannot delete ${quote(key)}: there is no such key.`);
-    }
-    pairs.delete(key);
-  }
+  for (const key of edit.delete ?? []) pairs.delete(key);
   for (const [key, value] of pairsOf(edit.set ?? {})) pairs.set(key, value);
   if (pairs.size > 0 && !pairs.has("format") && Object.keys(metadata).length === 0) pairs.set("format", "pt");
   return toMetadata(pairs);
+}
+
+/** Those of `keys` that `patterns` name. Each must name one. Only its own name takes `format`, which loaders need. */
+export function keysMatching(patterns: readonly string[], keys: readonly string[]): string[] {
+  return patterns.flatMap((text) => {
+    const pattern = patternOf(text), found = keys.includes(text) ? [text] : keys.filter((key) => pattern.test(key));
+    if (found.length > 0) return found.filter((key) => key !== "format" || key === text);
+    throw new TensorfileError("metadata-not-found", `Cannot delete ${quote(text)}: there is no such key.`);
+  });
 }
 
 /** Reads a file that holds a JSON object of strings, in UTF-8. */

@@ -2,13 +2,18 @@ import { TensorfileError, UsageError } from "../format/errors.ts";
 import { nearNames, quote, quoteSome } from "../format/text.ts";
 import type { ModelSource } from "../model/model_source.ts";
 
-/** A pattern that matches nothing is a typo, and would silently keep, drop or cast the wrong tensors. */
-function compile(pattern: string, names: readonly string[]): RegExp {
+/** A pattern for a whole name, where `*` is any text and `?` one character. */
+export function patternOf(pattern: string): RegExp {
   const source = pattern.replace(
     /[\\^$.*+?()[\]{}|/]/g,
     (sign) => sign === "*" ? "(.*)" : sign === "?" ? "." : `\\${sign}`,
   );
-  const compiled = new RegExp(`^${source}$`, "su");
+  return new RegExp(`^${source}$`, "su");
+}
+
+/** A pattern that matches nothing is a typo, and would silently keep, drop or cast the wrong tensors. */
+function compile(pattern: string, names: readonly string[]): RegExp {
+  const compiled = patternOf(pattern);
   if (names.some((name) => compiled.test(name))) return compiled;
   const near = nearNames(pattern, names);
   throw new TensorfileError(
@@ -18,7 +23,7 @@ function compile(pattern: string, names: readonly string[]): RegExp {
   );
 }
 
-/** A test for names that match any of `patterns`, where `*` is any text and `?` one character. Each must match in `model`. */
+/** A test for names that match any of `patterns`. Each must match in `model`. */
 export function matching(patterns: readonly string[], model: ModelSource): (name: string) => boolean {
   const names = [...model.keys()], compiled = patterns.map((pattern) => compile(pattern, names));
   return (name) => compiled.some((pattern) => pattern.test(name));

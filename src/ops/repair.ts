@@ -1,15 +1,23 @@
+import { basename, dirname, relative, sep } from "node:path";
 import { alignmentOf } from "../format/dtype.ts";
 import type { Entry } from "../format/entries.ts";
-import { Fault } from "../format/errors.ts";
+import { explain, Fault } from "../format/errors.ts";
 import { type Candidate, diagnosing, type Header, LENGTH_BYTES, locateHeader } from "../format/header_reader.ts";
 import { scanHeader } from "../format/header_scanner.ts";
 import { checkSizes, dataOrder } from "../format/layout_check.ts";
 import { checkOptions } from "../format/options.ts";
+import { encodeIndex } from "../format/shard_index.ts";
 import { quote, quoteSome } from "../format/text.ts";
-import { openCatalog } from "../io/files/open.ts";
-import { toPath } from "../io/files/paths.ts";
+import { isFolder } from "../io/files/folder.ts";
+import { catalogAt, openCatalog } from "../io/files/open.ts";
+import { anchored, toPath, within } from "../io/files/paths.ts";
+import { diskPlace } from "../io/files/place.ts";
+import { Staging } from "../io/files/staging.ts";
+import { systemError } from "../io/files/system_error.ts";
 import type { Listing } from "../model/listing.ts";
 import { Model } from "../model/model.ts";
+import { contentsOf, type ModelSource } from "../model/model_source.ts";
+import { indexChanges, shardSetAt } from "./lost_index.ts";
 
 /** Tensors that share a range each get a copy. This bounds what a small hostile file can make of that. */
 const MAX_GROWTH = 1024;
@@ -20,17 +28,20 @@ export interface Mended {
   readonly model: Model;
   /** What saving it changes. Empty if nothing was wrong. */
   readonly changes: readonly { readonly path: string; readonly change: string }[];
-  /** The tensors that were cut off and are left out. */
+  /** The tensors that are left out: those that were cut off, and those that only the index had. */
   readonly lost: readonly string[];
 }
 
 /**
- * Opens a model despite trailing bytes, NUL padding, metadata that is not text, gaps and shared ranges. No data is ever
- * made up: a file that is cut off stays `truncated`, unless `salvage` asks for its complete tensors.
+ * Opens a model despite trailing bytes, NUL padding, metadata that is not text, gaps, shared ranges, and an index that is
+ * missing or wrong. No data is ever made up: a file that is cut off stays `truncated`, unless `salvage` asks for its complete tensors.
  */
-export function openMended(path: string | URL, options: { readonly salvage?: boolean } = {}): Mended {
-  checkOptions("openMended()", options, { salvage: true });
-  const { salvage = false } = options;
+export function openMended(
+  path: string | URL,
+  options: { readonly salvage?: boolean; readonly variant?: string } = {},
+): Mended {
+  checkOptions("openMended()", options, { salvage: true, variant: true });
+  const { salvage = false, variant } = options, given = toPath(path);
   const changes: { path: string; change: string }[] = [], lost = new Set<string>();
   const reader = (file: Candidate, listing: Listing): Header<Listing> =>
     diagnosing(
@@ -42,8 +53,46 @@ export function openMended(path: string | URL, options: { readonly salvage?: boo
           note: (change) => changes.push({ path: listing.path!, change }),
         }),
     );
-  const holds = ({ entries }: Listing, name: string): boolean => entries.has(name) || lost.has(name);
-  return { model: new Model(openCatalog(toPath(path), { mmap: false }, { reader, holds })), changes, lost: [...lost] };
+  const listings = new Map<string, Listing>(), place = diskPlace({ mmap: false });
+  try {
+    const set = shardSetAt(given, variant);
+    if (!set) {
+      return { model: new Model(openCatalog(given, { mmap: false, variant }, { reader })), changes, lost: [...lost] };
+    }
+    for (const shard of set.shards.toSorted()) {
+      listings.set(shard, place.open(within(dirname(set.index), shard), reader) as Listing);
+    }
+    const rows = set.rows && new Map(set.rows.entries().filter(([name]) => !lost.has(name)));
+    const mended = indexChanges(
+      rows,
+      Array.from(listings, ([shard, { entries }]) => [shard, [...entries.values()]] as const),
+    );
+    const catalog = catalogAt(set.index, { listings: [...listings.values()] });
+    return {
+      model: new Model(isFolder(given) ? { ...catalog, folder: anchored(given) } : catalog),
+      changes: [...mended.changes.map((change) => ({ path: set.index, change })), ...changes],
+      lost: [...lost, ...mended.absent],
+    };
+  } catch (error) {
+    for (const listing of listings.values()) listing.close?.();
+    throw explain("open", error, given);
+  }
+}
+
+/** Writes the index of a sharded model again, beside its shards, which stay as they are. */
+export async function rewriteIndex(model: ModelSource): Promise<void> {
+  const { path = "", listings } = contentsOf(model).catalog,
+    staging = new Staging(dirname(path)),
+    name = basename(path);
+  const shards = listings.map((shard) =>
+    [relative(dirname(path), shard.path!).replaceAll(sep, "/"), [...shard.entries.values()]] as const
+  );
+  try {
+    staging.publish(await staging.stage(encodeIndex(shards), name), name);
+  } catch (error) {
+    await staging.discard();
+    throw systemError("write", path, error);
+  }
 }
 
 interface Leniency {

@@ -1,7 +1,4 @@
-import type { Dtype } from "../format/dtype.ts";
-import { type Description, elementCount } from "../format/shape.ts";
-import type { ModelSource } from "../model/model_source.ts";
-import type { TensorInfo } from "../model/part.ts";
+import { elementCount } from "../format/shape.ts";
 
 /** How much some tensors hold. */
 export interface Totals {
@@ -13,18 +10,26 @@ export interface Totals {
   byteLength: number;
 }
 
+/** A tensor as a listing shows it. Its dtype may be another format's, such as `Q4_K`. */
+export interface ListedTensor {
+  readonly name: string;
+  readonly dtype: string;
+  readonly shape: readonly number[];
+  readonly byteLength: number;
+}
+
 /** What the headers say of a model. */
 export interface Summary {
   /** Of all tensors. */
   readonly totals: Totals;
   /** By dtype, largest first. */
-  readonly dtypes: ReadonlyMap<Dtype, Totals>;
+  readonly dtypes: ReadonlyMap<string, Totals>;
   /** In natural order. */
-  readonly tensors: readonly TensorInfo[];
+  readonly tensors: readonly ListedTensor[];
 }
 
 /** Tensors that differ only by a layer's number. */
-export interface Fold extends Description {
+export interface Fold extends ListedTensor {
   /** Their names, with the numbers in braces: `h.{0..11}.attn.weight`. */
   readonly name: string;
   /** How many they are. */
@@ -54,10 +59,10 @@ export function compareNames(left: string, right: string): number {
   return inNumbers && leftEnd - rightEnd || (left < right ? -1 : left > right ? 1 : 0);
 }
 
-/** Counts and orders a model's tensors without reading them. */
-export function summarize(model: ModelSource): Summary {
-  const tensors = [...model.keys()].sort(compareNames).map((name) => model.info(name));
-  const totalOf = (some: readonly TensorInfo[]): Totals => ({
+/** Counts and orders tensors. */
+export function summarize(listed: readonly ListedTensor[]): Summary {
+  const tensors = listed.toSorted((a, b) => compareNames(a.name, b.name));
+  const totalOf = (some: readonly ListedTensor[]): Totals => ({
     tensors: some.length,
     parameters: some.reduce((sum, { shape }) => sum + elementCount(shape), 0),
     byteLength: some.reduce((sum, { byteLength }) => sum + byteLength, 0),
@@ -74,8 +79,8 @@ export function summarize(model: ModelSource): Summary {
 }
 
 /** Folds tensors, given in natural order, that have the same dtype and shape and differ only by numbers in the name. */
-export function foldLayers(tensors: readonly TensorInfo[]): Fold[] {
-  const families = new Map<string, { first: TensorInfo; texts: string[]; members: Row[] }>();
+export function foldLayers(tensors: readonly ListedTensor[]): Fold[] {
+  const families = new Map<string, { first: ListedTensor; texts: string[]; members: Row[] }>();
   for (const tensor of tensors) {
     const pieces = tensor.name.length > MAX_FOLDED_LENGTH ? [tensor.name] : tensor.name.split(LAYER_NUMBER),
       texts: string[] = [],

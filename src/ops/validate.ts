@@ -79,7 +79,7 @@ async function judge(path: string, run: () => Promise<Verdict>): Promise<Verdict
 }
 
 async function check(input: string, options: ValidateOptions): Promise<Verdict> {
-  using model = await openInput(input, { signal: options.signal });
+  using model = await openInput(input, { signal: options.signal, isStrict: true });
   const path = labelOf(input);
   const { schema, dimensions, allowUnexpected } = options;
   const problems = schema ? checkSchema(model, schema, { dimensions, allowUnexpected }) : [];

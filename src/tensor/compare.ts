@@ -7,6 +7,8 @@ import { BLOCK_ELEMENTS, frameAt, loadPadded, runSteps, workspace } from "./work
 export interface Tolerance {
   readonly absolute: number;
   readonly relative: number;
+  /** Measures blocks that are identical too, instead of skipping them. */
+  readonly measuresAll?: boolean;
 }
 
 /** How two runs of values differ. NaN equals NaN. */
@@ -20,11 +22,28 @@ export interface Distance {
   /** Differences that involve a NaN or an infinity. */
   notFinite: number;
   beyondTolerance: number;
+  /** Sums of squares: of each side's values, and of the differences. */
+  leftSquares: number;
+  rightSquares: number;
+  squares: number;
+  /** Whether those sums lack some identical blocks. */
+  hasSkipped: boolean;
 }
 
 /** The distance between no values. */
 export function noDistance(): Distance {
-  return { identical: true, max: 0, sum: 0, differing: 0, notFinite: 0, beyondTolerance: 0 };
+  return {
+    identical: true,
+    max: 0,
+    sum: 0,
+    differing: 0,
+    notFinite: 0,
+    beyondTolerance: 0,
+    leftSquares: 0,
+    rightSquares: 0,
+    squares: 0,
+    hasSkipped: false,
+  };
 }
 
 /** Adds `more` to `total`. */
@@ -35,6 +54,10 @@ export function mergeDistances(total: Distance, more: Distance): void {
   total.differing += more.differing;
   total.notFinite += more.notFinite;
   total.beyondTolerance += more.beyondTolerance;
+  total.leftSquares += more.leftSquares;
+  total.rightSquares += more.rightSquares;
+  total.squares += more.squares;
+  total.hasSkipped ||= more.hasSkipped;
 }
 
 /** Compares two sides that hold equally many elements, both complex or both real. */
@@ -47,7 +70,10 @@ export function compare(left: Values, right: Values, tolerance: Tolerance): Dist
     const count = Math.min(BLOCK_ELEMENTS, left.byteLength / leftBytes - first);
     loadPadded(left.load, a[0], left.byteOffset + first * leftBytes, count * leftBytes);
     loadPadded(right.load, b[0], right.byteOffset + first * rightBytes, count * rightBytes);
-    if (leftType === rightType && kernels.sameBytes(a[0], b[0], count * leftBytes)) continue;
+    if (!tolerance.measuresAll && leftType === rightType && kernels.sameBytes(a[0], b[0], count * leftBytes)) {
+      total.hasSkipped = true;
+      continue;
+    }
     if (isWideInteger(leftType) && isWideInteger(rightType)) {
       mergeDistances(
         total,
@@ -57,12 +83,19 @@ export function compare(left: Values, right: Values, tolerance: Tolerance): Dist
     }
     const lefts = runSteps(route(leftType, "F64"), a, count), rights = runSteps(route(rightType, "F64"), b, count);
     kernels.differences(lefts, rights, count, tolerance.absolute, tolerance.relative, results.byteOffset);
-    const max = results[0],
-      sum = results[1],
-      differing = results[2],
-      notFinite = results[3],
-      beyondTolerance = results[4];
-    mergeDistances(total, { identical: false, max, sum, differing, notFinite, beyondTolerance });
+    const [max, sum, differing, notFinite, beyondTolerance, leftSquares, rightSquares, squares] = results;
+    mergeDistances(total, {
+      identical: false,
+      max,
+      sum,
+      differing,
+      notFinite,
+      beyondTolerance,
+      leftSquares,
+      rightSquares,
+      squares,
+      hasSkipped: false,
+    });
   }
   return total;
 }
@@ -84,10 +117,13 @@ function compareExactly(
 ): Distance {
   const total = { ...noDistance(), identical: false };
   for (let i = 0; i < left.length; i++) {
+    total.leftSquares += Number(left[i]) ** 2;
+    total.rightSquares += Number(right[i]) ** 2;
     if (left[i] === right[i]) continue;
     const distance = Math.abs(Number(left[i] - right[i]));
     total.max = Math.max(total.max, distance);
     total.sum += distance;
+    total.squares += distance ** 2;
     total.differing++;
     if (distance > absolute + relative * Math.abs(Number(right[i]))) total.beyondTolerance++;
   }

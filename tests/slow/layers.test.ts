@@ -18,6 +18,7 @@ const LAYERS = [
   "readers",
   "io",
   "integrity",
+  "folders",
   "convert",
   "cuda",
   "ops",

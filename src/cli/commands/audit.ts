@@ -1,4 +1,4 @@
-import { escapeText } from "../../format/text.ts";
+import { escapeText, quoteSome } from "../../format/text.ts";
 import { ALLOWANCES, type Audit, audit as auditPath } from "../../ops/audit/audit.ts";
 import type { Declaration } from "../../ops/audit/declarations.ts";
 import type { Command, Report } from "../command.ts";
@@ -27,7 +27,7 @@ function loadingLines({ loading }: Audit): string[] {
 }
 
 function reportOf(result: Audit): Report {
-  const { origin, numbers, licences, objections } = result, failed = objections.length > 0;
+  const { origin, numbers, licences, ignored, notes, objections } = result, failed = objections.length > 0;
   const error = failed
     ? { code: "audit-failed", message: `The delivery does not meet the policy: ${objections.join("; ")}.` }
     : undefined;
@@ -57,6 +57,8 @@ function reportOf(result: Audit): Report {
       "4. What use is permitted?",
       ...declared(licences, "No licence is declared."),
       "",
+      ...notes,
+      ...ignored.length > 0 ? [`Did not examine ${quoteSome(ignored)}.`] : [],
       ...failed
         ? ["It does not meet the policy:", ...objections.map((line) => `  ${line}`)]
         : ["It meets the policy. That says nothing of how the model behaves."],
@@ -74,7 +76,7 @@ export const audit: Command = {
       help: "fail unless this public key has signed all that a loader could use, as verify does",
     },
     signature: DETACHED_OPTIONS.signature,
-    ignore: DETACHED_OPTIONS.ignore,
+    ignore: { value: "PATTERN", help: "do not examine these files or folders; * is any text; may repeat" },
     ...ONLY_WEIGHTS_OPTION,
     "require-license": { help: "fail if no licence is declared" },
   },

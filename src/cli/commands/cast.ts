@@ -1,25 +1,30 @@
+import { writeModel } from "../../folders/save_model.ts";
 import { UsageError } from "../../format/errors.ts";
-import { save } from "../../io/files/save.ts";
 import { contentsOf } from "../../model/model_source.ts";
 import { contextOf } from "../../model/weights/catalog.ts";
-import { openInput } from "../../ops/input.ts";
 import { matching } from "../../ops/patterns.ts";
 import { companionsOf } from "../../ops/scales.ts";
 import { firstLeafOf } from "../../tensor/expression.ts";
 import type { Command } from "../command.ts";
-import { OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";
+import { INPUT_OPTIONS, notesOf, openOperand } from "../input.ts";
+import { MODEL_OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";
 import { counted } from "../text.ts";
 
 export const cast: Command = {
   summary: "Cast F64, F32, F16 and BF16 tensors to one dtype, leaving quantized weights alone",
   operands: ["INPUT"],
   options: {
-    dtype: { short: "t", value: "DTYPE", help: "such as BF16, F16, F32 or F8_E4M3" },
+    dtype: {
+      short: "t",
+      value: "DTYPE",
+      help: "such as BF16, F16, F32 or F8_E4M3; fp16 and bfloat16 are understood too",
+    },
     keep: { value: "PATTERN", help: "leave these tensors as they are; * is any text; may repeat" },
     saturate: { help: "give a value that is too large the nearest one that fits, instead of failing" },
     dequantize: { help: "decode every quantized weight and cast it too, or fail" },
     "block-shape": { value: "ROWS,COLUMNS", help: "the block of one scale, where the shapes leave it open" },
-    ...OUTPUT_OPTIONS,
+    ...INPUT_OPTIONS,
+    ...MODEL_OUTPUT_OPTIONS,
   },
   examples: [
     "model.safetensors --dtype BF16 --keep '*norm*' -o half.safetensors",
@@ -29,7 +34,7 @@ export const cast: Command = {
     const dtype = args.dtype("dtype"), blockShape = args.one("block-shape")?.split(/[,x]/).map(Number);
     if (!dtype) throw new UsageError("Give --dtype.");
     const output = outputOf(args, job);
-    using model = await openInput(args.operands[0]);
+    using model = await openOperand(args, { job });
     const { target, options } = output(model);
     const result = model.select({
       dtype,
@@ -41,18 +46,19 @@ export const cast: Command = {
       (sum, part) => sum + Number(part.dtype !== firstLeafOf(part).dtype),
       0,
     );
-    const notes = [`Cast ${changed} of ${counted(result.size, "tensor")} to ${dtype}.`],
+    const notes = [...notesOf(model), `Cast ${changed} of ${counted(result.size, "tensor")} to ${dtype}.`],
       { size: kept } = companionsOf(result);
     const dropped = model.size - result.size;
     if (dropped > 0) notes.push(`Left out ${counted(dropped, "tensor")} that only the quantized weights needed.`);
     if (args.has("dequantize") && companionsOf(model).size === 0) notes.push("It had no quantized weight.");
-    if (dropped > 0 && kept === 0 && contextOf(contentsOf(model).catalog).settings) {
-      notes.push("Remove quantization_config from the config.json that you use with it.");
-    }
     if (kept > 0) {
       const advice = args.has("dequantize") ? "" : " To cast those too, add --dequantize.";
       notes.push(`Kept ${counted(kept, "quantized weight")} as stored, with any companions.${advice}`);
     }
-    return reportSaved(await save(target, result, options), notes);
+    const saved = await writeModel(target, result, { ...options, isCast: true });
+    if (dropped > 0 && kept === 0 && saved.edited.length === 0 && contextOf(contentsOf(model).catalog).settings) {
+      notes.push("Remove quantization_config from the config.json that you use with it.");
+    }
+    return reportSaved(saved, notes);
   },
 };

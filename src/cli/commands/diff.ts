@@ -1,8 +1,9 @@
 import type { Description } from "../../format/shape.ts";
 import { formatShape, quote } from "../../format/text.ts";
+import { checkCrcs } from "../../model/checks.ts";
 import { diff as diffModels, type TensorDifference } from "../../ops/diff.ts";
-import { openInput } from "../../ops/input.ts";
 import type { Command } from "../command.ts";
+import { INPUT_OPTIONS, notesOf, openInputs } from "../input.ts";
 import { counted, figure, grouped, shortened, tableOf } from "../text.ts";
 
 function describe({ dtype, shape }: Description): string {
@@ -13,16 +14,47 @@ function rowOf({ name, left, right, values, tolerated }: TensorDifference): stri
   if (!left || !right) return [left ? "-" : "+", name, describe((left ?? right)!)];
   const kinds = [...new Set([describe(left), describe(right)])].join(" -> ");
   if (!values) return [tolerated ? "=" : "~", name, kinds];
-  const { count, differing, max, mean, notFinite } = values;
+  const { count, differing, max, mean, notFinite, relativeError, cosine } = values;
   const detail = differing === 0
     ? "equal values, other bits"
-    : `${grouped(differing)} of ${grouped(count)} differ, largest ${figure(max)}, mean ${figure(mean)}`;
+    : `${grouped(differing)} of ${grouped(count)} differ, largest ${figure(max)}, mean ${figure(mean)}, ` +
+      `relative error ${figure(relativeError)}, cosine ${Number.isNaN(cosine) ? "-" : cosine.toFixed(6)}`;
   return [
     tolerated ? "=" : "~",
     name,
     kinds,
     detail + (notFinite > 0 ? `, and ${grouped(notFinite)} by NaN or infinity` : ""),
   ];
+}
+
+/** Tensors that could not be compared come first, then those with a NaN or an infinity, and tolerated ones last. */
+function worstFirst(a: TensorDifference, b: TensorDifference): number {
+  const rankOf = ({ values, tolerated }: TensorDifference): number =>
+    tolerated ? 3 : !values ? 0 : values.notFinite > 0 ? 1 : 2;
+  return rankOf(a) - rankOf(b) || (b.values?.relativeError ?? 0) - (a.values?.relativeError ?? 0) || 0;
+}
+
+/** What kinds of difference there are, and the largest. */
+function* summaryOf(tensors: readonly TensorDifference[]): Generator<string> {
+  const kinds = Map.groupBy(
+    tensors,
+    ({ left, right, values }) =>
+      !right
+        ? "only on the left"
+        : !left
+        ? "only on the right"
+        : values
+        ? "with other values or bits"
+        : "with another dtype or shape",
+  );
+  if (kinds.size > 0) yield `${Array.from(kinds, ([kind, { length }]) => `${grouped(length)} ${kind}`).join(", ")}.`;
+  const worst = tensors.reduce(
+    (worst, row) => (row.values?.relativeError ?? 0) > (worst.values?.relativeError ?? 0) ? row : worst,
+    tensors[0],
+  );
+  if (worst?.values?.relativeError) {
+    yield `The largest relative error is ${figure(worst.values.relativeError)}, in ${quote(worst.name)}.`;
+  }
 }
 
 export const diff: Command = {
@@ -34,11 +66,14 @@ export const diff: Command = {
     headers: { help: "compare names, dtypes, shapes and metadata, and read no data" },
     "ignore-dtype": { help: "let tensors of different dtypes be equal" },
     "ignore-metadata": { help: "leave the metadata out" },
+    ...INPUT_OPTIONS,
   },
   examples: ["before.safetensors after.safetensors", "full/ half/ --ignore-dtype --rtol 0.004"],
   troubleStatus: 2,
   async run(args, job) {
-    using left = await openInput(args.operands[0]), right = await openInput(args.operands[1]);
+    using models = await openInputs(args, args.operands, { job, isListingOnly: args.has("headers") });
+    const [left, right] = models;
+    for (const model of args.has("headers") ? [] : models) await checkCrcs(model, job().signal);
     const result = await diffModels(left, right, {
       atol: args.number("atol"),
       rtol: args.number("rtol"),
@@ -47,7 +82,9 @@ export const diff: Command = {
       ignoreMetadata: args.has("ignore-metadata"),
       ...job(),
     });
-    const { equal, tensors, metadata } = result, tolerated = tensors.filter((row) => row.tolerated).length;
+    const { equal, metadata } = result,
+      tensors = result.tensors.toSorted(worstFirst),
+      tolerated = tensors.filter((row) => row.tolerated).length;
     const text = (value: string | undefined): string => value === undefined ? "absent" : quote(shortened(value));
     const verdict = equal
       ? `The ${args.has("headers") ? "headers" : "models"} are equal`
@@ -55,12 +92,14 @@ export const diff: Command = {
         counted(metadata.length, "metadata key")
       }`;
     return {
-      json: result,
+      json: { ...result, tensors },
+      notes: [...new Set(models.flatMap(notesOf))],
       failed: !equal,
       *lines() {
-        for (const row of metadata) yield `metadata ${quote(row.key)}: ${text(row.left)} -> ${text(row.right)}`;
-        yield* tableOf(tensors, rowOf);
         yield `${verdict}${tolerated > 0 ? `, with ${counted(tolerated, "tensor")} within tolerance` : ""}.`;
+        yield* summaryOf(tensors);
+        yield* tableOf(tensors, rowOf);
+        for (const row of metadata) yield `metadata ${quote(row.key)}: ${text(row.left)} -> ${text(row.right)}`;
       },
     };
   },

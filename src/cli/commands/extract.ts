@@ -1,10 +1,10 @@
+import { writeModel } from "../../folders/save_model.ts";
 import { TensorfileError, UsageRangeError } from "../../format/errors.ts";
 import { quoteSome } from "../../format/text.ts";
-import { save } from "../../io/files/save.ts";
-import { openInput } from "../../ops/input.ts";
 import { matching, renaming } from "../../ops/patterns.ts";
 import type { Command } from "../command.ts";
-import { OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";
+import { INPUT_OPTIONS, notesOf, openOperand } from "../input.ts";
+import { MODEL_OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";
 import { SPLIT_OPTIONS, splitOf } from "../split.ts";
 
 export const extract: Command = {
@@ -15,7 +15,8 @@ export const extract: Command = {
     exclude: { short: "x", value: "PATTERN", help: "but not these; may repeat" },
     rename: { value: "FROM=TO", help: "each * in TO repeats one in FROM; may repeat" },
     ...SPLIT_OPTIONS,
-    ...OUTPUT_OPTIONS,
+    ...INPUT_OPTIONS,
+    ...MODEL_OUTPUT_OPTIONS,
   },
   examples: [
     "model.safetensors --include 'encoder.*' --rename 'encoder.*=*' -o encoder.safetensors",
@@ -23,7 +24,7 @@ export const extract: Command = {
   ],
   async run(args, job) {
     const output = outputOf(args, job);
-    using model = await openInput(args.operands[0]);
+    using model = await openOperand(args, { job });
     const { target, options } = output(model);
     const included = args.has("include") ? matching(args.all("include"), model) : () => true;
     const excluded = matching(args.all("exclude"), model);
@@ -40,6 +41,6 @@ export const extract: Command = {
     }
     const result = chosen.select({ split: splitOf(args, chosen), rename: renaming(args.all("rename"), chosen) });
     const notes = added.length > 0 ? [`Also took what the quantized weights need: ${quoteSome(added, 3)}.`] : [];
-    return reportSaved(await save(target, result, options), notes);
+    return reportSaved(await writeModel(target, result, options), [...notesOf(model), ...notes]);
   },
 };

@@ -2,17 +2,18 @@ import { escapeText } from "../../format/text.ts";
 import { type FileHashes, hashes } from "../../integrity/mod.ts";
 import { openInput } from "../../ops/input.ts";
 import type { Command } from "../command.ts";
+import { VARIANT_OPTION } from "../input.ts";
 import { table } from "../text.ts";
 
 export const hash: Command = {
   summary: "Print each file's SHA-256, its ModelSpec and kohya hash, and AutoV2 and AutoV3, from one read",
   operands: ["INPUT..."],
-  options: {},
+  options: VARIANT_OPTION,
   examples: ["lora.safetensors"],
   async run(args, job) {
     const files: FileHashes[] = [];
     for (const input of args.operands) {
-      using model = await openInput(input, { signal: job().signal });
+      using model = await openInput(input, { signal: job().signal, isStrict: true, variant: args.one("variant") });
       files.push(...await hashes(model, job()));
     }
     return {

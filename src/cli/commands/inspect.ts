@@ -1,14 +1,25 @@
+import { NOT_SELECTED } from "../../convert/advice.ts";
 import { escapeText, formatShape } from "../../format/text.ts";
 import { tensorsOf } from "../../model/model_source.ts";
 import { describeMetadata } from "../../ops/describe.ts";
-import { labelOf, openInput } from "../../ops/input.ts";
+import { labelOf } from "../../ops/input.ts";
 import { foldLayers, summarize, type Totals } from "../../ops/summary.ts";
+import type { GgufValue } from "../../readers/gguf/values.ts";
 import type { Command } from "../command.ts";
-import { FILTER_OPTION, filterOf } from "../filter.ts";
-import { counted, shortened, size, table } from "../text.ts";
+import { FILTER_OPTION, filterOf, filterOfOthers } from "../filter.ts";
+import { INPUT_OPTIONS, notesOf, openOperand, VARIANT_OPTION } from "../input.ts";
+import { counted, grouped, shortened, size, table, toJson } from "../text.ts";
 
 function amounts({ tensors, parameters, byteLength }: Totals): string[] {
   return [counted(tensors, "tensor"), counted(parameters, "parameter"), size(byteLength)];
+}
+
+/** A vocabulary has a hundred thousand items. */
+function ggufText({ value }: GgufValue, all: boolean): string {
+  if (!Array.isArray(value)) return all ? String(value) : shortened(String(value));
+  return all || value.length <= 8
+    ? toJson(value)
+    : `${shortened(toJson(value.slice(0, 4)))} and ${grouped(value.length - 4)} more`;
 }
 
 export const inspect: Command = {
@@ -17,21 +28,45 @@ export const inspect: Command = {
   options: {
     all: { short: "a", help: "list every tensor and all of the metadata, with nothing folded" },
     ...FILTER_OPTION,
+    select: INPUT_OPTIONS.select,
+    ...VARIANT_OPTION,
   },
   examples: ["model.safetensors", "gpt2 --filter attn --all"],
   async run(args) {
     const [input] = args.operands, path = labelOf(input), all = args.has("all");
-    using model = await openInput(input);
-    const { metadata } = model;
-    const { totals, dtypes, tensors } = summarize(tensorsOf(model, { names: filterOf(args, model) }));
+    using model = await openOperand(args, { isListingOnly: true, skipUnsupported: true });
+    const { metadata, summary } = model, { format, gguf } = summary;
+    const isListed = filterOfOthers(args),
+      unread = summary.skipped.filter(({ path, what }) => what !== NOT_SELECTED && isListed(path));
+    const chosen = tensorsOf(model, { names: unread.length > 0 ? isListed : filterOf(args, model) });
+    const infos = Array.from(chosen.keys(), (name) => chosen.info(name));
     const described = describeMetadata(model), explained = new Set(all ? [] : described.flatMap(({ keys }) => keys));
-    const pairs = Object.entries(metadata).filter(([key]) => !explained.has(key))
-      .map(([key, value]) => [`  ${key}`, all ? value : shortened(value)]);
+    const pairs = gguf
+      ? Object.entries(gguf).map(([key, value]) => [`  ${key}`, value.type, ggufText(value, all)])
+      : Object.entries(metadata).filter(([key]) => !explained.has(key)).map((
+        [key, value],
+      ) => [`  ${key}`, all ? value : shortened(value)]);
+    const packed = unread.flatMap(({ path: name, packed }) =>
+      packed ? { name, dtype: packed.type, shape: packed.shape, byteLength: packed.byteLength } : []
+    );
+    const { totals, dtypes, tensors } = summarize([...infos, ...packed]),
+      others = unread.filter(({ packed }) => !packed);
     const section = (title: string, lines: string[]): string[] => lines.length > 0 ? ["", title, ...lines] : [];
     return {
-      json: { path, metadata, described, totals, dtypes: Object.fromEntries(dtypes), tensors },
+      json: {
+        path,
+        format,
+        metadata,
+        gguf,
+        described,
+        totals,
+        dtypes: Object.fromEntries(dtypes),
+        tensors,
+        unread: others,
+      },
+      notes: notesOf({ summary: { ...summary, skipped: [] } }),
       lines: () => [
-        `${escapeText(path)}: ${amounts(totals).join(", ")}`,
+        `${escapeText(path)}: ${amounts(totals).join(", ")}${format === "safetensors" ? "" : ` (${format})`}`,
         ...section("Metadata", table(pairs)),
         ...described.flatMap(({ title, rows }) =>
           section(title, table(rows.map(([label, value]) => [`  ${shortened(label)}`, shortened(value, 400)])))
@@ -40,14 +75,18 @@ export const inspect: Command = {
         ...section(
           "Tensors",
           table(
-            (all ? tensors : foldLayers(tensors)).map((row) => [
+            (all ? tensors.map((tensor) => ({ ...tensor, count: 1 })) : foldLayers(tensors)).map((row) => [
               `  ${all ? row.name : shortened(row.name, 400)}`,
               row.dtype,
-              formatShape(row.shape) + ("count" in row && row.count > 1 ? ` x ${row.count}` : ""),
+              formatShape(row.shape) + (row.count > 1 ? ` x ${row.count}` : ""),
               size(row.byteLength),
             ]),
             3,
           ),
+        ),
+        ...section(
+          "Tensors that cannot be read",
+          table(others.map(({ path, what }) => [`  ${shortened(path, 400)}`, what])),
         ),
       ],
     };

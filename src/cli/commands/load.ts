@@ -1,9 +1,10 @@
 import { UsageError } from "../../format/errors.ts";
 import { quote } from "../../format/text.ts";
 import { verified } from "../../integrity/mod.ts";
-import { openInput } from "../../ops/input.ts";
+import { checkCrcs } from "../../model/checks.ts";
 import { timeLoad } from "../../ops/load.ts";
 import type { Command } from "../command.ts";
+import { INPUT_OPTIONS, notesOf, openOperand } from "../input.ts";
 import { SPLIT_OPTIONS, splitOf } from "../split.ts";
 import { counted, size } from "../text.ts";
 import { KEY_OPTIONS, trustOf } from "../trust.ts";
@@ -22,6 +23,7 @@ export const load: Command = {
     dtype: { short: "t", value: "DTYPE", help: "cast F64, F32, F16 and BF16 tensors to this on the way" },
     check: { help: "read every byte back, and compare it" },
     ...SPLIT_OPTIONS,
+    ...INPUT_OPTIONS,
     key: { ...KEY_OPTIONS.key, help: "verify the signature as it loads, with this public key" },
     checksums: { help: "verify the checksums as it loads" },
   },
@@ -32,13 +34,15 @@ export const load: Command = {
       dtype = args.dtype("dtype"),
       check = args.has("check");
     const trust = args.has("key") || args.has("checksums") ? trustOf(args) : undefined;
-    using model = await openInput(args.operands[0]);
+    using model = await openOperand(args, { job });
+    await checkCrcs(model, job().signal);
     const source = trust ? verified(model, trust) : model;
     const timing = await timeLoad(source.select({ dtype, split: splitOf(args, model) }), { device, check, ...job() });
     const { tensors, byteLength, seconds, peakHostBytes, deviceBytes } = timing,
       rate = Math.round(byteLength / seconds);
     return {
       json: { device: name, ...timing, bytesPerSecond: rate, checked: check },
+      notes: notesOf(model),
       lines: () => [
         `Loaded ${counted(tensors, "tensor")} (${size(byteLength)}) to ${name} in ${seconds.toFixed(3)} s: ${
           size(rate)

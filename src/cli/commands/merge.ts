@@ -1,24 +1,85 @@
-import { quote } from "../../format/text.ts";
-import type { ModelSource } from "../../model/model_source.ts";
-import { openInput } from "../../ops/input.ts";
-import { merge as mergeModels } from "../../ops/merge.ts";
+import { writeModel } from "../../folders/save_model.ts";
+import { TensorfileError, UsageError } from "../../format/errors.ts";
+import { compareUtf8, quote, quoteSome } from "../../format/text.ts";
+import { checkCrcs } from "../../model/checks.ts";
+import { contentsOf, type ModelSource } from "../../model/model_source.ts";
+import { labelOf } from "../../ops/input.ts";
+import { merge as mergeModels, type Merged } from "../../ops/merge.ts";
+import { compareNames } from "../../ops/summary.ts";
 import type { Command } from "../command.ts";
-import { OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";
+import { INPUT_OPTIONS, notesOf, openInputs } from "../input.ts";
+import { MODEL_OUTPUT_OPTIONS, OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";
+import { axisRuleOf, SPLIT_OPTIONS } from "../split.ts";
+import { counted } from "../text.ts";
+
+/** A shell lists `rank10` before `rank2`, and ranks in that order would be joined into a wrong model. */
+function checkRankOrder(inputs: readonly string[]): void {
+  const isSorted = (compare: (a: string, b: string) => number): boolean =>
+    inputs.every((input, i) => i === 0 || compare(inputs[i - 1], input) < 0);
+  if (isSorted(compareUtf8) && !isSorted(compareNames)) {
+    throw new UsageError("The inputs are in the order of the alphabet, and not of their numbers. List them by rank.");
+  }
+  const ranks = inputs.map((input) => Number(/rank[-_]?(\d+)\D*$/i.exec(input)?.[1]));
+  const gap = ranks.findIndex((rank, i) => rank > ranks[i - 1] + 1 && !ranks.includes(rank - 1));
+  if (gap > 0) throw new UsageError(`The inputs lack rank ${ranks[gap] - 1}, before ${quote(labelOf(inputs[gap]))}.`);
+}
 
 export const merge: Command = {
-  summary: "Join the shards of a model, or several models with no name in common, into one",
+  summary: "Join the shards of a model, its ranks, or several models, into one",
   operands: ["INPUT..."],
-  options: { ...OUTPUT_OPTIONS, output: { ...OUTPUT_OPTIONS.output, help: "a file, or a folder" } },
-  examples: ["sharded/ -o model.safetensors", "encoder.safetensors decoder.safetensors -o both.safetensors"],
+  options: {
+    axis: {
+      ...SPLIT_OPTIONS.axis,
+      help: "the inputs are ranks, in order: join along this axis, as extract has cut them; may repeat",
+    },
+    replace: { help: "let a later input replace the tensors of the same names" },
+    ...INPUT_OPTIONS,
+    ...MODEL_OUTPUT_OPTIONS,
+    output: { ...OUTPUT_OPTIONS.output, help: "a file, or a folder" },
+  },
+  examples: [
+    "sharded/ -o model.safetensors",
+    "rank0.safetensors rank1.safetensors --axis '*c_proj.weight=0' --axis '*.c_*=-1' -o whole.safetensors",
+    "base/ new_head.safetensors --replace -o tuned/",
+  ],
   async run(args, job) {
-    const output = outputOf(args, job), models: ModelSource[] = [];
-    using stack = new DisposableStack();
-    for (const input of args.operands) models.push(stack.use(await openInput(input)));
-    const { target, options } = output(models[0]);
-    const merged = await mergeModels(target, models, { ...options, keepShards: false });
-    return reportSaved(
-      merged,
-      merged.conflictingKeys.map((key) => `The inputs disagree on the metadata ${quote(key)}: kept the first value.`),
-    );
+    const output = outputOf(args, job), replace = args.has("replace");
+    if (args.has("axis")) checkRankOrder(args.operands);
+    using models = await openInputs(args, args.operands, { job });
+    const [first, ...rest] = models, { target, options } = output(first), notes = models.flatMap(notesOf);
+    if (rest.length === 0) {
+      return reportSaved(await writeModel(target, first, { ...options, keepShards: false }), notes);
+    }
+    if (models.some((model) => contentsOf(model).catalog.components)) {
+      throw new TensorfileError(
+        "unsupported-job",
+        "Cannot merge a pipeline with another input. Name one of its folders.",
+      );
+    }
+    const axis = args.has("axis") ? axisRuleOf(args, first) : undefined;
+    const keepsShapes = (model: ModelSource): boolean =>
+      model.keys().every((name) =>
+        !first.has(name) || String(first.info(name).shape) === String(model.info(name).shape)
+      );
+    // Only then is the result the model that the first input's configuration describes.
+    const isSameModel = axis !== undefined || (replace && rest.every(keepsShapes));
+    if (replace && !isSameModel) {
+      notes.push("Some tensors now have other shapes, which an old configuration does not describe.");
+    }
+    for (const model of rest) await checkCrcs(model, options.signal);
+    let merged: Merged | undefined;
+    const saved = await writeModel(target, first, {
+      ...options,
+      keepShards: false,
+      keepsTensors: true,
+      onlyWeights: options.onlyWeights || !isSameModel,
+      write: async (to, _, options) => merged = await mergeModels(to, models, { ...options, replace, axis }),
+    });
+    const { replaced, conflictingKeys } = merged!;
+    return reportSaved(saved, [
+      ...notes,
+      ...replaced.length > 0 ? [`Replaced ${counted(replaced.length, "tensor")}: ${quoteSome(replaced, 3)}.`] : [],
+      ...conflictingKeys.map((key) => `The inputs disagree on the metadata ${quote(key)}: kept the first value.`),
+    ]);
   },
 };

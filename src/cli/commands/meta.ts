@@ -1,13 +1,15 @@
+import { writeModel, type Writing } from "../../folders/save_model.ts";
 import { TensorfileError, UsageError } from "../../format/errors.ts";
 import type { Metadata } from "../../format/header_scanner.ts";
 import { escapeText, quote, quoteSome } from "../../format/text.ts";
 import { save } from "../../io/files/save.ts";
 import { contentsOf } from "../../model/model_source.ts";
+import { componentsOf } from "../../model/pipeline.ts";
 import { neededMetadata } from "../../model/weights/saving.ts";
-import { openInput } from "../../ops/input.ts";
-import { editMetadata, readMetadata } from "../../ops/metadata.ts";
+import { editMetadata, keysMatching, readMetadata } from "../../ops/metadata.ts";
 import type { Command, Report } from "../command.ts";
-import { IN_PLACE_OPTION, OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";
+import { notesOf, openOperand, VARIANT_OPTION } from "../input.ts";
+import { IN_PLACE_OPTION, MODEL_OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";
 import { table } from "../text.ts";
 
 function pairOf(text: string): [string, string] {
@@ -30,42 +32,52 @@ export const meta: Command = {
   options: {
     get: { value: "KEY", help: "print one value" },
     set: { value: "KEY=VALUE", help: "add or replace a key; may repeat" },
-    delete: { value: "KEY", help: "remove a key; may repeat" },
+    delete: { value: "PATTERN", help: "remove these keys; * is any text; may repeat" },
     "from-json": { value: "FILE", help: "set the keys of a JSON object, such as --json prints" },
     clear: { help: "first remove every key but format" },
-    ...OUTPUT_OPTIONS,
+    ...VARIANT_OPTION,
+    ...MODEL_OUTPUT_OPTIONS,
     ...IN_PLACE_OPTION,
   },
   examples: [
     "lora.safetensors --json > metadata.json",
-    "lora.safetensors --set license=mit --delete ss_tag_frequency --in-place",
+    "lora.safetensors --set license=mit --delete 'ss_*' --in-place",
   ],
   async run(args, job) {
     const edits = ["set", "delete", "from-json", "clear"].some((name) => args.has(name));
     if (edits ? args.has("get") : args.has("output") || args.has("in-place")) {
       throw new UsageError("Either print (--get, --json), or edit (--set, --delete, --from-json, --clear) and write.");
     }
-    using model = await openInput(args.operands[0]);
+    using model = await openOperand(args, { isStrict: true });
     if (!edits) return print(model.metadata, args.one("get"));
     const { target, options } = outputOf(args, job)(model);
     const set = new Map([
       ...args.all("from-json").flatMap((path) => Object.entries(readMetadata(path))),
       ...args.all("set").map(pairOf),
     ]);
-    const metadata = editMetadata(model.metadata, { clear: args.has("clear"), delete: args.all("delete"), set });
-    const added = "format" in metadata && !("format" in model.metadata) && !set.has("format");
-    const notes = added ? ["Added format=pt, because loaders refuse metadata without it."] : [];
-    const { parts, catalog } = contentsOf(model);
-    const kept = Object.keys(neededMetadata(parts, catalog, model.metadata)).filter((key) =>
-      key in model.metadata && !(key in metadata)
-    );
-    if (kept.some((key) => args.all("delete").includes(key))) {
-      throw new TensorfileError(
-        "scaled-weight",
-        `Cannot delete ${quoteSome(kept)}: the quantized weights would be misread without it.`,
+    const keys = [...componentsOf(model).values()].flatMap(({ metadata }) => Object.keys(metadata)),
+      notes: string[] = [];
+    const edit = { clear: args.has("clear"), delete: keysMatching(args.all("delete"), keys), set };
+    const write: Writing["write"] = (to, component, options) => {
+      const metadata = editMetadata(component.metadata, edit), { parts, catalog } = contentsOf(component);
+      if ("format" in metadata && !("format" in component.metadata) && !set.has("format")) {
+        notes.push("Added format=pt, because loaders refuse metadata without it.");
+      }
+      const kept = Object.keys(neededMetadata(parts, catalog, component.metadata)).filter((key) =>
+        key in component.metadata && !(key in metadata)
       );
-    }
-    if (kept.length > 0) notes.push(`Kept ${quoteSome(kept)}, which the quantized weights need.`);
-    return reportSaved(await save(target, model, { ...options, metadata }), notes);
+      if (kept.some((key) => args.all("delete").includes(key))) {
+        throw new TensorfileError(
+          "scaled-weight",
+          `Cannot delete ${quoteSome(kept)}: the quantized weights would be misread without it.`,
+        );
+      }
+      if (kept.length > 0) notes.push(`Kept ${quoteSome(kept)}, which the quantized weights need.`);
+      return save(to, component, { ...options, metadata });
+    };
+    return reportSaved(await writeModel(target, model, { ...options, write, keepsTensors: true }), [
+      ...notesOf(model),
+      ...notes,
+    ]);
   },
 };

@@ -1,24 +1,50 @@
+import { writeModel } from "../../folders/save_model.ts";
 import { escapeText } from "../../format/text.ts";
-import { save } from "../../io/files/save.ts";
-import { openMended } from "../../ops/repair.ts";
+import { locationOf } from "../../ops/locate.ts";
+import { openMended, rewriteIndex } from "../../ops/repair.ts";
 import type { Command } from "../command.ts";
+import { VARIANT_OPTION } from "../input.ts";
 import { withLocalCopy } from "../local_copy.ts";
-import { OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";
+import { IN_PLACE_OPTION, MODEL_OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";
 
 export const repair: Command = {
-  summary: "Mend trailing bytes, NUL padding, metadata that is not text, gaps, shared ranges and alignment",
+  summary: "Mend an index, trailing bytes, NUL padding, metadata that is not text, gaps, shared ranges and alignment",
   operands: ["INPUT"],
-  options: { salvage: { help: "from a file that is cut off, keep the tensors that are whole" }, ...OUTPUT_OPTIONS },
-  examples: ["broken.safetensors -o mended.safetensors", "partial.safetensors --salvage -o rest.safetensors"],
+  options: {
+    salvage: { help: "from a file that is cut off, keep the tensors that are whole" },
+    ...VARIANT_OPTION,
+    ...MODEL_OUTPUT_OPTIONS,
+    ...IN_PLACE_OPTION,
+  },
+  examples: [
+    "broken.safetensors -o mended.safetensors",
+    "partial.safetensors --salvage -o rest.safetensors",
+    "shards/ --in-place",
+  ],
   run(args, job) {
-    const output = outputOf(args, job);
+    const output = outputOf(args, job), inPlace = args.has("in-place");
     return withLocalCopy({ input: args.operands[0], wanted: /^[^/]*\.safetensors[^/]*$/, job }, async (input) => {
-      const { model, changes, lost } = openMended(input, { salvage: args.has("salvage") });
+      const { model, changes, lost } = openMended(input, {
+        salvage: args.has("salvage"),
+        variant: args.one("variant"),
+      });
       using mended = model;
-      const notes = changes.map(({ path, change }) => `${escapeText(path)}: ${change}`),
-        { target, options } = output(model);
-      const saved = { ...await save(target, mended, options), changes, lost };
-      return reportSaved(saved, notes.length > 0 ? notes : ["Nothing was wrong."]);
+      const { target, options } = output(model), { path, sharded } = locationOf(model);
+      const notes = changes.length > 0
+        ? changes.map(({ path, change }) => `${escapeText(path)}: ${change}`)
+        : ["Nothing was wrong."];
+      const ofIndex = changes.filter((change) => sharded && change.path === path);
+      if (inPlace && ofIndex.length > 0) await rewriteIndex(mended);
+      if (inPlace && ofIndex.length === changes.length && options.maxShardSize === undefined) {
+        return { json: { files: ofIndex.length > 0 ? [path] : [], changes, lost, notes }, lines: () => notes };
+      }
+      const onlyWeights = options.onlyWeights || lost.length > 0;
+      const saved = {
+        ...await writeModel(target, mended, { ...options, onlyWeights, keepsTensors: true }),
+        changes,
+        lost,
+      };
+      return reportSaved(saved, notes);
     });
   },
 };

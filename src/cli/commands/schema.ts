@@ -1,8 +1,8 @@
 import { UsageError } from "../../format/errors.ts";
 import { escapeText } from "../../format/text.ts";
-import { openInput } from "../../ops/input.ts";
 import { formatSchema, schemaOf, writeSchema } from "../../ops/schema.ts";
 import type { Command } from "../command.ts";
+import { INPUT_OPTIONS, openOperand } from "../input.ts";
 import { OUTPUT_OPTIONS } from "../output.ts";
 import { counted } from "../text.ts";
 
@@ -12,13 +12,14 @@ export const schema: Command = {
   options: {
     output: { short: "o", value: "FILE", help: "write it there, as TypeScript if the name ends in .ts" },
     typescript: { help: "print a TypeScript module instead of JSON" },
+    ...INPUT_OPTIONS,
     force: OUTPUT_OPTIONS.force,
   },
   examples: ["gpt2 -o gpt2.schema.json", "gpt2 --typescript"],
   async run(args) {
     const path = args.one("output"), typescript = args.has("typescript");
     if (typescript && path?.endsWith(".ts") === false) throw new UsageError("With --typescript, -o must end in .ts.");
-    using model = await openInput(args.operands[0]);
+    using model = await openOperand(args, { isListingOnly: true });
     const found = schemaOf(model), tensors = model.size;
     if (path === undefined) return { json: found, lines: () => formatSchema(found, { typescript }) };
     await writeSchema(path, found, { overwrite: args.has("force") });

@@ -1,5 +1,6 @@
 import { dirname, resolve } from "node:path";
 import type { JobOptions } from "../../engine/job_options.ts";
+import { writeModel, type Writing } from "../../folders/save_model.ts";
 import { UsageError } from "../../format/errors.ts";
 import { escapeText, quoteSome } from "../../format/text.ts";
 import { curveBitsOf, type Key, keyOf } from "../../integrity/keys.ts";
@@ -7,11 +8,13 @@ import { type Detached, sign as signModel, signDetached, type Trust } from "../.
 import { isFolder } from "../../io/files/folder.ts";
 import { codeOf } from "../../io/files/system_error.ts";
 import { listFiles } from "../../io/files/tree.ts";
+import { contentsOf } from "../../model/model_source.ts";
 import type { Saved } from "../../model/write.ts";
-import { isUrl, openInput } from "../../ops/input.ts";
+import { isUrl } from "../../ops/input.ts";
 import type { Arguments } from "../arguments.ts";
 import type { Command, Report } from "../command.ts";
-import { IN_PLACE_OPTION, OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";
+import { openOperand, VARIANT_OPTION } from "../input.ts";
+import { IN_PLACE_OPTION, MODEL_OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";
 import { counted } from "../text.ts";
 import { asksForDetached, DETACHED_OPTIONS, KEY_OPTIONS, trustOf } from "../trust.ts";
 
@@ -43,7 +46,7 @@ async function seal(args: Arguments, trust: Trust, job: () => JobOptions): Promi
   const signFolder = (folder: string): Promise<Detached> =>
     signDetached(folder, { key: key!, ignore: args.all("ignore"), overwrite: inPlace || args.has("force"), ...job() });
   const coversFolder = key !== undefined && isFolder(input);
-  using model = await openInput(input).catch((error) =>
+  using model = await openOperand(args, { isStrict: true }).catch((error) =>
     coversFolder && inPlace && ["ambiguous-folder", "file-not-found"].includes(codeOf(error)!)
       ? undefined
       : Promise.reject(error)
@@ -54,9 +57,12 @@ async function seal(args: Arguments, trust: Trust, job: () => JobOptions): Promi
     ]);
   }
 
-  const { target, options } = output(model), saved = await signModel(target, model, { ...options, ...trust });
+  const { target, options } = output(model),
+    write: Writing["write"] = (to, component, options) => signModel(to as string, component, { ...options, ...trust });
+  const saved = await writeModel(target, model, { ...options, write, keepsTensors: true });
   if (!key) return reportSaved(saved, ["Added checksums, which say nothing of origin."]);
-  const folder = dirname(saved.files[0]), isWhole = coversFolder && (inPlace || isFolder(target));
+  const folder = contentsOf(model).catalog.components ? target : dirname(saved.files[0]),
+    isWhole = coversFolder && (inPlace || isFolder(target));
   if (!isWhole || !hasMore(folder, saved)) return reportSaved(saved, ["Signed the weights, and no other file."]);
   const detached = await signFolder(folder), result = { ...saved, detached };
   return reportSaved(result, ["Signed the weights.", ...linesOf(detached, key)], { isResigned: true });
@@ -68,7 +74,8 @@ export const sign: Command = {
   options: {
     ...KEY_OPTIONS,
     key: { ...KEY_OPTIONS.key, help: "the private key, in PEM form" },
-    ...OUTPUT_OPTIONS,
+    ...VARIANT_OPTION,
+    ...MODEL_OUTPUT_OPTIONS,
     ...IN_PLACE_OPTION,
     ...DETACHED_OPTIONS,
     detached: { help: "change no file: write only model.sig, by OpenSSF Model Signing" },

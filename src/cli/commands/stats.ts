@@ -1,12 +1,13 @@
 import type { Description } from "../../format/shape.ts";
 import { formatShape } from "../../format/text.ts";
+import { checkCrcs } from "../../model/checks.ts";
 import { contentsOf, tensorsOf } from "../../model/model_source.ts";
-import { openInput } from "../../ops/input.ts";
 import { statistics } from "../../ops/statistics.ts";
 import { compareNames } from "../../ops/summary.ts";
 import type { Statistics } from "../../tensor/statistics.ts";
 import type { Command } from "../command.ts";
 import { FILTER_OPTION, filterOf } from "../filter.ts";
+import { INPUT_OPTIONS, notesOf, openOperand } from "../input.ts";
 import { figure, grouped, tableOf } from "../text.ts";
 
 export const stats: Command = {
@@ -15,11 +16,13 @@ export const stats: Command = {
   options: {
     ...FILTER_OPTION,
     dequantize: { help: "measure quantized weights with their scales applied" },
+    ...INPUT_OPTIONS,
   },
   examples: ["model.safetensors --filter mlp"],
   async run(args, job) {
-    using model = await openInput(args.operands[0]);
+    using model = await openOperand(args, { job });
     const chosen = tensorsOf(model, { names: filterOf(args, model) }).select({ dequantize: args.has("dequantize") });
+    await checkCrcs(chosen, job().signal);
     const results = await statistics(chosen, job());
     const names = [...results.keys()].sort(compareNames), { parts } = contentsOf(chosen);
     const recordOf = (name: string): Statistics & Description & { name: string } => {
@@ -43,6 +46,10 @@ export const stats: Command = {
         grouped(zeros),
       ];
     };
-    return { json: { tensors: names.values().map(recordOf) }, lines: () => tableOf([undefined, ...names], rowOf, 3) };
+    return {
+      json: { tensors: names.values().map(recordOf) },
+      notes: notesOf(model),
+      lines: () => tableOf([undefined, ...names], rowOf, 3),
+    };
   },
 };

@@ -1,8 +1,10 @@
 import { TensorfileError, UsageError } from "../../format/errors.ts";
 import { escapeText, quote } from "../../format/text.ts";
 import { type Verification, verify as verifyModel, verifyFiles } from "../../integrity/mod.ts";
-import { isUrl, kindOfInput, labelOf, openInput } from "../../ops/input.ts";
+import { componentsOf } from "../../model/pipeline.ts";
+import { isUrl, kindOfInput, labelOf } from "../../ops/input.ts";
 import type { Command, Report } from "../command.ts";
+import { openOperand, VARIANT_OPTION } from "../input.ts";
 import { withLocalCopy } from "../local_copy.ts";
 import { counted, size } from "../text.ts";
 import { asksForDetached, coverageOf, DETACHED_OPTIONS, KEY_OPTIONS, ONLY_WEIGHTS_OPTION, trustOf } from "../trust.ts";
@@ -33,6 +35,7 @@ export const verify: Command = {
     ...DETACHED_OPTIONS,
     detached: { help: "insist on model.sig, which is used anyway if the folder has one" },
     ...ONLY_WEIGHTS_OPTION,
+    ...VARIANT_OPTION,
   },
   examples: [
     "signed.safetensors --key release.pub",
@@ -57,8 +60,20 @@ export const verify: Command = {
     if (key && isWholeFolder && sha256 !== undefined) throw new UsageError("--sha256 is for one file: name it.");
     // A seal on the web is checked as the bytes arrive.
     if (!key || sha256 !== undefined || (isUrl(input) && kind !== "folder" && !isDetached)) {
-      using model = await openInput(input);
-      return reportOf(input, await verifyModel(model, { ...trust, sha256, ...job() }));
+      using model = await openOperand(args, { isStrict: true });
+      const all: Verification[] = [];
+      for (const component of componentsOf(model).values()) {
+        all.push(await verifyModel(component, { ...trust, sha256, ...job() }));
+      }
+      return reportOf(
+        input,
+        all.reduce((sum, more) => ({
+          ...sum,
+          checks: sum.checks.filter((check) => more.checks.includes(check)),
+          files: sum.files + more.files,
+          byteLength: sum.byteLength + more.byteLength,
+        })),
+      );
     }
     return await withLocalCopy({ input, wanted: /./, job }, async (path) => {
       const options = { key, ...coverage, detached: args.has("detached"), ...job() };

@@ -43,14 +43,19 @@ export interface OutputPath {
 
 const OTHER_NAME = /\.(json|zip|tar|gz|txt|md|py|sig|key|pub)$/i;
 
+/** Whether a model that is saved to `path` goes into a folder of that name. */
+export function isFolderTarget(path: string, sharded: boolean): boolean {
+  return path.endsWith("/") || path.endsWith(sep) || isFolder(path) ||
+    (sharded && !isIndexPath(path) && !path.endsWith(EXTENSION));
+}
+
 /** Reads a path. Throws a `Fault` for a name that promises another format. */
 export function interpret(path: string, { sharded, fileName, sources }: PathOptions): OutputPath {
   if (fileName !== undefined && (basename(fileName) !== fileName || !fileName.endsWith(EXTENSION))) {
     throw new UsageError(`The fileName ${quote(fileName)} must be a plain name that ends in ${EXTENSION}.`);
   }
-  const isSpelledAsFolder = path.endsWith("/") || path.endsWith(sep) || isFolder(path), last = basename(path);
-  const isIndex = !isSpelledAsFolder && isIndexPath(last);
-  const meansFolder = isSpelledAsFolder || (sharded && !isIndex && !last.endsWith(EXTENSION));
+  const isSpelledAsFolder = isFolderTarget(path, false), last = basename(path);
+  const isIndex = !isSpelledAsFolder && isIndexPath(last), meansFolder = isFolderTarget(path, sharded);
   const folder = meansFolder ? path : dirname(path);
   const neighbours = sources.flatMap(({ origin }) => origin && liesIn(folder, origin.path) ? origin : []);
   const at = (name: string): Provenance | undefined => neighbours.find((origin) => basename(origin.path) === name);

@@ -75,7 +75,9 @@ export class Staging {
   create(name: string, otherwise?: Stats): TemporaryFile {
     if (!this.#hasSwept) sweep(this.folder);
     this.#hasSwept = true;
-    const file = new TemporaryFile(this.freshPath(), this.labelOf(name), this.existing(name) ?? otherwise);
+    const file = new TemporaryFile(this.freshPath(), this.labelOf(name), {
+      replaced: this.existing(name) ?? otherwise,
+    });
     this.#files.add(file);
     return file;
   }

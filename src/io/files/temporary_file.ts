@@ -38,13 +38,13 @@ export class TemporaryFile implements Sink {
   #flushing: Promise<void> | undefined;
   #flushFailure: unknown;
 
-  /** Creates `path`. It takes the mode and owner of `replaced`, and without that follows the umask. */
-  constructor(path: string, label: string, replaced: Stats | undefined) {
+  /** Creates `path`, or with `resumes` opens it. It takes the mode and owner of `replaced`, and without that follows the umask. */
+  constructor(path: string, label: string, { replaced, resumes }: { replaced?: Stats; resumes?: boolean }) {
     this.path = path;
     this.#label = label;
     this.#replaced = replaced;
     try {
-      this.#fds.push(openSync(path, "wx", replaced ? 0o600 : 0o666));
+      this.#fds.push(openSync(path, resumes ? "r+" : "wx", replaced ? 0o600 : 0o666));
     } catch (error) {
       throw systemError("write", label, error);
     }
@@ -84,11 +84,16 @@ export class TemporaryFile implements Sink {
     }
   }
 
+  /** Closes the file as far as it has come. */
+  async abandon(): Promise<void> {
+    await this.#flushing;
+    this.#close();
+  }
+
   /** Closes and deletes the file, if it is still there. */
   async remove(): Promise<void> {
-    await this.#flushing;
     try {
-      this.#close();
+      await this.abandon();
     } finally {
       rmSync(this.path, { force: true });
     }

@@ -1,8 +1,11 @@
 import { UsageError } from "../../format/errors.ts";
-import { EXTENSION, isIndexPath } from "../../format/shard_index.ts";
+import { isWeightsName } from "../../format/file_kinds.ts";
+import { isIndexPath } from "../../format/shard_index.ts";
 import { quote, redactUrls } from "../../format/text.ts";
+import { parseHubAddress } from "../hub/address.ts";
+import { hubEndpoint } from "../hub/settings.ts";
 import { Client } from "./client.ts";
-import { hubEndpoint, hubSite, parseHubAddress } from "./hub.ts";
+import { hubSite } from "./hub.ts";
 import { encodePath, type Site, type SiteOptions, unescapeStep } from "./site.ts";
 
 /** The parameters of S3's and Google's signatures, which hold for one object only. */
@@ -37,5 +40,5 @@ function webSite(given: URL, options: SiteOptions): Site {
 
 /** Whether the address is plainly that of a file. On the Hub, any other name may be a folder's. */
 export function namesFile({ hub, path }: Site): boolean {
-  return hub ? path.endsWith(EXTENSION) || isIndexPath(path) : path !== "";
+  return hub ? isWeightsName(path) || isIndexPath(path) : path !== "";
 }

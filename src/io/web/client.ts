@@ -18,6 +18,8 @@ export interface ClientOptions {
 export interface Answer {
   readonly response: Response;
   readonly url: URL;
+  /** The headers of the redirects that led to it, and then its own. */
+  readonly trail: readonly Headers[];
 }
 
 /** What every request has. */
@@ -78,6 +80,7 @@ export class Client {
     { range, signal, name }: Asking & { readonly range?: string },
     method: "GET" | "HEAD",
   ): Promise<Answer> {
+    const trail: Headers[] = [];
     for (let hops = 0; hops <= MAX_REDIRECTS; hops++) {
       const isHome = url.origin === this.#home, headers = new Headers(isHome ? this.#headers : {});
       if (range) headers.set("range", range);
@@ -89,15 +92,16 @@ export class Client {
         signal,
         redirect: nodeProcess() ? "manual" : "follow",
       });
+      trail.push(response.headers);
       if (isHome) this.onHomeAnswer?.(response.headers);
       const location = [301, 302, 303, 307, 308].includes(response.status) && response.headers.get("location");
-      if (!location) return { response, url };
+      if (!location) return { response, url, trail };
       response.body?.cancel().catch(() => {});
       const next = URL.parse(location, url.href);
       // `fetch` would read a file: URL from this machine's disk.
       if (!next || !/^https?:$/.test(next.protocol)) throw badAnswer(name, "the server redirects to no web address");
       url = next;
-      if (method === "HEAD" && url.origin !== this.#home) return { response, url };
+      if (method === "HEAD" && url.origin !== this.#home) return { response, url, trail };
     }
     throw badAnswer(name, `the server redirects more than ${MAX_REDIRECTS} times`);
   }

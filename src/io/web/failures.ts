@@ -16,6 +16,11 @@ export class Transient extends Error {
   }
 }
 
+/** The failure of a server that has stopped answering. */
+export function silence(stallMs: number): Transient {
+  return new Transient(`the server was silent for ${stallMs / 1000} seconds`);
+}
+
 /** A request that is of no use to repeat. It has no cause, since a runtime's error quotes the URL with its query. */
 export class RemoteError extends TensorfileError {
   /** Whether it is only this file that is missing, and not its whole repository. */
@@ -33,6 +38,15 @@ export class RemoteError extends TensorfileError {
 /** The error for an answer that HTTP does not allow. */
 export function badAnswer(name: string, what: string): RemoteError {
   return new RemoteError("network-error", { name, detail: `${what}. Check the server, and any proxy before it.` });
+}
+
+/** The error for what the Hub's cache lacks, when the network must not be used. */
+export function notCached(name: string): RemoteError {
+  return new RemoteError("file-not-found", {
+    name,
+    detail: "it is not in the cache, and HF_HUB_OFFLINE is set.",
+    isAbsent: true,
+  });
 }
 
 /** How long a server asks us to wait: by `Retry-After`, or by a used-up limit such as `RateLimit: "resolvers";r=0;t=55`. */

@@ -5,17 +5,19 @@ import { chooseModel } from "../../model/folder.ts";
 import { type Catalog, catalogOf } from "../../model/listing.ts";
 import { ModelSource } from "../../model/model_source.ts";
 import { runAsync } from "../../model/place.ts";
-import { type Opened, openFiles } from "../../model/shards.ts";
+import { type OpenFiles, openFiles, type Wanted } from "../../model/shards.ts";
 import { CONFIG_NAME } from "../../model/weights/settings.ts";
 import { namesFile, siteOf } from "./address.ts";
 import { WebPlace } from "./place.ts";
-import type { SiteOptions } from "./site.ts";
+import type { Site, SiteOptions } from "./site.ts";
 import { withSurroundings } from "./surroundings.ts";
 
 /** Options of {@linkcode openRemote}. */
 export interface RemoteOptions extends SiteOptions {
   /** Stops the opening. Each job takes a signal of its own. */
   readonly signal?: AbortSignal;
+  /** In a folder, takes the weights of this variant, such as `fp16` for `model.fp16.safetensors`. */
+  readonly variant?: string;
   /** The tensors to keep. Only the headers of the shards that hold them are fetched. */
   readonly names?: Iterable<string> | ((name: string) => boolean);
 }
@@ -28,6 +30,7 @@ const REMOTE_OPTIONS: Known<RemoteOptions> = {
   shardUrl: true,
   signal: true,
   names: true,
+  variant: true,
 };
 
 /**
@@ -41,16 +44,25 @@ const REMOTE_OPTIONS: Known<RemoteOptions> = {
  */
 export async function openRemote(url: string | URL, options: RemoteOptions = {}): Promise<ModelSource> {
   checkOptions("openRemote()", options, REMOTE_OPTIONS);
-  const site = siteOf(url, options), { signal } = options;
+  const site = siteOf(url, options), { signal, variant } = options;
   const names = typeof options.names === "object" ? [...options.names] : options.names;
   using place = new WebPlace(site, signal);
-  const file = namesFile(site) ? site.path : await runAsync(chooseModel(place, site.path))
+  if (variant !== undefined && !namesFile(site)) await place.listAll();
+  const file = namesFile(site) ? site.path : await runAsync(chooseModel(place, site.path, variant))
     .catch((error) => place.isListedFile(site.path) ? site.path : Promise.reject(error));
-  const path = site.nameOf(file), configPath = place.within(place.folderOf(file), CONFIG_NAME);
-  const finish = ({ listings, weightMap }: Opened<unknown>): Catalog =>
-    catalogOf({ label: quote(path), path, weightMap }, listings);
-  const bare = await runAsync(openFiles(place, file, { reader: readHeader, names, finish }));
-  const catalog = await withSurroundings(bare, { site, configPath, signal });
+  const catalog = await openRemoteCatalog(file, { site, place, names, signal });
   const model = new ModelSource(catalog, catalog.tensors);
   return names ? model.select({ names }) : model;
+}
+
+/** Opens the safetensors file or the index at `file` of a site. */
+export async function openRemoteCatalog(
+  file: string,
+  { site, place, names, signal }: { site: Site; place: WebPlace; names?: Wanted; signal?: AbortSignal },
+): Promise<Catalog> {
+  const path = site.nameOf(file), configPath = place.within(place.folderOf(file), CONFIG_NAME);
+  const finish = ({ listings, weightMap }: OpenFiles<unknown>): Catalog =>
+    catalogOf({ label: quote(path), path, weightMap }, listings);
+  const bare = await runAsync(openFiles(place, file, { reader: readHeader, names, finish }));
+  return await withSurroundings(bare, { site, configPath, signal });
 }

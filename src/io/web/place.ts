@@ -1,4 +1,5 @@
 import { explain, Fault } from "../../format/errors.ts";
+import { OTHER_WEIGHTS_NAME } from "../../format/file_kinds.ts";
 import {
   INDEX_SUFFIX,
   isIndexPath,
@@ -18,6 +19,8 @@ import { readSmallFile, SMALL_FILE_BYTES } from "./small_file.ts";
 
 /** Enough for the header of SDXL, and little next to a rank's share of any model. */
 const FIRST_READ_BYTES = 2 ** 19, MAX_FIRST_READ_BYTES = 2 ** 20;
+/** Other formats have their lists elsewhere, or say at the start how long they are. */
+const FIRST_GLANCE_BYTES = 2 ** 15;
 const USUAL_FILES = USUAL_NAMES.flatMap((name) => [name, name + INDEX_SUFFIX]);
 
 /** The files of a site, for one opening. Disposing of it ends the requests that are still under way. */
@@ -62,6 +65,11 @@ export class WebPlace implements Place, Disposable {
     return { files: namesOf(true), folders: namesOf(false) };
   }
 
+  /** Asks the server for all its files now, so that `list` leaves none out. Gives `undefined` if it cannot tell. */
+  async listAll(): Promise<readonly string[] | undefined> {
+    return this.#allFiles ??= await this.#site.list?.(this.#signal);
+  }
+
   /** Whether a listing has shown `path` to be a file. */
   isListedFile(path: string): boolean {
     return this.#allFiles?.includes(path) ?? false;
@@ -82,13 +90,15 @@ export class WebPlace implements Place, Disposable {
     }
   }
 
-  async open<More>(path: string, reader: Reader<More>, headerBytes = FIRST_READ_BYTES): Promise<Listing & More> {
-    const source = this.#fileAt(path), firstBytes = Math.min(MAX_FIRST_READ_BYTES, headerBytes);
+  async open<More>(path: string, reader: Reader<More>, headerBytes?: number): Promise<Listing & More> {
+    const source = this.#fileAt(path), usual = OTHER_WEIGHTS_NAME.test(path) ? FIRST_GLANCE_BYTES : FIRST_READ_BYTES;
+    const firstBytes = Math.min(MAX_FIRST_READ_BYTES, headerBytes ?? usual);
     try {
       const listing = await readDistant(
         source,
         firstBytes,
         (file) => listWith(reader, file, { path: source.name, source }),
+        this.#signal,
       );
       source.byteLength = listing.fileByteLength ?? source.byteLength;
       source.finishOpening(listing.dataOffset);
@@ -128,7 +138,7 @@ export class WebPlace implements Place, Disposable {
   }
 }
 
-/** A store denies access to what is not there. */
-function isRefusal(error: unknown): boolean {
+/** Whether a request was turned down for good. A store denies access to what is not there. */
+export function isRefusal(error: unknown): boolean {
   return error instanceof RemoteError && error.code !== "network-error";
 }

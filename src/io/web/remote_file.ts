@@ -1,9 +1,10 @@
 import { nodeProcess } from "../../../ffi/runtime.ts";
 import { type ByteSource, changedSinceOpening, type Fetching } from "../../engine/source.ts";
 import { MAX_GAP_BYTES } from "../../tensor/gather.ts";
+import { streamCached } from "../hub/cache.ts";
 import type { Client } from "./client.ts";
 import { cannotWait, type Distant } from "./distant.ts";
-import { badAnswer, failureOf, RemoteError } from "./failures.ts";
+import { badAnswer, failureOf, notCached, RemoteError } from "./failures.ts";
 import type { Site } from "./site.ts";
 import { type Origin, type Reply, Transfer } from "./transfer.ts";
 
@@ -36,6 +37,8 @@ export class RemoteFile implements ByteSource, Distant, Origin {
   #locating: Promise<URL | undefined> | undefined;
   /** What tells this version of the file from another. */
   #validators: (string | null)[] | undefined;
+  /** Its path in the Hub's cache, if it is read from there. */
+  #cached: string | undefined;
   #opening: Transfer | undefined;
   /** The bytes that came with the header. */
   #known = { byteOffset: 0, bytes: new Uint8Array() };
@@ -81,7 +84,19 @@ export class RemoteFile implements ByteSource, Distant, Origin {
     }
   }
 
+  /** Takes the Hub's answer to `Client.locate`, so that it is not asked again. */
+  locatedAt(url: URL): void {
+    this.#locating = Promise.resolve(url.origin === this.#site.urlOf(this.#path).origin ? undefined : url);
+  }
+
   async request(start: number, end: number, signal: AbortSignal): Promise<Reply> {
+    const { hub, isApi } = this.#site;
+    if (hub && !isApi && !this.#validators) {
+      // The Hub's first answer names the commit, and only then is it known whether the cache has this file.
+      if (!hub.isOffline && hub.commit() === undefined) await this.#locate(signal);
+      if ((this.#cached ??= hub.cached(this.#path))) return this.#cachedReply(start, end);
+      if (hub.isOffline) throw notCached(this.name);
+    }
     // An address that has expired is looked up again on the Hub. The last resort is to follow the redirect with the range.
     for (let refusals = 0;; refusals++) {
       const locating = refusals < 2 ? this.#locate(signal) : undefined, home = this.#site.urlOf(this.#path);
@@ -121,6 +136,12 @@ export class RemoteFile implements ByteSource, Distant, Origin {
       this.#locating = undefined;
       throw error;
     });
+  }
+
+  #cachedReply(start: number, end: number): Reply {
+    const { stream, byteLength } = streamCached(this.#cached!, start, end);
+    if (this.byteLength !== Infinity && this.byteLength !== byteLength) throw this.#changed();
+    return { stream, start, end: Math.min(end, this.byteLength = byteLength) };
   }
 
   #replyOf(response: Response, start: number, end: number): Reply {

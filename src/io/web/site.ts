@@ -1,3 +1,4 @@
+import type { HubAddress } from "../hub/address.ts";
 import type { Client, ClientOptions } from "./client.ts";
 
 /** Where files are on the web. A path is plain text with `/` between its steps, and is relative to the place. */
@@ -6,7 +7,7 @@ export interface Site {
   /** What the caller named: a file, or a folder, which may be `""`. */
   readonly path: string;
   /** Set on the Hub. */
-  readonly hub?: { readonly hasToken: boolean };
+  readonly hub?: Hub;
   /** Whether its addresses are answered at once, and never lead to a CDN. */
   readonly isApi?: boolean;
   urlOf(path: string): URL;
@@ -14,6 +15,18 @@ export interface Site {
   nameOf(path: string): string;
   /** The paths of all files, where the server can tell. */
   list?(signal?: AbortSignal): Promise<string[]>;
+}
+
+/** What is known of a repository on the Hub. */
+export interface Hub {
+  readonly address: HubAddress;
+  readonly hasToken: boolean;
+  /** Whether only the cache may be used. */
+  readonly isOffline: boolean;
+  /** Known once the Hub has answered. */
+  commit(): string | undefined;
+  /** Where a file or a folder of that commit is in the cache, if it is there. */
+  cached(path: string): string | undefined;
 }
 
 /** How to find the files of a model. */

@@ -2,7 +2,7 @@ import { explain } from "../../format/errors.ts";
 import { wrongSize } from "../../format/layout_check.ts";
 import { Body } from "./body.ts";
 import type { Client } from "./client.ts";
-import { asTransient, backOff, badAnswer, Transient } from "./failures.ts";
+import { asTransient, backOff, badAnswer, silence, Transient } from "./failures.ts";
 
 /** A checked answer: the range of the file that its body holds. `end` is absent if the server did not say. */
 export interface Reply {
@@ -85,7 +85,7 @@ export class Transfer {
     const check = (): void => {
       const left = this.#heardAt + stallMs - performance.now();
       if (left > 0) timer = setTimeout(check, left);
-      else interrupt(new Transient(`the server was silent for ${stallMs / 1000} seconds`));
+      else interrupt(silence(stallMs));
     };
     let timer = setTimeout(check, stallMs);
     this.#heardAt = performance.now();

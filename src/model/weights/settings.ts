@@ -8,6 +8,8 @@ export const CONFIG_NAME = "config.json";
 export const MAX_CONFIG_BYTES = 2 ** 26;
 /** The section of a configuration, and the metadata key that holds a copy of it where the file needs one. */
 export const SECTION_KEY = "quantization_config";
+/** All its names. Older compressed-tensors and MLX have their own. */
+export const SECTION_KEYS: readonly string[] = [SECTION_KEY, "compression_config", "quantization"];
 
 /** The facts that bear on cutting and decoding. */
 export interface Settings {
@@ -43,8 +45,8 @@ export function isSet(value: unknown): boolean {
 /** Reads the bytes of a configuration. Gives `undefined` if it has no quantization, and throws if it is not JSON. */
 export function settingsOfConfig(bytes: Uint8Array): Settings | undefined {
   const config = membersOf(parsePythonJson(new TextDecoder().decode(bytes)));
-  // Older compressed-tensors and MLX have their own names, and a model of several parts may nest it.
-  const sections = [SECTION_KEY, "compression_config", "quantization"].map((key) => config.get(key));
+  // A model of several parts may nest it.
+  const sections = SECTION_KEYS.map((key) => config.get(key));
   return settingsOf([...sections, membersOf(config.get("text_config")).get(SECTION_KEY)].find(isSet));
 }
 

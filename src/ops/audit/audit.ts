@@ -1,6 +1,6 @@
 import { lstatSync } from "node:fs";
-import { basename, dirname } from "node:path";
-import { openUnchecked } from "../../convert/checkpoint.ts";
+import { basename, dirname, isAbsolute, posix, relative } from "node:path";
+import { openOnDisk } from "../../convert/open_any.ts";
 import { JOB_OPTIONS, jobOf, type JobOptions } from "../../engine/job_options.ts";
 import { TensorfileError, UsageError } from "../../format/errors.ts";
 import { isChecksumList } from "../../format/file_kinds.ts";
@@ -14,9 +14,10 @@ import { shardsNamedBy } from "../../io/files/index_file.ts";
 import { within } from "../../io/files/paths.ts";
 import { systemError } from "../../io/files/system_error.ts";
 import { listFiles } from "../../io/files/tree.ts";
-import type { Model } from "../../model/model.ts";
-import { type Declaration, licencesOf } from "./declarations.ts";
-import { examine, type Loading } from "./examine.ts";
+import { Model } from "../../model/model.ts";
+import { patternOf } from "../patterns.ts";
+import { adapterNotesOf, type Declaration, licencesOf } from "./declarations.ts";
+import { examine, LENIENTLY, type Loading } from "./examine.ts";
 import { type Finding, findingsOf, orphansAmong } from "./numbers.ts";
 import type { Origin } from "./origin.ts";
 
@@ -35,7 +36,9 @@ const AUDIT_OPTIONS: Known<AuditOptions> = {
 };
 
 /** Options of {@linkcode audit}. */
-export interface AuditOptions extends JobOptions, Pick<VerifyFilesOptions, "signature" | "ignore" | "onlyWeights"> {
+export interface AuditOptions extends JobOptions, Pick<VerifyFilesOptions, "signature" | "onlyWeights"> {
+  /** Files and folders not to examine, by their paths in the folder or by patterns. A key must still cover what a loader could use. */
+  readonly ignore?: readonly string[];
   /** Which of `weights-only`, `pickle`, `code`, `unknown` and `non-finite` do not fail the audit. By default, all do. */
   readonly allow?: readonly string[];
   /** Fails a delivery that declares no licence. */
@@ -54,6 +57,10 @@ export interface Audit {
   readonly numbers: { readonly tensors: number; readonly findings: readonly Finding[] };
   /** The licences that are declared. */
   readonly licences: readonly Declaration[];
+  /** The files that were not examined, because of `ignore`. */
+  readonly ignored: readonly string[];
+  /** Sentences on what else a user should know, such as that it is an adapter. */
+  readonly notes: readonly string[];
   /** Why the policy refuses the delivery. Empty if it does not. */
   readonly objections: readonly string[];
 }
@@ -64,13 +71,16 @@ export async function audit(path: string, options: AuditOptions = {}): Promise<A
   const { allow = [], requireLicence, key, ...coverage } = options,
     wrong = allow.find((word) => !ALLOWANCES.includes(word));
   if (wrong !== undefined) throw new UsageError(`Cannot allow ${quote(wrong)}: choose from ${ALLOWANCES.join(", ")}.`);
-  if (!key && (coverage.signature || coverage.ignore?.length || coverage.onlyWeights)) {
+  if (!key && (coverage.signature || coverage.onlyWeights)) {
     throw new UsageError("The options that say what a signature must cover need a key.");
   }
   // Loading node:crypto takes longer than most commands, all of which import this module.
   const { coverageOf, originsOf } = await import("./origin.ts"), { checkList } = await import("./checksum_lists.ts");
   const loading: (Loading & { path: string })[] = [], licences: Declaration[] = [], findings: Finding[] = [];
-  const files = filesAt(path), job = jobOf(options), lists: { path: string; text?: string }[] = [];
+  const { files, ignored } = filesAt(path, options.ignore ?? []),
+    notes: string[] = [],
+    job = jobOf(options),
+    lists: { path: string; text?: string }[] = [];
   const indexOf = new Map(files.flatMap((index) => shardsOf(index).map((shard) => [shard, index] as const)));
   using wholes = new WholeModels();
   let origin: Origin[] = [], tensors = 0;
@@ -83,6 +93,7 @@ export async function audit(path: string, options: AuditOptions = {}): Promise<A
     origin.push(...await originsOf({ path: file, weights, isShard: index !== undefined }, { key, ...job }));
     if (isChecksumList(basename(file))) lists.push({ path: file, text: examined.text });
     licences.push(...licencesOf(file, examined));
+    notes.push(...adapterNotesOf(file, examined));
     findings.push(
       ...await findingsOf({ path: file, whole: index === undefined ? undefined : wholes.of(index) }, examined, job),
     );
@@ -90,8 +101,13 @@ export async function audit(path: string, options: AuditOptions = {}): Promise<A
   }
   if (isFolder(path)) findings.push(...orphansAmong(files, new Set(indexOf.keys())));
   const known = new Map(origin.filter(({ source }) => source === "SHA-256").map(({ path, value }) => [path, value]));
-  for (const list of lists) origin.push(await checkList(list, { files: new Set(files), known }, job));
-  const { objection, bundle } = (key && await coverageOf(path, { ...coverage, key })) || {};
+  for (const list of lists) {
+    origin.push(
+      await checkList(list, { files: new Set([...files, ...ignored.map((name) => within(path, name))]), known }, job),
+    );
+  }
+  const { objection, bundle } =
+    (key && await coverageOf(path, { ...coverage, ignore: [...coverage.ignore ?? [], ...ignored], key })) || {};
   if (bundle) origin = [...origin.filter((row) => row.path !== bundle.path), bundle];
 
   const allowed = [...ALWAYS_ALLOWED, ...allow, ...allow.includes("pickle") ? ["weights-only"] : []];
@@ -105,7 +121,7 @@ export async function audit(path: string, options: AuditOptions = {}): Promise<A
     ...tensors === 0 ? ["no weights could be read"] : [],
     ...requireLicence && licences.length === 0 ? ["no licence is declared"] : [],
   ];
-  return { loading, origin, numbers: { tensors, findings }, licences, objections };
+  return { loading, origin, numbers: { tensors, findings }, licences, ignored, notes, objections };
 }
 
 /** The model of each index, opened when it is first asked for. */
@@ -116,7 +132,7 @@ class WholeModels implements Disposable {
     if (this.#byIndex.has(index)) return this.#byIndex.get(index);
     this.#byIndex.set(index, undefined);
     try {
-      return this.#byIndex.set(index, openUnchecked(index, { mmap: false, skipUnsupported: true }).model).get(index);
+      return this.#byIndex.set(index, new Model(openOnDisk(index, LENIENTLY).catalog)).get(index);
     } catch (error) {
       // An index that does not open is a finding of its own.
       if (!(error instanceof TensorfileError)) throw error;
@@ -132,12 +148,23 @@ function shardsOf(index: string): string[] {
   return isIndexPath(index) ? shardsNamedBy(index).map((shard) => within(dirname(index), shard)) : [];
 }
 
-function filesAt(path: string): string[] {
-  if (isFolder(path)) return listFiles(path).filter(({ clutter }) => clutter === undefined).map((file) => file.path);
+function filesAt(path: string, ignore: readonly string[]): { files: string[]; ignored: string[] } {
+  if (isFolder(path)) {
+    const patterns = ignore.map((text) =>
+      patternOf(posix.normalize(isAbsolute(text) ? relative(path, text) : text).replace(/\/$/, ""))
+    );
+    const isIgnored = (name: string): boolean =>
+      name !== "." && (patterns.some((pattern) => pattern.test(name)) || isIgnored(posix.dirname(name)));
+    const { files = [], ignored = [] } = Object.groupBy(
+      listFiles(path).filter(({ clutter }) => clutter === undefined),
+      ({ name }) => isIgnored(name) ? "ignored" : "files",
+    );
+    return { files: files.map((file) => file.path), ignored: ignored.map(({ name }) => name) };
+  }
   try {
     lstatSync(path);
   } catch (error) {
     throw systemError("audit", path, error);
   }
-  return [path, ...shardsOf(path)];
+  return { files: [path, ...shardsOf(path)], ignored: [] };
 }

@@ -1,5 +1,10 @@
 // What a delivery says of itself. None of it is verified.
-import { basename } from "node:path";
+import { basename, dirname } from "node:path";
+import { membersOf } from "../../format/json.ts";
+import { quote } from "../../format/text.ts";
+import { within } from "../../io/files/paths.ts";
+import { exists } from "../../io/files/system_error.ts";
+import { isAdapter } from "../adapters.ts";
 import type { Examined } from "./examine.ts";
 
 /** Something that a file declares. */
@@ -11,6 +16,10 @@ export interface Declaration {
   /** What it says. */
   readonly value: string;
 }
+
+const PEFT_CONFIG = "adapter_config.json";
+/** Where kohya and ModelSpec name the base of an adapter. */
+const BASE_KEYS = ["ss_sd_model_name", "ss_base_model_version", "modelspec.architecture"];
 
 function fromMetadata(path: string, { model }: Examined, wanted: (key: string) => boolean): Declaration[] {
   return Object.entries(model?.metadata ?? {}).filter(([key]) => wanted(key)).map(([source, value]) => ({
@@ -36,4 +45,19 @@ export function licencesOf(path: string, examined: Examined): Declaration[] {
     source: `model card ${key}`,
     value: value.split(/\r?\n *- /).map((item) => item.replace(/\s#.*|["'[\]]/g, "").trim()).filter(Boolean).join(", "),
   })).filter(({ value }) => value !== "");
+}
+
+/** Says so if a file is an adapter or its configuration, with the base that it names. */
+export function adapterNotesOf(path: string, { model, text }: Examined): string[] {
+  const isPeft = basename(path) === PEFT_CONFIG;
+  if (!isPeft && !(model && isAdapter([...model.keys()], path) && !exists(within(dirname(path), PEFT_CONFIG)))) {
+    return [];
+  }
+  const base = isPeft
+    ? membersOf(text).get("base_model_name_or_path")
+    : BASE_KEYS.map((key) => model!.metadata[key]).find(Boolean);
+  const named = base && typeof base === "string"
+    ? `It names ${quote(base)} as its base, which this audit does not cover`
+    : "It names no base";
+  return [`${quote(path)} ${isPeft ? "describes" : "is"} an adapter, not a whole model. ${named}.`];
 }

@@ -1,18 +1,28 @@
 // What one file of a delivery is, and what a loader must do with it.
-import { basename } from "node:path";
-import { openUnchecked } from "../../convert/checkpoint.ts";
+import { basename, dirname } from "node:path";
+import { openCheckpoint } from "../../convert/checkpoint.ts";
+import { openOnDisk } from "../../convert/open_any.ts";
 import { Fault, TensorfileError } from "../../format/errors.ts";
 import { CODE_NAME, isChecksumList } from "../../format/file_kinds.ts";
+import { foreignFormatOf } from "../../format/foreign.ts";
 import { parsePythonJson } from "../../format/json.ts";
 import { MAX_INDEX_BYTES } from "../../format/shard_index.ts";
 import { nameWrongFile, SNIFF_BYTES } from "../../format/wrong_file.ts";
 import { open } from "../../io/files/open.ts";
 import { OpenFile } from "../../io/files/open_file.ts";
-import type { Model } from "../../model/model.ts";
-import { type Container, isCheckpoint, isSafetensors } from "../../readers/checkpoint/container.ts";
+import { within } from "../../io/files/paths.ts";
+import { exists } from "../../io/files/system_error.ts";
+import { Model } from "../../model/model.ts";
+import { type Container, isCheckpoint, isSafetensors, readContainer } from "../../readers/checkpoint/container.ts";
 import { bytesOf, Cursor, type Extent, extentOf, headOf, partOf } from "../../readers/checkpoint/extent.ts";
 import { LIMITS } from "../../readers/checkpoint/faults.ts";
+import { NPY_MAGIC } from "../../readers/checkpoint/numpy.ts";
 import { readPickle, Usage } from "../../readers/checkpoint/pickle.ts";
+import { checkMembers } from "../../readers/checkpoint/zip.ts";
+import { lacking } from "../../readers/file_set.ts";
+import { GGUF_MAGIC } from "../../readers/gguf/gguf.ts";
+import { ggufPartsOf } from "../../readers/gguf/split.ts";
+import { plainFileOf } from "./plain_files.ts";
 import { globalsBeyond, hasPlainOpcodes } from "./weights_only.ts";
 
 /** What loading a file takes. `document` is a configuration, a vocabulary, a text or a picture. */
@@ -44,11 +54,9 @@ export interface Examined {
 }
 
 const TEXT_NAME =
-  /\.(json|jsonl|txt|md|rst|ya?ml|toml|csv|tsv|jinja|tiktoken|vocab|sig|asc|pub)$|^(\.git\w+|licen[cs]e[\w.-]*|copying|notice|readme)$/i;
-const PICTURES: readonly (readonly [RegExp, string])[] = [[/\.png$/i, "\x89PNG"], [/\.jpe?g$/i, "\xff\xd8\xff"], [
-  /\.gif$/i,
-  "GIF8",
-], [/\.webp$/i, "RIFF"]];
+  /\.(json|jsonl|txt|md|rst|ya?ml|toml|csv|tsv|jinja|tiktoken|vocab|model|bpe|codes|sig|asc|pub|log|svg|bib|cff)$|^(\.git\w+|licen[cs]e[\w.-]*|copying|notice|readme|latest)$/i;
+/** How an audit opens a checkpoint. */
+export const LENIENTLY = { mmap: false, skipUnsupported: true } as const;
 /** Keys by which transformers' configurations ask for code to be imported. */
 const CODE_KEYS = ["auto_map", "custom_pipelines"];
 
@@ -61,9 +69,14 @@ export function examine(path: string): Examined {
     if (CODE_NAME.test(name) || /^(#!|\x7fELF)/.test(headOf(extent, 4)) && !isSafetensors(extent)) {
       return { loading: { need: "code", detail: "a program or its source" } };
     }
-    if (isCheckpoint(extent) && !isSafetensors(extent)) return examineCheckpoint(path, extent);
+    const foreign = isSafetensors(extent) ? undefined : foreignFormatOf(path, headOf(extent, SNIFF_BYTES));
+    if (name.endsWith(".distcp") && exists(within(dirname(path), ".metadata"))) {
+      return { loading: { need: "pickle", detail: "one rank's pickles of a PyTorch distributed checkpoint" } };
+    }
+    if (isCheckpoint(extent) && !isSafetensors(extent) && !foreign) return examineCheckpoint(path, extent);
     const disguised = examineAsPickle(extent);
     if (disguised) return disguised;
+    if (foreign) return { loading: { need: "unknown", detail: `${foreign}, which we do not read` } };
     if (!isSafetensors(extent)) return examineOther(name, extent);
     return { loading: { need: "tensor-data", detail: "safetensors" }, model: open(path, { mmap: false }) };
   } catch (error) {
@@ -95,11 +108,21 @@ function examineCheckpoint(path: string, extent: Extent): Examined {
   const usage = new Usage();
   let model: Model | undefined;
   try {
-    const opened = openUnchecked(path, { mmap: false, skipUnsupported: true }, usage), [container] = opened.containers;
-    model = opened.model;
-    for (const _ of opened.checks);
+    const parts = ggufPartsOf(basename(path));
+    if (parts.indexOf(basename(path)) > 0 && headOf(extent, 4) === GGUF_MAGIC) {
+      // The first part stands for the model, and names any that is missing.
+      if (!exists(within(dirname(path), parts[0]))) throw lacking([parts[0]]);
+      return { loading: needOf(readContainer(extent), usage) };
+    }
+    const { catalog, summary, containers: [container] } = openOnDisk(path, { ...LENIENTLY, usage });
+    model = new Model(catalog);
+    for (const _ of checkMembers(container.members));
     for (const pickle of container.unreadPickles) readPickle(new Cursor(pickle), usage);
-    const unread = opened.model.summary.skipped.map((tensor) => tensor.path);
+    const unread = summary.skipped.map((tensor) => tensor.path);
+    if (basename(path) === ".metadata" && model.size === 0) {
+      model.close();
+      model = openCheckpoint(dirname(path), LENIENTLY);
+    }
     return { loading: { ...needOf(container, usage), ...globalsOf(usage) }, model, unread };
   } catch (error) {
     model?.close();
@@ -109,14 +132,17 @@ function examineCheckpoint(path: string, extent: Extent): Examined {
   }
 }
 
-function needOf({ format, members, others, unreadPickles }: Container, usage: Usage): Pick<Loading, "need" | "detail"> {
+function needOf({ format, members, unreadPickles }: Container, usage: Usage): Pick<Loading, "need" | "detail"> {
+  if (format === "gguf") return { need: "tensor-data", detail: "GGUF" };
   if (format === "torchscript") return { need: "code", detail: "TorchScript, which is a program with its weights" };
   if (members.keys().some((name) => CODE_NAME.test(name))) {
     return { need: "code", detail: "an archive with source code in it" };
   }
   if (format === "npy" || format === "npz") {
-    if (others.length > 0) return { need: "unknown", detail: "an archive with other files beside NumPy arrays" };
-    return unreadPickles.length > 0
+    if (members.values().some((member) => headOf(member, NPY_MAGIC.length) !== NPY_MAGIC)) {
+      return { need: "unknown", detail: "an archive with other files beside NumPy arrays" };
+    }
+    return unreadPickles.length > 0 || usage.count > 0
       ? { need: "pickle", detail: "NumPy arrays of Python objects" }
       : { need: "tensor-data", detail: "NumPy arrays" };
   }
@@ -150,9 +176,8 @@ function examineOther(name: string, extent: Extent): Examined {
   if (head.startsWith("version https://git-lfs") || name.endsWith(".safetensors")) {
     return unreadable(other ?? new Fault("truncated", "it is a damaged safetensors file."), new Usage());
   }
-  if (PICTURES.some(([ending, magic]) => ending.test(name) && head.startsWith(magic))) {
-    return { loading: { need: "document", detail: "a picture" } };
-  }
+  const plain = plainFileOf(name, extent);
+  if (plain) return { loading: { need: "document", detail: plain } };
   if (!(TEXT_NAME.test(name) || isChecksumList(name)) || extent.byteLength > MAX_INDEX_BYTES) {
     return { loading: { need: "unknown", detail: "a format that we do not read" } };
   }

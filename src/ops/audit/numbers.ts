@@ -1,13 +1,16 @@
 // Whether the numbers of a delivery are usable.
 import { basename } from "node:path";
-import { openUnchecked } from "../../convert/checkpoint.ts";
+import { openOnDisk } from "../../convert/open_any.ts";
 import type { JobOptions } from "../../engine/job_options.ts";
 import { TensorfileError } from "../../format/errors.ts";
 import { isIndexPath, modelOfShard } from "../../format/shard_index.ts";
 import { quoteSome } from "../../format/text.ts";
+import { closeCatalog } from "../../model/listing.ts";
 import { type ModelSource, tensorsOf } from "../../model/model_source.ts";
+import { RANK_SHARD_NAME } from "../../readers/distributed/dcp_safetensors.ts";
+import { ggufPartsOf } from "../../readers/gguf/split.ts";
 import { statistics } from "../statistics.ts";
-import type { Examined } from "./examine.ts";
+import { type Examined, LENIENTLY } from "./examine.ts";
 
 /** Something about the numbers. */
 export interface Finding {
@@ -26,7 +29,10 @@ const PARAMETER_NAME = /(?:^|[._])(?:weight|kernel|embeddings?)(?:_[a-z]|_ih_l\d
 
 /** Findings for the numbered shards among `files` that no index names. */
 export function orphansAmong(files: readonly string[], indexed: ReadonlySet<string>): Finding[] {
-  return files.filter((path) => modelOfShard(basename(path)) && !indexed.has(path))
+  return files.filter((path) =>
+    modelOfShard(basename(path)) && !indexed.has(path) && ggufPartsOf(basename(path)).length === 0 &&
+    !RANK_SHARD_NAME.test(basename(path))
+  )
     .map((path) => ({ path, kind: "unusable", detail: "it is a numbered shard that no index names" }));
 }
 
@@ -39,7 +45,7 @@ export async function findingsOf(
   try {
     if (damage !== undefined) return [{ path, kind: "unusable", detail: damage }];
     if (isIndexPath(path) && text?.includes('"weight_map"')) {
-      openUnchecked(path, { skipUnsupported: true }).model.close();
+      closeCatalog(openOnDisk(path, LENIENTLY).catalog);
     }
     if (!model) return [];
     if (model.size === 0 && loading.detail === "safetensors") {

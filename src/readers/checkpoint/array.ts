@@ -1,12 +1,12 @@
 import type { Resolved } from "../../engine/source.ts";
 import { alignmentOf, type Dtype } from "../../format/dtype.ts";
 import type { ErrorCode } from "../../format/errors.ts";
-import { byteLengthOf } from "../../format/shape.ts";
+import { byteLengthOf, type Description } from "../../format/shape.ts";
 import { bytesAt, castOf } from "../../tensor/expression.ts";
 import { stridedAt } from "../../tensor/strides.ts";
 import type { Extent } from "./extent.ts";
 import { corrupt, LIMITS, overLimit } from "./faults.ts";
-import type { Value } from "./values.ts";
+import { Call, type Value } from "./values.ts";
 
 /** How a checkpoint stores a tensor. Sizes count elements, and a pair of F4 values is one. */
 export interface StoredArray {
@@ -28,10 +28,30 @@ export interface Unsupported {
   readonly code: ErrorCode;
   /** Completes "it is". */
   readonly reason: string;
+  /** Set for blocks of quantized values. */
+  readonly packed?: Packed;
+  /** Set for one rank's part of a DTensor, with the whole tensor's shape and the pickled `DTensorSpec`. */
+  readonly distributed?: { readonly local: Found; readonly shape: readonly number[]; readonly spec: Value };
+}
+
+/** A tensor that is stored in blocks of quantized values. */
+export interface Packed {
+  /** The format's name for the blocks, such as `Q4_K`. */
+  readonly type: string;
+  /** The shape of the values. */
+  readonly shape: readonly number[];
+  /** The size of the blocks. */
+  readonly byteLength: number;
+}
+
+/** A tensor whose parts lie in several places. */
+export interface Scattered extends Description {
+  /** Finds and checks the parts, which may read the files. Throws a `Fault`. */
+  join(): Resolved;
 }
 
 /** A tensor of a checkpoint. */
-export type Found = StoredArray | Unsupported;
+export type Found = StoredArray | Scattered | Unsupported;
 
 export function unsupportedDtype(what: string): Unsupported {
   return { code: "unsupported-dtype", reason: `of ${what}, for which safetensors has no dtype` };
@@ -44,7 +64,8 @@ export function toSize(value: Value | undefined): number {
 }
 
 /** Checks that a pickled value is a shape or strides. */
-export function toSizes(value: Value | undefined): number[] {
+export function toSizes(given: Value | undefined): number[] {
+  const value = given instanceof Call && given.name === "torch.Size" ? given.args[0] : given;
   if (!Array.isArray(value)) throw corrupt("a tensor's shape or strides are not a tuple");
   if (value.length > LIMITS.axes) throw overLimit("the axes of a tensor", LIMITS.axes);
   value.forEach(toSize);

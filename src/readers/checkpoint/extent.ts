@@ -38,6 +38,11 @@ export function headOf(extent: Extent, length: number): string {
   return String.fromCharCode(...bytesOf(partOf(extent, 0, Math.min(length, extent.byteLength))));
 }
 
+/** Whether `extent` is on a server, and only what lists its tensors will be fetched. */
+export function isListingOnly({ source }: Extent): boolean {
+  return (source as ByteSource).isListingOnly === true;
+}
+
 /** All of `source`. */
 export function extentOf(source: Source): Extent {
   return { source, byteOffset: 0, byteLength: source.byteLength };

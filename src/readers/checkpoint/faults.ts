@@ -17,10 +17,23 @@ export const LIMITS = {
   /** Inflating may give this much plus `growth` times the file, and so may expanded and repeated views. */
   freeBytes: 2 ** 30,
   growth: 100,
+  /** The files of one checkpoint, and the parts of all its tensors, of which each rank may have one. */
+  files: 20_000,
+  fragments: 4_000_000,
+  /** A device mesh has a few axes, and each cuts a tensor once. */
+  cuts: 64,
+  /** A vocabulary takes up to 20 MB, in under a million values. */
+  ggufHeaderBytes: 2 ** 28,
+  ggufValues: 20_000_000,
+  ggufTensors: 1_000_000,
 } as const;
 
 export function corrupt(detail: string): Fault {
   return new Fault("corrupt-checkpoint", `${detail}. Download or save it again.`);
+}
+
+export function unsupported(detail: string): Fault {
+  return new Fault("unsupported-checkpoint", `${detail}.`);
 }
 
 export function overLimit(what: string, limit: number): Fault {
@@ -33,18 +46,7 @@ export function checkGrowth(what: string, byteLength: number, sourceBytes: numbe
   if (!(byteLength <= limit)) throw overLimit(what, limit);
 }
 
-/** How to make one file of each kind of distributed checkpoint. */
-const JOINERS = {
-  DCP: "`python -m torch.distributed.checkpoint.format_utils dcp_to_torch FOLDER FILE`",
-  "DCP in safetensors": "PyTorch's `consolidate_safetensors_files`",
-  ZeRO: "DeepSpeed's `zero_to_fp32.py`",
-  ranks: "the trainer that wrote them",
-} as const;
-
 /** The fault for a file that holds only a part of a model. `what` completes "it is". */
-export function partOfCheckpoint(what: string, kind: keyof typeof JOINERS): Fault {
-  return new Fault(
-    "unsupported-checkpoint",
-    `it is ${what}, and not a whole model. Join the parts with ${JOINERS[kind]} first.`,
-  );
+export function partOfCheckpoint(what: string): Fault {
+  return unsupported(`it is ${what}, and not a whole model. Name the folder that has the files of all ranks`);
 }

@@ -7,7 +7,8 @@ import { denseStrides } from "../../tensor/strides.ts";
 import { type Found, toSizes, type Unsupported, unsupportedDtype } from "./array.ts";
 import { bytesOf, Cursor, type Extent, extentOf, partOf, type Unpacker } from "./extent.ts";
 import { corrupt } from "./faults.ts";
-import { Call, PickledBytes, textOf, type Value } from "./values.ts";
+import { TORCH_TYPES } from "./torch_types.ts";
+import { Call, nameOf, PickledBytes, textOf, type Value } from "./values.ts";
 
 export const NPY_MAGIC = "\x93NUMPY";
 
@@ -27,6 +28,9 @@ const latin1Lengths = new WeakMap<PickledBytes, number>();
 
 /** The dtype of a NumPy type code such as `<f4`. */
 function dtypeOf(descr: string): Dtype | Unsupported {
+  const extended = /ml_dtypes\.(?:\w+\.)*(\w+)$/.exec(descr)?.[1];
+  // PyTorch has the same names for those that it has too.
+  if (extended) return TORCH_TYPES.get(`torch.${extended}`)?.dtype ?? unsupportedDtype(`ml_dtypes' ${extended}`);
   const [, kind = "", size] = /^[<>|=]?(.)(\d*)/.exec(descr) ?? [], bits = 8 * Number(size);
   const dtype = kind === "b" && bits === 8 ? "BOOL" : `${PREFIXES[kind]}${bits}`;
   return isDtype(dtype)
@@ -54,7 +58,7 @@ function layoutOf(shape: number[], isFortran: boolean): { shape: number[]; order
 }
 
 /** Reads a .npy file. `pickled` is where its pickle lies, if it holds Python objects. Throws a `Fault`. */
-export function readNpy(file: Extent): { array: Found; pickled: Extent | undefined } {
+export function readNpy(file: Extent): { array: Found; pickled: Extent | undefined; isRecords: boolean } {
   const cursor = new Cursor(file, NPY_MAGIC.length), length = cursor.u16() % 256 === 1 ? cursor.u16() : cursor.u32();
   const header = length > MAX_HEADER_BYTES ? "" : Buffer.from(cursor.bytes(length)).toString("latin1");
   // The header is a Python literal. A list in place of the type code describes records.
@@ -67,6 +71,7 @@ export function readNpy(file: Extent): { array: Found; pickled: Extent | undefin
   return {
     array: arrayOf(descr[1] ?? "V", layout, () => data),
     pickled: /["'][<>|=]?O\d*["']/.test(header) ? data : undefined,
+    isRecords: descr[1] === undefined,
   };
 }
 
@@ -91,10 +96,20 @@ export function pickledArray({ name, args, state }: Call, unpacker: Unpacker): F
   return arrayOf(descrOf(dtype), layoutOf(toSizes(shape), Boolean(isFortran)), read(data));
 }
 
+/** The items of a NumPy array of Python objects, if `value` is one. A lone item has no axis. */
+export function objectsIn(value: Value): { items: readonly Value[]; isLone: boolean } | undefined {
+  if (!(value instanceof Call) || !Array.isArray(value.state) || !value.name.endsWith(".multiarray._reconstruct")) {
+    return;
+  }
+  const [shape, dtype, , items] = value.state.slice(-4);
+  const holdsObjects = dtype instanceof Call && /^.?O\d*$/.test(descrOf(dtype)) && Array.isArray(items);
+  return holdsObjects ? { items, isLone: Array.isArray(shape) && shape.length === 0 && items.length === 1 } : undefined;
+}
+
 function descrOf(dtype: Value | undefined): string {
   if (!(dtype instanceof Call)) throw corrupt("a NumPy array has no dtype");
   const order = Array.isArray(dtype.state) ? textOf(dtype.state[1]) : undefined;
-  return (order?.[0] ?? "") + (textOf(dtype.args[0])?.slice(0, 32) ?? "?");
+  return (order?.[0] ?? "") + ((textOf(dtype.args[0]) ?? nameOf(dtype.args[0]))?.slice(0, 64) ?? "?");
 }
 
 /** Bytes in any of the ways that the protocols spell them. Knowing `byteLength` spares a pass over a long text. */

@@ -1,5 +1,6 @@
 // How the values of a pickle contain each other, and under which names.
 import { quote } from "../../format/text.ts";
+import { objectsIn } from "./numpy.ts";
 import { Call, Dict, entriesOf, Global, lookUp, Persistent, PickledBytes, textOf, type Value } from "./values.ts";
 
 /** A contained value. One without a key lends its own children to its parent. */
@@ -33,7 +34,7 @@ export function isModule(value: Value): value is Call {
 /** The arguments of a call that could do anything with them. */
 export function opaqueArguments(value: Value): readonly Value[] {
   const known = !(value instanceof Call) || value.isNew || CONTAINERS.has(value.name) ||
-    value.name === "collections.OrderedDict";
+    value.name === "collections.OrderedDict" || objectsIn(value);
   return known ? [] : value.args;
 }
 
@@ -68,7 +69,8 @@ export function childrenOf(value: Value): Child[] {
   if (Array.isArray(value)) return indexed(value);
   if (value instanceof Dict) return keyed(value.entries);
   if (!(value instanceof Call)) return [];
-  const { name, args, state, items = [], isNew } = value;
+  const { name, args, state, items = [], isNew } = value, objects = objectsIn(value);
+  if (objects) return objects.isLone ? [{ key: undefined, value: objects.items[0] }] : indexed(objects.items);
   if (isModule(value)) {
     return keyed(entriesOf(state)!).map((child) =>
       MODULE_KEYS.includes(child.key!) ? { ...child, key: undefined } : { ...child, aside: true }

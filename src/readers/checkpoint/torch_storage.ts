@@ -2,7 +2,7 @@
 import { Fault } from "../../format/errors.ts";
 import { quote } from "../../format/text.ts";
 import { toSize } from "./array.ts";
-import { type Cursor, type Extent, partOf } from "./extent.ts";
+import { type Cursor, type Extent, isListingOnly, partOf } from "./extent.ts";
 import { corrupt } from "./faults.ts";
 import { readPickle, type Usage } from "./pickle.ts";
 import type { StateNames } from "./torch_script.ts";
@@ -32,14 +32,14 @@ export function isStorage(value: Value | undefined): value is Persistent & { id:
   return value instanceof Persistent && Array.isArray(value.id) && textOf(value.id[0]) === "storage";
 }
 
-function describe(reference: Persistent): { key: string; type: TorchType; view: Value | undefined } {
-  const [, storageClass, pickledKey, , , view] = reference.id as Value[];
+function describe(reference: Persistent): { key: string; type: TorchType; count: Value; view: Value | undefined } {
+  const [, storageClass, pickledKey, , count, view] = reference.id as Value[];
   const name = nameOf(storageClass) ?? "",
     type = TORCH_TYPES.get(name),
     key = typeof pickledKey === "number" ? `${pickledKey}` : textOf(pickledKey);
   if (!type) throw new Fault("unsupported-checkpoint", `it has a storage of the unknown class ${quote(name)}.`);
   if (key === undefined) throw corrupt("a storage has no key");
-  return { key, type, view };
+  return { key, type, count, view };
 }
 
 /** A document whose storages `find` gives by their keys. */
@@ -64,13 +64,14 @@ export function readLegacy(cursor: Cursor, usage: Usage): Document {
   readPickle(cursor, usage);
   const { root, references } = readPickle(cursor, usage), keys = readPickle(cursor, usage).root;
   if (!Array.isArray(keys)) throw corrupt("its list of storages is not a list");
-  const types = new Map(references.filter(isStorage).map(describe).map(({ key, type }) => [key, type]));
+  const storages = new Map(references.filter(isStorage).map(describe).map((storage) => [storage.key, storage]));
   const extents = new Map<string, Extent>();
   for (const key of keys.map((value) => textOf(value) ?? `${typeof value === "number" ? value : ""}`)) {
-    const type = types.get(key);
-    if (!type) throw corrupt(`nothing refers to the storage ${quote(key)}`);
-    // This format is little-endian whatever machine wrote it.
-    extents.set(key, cursor.skip(cursor.u64() * type.elementBytes));
+    const storage = storages.get(key);
+    if (!storage) throw corrupt(`nothing refers to the storage ${quote(key)}`);
+    // Each storage starts with its length, which the pickle has too. This format is little-endian whatever wrote it.
+    const count = isListingOnly(cursor.extent) ? (cursor.skip(8), toSize(storage.count)) : cursor.u64();
+    extents.set(key, cursor.skip(count * storage.type.elementBytes));
   }
   return documentOf(root, (key) => extents.get(key));
 }

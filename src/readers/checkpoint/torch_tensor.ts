@@ -8,7 +8,7 @@ import { pickledArray, pickledBytes } from "./numpy.ts";
 import { readPickle, type Usage } from "./pickle.ts";
 import { type Document, isStorage, LEGACY_MAGIC, readLegacy, type Storage } from "./torch_storage.ts";
 import { TORCH_TYPES } from "./torch_types.ts";
-import { Call, lookUp, nameOf, type Value } from "./values.ts";
+import { attributeIn, Call, lookUp, nameOf, type Value } from "./values.ts";
 
 /** What finding a tensor needs. */
 export interface Context {
@@ -18,6 +18,7 @@ export interface Context {
 }
 
 const UTILS = "torch._utils._rebuild_", PARAMETER = "torch.nn.parameter.Parameter";
+const DTENSOR_CLASS = /^torch\.distributed\.[\w.]*DTensor$/;
 const FROM_BYTES = "torch.storage._load_from_bytes";
 const REFUSED: ReadonlyMap<string, string> = new Map([
   [`${UTILS}sparse_tensor`, "a sparse tensor"],
@@ -58,12 +59,17 @@ export function findTensor(value: Value | undefined, context: Context, depth = 0
     case `${UTILS}device_tensor_from_numpy`:
     case `${UTILS}xla_tensor`: {
       const found = inner(args[0]), finalDtype = TORCH_TYPES.get(nameOf(args[1]) ?? "")?.dtype;
-      if ("code" in found || found.dtype === finalDtype) return found;
+      if (!("extent" in found) || found.dtype === finalDtype) return found;
       return finalDtype === "BF16" && found.dtype === "F32" ? { ...found, finalDtype } : unknownWrapper(name);
     }
     case "torch._tensor._rebuild_from_type":
     case "torch._tensor._rebuild_from_type_v2": {
       const [callee, type, innerArgs] = args, typeName = nameOf(type) ?? name;
+      if (DTENSOR_CLASS.test(typeName) && Array.isArray(innerArgs)) {
+        const local = inner(attributeIn(args[3], "_local_tensor")), spec = attributeIn(args[3], "_spec") ?? null;
+        const reason = "one rank's part of a DTensor";
+        return { code: "unsupported-checkpoint", reason, distributed: { local, shape: toSizes(innerArgs[2]), spec } };
+      }
       const plain =
         (typeName === "torch.Tensor" || typeName === PARAMETER || typeName === "torch.nn.parameter.Buffer") &&
         Array.isArray(innerArgs);

@@ -119,3 +119,19 @@ export function lookUp(dict: Value | undefined, key: string): Value | undefined 
   }
   return index.get(key);
 }
+
+/** An attribute of a pickled object, from its dict or its slots. */
+export function attribute(object: Value | undefined, name: string): Value | undefined {
+  return object instanceof Call ? attributeIn(object.state, name) : undefined;
+}
+
+/** The same, from an object's state. */
+export function attributeIn(state: Value | undefined, name: string): Value | undefined {
+  return Array.isArray(state) ? lookUp(state[0], name) ?? lookUp(state[1], name) : lookUp(state, name);
+}
+
+/** The keys and values of a dict. Anything else has none. */
+export function pairsIn(dict: Value | undefined): [Value, Value][] {
+  const entries = entriesOf(dict) ?? [];
+  return Array.from({ length: entries.length / 2 }, (_, i) => [entries[2 * i], entries[2 * i + 1]]);
+}

@@ -1,7 +1,8 @@
 // From a pickle's graph to named tensors.
 import { collectAfter } from "../../../ffi/garbage.ts";
-import type { Found } from "./array.ts";
+import type { Found, Packed } from "./array.ts";
 import { LIMITS, overLimit } from "./faults.ts";
+import { objectsIn } from "./numpy.ts";
 import { type Child, childrenOf, describeValue, isModule, opaqueArguments } from "./structure.ts";
 import { attributesOf, type Context, findTensor, unknownWrapper } from "./torch_tensor.ts";
 import { Call, type Value } from "./values.ts";
@@ -12,6 +13,8 @@ export interface LeftOut {
   readonly path: string;
   /** What it is. */
   readonly what: string;
+  /** Set for a tensor of a GGUF file that is stored in quantized blocks. */
+  readonly packed?: Packed;
 }
 
 /** A tensor under its full path. */
@@ -50,9 +53,11 @@ interface Holder {
  */
 function findHolders(root: Value, context: Context): Map<Value, Holder> {
   const parents = new Map<Value, Value[]>([[root, []]]), holders = new Map<Value, Holder>();
+  const objectArrays: Value[] = [];
   let steps = 0;
   for (const value of parents.keys()) {
-    const found = findTensor(value, context);
+    if (objectsIn(value)) objectArrays.push(value);
+    const found = objectArrays.at(-1) === value ? undefined : findTensor(value, context);
     const attributes = found && value instanceof Call ? attributesOf(value) : undefined;
     if (found) {
       holders.set(value, { found, children: attributes ? [{ key: undefined, value: attributes, aside: true }] : NONE });
@@ -65,11 +70,18 @@ function findHolders(root: Value, context: Context): Map<Value, Holder> {
       if (parents.get(child)?.push(value) === undefined) parents.set(child, [value]);
     }
   }
-  for (const value of holders.keys()) {
-    for (const parent of parents.get(value)!) {
-      if (!holders.has(parent)) holders.set(parent, { found: undefined, children: childrenOf(parent) });
+  const addParents = (): void => {
+    for (const value of holders.keys()) {
+      for (const parent of parents.get(value)!) {
+        if (!holders.has(parent)) holders.set(parent, { found: undefined, children: childrenOf(parent) });
+      }
     }
-  }
+  };
+  addParents();
+  // An array of objects is a container if it holds an array, and else a tensor that has no dtype here.
+  const barren = objectArrays.filter((value) => !holders.has(value));
+  for (const value of barren) holders.set(value, { found: findTensor(value, context), children: NONE });
+  if (barren.length > 0) addParents();
   for (const [value, holder] of holders) {
     if (!holder.found && opaqueArguments(value).some((arg) => holders.has(arg))) {
       holder.found = unknownWrapper((value as Call).name);

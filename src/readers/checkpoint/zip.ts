@@ -4,13 +4,15 @@ import { inputOf } from "../../engine/source.ts";
 import { Fault } from "../../format/errors.ts";
 import { quote } from "../../format/text.ts";
 import { readFrom } from "../../tensor/read.ts";
-import { bytesOf, Cursor, type Extent, partOf, type Unpacker } from "./extent.ts";
+import { bytesOf, Cursor, type Extent, isListingOnly, partOf, type Unpacker } from "./extent.ts";
 import { checkGrowth, corrupt, LIMITS, overLimit, partOfCheckpoint } from "./faults.ts";
 
 const LOCAL_HEADER = 0x04034b50, DIRECTORY_ENTRY = 0x02014b50, END = 0x06054b50;
 const ZIP64_END = 0x06064b50, ZIP64_LOCATOR = 0x07064b50, ZIP64_EXTRA = 1, IN_ZIP64 = 0xffffffff;
 const END_BYTES = 22, LOCATOR_BYTES = 20, ZIP64_END_BYTES = 56, STORED = 0, DEFLATED = 8;
 const CHECK_BYTES = 2 ** 18;
+/** The members that a PyTorch archive's listing never reads. */
+const STORAGE_NAME = /^[^/]*\/(?:(?:data|constants)\/\d+|version|\.data\/.*)$/;
 
 /** One file of an archive, inflated if need be. */
 export interface Member extends Extent {
@@ -20,6 +22,8 @@ export interface Member extends Extent {
 // Loading it takes Bun longer than a whole `inspect`, so only those who meet an archive pay for it.
 const zlib = (): typeof import("node:zlib") => process.getBuiltinModule("node:zlib");
 const decoder = new TextDecoder();
+/** Shared by all checks: none holds bytes in it across a step. */
+let checkBuffer: Uint8Array | undefined;
 
 /** Lists the files of an archive by name. Throws a `Fault`. */
 export function readZip(file: Extent, unpacker: Unpacker): Map<string, Member> {
@@ -40,10 +44,9 @@ export function readZip(file: Extent, unpacker: Unpacker): Map<string, Member> {
       );
     }
 
-    locals.position = headerOffset;
-    if (locals.u32() !== LOCAL_HEADER) throw corrupt(`the header of ${quote(name)} is damaged`);
-    locals.position += 22;
-    const packed = partOf(file, headerOffset + 30 + locals.u16() + locals.u16(), packedLength);
+    // Finding where a storage starts would take a request of its own, and listing does not need it.
+    const isSkipped = isListingOnly(file) && STORAGE_NAME.test(name);
+    const packed = partOf(file, isSkipped ? headerOffset : dataOffsetOf(name, locals, headerOffset), packedLength);
     if ((packedBytes += packedLength) > file.byteLength) throw corrupt("the members of its archive overlap");
     if (method === STORED && packedLength !== byteLength) throw corrupt(`the two sizes of ${quote(name)} disagree`);
     if (method === DEFLATED) {
@@ -60,15 +63,22 @@ export function readZip(file: Extent, unpacker: Unpacker): Map<string, Member> {
   return members;
 }
 
+function dataOffsetOf(name: string, cursor: Cursor, headerOffset: number): number {
+  cursor.position = headerOffset;
+  if (cursor.u32() !== LOCAL_HEADER) throw corrupt(`the header of ${quote(name)} is damaged`);
+  cursor.position += 22;
+  return headerOffset + 30 + cursor.u16() + cursor.u16();
+}
+
 /** Checks the CRCs of `members`, and yields the number of bytes after each step. Throws a `Fault`. */
 export function* checkMembers(members: Iterable<readonly [string, Member]>): Generator<number> {
-  const buffer = new Uint8Array(CHECK_BYTES), { crc32 } = zlib();
+  const { crc32 } = zlib();
   for (const [name, { source, byteOffset, byteLength, crc }] of members) {
     // PyTorch can be told to write no checksums.
     if (crc === 0) continue;
     let actual = 0;
     for (let done = 0; done < byteLength; done += CHECK_BYTES) {
-      const bytes = buffer.subarray(0, Math.min(CHECK_BYTES, byteLength - done));
+      const bytes = (checkBuffer ??= new Uint8Array(CHECK_BYTES)).subarray(0, Math.min(CHECK_BYTES, byteLength - done));
       readFrom(inputOf(source), bytes, byteOffset + done);
       actual = crc32(bytes, actual);
       yield bytes.length;
@@ -105,7 +115,6 @@ function checkIsOneArchive(file: Extent, claimedEnd: number, actualEnd: number):
   if (claimedEnd >= actualEnd || new Cursor(file, actualEnd - claimedEnd).u32() !== LOCAL_HEADER) return;
   throw partOfCheckpoint(
     "several archives in a row, as each rank of PyTorch's distributed checkpoints writes them",
-    "DCP",
   );
 }
 

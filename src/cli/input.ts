@@ -1,0 +1,73 @@
+// What the commands that read a model have in common.
+
+import type { Usage } from "./arguments.ts";
+import { adviceOf, NOT_SELECTED } from "../convert/advice.ts";
+import type { WebOptions } from "../convert/open_web.ts";
+import { checkSelectApplies } from "../convert/summary.ts";
+import type { JobOptions } from "../engine/job_options.ts";
+import { escapeText, quote, quoteSome } from "../format/text.ts";
+import { type AnyModel, isUrl, openInput } from "../ops/input.ts";
+import type { Arguments } from "./arguments.ts";
+
+/** The option that chooses among the models of a folder. */
+export const VARIANT_OPTION: Usage["options"] = {
+  variant: { value: "NAME", help: "in a folder, take the weights of this variant, such as fp16" },
+};
+
+/** The options of a command that reads every format. */
+export const INPUT_OPTIONS: Usage["options"] = {
+  select: {
+    value: "PATH",
+    help: "of a checkpoint, take only what lies under this dotted path, and cut it off the names",
+  },
+  "skip-unsupported": { help: "leave out tensors that safetensors cannot represent, instead of failing" },
+  ...VARIANT_OPTION,
+};
+
+/** Open models, which disposing of the list closes. */
+export type Models = readonly AnyModel[] & Disposable;
+
+/** Opens `inputs` as the options say. `job` follows a download. */
+export async function openInputs(
+  args: Arguments,
+  inputs: readonly string[],
+  { job, ...more }: WebOptions & { job?: () => JobOptions } = {},
+): Promise<Models> {
+  using stack = new DisposableStack();
+  const options = {
+    select: args.one("select"),
+    skipUnsupported: args.has("skip-unsupported"),
+    variant: args.one("variant"),
+    ...more,
+  };
+  const models: AnyModel[] = [];
+  for (const input of inputs) {
+    models.push(stack.use(await openInput(input, { ...options, ...isUrl(input) && job?.() })));
+  }
+  checkSelectApplies(options.select, models);
+  const kept = stack.move();
+  return Object.assign(models, { [Symbol.dispose]: () => kept.dispose() });
+}
+
+/** Opens the first operand. */
+export async function openOperand(args: Arguments, options?: Parameters<typeof openInputs>[2]): Promise<AnyModel> {
+  return (await openInputs(args, args.operands.slice(0, 1), options))[0];
+}
+
+/** Sentences on how the names came about, and on what the model lacks of its input. */
+export function notesOf({ summary }: Pick<AnyModel, "summary">): string[] {
+  const { prefix, wrapperPrefix, choices, suggestions, skipped, notes } = summary;
+  const unread = skipped.filter(({ what }) => what !== NOT_SELECTED).map(({ path }) => path);
+  return [
+    ...notes,
+    ...prefix === undefined ? [] : [`Cut ${quote(`${prefix}.`)} off the names.`],
+    ...wrapperPrefix === undefined
+      ? []
+      : [`Dropped ${quote(wrapperPrefix)}, which a training wrapper had put before every name.`],
+    ...unread.length > 0 ? [`Did not read ${quoteSome(unread, 3)}.`] : [],
+    ...choices.length > 0
+      ? [`Kept every part. To take one, use --select with: ${escapeText(choices.slice(0, 20).join(", "))}.`]
+      : [],
+    ...suggestions.length > 0 ? [escapeText(adviceOf(suggestions).trim())] : [],
+  ];
+}

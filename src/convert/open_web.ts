@@ -1,0 +1,115 @@
+// Opening a model of any format by its URL.
+
+import { join } from "node:path";
+import type { JobOptions } from "../engine/job_options.ts";
+import { quote } from "../format/text.ts";
+import { codeOf } from "../io/files/system_error.ts";
+import { TemporaryCopies } from "../io/hub/copies.ts";
+import { namesFile, siteOf } from "../io/web/address.ts";
+import { openRemoteCatalog } from "../io/web/open.ts";
+import { isRefusal, WebPlace } from "../io/web/place.ts";
+import type { Site } from "../io/web/site.ts";
+import { checkCrcs } from "../model/checks.ts";
+import { type Catalog, closeCatalog } from "../model/listing.ts";
+import { ModelSource } from "../model/model_source.ts";
+import { runAsync } from "../model/place.ts";
+import { CONFIG_NAME } from "../model/weights/settings.ts";
+import { type Choosing, filesOf, locate, type Located, locateFile, relocate } from "./locate.ts";
+import { type AnyOptions, inFolder, openLocated, openLocatedOnDisk } from "./open_any.ts";
+import type { Opened } from "./summary.ts";
+
+/** How to open it. */
+export interface WebOptions extends AnyOptions, JobOptions {
+  /** Fetches only what lists the tensors. Unless they are safetensors, they then cannot be read. */
+  readonly isListingOnly?: boolean;
+}
+
+/** A model on a site. */
+export interface OnSite {
+  readonly located: Located;
+  /** Whether the address was that of its folder. */
+  readonly isFolder: boolean;
+  /** The paths of all files of the site, if it tells them. */
+  readonly all: readonly string[] | undefined;
+}
+
+/** Finds the model that the address of a site names. */
+export async function locateOnSite(site: Site, place: WebPlace, choosing: Choosing): Promise<OnSite> {
+  // A mirror may serve the files of a repository and no list of them.
+  const all = namesFile(site)
+    ? undefined
+    : await place.listAll().catch((error) => isRefusal(error) ? undefined : Promise.reject(error));
+  const isFolder = !namesFile(site) && !place.isListedFile(site.path);
+  return {
+    all,
+    isFolder,
+    located: isFolder ? await runAsync(locate(place, site.path, choosing)) : locateFile(place, site.path),
+  };
+}
+
+/**
+ * Safetensors is read by ranges. Any other format is downloaded to a temporary folder, which closing the model deletes.
+ * What the Hub's cache has is read from there.
+ */
+export async function openOnWeb(url: string, options: WebOptions): Promise<Opened> {
+  const site = siteOf(url, {}), { hub } = site, { signal, isListingOnly } = options;
+  using place = new WebPlace(site, signal);
+  const { located, isFolder, all = [] } = await locateOnSite(site, place, options), snapshot = hub?.cached("");
+  const files = hub && (isFolder || snapshot) ? await runAsync(filesOf(place, located)) : undefined;
+  // The configuration can say how weights are quantized.
+  const configs = [...new Set(files?.map((file) => place.within(place.folderOf(file), CONFIG_NAME)))].filter((path) =>
+    all.includes(path)
+  );
+  const openSafetensors = (file: string): Promise<Catalog> => openRemoteCatalog(file, { site, place, signal });
+
+  async function openAnyhow(): Promise<Opened> {
+    if (snapshot && isFolder && [...files!, ...configs].every(hub!.cached)) {
+      return openLocatedOnDisk(relocate(located, (path) => join(snapshot, path)), options);
+    }
+    try {
+      const isStrict = options.isStrict || !isListingOnly;
+      if (isListingOnly || !located.set) {
+        return await runAsync(
+          openLocated(located, { place, openSafetensors, isListingOnly }, { ...options, isStrict }),
+        );
+      }
+    } catch (error) {
+      if (options.isStrict || isListingOnly || codeOf(error) !== "not-safetensors") throw error;
+    }
+    return await openCopies(
+      located,
+      { site, paths: [...files ?? await runAsync(filesOf(place, located)), ...configs] },
+      options,
+    );
+  }
+
+  const opened = await openAnyhow();
+  if (!isFolder) return opened;
+  const prefix = site.path && `${site.path}/`, { kind, repository, revision = "main" } = hub?.address ?? {};
+  const folder = hub ? `hf://${kind}${repository}@${hub.commit() ?? encodeURIComponent(revision)}/${site.path}` : url;
+  return inFolder(opened, { folder, ownNames: files?.map((file) => file.slice(prefix.length)) ?? [] });
+}
+
+async function openCopies(
+  located: Located,
+  { site, paths }: { site: Site; paths: readonly string[] },
+  options: WebOptions,
+): Promise<Opened> {
+  const copies = new TemporaryCopies(site, options), remove = (): void => copies[Symbol.dispose]();
+  let opened: Opened | undefined;
+  try {
+    for (const path of paths) await copies.fetch(path);
+    const { catalog, summary } = opened = openLocatedOnDisk(relocate(located, (path) => copies.pathOf(path)), options);
+    await checkCrcs(new ModelSource(catalog, catalog.tensors), options.signal);
+    const path = site.nameOf(located.path), notes = summary.notes.map((note) => copies.rename(note));
+    return {
+      ...opened,
+      catalog: { ...catalog, path, label: quote(path), onClose: remove },
+      summary: { ...summary, notes },
+    };
+  } catch (error) {
+    if (opened) closeCatalog(opened.catalog);
+    remove();
+    throw copies.renameIn(error);
+  }
+}

@@ -1,0 +1,86 @@
+// Editing a configuration in place, so that its order, its spacing and the spelling of its numbers stay as they were.
+
+import { CLOSE_ARRAY, CLOSE_OBJECT, OPEN_OBJECT } from "../format/json_scanner.ts";
+import type { Dtype } from "../format/dtype.ts";
+import { JsonScanner, OPEN_ARRAY, QUOTE } from "../format/json_scanner.ts";
+import { BYTE_ORDER_MARK } from "../format/shard_index.ts";
+import { SECTION_KEYS } from "../model/weights/settings.ts";
+
+/** What a job has made untrue. */
+export interface ConfigEdit {
+  /** The dtype that the weights now have. */
+  readonly dtype?: Dtype;
+  readonly isDequantized?: boolean;
+}
+
+/** A member of an object, by the places of its bytes. */
+interface Member {
+  readonly start: number;
+  readonly end: number;
+  readonly isRemoved: boolean;
+}
+
+/** How PyTorch spells the dtypes that a model can be loaded in. */
+const TORCH_NAMES: Partial<Record<Dtype, string>> = {
+  F64: "float64",
+  F32: "float32",
+  F16: "float16",
+  BF16: "bfloat16",
+};
+const FLOAT_NAME = /^(torch\.)?(?:b?float16|float32|float64|half|float|double)$/;
+const DTYPE_KEYS = ["dtype", "torch_dtype"];
+/** It names the weights' file, which now has the usual name. */
+const FILE_KEY = "transformers_weights";
+const MAX_DEPTH = 64;
+
+/** The new bytes of a configuration, and the changes in words. Throws a `Fault` if it is not a JSON object. */
+export function editConfig(
+  bytes: Uint8Array,
+  { dtype, isDequantized }: ConfigEdit,
+): { bytes: Uint8Array; changes: string[] } {
+  const json = new JsonScanner(bytes, { nonFinite: true }), name = dtype && TORCH_NAMES[dtype];
+  const splices: { start: number; end: number; text: string }[] = [], changes = new Set<string>();
+
+  function visitObject(depth: number, isDtype: boolean): void {
+    const members: Member[] = [];
+    json.expect(OPEN_OBJECT);
+    for (let more = !json.take(CLOSE_OBJECT); more; more = json.more(CLOSE_OBJECT)) {
+      const start = (json.peek(), json.position), key = json.key(), isSection = SECTION_KEYS.includes(key);
+      const isRemoved = isSection ? isDequantized === true : depth === 0 && key === FILE_KEY;
+      if (isRemoved) changes.add(`removed ${key}`);
+      // A quantization's own dtypes are those of its scales and its arithmetic.
+      if (isSection || isRemoved) json.skip(depth + 1);
+      else visit(depth + 1, isDtype || DTYPE_KEYS.includes(key));
+      members.push({ start, end: json.position, isRemoved });
+    }
+    // A member goes with the comma after it, or with the one before it if nothing that stays comes later.
+    const lastKept = members.findLastIndex(({ isRemoved }) => !isRemoved);
+    members.forEach(({ start, end, isRemoved }, i) => {
+      if (isRemoved && i < lastKept) splices.push({ start, end: members[i + 1].start, text: "" });
+      else if (isRemoved) splices.push({ start: members[i - 1]?.end ?? start, end, text: "" });
+    });
+  }
+
+  function visit(depth: number, isDtype: boolean): void {
+    if (json.peek() === OPEN_OBJECT && depth < MAX_DEPTH) return visitObject(depth, isDtype);
+    if (depth < MAX_DEPTH && json.take(OPEN_ARRAY)) {
+      for (let more = !json.take(CLOSE_ARRAY); more; more = json.more(CLOSE_ARRAY)) visit(depth + 1, false);
+    } else if (isDtype && name && json.peek() === QUOTE) {
+      const start = json.position, [old, prefix = ""] = FLOAT_NAME.exec(json.string()) ?? [];
+      if (old === undefined || old === prefix + name) return;
+      splices.push({ start, end: json.position, text: `"${prefix}${name}"` });
+      changes.add(`set the dtype to ${name}`);
+    } else json.skip(depth);
+  }
+
+  json.position = String(bytes.subarray(0, 3)) === BYTE_ORDER_MARK ? 3 : 0;
+  visitObject(0, false);
+  if (json.peek() >= 0) throw json.unexpected("the end");
+  let done = 0;
+  const pieces = splices.sort((a, b) => a.start - b.start).flatMap(({ start, end, text }) => {
+    const kept = bytes.subarray(done, start);
+    done = end;
+    return [kept, Buffer.from(text)];
+  });
+  return { bytes: Buffer.concat([...pieces, bytes.subarray(done)]), changes: [...changes] };
+}

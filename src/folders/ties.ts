@@ -1,0 +1,54 @@
+// Tensors that a model holds twice.
+
+import { areIdentical } from "../engine/scan.ts";
+import type { Source } from "../engine/source.ts";
+import { membersOf } from "../format/json.ts";
+import type { Stored } from "../model/listing.ts";
+import { contentsOf, type ModelSource } from "../model/model_source.ts";
+import { resolve } from "../model/part.ts";
+import { groupingOf, weightOf } from "../model/weights/catalog.ts";
+import { firstLeafOf } from "../tensor/expression.ts";
+
+const HEAD_NAME = /(?:^|\.)(?:lm_head(?:\.decoder)?|embed_out|proj_out|predictions\.decoder|vocab_projector)\.weight$/;
+const EMBEDDINGS_NAME = /(?:^|\.)(?:embed_tokens|wte|word_embeddings|shared|embed_in|tok_embeddings)\.weight$/;
+
+/** Whether a configuration says that the head is the embeddings. Each class has its own default, so silence is no. */
+export function tiesHead(config: ReadonlyMap<string, unknown>): boolean {
+  const key = "tie_word_embeddings";
+  return (config.get(key) ?? membersOf(config.get("text_config")).get(key)) === true;
+}
+
+/** The model's head, if it has one whose bytes are those of its embeddings. A quantized one is never taken for that. */
+export async function findTiedHead(
+  source: ModelSource,
+  signal?: AbortSignal,
+): Promise<{ head: string; embeddings: string } | undefined> {
+  const { parts, catalog } = contentsOf(source),
+    names = [...parts.keys()],
+    heads = names.filter((name) => HEAD_NAME.test(name));
+  const [head] = heads, part = heads.length === 1 ? parts.get(head)! : undefined;
+  if (!part || part.byteLength === 0 || weightOf(part, groupingOf(catalog))) return undefined;
+  for (const embeddings of names.filter((name) => EMBEDDINGS_NAME.test(name))) {
+    const other = parts.get(embeddings)!;
+    if (other.dtype !== part.dtype || String(other.shape) !== String(part.shape)) continue;
+    const [isSame] = await areIdentical([resolve(part)], [resolve(other)], { signal });
+    if (isSame) return { head, embeddings };
+  }
+}
+
+/** The tensors that a checkpoint stores as further names of another, with the bytes that their copies take. */
+export function duplicatesOf(source: ModelSource): { names: string[]; byteLength: number } {
+  const { parts, catalog } = contentsOf(source), seen = new Map<Source, Map<number, Stored>>(), names: string[] = [];
+  let byteLength = 0;
+  for (const [name, part] of catalog.check ? parts : []) {
+    const stored = firstLeafOf(part), { source, byteOffset } = firstLeafOf(stored.expression ?? stored);
+    const starts = seen.get(source) ?? seen.set(source, new Map()).get(source)!, first = starts.get(byteOffset);
+    if (part.byteLength === 0) continue;
+    if (!first) starts.set(byteOffset, stored);
+    else if (first.byteLength === stored.byteLength) {
+      names.push(name);
+      byteLength += part.byteLength;
+    }
+  }
+  return { names, byteLength };
+}

@@ -1,0 +1,97 @@
+// For jobs that need whole files on a disk: those that read a pickle, a damaged file, or every file of a delivery.
+
+import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { dirname, join } from "node:path";
+import type { JobOptions } from "../../engine/job_options.ts";
+import { explain, Fault, TensorfileError } from "../../format/errors.ts";
+import { isIndexPath, staysInside } from "../../format/shard_index.ts";
+import { systemError } from "../files/system_error.ts";
+import { siteOf } from "../web/address.ts";
+import { WebPlace } from "../web/place.ts";
+import { RemoteFile } from "../web/remote_file.ts";
+import type { Site } from "../web/site.ts";
+import { piecesOf } from "../web/whole_file.ts";
+
+/** Files of a site in a temporary folder, which disposing of it deletes. */
+export class TemporaryCopies implements Disposable {
+  readonly #site: Site;
+  readonly #options: JobOptions;
+  readonly #fetched = new Set<string>();
+  #folder: string | undefined;
+
+  constructor(site: Site, options: JobOptions) {
+    this.#site = site;
+    this.#options = options;
+  }
+
+  /** Where the file or the folder at `path` of the site is, or would be. */
+  pathOf(path: string): string {
+    try {
+      return join(this.#folder ??= mkdtempSync(join(tmpdir(), "tensorfile-")), path);
+    } catch (error) {
+      throw systemError("make", "a temporary folder", error);
+    }
+  }
+
+  /** Downloads a file unless it is there, and gives its path. */
+  async fetch(path: string): Promise<string> {
+    const file = new RemoteFile(this.#site, path), target = this.pathOf(path), { signal, onProgress } = this.#options;
+    if (!staysInside(path)) {
+      throw explain("download", new Fault("file-not-found", "it names no file to read."), file.name);
+    }
+    if (this.#fetched.has(path)) return target;
+    try {
+      let doneBytes = 0;
+      mkdirSync(dirname(target), { recursive: true });
+      writeFileSync(target, "", { flag: "wx" });
+      for await (const piece of piecesOf(file, { signal, connections: 4 })) {
+        writeFileSync(target, piece, { flag: "a" });
+        doneBytes += piece.length;
+        if (file.byteLength < Infinity) onProgress?.({ doneBytes, totalBytes: file.byteLength });
+      }
+    } catch (error) {
+      throw systemError("write", target, error);
+    }
+    this.#fetched.add(path);
+    return target;
+  }
+
+  /** `text` with the site's address in place of the temporary folder. */
+  rename(text: string): string {
+    return this.#folder ? text.replaceAll(this.#folder, () => this.#site.nameOf("").replace(/\/$/, "")) : text;
+  }
+
+  /** The same for an error. */
+  renameIn(error: unknown): unknown {
+    if (!(error instanceof TensorfileError)) return error;
+    const { code, message, cause, path, tensor } = error;
+    return new TensorfileError(code, this.rename(message), { cause, path: path && this.rename(path), tensor });
+  }
+
+  [Symbol.dispose](): void {
+    if (this.#folder) rmSync(this.#folder, { recursive: true, force: true });
+  }
+}
+
+/** Downloads a file, an index with its shards, or the `wanted` paths in a folder on the Hub. `path` stands for the URL. */
+export async function copyOf(
+  url: string,
+  { wanted, ...job }: JobOptions & { wanted: RegExp },
+): Promise<{ copies: TemporaryCopies; path: string }> {
+  const site = siteOf(url, {}), { path } = site, prefix = path && `${path}/`, copies = new TemporaryCopies(site, job);
+  using place = new WebPlace(site, job.signal);
+  try {
+    const files = await place.listAll(), isFile = !files || files.includes(path);
+    const index = isFile && isIndexPath(path) ? await place.openIndex(path) : undefined;
+    const paths = isFile
+      ? [path, ...Array.from(index?.weightMap.values() ?? [], (shard) => place.within(place.folderOf(path), shard))]
+      : files.filter((file) => file.startsWith(prefix) && wanted.test(file.slice(prefix.length)));
+    if (paths.length === 0) throw new Fault("file-not-found", "it names no file to read.");
+    for (const each of paths) await copies.fetch(each);
+    return { copies, path: copies.pathOf(path) };
+  } catch (error) {
+    copies[Symbol.dispose]();
+    throw explain("download", error, site.nameOf(path));
+  }
+}

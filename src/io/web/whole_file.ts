@@ -1,0 +1,54 @@
+// Fetching a file from its first byte to its last, over several connections.
+
+import type { RemoteFile } from "./remote_file.ts";
+import { Transfer } from "./transfer.ts";
+
+const PIECE_BYTES = 2 ** 23;
+
+/** How to fetch a whole file. */
+export interface WholeOptions {
+  /** Where to start. */
+  readonly from?: number;
+  /** How many requests may be under way. */
+  readonly connections?: number;
+  readonly signal?: AbortSignal;
+}
+
+/** The bytes of `file` in order. Each piece is a view that is good until the next is asked for. */
+export async function* piecesOf(
+  file: RemoteFile,
+  { from = 0, connections = 8, signal: given }: WholeOptions,
+): AsyncGenerator<Uint8Array> {
+  const stop = new AbortController(), signal = AbortSignal.any([stop.signal, given ?? stop.signal]);
+  const transfer = new Transfer(file, signal), ahead: Promise<Uint8Array>[] = [];
+  const first = new Uint8Array(Math.min(PIECE_BYTES, file.byteLength - from));
+  const ask = (buffer: Uint8Array): void => {
+    const bytes = buffer.subarray(0, file.byteLength - from),
+      reading = file.readInto(bytes, from, signal).then(() => bytes);
+    reading.catch(() => {});
+    ahead.push(reading);
+    from += bytes.length;
+  };
+  try {
+    // The first answer shows whether the server knows ranges, and the size. If not, one connection brings it all.
+    do {
+      const count = await transfer.read(first, from);
+      if (count === 0) return;
+      from += count;
+      yield first.subarray(0, count);
+      if (count < first.length) return;
+      transfer.reach = Number.isFinite(file.byteLength) ? file.byteLength : 0;
+    } while (file.fetching.sequential || file.byteLength === Infinity);
+    while (ahead.length < connections && from < file.byteLength) {
+      ask(ahead.length > 0 ? new Uint8Array(PIECE_BYTES) : first);
+    }
+    while (ahead.length > 0) {
+      const bytes = await ahead.shift()!;
+      yield bytes;
+      if (from < file.byteLength) ask(bytes);
+    }
+  } finally {
+    stop.abort();
+    transfer.close();
+  }
+}

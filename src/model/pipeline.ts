@@ -1,0 +1,63 @@
+// A diffusers pipeline as one model: the tensors of all its components, each with its folder before its name.
+
+import { UsageError } from "../format/errors.ts";
+import { toMetadata } from "../format/header_scanner.ts";
+import { quote } from "../format/text.ts";
+import { firstLeafOf, mapLeaves } from "../tensor/expression.ts";
+import type { Catalog, Stored } from "./listing.ts";
+import { contentsOf, ModelSource } from "./model_source.ts";
+import type { Part } from "./part.ts";
+import { contextOf, groupingOf } from "./weights/catalog.ts";
+import { unreadableSettings } from "./weights/settings.ts";
+
+/** One catalog of several. `path` is the pipeline's folder. */
+export function pipelineOf(path: string, components: ReadonlyMap<string, Catalog>): Catalog {
+  const tensors = new Map<string, Stored>(), all = [...components];
+  for (const [folder, catalog] of all) {
+    for (const stored of catalog.tensors.values()) {
+      const name = `${folder}/${stored.name}`;
+      tensors.set(name, { ...stored, name });
+    }
+  }
+  return {
+    label: quote(path),
+    path,
+    components,
+    tensors,
+    listings: all.flatMap(([, { listings }]) => listings),
+    metadata: toMetadata(
+      all.flatMap(([folder, { metadata }]) =>
+        Object.entries(metadata).map(([key, value]) => [`${folder}/${key}`, value] as const)
+      ),
+    ),
+    readSettings() {
+      const quantized = [...components.values()].filter((catalog) => groupingOf(catalog).weights.size > 0);
+      const [first, ...rest] = quantized.map((catalog) => contextOf(catalog).settings);
+      return rest.every((other) => other?.text === first?.text)
+        ? first
+        : unreadableSettings("the components are quantized in different ways, so take one at a time");
+    },
+    closed: false,
+  };
+}
+
+/** Each component's share of a selection, by its folder. Any other model is one component, with the folder `""`. */
+export function componentsOf(source: ModelSource): Map<string, ModelSource> {
+  const { catalog: { components }, parts } = contentsOf(source);
+  if (!components) return new Map([["", source]]);
+  const shares = new Map(Array.from(components.keys(), (folder) => [folder, new Map<string, Part>()]));
+  for (const [name, part] of parts) {
+    const [folder] = firstLeafOf(part).name.split("/", 1),
+      { tensors } = components.get(folder)!,
+      start = folder.length + 1;
+    if (!name.startsWith(`${folder}/`)) {
+      throw new UsageError(`${quote(name)} must go on starting with ${quote(`${folder}/`)}.`);
+    }
+    shares.get(folder)!.set(name.slice(start), mapLeaves(part, ({ name }: Stored) => tensors.get(name.slice(start))!));
+  }
+  return new Map(
+    shares.entries().filter(([, { size }]) => size > 0).map((
+      [folder, share],
+    ) => [folder, new ModelSource(components.get(folder)!, share)]),
+  );
+}

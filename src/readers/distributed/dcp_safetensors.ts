@@ -1,0 +1,56 @@
+// PyTorch's distributed checkpoints as each rank's own safetensors files. Names repeat across them, and the metadata
+// says where each part goes.
+import { readHeader } from "../../format/header_reader.ts";
+import { membersOf } from "../../format/json.ts";
+import { quote } from "../../format/text.ts";
+import { bytesAt } from "../../tensor/expression.ts";
+import { toSizes } from "../checkpoint/array.ts";
+import { emptyContainer } from "../checkpoint/container.ts";
+import { bytesOf, partOf } from "../checkpoint/extent.ts";
+import { corrupt } from "../checkpoint/faults.ts";
+import type { Value } from "../checkpoint/values.ts";
+import { type FileSet, inRankOrder } from "../file_set.ts";
+import { assemble, type Fragment } from "./assemble.ts";
+
+/** The metadata key that gives each tensor's offsets. */
+export const SHARDING_KEY = "DCP_SHARDING_INFO";
+/** The rank, counted from 1, and then the usual name of a shard. */
+export const RANK_SHARD_NAME: RegExp = /^shard-(\d+)-model-\d+-of-\d+\.safetensors$/;
+
+/** The form that `HuggingFaceStorageWriter` writes. */
+export const DCP_SAFETENSORS: FileSet<Map<string, Fragment>> = {
+  filesAmong: (names) => names.filter((name) => RANK_SHARD_NAME.test(name)),
+  read(extent, file) {
+    const { source, byteLength } = extent, start = (end: number): Uint8Array => bytesOf(partOf(extent, 0, end));
+    const { entries, metadata } = readHeader({ byteLength, start }, { source });
+    const sharding = membersOf(metadata[SHARDING_KEY]);
+    return new Map(Array.from(entries, ([name, entry]) => {
+      const offsets = membersOf(sharding.get(name)).get("saved_offsets") as Value | undefined;
+      if (!offsets) throw corrupt(`its metadata does not say where its part of ${quote(name)} goes`);
+      return [name, { offsets: toSizes(offsets), expression: bytesAt(source, entry.byteOffset, entry), file }];
+    }));
+  },
+  join(files) {
+    const container = emptyContainer("dcp-safetensors"), names = [...files.keys()];
+    const { length: ranks } = inRankOrder(names, RANK_SHARD_NAME, { first: 1 });
+    inRankOrder(names, /-model-(\d+)-/, { first: 1, count: Number(/-of-(\d+)/.exec(names[0])![1]) });
+    for (const [name, pairs] of Map.groupBy([...files.values()].flatMap((file) => [...file]), ([name]) => name)) {
+      const fragments = pairs.map(([, fragment]) => fragment), { dtype, shape: first } = fragments[0].expression;
+      const shape = first.map((_, axis) =>
+        fragments.reduce(
+          (end, { offsets, expression }) => Math.max(end, offsets[axis] + expression.shape[axis] || 0),
+          0,
+        )
+      );
+      const join = () => assemble({ name, dtype, shape }, fragments);
+      container.tensors.push({ path: name, group: undefined, found: { dtype, shape, join } });
+    }
+    container.notes.push(
+      `Joined the files of ${ranks} rank${
+        ranks === 1 ? "" : "s"
+      }. This form records neither the number of ranks nor the ` +
+        "whole shapes, so check that the run had no more.",
+    );
+    return container;
+  },
+};
