@@ -72,7 +72,9 @@ export function trainerPython(): string {
   const prefix = join(peer("python"), "../../trainers"), python = join(prefix, "bin/python");
   if (!existsSync(join(prefix, "complete"))) {
     execFileSync(peer("python"), ["-m", "venv", "--system-site-packages", prefix]);
-    execFileSync(python, ["-m", "pip", "install", "--quiet", "--no-build-isolation", ...TRAINER_PACKAGES], { stdio: "inherit" });
+    execFileSync(python, ["-m", "pip", "install", "--quiet", "--no-build-isolation", ...TRAINER_PACKAGES], {
+      stdio: "inherit",
+    });
     writeFileSync(join(prefix, "complete"), "");
   }
   return python;

@@ -110,7 +110,7 @@ function suggestionsFor(listed: readonly Listed[]): string[] {
 }
 
 /** What `DistributedDataParallel` and `torch.compile` have put before every one of `names`. Loaders do not expect it. */
-function wrapperPrefixOf(names: readonly string[]): string {
+export function wrapperPrefixOf(names: readonly string[]): string {
   let prefix = "";
   for (let step; (step = /^(?:module|_orig_mod)\./.exec(names[0]?.slice(prefix.length) ?? "")?.[0]);) {
     const longer = prefix + step;

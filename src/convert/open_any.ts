@@ -1,6 +1,5 @@
 // Opening a model of any format, on any place.
 
-import type { Usage } from "../readers/checkpoint/pickle.ts";
 import type { ByteSource } from "../engine/source.ts";
 import { explain, UsageError } from "../format/errors.ts";
 import { foreignFormatOf } from "../format/foreign.ts";
@@ -14,19 +13,21 @@ import { diskPlace } from "../io/files/place.ts";
 import { codeOf } from "../io/files/system_error.ts";
 import { resolveCached } from "../io/hub/cache.ts";
 import { type Catalog, closeCatalog, type Listing, noHeader, type Reader } from "../model/listing.ts";
+import { ModelSource } from "../model/model_source.ts";
 import { pipelineOf } from "../model/pipeline.ts";
 import { type Awaitable, type Place, runSync, type Steps, wait } from "../model/place.ts";
 import { openEach, openFiles } from "../model/shards.ts";
 import { type Container, readContainer } from "../readers/checkpoint/container.ts";
 import { extentOf, headOf } from "../readers/checkpoint/extent.ts";
 import { LIMITS, overLimit, unsupported } from "../readers/checkpoint/faults.ts";
+import type { Usage } from "../readers/checkpoint/pickle.ts";
 import type { LeftOut } from "../readers/checkpoint/walk.ts";
 import { lacking } from "../readers/file_set.ts";
 import { checkNotSplit } from "../readers/gguf/split.ts";
 import { catalogOfShards } from "./catalog.ts";
 import { checkIsNoRankShard, checkIsWhole, checkNameIsWhole } from "./distributed.ts";
 import { type Choosing, locate, type Located, locateFile } from "./locate.ts";
-import type { NamingOptions } from "./naming.ts";
+import { type NamingOptions, wrapperPrefixOf } from "./naming.ts";
 import { type Opened, plainlyOpened } from "./summary.ts";
 
 /** How to open a model of any format. */
@@ -114,8 +115,9 @@ function* openFile(path: string, where: Whereabouts, options: AnyOptions): Steps
     if (options.isWhole && !options.isStrict) checkNameIsWhole(name);
     const catalog = yield* wait(where.openSafetensors(path));
     try {
-      if (options.prefersCheckpoint && options.isWhole) checkIsNoRankShard(catalog);
-      return plainlyOpened(catalog);
+      if (!(options.prefersCheckpoint && options.isWhole)) return plainlyOpened(catalog);
+      checkIsNoRankShard(catalog);
+      return unwrapped(catalog);
     } catch (error) {
       closeCatalog(catalog);
       throw error;
@@ -143,6 +145,19 @@ function* openFile(path: string, where: Whereabouts, options: AnyOptions): Steps
       return opened;
     },
   });
+}
+
+/** A safetensors model without the prefix of a training wrapper, if it has one. */
+function unwrapped(catalog: Catalog): Opened {
+  const wrapperPrefix = wrapperPrefixOf([...catalog.tensors.keys()]),
+    rename = (name: string): string => name.slice(wrapperPrefix.length);
+  if (wrapperPrefix === "") return plainlyOpened(catalog);
+  const { metadata } = new ModelSource(catalog, catalog.tensors).select({ rename });
+  const tensors = new Map(
+    Array.from(catalog.tensors, ([name, stored]) => [rename(name), { ...stored, name: rename(name) }]),
+  );
+  const opened = plainlyOpened({ ...catalog, metadata, tensors });
+  return { ...opened, summary: { ...opened.summary, wrapperPrefix } };
 }
 
 function* openSet({ path, set }: Located, where: Whereabouts, options: AnyOptions): Steps<Opened> {

@@ -82,13 +82,14 @@ test("no part of a distributed checkpoint is converted as if it were the whole",
     "whole.safetensors": sharded(0),
     "none.pt": checkpoint(dict({ step: int(1) })),
   });
-  for (const name of [...Object.keys(parts), "dcp", "zero"]) {
+  for (const name of [...Object.keys(parts), "zero"]) {
     await assert.rejects(
       convert(at(name), at("out")),
       { code: "unsupported-checkpoint", message: /not a whole model/ },
       name,
     );
   }
+  await assert.rejects(convert(at("dcp"), at("out")), { code: "corrupt-checkpoint" });
   await assert.rejects(convert(at("none.pt"), at("out")), { code: "unsupported-job" });
   assert(!existsSync(at("out")));
   for (const name of ["shipped", "whole.safetensors"]) assert.equal((await convert(at(name), at("out"))).tensors, 1);

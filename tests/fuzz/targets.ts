@@ -1,17 +1,19 @@
 // Each target makes a case and runs it. It may throw only a TensorfileError.
 import { Buffer } from "node:buffer";
 import { createPrivateKey, createPublicKey, sign } from "node:crypto";
-import { readFileSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
 import { deserialize, serialize } from "../../mod.ts";
 import { openCheckpoint } from "../../src/convert/mod.ts";
+import { editConfig } from "../../src/folders/config_edit.ts";
 import { explain } from "../../src/format/errors.ts";
 import { parseIndex } from "../../src/format/shard_index.ts";
 import { decodeBundle, encodeBundle } from "../../src/integrity/bundle.ts";
 import { generateKeys, verified } from "../../src/integrity/mod.ts";
 import { checksumOf, messageOf } from "../../src/integrity/seal.ts";
 import * as make from "../checkpoints.ts";
-import { rawFile, ROOT } from "../support.ts";
+import * as ranks from "../distributed.ts";
+import { f32, rawFile, ROOT } from "../support.ts";
 import { mutate } from "./mutate.ts";
 
 const bytesOf = (text) => Buffer.from(text, "latin1"), textOf = (bytes) => Buffer.from(bytes).toString("latin1");
@@ -157,9 +159,48 @@ export function headerCase(random) {
   return random(20) ? file : bytesOf(mutate(random, [textOf(file)], ["\0"]));
 }
 
+const RANK_WORDS = [...PICKLE_WORDS, int(1), int(2), int(3), text("w"), text("dim"), text("__1_0.distcp")];
+const GGUFS = [[ranks.GGUF_PLAIN], [ranks.GGUF_PACKED, ranks.GGUF_PLAIN]].map((tensors) =>
+  ranks.gguf(ranks.GGUF_VALUES, tensors)
+);
+const GGUF_WORDS = [
+  ...[0, 1, 8, 9, 30, 2 ** 32 - 1].map(ranks.u32),
+  ...[0, 32, 2 ** 53].map(ranks.u64),
+  ranks.ggufString("general.alignment"),
+];
+const CONFIGS = ['{"dtype": "float32", "a": [{"torch_dtype": "half"}], "quantization_config": {"b": 1}, "c": NaN}'];
+
+/** `filesOf` makes a folder's files, and passes each pickle through the function that it is given. */
+const folderCase = (filesOf) => (random, path) => {
+  for (
+    const [name, content] of Object.entries(
+      filesOf((pickle) => random(3) ? mutate(random, [pickle], RANK_WORDS) : pickle, random),
+    )
+  ) {
+    mkdirSync(dirname(join(path, name)), { recursive: true });
+    writeFileSync(join(path, name), content, "latin1");
+  }
+  readAll(path);
+};
+
+function rankShards(_, random) {
+  return Object.fromEntries([0, 2].map((offset, rank) => {
+    const sharding = `{"w":{"saved_offsets":[0,${offset}]}}`;
+    const metadata = { DCP_SHARDING_INFO: random(2) ? mutate(random, [sharding], JSON_WORDS) : sharding };
+    return [
+      `shard-0000${rank + 1}-model-00001-of-00001.safetensors`,
+      serialize({ w: f32([1, 2], [0, 1]) }, { metadata }),
+    ];
+  }));
+}
+
 function convert(bytes, path) {
   writeFileSync(path, bytes);
-  using model = openCheckpoint(path, { mmap: false });
+  readAll(path);
+}
+
+function readAll(path, options = {}) {
+  using model = openCheckpoint(path, { mmap: false, ...options });
   // Within the limits, a view may expand to a gigabyte.
   if (model.keys().every((name) => model.info(name).byteLength < 1e5)) serialize(model);
 }
@@ -215,6 +256,18 @@ export const TARGETS = {
   },
   zip: (random, path) => convert(bytesOf(mutate(random, ZIPS, ZIP_WORDS)), path),
   npy: (random, path) => convert(bytesOf(mutate(random, NPYS, NPY_WORDS)), path),
+  dcp: folderCase((change) => ranks.dcpFiles({ w: ranks.COLUMNS }, change)),
+  "dcp-safetensors": folderCase(rankShards),
+  dtensor: folderCase(ranks.dtensorFiles),
+  zero1: folderCase((change) => ranks.zeroFiles(1, change)),
+  zero3: folderCase((change) => ranks.zeroFiles(3, change)),
+  gguf(random, path) {
+    writeFileSync(path, bytesOf(mutate(random, GGUFS, GGUF_WORDS)));
+    readAll(path, { skipUnsupported: true });
+  },
+  config: inner((random) =>
+    editConfig(bytesOf(mutate(random, CONFIGS, JSON_WORDS)), { dtype: "BF16", isDequantized: true })
+  ),
   seal: checkSealed,
   bundle: inner(checkBundle),
 };

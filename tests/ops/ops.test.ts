@@ -19,13 +19,18 @@ test("names sort naturally", () => {
 test("folded layers stand for exactly the tensors that exist", () => {
   const names = ["l.0.e.0", "l.0.e.1", "l.1.e.0", "l.1.e.1", "l.2.e.0", "l.4.e.0", "l.4.e.1", "v.01", "v.02"];
   const model = modelOf([...names.map((name) => [name, f32([1], [0])]), ["l.3.e.0", f32([2], [0, 0])]]);
-  assert.deepEqual(foldLayers(summarize(model).tensors).map(({ name, count }) => `${name} ${count}`), [
-    "l.{0..1,4}.e.{0..1} 6",
-    "l.2.e.0 1",
-    "l.3.e.0 1",
-    "v.01 1",
-    "v.02 1",
-  ]);
+  assert.deepEqual(
+    foldLayers(summarize([...model.keys()].map((name) => model.info(name))).tensors).map(({ name, count }) =>
+      `${name} ${count}`
+    ),
+    [
+      "l.{0..1,4}.e.{0..1} 6",
+      "l.2.e.0 1",
+      "l.3.e.0 1",
+      "v.01 1",
+      "v.02 1",
+    ],
+  );
 });
 
 test("statistics on the pool agree with those of each tensor", async () => {
@@ -71,7 +76,9 @@ test("diff() finds every kind of difference", async () => {
     byName = Object.fromEntries(tensors.map((row) => [row.name, row]));
   assert.deepEqual([equal, Object.keys(byName)], [false, ["gone", "new", "shape", "type", "values", "wide", "zero"]]);
   assert.deepEqual(metadata, [{ key: "a", left: "1", right: "2" }]);
-  assert.deepEqual(byName.values.values, { count: 5, differing: 3, beyondTolerance: 3, notFinite: 1, max: 3, mean: 1 });
+  const { relativeError, cosine, ...counts } = byName.values.values;
+  assert.deepEqual([relativeError, cosine].map((value) => value.toFixed(5)), ["1.41421", "0.71818"]);
+  assert.deepEqual(counts, { count: 5, differing: 3, beyondTolerance: 3, notFinite: 1, max: 3, mean: 1 });
   assert.equal(byName.wide.values.max, 1);
   const tolerated = async (options) =>
     (await diff(left, right, options)).tensors.filter((row) => row.tolerated).map(({ name }) => name);

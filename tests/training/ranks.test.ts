@@ -30,7 +30,9 @@ for (const ranks of [1, 2, 3, 4]) {
       if (ranks === 1) continue;
       cpSync(at(form), at("partial"), { recursive: true });
       const pattern = new RegExp(`__${lost}_\\d|rank_${lost}(\\.pt|_mp)|shard-0000${lost + 1}`);
-      for (const name of readdirSync(at("partial"), { recursive: true }).filter((name) => pattern.test(name))) rmSync(at(`partial/${name}`));
+      for (const name of readdirSync(at("partial"), { recursive: true }).filter((name) => pattern.test(name))) {
+        rmSync(at(`partial/${name}`));
+      }
       const { code, message } = at.json("convert partial -o none.safetensors", 1).error;
       assert.equal(code, "missing-shard", form);
       assert.match(message, new RegExp(`__${lost}_|rank ${lost} |shard 1 `));

@@ -116,7 +116,8 @@ def save_torch():
         parallelize_module(block, grid["tp"], {"0": ColwiseParallel(), "1": RowwiseParallel()})
         state.update({f"both.{key}": value for key, value in fully_shard(block, mesh=grid["dp"]).state_dict().items()})
     save_dcp("dcp", state)
-    save_dcp_safetensors("dcp-safetensors", state)
+    # This writer refuses tied tensors, and its consolidation fails on integers and loses scalars.
+    save_dcp_safetensors("dcp-safetensors", {key: value for key, value in state.items() if key not in ("head.weight", "copy", "scalar")})
     save_by_rank("dtensor", state)
 
 
@@ -137,7 +138,9 @@ def save_zero(stage, bf16):
     engine.backward(engine(torch.randint(37, (2, 5))))
     engine.step()
     engine.save_checkpoint(f"{FOLDER}/{name}")
-    expect(name, lambda: get_fp32_state_dict_from_zero_checkpoint(f"{FOLDER}/{name}"))
+    # At stage 1, DeepSpeed's consolidation loses the frozen parameters, although they are saved.
+    frozen = {key: value for key, value in model.named_parameters() if stage == 1 and not value.requires_grad}
+    expect(name, lambda: {**frozen, **get_fp32_state_dict_from_zero_checkpoint(f"{FOLDER}/{name}")})
 
 
 dist.init_process_group("gloo")

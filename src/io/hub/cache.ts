@@ -39,7 +39,7 @@ export function cachedFiles(address: HubAddress, commit: string | undefined): st
   const snapshot = cachedPath(address, commit, "");
   const paths = snapshot ? fs().readdirSync(snapshot, { recursive: true, encoding: "utf8" }) : [];
   return paths.filter((path) => fs().statSync(`${snapshot}/${path}`, { throwIfNoEntry: false })?.isFile())
-    .map((path) => path.replaceAll("\\", "/"));
+    .map((path) => path.replaceAll("\\", "/")).sort();
 }
 
 /** A range of a cached file, which may end early, with the size of the whole. */

@@ -25,7 +25,7 @@ interface State {
 
 type Shapes = readonly (readonly [name: string, shape: readonly number[]])[];
 
-/** Stages 1 to 3, with the result that DeepSpeed's `zero_to_fp32.py` gives. */
+/** Stages 1 to 3, with the values that DeepSpeed's `zero_to_fp32.py` gives. */
 export const ZERO: FileSet<TorchFile> = {
   filesAmong(names) {
     const isZero = names.some((name) => OPTIMIZER_NAME.test(name) || STAGE_3_MODEL_NAME.test(name));
@@ -78,13 +78,16 @@ export const ZERO: FileSet<TorchFile> = {
     }
 
     const container = emptyContainer("zero");
-    for (const [path, found] of tensors) container.tensors.push({ path, group: undefined, found });
-    for (const [key] of pairsIn(within(model, "module").value)) {
-      const path = nameIn(key);
-      if (!tensors.has(path)) {
+    for (const [key, value] of pairsIn(within(model, "module").value)) {
+      const path = nameIn(key),
+        found = isStage3 || tensors.has(path) ? undefined : findTensor(value, model.file.context);
+      // Stage 1 saves frozen parameters only here, where `zero_to_fp32.py` overlooks them.
+      if (found) tensors.set(path, found);
+      else if (!tensors.has(path)) {
         container.asides.push({ path, what: "in the module, but saved as no parameter or buffer" });
       }
     }
+    for (const [path, found] of tensors) container.tensors.push({ path, group: undefined, found });
     for (const [file, { members }] of files) {
       for (const [name, member] of members) container.members.set(`${file}:${name}`, member);
     }

@@ -1,0 +1,166 @@
+import assert from "node:assert/strict";
+import { Buffer } from "node:buffer";
+import { createHash } from "node:crypto";
+import { existsSync, readdirSync, readFileSync, readlinkSync, writeFileSync } from "node:fs";
+import process from "node:process";
+import { test } from "node:test";
+import { open, serialize } from "../../mod.ts";
+import { download, openModel } from "../../src/ops/mod.ts";
+import { openRemote } from "../../src/remote.ts";
+import { checkpoint, dict, tensor } from "../checkpoints.ts";
+import { gguf, GGUF_PLAIN, GGUF_VALUES } from "../distributed.ts";
+import { ignoreRange, serve } from "../server.ts";
+import { assertSameBytes, CLI, f32, flipped, noise, runAsync, scratch } from "../support.ts";
+
+const COMMIT = "c".repeat(40), SNAPSHOT = `cache/models--o--r/snapshots/${COMMIT}`;
+const LARGE = serialize({ w: noise("U8", [20_000_000]), x: f32([2], [1, 2]) }),
+  bytesOf = (text) => Buffer.from(text, "latin1");
+const MODEL = {
+  "model.safetensors": LARGE,
+  "config.json": bytesOf('{"dtype": "float32"}'),
+  "a/empty.txt": bytesOf(""),
+  "a/same.txt": bytesOf(""),
+};
+const DUPLICATES = {
+  "pytorch_model.bin": bytesOf("x"),
+  "onnx/model.onnx": bytesOf("x"),
+  "model.fp16.safetensors": serialize({ h: f32([], [1]) }),
+};
+
+/** The repository `o/r`, with its large files on another host, and an empty cache. */
+async function hubOf(files) {
+  const stack = new AsyncDisposableStack(), at = stack.use(scratch()), cdn = stack.use(await serve(files));
+  const hub = stack.use(
+    await serve({}, (exchange) => {
+      const [, name] = /^o\/r\/resolve\/\w+\/(.*)/.exec(exchange.path) ?? [],
+        file = files[name],
+        headers = { "x-repo-commit": COMMIT };
+      if (exchange.path.startsWith("api/models/o/r/")) {
+        const siblings = Object.keys(files).map((rfilename) => ({ rfilename }));
+        Object.assign(exchange, { status: 200, body: bytesOf(JSON.stringify({ sha: COMMIT, siblings })) });
+      } else if (!file) exchange.headers = headers;
+      else if (file.length < 1000) {
+        const etag = `"${createHash("sha1").update(`blob ${file.length}\0`).update(file).digest("hex")}"`;
+        Object.assign(exchange, { status: 200, body: file, headers: { ...headers, etag } });
+      } else {
+        const linked = {
+          "x-linked-etag": `"${createHash("sha256").update(file).digest("hex")}"`,
+          "x-linked-size": file.length,
+        };
+        Object.assign(exchange, { status: 302, headers: { ...headers, ...linked, location: cdn.url(name) } });
+      }
+    }),
+  );
+  const env = {
+    HF_ENDPOINT: hub.origin,
+    HF_HUB_CACHE: at("cache"),
+    HF_HOME: at("home"),
+    HF_HUB_OFFLINE: "0",
+    TMPDIR: at(),
+  };
+  for (const [name, value] of Object.entries(env)) {
+    const before = process.env[name];
+    process.env[name] = value;
+    stack.defer(() => before === undefined ? delete process.env[name] : process.env[name] = before);
+  }
+  const cli = async (line) => {
+    const { status, stdout, stderr } = await runAsync([...CLI, ...line.split(" "), "--json"], {
+      cwd: at(),
+      env: process.env,
+    });
+    assert.equal(status, 0, stdout + stderr);
+    return JSON.parse(stdout);
+  };
+  return Object.assign(stack, { at, hub, cdn, cli });
+}
+
+test("a download fills the cache with one model, which then opens without the network", async () => {
+  await using world = await hubOf({ ...MODEL, ...DUPLICATES });
+  const { at, hub, cdn, cli } = world;
+  assert.throws(() => open("hf://o/r"), { code: "file-not-found" });
+  const { path, files, leftBehind } = await download("hf://o/r");
+  assert.deepEqual([path, files, leftBehind.length], [at(SNAPSHOT), Object.keys(MODEL), 3]);
+  for (const name of files) assertSameBytes(readFileSync(`${path}/${name}`), MODEL[name]);
+  assert.equal(
+    readlinkSync(`${path}/model.safetensors`),
+    `../../blobs/${createHash("sha256").update(LARGE).digest("hex")}`,
+  );
+  assert.equal(readFileSync(at("cache/models--o--r/refs/main"), "utf8"), COMMIT);
+  assert(cdn.log.length > 1 && cdn.sentBytes === LARGE.length);
+
+  assert.equal((await download("hf://o/r")).fetchedBytes, 0);
+  assert.deepEqual([...(await (await openRemote("hf://o/r")).read()).get("x").data], [1, 2]);
+  assert.equal(cdn.sentBytes, LARGE.length);
+
+  process.env.HF_HUB_OFFLINE = "1";
+  hub.log.length = 0;
+  assert.deepEqual([...open("hf://o/r").get("x").data], [1, 2]);
+  assert.deepEqual((await cli("cast hf://o/r --dtype F16 -o half/")).carried, [
+    "a/empty.txt",
+    "a/same.txt",
+    "config.json",
+  ]);
+  assert.equal((await download("hf://o/r", { folder: at("copy") })).files.length, 4);
+  await assert.rejects(download("hf://o/other"), { code: "file-not-found", message: /HF_HUB_OFFLINE/ });
+  assert.deepEqual(hub.log, []);
+});
+
+test("a download that was cut short shows nothing, and goes on where it stopped", async () => {
+  for (const folder of [undefined, "out"]) {
+    await using world = await hubOf(MODEL);
+    const { at, cdn } = world, options = { folder: folder && at(folder), retries: 0 }, target = at(folder ?? SNAPSHOT);
+    cdn.fault = (exchange) => exchange.request.range.startsWith("bytes=0-") || (exchange.status = 503);
+    await assert.rejects(download("hf://o/r", options), { code: "network-error" });
+    assert(!existsSync(`${target}/config.json`) && !existsSync(`${target}/model.safetensors`));
+    cdn.fault = undefined;
+    assert.equal((await download("hf://o/r", options)).fetchedBytes, LARGE.length - 2 ** 23);
+    assertSameBytes(readFileSync(`${target}/model.safetensors`), LARGE);
+    assert.deepEqual(readdirSync(at(), { recursive: true }).filter((name) => /incomplete|\.cache/.test(name)), []);
+  }
+});
+
+test("wrong bytes from the server are refused, and wrong ones of an earlier run are fetched again", async () => {
+  await using world = await hubOf(MODEL);
+  const { at, cdn } = world, blobs = at("cache/models--o--r/blobs");
+  cdn.fault = (exchange) => exchange.body = flipped(exchange.body, 5);
+  await assert.rejects(download("hf://o/r"), { code: "integrity", path: "hf://o/r/model.safetensors" });
+  assert(!existsSync(at(SNAPSHOT)) && readdirSync(blobs).every((name) => name.length === 40));
+  writeFileSync(`${blobs}/${createHash("sha256").update(LARGE).digest("hex")}.tensorfile.incomplete`, "junk");
+  cdn.fault = ignoreRange;
+  await Promise.all([download("hf://o/r"), download("hf://o/r")]);
+  assertSameBytes(readFileSync(at(`${SNAPSHOT}/model.safetensors`)), LARGE);
+});
+
+test("in a folder, a download keeps what is equal, and replaces what differs only if it may", async () => {
+  await using world = await hubOf({ ...MODEL, ...DUPLICATES });
+  const { at, cli } = world;
+  await cli("download hf://o/r -o out");
+  writeFileSync(at("out/config.json"), "mine");
+  await assert.rejects(download("hf://o/r", { folder: at("out"), overwrite: false }), { code: "output-exists" });
+  assert.equal((await cli("download hf://o/r -o out --force")).fetchedBytes, MODEL["config.json"].length);
+  await cli("download hf://o/r --variant fp16 -o half");
+  assert.deepEqual(readdirSync(at("half")).sort(), ["a", "config.json", "model.fp16.safetensors"]);
+  assert.equal((await cli("download hf://o/r/a/same.txt -o one")).path, "one/same.txt");
+  assert(!existsSync(at("cache")));
+});
+
+test("inspect fetches little of a checkpoint, and other commands download it for the while", async () => {
+  const padding = "\0".repeat(8_000_000);
+  await using world = await hubOf({
+    "pytorch_model.bin": checkpoint(dict({ w: tensor() }), { "data/1": padding }),
+    "config.json": MODEL["config.json"],
+    "m.gguf": bytesOf(gguf(GGUF_VALUES, [GGUF_PLAIN, ["big", [2_000_000], 0, padding]])),
+  });
+  const { at, cdn, cli } = world;
+  assert.equal((await cli("inspect hf://o/r")).totals.parameters, 6);
+  assert.equal((await cli(`inspect ${cdn.url("m.gguf")}`)).totals.tensors, 2);
+  assert(cdn.sentBytes < 500_000, `${cdn.sentBytes}`);
+  assert.deepEqual((await cli("convert hf://o/r --dtype BF16 -o out/")).edited.map(({ name }) => name), [
+    "config.json",
+  ]);
+  {
+    using model = await openModel("hf://o/r");
+    assert.deepEqual([...(await model.read()).get("w").data], [0, 1, 2, 3, 4, 5]);
+  }
+  assert.deepEqual(readdirSync(at()).filter((name) => name.startsWith("tensorfile-")), []);
+});

@@ -1,0 +1,178 @@
+import assert from "node:assert/strict";
+import { existsSync, readdirSync, readFileSync, statSync, symlinkSync, writeFileSync } from "node:fs";
+import { test } from "node:test";
+import fc from "fast-check";
+import { open, serialize, Tensor } from "../../mod.ts";
+import { editConfig } from "../../src/folders/config_edit.ts";
+import { openModel, saveModel } from "../../src/ops/mod.ts";
+import { checkpoint, dict, tensor } from "../checkpoints.ts";
+import { f32, SEEDED, workplace } from "../support.ts";
+
+const WEIGHTS = serialize({ w: f32([2], [1, 2]) }, { metadata: { format: "pt" } });
+const filesIn = (folder) =>
+  readdirSync(folder, { recursive: true }).filter((name) => statSync(`${folder}/${name}`).isFile()).sort();
+const under = (folder, files) =>
+  Object.fromEntries(Object.entries(files).map(([name, content]) => [`${folder}/${name}`, content]));
+const edited = (text, edit) => new TextDecoder().decode(editConfig(new TextEncoder().encode(text), edit).bytes);
+
+test("a cast carries the model's other files, corrects the dtype, and leaves the rest behind", () => {
+  using at = workplace();
+  const config = (dtype) =>
+    `{\r\n\t"z": 1.0, "dtype": "${dtype}", "seed": 18446744073709551615,\n "text_config": {"torch_dtype":"${dtype}", "eps": 1e-05, "max": Infinity}}`;
+  const carried = {
+    "tokenizer.json": "{}",
+    "chat_template.jinja": "x",
+    LICENSE: "MIT",
+    "README.md": "#",
+    "modeling.py": "pass",
+    "1_Pooling/config.json": "{}",
+  };
+  const left = {
+    "pytorch_model.bin": "x",
+    "model.fp16.safetensors": WEIGHTS,
+    "onnx/model.onnx": "x",
+    "optimizer.pt": "x",
+    "model.sig": "x",
+    "release.key": "x",
+  };
+  at.put(
+    under("in", { ...carried, ...left, ".env": "x", "config.json": config("float32"), "model.safetensors": WEIGHTS }),
+  );
+  const said = at.cli("cast in --dtype bf16 -o out/");
+  assert.deepEqual(filesIn(at("out")), [...Object.keys(carried), "config.json", "model.safetensors"].sort());
+  assert.equal(readFileSync(at("out/config.json"), "utf8"), config("bfloat16"));
+  assert.match(said, /own code.*"modeling.py"/);
+  for (const name of Object.keys(left)) assert(said.includes(`"${name.replace(/\/.*/, "/")}"`), name);
+  at.cli("cast in --dtype bf16 --only-weights -o bare/");
+  at.cli("cast in/model.safetensors --dtype bf16 -o named/");
+  at.cli("extract in --rename w=v -o renamed/");
+  for (const folder of ["bare", "named", "renamed"]) assert.deepEqual(filesIn(at(folder)), ["model.safetensors"]);
+  at.cli("cast in --variant fp16 --dtype F64 -o wide/");
+  assert(existsSync(at("wide/model.safetensors")));
+  at.cli("cast in --dtype F16 -o in --force");
+  assert.equal(readFileSync(at("in/config.json"), "utf8"), config("float16"));
+});
+
+test("an edit of a configuration changes nothing else in any JSON", () => {
+  const value = fc.letrec((tie) => ({
+    object: fc.dictionary(fc.constantFrom("dtype", "torch_dtype", "quantization_config", "a", "b"), tie("any"), {
+      noNullPrototype: true,
+    }),
+    any: fc.oneof({ maxDepth: 4 }, fc.constantFrom("float32", "int8", null, 1), tie("object")),
+  })).object;
+  const expected = (node, isDtype) =>
+    typeof node !== "object" || node === null ? isDtype && node === "float32" ? "float16" : node : Object.fromEntries(
+      Object.entries(node).filter(([key]) => key !== "quantization_config").map((
+        [key, item],
+      ) => [key, expected(item, isDtype || key.endsWith("dtype"))]),
+    );
+  fc.assert(
+    fc.property(value, fc.constantFrom(0, 2), (config, indent) => {
+      const result = edited(JSON.stringify(config, null, indent), { dtype: "F16", isDequantized: true });
+      assert.equal(JSON.stringify(JSON.parse(result)), JSON.stringify(expected(config)));
+    }),
+    SEEDED,
+  );
+  const quantized = '{"quantization_config": {"dtype": "float32"}}';
+  assert.equal(edited(quantized, { dtype: "F16" }), quantized);
+});
+
+test("a link is followed within the folder and into the cache's blobs, and nowhere else", async () => {
+  using at = workplace();
+  const repository = "hub/models--o--r", snapshot = `${repository}/snapshots/${"c".repeat(40)}`, blob = "b".repeat(40);
+  at.put({
+    secret: "private",
+    [`${repository}/blobs/${blob}`]: "{}",
+    [`hub/models--o--other/blobs/${blob}`]: "private",
+  });
+  at.put(under(snapshot, { "model.safetensors": WEIGHTS, "real.txt": "text", ".git/config": "private" }));
+  const links = {
+    "config.json": `../../blobs/${blob}`,
+    "inner.txt": "real.txt",
+    "other.txt": `../../../models--o--other/blobs/${blob}`,
+    "README.md": at("secret"),
+    "git.txt": ".git/config",
+    folder: at(),
+  };
+  for (const [name, target] of Object.entries(links)) symlinkSync(target, at(`${snapshot}/${name}`));
+  using model = open(at(snapshot));
+  const { carried, leftBehind } = await saveModel(at("out/"), model);
+  assert.deepEqual(carried, ["config.json", "inner.txt", "real.txt"]);
+  assert.deepEqual(leftBehind.map(({ name }) => name), ["README.md", "folder", "git.txt", "other.txt"]);
+  assert.deepEqual(filesIn(at("out")), ["config.json", "inner.txt", "model.safetensors", "real.txt"]);
+});
+
+const PIPELINE = {
+  "model_index.json": JSON.stringify({
+    unet: ["diffusers", "U"],
+    text_encoder: ["transformers", "T"],
+    scheduler: ["diffusers", "S"],
+  }),
+  "scheduler/scheduler_config.json": "{}",
+  "text_encoder/config.json": '{"dtype": "float32"}',
+  "text_encoder/model.safetensors": WEIGHTS,
+  "unet/config.json": "{}",
+  "unet/diffusion_pytorch_model.safetensors": WEIGHTS,
+};
+
+test("a pipeline is one input to every command", () => {
+  using at = workplace();
+  const variant = serialize({ w: f32([2], [7, 8]).to("F16") });
+  at.put(under("in", { ...PIPELINE, "unet/diffusion_pytorch_model.fp16.safetensors": variant }));
+  assert.deepEqual(at.json("inspect in").tensors.map(({ name }) => name), ["text_encoder/w", "unet/w"]);
+  assert.deepEqual(at.json("show in unet/w --variant fp16").values, [7, 8]);
+  assert.equal(at.json("inspect in --variant bf16", 1).error.code, "file-not-found");
+  at.cli("cast in --dtype F16 --keep unet/* -o out/");
+  assert.deepEqual(filesIn(at("out")), Object.keys(PIPELINE));
+  assert.deepEqual(at.json("stats out").tensors.map(({ dtype }) => dtype), ["F16", "F32"]);
+  assert.equal(readFileSync(at("out/text_encoder/config.json"), "utf8"), '{"dtype": "float16"}');
+  at.cli("diff in out --ignore-dtype");
+  at.cli("meta out --set a=b --in-place");
+  assert.equal(open(at("out/unet")).metadata.a, "b");
+  at.cli("sign out --checksums --in-place");
+  assert.equal(at.json("verify out --checksums").files, 2);
+  at.cli("keygen -o k");
+  at.cli("sign in --key k.key -o signed/");
+  assert(at.json("verify signed --key k.pub").isWholeFolder);
+  assert.equal(at.json("load in").tensors, 2);
+  assert.equal(at.json("merge in -o one.safetensors", 1).error.code, "unsupported-job");
+});
+
+test("after a failure in the last component, nothing of the output is there", async () => {
+  using at = workplace();
+  at.put(under("in", { ...PIPELINE, "unet/diffusion_pytorch_model.safetensors": serialize({ w: f32([1], [1e9]) }) }));
+  using model = await openModel(at("in"));
+  await assert.rejects(saveModel(at("out/"), model.select({ dtype: "F16" })), { code: "out-of-range" });
+  assert(!existsSync(at("out")));
+});
+
+test("a head is left out only if it is tied and equal, and other duplicates are counted", () => {
+  using at = workplace();
+  const run = (isTied, head) => {
+    const state = dict({
+      "model.embed_tokens.weight": tensor([3]),
+      "lm_head.weight": head,
+      a: tensor([2], [1], { offset: 4 }),
+      b: tensor([2], [1], { offset: 4 }),
+    });
+    at.put({
+      "in/pytorch_model.bin": checkpoint(state),
+      "in/config.json": JSON.stringify({ tie_word_embeddings: isTied }),
+    });
+    const { tied, duplicates } = at.json("convert in -o out/ --force");
+    return [tied.length, open(at("out")).has("lm_head.weight"), duplicates.byteLength];
+  };
+  assert.deepEqual(run(true, tensor([3])), [1, false, 8]);
+  assert.deepEqual(run(false, tensor([3])), [0, true, 20]);
+  assert.deepEqual(run(true, tensor([3], [1], { offset: 1 })), [0, true, 8]);
+});
+
+test("a file that hides an index, and a shard outside it, are pointed out", () => {
+  using at = workplace();
+  at.put({ "in.safetensors": serialize({ a: f32([1], [1]), b: new Tensor("U8", [4], new Uint8Array(4)) }) });
+  at.cli("shard in.safetensors --max-shard-size 4 -o m/");
+  writeFileSync(at("m/model-00003-of-00003.safetensors"), WEIGHTS);
+  assert.match(at.cli("inspect m"), /Did not read "model-00003-of-00003.safetensors"/);
+  writeFileSync(at("m/model.safetensors"), WEIGHTS);
+  assert.match(at.json("stats m").notes[0], /hides the index/);
+});
