@@ -11,6 +11,7 @@ import { Subject, treeAt } from "./inputs.ts";
 import { limitWorks } from "./limits.ts";
 import { headerWorks, loadingWorks } from "./loading.ts";
 import { measure, type Result, startContender } from "./measure.ts";
+import { modelWorks } from "./models.ts";
 import { remoteWorks } from "./remote.ts";
 import { digits, report } from "./report.ts";
 import { signingWorks } from "./signing.ts";
@@ -43,6 +44,7 @@ const SUITES: Record<string, () => Work[]> = {
         /^(read into owned memory, warm|read, BF16 to F32|one rank|stats|verify, whole)/.test(title)
       ),
   engine: () => engineWorks({ big, real, many }, { former: treeAt(values.against ?? RELEASED), bare: values.bare }),
+  models: () => modelWorks(big),
   corners: cornerWorks,
   limits: limitWorks,
   pairs: () => pairWorks(16),

@@ -18,8 +18,8 @@ const TORCH_DTYPES: Readonly<Record<string, string>> = {
   F8_E8M0: "float8_e8m0fnu",
 };
 
-export function digestOutput(): number {
-  using model = open(OUTPUT);
+export function digestOutput(path: string = OUTPUT): number {
+  using model = open(path);
   return [...model].reduce((sum, [, { bytes }]) => sum + crc32(bytes), 0);
 }
 

@@ -1,7 +1,7 @@
 // Real servers on loopback, for the interop tests and the benchmark.
-import { spawn } from "node:child_process";
+import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { mkdtempSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { type AddressInfo, createServer } from "node:net";
 import { tmpdir, userInfo } from "node:os";
 import { join } from "node:path";
@@ -47,9 +47,9 @@ async function launch(
 
 /**
  * nginx on `root`. Below `/slow/` each connection is held to 20 MB/s, below `/whole/` ranges are ignored, and `/o/r` is a
- * repository as on the Hub. `sentBytes` adds up its log.
+ * repository as on the Hub. `more` is added to its configuration, and `sentBytes` adds up its log.
  */
-export async function startNginx(root: string): Promise<Server & { sentBytes(): number }> {
+export async function startNginx(root: string, more = ""): Promise<Server & { sentBytes(): number }> {
   const folder = mkdtempSync(join(tmpdir(), "tensorfile-nginx-")), [port] = await freePorts(1);
   const temporaries = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map((name) =>
     `${name}_temp_path ${folder};`
@@ -67,6 +67,7 @@ export async function startNginx(root: string): Promise<Server & { sentBytes(): 
         location /whole/ { alias ${root}/; max_ranges 0; }
         location /o/r/resolve/main/ { alias ${root}/; }
         location /o/r/raw/main/ { alias ${root}/; }
+        ${more}
       }
     }`,
   );
@@ -77,6 +78,30 @@ export async function startNginx(root: string): Promise<Server & { sentBytes(): 
   const sentBytes = (): number =>
     readFileSync(join(folder, "log"), "utf8").split("\n").reduce((sum, line) => sum + +line, 0);
   return { ...server, sentBytes };
+}
+
+/** nginx with the files of `root` as `o/r`, and with the lists and the hashes that a download asks the Hub for. */
+export async function startHub(root: string): Promise<Server & { commit: string }> {
+  const commit = "c".repeat(40);
+  const files = readdirSync(root).map((path) => {
+    const oid = execFileSync("sha256sum", [join(root, path)], { encoding: "utf8" }).slice(0, 64),
+      { size } = statSync(join(root, path));
+    return { type: "file", path, size, oid, lfs: { oid, size, pointerSize: 0 } };
+  });
+  const answers = {
+    revision: { id: "o/r", sha: commit, siblings: files.map(({ path }) => ({ rfilename: path })) },
+    tree: files,
+  };
+  const locations = [
+    ...Object.entries(answers).map(([name, body]) =>
+      `location /api/models/o/r/${name}/ { return 200 '${JSON.stringify(body)}'; }`
+    ),
+    `location = /api/models/o/r { return 200 '${JSON.stringify(answers.revision)}'; }`,
+    ...files.map(({ path, oid }) =>
+      `location = /o/r/resolve/${commit}/${path} { alias ${root}/${path}; add_header X-Repo-Commit ${commit}; add_header X-Linked-Etag '"${oid}"'; }`
+    ),
+  ];
+  return { ...await startNginx(root, locations.join("\n")), commit };
 }
 
 /** SeaweedFS as an S3 store that takes only requests signed with `S3_KEYS`. */
