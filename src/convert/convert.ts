@@ -60,7 +60,8 @@ export async function convertOpened(
   const chosen = new ModelSource(catalog, catalog.tensors).select({ dtype, keep, saturate });
   const saved = await writeModel(target, chosen, {
     ...options,
-    isCast: dtype !== undefined,
+    // The configuration beside a distributed checkpoint has the dtype of the run, and not that of its master weights.
+    isCast: dtype !== undefined || ["dcp", "dcp-safetensors", "dtensor", "zero"].includes(summary.format),
     write: (to, model, options) =>
       save(to, model, { ...options, metadata: options.metadata ?? { format: "pt", ...model.metadata } }),
   });

@@ -4,6 +4,7 @@ import { join } from "node:path";
 import type { JobOptions } from "../engine/job_options.ts";
 import { quote } from "../format/text.ts";
 import { codeOf } from "../io/files/system_error.ts";
+import { cachedCommit, cachedPath } from "../io/hub/cache.ts";
 import { TemporaryCopies } from "../io/hub/copies.ts";
 import { namesFile, siteOf } from "../io/web/address.ts";
 import { openRemoteCatalog } from "../io/web/open.ts";
@@ -15,7 +16,7 @@ import { ModelSource } from "../model/model_source.ts";
 import { runAsync } from "../model/place.ts";
 import { CONFIG_NAME } from "../model/weights/settings.ts";
 import { type Choosing, filesOf, locate, type Located, locateFile, relocate } from "./locate.ts";
-import { type AnyOptions, inFolder, openLocated, openLocatedOnDisk } from "./open_any.ts";
+import { type AnyOptions, inFolder, openLocated, openLocatedOnDisk, openOnDisk } from "./open_any.ts";
 import type { Opened } from "./summary.ts";
 
 /** How to open it. */
@@ -36,7 +37,7 @@ export interface OnSite {
 /** Finds the model that the address of a site names. */
 export async function locateOnSite(site: Site, place: WebPlace, choosing: Choosing): Promise<OnSite> {
   // A mirror may serve the files of a repository and no list of them.
-  const all = namesFile(site)
+  const all = namesFile(site) && !(site.hub && cachedCommit(site.hub.address))
     ? undefined
     : await place.listAll().catch((error) => isRefusal(error) ? undefined : Promise.reject(error));
   const isFolder = !namesFile(site) && !place.isListedFile(site.path);
@@ -52,7 +53,20 @@ export async function locateOnSite(site: Site, place: WebPlace, choosing: Choosi
  * What the Hub's cache has is read from there.
  */
 export async function openOnWeb(url: string, options: WebOptions): Promise<Opened> {
-  const site = siteOf(url, {}), { hub } = site, { signal, isListingOnly } = options;
+  const site = siteOf(url, {});
+  try {
+    return await openOnSite(site, options);
+  } catch (error) {
+    const address = site.hub?.address, cached = address && cachedPath(address, cachedCommit(address), address.path);
+    if (!cached || codeOf(error) !== "network-error") throw error;
+    const opened = await Promise.try(() => openOnDisk(cached, options)).catch(() => Promise.reject(error));
+    const note = "The Hub could not be reached, so this is the cached copy, which may be out of date.";
+    return { ...opened, summary: { ...opened.summary, notes: [note, ...opened.summary.notes] } };
+  }
+}
+
+async function openOnSite(site: Site, options: WebOptions): Promise<Opened> {
+  const { hub } = site, { signal, isListingOnly } = options;
   using place = new WebPlace(site, signal);
   const { located, isFolder, all = [] } = await locateOnSite(site, place, options), snapshot = hub?.cached("");
   const files = hub && (isFolder || snapshot) ? await runAsync(filesOf(place, located)) : undefined;
@@ -63,10 +77,11 @@ export async function openOnWeb(url: string, options: WebOptions): Promise<Opene
   const openSafetensors = (file: string): Promise<Catalog> => openRemoteCatalog(file, { site, place, signal });
 
   async function openAnyhow(): Promise<Opened> {
-    if (snapshot && isFolder && [...files!, ...configs].every(hub!.cached)) {
+    if (snapshot && [...files!, ...configs].every(hub!.cached)) {
       return openLocatedOnDisk(relocate(located, (path) => join(snapshot, path)), options);
     }
     try {
+      // Safetensors may have any name, so it is tried first.
       const isStrict = options.isStrict || !isListingOnly;
       if (isListingOnly || !located.set) {
         return await runAsync(
@@ -86,7 +101,9 @@ export async function openOnWeb(url: string, options: WebOptions): Promise<Opene
   const opened = await openAnyhow();
   if (!isFolder) return opened;
   const prefix = site.path && `${site.path}/`, { kind, repository, revision = "main" } = hub?.address ?? {};
-  const folder = hub ? `hf://${kind}${repository}@${hub.commit() ?? encodeURIComponent(revision)}/${site.path}` : url;
+  const folder = hub
+    ? `hf://${kind}${repository}@${hub.commit() ?? encodeURIComponent(revision)}/${site.path}`
+    : site.nameOf(site.path);
   return inFolder(opened, { folder, ownNames: files?.map((file) => file.slice(prefix.length)) ?? [] });
 }
 

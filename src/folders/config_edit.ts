@@ -10,11 +10,14 @@ import { SECTION_KEYS } from "../model/weights/settings.ts";
 export interface ConfigEdit {
   /** The dtype that the weights now have. */
   readonly dtype?: Dtype;
+  /** Whether some have another. Unless it is told, transformers would then take the dtype of the first. */
+  readonly isMixed?: boolean;
   readonly isDequantized?: boolean;
 }
 
 /** A member of an object, by the places of its bytes. */
 interface Member {
+  readonly key: string;
   readonly start: number;
   readonly end: number;
   readonly isRemoved: boolean;
@@ -36,7 +39,7 @@ const MAX_DEPTH = 64;
 /** The new bytes of a configuration, and the changes in words. Throws a `Fault` if it is not a JSON object. */
 export function editConfig(
   bytes: Uint8Array,
-  { dtype, isDequantized }: ConfigEdit,
+  { dtype, isMixed, isDequantized }: ConfigEdit,
 ): { bytes: Uint8Array; changes: string[] } {
   const json = new JsonScanner(bytes, { nonFinite: true }), name = dtype && TORCH_NAMES[dtype];
   const splices: { start: number; end: number; text: string }[] = [], changes = new Set<string>();
@@ -51,7 +54,12 @@ export function editConfig(
       // A quantization's own dtypes are those of its scales and its arithmetic.
       if (isSection || isRemoved) json.skip(depth + 1);
       else visit(depth + 1, isDtype || DTYPE_KEYS.includes(key));
-      members.push({ start, end: json.position, isRemoved });
+      members.push({ key, start, end: json.position, isRemoved });
+    }
+    const type = members.find(({ key }) => key === "model_type");
+    if (depth === 0 && type && name && isMixed && !members.some(({ key }) => DTYPE_KEYS.includes(key))) {
+      splices.push({ start: type.end, end: type.end, text: `, "dtype": "${name}"` });
+      changes.add(`set the dtype to ${name}`);
     }
     // A member goes with the comma after it, or with the one before it if nothing that stays comes later.
     const lastKept = members.findLastIndex(({ isRemoved }) => !isRemoved);
@@ -77,7 +85,7 @@ export function editConfig(
   visitObject(0, false);
   if (json.peek() >= 0) throw json.unexpected("the end");
   let done = 0;
-  const pieces = splices.sort((a, b) => a.start - b.start).flatMap(({ start, end, text }) => {
+  const pieces = splices.sort((a, b) => a.start - b.start || a.end - b.end).flatMap(({ start, end, text }) => {
     const kept = bytes.subarray(done, start);
     done = end;
     return [kept, Buffer.from(text)];

@@ -1,30 +1,25 @@
 // Saving a whole model: its weights, component by component, and the files around them.
 
 import { realpathSync } from "node:fs";
-import { basename, isAbsolute, posix, relative, sep } from "node:path";
-import { type Dtype, FACTS, isWideFloat, parseDtype } from "../format/dtype.ts";
+import { isAbsolute, posix, relative, sep } from "node:path";
 import { explain, Fault, UsageError } from "../format/errors.ts";
 import { membersOf, parsePythonJson } from "../format/json.ts";
 import { checkOptions, type Known } from "../format/options.ts";
-import { elementCount } from "../format/shape.ts";
-import { EXTENSION, usualNameOf } from "../format/shard_index.ts";
 import { isFolderTarget } from "../io/files/output_path.ts";
 import { toPath } from "../io/files/paths.ts";
 import { save, SAVE_OPTIONS, type SaveOptions, type Target } from "../io/files/save.ts";
-import { checkCrcs } from "../model/checks.ts";
 import type { Catalog } from "../model/listing.ts";
 import { contentsOf, ModelSource, tensorsOf } from "../model/model_source.ts";
-import { isDecoded } from "../model/part.ts";
 import { componentsOf } from "../model/pipeline.ts";
-import { groupingOf, weightOf } from "../model/weights/catalog.ts";
 import { CONFIG_NAME } from "../model/weights/settings.ts";
-import { BEFORE_COMMIT, type Gated, type Saved } from "../model/write.ts";
-import { firstLeafOf } from "../tensor/expression.ts";
+import type { Saved } from "../model/write.ts";
 import { type Carried, Carrier } from "./carrier.ts";
+import { editOf, isWholeModel, plainNameOf } from "./changes.ts";
 import { folderOf, modulesIn, sortCompanions } from "./companions.ts";
 import type { ConfigEdit } from "./config_edit.ts";
 import { type Home, homeOnDisk, textIn } from "./home.ts";
 import { duplicatesOf, findTiedHead, tiesHead } from "./ties.ts";
+import { type WriteComponent, writeTogether } from "./write_together.ts";
 
 /** Options of {@linkcode saveModel}. */
 export interface SaveModelOptions extends SaveOptions {
@@ -47,8 +42,7 @@ export const SAVE_MODEL_OPTIONS: Known<SaveModelOptions> = { ...SAVE_OPTIONS, on
 
 /** What a command may add to those options. */
 export interface Writing extends SaveModelOptions {
-  /** Writes one component. It must pass its options on to a save. */
-  write?(target: Target, model: ModelSource, options: SaveOptions & Gated): Promise<Saved>;
+  readonly write?: WriteComponent;
   /** Whether a dtype was asked for. The configuration then gets it even if no tensor had to change. */
   readonly isCast?: boolean;
   /** Whether a tied head must stay, as in a copy that differs only in its metadata. */
@@ -121,7 +115,7 @@ export async function writeModel(target: Target, model: ModelSource, writing: Wr
     tied.push({ head: posix.join(name, tie.head), embeddings: posix.join(name, tie.embeddings) });
   }
 
-  const carrier = new Carrier(folder ?? "", options);
+  const carrier = new Carrier(folder ?? "", options), isInPlace = keepsTensors && target === catalog.path;
   try {
     const edits = new Map(
       Array.from(home ? components : [], ([name, component]) => [name, editOf(component, { isCast, notes })]),
@@ -129,7 +123,11 @@ export async function writeModel(target: Target, model: ModelSource, writing: Wr
     if (home) await carry(home, carrier, { catalog, edits });
     const targets = Array.from(components, ([name, component]) => ({
       component,
-      target: name === "" ? target : carrier.stagingOf(name).labelOf(""),
+      target: name === ""
+        ? target
+        : isInPlace
+        ? contentsOf(component).catalog.path!
+        : carrier.stagingOf(name).labelOf(""),
       fileName: options.fileName ?? plainNameOf(component, edits.get(name)),
     }));
     const saved = await writeTogether(targets, write, options);
@@ -144,19 +142,6 @@ export async function writeModel(target: Target, model: ModelSource, writing: Wr
     await carrier.discard();
     throw error;
   }
-}
-
-/** Whether a selection has every tensor whole and under its own name, but for those that dequantizing has used up. */
-function isWholeModel(source: ModelSource): boolean {
-  const { parts, catalog } = contentsOf(source);
-  if (parts === catalog.tensors) return true;
-  for (const [name, part] of parts) {
-    const stored = firstLeafOf(part);
-    if (stored.name !== name || elementCount(part.shape) !== elementCount(stored.shape)) return false;
-  }
-  return catalog.tensors.values().every((stored) =>
-    parts.has(stored.name) || groupingOf(catalog).parameters.has(stored)
-  );
 }
 
 async function homeOf(folder: string, signal: AbortSignal | undefined): Promise<Home | undefined> {
@@ -175,36 +160,6 @@ function configOf(text: string): Map<string, unknown> {
   } catch {
     return new Map();
   }
-}
-
-/** What a component's configuration must say now. Its dtype is the one that most of its plain floats have. */
-function editOf(source: ModelSource, { isCast, notes }: { isCast?: boolean; notes: string[] }): ConfigEdit {
-  const { parts, catalog } = contentsOf(source), grouping = groupingOf(catalog), counts = new Map<Dtype, number>();
-  let changed = 0, decoded = 0;
-  for (const part of parts.values()) {
-    const stored = firstLeafOf(part);
-    if (part.dtype !== stored.dtype) changed++;
-    if (isDecoded(part)) decoded++;
-    if (FACTS[part.dtype].kind !== "float" || weightOf(part, grouping) || grouping.parameters.has(stored)) continue;
-    // Tensors that were kept as they were do not decide.
-    const weight = part.dtype !== stored.dtype ? 2 ** 40 : 1;
-    counts.set(part.dtype, (counts.get(part.dtype) ?? 0) + weight * elementCount(part.shape));
-  }
-  const dtype = isCast || changed > 0 ? [...counts].sort((a, b) => b[1] - a[1]).at(0)?.[0] : undefined;
-  if (dtype && !isWideFloat(dtype)) notes.push(`The configuration keeps its dtype: loaders widen ${dtype} to that.`);
-  const isDequantized = decoded > 0 && decoded === grouping.weights.size;
-  if (decoded > 0 && !isDequantized) {
-    notes.push(
-      "Some weights are still quantized, so the configuration keeps its quantization. Make it exempt the others.",
-    );
-  }
-  return { dtype: dtype && isWideFloat(dtype) ? dtype : undefined, isDequantized };
-}
-
-/** The usual name without the variant, if that names a dtype which the weights no longer have. */
-function plainNameOf(source: ModelSource, { dtype }: ConfigEdit = {}): string | undefined {
-  const [stem, variant] = usualNameOf(basename(contentsOf(source).catalog.path ?? "")).split(".");
-  return dtype && (parseDtype(variant) ?? dtype) !== dtype ? stem + EXTENSION : undefined;
 }
 
 async function carry(
@@ -231,52 +186,4 @@ async function carry(
     if (typeof path === "string") await carrier.add(name, path, last === CONFIG_NAME ? edit : undefined);
     else carrier.report.leftBehind.push(path);
   }
-}
-
-/** Writes each component's data before any of them appears, while the checksums of their sources are checked. */
-async function writeTogether(
-  targets: readonly { readonly target: Target; readonly component: ModelSource; readonly fileName?: string }[],
-  write: NonNullable<Writing["write"]>,
-  options: SaveOptions,
-): Promise<Saved> {
-  const stop = new AbortController(), signal = AbortSignal.any([stop.signal, options.signal ?? stop.signal]);
-  const sizes = targets.map(({ component }) =>
-    contentsOf(component).parts.values().reduce((sum, part) => sum + part.byteLength, 0)
-  );
-  const sumOf = (some: readonly number[]): number => some.reduce((sum, size) => sum + size, 0), results: Saved[] = [];
-  const writeFrom = async (i: number): Promise<void> => {
-    const { target, component, fileName } = targets[i],
-      checking = checkCrcs(component, signal),
-      before = sumOf(sizes.slice(0, i));
-    checking.catch((error) => stop.abort(error));
-    try {
-      results[i] = await write(target, component, {
-        ...options,
-        fileName,
-        signal,
-        onProgress: options.onProgress && targets.length > 1
-          ? ({ doneBytes }) => options.onProgress!({ doneBytes: before + doneBytes, totalBytes: sumOf(sizes) })
-          : options.onProgress,
-        [BEFORE_COMMIT]: () => checking.then(() => i + 1 < targets.length ? writeFrom(i + 1) : undefined),
-      });
-    } catch (error) {
-      stop.abort(error);
-      throw error;
-    } finally {
-      await checking.catch(() => {});
-    }
-  };
-  await writeFrom(0);
-  const all = <Key extends "files" | "removed" | "staleKeys" | "unsharedKeys">(
-    key: Key,
-  ): string[] => [...new Set(results.flatMap((result) => result[key]))];
-  return {
-    ...results[0],
-    files: all("files"),
-    removed: all("removed"),
-    staleKeys: all("staleKeys"),
-    unsharedKeys: all("unsharedKeys"),
-    tensors: sumOf(results.map(({ tensors }) => tensors)),
-    byteLength: sumOf(results.map(({ byteLength }) => byteLength)),
-  };
 }

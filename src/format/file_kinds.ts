@@ -32,7 +32,7 @@ export function isChecksumList(name: string): boolean {
 }
 
 const TRAINING_STATE =
-  /^(?:optimizer|optim|scheduler|scaler|sampler|rng_state|random_states|training_args|extra_state)(?:[._-].*)?\.(?:pt|pth|bin|pkl|safetensors)$|_optim_states\.pt$|^(?:trainer_state\.json|fsdp_config\.json|zero_to_fp32\.py|latest)$|^events\.out\.tfevents\.|\.(?:distcp|metadata)$/;
+  /^(?:optimizer|optim|scheduler|scaler|sampler|rng_state|random_states|training_args|extra_state)(?:[._-].*)?\.(?:pt|pth|bin|pkl|safetensors)$|_optim_states\.pt$|^(?:trainer_state\.json|fsdp_config\.json|zero_to_\w+\.py|latest)$|^events\.out\.tfevents\.|\.(?:distcp|metadata)$/;
 
 /** Whether `name` is that of a file which only serves to resume or to follow a training run. */
 export function isTrainingState(name: string): boolean {

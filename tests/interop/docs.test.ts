@@ -7,8 +7,9 @@ import { test } from "node:test";
 import { open, save } from "../../mod.ts";
 import { generateKeys, saveKeys, sign } from "../../src/integrity/mod.ts";
 import { checkpoint, dict, tensor } from "../checkpoints.ts";
-import { serve } from "../server.ts";
-import { CLI, counting, IS_DENO, ROOT, run, runAsync, scratch } from "../support.ts";
+import { zeroFiles } from "../distributed.ts";
+import { serveHub } from "../hub.ts";
+import { CLI, counting, IS_DENO, ROOT, run, runAsync, workplace } from "../support.ts";
 import { buildStandIn } from "./support.ts";
 
 const PAGES = [
@@ -24,7 +25,7 @@ const SHAPES = {
 };
 
 async function setUp() {
-  const stack = new AsyncDisposableStack(), at = stack.use(scratch()), keys = generateKeys();
+  const stack = new AsyncDisposableStack(), at = stack.use(workplace()), keys = generateKeys();
   await save(at("gpt2/"), Object.entries(SHAPES).map(([name, shape]) => [name, counting("F32", shape)]), {
     metadata: { format: "pt" },
   });
@@ -32,12 +33,15 @@ async function setUp() {
   for (const name of ["last.ckpt", "pytorch_model.bin"]) {
     writeFileSync(at(name), checkpoint(dict({ state_dict: dict({ w: tensor() }) })));
   }
+  at.put(
+    Object.fromEntries(Object.entries(zeroFiles(3)).map(([name, content]) => [`checkpoint-500/${name}`, content])),
+  );
   saveKeys(at("release"), keys);
   await sign(at("signed.safetensors"), open(at("gpt2")), { key: keys.privateKey });
-  const hub = stack.use(
-    await serve({ "openai-community/gpt2/resolve/main/model.safetensors": readFileSync(at("gpt2/model.safetensors")) }),
+  const { hub } = stack.use(
+    await serveHub("openai-community/gpt2", { "model.safetensors": readFileSync(at("gpt2/model.safetensors")) }),
   );
-  const env = { ...buildStandIn(at()), HF_ENDPOINT: hub.origin };
+  const env = { ...buildStandIn(at()), HF_ENDPOINT: hub.origin, HF_HUB_CACHE: at("cache") };
   const succeed = async (command) => {
     const { status, stdout, stderr } = await runAsync(command, { cwd: at(), env });
     assert.equal(status, 0, `${command.join(" ")}\n${stdout}${stderr}`);

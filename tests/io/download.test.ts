@@ -9,10 +9,11 @@ import { download, openModel } from "../../src/ops/mod.ts";
 import { openRemote } from "../../src/remote.ts";
 import { checkpoint, dict, tensor } from "../checkpoints.ts";
 import { gguf, GGUF_PLAIN, GGUF_VALUES } from "../distributed.ts";
-import { ignoreRange, serve } from "../server.ts";
+import { COMMIT, serveHub } from "../hub.ts";
+import { ignoreRange } from "../server.ts";
 import { assertSameBytes, CLI, f32, flipped, noise, runAsync, scratch } from "../support.ts";
 
-const COMMIT = "c".repeat(40), SNAPSHOT = `cache/models--o--r/snapshots/${COMMIT}`;
+const SNAPSHOT = `cache/models--o--r/snapshots/${COMMIT}`;
 const LARGE = serialize({ w: noise("U8", [20_000_000]), x: f32([2], [1, 2]) }),
   bytesOf = (text) => Buffer.from(text, "latin1");
 const MODEL = {
@@ -27,30 +28,9 @@ const DUPLICATES = {
   "model.fp16.safetensors": serialize({ h: f32([], [1]) }),
 };
 
-/** The repository `o/r`, with its large files on another host, and an empty cache. */
+/** The repository `o/r`, and an empty cache. */
 async function hubOf(files) {
-  const stack = new AsyncDisposableStack(), at = stack.use(scratch()), cdn = stack.use(await serve(files));
-  const hub = stack.use(
-    await serve({}, (exchange) => {
-      const [, name] = /^o\/r\/resolve\/\w+\/(.*)/.exec(exchange.path) ?? [],
-        file = files[name],
-        headers = { "x-repo-commit": COMMIT };
-      if (exchange.path.startsWith("api/models/o/r/")) {
-        const siblings = Object.keys(files).map((rfilename) => ({ rfilename }));
-        Object.assign(exchange, { status: 200, body: bytesOf(JSON.stringify({ sha: COMMIT, siblings })) });
-      } else if (!file) exchange.headers = headers;
-      else if (file.length < 1000) {
-        const etag = `"${createHash("sha1").update(`blob ${file.length}\0`).update(file).digest("hex")}"`;
-        Object.assign(exchange, { status: 200, body: file, headers: { ...headers, etag } });
-      } else {
-        const linked = {
-          "x-linked-etag": `"${createHash("sha256").update(file).digest("hex")}"`,
-          "x-linked-size": file.length,
-        };
-        Object.assign(exchange, { status: 302, headers: { ...headers, ...linked, location: cdn.url(name) } });
-      }
-    }),
-  );
+  const stack = await serveHub("o/r", files), at = stack.use(scratch()), { hub } = stack;
   const env = {
     HF_ENDPOINT: hub.origin,
     HF_HUB_CACHE: at("cache"),
@@ -71,7 +51,7 @@ async function hubOf(files) {
     assert.equal(status, 0, stdout + stderr);
     return JSON.parse(stdout);
   };
-  return Object.assign(stack, { at, hub, cdn, cli });
+  return Object.assign(stack, { at, cli });
 }
 
 test("a download fills the cache with one model, which then opens without the network", async () => {
@@ -91,6 +71,10 @@ test("a download fills the cache with one model, which then opens without the ne
   assert.equal((await download("hf://o/r")).fetchedBytes, 0);
   assert.deepEqual([...(await (await openRemote("hf://o/r")).read()).get("x").data], [1, 2]);
   assert.equal(cdn.sentBytes, LARGE.length);
+
+  assert.equal((await cli("inspect hf://o/r/model.safetensors")).tensors[0].path, `${path}/model.safetensors`);
+  hub.fault = (exchange) => Object.assign(exchange, { status: 503, headers: { "retry-after": "1000" } });
+  assert.match((await cli("stats hf://o/r -f x")).notes[0], /the cached copy/);
 
   process.env.HF_HUB_OFFLINE = "1";
   hub.log.length = 0;
@@ -113,7 +97,7 @@ test("a download that was cut short shows nothing, and goes on where it stopped"
     await assert.rejects(download("hf://o/r", options), { code: "network-error" });
     assert(!existsSync(`${target}/config.json`) && !existsSync(`${target}/model.safetensors`));
     cdn.fault = undefined;
-    assert.equal((await download("hf://o/r", options)).fetchedBytes, LARGE.length - 2 ** 23);
+    assert.equal((await download("hf://o/r", options)).fetchedBytes, LARGE.length - 2 ** 22);
     assertSameBytes(readFileSync(`${target}/model.safetensors`), LARGE);
     assert.deepEqual(readdirSync(at(), { recursive: true }).filter((name) => /incomplete|\.cache/.test(name)), []);
   }

@@ -75,6 +75,11 @@ test("an edit of a configuration changes nothing else in any JSON", () => {
   );
   const quantized = '{"quantization_config": {"dtype": "float32"}}';
   assert.equal(edited(quantized, { dtype: "F16" }), quantized);
+  const silent = '{"model_type": "gpt2", "quantization_config": {}}';
+  assert.equal(
+    edited(silent, { dtype: "F16", isMixed: true, isDequantized: true }),
+    '{"model_type": "gpt2", "dtype": "float16"}',
+  );
 });
 
 test("a link is followed within the folder and into the cache's blobs, and nowhere else", async () => {

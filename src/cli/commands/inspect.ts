@@ -15,7 +15,8 @@ function amounts({ tensors, parameters, byteLength }: Totals): string[] {
 }
 
 /** A vocabulary has a hundred thousand items. */
-function ggufText({ value }: GgufValue, all: boolean): string {
+function ggufText({ type, value }: GgufValue, all: boolean): string {
+  if (type === "f32" && typeof value === "number") return String(Number(value.toPrecision(7)));
   if (!Array.isArray(value)) return all ? String(value) : shortened(String(value));
   return all || value.length <= 8
     ? toJson(value)

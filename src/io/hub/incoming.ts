@@ -1,19 +1,18 @@
 // A file of the Hub on its way to the disk. What has arrived stays under its hash, so that a later run goes on from there.
-import { createHash, type Hash } from "node:crypto";
 import { lstatSync, readdirSync, renameSync, rmSync, statSync } from "node:fs";
+import { settleAll } from "../../engine/limiter.ts";
 import { explain, Fault } from "../../format/errors.ts";
-import { OpenFile } from "../files/open_file.ts";
 import { within } from "../files/paths.ts";
 import { isRunning, parseScratchName, scratchName } from "../files/scratch_names.ts";
 import { TemporaryFile } from "../files/temporary_file.ts";
 import { piecesOf, type WholeOptions } from "../web/whole_file.ts";
 import type { HubFile } from "./describe.ts";
+import { FileHash } from "./file_hash.ts";
 
 /** huggingface_hub's own ending, so that its commands for clearing the cache know these files. */
 const ENDING = ".incomplete", PAUSED = ".tensorfile";
 /** A writer that cannot be seen from here is taken for dead after this long without a byte. */
 const IDLE_MS = 120_000;
-const READ_BYTES = 2 ** 22;
 
 /** How to fetch it. */
 export interface IncomingOptions extends Pick<WholeOptions, "connections" | "signal"> {
@@ -78,15 +77,14 @@ export class Incoming {
   }
 
   async #fill(resumes: boolean, options: IncomingOptions): Promise<boolean> {
-    const { hash, remote } = this.#file, hasher = hasherOf(this.#file);
-    let from = resumes ? await hashFile(this.path, hasher, options.signal) : 0;
+    const { remote } = this.#file;
+    using hash = await FileHash.start(this.#file);
+    let from = resumes ? await hash.addFile(this.path, options.signal) : 0;
     const output = new TemporaryFile(this.path, remote.name, { resumes });
     options.onPiece(from, false);
     try {
       for await (const piece of piecesOf(remote, { ...options, from })) {
-        const writing = output.write(piece, from);
-        hasher.update(piece);
-        await writing;
+        await settleAll([output.write(piece, from), hash.add(piece)]);
         from += piece.length;
         options.onPiece(piece.length, true);
       }
@@ -94,33 +92,6 @@ export class Incoming {
     } finally {
       await output.abandon();
     }
-    return hasher.digest("hex") === hash;
-  }
-}
-
-/** Whether the file at `path` is that file of the Hub. */
-export async function isCopyOfHubFile(path: string, file: HubFile, signal?: AbortSignal): Promise<boolean> {
-  const hasher = hasherOf(file), stats = statSync(path, { throwIfNoEntry: false });
-  if (!stats?.isFile() || stats.size !== file.byteLength) return false;
-  await hashFile(path, hasher, signal);
-  return hasher.digest("hex") === file.hash;
-}
-
-function hasherOf({ hash, byteLength }: HubFile): Hash {
-  return hash.length === 64 ? createHash("sha256") : createHash("sha1").update(`blob ${byteLength}\0`);
-}
-
-async function hashFile(path: string, hasher: Hash, signal: AbortSignal | undefined): Promise<number> {
-  const file = new OpenFile(path), buffer = new Uint8Array(Math.min(READ_BYTES, file.byteLength));
-  try {
-    for (let at = 0; at < file.byteLength; at += READ_BYTES) {
-      const bytes = buffer.subarray(0, file.byteLength - at);
-      signal?.throwIfAborted();
-      await file.readInto(bytes, at);
-      hasher.update(bytes);
-    }
-    return file.byteLength;
-  } finally {
-    file.close();
+    return await hash.matches();
   }
 }

@@ -10,7 +10,8 @@ import { inOrderOfAppearance, removeEmpty, StagingTree } from "../files/staging_
 import type { HubAddress } from "./address.ts";
 import { cachedCommit, repositoryFolder } from "./cache.ts";
 import type { HubFile } from "./describe.ts";
-import { Incoming, type IncomingOptions, isCopyOfHubFile } from "./incoming.ts";
+import { isCopyOfHubFile } from "./file_hash.ts";
+import { Incoming, type IncomingOptions } from "./incoming.ts";
 
 /** Takes the files of one commit. Nothing shows under their names before `publish`. */
 export interface Store {

@@ -1,9 +1,10 @@
 // Fetching a file from its first byte to its last, over several connections.
 
+import { giveBackBuffer, takeBuffer } from "../../engine/buffers.ts";
 import type { RemoteFile } from "./remote_file.ts";
 import { Transfer } from "./transfer.ts";
 
-const PIECE_BYTES = 2 ** 23;
+const PIECE_BYTES = 2 ** 22;
 
 /** How to fetch a whole file. */
 export interface WholeOptions {
@@ -21,7 +22,7 @@ export async function* piecesOf(
 ): AsyncGenerator<Uint8Array> {
   const stop = new AbortController(), signal = AbortSignal.any([stop.signal, given ?? stop.signal]);
   const transfer = new Transfer(file, signal), ahead: Promise<Uint8Array>[] = [];
-  const first = new Uint8Array(Math.min(PIECE_BYTES, file.byteLength - from));
+  const buffers = [takeBuffer(Math.min(PIECE_BYTES, file.byteLength - from))], [first] = buffers;
   const ask = (buffer: Uint8Array): void => {
     const bytes = buffer.subarray(0, file.byteLength - from),
       reading = file.readInto(bytes, from, signal).then(() => bytes);
@@ -39,9 +40,8 @@ export async function* piecesOf(
       if (count < first.length) return;
       transfer.reach = Number.isFinite(file.byteLength) ? file.byteLength : 0;
     } while (file.fetching.sequential || file.byteLength === Infinity);
-    while (ahead.length < connections && from < file.byteLength) {
-      ask(ahead.length > 0 ? new Uint8Array(PIECE_BYTES) : first);
-    }
+    if (from < file.byteLength) ask(first);
+    while (ahead.length < connections && from < file.byteLength) ask(buffers[ahead.length] = takeBuffer(PIECE_BYTES));
     while (ahead.length > 0) {
       const bytes = await ahead.shift()!;
       yield bytes;
@@ -50,5 +50,7 @@ export async function* piecesOf(
   } finally {
     stop.abort();
     transfer.close();
+    await Promise.allSettled(ahead);
+    buffers.forEach(giveBackBuffer);
   }
 }

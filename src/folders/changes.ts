@@ -1,0 +1,54 @@
+// What a selection has changed about a model, as far as the files around it are concerned.
+
+import { basename } from "node:path";
+import { type Dtype, FACTS, isWideFloat, parseDtype } from "../format/dtype.ts";
+import { elementCount } from "../format/shape.ts";
+import { EXTENSION, usualNameOf } from "../format/shard_index.ts";
+import { contentsOf, type ModelSource } from "../model/model_source.ts";
+import { isDecoded } from "../model/part.ts";
+import { groupingOf, weightOf } from "../model/weights/catalog.ts";
+import { firstLeafOf } from "../tensor/expression.ts";
+import type { ConfigEdit } from "./config_edit.ts";
+
+/** Whether a selection has every tensor whole and under its own name, but for those that dequantizing has used up. */
+export function isWholeModel(source: ModelSource): boolean {
+  const { parts, catalog } = contentsOf(source);
+  if (parts === catalog.tensors) return true;
+  for (const [name, part] of parts) {
+    const stored = firstLeafOf(part);
+    if (stored.name !== name || elementCount(part.shape) !== elementCount(stored.shape)) return false;
+  }
+  return catalog.tensors.values().every((stored) =>
+    parts.has(stored.name) || groupingOf(catalog).parameters.has(stored)
+  );
+}
+
+/** What a component's configuration must say now. Its dtype is the one that most of its plain floats have. */
+export function editOf(source: ModelSource, { isCast, notes }: { isCast?: boolean; notes: string[] }): ConfigEdit {
+  const { parts, catalog } = contentsOf(source), grouping = groupingOf(catalog), counts = new Map<Dtype, number>();
+  let changed = 0, decoded = 0;
+  for (const part of parts.values()) {
+    const stored = firstLeafOf(part);
+    if (part.dtype !== stored.dtype) changed++;
+    if (isDecoded(part)) decoded++;
+    if (FACTS[part.dtype].kind !== "float" || weightOf(part, grouping) || grouping.parameters.has(stored)) continue;
+    // Where one dtype was asked for, the tensors that were exempted do not decide.
+    const weight = isCast && part.dtype !== stored.dtype ? 2 ** 40 : 1;
+    counts.set(part.dtype, (counts.get(part.dtype) ?? 0) + weight * elementCount(part.shape));
+  }
+  const dtype = isCast || changed > 0 ? [...counts].sort((a, b) => b[1] - a[1]).at(0)?.[0] : undefined;
+  if (dtype && !isWideFloat(dtype)) notes.push(`The configuration keeps its dtype: loaders widen ${dtype} to that.`);
+  const isDequantized = decoded > 0 && decoded === grouping.weights.size;
+  if (decoded > 0 && !isDequantized) {
+    notes.push(
+      "Some weights are still quantized, so the configuration keeps its quantization. Make it exempt the others.",
+    );
+  }
+  return { dtype: dtype && isWideFloat(dtype) ? dtype : undefined, isMixed: counts.size > 1, isDequantized };
+}
+
+/** The usual name without the variant, if that names a dtype which the weights no longer have. */
+export function plainNameOf(source: ModelSource, { dtype }: ConfigEdit = {}): string | undefined {
+  const [stem, variant] = usualNameOf(basename(contentsOf(source).catalog.path ?? "")).split(".");
+  return dtype && (parseDtype(variant) ?? dtype) !== dtype ? stem + EXTENSION : undefined;
+}
