@@ -60,8 +60,10 @@ test("a pipeline is signed as a whole, and a copy of weights alone needs no seco
       "keygen -o k",
       "sign p -k k.key --in-place",
       "verify p -k k.pub",
-      "sign m -k k.key -o out/",
+      "sign m -k k.key -o out/ --only-weights",
       "verify out -k k.pub",
+      "sign m -k k.key -o whole/",
+      "verify whole -k k.pub --detached",
     ]
   ) at.cli(line);
   assert(!existsSync(at("out/model.sig")));

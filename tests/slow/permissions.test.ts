@@ -6,6 +6,7 @@ import process from "node:process";
 import { test } from "node:test";
 import { save, serialize } from "../../mod.ts";
 import { npy } from "../checkpoints.ts";
+import { serveHub } from "../hub.ts";
 import { serve } from "../server.ts";
 import { counting, IS_DENO, ROOT, scratch } from "../support.ts";
 
@@ -55,4 +56,12 @@ test("each job runs with its least Deno permissions, and names the one that it l
     const { status, stderr } = await cli(line, flags);
     assert.equal(status, 0, `${line}: ${stderr}`);
   }
+
+  await using world = await serveHub("o/r", { "model.safetensors": file });
+  Object.assign(env, { HF_ENDPOINT: world.hub.origin, HF_HUB_CACHE: at("out") });
+  const hub = ["--allow-net=127.0.0.1", "--allow-env=HF_*", "--allow-read=out"];
+  assert.match((await cli("download hf://o/r", hub)).stderr, /--allow-write/);
+  assert.equal((await cli("download hf://o/r", [...hub, ...write])).status, 0);
+  env.HF_HUB_OFFLINE = "1";
+  assert.equal((await cli("stats hf://o/r", hub.slice(1))).status, 0);
 });

@@ -1,7 +1,7 @@
 import { UsageError } from "../../format/errors.ts";
 import { staysInside } from "../../format/shard_index.ts";
 import { quote, redactUrls } from "../../format/text.ts";
-import { unescapeStep } from "../web/site.ts";
+import { unescapeStep } from "../web/url_path.ts";
 
 // Addresses on Hugging Face's Hub.
 /** A file or a folder in a repository. */

@@ -6,7 +6,8 @@ import { parseHubAddress } from "../hub/address.ts";
 import { hubEndpoint } from "../hub/settings.ts";
 import { Client } from "./client.ts";
 import { hubSite } from "./hub.ts";
-import { encodePath, type Site, type SiteOptions, unescapeStep } from "./site.ts";
+import type { Site, SiteOptions } from "./site.ts";
+import { encodePath, unescapeStep } from "./url_path.ts";
 
 /** The parameters of S3's and Google's signatures, which hold for one object only. */
 const OBJECT_SIGNATURE = /[?&](x-amz-signature|x-goog-signature|signature)=/i;

@@ -6,8 +6,9 @@ import { hubToken, isHubOffline } from "../hub/settings.ts";
 import { Client, type ClientOptions } from "./client.ts";
 import { badAnswer, notCached } from "./failures.ts";
 import { RemoteFile } from "./remote_file.ts";
-import { encodePath, type Site } from "./site.ts";
+import type { Site } from "./site.ts";
 import { readSmallFile } from "./small_file.ts";
+import { encodePath } from "./url_path.ts";
 
 const MAX_LISTING_BYTES = 2 ** 26;
 
