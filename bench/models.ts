@@ -2,7 +2,7 @@
 import { statSync } from "node:fs";
 import { dirname, join } from "node:path";
 import process from "node:process";
-import { peer, trainerPython } from "../tools/peers.ts";
+import { ownersPython, peer } from "../tools/peers.ts";
 import { startHub } from "../tools/servers.ts";
 import { commandLine, OURS, pairwise, renamed, type Work } from "./contenders.ts";
 import { made, OUTPUT, type Subject } from "./inputs.ts";
@@ -11,7 +11,7 @@ import { digestOutput } from "./transforming.ts";
 
 /** The interpreter with a PATH on which DeepSpeed finds its build tools. */
 function python(...args: string[]): string[] {
-  return ["env", `PATH=${dirname(trainerPython())}:${process.env.PATH}`, trainerPython(), ...args];
+  return ["env", `PATH=${dirname(ownersPython())}:${process.env.PATH}`, ownersPython(), ...args];
 }
 
 function joiningWork(model: Subject, kind: string): Work {

@@ -1,5 +1,6 @@
 // Exact conversions to a wider type.
 import { splat16, splat32 } from "./constants";
+import { firstPairs, lastPairs } from "./lanes";
 
 export function bf16ToF32(from: usize, to: usize, count: usize): bool {
   const zero = splat16(0);
@@ -55,14 +56,6 @@ export function fp8ToBf16(
     v128.store(to, v128.or(i16x8.add(last, lastPairs(low, high)), lastPairs(isNan, isNan)), 16);
   }
   return false;
-}
-
-function firstPairs(low: v128, high: v128): v128 {
-  return v128.shuffle<u8>(low, high, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
-}
-
-function lastPairs(low: v128, high: v128): v128 {
-  return v128.shuffle<u8>(low, high, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31);
 }
 
 /** Decodes any one-byte type through a table of its 256 values. */

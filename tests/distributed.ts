@@ -1,4 +1,4 @@
-// Makes the files of distributed checkpoints and of GGUF, so that these tests need no Python. `tests/training` uses the real tools.
+// Makes the files of distributed checkpoints and of GGUF, so that these tests need no Python. `tests/owners` uses the real tools.
 import { Buffer } from "node:buffer";
 import { call, checkpoint, dict, global, int, object, raw, storage, tensor, text, tuple } from "./checkpoints.ts";
 

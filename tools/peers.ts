@@ -64,15 +64,26 @@ export function peer(program: string): string {
   return join(prefix, "bin", program);
 }
 
-/** Training libraries, which only the task `training` and the benchmark need. */
-const TRAINER_PACKAGES = ["deepspeed==0.20.4", "accelerate==1.16.0", "gguf", "sentencepiece", "joblib", "setuptools"];
+/** Libraries for training and quantizing, which only the task `owners` and the benchmark need. */
+const OWNER_PACKAGES = [
+  "deepspeed==0.20.4",
+  "accelerate==1.16.0",
+  "llmcompressor==0.15.0",
+  "compressed-tensors==0.20.1",
+  "auto-round==0.16.1",
+  "bitsandbytes==0.51.0",
+  "mlx[cpu]==0.32.5",
+  "peft==0.22.0",
+  "gguf",
+  "setuptools",
+];
 
 /** A Python that has those too. The first call installs them. */
-export function trainerPython(): string {
-  const prefix = join(peer("python"), "../../trainers"), python = join(prefix, "bin/python");
+export function ownersPython(): string {
+  const prefix = join(peer("python"), "../../owners"), python = join(prefix, "bin/python");
   if (!existsSync(join(prefix, "complete"))) {
     execFileSync(peer("python"), ["-m", "venv", "--system-site-packages", prefix]);
-    execFileSync(python, ["-m", "pip", "install", "--quiet", "--no-build-isolation", ...TRAINER_PACKAGES], {
+    execFileSync(python, ["-m", "pip", "install", "--quiet", "--no-build-isolation", ...OWNER_PACKAGES], {
       stdio: "inherit",
     });
     writeFileSync(join(prefix, "complete"), "");

@@ -37,6 +37,7 @@ function parse(config: ParseArgsConfig): ReturnType<typeof parseArgs> {
 /** A command's parsed arguments. Wrong usage throws a `UsageError`, as in the library. */
 export class Arguments {
   readonly operands: readonly string[];
+  readonly #given: readonly (readonly [string, string])[];
   readonly #values: Readonly<Record<string, unknown>>;
 
   constructor(args: readonly string[], usage: Usage) {
@@ -45,7 +46,16 @@ export class Arguments {
         [name, { value, short }],
       ) => [name, { type: value ? "string" as const : "boolean" as const, multiple: true, ...short && { short } }]),
     );
-    const { values, positionals } = parse({ args: [...args], options, allowPositionals: true });
+    // parseArgs would take a negative number for an option.
+    const words = args.reduce<string[]>(
+      (all, word) =>
+        /^-\.?\d/.test(word) && usage.options[all.at(-1)?.slice(2) ?? ""]?.value
+          ? all.with(-1, `${all.at(-1)}=${word}`)
+          : (all.push(word), all),
+      [],
+    );
+    const { values, positionals, tokens } = parse({ args: words, options, allowPositionals: true, tokens: true });
+    this.#given = tokens!.flatMap((token) => token.kind === "option" ? [[token.name, token.value!] as const] : []);
     this.operands = positionals;
     this.#values = values;
     const { length } = usage.operands, repeats = usage.operands.at(-1)?.endsWith("...");
@@ -62,6 +72,11 @@ export class Arguments {
 
   all(name: string): string[] {
     return this.#values[name] as string[] | undefined ?? [];
+  }
+
+  /** The values of several options, each with its option, in the order of the command line. */
+  inOrder(...names: string[]): (readonly [string, string])[] {
+    return this.#given.filter(([name]) => names.includes(name));
   }
 
   one(name: string): string | undefined {

@@ -1,4 +1,3 @@
-import type { ModelSource } from "../model/model_source.ts";
 import type { SelectOptions } from "../model/select_options.ts";
 import { matching, patternOf } from "../ops/patterns.ts";
 import type { Arguments, Usage } from "./arguments.ts";
@@ -9,7 +8,7 @@ export const FILTER_OPTION: Usage["options"] = {
 };
 
 /** The `names` that `--filter` selects. */
-export function filterOf(args: Arguments, model: ModelSource): SelectOptions["names"] {
+export function filterOf(args: Arguments, model: { keys(): Iterable<string> }): SelectOptions["names"] {
   return args.has("filter") ? matching(args.all("filter").map((text) => `*${text}*`), model) : undefined;
 }
 

@@ -38,6 +38,7 @@ export async function openInputs(
     select: args.one("select"),
     skipUnsupported: args.has("skip-unsupported"),
     variant: args.one("variant"),
+    dequantize: args.has("dequantize"),
     ...more,
   };
   const models: AnyModel[] = [];

@@ -25,6 +25,8 @@ const COMMANDS: ReadonlyMap<string, () => Promise<Record<string, Command>>> = ne
   cast: () => import("./commands/cast.ts"),
   extract: () => import("./commands/extract.ts"),
   merge: () => import("./commands/merge.ts"),
+  quantize: () => import("./commands/quantize.ts"),
+  average: () => import("./commands/average.ts"),
   shard: () => import("./commands/shard.ts"),
   meta: () => import("./commands/meta.ts"),
   repair: () => import("./commands/repair.ts"),

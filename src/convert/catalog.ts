@@ -7,12 +7,12 @@ import { explain, Fault } from "../format/errors.ts";
 import { toMetadata } from "../format/header_scanner.ts";
 import { byteLengthOf, type Description } from "../format/shape.ts";
 import { quote } from "../format/text.ts";
-import { type Catalog, catalogOf, type Listing, type Stored } from "../model/listing.ts";
+import { type Catalog, catalogOf, type Listing, type Stored, storedOf } from "../model/listing.ts";
 import { expressionOf } from "../readers/checkpoint/array.ts";
 import type { Container } from "../readers/checkpoint/container.ts";
 import { checkGrowth } from "../readers/checkpoint/faults.ts";
 import { checkMembers, type Member } from "../readers/checkpoint/zip.ts";
-import { type Bytes, bytesAt, firstLeafOf, forEachLeaf, isPlain } from "../tensor/expression.ts";
+import { type Bytes, bytesAt, forEachLeaf } from "../tensor/expression.ts";
 import { nameTensors, type NamingOptions } from "./naming.ts";
 import type { Opened } from "./summary.ts";
 
@@ -78,20 +78,6 @@ export function catalogOfShards(
 
 function unreadOf({ dtype, shape }: Description): Resolved {
   return bytesAt(new Uint8Array(), 0, { dtype, shape, byteLength: byteLengthOf(dtype, shape) });
-}
-
-function storedOf(name: string, expression: Resolved, listing: Listing): Stored {
-  const { dtype, shape, byteLength } = expression, { source } = listing, leaf = firstLeafOf(expression);
-  const stored = {
-    name,
-    dtype,
-    shape,
-    byteOffset: leaf.source === source ? leaf.byteOffset : 0,
-    byteLength,
-    source,
-    listing,
-  };
-  return byteLength === 0 || (leaf.source === source && isPlain(expression)) ? stored : { ...stored, expression };
 }
 
 /** Checks the members that some tensors start in, each once. An optimizer's state is often most of a checkpoint. */

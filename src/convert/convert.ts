@@ -35,8 +35,8 @@ export async function convert(input: string | URL, target: Target, options: Conv
     keep: true,
     saturate: true,
   });
-  const { select, skipUnsupported, variant, ...rest } = options;
-  const opened = openOnDisk(toPath(input), { select, skipUnsupported, variant, ...CONVERTING });
+  const { select, skipUnsupported, variant, ...rest } = options, { dequantize } = options;
+  const opened = openOnDisk(toPath(input), { select, skipUnsupported, variant, dequantize, ...CONVERTING });
   try {
     checkSelectApplies(select, [opened]);
     return await convertOpened(opened, target, rest);
@@ -52,12 +52,12 @@ export const CONVERTING: AnyOptions = { mmap: false, isWhole: true, prefersCheck
 export async function convertOpened(
   { catalog, summary }: Pick<Opened, "catalog" | "summary">,
   target: Target,
-  { dtype, keep, saturate, ...options }: Omit<ConvertOptions, keyof NamingOptions | "variant">,
+  { dtype, keep, saturate, dequantize, ...options }: Omit<ConvertOptions, "select" | "skipUnsupported" | "variant">,
 ): Promise<Converted> {
   if (catalog.tensors.size === 0) {
     throw explain("convert", new Fault("unsupported-job", "it holds no tensor that could be written."), catalog);
   }
-  const chosen = new ModelSource(catalog, catalog.tensors).select({ dtype, keep, saturate });
+  const chosen = new ModelSource(catalog, catalog.tensors).select({ dtype, keep, saturate, dequantize });
   const saved = await writeModel(target, chosen, {
     ...options,
     // The configuration beside a distributed checkpoint has the dtype of the run, and not that of its master weights.

@@ -13,6 +13,8 @@ export interface NamingOptions {
   readonly select?: string;
   /** Leaves out and lists a tensor that cannot be represented, instead of failing. */
   readonly skipUnsupported?: boolean;
+  /** Gives the quantized tensors of a GGUF model as F32 values, which are decoded as they are read. */
+  readonly dequantize?: boolean;
 }
 
 /** The result of naming. */
@@ -30,7 +32,7 @@ export interface Naming {
 }
 
 /** The names of those options. */
-export const NAMING_OPTIONS: Known<NamingOptions> = { select: true, skipUnsupported: true };
+export const NAMING_OPTIONS: Known<NamingOptions> = { select: true, skipUnsupported: true, dequantize: true };
 
 const WRAPPERS = ["state_dict", "model_state_dict", "model", "module"];
 /** Where trainers keep the weights, with the likeliest first. */
@@ -81,6 +83,7 @@ export function nameTensors<T extends Listed>(
     const { path, found } = tensor, name = names[i];
     if (name === undefined) skipped.push({ path, what: NOT_SELECTED });
     else if (!("code" in found)) add(name.slice(wrapper.length), found, tensor);
+    else if (found.decoded && options.dequantize) add(name.slice(wrapper.length), found.decoded, tensor);
     else if (found.distributed) throw partOfCheckpoint("one rank's file of a training run");
     else if (skipUnsupported) skipped.push({ path, what: found.reason, ...found.packed && { packed: found.packed } });
     else {

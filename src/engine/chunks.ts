@@ -39,7 +39,7 @@ export const MAX_READ_BYTES = 2 ** 26;
 /** How many bytes of `expression` to make at a time: `most`, or a power of two if that would read too much. */
 export function stepOf(expression: Resolved, most: number): number {
   const fitting = MAX_READ_BYTES * expression.byteLength / costOf(expression);
-  return fitting >= most ? most : 2 ** Math.floor(Math.log2(fitting));
+  return fitting >= most ? most : Math.max(8, 2 ** Math.floor(Math.log2(fitting)));
 }
 
 /** `least`, or the larger size of chunk that some of `expressions` need to be read efficiently. */

@@ -92,7 +92,7 @@ function editedConfig(file: OpenFile, edit: ConfigEdit): ReturnType<typeof editC
     return editConfig(file.whole(MAX_CONFIG_BYTES) ?? new Uint8Array(), edit);
   } catch (error) {
     if (!(error instanceof Fault)) throw error;
-    if (edit.dtype === undefined && !edit.isDequantized) return undefined;
+    if (edit.dtype === undefined && !edit.isDequantized && !edit.values) return undefined;
     const detail = "it is not a JSON object in UTF-8, and would undo this job. Correct it, or write only the weights.";
     throw explain("edit", new Fault("unsupported-job", detail), file.path);
   }

@@ -4,9 +4,12 @@ import { basename } from "node:path";
 import { type Dtype, FACTS, isWideFloat, parseDtype } from "../format/dtype.ts";
 import { elementCount } from "../format/shape.ts";
 import { EXTENSION, usualNameOf } from "../format/shard_index.ts";
+import type { Catalog, Stored } from "../model/listing.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
 import { isDecoded } from "../model/part.ts";
 import { groupingOf, weightOf } from "../model/weights/catalog.ts";
+import { decodedNameOf } from "../model/weights/names.ts";
+import { SECTION_KEY } from "../model/weights/settings.ts";
 import { firstLeafOf } from "../tensor/expression.ts";
 import type { ConfigEdit } from "./config_edit.ts";
 
@@ -14,13 +17,16 @@ import type { ConfigEdit } from "./config_edit.ts";
 export function isWholeModel(source: ModelSource): boolean {
   const { parts, catalog } = contentsOf(source);
   if (parts === catalog.tensors) return true;
+  const taken = new Set<Stored>();
   for (const [name, part] of parts) {
     const stored = firstLeafOf(part);
-    if (stored.name !== name || elementCount(part.shape) !== elementCount(stored.shape)) return false;
+    let whole = part;
+    while (whole.kind !== undefined && whole.kind !== "apply") whole = whole.inputs[0];
+    if (name !== stored.name && !(isDecoded(part) && name === decodedNameOf(stored.name))) return false;
+    if (elementCount(part.shape) !== elementCount(whole.shape)) return false;
+    taken.add(stored);
   }
-  return catalog.tensors.values().every((stored) =>
-    parts.has(stored.name) || groupingOf(catalog).parameters.has(stored)
-  );
+  return catalog.tensors.values().every((stored) => taken.has(stored) || groupingOf(catalog).parameters.has(stored));
 }
 
 /** What a component's configuration must say now. Its dtype is the one that most of its plain floats have. */
@@ -44,8 +50,17 @@ export function editOf(source: ModelSource, { isCast, notes }: { isCast?: boolea
       "Some weights are still quantized, so the configuration keeps its quantization. Make it exempt the others.",
     );
   }
-  return { dtype: dtype && isWideFloat(dtype) ? dtype : undefined, isMixed: counts.size > 1, isDequantized };
+  const earlier = earlierEdits.get(catalog.tensors), { [SECTION_KEY]: _, ...plainValues } = earlier?.values ?? {};
+  return {
+    dtype: dtype && isWideFloat(dtype) ? dtype : earlier?.dtype,
+    isMixed: counts.size > 1 || earlier?.isMixed,
+    isDequantized: isDequantized || earlier?.isDequantized,
+    values: isDequantized && earlier?.values ? plainValues : earlier?.values,
+  };
 }
+
+/** For a model that was computed from another: what its configuration needs even before any selection. */
+export const earlierEdits: WeakMap<Catalog["tensors"], ConfigEdit> = new WeakMap();
 
 /** The usual name without the variant, if that names a dtype which the weights no longer have. */
 export function plainNameOf(source: ModelSource, { dtype }: ConfigEdit = {}): string | undefined {

@@ -13,6 +13,8 @@ export interface ConfigEdit {
   /** Whether some have another. Unless it is told, transformers would then take the dtype of the first. */
   readonly isMixed?: boolean;
   readonly isDequantized?: boolean;
+  /** Members to set at the top. Where `text_config` has one of them too, it changes there as well. */
+  readonly values?: Readonly<Record<string, unknown>>;
 }
 
 /** A member of an object, by the places of its bytes. */
@@ -39,27 +41,36 @@ const MAX_DEPTH = 64;
 /** The new bytes of a configuration, and the changes in words. Throws a `Fault` if it is not a JSON object. */
 export function editConfig(
   bytes: Uint8Array,
-  { dtype, isMixed, isDequantized }: ConfigEdit,
+  { dtype, isMixed, isDequantized, values = {} }: ConfigEdit,
 ): { bytes: Uint8Array; changes: string[] } {
   const json = new JsonScanner(bytes, { nonFinite: true }), name = dtype && TORCH_NAMES[dtype];
   const splices: { start: number; end: number; text: string }[] = [], changes = new Set<string>();
 
-  function visitObject(depth: number, isDtype: boolean): void {
+  function visitObject(depth: number, isDtype: boolean, takesValues = depth === 0): void {
     const members: Member[] = [];
     json.expect(OPEN_OBJECT);
     for (let more = !json.take(CLOSE_OBJECT); more; more = json.more(CLOSE_OBJECT)) {
       const start = (json.peek(), json.position), key = json.key(), isSection = SECTION_KEYS.includes(key);
-      const isRemoved = isSection ? isDequantized === true : depth === 0 && key === FILE_KEY;
+      const isSet = takesValues && Object.hasOwn(values, key) && (depth === 0 || !isSection),
+        valueStart = (json.peek(), json.position);
+      const isRemoved = !isSet && (isSection ? isDequantized === true : depth === 0 && key === FILE_KEY);
       if (isRemoved) changes.add(`removed ${key}`);
       // A quantization's own dtypes are those of its scales and its arithmetic.
-      if (isSection || isRemoved) json.skip(depth + 1);
+      if (isSection || isRemoved || isSet) json.skip(depth + 1);
+      else if (depth === 0 && key === "text_config" && json.peek() === OPEN_OBJECT) visitObject(1, false, true);
       else visit(depth + 1, isDtype || DTYPE_KEYS.includes(key));
+      if (isSet) splices.push({ start: valueStart, end: json.position, text: textOf(key, values[key]) });
       members.push({ key, start, end: json.position, isRemoved });
     }
-    const type = members.find(({ key }) => key === "model_type");
-    if (depth === 0 && type && name && isMixed && !members.some(({ key }) => DTYPE_KEYS.includes(key))) {
-      splices.push({ start: type.end, end: type.end, text: `, "dtype": "${name}"` });
-      changes.add(`set the dtype to ${name}`);
+    const has = (...keys: string[]): boolean => members.some(({ key }) => keys.includes(key));
+    const lacksDtype = name && isMixed && has("model_type") && !has(...DTYPE_KEYS);
+    const added = depth > 0
+      ? []
+      : Object.entries({ ...lacksDtype && { dtype: name }, ...values }).filter(([key]) => !has(key));
+    if (added.length > 0) {
+      const last = members.findLast(({ isRemoved }) => !isRemoved), at = last?.end ?? json.position - 1;
+      const text = added.map(([key, value]) => `\n  "${key}": ${textOf(key, value)}`).join(",");
+      splices.push({ start: at, end: at, text: last ? `,${text}` : text });
     }
     // A member goes with the comma after it, or with the one before it if nothing that stays comes later.
     const lastKept = members.findLastIndex(({ isRemoved }) => !isRemoved);
@@ -67,6 +78,11 @@ export function editConfig(
       if (isRemoved && i < lastKept) splices.push({ start, end: members[i + 1].start, text: "" });
       else if (isRemoved) splices.push({ start: members[i - 1]?.end ?? start, end, text: "" });
     });
+  }
+
+  function textOf(key: string, value: unknown): string {
+    changes.add(typeof value === "object" ? `set ${key}` : `set ${key} to ${value}`);
+    return JSON.stringify(value, null, 2).replaceAll("\n", "\n  ");
   }
 
   function visit(depth: number, isDtype: boolean): void {

@@ -1,6 +1,10 @@
 import { TemporaryCopies } from "../io/hub/copies.ts";
 import { sizeOnHub } from "../io/hub/describe.ts";
 import { siteOf } from "../io/web/address.ts";
+import { isRefusal } from "../io/web/place.ts";
+import { RemoteFile } from "../io/web/remote_file.ts";
+import { readSmallFile } from "../io/web/small_file.ts";
+import { MAX_CONFIG_BYTES } from "../model/weights/settings.ts";
 import type { Home, HomeFile } from "./home.ts";
 
 /** Lists a folder on the Hub. Gives `undefined` for one on another server, which cannot be listed. */
@@ -14,4 +18,12 @@ export async function homeOnWeb(url: string, signal: AbortSignal | undefined): P
     locate: async () => site.hub?.cached(path) ?? await copies.fetch(path),
   }));
   return { files, [Symbol.dispose]: () => copies[Symbol.dispose]() };
+}
+
+/** A configuration by its address, unless it is absent or forbidden. */
+export async function readOnWeb(url: string, signal: AbortSignal | undefined): Promise<Uint8Array | undefined> {
+  const site = siteOf(url, {});
+  return await readSmallFile(new RemoteFile(site, site.path, signal), MAX_CONFIG_BYTES).catch((error) =>
+    isRefusal(error) ? undefined : Promise.reject(error)
+  );
 }

@@ -3,7 +3,6 @@
 import { realpathSync } from "node:fs";
 import { isAbsolute, posix, relative, sep } from "node:path";
 import { explain, Fault, UsageError } from "../format/errors.ts";
-import { membersOf, parsePythonJson } from "../format/json.ts";
 import { checkOptions, type Known } from "../format/options.ts";
 import { isFolderTarget } from "../io/files/output_path.ts";
 import { toPath } from "../io/files/paths.ts";
@@ -13,8 +12,9 @@ import { contentsOf, ModelSource, tensorsOf } from "../model/model_source.ts";
 import { componentsOf } from "../model/pipeline.ts";
 import { CONFIG_NAME } from "../model/weights/settings.ts";
 import type { Saved } from "../model/write.ts";
+import { configOf } from "./beside.ts";
 import { type Carried, Carrier } from "./carrier.ts";
-import { editOf, isWholeModel, plainNameOf } from "./changes.ts";
+import { earlierEdits, editOf, isWholeModel, plainNameOf } from "./changes.ts";
 import { folderOf, modulesIn, sortCompanions } from "./companions.ts";
 import type { ConfigEdit } from "./config_edit.ts";
 import { type Home, homeOnDisk, textIn } from "./home.ts";
@@ -108,7 +108,8 @@ export async function writeModel(target: Target, model: ModelSource, writing: Wr
   }
 
   for (const [name, component] of home && !keepsTensors ? components : []) {
-    const isTied = tiesHead(configOf(await textIn(home!, posix.join(name, CONFIG_NAME))));
+    const isUntied = earlierEdits.get(contentsOf(component).catalog.tensors)?.values?.tie_word_embeddings === false;
+    const isTied = !isUntied && tiesHead(configOf(await textIn(home!, posix.join(name, CONFIG_NAME))));
     const tie = isTied ? await findTiedHead(component, options.signal) : undefined;
     if (!tie) continue;
     components.set(name, tensorsOf(component, { names: (other) => other !== tie.head }));
@@ -154,14 +155,6 @@ async function homeOf(folder: string, signal: AbortSignal | undefined): Promise<
   return { ...home, files: nested.map((file) => ({ ...file, name: file.name.slice(NESTED_HOME.length) })) };
 }
 
-function configOf(text: string): Map<string, unknown> {
-  try {
-    return membersOf(parsePythonJson(text));
-  } catch {
-    return new Map();
-  }
-}
-
 async function carry(
   home: Home,
   carrier: Carrier,
@@ -183,7 +176,13 @@ async function carry(
     const { name } = file, last = posix.basename(name), edit = edits.get(folderOf(name));
     const isStale = edit?.isDequantized && QUANTIZATION_FILES.includes(last);
     const path = isStale ? { name, reason: "the settings of a quantization that is gone" } : await file.locate();
-    if (typeof path === "string") await carrier.add(name, path, last === CONFIG_NAME ? edit : undefined);
+    // Mistral's own configuration has a section on quantization too.
+    const own = last === CONFIG_NAME
+      ? edit
+      : last === "params.json" && edit?.isDequantized
+      ? { isDequantized: true }
+      : undefined;
+    if (typeof path === "string") await carrier.add(name, path, own);
     else carrier.report.leftBehind.push(path);
   }
 }

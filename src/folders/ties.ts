@@ -9,8 +9,11 @@ import { resolve } from "../model/part.ts";
 import { groupingOf, weightOf } from "../model/weights/catalog.ts";
 import { firstLeafOf } from "../tensor/expression.ts";
 
-const HEAD_NAME = /(?:^|\.)(?:lm_head(?:\.decoder)?|embed_out|proj_out|predictions\.decoder|vocab_projector)\.weight$/;
-const EMBEDDINGS_NAME = /(?:^|\.)(?:embed_tokens|wte|word_embeddings|shared|embed_in|tok_embeddings)\.weight$/;
+/** What transformers calls the layer that gives the logits, and the one that it may be tied to. */
+export const HEAD_NAME: RegExp =
+  /(?:^|\.)(?:lm_head(?:\.decoder)?|embed_out|proj_out|predictions\.decoder|vocab_projector)\.weight$/;
+export const EMBEDDINGS_NAME: RegExp =
+  /(?:^|\.)(?:embed_tokens|wte|word_embeddings|shared|embed_in|tok_embeddings)\.weight$/;
 
 /** Whether a configuration says that the head is the embeddings. Each class has its own default, so silence is no. */
 export function tiesHead(config: ReadonlyMap<string, unknown>): boolean {

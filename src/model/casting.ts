@@ -69,6 +69,14 @@ export class Caster {
     return this.#cast(part, chosen ?? (isWideFloat(part.dtype) ? single : undefined));
   }
 
+  /** `values`, which were decoded from a packed weight, in their new dtype. */
+  applyToDecoded(name: string, values: Part): Part {
+    return this.#cast(
+      values,
+      this.#dtypeOf ? this.#dtypeOf(name, values) ?? undefined : this.#options.dtype as Dtype | undefined,
+    );
+  }
+
   /** The same for a companion that goes with its weight. Only a cast that changes no value is allowed. */
   applyToCompanion(name: string, part: Part, { codes }: Weight<Stored>): Part {
     const to = this.#dtypeOf?.(name, part) ?? part.dtype;

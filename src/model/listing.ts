@@ -4,7 +4,7 @@ import { Fault } from "../format/errors.ts";
 import type { Candidate, Header } from "../format/header_reader.ts";
 import { type Metadata, toMetadata } from "../format/header_scanner.ts";
 import { quote } from "../format/text.ts";
-import type { Leaf } from "../tensor/expression.ts";
+import { firstLeafOf, isPlain, type Leaf } from "../tensor/expression.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import type { Settings } from "./weights/settings.ts";
 
@@ -118,4 +118,19 @@ function joinEntries(listings: readonly Listing[]): Map<string, Stored> {
 /** The keys that have the same value in all of `records`. */
 function agreedMetadata([first = {}, ...rest]: readonly Metadata[]): Metadata {
   return toMetadata(Object.entries(first).filter(([key, value]) => rest.every((other) => other[key] === value)));
+}
+
+/** The entry of a tensor that `expression` gives. */
+export function storedOf(name: string, expression: Resolved, listing: Listing): Stored {
+  const { dtype, shape, byteLength } = expression, { source } = listing, leaf = firstLeafOf(expression);
+  const stored = {
+    name,
+    dtype,
+    shape,
+    byteOffset: leaf.source === source ? leaf.byteOffset : 0,
+    byteLength,
+    source,
+    listing,
+  };
+  return byteLength === 0 || (leaf.source === source && isPlain(expression)) ? stored : { ...stored, expression };
 }

@@ -21,9 +21,14 @@ export interface TensorInfo extends Description {
 /** One tensor of a model or a selection. Its first leaf is the stored tensor that it stands for. */
 export type Part = Expression<Stored>;
 
-/** The region of its stored tensor that `part` covers. */
+/** Whether the axes of an operation are its own, and not those of its first input. */
+export function isNewShape({ kind }: Part): boolean {
+  return kind === "apply" || kind === "view" || kind === "literal";
+}
+
+/** The region that `part` covers of its stored tensor, or of the values that were decoded from that. */
 export function regionOf(part: Part): Region {
-  if (part.kind === undefined) return wholeRegion(part.shape);
+  if (part.kind === undefined || isNewShape(part)) return wholeRegion(part.shape);
   const outer = regionOf(part.inputs[0]);
   return part.kind === "slice" ? composeRegions(outer, part.region) : outer;
 }
@@ -31,7 +36,8 @@ export function regionOf(part: Part): Region {
 /** Whether `part` gives the values of a quantized weight, and no longer its codes. */
 export function isDecoded(part: Part): boolean {
   return part.kind !== undefined &&
-    (part.kind === "scale" || (part.kind === "cast" && part.isDecoded) || isDecoded(part.inputs[0]));
+    (part.kind === "scale" || part.kind === "apply" || (part.kind === "cast" && part.isDecoded) ||
+      isDecoded(part.inputs[0]));
 }
 
 /** Binds `part` to its sources as of now. */

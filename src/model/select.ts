@@ -10,13 +10,14 @@ import { checkWholeBytes } from "../tensor/strides.ts";
 import { Caster } from "./casting.ts";
 import { type Chooser, chooser, keepNames, type Parts, splitter } from "./choices.ts";
 import type { Catalog, Stored } from "./listing.ts";
-import { type Part, regionOf } from "./part.ts";
+import { infoOf, type Part, regionOf } from "./part.ts";
 import type { SelectOptions } from "./select_options.ts";
 import { contextOf, groupingOf, weightOf } from "./weights/catalog.ts";
 import { followCut, isSameRegion } from "./weights/cut.ts";
+import { layoutOf, settle } from "./weights/formats/table.ts";
 import type { Grouping, Weight } from "./weights/grouping.ts";
 import { withLayersOf } from "./weights/markers.ts";
-import { followRename, leafOf, MODEL_MARKER, moduleOf, PACKED_LEAF } from "./weights/names.ts";
+import { decodedNameOf, followRename, leafOf, MODEL_MARKER, moduleOf, PACKED_LEAF } from "./weights/names.ts";
 import { refusal } from "./weights/scheme.ts";
 import { isQuantizationKey } from "./weights/settings.ts";
 
@@ -57,13 +58,16 @@ class Selection {
   readonly #result = new Map<string, Part | undefined>();
   /** The weight of each companion in the result. */
   readonly #leaders = new Map<string, string>();
+  /** Packed weights that `keep` exempts under either of their names. */
+  readonly #keptPacked = new Set<string>();
   #currentNames: Map<Stored, string> | undefined;
 
   constructor(parts: Parts, options: SelectOptions, catalog: Catalog) {
-    this.#parts = parts;
     this.#options = options;
     this.#catalog = catalog;
     this.#grouping = groupingOf(catalog);
+    if (options.dequantize && this.#grouping.weights.size > 0) parts = this.#withDecodedNames(parts);
+    this.#parts = parts;
     this.#named = keepNames(parts, options.names);
     this.#specsOf = chooser(options.slices, parts);
     this.#shareOf = splitter(options.split, parts);
@@ -86,6 +90,58 @@ class Selection {
     return this.#options.rename ? this.#renamed(result as Map<string, Part>) : result as Map<string, Part>;
   }
 
+  #isDecoding(name: string, part: Part): boolean {
+    return Boolean(this.#options.dequantize) && !this.#options.keep?.(name, infoOf(name, part));
+  }
+
+  /** A packed weight that is to be decoded goes by the name of its values from the start. */
+  #withDecodedNames(parts: Parts): Parts {
+    const renamed = new Map<string, Part>();
+    for (const [name, part] of parts) {
+      const decoded = weightOf(part, this.#grouping) ? decodedNameOf(name) : name;
+      const own =
+        decoded !== name && this.#isDecoding(name, part) && this.#isDecoding(decoded, part) && !parts.has(decoded)
+          ? decoded
+          : name;
+      if (own === name && decoded !== name) this.#keptPacked.add(name);
+      renamed.set(own, part);
+    }
+    return renamed;
+  }
+
+  /** Handles a weight of a packed format, unless it is only to be taken or cut as it is stored. Returns whether it has. */
+  #addPacked(name: string, original: Part, weight: Weight<Stored>): boolean {
+    const isDecoding = this.#isDecoding(name, original) && !this.#keptPacked.has(name),
+      { slices, split } = this.#options;
+    if (!isDecoding && !slices && !split) return false;
+    const partOf = (tensor: Stored): Part | undefined =>
+      tensor === weight.codes ? original : this.#parts.get(this.#nameOf(tensor)!);
+    const layout = layoutOf(weight, contextOf(this.#catalog), partOf);
+    if (isDecoding && typeof layout === "string") throw refusal(weight.codes, "dequantized", layout);
+    if (typeof layout !== "object" || !(isDecoding || layout.cut)) return false;
+    const whole = layout.decode(), sliced = slice(name, whole, this.#specsOf(name, whole));
+    const values = slice(name, sliced, this.#shareOfWeight(name, sliced)), region = regionOf(values);
+    if (isDecoding) return Boolean(this.#result.set(name, this.#caster.applyToDecoded(name, values)));
+    const cut = isSameRegion(region, regionOf(whole)) ? new Map<string, Part>() : settle(() => layout.cut!(region));
+    if (typeof cut === "string") throw refusal(weight.codes, "cut", cut);
+    this.#result.set(name, this.#caster.apply(name, cut.get(leafOf(weight.codes.name)) ?? original));
+    for (const { tensor } of weight.companions) {
+      const own = this.#nameOf(tensor);
+      if (own === undefined) continue;
+      const before = this.#parts.get(own)!;
+      if (typeof slices !== "function" && this.#specsOf(own, before)) {
+        throw refusal(weight.codes, "cut", `${quote(own)} belongs to it, and cannot be cut apart from it`);
+      }
+      this.#addCompanion(own, cut.get(leafOf(tensor.name)) ?? before, { name, weight });
+    }
+    return true;
+  }
+
+  #addCompanion(own: string, part: Part, { name, weight }: { name: string; weight: Weight<Stored> }): void {
+    this.#result.set(own, this.#named.has(own) ? this.#caster.applyToCompanion(own, part, weight) : part);
+    if (!firstLeafOf(part).name.endsWith(MODEL_MARKER)) this.#leaders.set(own, name);
+  }
+
   #cutAlone(name: string, part: Part): Part {
     const sliced = slice(name, part, this.#specsOf(name, part));
     // Every rank needs a scale that is for a whole tensor.
@@ -94,8 +150,11 @@ class Selection {
   }
 
   #addWeight(name: string, original: Part, weight: Weight<Stored>): void {
-    const sliced = slice(name, original, this.#specsOf(name, original));
-    const part = this.#caster.apply(name, slice(name, sliced, this.#shareOfWeight(name, sliced)))!;
+    if (this.#addPacked(name, original, weight)) return;
+    const sliced = slice(name, original, this.#specsOf(name, original)),
+      share = slice(name, sliced, this.#shareOfWeight(name, sliced));
+    const isKept = this.#keptPacked.has(name) && !this.#parts.has(decodedNameOf(name));
+    const part = isKept ? share : this.#caster.apply(name, share)!;
     this.#result.set(name, part);
     if (!weightOf(part, this.#grouping)) return;
 
@@ -111,8 +170,7 @@ class Selection {
       if (this.#named.has(own) && this.#isCutOtherwise(own, { before, after, isUnknown: role === "unknown" })) {
         throw refusal(weight.codes, "cut", `${quote(own)} belongs to it, and cannot be cut apart from it`);
       }
-      this.#result.set(own, this.#named.has(own) ? this.#caster.applyToCompanion(own, after, weight) : after);
-      if (!tensor.name.endsWith(MODEL_MARKER)) this.#leaders.set(own, name);
+      this.#addCompanion(own, after, { name, weight });
     }
   }
 

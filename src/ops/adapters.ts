@@ -1,3 +1,5 @@
+/** The file that has the settings of a PEFT adapter. */
+export const PEFT_CONFIG = "adapter_config.json";
 /** How PEFT, diffusers, kohya and LyCORIS name the tensors of an adapter. */
 const ADAPTER_NAME = /(?:^|[._])(?:lora|lokr|hada|b?oft|ia3|vera)[._]|\.(?:alpha|dora_scale|diff|diff_b)$/;
 

@@ -4,7 +4,7 @@ import { membersOf } from "../format/json.ts";
 import type { ModelSource } from "../model/model_source.ts";
 import { isSealKey, SEAL_PREFIX } from "../model/stale.ts";
 import { isQuantizationKey } from "../model/weights/settings.ts";
-import { scalesOf } from "./scales.ts";
+import { describeWeights, scalesOf } from "./scales.ts";
 
 /** What one convention says of a model. */
 export interface MetadataSection {
@@ -121,7 +121,10 @@ function quantizationRows(model: ModelSource, keys: readonly string[]): Row[] {
         : [labelOf(name), text(member)]
     );
   });
-  return [...declared, [
+  const schemes = describeWeights(model).values().filter(({ scheme }) => scheme).map(({ scheme }) =>
+    [scheme, 1] as const
+  );
+  return [["Scheme", tally(schemes)], ...declared, [
     "Weights with a scale",
     tally(Array.from(scalesOf(model).keys(), (name) => [model.info(name).dtype, 1])),
   ]];

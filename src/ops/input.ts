@@ -61,7 +61,13 @@ export class AnyModel extends ModelSource implements Disposable {
  * ```
  */
 export async function openModel(input: string | URL, options: OpenModelOptions = {}): Promise<AnyModel> {
-  checkOptions("openModel()", options, { select: true, skipUnsupported: true, variant: true, ...JOB_OPTIONS });
+  checkOptions("openModel()", options, {
+    select: true,
+    skipUnsupported: true,
+    dequantize: true,
+    variant: true,
+    ...JOB_OPTIONS,
+  });
   const model = await openInput(
     input instanceof URL && input.protocol !== "file:" ? input.href : toPath(input),
     options,

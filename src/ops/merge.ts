@@ -81,7 +81,7 @@ function checkNoAdapterAndBase(all: readonly Inputs[]): void {
   throw new Fault(
     "unsupported-job",
     `${adapter.catalogs[0].label} is an adapter. Joining it to ${base.catalogs[0].label} would not apply it, and the ` +
-      "result would load as the base model. Use PEFT's merge_and_unload, or examples/merge_lora.ts.",
+      "result would load as the base model. Give it with --lora, or to mergeAdapters.",
   );
 }
 

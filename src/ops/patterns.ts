@@ -24,7 +24,7 @@ function compile(pattern: string, names: readonly string[]): RegExp {
 }
 
 /** A test for names that match any of `patterns`. Each must match in `model`. */
-export function matching(patterns: readonly string[], model: ModelSource): (name: string) => boolean {
+export function matching(patterns: readonly string[], model: { keys(): Iterable<string> }): (name: string) => boolean {
   const names = [...model.keys()], compiled = patterns.map((pattern) => compile(pattern, names));
   return (name) => compiled.some((pattern) => pattern.test(name));
 }

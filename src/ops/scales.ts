@@ -1,7 +1,11 @@
-import { contentsOf, type ModelSource } from "../model/model_source.ts";
-import { groupingOf, weightOf } from "../model/weights/catalog.ts";
-import type { Companion } from "../model/weights/grouping.ts";
+import { elementCount } from "../format/shape.ts";
 import type { Stored } from "../model/listing.ts";
+import { contentsOf, type ModelSource } from "../model/model_source.ts";
+import { contextOf, groupingOf, weightOf } from "../model/weights/catalog.ts";
+import { layoutOf } from "../model/weights/formats/table.ts";
+import type { Companion } from "../model/weights/grouping.ts";
+import { schemeOf } from "../model/weights/scheme.ts";
+import { firstLeafOf } from "../tensor/expression.ts";
 
 /** The companions of each weight of `model` that is still quantized, by the weight's name. */
 export function companionsOf(model: ModelSource): Map<string, readonly Companion<Stored>[]> {
@@ -23,4 +27,38 @@ export function scalesOf(model: ModelSource): Map<string, string> {
     if (scale) scales.set(name, scale.tensor.name);
   }
   return scales;
+}
+
+/** A quantized weight in words. */
+export interface Described {
+  readonly scheme: string;
+  /** The number of its values, or of its stored elements if its layout is not known. */
+  readonly parameters: number;
+}
+
+/** The quantized weights of `model` by name. Their companions are listed with no scheme, as no parameters. */
+export function describeWeights(model: ModelSource): Map<string, Described> {
+  const { catalog, parts } = contentsOf(model), grouping = groupingOf(catalog), found = new Map<string, Described>();
+  for (const [name, part] of grouping.weights.size > 0 ? parts : []) {
+    const weight = weightOf(part, grouping), context = contextOf(catalog), layout = weight && layoutOf(weight, context);
+    const plain = weight && layout === undefined ? schemeOf(weight, context) : undefined;
+    if (grouping.parameters.has(firstLeafOf(part))) found.set(name, { scheme: "", parameters: 0 });
+    else if (typeof layout === "object") {
+      found.set(name, { scheme: layout.scheme, parameters: elementCount(layout.shape) });
+    } else if (weight?.companions.length) {
+      const blocks = typeof plain === "object" && !plain.undecodable ? plain.scale : undefined;
+      const share = !blocks
+        ? ""
+        : elementCount(blocks.shape) === 1
+        ? "tensor"
+        : blocks.shape.at(-1) === 1
+        ? "row"
+        : `block of ${blocks.blockShape.join(" by ")}`;
+      found.set(name, {
+        scheme: blocks ? `${part.dtype} with a scale for each ${share}` : "not known",
+        parameters: elementCount(part.shape),
+      });
+    }
+  }
+  return found;
 }

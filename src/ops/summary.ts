@@ -1,10 +1,11 @@
 import { elementCount } from "../format/shape.ts";
+import type { Described } from "./scales.ts";
 
 /** How much some tensors hold. */
 export interface Totals {
   /** The number of tensors. */
   tensors: number;
-  /** The number of elements. */
+  /** The number of values. A packed weight counts those that it stands for, and its companions count none. */
   parameters: number;
   /** The size of their data. */
   byteLength: number;
@@ -60,11 +61,14 @@ export function compareNames(left: string, right: string): number {
 }
 
 /** Counts and orders tensors. */
-export function summarize(listed: readonly ListedTensor[]): Summary {
+export function summarize(listed: readonly ListedTensor[], quantized?: ReadonlyMap<string, Described>): Summary {
   const tensors = listed.toSorted((a, b) => compareNames(a.name, b.name));
   const totalOf = (some: readonly ListedTensor[]): Totals => ({
     tensors: some.length,
-    parameters: some.reduce((sum, { shape }) => sum + elementCount(shape), 0),
+    parameters: some.reduce(
+      (sum, { name, shape }) => sum + (quantized?.get(name)?.parameters ?? elementCount(shape)),
+      0,
+    ),
     byteLength: some.reduce((sum, { byteLength }) => sum + byteLength, 0),
   });
   const dtypes = Array.from(

@@ -1,9 +1,10 @@
 // A tensor whose axes are permuted, as a transposed one's are, is read in boxes: a range of the result is fetched in the
 // order of the storage, where its runs are long, and then reordered in memory.
 import type { Grid, Range } from "./expression.ts";
-import { copyItems, gathered, gatherNeeds, levelsOf, type Walker, walkGrid } from "./gather.ts";
+import { copyItems, gatherNeeds, levelsOf, type Walker, walkGrid } from "./gather.ts";
+import { Room } from "./room.ts";
 import { denseStrides, gridOfAxes } from "./strides.ts";
-import { BOX_ADDRESSES, type Load, STAGE_BYTES, workspace } from "./workspace.ts";
+import { type Load, STAGE_BYTES, workspace } from "./workspace.ts";
 
 /** Some items of one axis with all that lies under them. */
 interface Box extends Range {
@@ -12,9 +13,6 @@ interface Box extends Range {
   /** Where they then are in memory, in the order of the result. */
   readonly fetched: Grid;
 }
-
-/** Which box is at each address, the one that was used last first. An operation may read two permuted inputs in turn. */
-const slots: { readonly address: number; holds?: Box }[] = BOX_ADDRESSES.map((address) => ({ address }));
 
 /** The boxes that hold `range` of a permuted grid, in order. */
 function boxesOf({ byteOffset, runBytes, axes }: Grid, range: Range): Box[] {
@@ -53,37 +51,30 @@ export function boxNeeds(grid: Grid, range: Range, visit: (start: number, end: n
   for (const { stored } of boxesOf(grid, range)) gatherNeeds(stored, { start: 0, end: sizeOf(stored) }, visit);
 }
 
-/** Presents `range` of a permuted grid. */
-export function boxed(load: Load, grid: Grid, range: Range): Load {
+/** Presents `range` of a permuted grid. `fetch` presents a grid of its input. */
+export function boxed(fetch: (grid: Grid) => Load, grid: Grid, range: Range): Load {
   const { heap } = workspace(), boxes = boxesOf(grid, range);
   const walker: Walker = {
     run: (to, from, byteLength) => heap.copyWithin(to, from, from + byteLength),
     items: copyItems,
   };
 
-  function addressOf(box: Box): number {
-    if (!boxes.includes(slots[0].holds!)) slots.reverse();
-    const [slot] = slots;
-    if (slot.holds === box) return slot.address;
-    slot.holds = undefined;
-    gathered(load, box.stored)(slot.address, 0, sizeOf(box.stored));
-    slot.holds = box;
-    return slot.address;
-  }
-
+  const room = new Room<Box>(boxes.reduce((most, { stored }) => Math.max(most, sizeOf(stored)), 0));
   return (address, start, byteLength) => {
-    for (const box of boxes) {
-      const first = Math.max(start, box.start), end = Math.min(start + byteLength, box.end);
-      if (first < end) {
-        walkGrid(
-          levelsOf(box.fetched, 0),
-          addressOf(box),
-          first - box.start,
-          end - box.start,
-          address + first - start,
-          walker,
-        );
+    const from = room.enter();
+    try {
+      for (const box of boxes) {
+        const first = Math.max(start, box.start), end = Math.min(start + byteLength, box.end);
+        if (first >= end) continue;
+        if (room.holds !== box) {
+          room.holds = undefined;
+          fetch(box.stored)(from, 0, sizeOf(box.stored));
+          room.holds = box;
+        }
+        walkGrid(levelsOf(box.fetched, 0), from, first - box.start, end - box.start, address + first - start, walker);
       }
+    } finally {
+      room.leave();
     }
   };
 }

@@ -1,5 +1,7 @@
 import { elementCount } from "../format/shape.ts";
 import { type Codec, type Concat, formOf, sliceOf } from "./expression.ts";
+import { Room } from "./room.ts";
+import { BLOCK_BYTES, workspace } from "./workspace.ts";
 
 /** A row of the result is one row of each input in turn, where a row spans the joined axis and those inside it. */
 function rowsOf({ shape, axis, inputs, byteLength }: Concat): { rowBytes: number; starts: number[]; widths: number[] } {
@@ -37,9 +39,35 @@ export const CONCAT: Codec<Concat> = {
 
   loader(node, inputs) {
     const { rowBytes, starts, widths } = rowsOf(node);
+    const { heap } = workspace(), most = Math.floor(BLOCK_BYTES / rowBytes);
+    const room = new Room(most * rowBytes);
+    /** Loads so many whole rows with one call for each input, and then deals them out. */
+    function loadRows(address: number, row: number, count: number): void {
+      const from = room.enter();
+      try {
+        inputs.forEach((input, i) => input(from + count * starts[i], row * widths[i], count * widths[i]));
+        widths.forEach((width, i) => {
+          for (
+            let at = from + count * starts[i], to = address + starts[i], left = count;
+            left > 0;
+            left--, at += width, to += rowBytes
+          ) {
+            heap.copyWithin(to, at, at + width);
+          }
+        });
+      } finally {
+        room.leave();
+      }
+    }
     return (address, byteOffset, byteLength) => {
       for (let done = 0, length; done < byteLength; done += length) {
         const row = Math.floor((byteOffset + done) / rowBytes), column = (byteOffset + done) % rowBytes;
+        const count = column > 0 ? 0 : Math.min(most, Math.floor((byteLength - done) / rowBytes));
+        if (count > 1) {
+          loadRows(address + done, row, count);
+          length = count * rowBytes;
+          continue;
+        }
         const i = starts.findLastIndex((start) => start <= column), skip = column - starts[i];
         inputs[i](address + done, row * widths[i] + skip, length = Math.min(widths[i] - skip, byteLength - done));
       }

@@ -1,4 +1,5 @@
 // What an expression needs from its sources, and how its bytes are made.
+import { APPLY } from "./apply.ts";
 import { boxed, boxNeeds } from "./boxes.ts";
 import { CAST } from "./cast.ts";
 import { CONCAT } from "./concat.ts";
@@ -12,18 +13,24 @@ import {
   mapInputs,
   type Operation,
   type Range,
+  type View,
 } from "./expression.ts";
 import { gathered, gatherNeeds } from "./gather.ts";
 import { type Input, readFrom } from "./read.ts";
 import { REINTERPRET } from "./reinterpret.ts";
+import { startEra } from "./room.ts";
 import { SCALE } from "./scale.ts";
-import { sliceBytes } from "./strides.ts";
+import { sliceBytes, stridedAt } from "./strides.ts";
+import { LITERAL, VIEW } from "./view.ts";
 import { FIRST_DEPTH, type Load, loadInto, loadOf } from "./workspace.ts";
 
 type Computed = Exclude<Operation, { kind: "slice" }>;
 type Of<Source> = Expression<Bytes<Source>>;
 
 const CODECS: { readonly [Kind in Computed["kind"]]: Codec<Extract<Computed, { kind: Kind }>> } = {
+  apply: APPLY,
+  literal: LITERAL,
+  view: VIEW,
   cast: CAST,
   concat: CONCAT,
   reinterpret: REINTERPRET,
@@ -40,12 +47,22 @@ export function simplify<Source>(expression: Of<Source>): Exclude<Of<Source>, { 
   if (expression.kind === "cast" && expression.dtype === expression.inputs[0].dtype) {
     return simplify(expression.inputs[0]);
   }
+  if (expression.kind === "view") return simplifyView(mapInputs(expression, simplify) as View<Bytes<Source>>);
   if (expression.kind !== "slice") return mapInputs(expression, simplify) as Computed & Of<Source>;
   const input = simplify(expression.inputs[0]), { region } = expression;
   if (expression.byteLength === 0) return bytesAt(firstLeafOf(input).source, 0, expression);
   return input.kind === undefined
     ? sliceBytes(input, region)
     : simplify(codecOf(input).slice(input, region) as Of<Source>);
+}
+
+function simplifyView<Source>(node: View<Bytes<Source>>): Bytes<Source> | View<Bytes<Source>> {
+  const { layout, inputs: [input] } = node;
+  if (!isPlain(input)) return node;
+  const { source } = input, byteOffset = input.byteOffset + layout.byteOffset;
+  return layout.strided
+    ? stridedAt(source, byteOffset, layout, layout.strided.strides)
+    : bytesAt(source, byteOffset, layout);
 }
 
 /**
@@ -76,17 +93,28 @@ export function evaluate<Source>(
   expression: Of<Source>,
   range: Range,
   inputOf: (source: Source) => Input,
-  depth = FIRST_DEPTH,
+): Load {
+  startEra();
+  return present(expression, range, inputOf, FIRST_DEPTH);
+}
+
+function present<Source>(
+  expression: Of<Source>,
+  range: Range,
+  inputOf: (source: Source) => Input,
+  depth: number,
 ): Load {
   if (expression.kind === undefined) {
     const { strided, byteOffset } = expression, input = inputOf(expression.source), load = loadOf(input);
     if (!strided) return (address, start, byteLength) => load(address, byteOffset + start, byteLength);
-    return strided.isBoxed ? boxed(load, strided, range) : gathered(load, strided, typeof input !== "function");
+    return strided.isBoxed
+      ? boxed((grid) => gathered(load, grid), strided, range)
+      : gathered(load, strided, { isInMemory: typeof input !== "function" });
   }
-  if (expression.kind === "slice") return evaluate(simplify(expression), range, inputOf, depth);
+  if (expression.kind === "slice") return present(simplify(expression), range, inputOf, depth);
   const codec = codecOf(expression), ranges = codec.inputRanges(expression, range), inputs: Load[] = [];
   for (let i = 0; i < ranges.length; i++) {
-    inputs[i] = evaluate(expression.inputs[i], ranges[i], inputOf, codec.usesFrame ? depth + 1 : depth);
+    inputs[i] = present(expression.inputs[i], ranges[i], inputOf, codec.usesFrame ? depth + 1 : depth);
   }
   return codec.loader(expression, inputs, { range, depth });
 }
@@ -108,5 +136,6 @@ export function costOf(expression: Of<unknown>): number {
   if (expression.kind === undefined) return expression.strided?.readBytes ?? expression.byteLength;
   let sum = 0;
   for (let i = 0; i < expression.inputs.length; i++) sum += costOf(expression.inputs[i]);
-  return Math.max(sum, expression.byteLength);
+  const share = expression.kind === "slice" ? 1 : codecOf(expression).shareOf?.(expression) ?? 1;
+  return Math.max(sum * share, expression.byteLength);
 }

@@ -1,9 +1,10 @@
 // A tensor as plain data: where its bytes lie, and what is done to them as they are read.
 import type { Dtype } from "../format/dtype.ts";
 import type { Form } from "../format/entries.ts";
+import type { ErrorCode } from "../format/errors.ts";
 import { byteLengthOf } from "../format/shape.ts";
 import { type Region, shapeOf } from "./region.ts";
-import type { Load } from "./workspace.ts";
+import type { Load, UnitKernel } from "./workspace.ts";
 
 /** A tensor that is not computed from others. */
 export interface Leaf extends Form {
@@ -93,8 +94,47 @@ export interface Reinterpret<L extends Leaf = Leaf> extends Branch<"reinterpret"
   readonly conjugated?: boolean;
 }
 
+/** Elements that are picked from the row-major bytes of its input: a reshaped, transposed or sliced form of any tensor. */
+export interface View<L extends Leaf = Leaf> extends Branch<"view", L> {
+  /** Where they lie, as if the input were a source. */
+  readonly layout: Bytes<null>;
+}
+
+/** What a kernel takes of one input: so many `bytes` for each unit, or for `every` so many units. */
+export interface Feed {
+  readonly bytes: number;
+  readonly every?: number;
+}
+
+/** What a kernel makes of its inputs, in units of equal size such as rows or blocks. The last unit may be cut short. */
+export interface Apply<L extends Leaf = Leaf> extends Branch<"apply", L> {
+  readonly kernel: UnitKernel;
+  readonly unitBytes: number;
+  /** One for each input. */
+  readonly feeds: readonly Feed[];
+  /** The kernel's settings. */
+  readonly numbers: readonly (number | boolean)[];
+  /** How many units it needs at a time to run well, if that is more than fit in the cache. */
+  readonly leastUnits?: number;
+  /** What it means if the kernel refuses a value. */
+  readonly refusal?: { readonly code: ErrorCode; readonly detail: string; readonly name: string };
+}
+
+/** Bytes that are at hand. An input is not read: it says which stored tensor they stand for. */
+export interface Literal<L extends Leaf = Leaf> extends Branch<"literal", L> {
+  readonly bytes: Uint8Array;
+}
+
 /** A tensor that is computed from others. */
-export type Operation<L extends Leaf = Leaf> = Slice<L> | Cast<L> | Concat<L> | Scale<L> | Reinterpret<L>;
+export type Operation<L extends Leaf = Leaf> =
+  | Slice<L>
+  | Cast<L>
+  | Concat<L>
+  | Scale<L>
+  | Reinterpret<L>
+  | View<L>
+  | Apply<L>
+  | Literal<L>;
 
 /** A tree of operations over leaves of the type `L`. */
 export type Expression<L extends Leaf = Leaf> = L | Operation<L>;
@@ -115,6 +155,8 @@ export interface Codec<N extends Operation> {
   loader(node: N, inputs: readonly Load[], context: { range: Range; depth: number }): Load;
   /** Whether it works in the frame at `depth`. Its inputs then use the next. */
   readonly usesFrame?: boolean;
+  /** The part of its inputs that all of the result is made from, if that is not all of them. */
+  shareOf?(node: N): number;
 }
 
 /** Elements that lie contiguously in `source`. */

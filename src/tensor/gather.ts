@@ -74,15 +74,15 @@ export function walkGrid(
 }
 
 /** Walks through `load`. After each window, `copy` gets the items that are in it, with their address as `from`. */
-function windowed(load: Load, copy: Walker["items"]): Walker {
+function windowed(load: Load, copy: Walker["items"], windowAt = SPARE_AT): Walker {
   function items(level: Level, from: number, count: number, to: number): void {
     const { strideBytes, itemBytes, low, high, inner } = level;
     const batch = level.isDense ? Math.floor((BLOCK_BYTES - (high - low)) / (Math.abs(strideBytes) || 1)) + 1 : 0;
     if (batch > 1) {
       for (let done = 0; done < count; done += batch) {
         const taken = Math.min(batch, count - done), reach = (taken - 1) * strideBytes, lead = low + Math.min(0, reach);
-        load(SPARE_AT, from + done * strideBytes + lead, high - low + Math.abs(reach));
-        copy(level, SPARE_AT - lead, taken, to + done * itemBytes);
+        load(windowAt, from + done * strideBytes + lead, high - low + Math.abs(reach));
+        copy(level, windowAt - lead, taken, to + done * itemBytes);
       }
     } else if (inner) {
       for (let i = 0; i < count; i++) items(inner, from + i * strideBytes, inner.count, to + i * itemBytes);
@@ -106,9 +106,13 @@ export function gatherNeeds(grid: Grid, { start, end }: Range, visit: (start: nu
   walkGrid(levelsOf(grid, MAX_GAP_BYTES), grid.byteOffset, start, end, 0, walker);
 }
 
-/** Presents the runs of `grid` as one sequence of bytes. */
-export function gathered(load: Load, grid: Grid, isInMemory = false): Load {
+/** Presents the runs of `grid` as one sequence of bytes. A `load` that computes needs a window of its own. */
+export function gathered(
+  load: Load,
+  grid: Grid,
+  { isInMemory, windowAt }: { isInMemory?: boolean; windowAt?: number } = {},
+): Load {
   const top = levelsOf(grid, isInMemory ? MAX_MEMORY_GAP_BYTES : MAX_GAP_BYTES),
-    walker = windowed(load, copyItems);
+    walker = windowed(load, copyItems, windowAt);
   return (address, start, byteLength) => walkGrid(top, grid.byteOffset, start, start + byteLength, address, walker);
 }

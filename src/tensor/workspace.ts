@@ -12,7 +12,25 @@ export const BLOCK_BYTES = 2 ** 19;
 /** The size of the stage, and of the largest box of a permuted tensor. */
 export const STAGE_BYTES = 2 ** 24;
 
+/** The kernels that an `apply` node can name. */
+export type UnitKernel =
+  | "unpackStream"
+  | "unpackDown"
+  | "lookUp"
+  | "scaleGroups"
+  | "scaleColumns"
+  | "scaleAll"
+  | `gguf${"Nibbles" | "Bytes" | "TwoBits" | "ThreeBits" | "FourBits" | "SixBits" | "NonLinear" | "Floats"}`
+  | "groupMaxima"
+  | "columnMaxima"
+  | "quantizeScales"
+  | "quantizeCodes"
+  | "weightedSum"
+  | "addLowRank"
+  | "setRowLengths";
+
 type KernelName =
+  | UnitKernel
   | "bf16ToF32"
   | "f16ToF32"
   | "fp8ToBf16"
@@ -57,14 +75,15 @@ const PADDING_BYTES = 128, REGION_BYTES = BLOCK_BYTES + 4096;
 const FIRST_REGION = 2 ** 14 + 2048;
 /** V8 runs a full garbage collection for 64 MiB of new memory, and the heap stays below that. */
 const FRAMES = 11;
-const BOXES_AT = FIRST_REGION + (2 + 2 * FRAMES) * REGION_BYTES, STAGE_AT = BOXES_AT + 2 * (STAGE_BYTES + 4096);
+const ROOMS_AT = FIRST_REGION + (2 + 2 * FRAMES) * REGION_BYTES, STAGE_AT = ROOMS_AT + 2 * (STAGE_BYTES + 4096);
 /** The stage has room to be aligned to a huge page. */
 const HEAP_BYTES = STAGE_AT + STAGE_BYTES + 2 ** 21 + 2 ** 16;
 
 /** Room for two blocks, for one kernel's own use or for a window that is being gathered from. */
 export const SPARE_AT = FIRST_REGION;
-/** Room for two boxes. */
-export const BOX_ADDRESSES: readonly number[] = [BOXES_AT, BOXES_AT + STAGE_BYTES + 4096];
+/** Where boxes, and the tiles of `apply` nodes, are given room. Two of the largest boxes fit. */
+export const ROOMS: { readonly start: number; readonly end: number } = { start: ROOMS_AT, end: STAGE_AT };
+
 /** The frames before this one are for whoever consumes the result of an expression. */
 export const FIRST_DEPTH = 2;
 

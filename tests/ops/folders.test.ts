@@ -78,7 +78,7 @@ test("an edit of a configuration changes nothing else in any JSON", () => {
   const silent = '{"model_type": "gpt2", "quantization_config": {}}';
   assert.equal(
     edited(silent, { dtype: "F16", isMixed: true, isDequantized: true }),
-    '{"model_type": "gpt2", "dtype": "float16"}',
+    '{"model_type": "gpt2",\n  "dtype": "float16"}',
   );
 });
 

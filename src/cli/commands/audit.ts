@@ -78,6 +78,7 @@ export const audit: Command = {
     signature: DETACHED_OPTIONS.signature,
     ignore: { value: "PATTERN", help: "do not examine these files or folders; * is any text; may repeat" },
     ...ONLY_WEIGHTS_OPTION,
+    dequantize: { help: "look at the values of quantized weights, and not at their codes" },
     "require-license": { help: "fail if no licence is declared" },
   },
   examples: ["downloads/model/", "downloads/model/ --allow weights-only,unknown --require-license --json"],
@@ -86,7 +87,17 @@ export const audit: Command = {
     const key = args.has("key") ? trustOf(args).key : undefined, requireLicence = args.has("require-license");
     return await withLocalCopy(
       { input: args.operands[0], wanted: /./, job },
-      async (path) => reportOf(await auditPath(path, { allow, requireLicence, key, ...coverageOf(args), ...job() })),
+      async (path) =>
+        reportOf(
+          await auditPath(path, {
+            allow,
+            requireLicence,
+            key,
+            dequantize: args.has("dequantize"),
+            ...coverageOf(args),
+            ...job(),
+          }),
+        ),
     );
   },
 };

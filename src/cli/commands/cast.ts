@@ -1,4 +1,5 @@
 import { writeModel } from "../../folders/save_model.ts";
+import { FACTS } from "../../format/dtype.ts";
 import { UsageError } from "../../format/errors.ts";
 import { contentsOf } from "../../model/model_source.ts";
 import { contextOf } from "../../model/weights/catalog.ts";
@@ -50,10 +51,17 @@ export const cast: Command = {
       { size: kept } = companionsOf(result);
     const dropped = model.size - result.size;
     if (dropped > 0) notes.push(`Left out ${counted(dropped, "tensor")} that only the quantized weights needed.`);
-    if (args.has("dequantize") && companionsOf(model).size === 0) notes.push("It had no quantized weight.");
+    if (args.has("dequantize") && companionsOf(model).size === 0 && model.summary.format !== "gguf") {
+      notes.push("It had no quantized weight.");
+    }
     if (kept > 0) {
       const advice = args.has("dequantize") ? "" : " To cast those too, add --dequantize.";
       notes.push(`Kept ${counted(kept, "quantized weight")} as stored, with any companions.${advice}`);
+    }
+    if (FACTS[dtype].minifloat) {
+      notes.push(
+        `${dtype} has no scales here, so small weights lose most of their precision. For scaled FP8, use quantize.`,
+      );
     }
     const saved = await writeModel(target, result, { ...options, isCast: true });
     if (dropped > 0 && kept === 0 && saved.edited.length === 0 && contextOf(contentsOf(model).catalog).settings) {

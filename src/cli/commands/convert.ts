@@ -21,6 +21,7 @@ export const convert: Command = {
   summary: "Turn a PyTorch, distributed, pickle, NumPy or GGUF checkpoint into safetensors, without running it",
   operands: ["INPUT"],
   options: {
+    dequantize: { help: "decode quantized weights, such as the blocks of GGUF" },
     ...INPUT_OPTIONS,
     dtype: { short: "t", value: "DTYPE", help: "cast F64, F32, F16 and BF16 tensors to this" },
     saturate: { help: "give a value that is too large the nearest one that fits, instead of failing" },
@@ -37,7 +38,12 @@ export const convert: Command = {
     using model = await openOperand(args, { ...CONVERTING, job });
     const { summary } = model, { others, skipped } = summary, { catalog } = contentsOf(model);
     return reportSaved(
-      await convertOpened({ catalog, summary }, target, { dtype, saturate: args.has("saturate"), ...options }),
+      await convertOpened({ catalog, summary }, target, {
+        dtype,
+        dequantize: args.has("dequantize"),
+        saturate: args.has("saturate"),
+        ...options,
+      }),
       [
         ...listed(`Left out ${counted(others.length, "value")} with no tensor:`, others),
         ...listed(`Left out ${counted(skipped.length, "tensor")}:`, skipped),

@@ -66,19 +66,20 @@ export const diff: Command = {
     headers: { help: "compare names, dtypes, shapes and metadata, and read no data" },
     "ignore-dtype": { help: "let tensors of different dtypes be equal" },
     "ignore-metadata": { help: "leave the metadata out" },
+    dequantize: { help: "compare the values of quantized weights, which gives the error of a quantization" },
     ...INPUT_OPTIONS,
   },
   examples: ["before.safetensors after.safetensors", "full/ half/ --ignore-dtype --rtol 0.004"],
   troubleStatus: 2,
   async run(args, job) {
     using models = await openInputs(args, args.operands, { job, isListingOnly: args.has("headers") });
-    const [left, right] = models;
+    const dequantize = args.has("dequantize"), [left, right] = models.map((model) => model.select({ dequantize }));
     for (const model of args.has("headers") ? [] : models) await checkCrcs(model, job().signal);
     const result = await diffModels(left, right, {
       atol: args.number("atol"),
       rtol: args.number("rtol"),
       headersOnly: args.has("headers"),
-      ignoreDtype: args.has("ignore-dtype"),
+      ignoreDtype: args.has("ignore-dtype") || dequantize,
       ignoreMetadata: args.has("ignore-metadata"),
       ...job(),
     });

@@ -3,6 +3,7 @@ import { escapeText, formatShape } from "../../format/text.ts";
 import { tensorsOf } from "../../model/model_source.ts";
 import { describeMetadata } from "../../ops/describe.ts";
 import { labelOf } from "../../ops/input.ts";
+import { describeWeights } from "../../ops/scales.ts";
 import { foldLayers, summarize, type Totals } from "../../ops/summary.ts";
 import type { GgufValue } from "../../readers/gguf/values.ts";
 import type { Command } from "../command.ts";
@@ -50,7 +51,7 @@ export const inspect: Command = {
     const packed = unread.flatMap(({ path: name, packed }) =>
       packed ? { name, dtype: packed.type, shape: packed.shape, byteLength: packed.byteLength } : []
     );
-    const { totals, dtypes, tensors } = summarize([...infos, ...packed]),
+    const { totals, dtypes, tensors } = summarize([...infos, ...packed], describeWeights(chosen)),
       others = unread.filter(({ packed }) => !packed);
     const section = (title: string, lines: string[]): string[] => lines.length > 0 ? ["", title, ...lines] : [];
     return {

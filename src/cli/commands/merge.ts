@@ -1,13 +1,17 @@
+import type { JobOptions } from "../../engine/job_options.ts";
 import { writeModel } from "../../folders/save_model.ts";
 import { TensorfileError, UsageError } from "../../format/errors.ts";
 import { compareUtf8, quote, quoteSome } from "../../format/text.ts";
 import { checkCrcs } from "../../model/checks.ts";
 import { contentsOf, type ModelSource } from "../../model/model_source.ts";
 import { labelOf } from "../../ops/input.ts";
+import { mergeAdapters } from "../../ops/lora/merge_adapters.ts";
 import { merge as mergeModels, type Merged } from "../../ops/merge.ts";
 import { compareNames } from "../../ops/summary.ts";
-import type { Command } from "../command.ts";
-import { INPUT_OPTIONS, notesOf, openInputs } from "../input.ts";
+import type { Arguments } from "../arguments.ts";
+import type { Command, Report } from "../command.ts";
+import { RESULT_DTYPE_OPTION, SCHEME_OPTIONS, writeComputed } from "../computed.ts";
+import { INPUT_OPTIONS, notesOf, openInputs, openOperand } from "../input.ts";
 import { MODEL_OUTPUT_OPTIONS, OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";
 import { axisRuleOf, SPLIT_OPTIONS } from "../split.ts";
 import { counted } from "../text.ts";
@@ -24,10 +28,47 @@ function checkRankOrder(inputs: readonly string[]): void {
   if (gap > 0) throw new UsageError(`The inputs lack rank ${ranks[gap] - 1}, before ${quote(labelOf(inputs[gap]))}.`);
 }
 
+/** Each `--strength` is for the `--lora` before it. */
+function strengthsOf(args: Arguments): number[] {
+  const strengths: (number | undefined)[] = [];
+  for (const [option, value] of args.inOrder("lora", "strength")) {
+    if (option === "lora") strengths.push(undefined);
+    else if (
+      strengths.length === 0 || strengths.at(-1) !== undefined || value.trim() === "" || !Number.isFinite(Number(value))
+    ) {
+      throw new UsageError("Give one --strength, which is a number, after the --lora that it is for.");
+    } else strengths[strengths.length - 1] = Number(value);
+  }
+  return strengths.map((strength) => strength ?? 1);
+}
+
+async function mergeLoras(args: Arguments, job: () => JobOptions): Promise<Report> {
+  if (args.operands.length > 1 || args.has("axis") || args.has("replace")) {
+    throw new UsageError("With --lora, give one base, and no --axis or --replace.");
+  }
+  const output = outputOf(args, job), strengths = strengthsOf(args);
+  using base = await openOperand(args, { job, dequantize: true });
+  using adapters = await openInputs(args, args.all("lora"), {
+    job,
+    select: undefined,
+    variant: undefined,
+    skipUnsupported: false,
+  });
+  const merged = await mergeAdapters(base, adapters.map((model, i) => ({ model, strength: strengths[i] })), {
+    dtype: args.dtype("dtype"),
+    signal: job().signal,
+  });
+  return await writeComputed(args, merged, { inputs: [base], output: output(base) });
+}
+
 export const merge: Command = {
-  summary: "Join the shards of a model, its ranks, or several models, into one",
+  summary: "Merge LoRA adapters into a model, or join shards, ranks or several models into one",
   operands: ["INPUT..."],
   options: {
+    lora: { value: "ADAPTER", help: "apply this adapter of PEFT or kohya; may repeat" },
+    strength: { value: "NUMBER", help: "how much of the adapter before it to apply (1)" },
+    ...RESULT_DTYPE_OPTION,
+    ...SCHEME_OPTIONS,
     axis: {
       ...SPLIT_OPTIONS.axis,
       help: "the inputs are ranks, in order: join along this axis, as extract has cut them; may repeat",
@@ -38,11 +79,15 @@ export const merge: Command = {
     output: { ...OUTPUT_OPTIONS.output, help: "a file, or a folder" },
   },
   examples: [
+    "llama/ --lora adapter/ --strength 0.8 -o merged/",
     "sharded/ -o model.safetensors",
     "rank0.safetensors rank1.safetensors --axis '*c_proj.weight=0' --axis '*.c_*=-1' -o whole.safetensors",
     "base/ new_head.safetensors --replace -o tuned/",
   ],
   async run(args, job) {
+    if (args.has("lora")) return await mergeLoras(args, job);
+    const idle = ["strength", "dtype", ...Object.keys(SCHEME_OPTIONS)].find((name) => args.has(name));
+    if (idle) throw new UsageError(`--${idle} needs --lora. For a model alone, use cast or quantize.`);
     const output = outputOf(args, job), replace = args.has("replace");
     if (args.has("axis")) checkRankOrder(args.operands);
     using models = await openInputs(args, args.operands, { job });

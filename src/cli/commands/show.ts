@@ -15,7 +15,7 @@ export const show: Command = {
   options: {
     slice: { short: "s", value: "SLICE", help: "as in NumPy, such as 0,:4; NAME[0,:4] does the same" },
     all: { short: "a", help: "print every value of a large tensor, not just the ends" },
-    dequantize: { help: "apply the scale of a quantized weight" },
+    dequantize: { help: "give the values of a quantized weight" },
     select: INPUT_OPTIONS.select,
     ...VARIANT_OPTION,
   },

@@ -2,6 +2,7 @@ import type { Description } from "../../format/shape.ts";
 import { formatShape } from "../../format/text.ts";
 import { checkCrcs } from "../../model/checks.ts";
 import { contentsOf, tensorsOf } from "../../model/model_source.ts";
+import { decodedNameOf } from "../../model/weights/names.ts";
 import { statistics } from "../../ops/statistics.ts";
 import { compareNames } from "../../ops/summary.ts";
 import type { Statistics } from "../../tensor/statistics.ts";
@@ -15,13 +16,15 @@ export const stats: Command = {
   operands: ["INPUT"],
   options: {
     ...FILTER_OPTION,
-    dequantize: { help: "measure quantized weights with their scales applied" },
+    dequantize: { help: "measure the values of quantized weights, and not their codes" },
     ...INPUT_OPTIONS,
   },
   examples: ["model.safetensors --filter mlp"],
   async run(args, job) {
     using model = await openOperand(args, { job });
-    const chosen = tensorsOf(model, { names: filterOf(args, model) }).select({ dequantize: args.has("dequantize") });
+    const chosen = args.has("dequantize")
+      ? model.select({ names: filterOf(args, { keys: () => model.keys().map(decodedNameOf) }), dequantize: true })
+      : tensorsOf(model, { names: filterOf(args, model) });
     await checkCrcs(chosen, job().signal);
     const results = await statistics(chosen, job());
     const names = [...results.keys()].sort(compareNames), { parts } = contentsOf(chosen);

@@ -3,7 +3,9 @@ import { fetchingOf } from "../../engine/source.ts";
 import { type Metadata, toMetadata } from "../../format/header_scanner.ts";
 import { membersOf } from "../../format/json.ts";
 import { quote } from "../../format/text.ts";
+import { firstLeafOf } from "../../tensor/expression.ts";
 import type { Catalog, Stored } from "../listing.ts";
+import type { Part } from "../part.ts";
 import { readParts, readPartSync } from "../read.ts";
 import type { Weight } from "./grouping.ts";
 import { moduleOf } from "./names.ts";
@@ -11,6 +13,8 @@ import { isSet } from "./settings.ts";
 
 /** The metadata key of that list. */
 export const LAYERS_KEY = "_quantization_metadata";
+/** Small tensors that describe a weight: the markers, and the records of the packed formats. */
+const RECORD_NAME = /(?:comfy_quant|weight_shape|weight_format|bitsandbytes__\w+)$/;
 const MAX_MARKER_BYTES = 2 ** 16;
 /** The formats that are codes times a scale, with the dtype of their codes. */
 const PLAIN_FORMATS: ReadonlyMap<unknown, string> = new Map([
@@ -28,19 +32,27 @@ function markerOf({ companions }: Weight<Stored>): Stored | undefined {
   return companions.find(({ tensor, role }) => role === "marker" && tensor.name.endsWith("comfy_quant"))?.tensor;
 }
 
-/** Reads the markers of a model whose reads must be awaited, since a selection cannot wait for them. */
+/** Reads the records of a model whose reads must be awaited, since a selection cannot wait for them. */
 export async function fetchMarkers(
   catalog: Catalog,
   weights: Iterable<Weight<Stored>>,
   signal?: AbortSignal,
 ): Promise<void> {
   // From a server that ignores ranges, this would download the model.
-  const markers = Array.from(weights, markerOf).filter((marker): marker is Stored =>
-    marker !== undefined && marker.byteLength <= MAX_MARKER_BYTES && !fetchingOf(marker.source)?.sequential
+  const markers = [...weights].flatMap(({ companions }) => companions.map(({ tensor }) => tensor)).filter((tensor) =>
+    RECORD_NAME.test(tensor.name) && tensor.byteLength <= MAX_MARKER_BYTES && !fetchingOf(tensor.source)?.sequential
   );
   if (markers.length === 0) return;
   const tensors = await readParts(new Map(markers.map((marker) => [marker.name, marker])), catalog, { signal });
   for (const marker of markers) fetched.set(marker, tensors.get(marker.name)!.bytes);
+}
+
+/** The bytes of such a tensor, if they can be had at once. */
+export function readRecord(part: Part): Uint8Array | undefined {
+  if (part.kind === "literal") return part.bytes;
+  const stored = firstLeafOf(part),
+    isAtHand = stored.byteLength <= MAX_MARKER_BYTES && !fetchingOf(stored.source)?.asyncOnly;
+  return fetched.get(stored) ?? (isAtHand ? readPartSync(stored.name, stored) : undefined);
 }
 
 function layersIn(metadata: Metadata): Map<string, unknown> {
@@ -63,8 +75,7 @@ function statementsOf(weight: Weight<Stored>): unknown[] {
     : [layers.get(key)].map((format) => typeof format === "string" ? { format } : format);
   const marker = markerOf(weight);
   if (!marker) return listed;
-  const isAtHand = marker.byteLength <= MAX_MARKER_BYTES && !fetchingOf(marker.source)?.asyncOnly;
-  const bytes = fetched.get(marker) ?? (isAtHand ? readPartSync(marker.name, marker) : undefined);
+  const bytes = readRecord(marker);
   return [...listed, bytes && new TextDecoder().decode(bytes)];
 }
 

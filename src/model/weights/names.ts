@@ -92,3 +92,8 @@ export function followRename(companion: string, weight: { from: string; to: stri
   const ending = from.slice(shared);
   return to.endsWith(ending) ? to.slice(0, to.length - ending.length) + companion.slice(shared) : undefined;
 }
+
+/** The name that the values of a packed weight have in the unquantized model. */
+export function decodedNameOf(name: string): string {
+  return name.replace(/(?<=^|\.)(?:qweight|weight_packed)$/, "weight").replace(/_blocks$/, "");
+}

@@ -7,6 +7,7 @@ import type { Catalog, Stored } from "../listing.ts";
 import type { Part } from "../part.ts";
 import { isSameCover } from "./blocks.ts";
 import { contextOf, groupingOf, weightOf } from "./catalog.ts";
+import { layoutOf } from "./formats/table.ts";
 import { type Grouping, groupWeights, type Weight } from "./grouping.ts";
 import { LAYERS_KEY } from "./markers.ts";
 import { type Context, refusal, schemeOf } from "./scheme.ts";
@@ -67,6 +68,11 @@ function settingsToCarry(parts: ByName<Part>, catalog: Catalog): string | undefi
     if (!weight?.companions.length) continue;
     const context = contextOf(catalog);
     if (!context.settings?.text) return undefined;
+    // A rank's share gets no configuration beside it.
+    const isCut = String(part.shape) !== String(weight.codes.shape);
+    if (isCut && typeof layoutOf(weight, { ...context, settings: undefined }) === "string") {
+      return context.settings.text;
+    }
     if (misleadsAlone(weight, context)) return context.settings.text;
   }
 }

@@ -55,7 +55,7 @@ export function schemeOf(weight: Weight<Stored>, context: Context): Scheme | str
     companions.filter(({ role }) => role === wanted).map(({ tensor }) => tensor);
   const names = [codes, ...companions.map(({ tensor }) => tensor)].map(({ name }) => name);
   const format = OPAQUE_FORMATS.find(([sign]) => names.some((name) => sign.test(name)))?.[1];
-  if (format) return `it is stored by ${format}, whose layout is not read here`;
+  if (format) return `it is stored by ${format}, in a layout that is not known here`;
   const [scale, ...moreScales] = withRole("scale"),
     unknown = [...withRole("unknown"), ...moreScales],
     terms = withRole("term");
@@ -86,7 +86,7 @@ export function schemeOf(weight: Weight<Stored>, context: Context): Scheme | str
   }
   const undecodable = packedAxis === undefined
     ? whyNotAProduct(codes, { scale, terms, settings })
-    : "its values are packed, and no decoder for that is built in";
+    : "its values are packed in a way that is not decoded here";
   return { scale: { ...blocks, stored: scale }, packedAxis, undecodable };
 }
 

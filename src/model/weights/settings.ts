@@ -15,12 +15,16 @@ export const SECTION_KEYS: readonly string[] = [SECTION_KEY, "compression_config
 export interface Settings {
   /** The section as JSON. */
   readonly text: string;
+  /** Its members. */
+  readonly section: ReadonlyMap<string, unknown>;
   /** Its `quant_method`. */
   readonly method: string | undefined;
   /** The shapes of the blocks that share one scale, for the last axes of a weight. Layers may differ. */
   readonly blockShapes: readonly (readonly number[])[];
   /** Why the values are more than codes times scales, if it says so. Completes a sentence. */
   readonly obstacle: string | undefined;
+  /** The part of that which holds for packed formats too: a rotation, or a configuration that cannot be read. */
+  readonly blocker: string | undefined;
   /** Whether every weight has a zero point. */
   readonly isAsymmetric?: boolean;
   /** Set for a verified model: the shapes alone must then give the same blocks. */
@@ -52,7 +56,8 @@ export function settingsOfConfig(bytes: Uint8Array): Settings | undefined {
 
 /** Settings that could not be had. They stop any job that needs them. */
 export function unreadableSettings(reason: string): Settings {
-  return { text: "", method: undefined, blockShapes: [], obstacle: `${CONFIG_NAME} cannot be read: ${reason}` };
+  const obstacle = `${CONFIG_NAME} cannot be read: ${reason}`;
+  return { text: "", section: new Map(), method: undefined, blockShapes: [], obstacle, blocker: obstacle };
 }
 
 /** Reads a section, which may be given as its text. */
@@ -70,12 +75,21 @@ export function settingsOf(given: unknown): Settings | undefined {
   ].filter((shape): shape is number[] =>
     Array.isArray(shape) && shape.length > 0 && shape.every((length) => Number.isSafeInteger(length) && length > 0)
   );
-  const rotation = findRotation(section, 0);
+  const rotation = findRotation(section, 0),
+    blocker = rotation && `its configuration has ${quote(rotation)}, so it is stored rotated`;
   const obstacle = method !== undefined && !PLAIN_METHODS.includes(method)
     ? `its configuration names the method ${quote(method)}, whose layout is not known here`
-    : rotation && `its configuration has ${quote(rotation)}, so it is stored rotated`;
+    : blocker;
   const isAsymmetric = schemes.length > 0 && schemes.every((scheme) => scheme.get("symmetric") === false);
-  return { text: JSON.stringify(Object.fromEntries(section)), method, blockShapes, obstacle, isAsymmetric };
+  return {
+    text: JSON.stringify(Object.fromEntries(section)),
+    section,
+    method,
+    blockShapes,
+    obstacle,
+    blocker,
+    isAsymmetric,
+  };
 }
 
 function findRotation(members: ReadonlyMap<string, unknown>, depth: number): string | undefined {

@@ -29,6 +29,7 @@ const AUDIT_OPTIONS: Known<AuditOptions> = {
   ...JOB_OPTIONS,
   allow: true,
   requireLicence: true,
+  dequantize: true,
   key: true,
   signature: true,
   ignore: true,
@@ -41,6 +42,8 @@ export interface AuditOptions extends JobOptions, Pick<VerifyFilesOptions, "sign
   readonly ignore?: readonly string[];
   /** Which of `weights-only`, `pickle`, `code`, `unknown` and `non-finite` do not fail the audit. By default, all do. */
   readonly allow?: readonly string[];
+  /** Looks at the values of quantized weights, and not at their codes. One that cannot be decoded is then unusable. */
+  readonly dequantize?: boolean;
   /** Fails a delivery that declares no licence. */
   readonly requireLicence?: boolean;
   /** A public key. With it, the audit fails unless `verifyFiles` passes. */
@@ -68,7 +71,7 @@ export interface Audit {
 /** Examines a file, an index with its shards, or everything in and below a folder, without running any of it. */
 export async function audit(path: string, options: AuditOptions = {}): Promise<Audit> {
   checkOptions("audit()", options, AUDIT_OPTIONS);
-  const { allow = [], requireLicence, key, ...coverage } = options,
+  const { allow = [], requireLicence, key, dequantize, ...coverage } = options,
     wrong = allow.find((word) => !ALLOWANCES.includes(word));
   if (wrong !== undefined) throw new UsageError(`Cannot allow ${quote(wrong)}: choose from ${ALLOWANCES.join(", ")}.`);
   if (!key && (coverage.signature || coverage.onlyWeights)) {
@@ -86,7 +89,7 @@ export async function audit(path: string, options: AuditOptions = {}): Promise<A
   let origin: Origin[] = [], tensors = 0;
   for (const file of files) {
     options.signal?.throwIfAborted();
-    const examined = examine(file), index = indexOf.get(file);
+    const examined = examine(file, dequantize), index = indexOf.get(file);
     using model = examined.model;
     loading.push({ path: file, ...examined.loading });
     const weights = examined.loading.detail === "safetensors" ? model : undefined;
@@ -95,7 +98,11 @@ export async function audit(path: string, options: AuditOptions = {}): Promise<A
     licences.push(...licencesOf(file, examined));
     notes.push(...adapterNotesOf(file, examined));
     findings.push(
-      ...await findingsOf({ path: file, whole: index === undefined ? undefined : wholes.of(index) }, examined, job),
+      ...await findingsOf(
+        { path: file, whole: index === undefined ? undefined : wholes.of(index), dequantize },
+        examined,
+        job,
+      ),
     );
     tensors += model?.size ?? 0;
   }

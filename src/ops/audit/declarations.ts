@@ -4,7 +4,7 @@ import { membersOf } from "../../format/json.ts";
 import { quote } from "../../format/text.ts";
 import { within } from "../../io/files/paths.ts";
 import { exists } from "../../io/files/system_error.ts";
-import { isAdapter } from "../adapters.ts";
+import { isAdapter, PEFT_CONFIG } from "../adapters.ts";
 import type { Examined } from "./examine.ts";
 
 /** Something that a file declares. */
@@ -17,7 +17,6 @@ export interface Declaration {
   readonly value: string;
 }
 
-const PEFT_CONFIG = "adapter_config.json";
 /** Where kohya and ModelSpec name the base of an adapter. */
 const BASE_KEYS = ["ss_sd_model_name", "ss_base_model_version", "modelspec.architecture"];
 

@@ -61,7 +61,7 @@ export const LENIENTLY = { mmap: false, skipUnsupported: true } as const;
 const CODE_KEYS = ["auto_map", "custom_pipelines"];
 
 /** Examines a file by its content. Whatever cannot be read to its end is `unknown`. */
-export function examine(path: string): Examined {
+export function examine(path: string, dequantize?: boolean): Examined {
   let file: OpenFile | undefined;
   try {
     file = new OpenFile(path);
@@ -73,7 +73,7 @@ export function examine(path: string): Examined {
     if (name.endsWith(".distcp") && exists(within(dirname(path), ".metadata"))) {
       return { loading: { need: "pickle", detail: "one rank's pickles of a PyTorch distributed checkpoint" } };
     }
-    if (isCheckpoint(extent) && !isSafetensors(extent) && !foreign) return examineCheckpoint(path, extent);
+    if (isCheckpoint(extent) && !isSafetensors(extent) && !foreign) return examineCheckpoint(path, extent, dequantize);
     const disguised = examineAsPickle(extent);
     if (disguised) return disguised;
     if (foreign) return { loading: { need: "unknown", detail: `${foreign}, which we do not read` } };
@@ -104,7 +104,7 @@ function scanPickles(extent: Extent, usage: Usage): void {
   }
 }
 
-function examineCheckpoint(path: string, extent: Extent): Examined {
+function examineCheckpoint(path: string, extent: Extent, dequantize?: boolean): Examined {
   const usage = new Usage();
   let model: Model | undefined;
   try {
@@ -114,7 +114,7 @@ function examineCheckpoint(path: string, extent: Extent): Examined {
       if (!exists(within(dirname(path), parts[0]))) throw lacking([parts[0]]);
       return { loading: needOf(readContainer(extent), usage) };
     }
-    const { catalog, summary, containers: [container] } = openOnDisk(path, { ...LENIENTLY, usage });
+    const { catalog, summary, containers: [container] } = openOnDisk(path, { ...LENIENTLY, usage, dequantize });
     model = new Model(catalog);
     for (const _ of checkMembers(container.members));
     for (const pickle of container.unreadPickles) readPickle(new Cursor(pickle), usage);

@@ -7,6 +7,7 @@ import { isIndexPath, modelOfShard } from "../../format/shard_index.ts";
 import { quoteSome } from "../../format/text.ts";
 import { closeCatalog } from "../../model/listing.ts";
 import { type ModelSource, tensorsOf } from "../../model/model_source.ts";
+import { decodedNameOf } from "../../model/weights/names.ts";
 import { RANK_SHARD_NAME } from "../../readers/distributed/dcp_safetensors.ts";
 import { ggufPartsOf } from "../../readers/gguf/split.ts";
 import { statistics } from "../statistics.ts";
@@ -38,7 +39,7 @@ export function orphansAmong(files: readonly string[], indexed: ReadonlySet<stri
 
 /** Looks at the values of one file. `whole` is its model if it is a shard, since a weight's companions may be in another. */
 export async function findingsOf(
-  { path, whole }: { path: string; whole: ModelSource | undefined },
+  { path, whole, dequantize }: { path: string; whole: ModelSource | undefined; dequantize?: boolean },
   { model, loading, unread = [], text, damage }: Examined,
   options: JobOptions,
 ): Promise<Finding[]> {
@@ -52,7 +53,9 @@ export async function findingsOf(
       return [{ path, kind: "unusable", detail: "it holds no tensor" }];
     }
     const isPart = whole && model.keys().every((name) => whole.has(name));
-    const all = [...await statistics(isPart ? tensorsOf(whole, { names: model.keys() }) : model, options)];
+    const own = new Set(model.keys().flatMap((name) => [name, decodedNameOf(name)])),
+      source = (isPart ? whole : model).select({ dequantize });
+    const all = [...await statistics(isPart ? tensorsOf(source, { names: (name) => own.has(name) }) : source, options)];
     const results = all.filter(([, { count }]) => count > 0),
       empty = all.filter(([, { count }]) => count === 0).map(([name]) => name);
     const bad = results.filter(([, { nans, infinities }]) => nans + infinities > 0).map(([name]) => name);

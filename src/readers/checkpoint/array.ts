@@ -30,6 +30,8 @@ export interface Unsupported {
   readonly reason: string;
   /** Set for blocks of quantized values. */
   readonly packed?: Packed;
+  /** Their values, if we decode them. */
+  readonly decoded?: Scattered;
   /** Set for one rank's part of a DTensor, with the whole tensor's shape and the pickled `DTensorSpec`. */
   readonly distributed?: { readonly local: Found; readonly shape: readonly number[]; readonly spec: Value };
 }

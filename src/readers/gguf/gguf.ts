@@ -1,6 +1,9 @@
 // GGUF, the format of llama.cpp: typed metadata, a list of tensors, and their data.
+import type { Resolved } from "../../engine/source.ts";
 import { elementCount, roundUp } from "../../format/shape.ts";
 import { quote } from "../../format/text.ts";
+import { applied } from "../../tensor/apply.ts";
+import { rawBytesAt } from "../../tensor/expression.ts";
 import { denseStrides } from "../../tensor/strides.ts";
 import { type Found, toSize, toSizes } from "../checkpoint/array.ts";
 import { Cursor, type Extent, partOf } from "../checkpoint/extent.ts";
@@ -68,11 +71,19 @@ function foundOf({ name, shape: stored, typeId }: TensorRecord, extent: Extent, 
   if (elementCount(shape) !== elementCount(stored)) {
     throw corrupt(`the recorded shape of ${quote(name)} does not fit it`);
   }
-  const { name: type = `type ${typeId}`, dtype } = GGML_TYPES.get(typeId) ?? {};
+  const { name: type = `type ${typeId}`, dtype, decoder, blockValues = 1, blockBytes = 0 } = GGML_TYPES.get(typeId) ??
+    {};
   if (dtype) return { extent, dtype, shape, strides: denseStrides(shape, 1), offset: 0, bigEndian: false };
+  const join = ([kernel, ...numbers]: NonNullable<typeof decoder>): Resolved =>
+    applied(kernel, [[rawBytesAt(extent.source, extent.byteOffset, extent.byteLength), blockBytes]], {
+      shape,
+      numbers,
+      unitBytes: 4 * blockValues,
+    });
   return {
     code: "unsupported-dtype",
-    reason: `in blocks of GGUF's ${type}, which we do not decode`,
+    reason: `in blocks of GGUF's ${type}, which ${decoder ? "--dequantize decodes" : "we do not decode"}`,
     packed: { type, shape, byteLength: extent.byteLength },
+    decoded: decoder && { dtype: "F32", shape, join: () => join(decoder) },
   };
 }

@@ -6,7 +6,7 @@ import process from "node:process";
 import { test } from "node:test";
 import { open } from "../../mod.ts";
 import { openModel } from "../../src/ops/mod.ts";
-import { trainerPython } from "../../tools/peers.ts";
+import { ownersPython } from "../../tools/peers.ts";
 import { assertSameTensors, ROOT, succeed, workplace } from "../support.ts";
 
 const ZERO = [1, 2, 3].flatMap((stage) => [`zero${stage}`, `zero${stage}-bf16`]);
@@ -15,9 +15,9 @@ const FORMS = ["dcp", "dcp-trainer", "dcp-safetensors", "dtensor", ...ZERO];
 for (const ranks of [1, 2, 3, 4]) {
   test(`what ${ranks} ranks have saved equals its own consolidation`, async () => {
     using at = workplace();
-    const python = trainerPython(), env = { ...process.env, PATH: `${join(python, "..")}:${process.env.PATH}` };
+    const python = ownersPython(), env = { ...process.env, PATH: `${join(python, "..")}:${process.env.PATH}` };
     const launch = ["-m", "torch.distributed.run", "--master-addr=127.0.0.1", `--nproc-per-node=${ranks}`];
-    succeed([python, ...launch, join(ROOT, "tests/training/save.py"), at()], { env });
+    succeed([python, ...launch, join(ROOT, "tests/owners/save.py"), at()], { env });
     for (const form of FORMS) {
       using expected = open(at(`${form}.safetensors`)), model = await openModel(at(form));
       at.cli(`convert ${form} -o out.safetensors --force`);

@@ -1,0 +1,106 @@
+// Sums of tensors.
+
+/** A unit is 16 bytes of `left * a + right * b`, in F32 or F64. */
+export function weightedSum(to: usize, units: usize, isF64: bool, a: f64, b: f64, left: usize, right: usize): bool {
+  const first = isF64 ? f64x2.splat(a) : f32x4.splat(a as f32), second = isF64 ? f64x2.splat(b) : f32x4.splat(b as f32);
+  for (let at: usize = 0; !isF64 && at < units * 16; at += 16) {
+    v128.store(to + at, f32x4.add(f32x4.mul(v128.load(left + at), first), f32x4.mul(v128.load(right + at), second)));
+  }
+  for (let at: usize = 0; isF64 && at < units * 16; at += 16) {
+    v128.store(to + at, f64x2.add(f64x2.mul(v128.load(left + at), first), f64x2.mul(v128.load(right + at), second)));
+  }
+  return false;
+}
+
+/** The columns of `down` that are copied together, so that they stay in the first cache for all rows. */
+const PANEL_BYTES: usize = 512;
+
+/** A unit is a row of `from + scale * up * down`. `spare` has room for `PANEL_BYTES` for each of the `rank` rows of `down`. */
+export function addLowRank(
+  to: usize,
+  units: usize,
+  columns: usize,
+  rank: usize,
+  scale: f32,
+  spare: usize,
+  from: usize,
+  up: usize,
+  down: usize,
+): bool {
+  const rowBytes = columns * 4, upBytes = rank * 4, last = units - 1;
+  for (let i: usize = 0; columns < 8 && i < units * columns; i++) {
+    let sum: f32 = 0;
+    for (let k: usize = 0; k < rank; k++) {
+      sum += load<f32>(up + i / columns * upBytes + k * 4) * load<f32>(down + k * rowBytes + i % columns * 4);
+    }
+    store<f32>(to + i * 4, load<f32>(from + i * 4) + sum * scale);
+  }
+  // Four rows by eight columns are summed at a time. At the edges some are done twice, with the same result.
+  for (let panel: usize = 0; columns >= 8 && panel < rowBytes; panel += PANEL_BYTES) {
+    const end = min(rowBytes, panel + PANEL_BYTES);
+    for (let k: usize = 0; k < rank; k++) {
+      for (let at = panel, packed = spare + k * 32; at < end; at += 32, packed += rank * 32) {
+        const source = down + k * rowBytes + min(at, rowBytes - 32);
+        v128.store(packed, v128.load(source));
+        v128.store(packed, v128.load(source, 16), 16);
+      }
+    }
+    for (let row: usize = 0; row < units; row += 4) {
+      const second = min(row + 1, last),
+        third = min(row + 2, last),
+        fourth = min(row + 3, last),
+        ups = spare + rank * PANEL_BYTES;
+      for (let k: usize = 0; k < upBytes; k += 4) {
+        store<u32>(ups + k * 4, load<u32>(up + row * upBytes + k));
+        store<u32>(ups + k * 4, load<u32>(up + second * upBytes + k), 4);
+        store<u32>(ups + k * 4, load<u32>(up + third * upBytes + k), 8);
+        store<u32>(ups + k * 4, load<u32>(up + fourth * upBytes + k), 12);
+      }
+      for (let at = panel, packed = spare; at < end; at += 32) {
+        let a0 = f32x4.splat(0), a1 = a0, b0 = a0, b1 = a0, c0 = a0, c1 = a0, d0 = a0, d1 = a0;
+        for (let factors = ups, stop = ups + rank * 16; factors < stop; factors += 16, packed += 32) {
+          const left = v128.load(packed), right = v128.load(packed, 16);
+          const a = v128.load32_splat(factors);
+          a0 = f32x4.add(a0, f32x4.mul(a, left));
+          a1 = f32x4.add(a1, f32x4.mul(a, right));
+          const b = v128.load32_splat(factors, 4);
+          b0 = f32x4.add(b0, f32x4.mul(b, left));
+          b1 = f32x4.add(b1, f32x4.mul(b, right));
+          const c = v128.load32_splat(factors, 8);
+          c0 = f32x4.add(c0, f32x4.mul(c, left));
+          c1 = f32x4.add(c1, f32x4.mul(c, right));
+          const d = v128.load32_splat(factors, 12);
+          d0 = f32x4.add(d0, f32x4.mul(d, left));
+          d1 = f32x4.add(d1, f32x4.mul(d, right));
+        }
+        const column = min(at, rowBytes - 32), scales = f32x4.splat(scale);
+        addEight(to, from, row * rowBytes + column, f32x4.mul(a0, scales), f32x4.mul(a1, scales));
+        addEight(to, from, second * rowBytes + column, f32x4.mul(b0, scales), f32x4.mul(b1, scales));
+        addEight(to, from, third * rowBytes + column, f32x4.mul(c0, scales), f32x4.mul(c1, scales));
+        addEight(to, from, fourth * rowBytes + column, f32x4.mul(d0, scales), f32x4.mul(d1, scales));
+      }
+    }
+  }
+  return false;
+}
+
+function addEight(to: usize, from: usize, at: usize, first: v128, second: v128): void {
+  v128.store(to + at, f32x4.add(v128.load(from + at), first));
+  v128.store(to + at, f32x4.add(v128.load(from + at, 16), second), 16);
+}
+
+/** A unit is a row, which is brought to its length in `lengths`. A row of zeros stays one. */
+export function setRowLengths(to: usize, units: usize, columns: usize, from: usize, lengths: usize): bool {
+  for (let row: usize = 0; row < units; row++, from += columns * 4, to += columns * 4) {
+    let squares = f32x4.splat(0), sum: f64 = 0, at: usize = 0;
+    for (; at + 16 <= columns * 4; at += 16) {
+      squares = f32x4.add(squares, f32x4.mul(v128.load(from + at), v128.load(from + at)));
+    }
+    for (; at < columns * 4; at += 4) sum += load<f32>(from + at) * load<f32>(from + at);
+    sum += (f32x4.extract_lane(squares, 0) as f64) + f32x4.extract_lane(squares, 1) + f32x4.extract_lane(squares, 2) +
+      f32x4.extract_lane(squares, 3);
+    const factors = f32x4.splat(sum == 0 ? 0 : load<f32>(lengths + row * 4) / (sqrt(sum) as f32));
+    for (at = 0; at < columns * 4; at += 16) v128.store(to + at, f32x4.mul(v128.load(from + at), factors));
+  }
+  return false;
+}

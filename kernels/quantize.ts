@@ -1,0 +1,175 @@
+// Rounding to the nearest code, with one scale for each group of a row.
+import { splat16, splat32 } from "./constants";
+import { f32ToFp8 } from "./encode";
+
+/** The encodings, as src/ops/quantize/schemes.ts numbers them. */
+const FP8 = 0, INT8 = 1, INT4 = 2, NVFP4 = 3, MXFP4 = 4;
+const F32_INFINITY: u32 = 0x7f800000;
+
+/** The bits of the largest magnitude. Those of a NaN are above an infinity's. */
+function largestIn(from: usize, end: usize, mask: v128): u32 {
+  let most = i32x4.splat(0);
+  for (; from + 64 <= end; from += 64) {
+    const first = i32x4.max_u(v128.and(v128.load(from), mask), v128.and(v128.load(from, 16), mask));
+    const second = i32x4.max_u(v128.and(v128.load(from, 32), mask), v128.and(v128.load(from, 48), mask));
+    most = i32x4.max_u(most, i32x4.max_u(first, second));
+  }
+  for (; from < end; from += 4) most = i32x4.max_u(most, v128.and(v128.load32_zero(from), mask));
+  most = i32x4.max_u(most, v128.shuffle<u32>(most, most, 2, 3, 0, 1));
+  return i32x4.extract_lane(i32x4.max_u(most, v128.shuffle<u32>(most, most, 1, 0, 3, 2)), 0);
+}
+
+/** A unit is a row, and gives the largest magnitude of each `group` of its columns. Refuses what is not finite. */
+export function groupMaxima(to: usize, units: usize, columns: usize, group: usize, from: usize): bool {
+  const mask = splat32(0x7fffffff);
+  for (let row: usize = 0; row < units; row++, from += columns * 4) {
+    for (let first: usize = 0; first < columns; first += group, to += 4) {
+      const largest = largestIn(from + first * 4, from + min(columns, first + group) * 4, mask);
+      if (largest >= F32_INFINITY) return true;
+      store<u32>(to, largest);
+    }
+  }
+  return false;
+}
+
+/** A unit is `rows` rows of magnitudes, and gives the largest of each column. */
+export function columnMaxima(to: usize, units: usize, columns: usize, rows: usize, from: usize): bool {
+  for (let i: usize = 0; i < units * columns; i++) {
+    let most: u32 = 0;
+    for (let row: usize = 0; row < rows; row++) {
+      most = max(most, load<u32>(from + ((i / columns * rows + row) * columns + i % columns) * 4));
+    }
+    store<u32>(to + i * 4, most);
+  }
+  return false;
+}
+
+/** Rounds a positive value to a float with `shift` fewer bits than F32, and no normal value below `leastNormal`. */
+function rounded(value: f32, shift: u32, leastNormal: f32): f32 {
+  const bits = reinterpret<u32>(value), anchor = reinterpret<f32>(reinterpret<u32>(leastNormal) + (shift << 23));
+  if (shift == 0) return value;
+  if (value < leastNormal) return value + anchor - anchor;
+  return reinterpret<f32>((bits + (1 << (shift - 1)) - 1 + ((bits >> shift) & 1)) >> shift << shift);
+}
+
+/** The scale as it is stored, which is never zero. For MXFP4 it is the byte of the exponent. */
+function scaleOf(largest: u32, encoding: u32, shift: u32, leastNormal: f32, tensorScale: f32): f32 {
+  // A significand of 1.75 or more counts as the next power of two.
+  if (encoding == MXFP4) return max(1, ((largest + 0x200000) >> 23) as i32 - 2) as f32;
+  const value = reinterpret<f32>(largest),
+    limit: f32 = encoding == FP8 ? 448 : encoding == INT8 ? 127.5 : encoding == INT4 ? 7.5 : 6;
+  const exact = encoding == NVFP4 ? value / limit * tensorScale : value / limit;
+  const scale = rounded(encoding == NVFP4 && exact > 448 ? 448 : exact, shift, leastNormal);
+  return scale > 0 ? scale : leastNormal;
+}
+
+/** A unit is a row, and gives the scale of each group. The scale's dtype has `shift` fewer bits than F32. */
+export function quantizeScales(
+  to: usize,
+  units: usize,
+  columns: usize,
+  group: usize,
+  encoding: u32,
+  shift: u32,
+  leastNormal: f32,
+  tensorScale: f32,
+  from: usize,
+): bool {
+  if (groupMaxima(to, units, columns, group, from)) return true;
+  for (const end = to + units * ((columns + group - 1) / group) * 4; to < end; to += 4) {
+    store<f32>(to, scaleOf(load<u32>(to), encoding, shift, leastNormal, tensorScale));
+  }
+  return false;
+}
+
+/** A unit is a row, and gives its codes. Unless the rows share their `scales`, each has those of `quantizeScales`. */
+export function quantizeCodes(
+  to: usize,
+  units: usize,
+  columns: usize,
+  group: usize,
+  encoding: u32,
+  shift: u32,
+  leastNormal: f32,
+  tensorScale: f32,
+  from: usize,
+  scales: usize,
+): bool {
+  const mask = splat32(0x7fffffff);
+  // The quotients take the place of the values.
+  for (let row = from, stop = from + units * columns * 4; row < stop; row += columns * 4) {
+    for (let first: usize = 0, index: usize = 0; first < columns; first += group, index += 4) {
+      let at = row + first * 4;
+      const end = row + min(columns, first + group) * 4, largest: u32 = scales ? 0 : largestIn(at, end, mask);
+      if (largest >= F32_INFINITY) return true;
+      const scale = scales ? load<f32>(scales + index) : scaleOf(largest, encoding, shift, leastNormal, tensorScale);
+      const divisor = encoding == MXFP4
+        ? reinterpret<f32>((scale as u32) << 23)
+        : encoding == NVFP4
+        ? scale / tensorScale
+        : scale;
+      const divisors = f32x4.splat(divisor);
+      for (; at + 64 <= end; at += 64) {
+        v128.store(at, f32x4.div(v128.load(at), divisors));
+        v128.store(at, f32x4.div(v128.load(at, 16), divisors), 16);
+        v128.store(at, f32x4.div(v128.load(at, 32), divisors), 32);
+        v128.store(at, f32x4.div(v128.load(at, 48), divisors), 48);
+      }
+      for (; at < end; at += 4) store<f32>(at, load<f32>(at) / divisor);
+    }
+  }
+  if (encoding == FP8) {
+    // Rounding a scale down lifts a few quotients past the largest code.
+    const low = f32x4.splat(-448), high = f32x4.splat(448);
+    for (let at = from; at < from + units * columns * 4; at += 16) {
+      v128.store(at, f32x4.pmin(f32x4.pmax(v128.load(at), low), high));
+    }
+    f32ToFp8(from, to, units * columns, true, 3, 7, 0x7e, 0, 0x7f);
+  } else if (encoding == INT8) {
+    const magic = splat32(MAGIC);
+    for (const end = to + units * columns; to < end; from += 64, to += 16) v128.store(to, integersAt(from, magic));
+  } else packNibbles(from, to, units * columns, encoding == INT4);
+  return false;
+}
+
+/** Adding 1.5 * 2^23 rounds to a whole number, which the low bits then hold. */
+const MAGIC: u32 = 0x4b400000;
+
+function whole(values: v128, magic: v128): v128 {
+  return i32x4.sub(f32x4.add(values, magic), magic);
+}
+
+/** Sixteen values as signed bytes, saturated. */
+function integersAt(from: usize, magic: v128): v128 {
+  return i8x16.narrow_i16x8_s(
+    i16x8.narrow_i32x4_s(whole(v128.load(from), magic), whole(v128.load(from, 16), magic)),
+    i16x8.narrow_i32x4_s(whole(v128.load(from, 32), magic), whole(v128.load(from, 48), magic)),
+  );
+}
+
+/** The codes of E2M1 rise along three lines, by 2, 1 and 1/2 for each unit of the magnitude. */
+function floatCode(values: v128, mask: v128, two: v128, half: v128, magic: v128): v128 {
+  const magnitude = v128.and(values, mask), middle = f32x4.add(magnitude, two);
+  const upper = f32x4.add(f32x4.mul(magnitude, half), f32x4.add(two, two));
+  return whole(f32x4.pmin(f32x4.pmin(f32x4.add(magnitude, magnitude), middle), upper), magic);
+}
+
+function packNibbles(from: usize, to: usize, count: usize, isInteger: bool): void {
+  const magic = splat32(MAGIC), mask = splat32(0x7fffffff), two = splat32(0x40000000), half = splat32(0x3f000000);
+  const seven = splat16(0x0707), eight = splat16(0x0808), zero = splat32(0), lowByte = splat16(0xff);
+  for (const end = from + count * 4; from < end; from += 64, to += 8) {
+    let codes: v128;
+    if (isInteger) codes = i8x16.max_s(i8x16.add(i8x16.min_s(integersAt(from, magic), seven), eight), zero);
+    else {
+      const a = v128.load(from), b = v128.load(from, 16), c = v128.load(from, 32), d = v128.load(from, 48);
+      const magnitudes = i8x16.narrow_i16x8_s(
+        i16x8.narrow_i32x4_s(floatCode(a, mask, two, half, magic), floatCode(b, mask, two, half, magic)),
+        i16x8.narrow_i32x4_s(floatCode(c, mask, two, half, magic), floatCode(d, mask, two, half, magic)),
+      );
+      const signs = i8x16.lt_s(i8x16.narrow_i16x8_s(i16x8.narrow_i32x4_s(a, b), i16x8.narrow_i32x4_s(c, d)), zero);
+      codes = v128.or(i8x16.min_s(magnitudes, seven), v128.and(signs, eight));
+    }
+    const pairs = v128.and(v128.or(codes, i16x8.shr_u(codes, 4)), lowByte);
+    v128.store64_lane(to, i8x16.narrow_i16x8_u(pairs, pairs), 0);
+  }
+}

@@ -1,0 +1,154 @@
+// From packed codes to values: unpacking to bytes, looking bytes up, and scaling by groups.
+import { splat32 } from "./constants";
+import { bytesToF32 } from "./decode";
+import { field, firstPairs, lastPairs } from "./lanes";
+
+/** A unit is eight codes of a stream of bits, which starts at the lowest. Nibbles may come in the other order. */
+export function unpackStream(to: usize, units: usize, bits: u32, isHighFirst: bool, from: usize): bool {
+  const end = to + units * 8, mask: u64 = (1 << bits) - 1, shift: u32 = isHighFirst ? 4 : 0;
+  for (; bits == 4 && to < end; from += 16, to += 32) {
+    const bytes = v128.load(from), first = field(bytes, shift, 15), second = field(bytes, 4 - shift, 15);
+    v128.store(to, firstPairs(first, second));
+    v128.store(to, lastPairs(first, second), 16);
+  }
+  // Three steps spread the halves of the word, then the quarters, then the eighths.
+  const halves: u64 = ((1 as u64) << (4 * bits)) - 1, quarters: u64 = (((1 as u64) << (2 * bits)) - 1) * 0x100000001;
+  const eighths = mask * 0x0001000100010001;
+  for (; to < end; from += bits, to += 8) {
+    let word = load<u64>(from);
+    word = (word & halves) | (((word >> (4 * bits)) & halves) << 32);
+    word = (word & quarters) | (((word >> (2 * bits)) & quarters) << 16);
+    store<u64>(to, (word & eighths) | (((word >> bits) & eighths) << 8));
+  }
+  return false;
+}
+
+/** A unit is one row of words, and gives a row of codes for each field in a word. AWQ has the even rows first. */
+export function unpackDown(
+  to: usize,
+  units: usize,
+  columns: usize,
+  wordBytes: usize,
+  bits: u32,
+  isAwq: bool,
+  from: usize,
+): bool {
+  const mask: u32 = (1 << bits) - 1, masks = splat32(mask), fields = wordBytes as u32 * 8 / bits;
+  for (let unit: usize = 0; unit < units; unit++, from += columns * wordBytes) {
+    for (let row: u32 = 0; row < fields; row++, to += columns) {
+      const shift = bits * (isAwq ? (row >> 1) + 4 * (row & 1) : row);
+      for (let column: usize = 0; column < columns; column += 16) {
+        const at = from + column * wordBytes;
+        v128.store(
+          to + column,
+          wordBytes == 1
+            ? field(v128.load(at), shift, mask)
+            : i8x16.narrow_i16x8_u(fieldsOf(at, shift, masks), fieldsOf(at + 32, shift, masks)),
+        );
+      }
+    }
+  }
+  return false;
+}
+
+function fieldsOf(at: usize, shift: u32, masks: v128): v128 {
+  return i16x8.narrow_i32x4_u(
+    v128.and(i32x4.shr_u(v128.load(at), shift), masks),
+    v128.and(i32x4.shr_u(v128.load(at, 16), shift), masks),
+  );
+}
+
+/** A unit is 16 codes, each of which picks one of the F32 `entries` of a table: 16 or 256. */
+export function lookUp(to: usize, units: usize, entries: u32, from: usize, table: usize): bool {
+  if (entries > 16) return bytesToF32(from, to, units * 16, table);
+  // The padding after the table takes a vector for each of the four bytes of its values.
+  for (let i: usize = 0; i < 64; i++) store<u8>(table + 64 + (i & 3) * 16 + (i >> 2), load<u8>(table + i));
+  const a = v128.load(table, 64), b = v128.load(table, 80), c = v128.load(table, 96), d = v128.load(table, 112);
+  for (const end = from + units * 16; from < end; from += 16, to += 64) {
+    const codes = v128.load(from);
+    const first = i8x16.swizzle(a, codes),
+      second = i8x16.swizzle(b, codes),
+      third = i8x16.swizzle(c, codes),
+      fourth = i8x16.swizzle(d, codes);
+    storeHalves(to, firstPairs(first, second), firstPairs(third, fourth));
+    storeHalves(to + 32, lastPairs(first, second), lastPairs(third, fourth));
+  }
+  return false;
+}
+
+function storeHalves(to: usize, low: v128, high: v128): void {
+  v128.store(to, v128.shuffle<u16>(low, high, 0, 8, 1, 9, 2, 10, 3, 11));
+  v128.store(to, v128.shuffle<u16>(low, high, 4, 12, 5, 13, 6, 14, 7, 15), 16);
+}
+
+const ZERO_POINTS = 1, BIASES = 2;
+
+/**
+ * A unit is a row, and gives `(value - zero) * scale + bias` with one scale for each `group` of columns. A third input
+ * may add to `zero` or to `bias` for each group, as `terms` says. The last may give the group of each column.
+ */
+export function scaleGroups(
+  to: usize,
+  units: usize,
+  columns: usize,
+  group: usize,
+  groups: usize,
+  terms: u32,
+  zero: f32,
+  bias: f32,
+  from: usize,
+  scales: usize,
+  third: usize,
+  fourth: usize,
+): bool {
+  const indices = terms ? fourth : third;
+  let isShuffled = false;
+  // compressed-tensors fills the indices with -1 if it has none.
+  for (let column: usize = 0; indices && load<i32>(indices) != -1 && column < columns; column++) {
+    const index = load<u32>(indices + column * 4) as usize;
+    if (index >= groups) return true;
+    if (column - index * group >= group) isShuffled = true;
+  }
+  for (
+    let row: usize = 0;
+    row < units;
+    row++, from += columns * 4, to += columns * 4, scales += groups * 4, third += groups * 4
+  ) {
+    for (let at: usize = 0; isShuffled && at < columns * 4; at += 4) {
+      const index = load<u32>(indices + at) << 2, own = terms == ZERO_POINTS ? zero + load<f32>(third + index) : zero;
+      store<f32>(to + at, (load<f32>(from + at) - own) * load<f32>(scales + index));
+    }
+    for (let index: usize = 0; !isShuffled && index < groups; index++) {
+      const factors = v128.load32_splat(scales + index * 4), end = min(columns, (index + 1) * group) * 4;
+      const zeros = f32x4.splat(terms == ZERO_POINTS ? zero + load<f32>(third + index * 4) : zero);
+      const biases = f32x4.splat(terms == BIASES ? load<f32>(third + index * 4) : bias);
+      for (let at = index * group * 4; at < end; at += 32) {
+        v128.store(to + at, f32x4.add(f32x4.mul(f32x4.sub(v128.load(from + at), zeros), factors), biases));
+        v128.store(to + at, f32x4.add(f32x4.mul(f32x4.sub(v128.load(from + at, 16), zeros), factors), biases), 16);
+      }
+    }
+  }
+  return false;
+}
+
+/** A unit is a row, which is multiplied by a row of `factors`, element by element. */
+export function scaleColumns(to: usize, units: usize, columns: usize, from: usize, factors: usize): bool {
+  for (let row: usize = 0; row < units; row++, from += columns * 4, to += columns * 4) {
+    for (let at: usize = 0; at < columns * 4; at += 16) {
+      v128.store(to + at, f32x4.mul(v128.load(from + at), v128.load(factors + at)));
+    }
+  }
+  return false;
+}
+
+/** A unit is four values, which are multiplied or divided by one number. */
+export function scaleAll(to: usize, units: usize, isDivision: bool, from: usize, number: usize): bool {
+  const numbers = v128.load32_splat(number);
+  for (let at: usize = 0; at < units * 16; at += 16) {
+    v128.store(
+      to + at,
+      isDivision ? f32x4.div(v128.load(from + at), numbers) : f32x4.mul(v128.load(from + at), numbers),
+    );
+  }
+  return false;
+}

@@ -1,0 +1,18 @@
+import { UsageError } from "../../format/errors.ts";
+import type { Command } from "../command.ts";
+import { SCHEME_OPTIONS, writeComputed } from "../computed.ts";
+import { INPUT_OPTIONS, openOperand } from "../input.ts";
+import { MODEL_OUTPUT_OPTIONS, outputOf } from "../output.ts";
+
+export const quantize: Command = {
+  summary: "Quantize the linear layers of a model, with no calibration",
+  operands: ["INPUT"],
+  options: { ...SCHEME_OPTIONS, ...INPUT_OPTIONS, ...MODEL_OUTPUT_OPTIONS },
+  examples: ["llama/ --scheme FP8_DYNAMIC -o llama-fp8/", "llama/ --scheme W4A16 --keep '*.layers.0.*' -o llama-w4/"],
+  async run(args, job) {
+    if (!args.has("scheme")) throw new UsageError("Give --scheme.");
+    const output = outputOf(args, job);
+    using model = await openOperand(args, { job });
+    return await writeComputed(args, model, { inputs: [model], output: output(model) });
+  },
+};

@@ -1,0 +1,83 @@
+import { type Dtype, FACTS } from "../format/dtype.ts";
+import { explain, Fault, UsageRangeError } from "../format/errors.ts";
+import { checkOptions } from "../format/options.ts";
+import type { Description } from "../format/shape.ts";
+import { formatShape, quote, quoteSome } from "../format/text.ts";
+import { contentsOf, type ModelSource } from "../model/model_source.ts";
+import { weightedSum } from "../tensor/sums.ts";
+import { isAdapter } from "./adapters.ts";
+import { checkResultDtype, type Computed, derive, type DerivedModel, plainOf, rounded } from "./derive.ts";
+
+/** Options of {@linkcode average}. */
+export interface AverageOptions {
+  /** One for each model. They are used as they are, and may be negative. By default they are equal, and add up to 1. */
+  readonly weights?: readonly number[];
+  /** The dtype of the result's floats. By default each has that of the first model. */
+  readonly dtype?: Dtype;
+}
+
+/**
+ * The weighted sum of models with equal names and shapes, rounded once. Tensors that hold no floats are the first model's.
+ *
+ * ```ts
+ * import { open, save } from "@tensorfile/tensorfile";
+ *
+ * await save("mean.safetensors", average([open("step-1000"), open("step-2000")], { weights: [0.25, 0.75] }));
+ * ```
+ */
+export function average(models: Iterable<ModelSource>, options: AverageOptions = {}): DerivedModel {
+  checkOptions("average()", options, { weights: true, dtype: true });
+  const all = Array.from(models, plainOf), [base] = all, { weights = all.map(() => 1 / all.length), dtype } = options;
+  checkResultDtype(dtype);
+  if (all.length === 0 || weights.length !== all.length || !weights.every(Number.isFinite)) {
+    throw new UsageRangeError(
+      `Give at least one model, and a finite weight for each: there are ${all.length} and ${weights.length}.`,
+    );
+  }
+  const labels = all.map(({ source }) => contentsOf(source).catalog.label),
+    values = new Map<string, Computed>(),
+    copied: string[] = [];
+  const refuse = (name: string, detail: string): Error =>
+    explain("average the models", new Fault("unsupported-job", `the tensor ${quote(name)} ${detail}.`, name));
+  for (const [i, other] of all.entries()) {
+    const odd = [base, other].flatMap(({ values }) => [...values.keys()]).find((name) =>
+      !base.values.has(name) || !other.values.has(name)
+    );
+    if (odd !== undefined) throw refuse(odd, `is in only one of ${labels[0]} and ${labels[i]}`);
+  }
+  for (const [name, first] of base.values) {
+    const terms = all.map(({ values }, i) => [values.get(name)!.expression, weights[i]] as const),
+      { expression } = first;
+    const kindOf = ({ dtype, shape }: Description): string => `${FACTS[dtype].kind === "float"} ${shape}`;
+    const odd = terms.findIndex(([term]) => kindOf(term) !== kindOf(expression));
+    if (odd >= 0) {
+      throw refuse(
+        name,
+        `is ${
+          [0, odd].map((i) => `${terms[i][0].dtype} ${formatShape(terms[i][0].shape)} in ${labels[i]}`).join(" and ")
+        }`,
+      );
+    }
+    if (expression.dtype === "C64") throw refuse(name, "is complex");
+    const isFloat = FACTS[expression.dtype].kind === "float", own = base.dtypeOf(name);
+    if (!isFloat) copied.push(name);
+    // A model with no weight must not bring its infinities in.
+    const counted = terms.filter(([, weight], i) => weight !== 0 || (i === 0 && !weights.some(Boolean)));
+    const sum = isFloat && expression.byteLength > 0 ? weightedSum(counted, own === "F64" ? "F64" : "F32") : expression;
+    values.set(name, { ...first, expression: rounded(sum, dtype ?? own, name) });
+  }
+  const total = weights.reduce((sum, weight) => sum + weight, 0);
+  const notes = [
+    ...all.slice(1).flatMap(({ notes }) => notes),
+    ...copied.length > 0 ? [`Took ${quoteSome(copied, 3)} from the first model: integers have no average.`] : [],
+    ...Math.abs(total - 1) > 1e-6
+      ? [`The weights add up to ${Number(total.toPrecision(6))}, and were used as they are.`]
+      : [],
+    ...isAdapter([...values.keys()])
+      ? [
+        "These are adapters, and the average of their factors is not that of their effects. For that, merge each with its strength.",
+      ]
+      : [],
+  ];
+  return derive(values, { base, others: all.slice(1).map(({ source }) => source), notes, dtype });
+}

@@ -1,0 +1,146 @@
+// Models whose tensors are computed from those of others, as they are read.
+
+import type { Resolved } from "../engine/source.ts";
+import { earlierEdits, editOf, isWholeModel } from "../folders/changes.ts";
+import type { ConfigEdit } from "../folders/config_edit.ts";
+import { alignmentOf, type Dtype, isDtype, isWideFloat } from "../format/dtype.ts";
+import { UsageError } from "../format/errors.ts";
+import { toMetadata } from "../format/header_scanner.ts";
+import { quote } from "../format/text.ts";
+import { leavesOf } from "../model/checks.ts";
+import { type Catalog, type Listing, type Stored, storedOf } from "../model/listing.ts";
+import { contentsOf, ModelSource } from "../model/model_source.ts";
+import { resolve } from "../model/part.ts";
+import { componentsOf, pipelineOf } from "../model/pipeline.ts";
+import { groupingOf, weightOf } from "../model/weights/catalog.ts";
+import { isQuantizationKey, SECTION_KEY } from "../model/weights/settings.ts";
+import { castOf, firstLeafOf } from "../tensor/expression.ts";
+
+/** A model that is computed as it is read or saved. It is good for as long as its inputs are open. */
+export class DerivedModel extends ModelSource {
+  /** Sentences on what was done, and on what was left as it was. */
+  readonly notes: readonly string[];
+
+  /** @ignore */
+  constructor(catalog: Catalog, notes: readonly string[]) {
+    super(catalog, catalog.tensors);
+    this.notes = notes;
+  }
+}
+
+/** One tensor of an input or of a result. */
+export interface Computed {
+  readonly expression: Resolved;
+  /** The file that it comes from, which is its shard if shards are kept. */
+  readonly listing: Listing;
+}
+
+/** An input with its quantized weights decoded. */
+export interface Plain {
+  readonly source: ModelSource;
+  /** Decoded weights are F32 here, so that a result is rounded only once. */
+  readonly values: Map<string, Computed>;
+  /** The dtype that a tensor should have in a result, unless another is asked for. */
+  dtypeOf(name: string): Dtype;
+  readonly notes: readonly string[];
+}
+
+/** Decodes `model`. Its quantized weights will take the dtype that most of its other floats have. */
+export function plainOf(model: ModelSource): Plain {
+  if (!(model instanceof ModelSource)) throw new UsageError("Expected a model or a selection. Is an await missing?");
+  const { parts: stored, catalog } = contentsOf(model), grouping = groupingOf(catalog);
+  const quantized = stored.values().filter((part) => weightOf(part, grouping)).toArray().length;
+  const source = quantized > 0 ? model.select({ dequantize: true }) : model,
+    { parts } = contentsOf(source),
+    counts = new Map<Dtype, number>();
+  const wasQuantized = (name: string): boolean => quantized > 0 && parts.get(name) !== stored.get(name);
+  for (const [name, { dtype, byteLength }] of parts) {
+    if (isWideFloat(dtype) && !wasQuantized(name)) {
+      counts.set(dtype, (counts.get(dtype) ?? 0) + byteLength / alignmentOf(dtype));
+    }
+  }
+  const usual = [...counts].sort((a, b) => b[1] - a[1]).at(0)?.[0] ?? "BF16";
+  return {
+    source,
+    values: new Map(
+      Array.from(parts, ([name, part]) => [name, { expression: resolve(part), listing: firstLeafOf(part).listing }]),
+    ),
+    dtypeOf: (name) => wasQuantized(name) ? usual : parts.get(name)!.dtype,
+    notes: quantized > 0 ? [`Dequantized ${quantized} weights of ${catalog.label} first.`] : [],
+  };
+}
+
+/** `expression` in `dtype`, if it is a float. */
+export function rounded(expression: Resolved, dtype: Dtype, name: string): Resolved {
+  return isWideFloat(expression.dtype) && dtype !== expression.dtype
+    ? castOf(expression, dtype, { saturate: false, name })
+    : expression;
+}
+
+/** What a result is beside its tensors. */
+export interface Derivation {
+  /** The input whose folder and metadata it takes. */
+  readonly base: Plain;
+  readonly others?: readonly ModelSource[];
+  readonly notes: readonly string[];
+  /** The dtype that was asked for, if any. */
+  readonly dtype?: Dtype;
+  /** What to set in its configuration. */
+  readonly config?: ConfigEdit["values"];
+}
+
+/** The model of `values`. */
+export function derive(
+  values: ReadonlyMap<string, Computed>,
+  { base, others = [], notes, dtype, config }: Derivation,
+): DerivedModel {
+  const { catalog } = contentsOf(base.source),
+    inputs = [base.source, ...others],
+    catalogs = inputs.map((input) => contentsOf(input).catalog);
+  const shares = componentsOf(base.source), section = config?.[SECTION_KEY];
+  const isWhole = shares.size === (catalog.components?.size ?? 1) && shares.values().every(isWholeModel);
+  const checked = inputs.flatMap((input) => [...componentsOf(input).values()].map(contentsOf)).filter(({ catalog }) =>
+    catalog.check
+  );
+  function* check(): Generator<number> {
+    for (const { catalog, parts } of checked) yield* catalog.check!(leavesOf(parts));
+  }
+  const components = new Map(Array.from(shares, ([folder, share]): [string, Catalog] => {
+    const prefix = folder && `${folder}/`, tensors = new Map<string, Stored>(), own = contentsOf(share).catalog;
+    for (const [full, { expression, listing }] of values) {
+      if (full.startsWith(prefix)) {
+        tensors.set(full.slice(prefix.length), storedOf(full.slice(prefix.length), expression, listing));
+      }
+    }
+    const edit = editOf(share, { notes: [] }), isDecoded = base.notes.length > 0;
+    const { [SECTION_KEY]: _, ...earlier } = edit.values ?? {}, all = { ...earlier, ...config };
+    earlierEdits.set(tensors, {
+      ...edit,
+      // Decoding has made F32 of the weights only on their way.
+      dtype: dtype ?? (isDecoded ? earlierEdits.get(own.tensors)?.dtype : edit.dtype),
+      values: Object.keys(all).length > 0 ? all : undefined,
+    });
+    const pairs = Object.entries(share.metadata).filter(([key]) => !isQuantizationKey(key));
+    const metadata = toMetadata(section ? [["format", "pt"], ...pairs, [SECTION_KEY, JSON.stringify(section)]] : pairs);
+    return [folder, {
+      ...own,
+      tensors,
+      metadata,
+      weightMap: undefined,
+      readSettings: undefined,
+      check: checked.length > 0 ? check : undefined,
+    }];
+  }));
+  const result = components.get("") ?? pipelineOf(catalog.path!, components);
+  const whole = { ...result, folder: isWhole ? catalog.folder : undefined, ownNames: catalog.ownNames };
+  Object.defineProperty(whole, "closed", { get: () => catalogs.some(({ closed }) => closed) });
+  return new DerivedModel(whole, [...base.notes, ...notes]);
+}
+
+/** Throws unless a computed model may be asked for in `dtype`. */
+export function checkResultDtype(dtype: Dtype | undefined): void {
+  if (dtype === undefined || (isDtype(dtype) && isWideFloat(dtype))) return;
+  throw new UsageError(
+    `The dtype must be F64, F32, F16 or BF16, not ${quote(String(dtype))}. For fewer bits, quantize the result.`,
+  );
+}

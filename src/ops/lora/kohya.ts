@@ -1,0 +1,62 @@
+// Adapters as kohya's scripts save them. A name has underscores for the dots of the base's, so it cannot be turned back.
+
+import type { Resolved } from "../../engine/source.ts";
+import { quoteSome } from "../../format/text.ts";
+import { type Change, misplaced } from "./change.ts";
+
+const KEY = /^(.*)\.(lora_down\.weight|lora_up\.weight|alpha|diff|diff_b)$/s;
+/** What each start of a key stands for: in a whole checkpoint, in a pipeline, and in a file with just that model. */
+const PLACES: readonly (readonly [start: string, prefixes: readonly string[]])[] = [
+  ["lora_unet_", ["model.diffusion_model.", "diffusion_model.", "unet/", "transformer/", ""]],
+  ["lora_transformer_", ["transformer/", ""]],
+  ["lora_te_", ["cond_stage_model.transformer.", "text_encoder/", ""]],
+  ["lora_te1_", ["conditioner.embedders.0.transformer.", "text_encoders.clip_l.transformer.", "text_encoder/"]],
+  ["lora_te2_", ["text_encoders.clip_g.transformer.", "text_encoder_2/"]],
+  ["diffusion_model_", ["model.diffusion_model.", "diffusion_model.", ""]],
+];
+
+/** Whether an adapter has tensors of this format. */
+export function isKohya(names: Iterable<string>): boolean {
+  return [...names].some((name) => /\.(?:lora_down\.weight|lora_up\.weight|diff|diff_b)$/.test(name));
+}
+
+/** The changes that such an adapter asks of a base with `baseNames`. `alphas` has the value of each `.alpha`. Throws a `Fault`. */
+export function kohyaChanges(
+  tensors: ReadonlyMap<string, Resolved>,
+  alphas: ReadonlyMap<string, number>,
+  baseNames: Iterable<string>,
+): Change[] {
+  const flatten = (name: string): string => name.replaceAll(".", "_"),
+    flattened = Map.groupBy(baseNames, flatten),
+    changes: Change[] = [];
+  function find(module: string, leaf: string, from: string): string {
+    const flat = flatten(`${module}.${leaf}`),
+      [start, prefixes] = PLACES.find(([start]) => flat.startsWith(start)) ?? ["", [""]];
+    // transformers 5 saves CLIP's text model without its first step.
+    const rests = [flat.slice(start.length), flat.slice(start.length).replace(/^text_model_/, "")];
+    const found = [
+      ...new Set(prefixes.flatMap((prefix) => rests.flatMap((rest) => flattened.get(flatten(prefix) + rest) ?? []))),
+    ];
+    if (found.length === 1) return found[0];
+    const advice = /_(?:down|up)_blocks_|_mid_block_/.test(flat)
+      ? ". It has diffusers' names, so give the base as a diffusers folder"
+      : "";
+    throw misplaced(
+      from,
+      found.length > 0 ? `could be for any of ${quoteSome(found)}` : `finds no place in the base${advice}`,
+    );
+  }
+  for (const [from, tensor] of tensors) {
+    const [, module, role] = KEY.exec(from) ?? [];
+    if (module === undefined) throw misplaced(from, "is of a kind that is not implemented");
+    const [down, up] = ["down", "up"].map((side) => tensors.get(`${module}.lora_${side}.weight`));
+    if (role.startsWith("diff")) {
+      changes.push({ from, target: find(module, role === "diff" ? "weight" : "bias", from), addend: tensor, scale: 1 });
+    } else if (!down || !up) throw misplaced(from, "lacks a factor");
+    else if (tensor === down) {
+      const alpha = alphas.get(`${module}.alpha`) ?? down.shape[0];
+      changes.push({ from, target: find(module, "weight", from), product: { up, down, scale: alpha / down.shape[0] } });
+    }
+  }
+  return changes;
+}

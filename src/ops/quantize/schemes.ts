@@ -1,0 +1,182 @@
+// The schemes that are written: how each rounds, which tensors it stores, and what the configuration says of it.
+
+import type { Resolved, Source } from "../../engine/source.ts";
+import { alignmentOf, type Dtype } from "../../format/dtype.ts";
+import { quote } from "../../format/text.ts";
+import { applied, type Fed, widened } from "../../tensor/apply.ts";
+import { type Apply, type Bytes, castOf } from "../../tensor/expression.ts";
+import { literalOf, reshaped } from "../../tensor/view.ts";
+
+/** The name of a scheme. All but the last are presets of compressed-tensors. */
+export type SchemeName = "FP8_DYNAMIC" | "FP8_BLOCK" | "W8A8" | "W4A16" | "NVFP4A16" | "MXFP4A16" | "COMFY_FP8";
+
+/** One scheme. */
+export interface Preset {
+  /** As kernels/quantize.ts numbers them. */
+  readonly encoding: number;
+  /** The dtype that the codes are stored in, and how many one element holds. */
+  readonly codes: readonly [Dtype, number];
+  /** The columns that share a scale, if not a whole row. */
+  readonly group?: number;
+  /** Whether as many rows share it too, so that the last block of an axis may be short. */
+  readonly isBlock?: boolean;
+  /** The dtype of the scales, if not that of the weight. */
+  readonly scaleDtype?: Dtype;
+  /** Whether it needs the largest magnitude of a whole weight before it can round any of it. */
+  readonly isGlobal?: boolean;
+  /** The words of compressed-tensors. */
+  readonly config?: { readonly format: string; readonly strategy: string; readonly activations?: object };
+}
+
+const PER_TOKEN = { strategy: "token", group_size: null };
+
+/** By name. */
+export const SCHEMES: Readonly<Record<SchemeName, Preset>> = {
+  FP8_DYNAMIC: {
+    encoding: 0,
+    codes: ["F8_E4M3", 1],
+    config: { format: "float-quantized", strategy: "channel", activations: PER_TOKEN },
+  },
+  FP8_BLOCK: {
+    encoding: 0,
+    codes: ["F8_E4M3", 1],
+    group: 128,
+    isBlock: true,
+    config: { format: "float-quantized", strategy: "block", activations: { strategy: "group", group_size: 128 } },
+  },
+  W8A8: {
+    encoding: 1,
+    codes: ["I8", 1],
+    config: { format: "int-quantized", strategy: "channel", activations: PER_TOKEN },
+  },
+  W4A16: { encoding: 2, codes: ["I32", 8], group: 128, config: { format: "pack-quantized", strategy: "group" } },
+  NVFP4A16: {
+    encoding: 3,
+    codes: ["U8", 2],
+    group: 16,
+    scaleDtype: "F8_E4M3",
+    isGlobal: true,
+    config: { format: "nvfp4-pack-quantized", strategy: "tensor_group" },
+  },
+  MXFP4A16: {
+    encoding: 4,
+    codes: ["U8", 2],
+    group: 32,
+    scaleDtype: "U8",
+    config: { format: "mxfp4-pack-quantized", strategy: "group" },
+  },
+  COMFY_FP8: { encoding: 0, codes: ["F8_E4M3", 1], isGlobal: true },
+};
+
+/** How many bits of F32 the dtype of a scale lacks, and its least normal value. */
+const ROUNDINGS: Partial<Record<Dtype, readonly number[]>> = {
+  BF16: [16, 2 ** -126],
+  F16: [13, 2 ** -14],
+  F8_E4M3: [20, 2 ** -6],
+};
+/** The largest values of FP8 and of FP4. */
+const FP8_LARGEST = 448, FP4_LARGEST = 6;
+
+function refusalFor(name: string): Apply["refusal"] {
+  return {
+    code: "non-finite",
+    detail: `the tensor ${quote(name)} has a NaN or an infinity, which cannot be quantized.`,
+    name,
+  };
+}
+
+/** The largest magnitude in each block of `rows` by `group`. */
+export function maximaOf(
+  weight: Resolved,
+  { rows, group, name }: { rows: number; group: number; name: string },
+): Resolved {
+  const [height, columns] = weight.shape, groups = Math.ceil(columns / group), unitBytes = 4 * groups;
+  const byRow = applied("groupMaxima", [[widened(weight, name), 4 * columns]], {
+    shape: [height, groups],
+    unitBytes,
+    numbers: [columns, group],
+    refusal: refusalFor(name),
+  });
+  return applied("columnMaxima", [[byRow, rows * unitBytes]], {
+    shape: [Math.ceil(height / rows), groups],
+    unitBytes,
+    numbers: [groups, rows],
+  });
+}
+
+/** The tensors that stand for a weight, by their leaves. `largest` is needed if the scheme `isGlobal`. */
+export function tensorsFor(
+  weight: Resolved,
+  scheme: Preset,
+  { name, dtype, largest = 0 }: { name: string; dtype: Dtype; largest?: number },
+): [string, Resolved][] {
+  const [rows, columns] = weight.shape,
+    { encoding, codes: [codesDtype, perElement], group = columns, isBlock, config } = scheme;
+  const { scaleDtype = dtype === "F64" ? "F32" : dtype } = scheme,
+    groups = Math.ceil(columns / group),
+    refusal = refusalFor(name);
+  const one = (value: number): Resolved => literalOf("F32", Float32Array.of(value), weight);
+  // A weight of zeros, or next to that, may have any scale.
+  const global = Math.fround(
+    largest < 2 ** -100 ? 1 : config ? FP8_LARGEST * FP4_LARGEST / largest : largest / FP8_LARGEST,
+  );
+  const numbers = [encoding, ...ROUNDINGS[scaleDtype] ?? [0, 2 ** -126], global],
+    values: Fed<Bytes<Source>> = [widened(weight, name), 4 * columns];
+  const scales = !config ? one(global) : applied(
+    "quantizeScales",
+    [isBlock ? [maximaOf(weight, { rows: group, group, name }), 4 * groups] : values],
+    {
+      shape: [isBlock ? Math.ceil(rows / group) : rows, groups],
+      unitBytes: 4 * groups,
+      numbers: [...isBlock ? [groups, 1] : [columns, group], ...numbers],
+      refusal,
+    },
+  );
+  const shared: Fed<Bytes<Source>>[] = isBlock ? [[scales, 4 * groups, group]] : config ? [] : [[scales]],
+    shape = [rows, columns / perElement];
+  const codes = applied("quantizeCodes", [values, ...shared], {
+    dtype: codesDtype,
+    shape,
+    unitBytes: shape[1] * alignmentOf(codesDtype),
+    numbers: [columns, group, ...numbers],
+    refusal,
+  });
+  if (!config) {
+    const marker = literalOf("U8", new TextEncoder().encode('{"format": "float8_e4m3fn"}'), weight);
+    return [["weight", codes], ["weight_scale", reshaped(scales, [])], ["comfy_quant", marker]];
+  }
+  const tensors: [string, Resolved][] = [[perElement > 1 ? "weight_packed" : "weight", codes], [
+    "weight_scale",
+    castOf(scales, scaleDtype, { saturate: false, name }),
+  ]];
+  if (codesDtype === "I32") {
+    tensors.push(["weight_shape", literalOf("I64", BigInt64Array.from(weight.shape, BigInt), weight)]);
+  }
+  if (scheme.isGlobal) tensors.push(["weight_global_scale", one(global)]);
+  return tensors;
+}
+
+/** The `quantization_config` for a model whose linear layers are all quantized, but for those that `ignore` names. */
+export function sectionFor(name: SchemeName, ignore: readonly string[]): object | undefined {
+  const { config, codes: [dtype, perElement], group = null, isBlock, scaleDtype } = SCHEMES[name];
+  if (!config) return undefined;
+  const { format, strategy, activations } = config,
+    common = { num_bits: perElement > 1 ? 4 : 8, type: dtype.startsWith("I") ? "int" : "float", symmetric: true };
+  const weights = {
+    ...common,
+    dynamic: false,
+    strategy,
+    group_size: isBlock ? null : group,
+    block_structure: isBlock ? [group, group] : null,
+    ...scaleDtype && { scale_dtype: scaleDtype === "U8" ? "torch.uint8" : "torch.float8_e4m3fn" },
+  };
+  const input_activations = activations ? { ...common, dynamic: true, ...activations } : null;
+  return {
+    quant_method: "compressed-tensors",
+    format,
+    quantization_status: "compressed",
+    config_groups: { [name]: { targets: ["Linear"], format, weights, input_activations, output_activations: null } },
+    ignore,
+    kv_cache_scheme: null,
+  };
+}

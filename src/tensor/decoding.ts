@@ -1,0 +1,106 @@
+// The steps from packed codes to values. Each format is a few of them in a row.
+
+import { alignmentOf } from "../format/dtype.ts";
+import { quote } from "../format/text.ts";
+import { applied, type Fed, widened } from "./apply.ts";
+import type { Expression, Leaf } from "./expression.ts";
+import { literalOf, reshaped } from "./view.ts";
+
+/** The values of the 16 codes of E2M1. */
+export const FP4_VALUES: readonly number[] = [1, -1].flatMap((sign) =>
+  [0, 0.5, 1, 1.5, 2, 3, 4, 6].map((value) => sign * value)
+);
+
+/** One byte for each code in a stream of bits, which `shape` holds. */
+export function unpacked<L extends Leaf>(
+  packed: Expression<L>,
+  shape: readonly number[],
+  { bits, isHighFirst = false }: { bits: number; isHighFirst?: boolean },
+): Expression<L> {
+  if (bits === 8) return reshaped(packed, shape, "U8");
+  return applied("unpackStream", [[packed, bits]], { dtype: "U8", shape, unitBytes: 8, numbers: [bits, isHighFirst] });
+}
+
+/** The same where each element of `packed` holds the codes of several rows in one column. */
+export function unpackedDown<L extends Leaf>(
+  packed: Expression<L>,
+  shape: readonly number[],
+  { bits, isAwq = false }: { bits: number; isAwq?: boolean },
+): Expression<L> {
+  const columns = shape.at(-1)!, wordBytes = alignmentOf(packed.dtype), numbers = [columns, wordBytes, bits, isAwq];
+  return applied("unpackDown", [[packed, columns * wordBytes]], {
+    dtype: "U8",
+    shape,
+    unitBytes: columns * wordBytes * 8 / bits,
+    numbers,
+  });
+}
+
+/** For each byte of `codes`, that entry of a table of 16 or 256 values. */
+export function lookedUp<L extends Leaf>(
+  codes: Expression<L>,
+  table: Expression<L> | readonly number[],
+): Expression<L> {
+  const values = "dtype" in table ? widened(table) : literalOf<L>("F32", Float32Array.from(table));
+  return applied("lookUp", [[codes, 16], [values]], {
+    shape: codes.shape,
+    unitBytes: 64,
+    numbers: [values.byteLength / 4],
+  });
+}
+
+/** Codes of `bits` bits as the numbers that they spell. */
+export function numbersOf<L extends Leaf>(codes: Expression<L>, bits: number): Expression<L> {
+  return bits > 4 ? widened(codes) : lookedUp(codes, [...Array(16).keys()]);
+}
+
+/** The powers of two that bytes of E8M0 stand for. */
+export function powersOf<L extends Leaf>(exponents: Expression<L>): Expression<L> {
+  return widened(reshaped(exponents, exponents.shape, "F8_E8M0"));
+}
+
+/** What to do with each group of a row: `(value - zero - zeroPoint) * scale + bias`. */
+export interface Groups<L extends Leaf> {
+  readonly scales: Expression<L>;
+  /** The length of a group. The last of a row may be short. */
+  readonly group: number;
+  /** The length of a row, if it is not that of the last axis. */
+  readonly columns?: number;
+  readonly zero?: number;
+  readonly bias?: number;
+  /** At most one of these, with a value for each group. */
+  readonly zeroPoints?: Expression<L>;
+  readonly biases?: Expression<L>;
+  /** The group of each column as I32, and the weight's name for the error if one is out of range. */
+  readonly indices?: { readonly of: Expression<L>; readonly name: string };
+}
+
+/** Scales F32 `values` by groups. */
+export function scaled<L extends Leaf>(values: Expression<L>, options: Groups<L>): Expression<L> {
+  // Adding -0 changes no value, not even the sign of a zero.
+  const { scales, group, columns = values.shape.at(-1)!, zero = 0, bias = -0, zeroPoints, biases, indices } = options;
+  const groups = Math.ceil(columns / group), terms = zeroPoints ?? biases;
+  const inputs: Fed<L>[] = [[values, 4 * columns], [widened(scales), 4 * groups]];
+  if (terms) inputs.push([widened(terms), 4 * groups]);
+  if (indices) inputs.push([indices.of]);
+  const detail = `the weight ${quote(indices?.name ?? "")} gives a column a group that it has no scale for.`;
+  return applied("scaleGroups", inputs, {
+    shape: values.shape,
+    unitBytes: 4 * columns,
+    numbers: [columns, group, groups, zeroPoints ? 1 : biases ? 2 : 0, zero, bias],
+    refusal: indices && { code: "scaled-weight", detail, name: indices.name },
+  });
+}
+
+/** `values` times, or divided by, a tensor of one element. */
+export function scaledByOne<L extends Leaf>(
+  values: Expression<L>,
+  number: Expression<L>,
+  { isDivision = false } = {},
+): Expression<L> {
+  return applied("scaleAll", [[widened(values), 16], [widened(number)]], {
+    shape: values.shape,
+    unitBytes: 16,
+    numbers: [isDivision],
+  });
+}
