@@ -11,6 +11,7 @@ import { Subject, treeAt } from "./inputs.ts";
 import { limitWorks } from "./limits.ts";
 import { headerWorks, loadingWorks } from "./loading.ts";
 import { measure, type Result, startContender } from "./measure.ts";
+import { computingWorks } from "./computing.ts";
 import { modelWorks } from "./models.ts";
 import { remoteWorks } from "./remote.ts";
 import { digits, report } from "./report.ts";
@@ -45,6 +46,7 @@ const SUITES: Record<string, () => Work[]> = {
       ),
   engine: () => engineWorks({ big, real, many }, { former: treeAt(values.against ?? RELEASED), bare: values.bare }),
   models: () => modelWorks(big),
+  computing: () => computingWorks(big),
   corners: cornerWorks,
   limits: limitWorks,
   pairs: () => pairWorks(16),

@@ -74,12 +74,16 @@ const WITH_TERMS = {
   llmInt8: { weight: codes([8, 8], "I8"), SCB: scales([8]), weight_format: counting("U8", []) },
 };
 
+/** The tensors of these say all that decoding needs. */
+const SETTLED = ["nvfp4", "deepSeekFp4", "llmInt8"];
+
 test("no cast touches a part of a quantized weight, and none is dequantized by a guess", () => {
   for (const [kind, layer] of Object.entries({ ...OPAQUE, ...PACKED, ...WITH_TERMS })) {
     const tensors = inLayer(layer), model = modelOf({ ...tensors, "l.bias": scales([8]), "norm.weight": scales([8]) });
     const cast = { "l.bias": scales([8], "F64"), "norm.weight": scales([8], "F64") };
     assertSameTensors(deserialize(serialize(model.select({ dtype: "F64" }))), { ...tensors, ...cast });
-    assert.throws(() => model.select({ dequantize: true }), REFUSED, kind);
+    if (SETTLED.includes(kind)) assert.equal(model.select({ dequantize: true }).size, 3);
+    else assert.throws(() => model.select({ dequantize: true }), REFUSED, kind);
     assert.throws(() => model.select({ dtype: () => "F8_E5M2" }), REFUSED, kind);
     const [name] = Object.keys(tensors);
     assert.deepEqual([...model.select({ names: [name] }).keys()].sort(), Object.keys(tensors).sort(), kind);

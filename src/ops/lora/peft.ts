@@ -48,6 +48,9 @@ export function peftChanges(
 ): Change[] {
   checkSettings(config);
   const changes: Change[] = [], modules = new Map<string, Map<string, string>>();
+  // Beside a module that was trained whole, PEFT may save the one that it has replaced.
+  const isSuperseded = (name: string): boolean =>
+    name.includes(".original_module.") && tensors.has(name.replace(".original_module.", "."));
   for (const [from, tensor] of tensors) {
     const name = from.startsWith(PREFIX) ? from.slice(PREFIX.length) : from;
     const [, module, role] = FACTOR.exec(name) ?? [], [, table] = TOKENS.exec(name) ?? [];
@@ -63,7 +66,7 @@ export function peftChanges(
         : membersOf(given).entries().find(([key]) => `.${table}`.endsWith(`.${key}`))?.[1];
       if (!Array.isArray(indices)) throw misplaced(from, "has no trainable_token_indices in the configuration");
       changes.push({ from, target: find(`${table}.weight`, from), rows: tensor, indices });
-    } else {
+    } else if (!isSuperseded(from)) {
       const target = find(name.replace(/(?:\.token_adapter)?\.base_layer(?=\.)|\.modules_to_save(?=\.)/g, ""), from);
       changes.push({ from, target, replacement: tensor });
     }

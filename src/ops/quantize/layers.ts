@@ -42,14 +42,14 @@ export function chooseLayers(
   scheme: Preset,
   { include, keep }: Choice,
 ): { chosen: string[]; left: Map<string, string> } {
-  const chosen: string[] = [], left = new Map<string, string>(), { group = 1, isBlock } = scheme;
+  const chosen: string[] = [], left = new Map<string, string>(), { group = 1 } = scheme;
   for (const [name, { expression: { dtype, shape, byteLength } }] of values) {
     if (!isWideFloat(dtype) || shape.length < 2 || byteLength === 0) continue;
     const misfit = shape.length > 2 || !name.endsWith(".weight")
       ? "no linear layers"
       : TABLE.test(name)
       ? "embeddings"
-      : (shape[1] % group !== 0 && !isBlock) || shape[1] > MAX_ROW_LENGTH
+      : shape[1] % group !== 0 || shape[1] > MAX_ROW_LENGTH
       ? "widths that do not fit the scheme"
       : undefined;
     const exempt = include?.(name)

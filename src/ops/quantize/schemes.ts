@@ -18,7 +18,7 @@ export interface Preset {
   readonly codes: readonly [Dtype, number];
   /** The columns that share a scale, if not a whole row. */
   readonly group?: number;
-  /** Whether as many rows share it too, so that the last block of an axis may be short. */
+  /** Whether as many rows share it too. The last block may have fewer. */
   readonly isBlock?: boolean;
   /** The dtype of the scales, if not that of the weight. */
   readonly scaleDtype?: Dtype;

@@ -1,0 +1,103 @@
+// Jobs that compute a model: merging an adapter, quantizing, dequantizing and averaging.
+import { ownersPython } from "../tools/peers.ts";
+import { commandLine, OURS, pairwise, renamed, type Work } from "./contenders.ts";
+import { EXECUTABLE, made, OUTPUT, type Subject } from "./inputs.ts";
+import type { Contender } from "./measure.ts";
+import { digits } from "./report.ts";
+
+const WRITTEN = ["FP8_DYNAMIC", "FP8_BLOCK", "W8A8", "W4A16", "NVFP4A16", "MXFP4A16"];
+const OTHERS = [
+  "gptq",
+  "awq",
+  "bitsandbytes",
+  "bitsandbytes-int8",
+  "mlx",
+  "mxfp4",
+  "Q4_0",
+  "Q5_1",
+  "Q8_0",
+  "Q2_K",
+  "Q3_K",
+  "Q4_K",
+  "Q5_K",
+  "Q6_K",
+  "IQ4_XS",
+];
+
+/** A peer of computing.py, with its arguments. */
+type Peer = readonly [name: string, ...args: string[]];
+
+function python(...args: string[]): string[] {
+  return [ownersPython(), "bench/computing.py", ...args];
+}
+
+/** All of them. */
+export function computingWorks(model: Subject): Work[] {
+  const input = (kind: string, ...args: string[]): string =>
+    made([model.name, kind, ...args].join("."), (path) => python(kind, model.path, path, ...args));
+  const quantized = (scheme: string): string =>
+    made(
+      `${model.name}.${scheme}`,
+      (path) => [EXECUTABLE, "quantize", input("folder"), "--scheme", scheme, "-o", `${path}/`],
+    );
+
+  function work(title: string, line: () => string[], peer?: () => Peer, factor = 0): Work {
+    return {
+      title: `${title}, whole process (${model.name})`,
+      targets: peer ? [[/^(PEFT|llmcompressor|compressed-tensors)$/, factor], ...pairwise("cast", 0.5)] : [],
+      contest() {
+        const args = line(),
+          [, source] = args,
+          reads = args.filter((word) => word.startsWith("/")),
+          [name, ...more] = peer?.() ?? [];
+        const others: Contender[] = name === undefined ? [] : [
+          ...renamed(
+            "cast",
+            commandLine(["cast", input("folder"), "--dtype", "F16", "-o", `${OUTPUT}/`], [input("folder")]),
+          ),
+          { name, command: python(name, source, OUTPUT, ...more), reads },
+          { name: `${name}, imports alone`, command: python(name, source, OUTPUT, "imports"), reads: [] },
+        ];
+        // Each rounds in its own way, so `tests/owners` compares the results.
+        return {
+          contenders: [...commandLine([...args, "-o", `${OUTPUT}/`], reads), ...others],
+          primeBytes: 2.2 * model.byteLength,
+          digestOutput: () => undefined,
+        };
+      },
+      checks(results) {
+        const most = Math.max(...results.filter(({ name }) => OURS.test(name)).map(({ anonymous }) => anonymous));
+        return [[`the most memory is ${digits(most / 1e6)} MB, target 200`, most < 2e8]];
+      },
+    };
+  }
+
+  const merging = (rank: string): string[] => ["merge", input("folder"), "--lora", input("adapter", rank)];
+  const decoding = (source: string): string[] => ["cast", source, "--dequantize", "--dtype", "BF16"];
+  return [
+    work("merge a LoRA of rank 16", () => merging("16"), () => ["PEFT", input("adapter", "16")], 4),
+    work("merge a LoRA of rank 128", () => merging("128")),
+    ...WRITTEN.map((scheme) =>
+      work(
+        `quantize to ${scheme}`,
+        () => ["quantize", input("folder"), "--scheme", scheme],
+        /DYNAMIC|W4|NV/.test(scheme) ? () => ["llmcompressor", scheme] : undefined,
+        5,
+      )
+    ),
+    ...WRITTEN.map((scheme) =>
+      work(
+        `dequantize ${scheme}`,
+        () => decoding(quantized(scheme)),
+        scheme === "W4A16" ? () => ["compressed-tensors"] : undefined,
+        3,
+      )
+    ),
+    ...OTHERS.map((format) => work(`dequantize the layers as ${format}`, () => decoding(input("packed", format)))),
+    work("average two", () => ["average", input("folder"), model.as("nudged")]),
+    work(
+      "chain W4A16, a LoRA of rank 16 and FP8_DYNAMIC",
+      () => [...merging("16").with(1, quantized("W4A16")), "--scheme", "FP8_DYNAMIC"],
+    ),
+  ];
+}
