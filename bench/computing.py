@@ -58,7 +58,7 @@ def packed(name, rows, columns):
     return by_name[name]()
 
 
-if kind == "folder":
+if kind == "llama":
     write(load_file(source), LLAMA)
 elif kind == "adapter":
     rank = int(rest[0])

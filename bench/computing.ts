@@ -38,7 +38,7 @@ export function computingWorks(model: Subject): Work[] {
   const quantized = (scheme: string): string =>
     made(
       `${model.name}.${scheme}`,
-      (path) => [EXECUTABLE, "quantize", input("folder"), "--scheme", scheme, "-o", `${path}/`],
+      (path) => [EXECUTABLE, "quantize", input("llama"), "--scheme", scheme, "-o", `${path}/`],
     );
 
   function work(title: string, line: () => string[], peer?: () => Peer, factor = 0): Work {
@@ -53,7 +53,7 @@ export function computingWorks(model: Subject): Work[] {
         const others: Contender[] = name === undefined ? [] : [
           ...renamed(
             "cast",
-            commandLine(["cast", input("folder"), "--dtype", "F16", "-o", `${OUTPUT}/`], [input("folder")]),
+            commandLine(["cast", input("llama"), "--dtype", "F16", "-o", `${OUTPUT}/`], [input("llama")]),
           ),
           { name, command: python(name, source, OUTPUT, ...more), reads },
           { name: `${name}, imports alone`, command: python(name, source, OUTPUT, "imports"), reads: [] },
@@ -72,7 +72,7 @@ export function computingWorks(model: Subject): Work[] {
     };
   }
 
-  const merging = (rank: string): string[] => ["merge", input("folder"), "--lora", input("adapter", rank)];
+  const merging = (rank: string): string[] => ["merge", input("llama"), "--lora", input("adapter", rank)];
   const decoding = (source: string): string[] => ["cast", source, "--dequantize", "--dtype", "BF16"];
   return [
     work("merge a LoRA of rank 16", () => merging("16"), () => ["PEFT", input("adapter", "16")], 4),
@@ -80,7 +80,7 @@ export function computingWorks(model: Subject): Work[] {
     ...WRITTEN.map((scheme) =>
       work(
         `quantize to ${scheme}`,
-        () => ["quantize", input("folder"), "--scheme", scheme],
+        () => ["quantize", input("llama"), "--scheme", scheme],
         /DYNAMIC|W4|NV/.test(scheme) ? () => ["llmcompressor", scheme] : undefined,
         5,
       )
@@ -94,7 +94,7 @@ export function computingWorks(model: Subject): Work[] {
       )
     ),
     ...OTHERS.map((format) => work(`dequantize the layers as ${format}`, () => decoding(input("packed", format)))),
-    work("average two", () => ["average", input("folder"), model.as("nudged")]),
+    work("average two", () => ["average", input("llama"), model.as("nudged")]),
     work(
       "chain W4A16, a LoRA of rank 16 and FP8_DYNAMIC",
       () => [...merging("16").with(1, quantized("W4A16")), "--scheme", "FP8_DYNAMIC"],

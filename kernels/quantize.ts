@@ -119,11 +119,6 @@ export function quantizeCodes(
     }
   }
   if (encoding == FP8) {
-    // Rounding a scale down lifts a few quotients past the largest code.
-    const low = f32x4.splat(-448), high = f32x4.splat(448);
-    for (let at = from; at < from + units * columns * 4; at += 16) {
-      v128.store(at, f32x4.pmin(f32x4.pmax(v128.load(at), low), high));
-    }
     f32ToFp8(from, to, units * columns, true, 3, 7, 0x7e, 0, 0x7f);
   } else if (encoding == INT8) {
     const magic = splat32(MAGIC);

@@ -21,7 +21,10 @@ function emit(path: string, source: string, name: string, value: string): void {
 
 const folder = mkdtempSync(join(tmpdir(), "tensorfile-"));
 const wasm = join(folder, "kernels.wasm");
-run("asc", `kernels/mod.ts -o ${wasm} -O3 --enable simd --runtime stub --noAssert --use abort= --importMemory`);
+run(
+  "asc",
+  `kernels/mod.ts -o ${wasm} -O3 --enable simd --runtime stub --noAssert --use abort= --importMemory --disableWarning 112`,
+);
 // Bun does not inline the small helpers by itself.
 run(
   "wasm-opt",

@@ -98,7 +98,7 @@ class Selection {
   #withDecodedNames(parts: Parts): Parts {
     const renamed = new Map<string, Part>();
     for (const [name, part] of parts) {
-      const decoded = weightOf(part, this.#grouping) ? decodedNameOf(name) : name;
+      const decoded = weightOf(part, this.#grouping) && !FACTS[part.dtype].minifloat ? decodedNameOf(name) : name;
       const own =
         decoded !== name && this.#isDecoding(name, part) && this.#isDecoding(decoded, part) && !parts.has(decoded)
           ? decoded

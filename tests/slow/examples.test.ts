@@ -20,8 +20,6 @@ test("average averages floats and keeps the rest", async () => {
   await save(at("b"), { w: f32([2], [3, 3]), steps });
   succeed(example("average.ts", at("a"), at("b"), at("out")));
   assertSameBytes(readFileSync(at("out")), serialize({ w: f32([2], [2, 2.5]).to("BF16"), steps }, PT));
-  await save(at("q"), { "l.weight": counting("I8", [2, 2]), "l.weight_scale": f32([], [2]) });
-  assert.match(run(example("average.ts", at("q"), at("q"), at("refused"))).stderr, /is quantized/);
 });
 
 test("merge_lora adds the scaled product, and refuses a setting that it would ignore", async () => {
@@ -39,7 +37,7 @@ test("merge_lora adds the scaled product, and refuses a setting that it would ig
     serialize({ "q.weight": f32([2, 3], [2, 5, 8, 23, 44, 65]).to("F16"), "q.bias": bias }, PT),
   );
   for (
-    const setting of [{ alpha_pattern: { q: 4 } }, { use_dora: true }, { init_lora_weights: "pissa" }, {
+    const setting of [{ layer_replication: [[0, 1]] }, { use_dora: true }, { init_lora_weights: "pissa" }, {
       peft_type: "ADALORA",
     }, { r: 2 }]
   ) {

@@ -7,6 +7,8 @@ import { evaluateInto, needs, simplify } from "../../src/tensor/evaluate.ts";
 import { castOf, sliceOf } from "../../src/tensor/expression.ts";
 import { regionOfSpecs, wholeRegion } from "../../src/tensor/region.ts";
 import { stridedAt } from "../../src/tensor/strides.ts";
+import { weightedSum, withProduct } from "../../src/tensor/sums.ts";
+import { reshaped, transposed } from "../../src/tensor/view.ts";
 import { assertSameBytes, SEEDED } from "../support.ts";
 
 const ARRAYS = {
@@ -114,6 +116,40 @@ const MAKERS = {
     return {
       expression: castOf(product, dtype, { saturate: true }),
       values: tabulate(shape, (index) => round(dtype, Math.fround(at(codes, index) * factorAt(index)))),
+    };
+  },
+
+  view(dtype, shape, { random, make }) {
+    if (shape.length < 2 || random(3) === 0) {
+      const { expression, values } = make(dtype, [countOf(shape) + random(3)]);
+      return { expression: reshaped(expression, shape), values: values.slice(0, countOf(shape)) };
+    }
+    const swap = (list) => [...list.slice(0, -2), list.at(-1), list.at(-2)], input = make(dtype, swap(shape));
+    return { expression: transposed(input.expression), values: tabulate(shape, (index) => at(input, swap(index))) };
+  },
+
+  sum(dtype, shape, { make }) {
+    const [left, right] = [make("I16", shape), make("F16", shape)];
+    return {
+      expression: castOf(weightedSum([[left.expression, 2], [right.expression, -0.5]]), dtype, { saturate: true }),
+      values: left.values.map((value, i) => round(dtype, Math.fround(2 * value - 0.5 * right.values[i]))),
+    };
+  },
+
+  product(dtype, shape, { random, make }) {
+    const rank = 1 + random(3), columns = countOf(shape.slice(1));
+    const [base, up, down] = [make("I8", shape), make("I8", [shape[0], rank]), make("I8", [rank, columns])];
+    const valueOf = (value, i) =>
+      value +
+      0.25 * [...Array(rank).keys()].reduce((sum, k) =>
+          sum + at(up, [Math.floor(i / columns), k]) * at(down, [k, i % columns]), 0);
+    return {
+      expression: castOf(
+        withProduct(base.expression, { up: up.expression, down: down.expression, scale: 0.25 }),
+        dtype,
+        { saturate: true },
+      ),
+      values: base.values.map((value, i) => round(dtype, valueOf(value, i))),
     };
   },
 

@@ -12,7 +12,7 @@ export const quantize: Command = {
   async run(args, job) {
     if (!args.has("scheme")) throw new UsageError("Give --scheme.");
     const output = outputOf(args, job);
-    using model = await openOperand(args, { job });
+    using model = await openOperand(args, { job, dequantize: true });
     return await writeComputed(args, model, { inputs: [model], output: output(model) });
   },
 };

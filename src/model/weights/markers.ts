@@ -5,7 +5,7 @@ import { membersOf } from "../../format/json.ts";
 import { quote } from "../../format/text.ts";
 import { firstLeafOf } from "../../tensor/expression.ts";
 import type { Catalog, Stored } from "../listing.ts";
-import type { Part } from "../part.ts";
+import { type Part, resolve } from "../part.ts";
 import { readParts, readPartSync } from "../read.ts";
 import type { Weight } from "./grouping.ts";
 import { moduleOf } from "./names.ts";
@@ -52,6 +52,8 @@ export function readRecord(part: Part): Uint8Array | undefined {
   if (part.kind === "literal") return part.bytes;
   const stored = firstLeafOf(part),
     isAtHand = stored.byteLength <= MAX_MARKER_BYTES && !fetchingOf(stored.source)?.asyncOnly;
+  // A checkpoint that was only listed has no bytes.
+  if (firstLeafOf(resolve(stored)).source.byteLength === 0) return undefined;
   return fetched.get(stored) ?? (isAtHand ? readPartSync(stored.name, stored) : undefined);
 }
 

@@ -55,7 +55,7 @@ export async function mergeAdapters(
     { catalog } = contentsOf(base),
     all = [...adapters];
   checkResultDtype(dtype);
-  const tie = tieOf(plain, await readBeside(catalog, CONFIG_NAME, signal)),
+  const { tie, isHeadKnown } = tieOf(plain, await readBeside(catalog, CONFIG_NAME, signal)),
     notes: string[] = [],
     config: Record<string, unknown> = {};
   const steps: { change: Change; strength: number; subject: Catalog; isTying: boolean }[] = [];
@@ -120,6 +120,12 @@ export async function mergeAdapters(
   if (
     tie && steps.some((step) => [tie, TIED_HEAD].includes(step.change.target) && !reachesHead(step) && !isCopy(step))
   ) {
+    if (!isHeadKnown) {
+      const detail = `they change ${
+        quote(tie)
+      } apart from the head that is tied to it, and only the model's code knows that head's name. Merge with PEFT.`;
+      throw explain("merge the adapters", new Fault("unsupported-job", detail, tie));
+    }
     config.tie_word_embeddings = false;
     notes.push(`The adapter changes the embeddings and the head apart, so ${quote(TIED_HEAD)} is no longer tied.`);
   } else if (tie && !base.has(TIED_HEAD)) values.delete(TIED_HEAD);
@@ -138,12 +144,17 @@ export async function mergeAdapters(
   return derive(values, { base: plain, others: all.map(({ model }) => model), notes, dtype, config });
 }
 
-/** The embeddings that a language model's head is tied to, by its configuration or because it stores no head. */
-function tieOf({ values }: Plain, config: ReadonlyMap<string, unknown>): string | undefined {
+/** The embeddings that a model's head is tied to, by its configuration or because it stores no head. */
+function tieOf({ values }: Plain, config: ReadonlyMap<string, unknown>): { tie?: string; isHeadKnown: boolean } {
   const names = [...values.keys()], [embeddings, other] = names.filter((name) => EMBEDDINGS_NAME.test(name));
-  const lacksHead = /ForCausalLM|LMHeadModel|ForConditionalGeneration/.test(String(config.get("architectures"))) &&
+  const architecture = String(config.get("architectures"));
+  const lacksHead = /For(?:CausalLM|MaskedLM|ConditionalGeneration)|LMHeadModel/.test(architecture) &&
     !names.some((name) => HEAD_NAME.test(name));
-  return other === undefined && (lacksHead || (values.has(TIED_HEAD) && tiesHead(config))) ? embeddings : undefined;
+  return {
+    tie: other === undefined && (lacksHead || (values.has(TIED_HEAD) && tiesHead(config))) ? embeddings : undefined,
+    isHeadKnown: values.has(TIED_HEAD) ||
+      (/ForCausalLM|GPT2LMHeadModel/.test(architecture) && !/Whisper|NeoX|bert/i.test(architecture)),
+  };
 }
 
 /** The number of rows that the embeddings and the head have now, if that has changed. */

@@ -89,7 +89,7 @@ export function fusionOf(name: string): string {
   return start + (FUSED.find((layers) => layers.includes(layer))?.[0] ?? layer);
 }
 
-/** The entries of `ignore`. A pattern holds whatever a loader puts before a name, and is used where it fits no chosen layer. */
+/** The entries of `ignore`. Loaders change the first steps of a name, so each has the shortest ending that fits no chosen layer. */
 export function ignoreListOf(chosen: readonly string[], left: Iterable<string>, lacksHead: boolean): string[] {
   const moduleOf = (name: string): string => name.slice(0, -".weight".length),
     anyNumber = (module: string): string => module.replace(/(?<=^|\.)\d+(?=\.|$)/g, "#");
@@ -98,7 +98,10 @@ export function ignoreListOf(chosen: readonly string[], left: Iterable<string>, 
     chosen.map(moduleOf).flatMap((module) => [...endingsOf(module), ...endingsOf(anyNumber(module))]),
   );
   const entryOf = (module: string): string => {
-    const ending = [anyNumber(module), module].find((ending) => !taken.has(ending));
+    const steps = module.split("."), block = steps.findIndex((step) => /^\d+$/.test(step));
+    const longEnough = (name: string): string[] =>
+      endingsOf(name).slice(0, block > 0 ? block : Math.max(1, steps.length - 1)).reverse();
+    const ending = [anyNumber(module), module].flatMap(longEnough).find((ending) => !taken.has(ending));
     const isPlain = module === "lm_head" || ending === undefined || !/^[\w.-]+$/.test(module);
     return isPlain ? module : `re:(.*\\.)?${ending.replaceAll(".", "\\.").replaceAll("#", "\\d+")}$`;
   };

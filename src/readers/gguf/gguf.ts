@@ -82,7 +82,9 @@ function foundOf({ name, shape: stored, typeId }: TensorRecord, extent: Extent, 
     });
   return {
     code: "unsupported-dtype",
-    reason: `in blocks of GGUF's ${type}, which ${decoder ? "--dequantize decodes" : "we do not decode"}`,
+    reason: `in blocks of GGUF's ${type}, which ${
+      decoder ? "only dequantizing decodes, as cast --dequantize does" : "we do not decode"
+    }`,
     packed: { type, shape, byteLength: extent.byteLength },
     decoded: decoder && { dtype: "F32", shape, join: () => join(decoder) },
   };

@@ -1,0 +1,245 @@
+// Quantizing, merging adapters and averaging.
+import assert from "node:assert/strict";
+import { existsSync, readFileSync } from "node:fs";
+import { test } from "node:test";
+import { deserialize, open, serialize, Tensor } from "../../mod.ts";
+import { average, diff, mergeAdapters, quantize } from "../../src/ops/mod.ts";
+import { assertSameTensors, f32, valuesOf, workplace } from "../support.ts";
+
+const modelOf = (tensors) => deserialize(serialize(tensors));
+const wavy = (shape, size = 1) =>
+  f32(shape, Array.from({ length: shape.reduce((a, b) => a * b) }, (_, i) => size * Math.sin(i * i)));
+const configIn = (folder) => JSON.parse(readFileSync(`${folder}/config.json`, "utf8"));
+const L = "model.layers.0.";
+const LLAMA = {
+  "model.embed_tokens.weight": wavy([8, 128]),
+  [`${L}self_attn.q_proj.weight`]: wavy([200, 256]),
+  [`${L}self_attn.k_proj.weight`]: wavy([16, 256], 5),
+  [`${L}self_attn.o_proj.weight`]: f32([4, 128], Array(512).fill(0)),
+  [`${L}mlp.gate.weight`]: wavy([4, 128]),
+  [`${L}mlp.odd.weight`]: wavy([4, 7]),
+  [`${L}norm.weight`]: wavy([128]),
+  "vision_tower.layers.0.self_attn.q_proj.weight": wavy([4, 128]),
+};
+const CONFIG = { architectures: ["LlamaForCausalLM"], model_type: "llama", dtype: "float32", vocab_size: 8 };
+const LLAMA_FILES = { "m/model.safetensors": serialize(LLAMA), "m/config.json": JSON.stringify(CONFIG) };
+const ERRORS = {
+  FP8_DYNAMIC: 0.03,
+  FP8_BLOCK: 0.03,
+  W8A8: 0.006,
+  W4A16: 0.09,
+  NVFP4A16: 0.12,
+  MXFP4A16: 0.17,
+  COMFY_FP8: 0.03,
+};
+
+for (const [scheme, most] of Object.entries(ERRORS)) {
+  test(`${scheme} decodes to near its input, in every dtype, and refuses a NaN`, async () => {
+    for (const dtype of ["BF16", "F16", "F32"]) {
+      const base = modelOf(LLAMA).select({ dtype }), stored = modelOf(await quantize(base, { scheme }));
+      const { tensors } = await diff(base, stored.select({ dequantize: true }), { ignoreMetadata: true });
+      const errors = tensors.filter(({ values }) => values.differing > 0).map(({ values }) => values.relativeError);
+      assert(errors.length >= 2 && errors.every((error) => error < most && error > most / 10), `${dtype}: ${errors}`);
+    }
+    const damaged = modelOf({ [`${L}up.weight`]: f32([1, 128], Array(128).fill(1).with(77, NaN)) });
+    await assert.rejects(async () => await (await quantize(damaged, { scheme })).read(), {
+      code: "non-finite",
+      tensor: `${L}up.weight`,
+    });
+  });
+}
+
+test("the configuration ignores exactly the layers that were left, and fused layers share a global scale", () => {
+  using at = workplace();
+  at.put(LLAMA_FILES);
+  const check = (options, expected) => {
+    const said = at.cli(`quantize m --scheme NVFP4A16 ${options} -o out/ --force`),
+      { ignore } = configIn(at("out")).quantization_config;
+    const model = open(at("out"), { mmap: false }),
+      modules = Object.keys(LLAMA).filter((name) => LLAMA[name].shape.length === 2).map((name) => name.slice(0, -7));
+    const isIgnored = (module) =>
+      ignore.some((entry) =>
+        entry.startsWith("re:") ? new RegExp(`^${entry.slice(3)}`).test(module) : entry === module
+      );
+    const quantized = modules.filter((module) => model.has(`${module}.weight_packed`));
+    assert.deepEqual([quantized, quantized], [
+      modules.filter((module) => !isIgnored(module)),
+      expected.map((name) => L + name),
+    ]);
+    assert(isIgnored("lm_head"));
+    return { said, model };
+  };
+  const { said, model } = check("", ["self_attn.q_proj", "self_attn.k_proj", "self_attn.o_proj"]);
+  assert.match(said, /embeddings[^]*routers[^]*widths[^]*vision/);
+  const [q, k] = ["q", "k"].map((name) => model.get(`${L}self_attn.${name}_proj.weight_global_scale`).data[0]);
+  assert(q === k && Math.abs(q - 448 * 6 / 5) < 0.1);
+  assert.match(
+    check("--keep *k_proj* --include *.gate.*", ["self_attn.q_proj", "self_attn.o_proj", "mlp.gate"]).said,
+    /fuses/,
+  );
+  at.cli("cast out --dequantize --dtype F32 -o back/");
+  assert.deepEqual(configIn(at("back")), CONFIG);
+});
+
+test("a model whose result would not load is not quantized", () => {
+  using at = workplace();
+  at.put({
+    ...LLAMA_FILES,
+    gpt2: serialize({ "h.0.attn.c_attn.weight": wavy([128, 384]), "h.0.attn.c_attn.bias": wavy([384]) }),
+    flat: serialize({ w: wavy([2, 2]) }),
+  });
+  assert.match(at.cli("quantize gpt2 --scheme W8A8 -o out/", 1), /transposed/);
+  assert.match(at.cli("quantize flat --scheme W8A8 -o out/", 1), /no layer is left/);
+  assert.match(at.cli("quantize m --scheme COMFY_FP8 -o out/", 1), /without its scales/);
+  assert.match(at.cli("quantize m --scheme Q4 -o out/", 2), /none of FP8_DYNAMIC/);
+  assert(!existsSync(at("out")));
+  assert.match(at.cli("cast m --dtype F8_E4M3 -o out/"), /use quantize/);
+});
+
+function adapterFiles(folder, tensors, settings = {}) {
+  return {
+    [`${folder}/adapter_model.safetensors`]: serialize(
+      Object.entries(tensors).map(([name, tensor]) => [`base_model.model.${name}`, tensor]),
+    ),
+    [`${folder}/adapter_config.json`]: JSON.stringify({ peft_type: "LORA", r: 1, lora_alpha: 2, ...settings }),
+  };
+}
+const FACTORS = { "l.lora_A.weight": f32([1, 2], [1, 2]), "l.lora_B.weight": f32([2, 1], [1, 10]) };
+const BASE = { "l.weight": f32([2, 2], [1, 0, 0, 1]), "l.bias": f32([2], [0, 0]) };
+
+test("each setting of PEFT gives its own sum", async () => {
+  using at = workplace();
+  const merged = async (tensors, settings, strength) => {
+    at.put(adapterFiles("a", tensors, settings));
+    const result = await (await mergeAdapters(modelOf(BASE), [{ model: open(at("a"), { mmap: false }), strength }]))
+      .read();
+    return [...result.get("l.weight").data, ...result.get("l.bias").data].map((value) => +value.toFixed(4));
+  };
+  assert.deepEqual(await merged(FACTORS), [3, 4, 20, 41, 0, 0]);
+  assert.deepEqual(await merged(FACTORS, { fan_in_fan_out: true }, -0.5), [0, -10, -2, -19, 0, 0]);
+  assert.deepEqual(await merged(FACTORS, { alpha_pattern: { "x.l": 9, "[k-m]": 1 } }), [2, 2, 10, 21, 0, 0]);
+  assert.deepEqual(
+    await merged({ ...FACTORS, "l.lora_B.bias": f32([2], [1, 2]), "l.base_layer.bias": f32([2], [5, 5]) }),
+    [3, 4, 20, 41, 7, 9],
+  );
+  const dora = { ...FACTORS, "l.lora_magnitude_vector": f32([2], [10, 0]) };
+  assert.deepEqual(await merged(dora, { use_dora: true }), [6, 8, 0, 0, 0, 0]);
+  assert.deepEqual(await merged(dora, { use_dora: true }, 0), [1, 0, 0, 1, 0, 0]);
+  assert.deepEqual(
+    await merged({ "l.token_adapter.trainable_tokens_delta": f32([2, 2], [1, 2, 3, 4]) }, {
+      trainable_token_indices: [1, 0],
+    }),
+    [3, 4, 1, 2, 0, 0],
+  );
+  for (
+    const [tensors, settings, message] of [
+      [FACTORS, { init_lora_weights: "pissa" }, /"init_lora_weights" is "pissa"/],
+      [FACTORS, { something_new: true }, /"something_new"/],
+      [FACTORS, { r: 2 }, /the configuration says 2/],
+      [FACTORS, { use_dora: true }, /use_dora/],
+      [FACTORS, { rank_pattern: { "(a+)+": 1 } }, /pattern/],
+      [{ ...FACTORS, "score.weight": f32([1], [1]) }, {}, /"base_model.model.score.weight" finds no place/],
+      [{ "l.lora_A.weight": FACTORS["l.lora_A.weight"] }, {}, /lacks its other factor/],
+      [{ ...FACTORS, "l.lora_A.weight": wavy([1, 3]) }, {}, /does not fit "l.weight"/],
+    ]
+  ) await assert.rejects(merged(tensors, settings), { code: "unsupported-job", message });
+  await assert.rejects(mergeAdapters(modelOf(BASE), [{ model: modelOf(FACTORS) }]), { message: /adapter_config.json/ });
+});
+
+test("adapters are summed in F32 and rounded once, each at its own strength", () => {
+  using at = workplace();
+  const small = { "l.lora_A.weight": f32([1, 1], [2 ** -9]), "l.lora_B.weight": f32([1, 1], [0.5]) };
+  at.put({ base: serialize({ "l.weight": f32([1, 1], [1]).to("BF16") }), ...adapterFiles("a", small) });
+  at.cli("merge base --lora a --lora a --strength 2 --lora a --strength -0.5 -o out");
+  assert.deepEqual(valuesOf(open(at("out")).get("l.weight")), [1 + 2 ** -7]);
+  assert.match(at.cli("merge base --strength 2 --lora a -o none", 2), /after the --lora/);
+});
+
+test("kohya's flattened names find their layers, in a checkpoint and in a pipeline", () => {
+  using at = workplace();
+  const lora = (module) => ({
+    [`${module}.lora_down.weight`]: f32([1, 1, 2, 1], [1, 2]),
+    [`${module}.lora_up.weight`]: f32([2, 1, 1, 1], [1, 10]),
+    [`${module}.alpha`]: f32([], [0.5]).to("F16"),
+  });
+  const weight = f32([2, 1, 2, 1], [0, 0, 0, 0]);
+  at.put({
+    whole: serialize({ "model.diffusion_model.in_layers.2.weight": weight }),
+    twins: serialize({ "in_layers.2.weight": weight, "in.layers.2.weight": weight }),
+    "p/model_index.json": '{"unet": []}',
+    "p/unet/diffusion_pytorch_model.safetensors": serialize({ "in_layers.2.weight": weight }),
+    lora: serialize(lora("lora_unet_in_layers_2")),
+    more: serialize({ ...lora("lora_unet_in_layers_2"), "lora_unet_in_layers_2.dora_scale": weight }),
+  });
+  at.cli("merge whole --lora lora -o a");
+  at.cli("merge p --lora lora -o b/");
+  for (const path of ["a", "b/unet"]) assert.deepEqual(valuesOf([...open(at(path))][0][1]), [0.5, 1, 5, 10]);
+  assert.match(at.cli("merge twins --lora lora -o c", 1), /could be for any of/);
+  assert.match(at.cli("merge whole --lora more -o c", 1), /dora_scale/);
+});
+
+test("a tied head is untied if the adapter changes only the embeddings, and new tokens change the vocabulary", () => {
+  using at = workplace();
+  const E = "model.embed_tokens";
+  at.put({
+    ...LLAMA_FILES,
+    ...adapterFiles("factors", { [`${E}.lora_embedding_A`]: wavy([1, 8]), [`${E}.lora_embedding_B`]: wavy([128, 1]) }),
+    ...adapterFiles("longer", { [`${E}.base_layer.weight`]: wavy([9, 128]) }),
+  });
+  at.cli("merge m --lora factors -o a/");
+  assert.deepEqual(valuesOf(open(at("a")).get("lm_head.weight")), valuesOf(LLAMA[`${E}.weight`]));
+  assert.deepEqual(configIn(at("a")), { ...CONFIG, tie_word_embeddings: false });
+  at.cli("merge m --lora longer -o b/");
+  assert.deepEqual([open(at("b")).has("lm_head.weight"), configIn(at("b"))], [false, { ...CONFIG, vocab_size: 9 }]);
+  at.put({ "m/config.json": JSON.stringify({ architectures: ["WhisperForConditionalGeneration"] }) });
+  assert.match(at.cli("merge m --lora factors -o c/", 1), /that head's name/);
+});
+
+test("a quantized base, an adapter and a new scheme are one command", () => {
+  using at = workplace();
+  const Q = `${L}self_attn.q_proj`;
+  at.put({
+    ...LLAMA_FILES,
+    ...adapterFiles("a", { [`${Q}.lora_A.weight`]: wavy([1, 256]), [`${Q}.lora_B.weight`]: wavy([200, 1]) }),
+  });
+  for (
+    const line of [
+      "quantize m --scheme W4A16 -o w4/",
+      "merge w4 --lora a -o plain/",
+      "quantize plain --scheme FP8_BLOCK -o steps/",
+    ]
+  ) at.cli(line);
+  at.cli("merge w4 --lora a --scheme FP8_BLOCK -o once/");
+  at.cli("diff steps once");
+  assert.deepEqual([configIn(at("plain")), configIn(at("once"))], [CONFIG, configIn(at("steps"))]);
+});
+
+test("an average takes any weights, keeps the first model's integers, and refuses models that differ", async () => {
+  const model = (value, more = {}) =>
+    modelOf({
+      w: f32([5], Array(5).fill(value)).to("BF16"),
+      wide: new Tensor("F64", [], Float64Array.of(value + 2 ** -40)),
+      steps: f32([1], [value]).to("I64"),
+      ...more,
+    });
+  const mean = average([1, 2, 6].map((value) => model(value))),
+    sum = average([model(1), model(3)], { weights: [-1, 2], dtype: "F64" });
+  assert.deepEqual(valuesOf((await mean.read()).get("w")), Array(5).fill(3));
+  assert.match(mean.notes.join(), /"steps" from the first/);
+  const result = await sum.read();
+  assert.deepEqual([result.get("w").data[4], result.get("wide").data[0], result.get("steps").data[0]], [
+    5,
+    5 + 2 ** -40,
+    1n,
+  ]);
+  const many = Array.from({ length: 200 }, (_, i) => modelOf({ w: f32([70_000], Array(70_000).fill(i)) }));
+  assertSameTensors(await average(many, { weights: many.map(() => 1) }).read(), {
+    w: f32([70_000], Array(70_000).fill(19_900)),
+  });
+  assert.throws(() => average([model(1), model(1, { x: f32([], [0]) })]), { message: /"x" is in only one/ });
+  assert.throws(() => average([model(1), model(1, { w: f32([1, 5], Array(5).fill(0)) })]), { message: /\[1, 5\]/ });
+  assert.throws(() => average([model(1), model(1)], { weights: [1] }), RangeError);
+  const closed = model(1), late = average([model(1), closed]);
+  closed.close();
+  await assert.rejects(late.read(), /closed/);
+});
