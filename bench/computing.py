@@ -8,6 +8,7 @@ import os
 import sys
 
 import torch
+from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 kind, source, target, *rest = sys.argv[1:]
@@ -26,7 +27,8 @@ def write(tensors, config, names=("model.safetensors", "config.json")):
 
 
 def layers():
-    return {name[: -len("weight")]: tensor.shape for name, tensor in load_file(source).items() if "_proj" in name}
+    file = safe_open(source, "pt")
+    return {name[: -len("weight")]: file.get_slice(name).get_shape() for name in file.keys() if "_proj" in name}
 
 
 def noise(dtype, *shape):
@@ -60,6 +62,16 @@ def packed(name, rows, columns):
 
 if kind == "llama":
     write(load_file(source), LLAMA)
+elif kind == "tenfold":
+    entries, end = {}, 0
+    for copy in range(13):
+        for layer, shape in layers().items():
+            entries[f"{copy}.{layer}weight"] = {"dtype": "BF16", "shape": shape, "data_offsets": [end, end := end + 2 * shape[0] * shape[1]]}
+    header = json.dumps(entries).encode()
+    header += b" " * (-len(header) % 8)
+    with open(target, "wb") as file:
+        file.write(len(header).to_bytes(8, "little") + header)
+        file.truncate(8 + len(header) + end)
 elif kind == "adapter":
     rank = int(rest[0])
     factors = {}

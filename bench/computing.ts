@@ -94,6 +94,13 @@ export function computingWorks(model: Subject): Work[] {
       )
     ),
     ...OTHERS.map((format) => work(`dequantize the layers as ${format}`, () => decoding(input("packed", format)))),
+    ...[
+      work("quantize 25 GB of zeros to NVFP4A16", () => ["quantize", input("tenfold"), "--scheme", "NVFP4A16"]),
+      work("merge a LoRA of rank 16 into 25 GB of zeros, and quantize to W4A16", () => {
+        const adapter = made("tenfold.adapter", (path) => python("adapter", input("tenfold"), path, "16"));
+        return ["merge", input("tenfold"), "--lora", adapter, "--scheme", "W4A16"];
+      }),
+    ].map((memoryOnly) => ({ ...memoryOnly, runs: 0 })),
     work("average two", () => ["average", input("llama"), model.as("nudged")]),
     work(
       "chain W4A16, a LoRA of rank 16 and FP8_DYNAMIC",

@@ -4,12 +4,12 @@ import { cpSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import process from "node:process";
 import { test } from "node:test";
-import { open, save } from "../../mod.ts";
+import { open, save, serialize } from "../../mod.ts";
 import { generateKeys, saveKeys, sign } from "../../src/integrity/mod.ts";
 import { checkpoint, dict, tensor } from "../checkpoints.ts";
 import { zeroFiles } from "../distributed.ts";
 import { serveHub } from "../hub.ts";
-import { CLI, counting, IS_DENO, ROOT, run, runAsync, workplace } from "../support.ts";
+import { CLI, counting, f32, IS_DENO, ROOT, run, runAsync, workplace } from "../support.ts";
 import { buildStandIn } from "./support.ts";
 
 const PAGES = [
@@ -36,6 +36,17 @@ async function setUp() {
   at.put(
     Object.fromEntries(Object.entries(zeroFiles(3)).map(([name, content]) => [`checkpoint-500/${name}`, content])),
   );
+  const layer = "model.layers.0.mlp.up_proj",
+    wavy = (rows, columns) => f32([rows, columns], Array.from({ length: rows * columns }, (_, i) => Math.sin(i)));
+  at.put({
+    "llama/model.safetensors": serialize({ [`${layer}.weight`]: wavy(4, 128) }),
+    "llama/config.json": "{}",
+    "adapter/adapter_model.safetensors": serialize({
+      [`${layer}.lora_A.weight`]: wavy(1, 128),
+      [`${layer}.lora_B.weight`]: wavy(4, 1),
+    }),
+    "adapter/adapter_config.json": '{"r": 1, "lora_alpha": 1}',
+  });
   saveKeys(at("release"), keys);
   await sign(at("signed.safetensors"), open(at("gpt2")), { key: keys.privateKey });
   const { hub } = stack.use(

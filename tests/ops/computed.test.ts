@@ -92,6 +92,8 @@ test("a model whose result would not load is not quantized", () => {
   assert.match(at.cli("quantize flat --scheme W8A8 -o out/", 1), /no layer is left/);
   assert.match(at.cli("quantize m --scheme COMFY_FP8 -o out/", 1), /without its scales/);
   assert.match(at.cli("quantize m --scheme Q4 -o out/", 2), /none of FP8_DYNAMIC/);
+  at.put({ "m/config.json": '{"model_type": "t5"}' });
+  assert.match(at.cli("quantize m --scheme W4A16 -o out/", 1), /packed weights/);
   assert(!existsSync(at("out")));
   assert.match(at.cli("cast m --dtype F8_E4M3 -o out/"), /use quantize/);
 });

@@ -22,6 +22,8 @@ export interface QuantizeOptions extends Choice, JobOptions {
 
 /** The rows whose largest magnitude is one number on the way to that of a whole weight. */
 const SCANNED_ROWS = 64;
+/** In transformers 5.17, the code of these models reads the `weight` of a layer, which a packed one lacks. */
+const NEED_WEIGHT = ["t5", "falcon", "mamba", "gpt_bigcode"];
 
 /**
  * `model` with the linear layers of its numbered blocks rounded to the nearest codes, with no calibration. `saveModel`
@@ -95,6 +97,11 @@ function checkLoads(config: ReadonlyMap<string, unknown>, chosen: readonly strin
     refuse = (reason: string): Fault => new Fault("unsupported-job", reason);
   if (head !== undefined && tiesHead(config)) {
     throw refuse(`${quote(head)} is tied to the embeddings, so a loader cannot take it quantized.`);
+  }
+  if (scheme.codes[1] > 1 && NEED_WEIGHT.includes(String(config.get("model_type")))) {
+    throw refuse(
+      `transformers cannot load a ${config.get("model_type")} model with packed weights. Choose a scheme of 8 bits.`,
+    );
   }
   if (scheme.config && config.has("_diffusers_version")) {
     throw refuse("diffusers does not load compressed-tensors. For ComfyUI, choose COMFY_FP8.");
