@@ -4,6 +4,7 @@ import { posix } from "node:path";
 import { explain, Fault } from "../format/errors.ts";
 import { OpenFile, withFile } from "../io/files/open_file.ts";
 import type { SaveOptions } from "../io/files/save.ts";
+import { outputExists } from "../io/files/staging.ts";
 import { inOrderOfAppearance, StagingTree } from "../io/files/staging_tree.ts";
 import { systemError } from "../io/files/system_error.ts";
 import type { TemporaryFile } from "../io/files/temporary_file.ts";
@@ -46,6 +47,8 @@ export class Carrier extends StagingTree {
       const isThere = staging.existing(last) !== undefined, isSame = isThere && isCopyOf(staging.pathOf(last), source);
       if (isSame && changes.length === 0) return;
       if (isThere && !isSame && this.#options.overwrite === false) {
+        // The weights would be misread with any other configuration.
+        if (edit?.values) throw outputExists(staging.labelOf(last));
         return void this.report.leftBehind.push({
           name,
           reason: "the output has its own, which only overwriting replaces",

@@ -53,7 +53,9 @@ export function arrange(
     catalogs.flatMap((catalog) =>
       catalog.listings.map((listing) => [
         listing,
-        Object.entries(listing.metadata).filter(([key]) => !(key in catalog.metadata)),
+        Object.entries(listing.metadata).filter(([key, value]) =>
+          !(key in catalog.metadata) && catalog.listings.some(({ metadata }) => metadata[key] !== value)
+        ),
       ])
     ),
   );

@@ -2,13 +2,14 @@
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import { test } from "node:test";
-import { open, save, serialize, Tensor } from "../../mod.ts";
+import fc from "fast-check";
+import { deserialize, open, save, serialize, Tensor } from "../../mod.ts";
 import { openCheckpoint } from "../../src/convert/mod.ts";
 import { openRemote } from "../../src/remote.ts";
 import { raw } from "../checkpoints.ts";
 import { gguf } from "../distributed.ts";
 import { serve } from "../server.ts";
-import { assertSameTensors, f32, workplace } from "../support.ts";
+import { assertSameTensors, f32, noise, SEEDED, workplace } from "../support.ts";
 
 const ROWS = 32, COLUMNS = 128, GROUP = 32, GROUPS = COLUMNS / GROUP, FP4 = [0, 0.5, 1, 1.5, 2, 3, 4, 6];
 const code = (row, column) => (row * 5 + column * 7 + (column >> 3)) % 16,
@@ -184,6 +185,32 @@ test("a layout that the file and its configuration do not settle is refused with
     at.put(filesOf(layer, section));
     await assert.rejects(open(at("m"), { mmap: false }).read({ dequantize: true }), { code: "scaled-weight", message });
   }
+});
+
+test("a packed weight with a tensor of any other dtype or shape is decoded or refused, and nothing else", async () => {
+  const lengths = fc.array(fc.constantFrom(0, 1, 2, 3, GROUPS, 16, ROWS, 64, COLUMNS), { maxLength: 3 });
+  const dtypes = fc.option(fc.constantFrom("U8", "I8", "I32", "U32", "I64", "F16", "F32", "F8_E4M3", "F8_E8M0"));
+  await fc.assert(
+    fc.asyncProperty(
+      fc.constantFrom(...Object.values(FORMATS)),
+      fc.nat(),
+      dtypes,
+      fc.option(lengths),
+      async ([layer, section], pick, dtype, shape) => {
+        const leaves = Object.keys(layer), leaf = leaves[pick % leaves.length];
+        const tensors = Object.entries({
+          ...layer,
+          [leaf]: noise(dtype ?? layer[leaf].dtype, shape ?? layer[leaf].shape),
+        });
+        const metadata = { quantization_config: JSON.stringify(section) };
+        const model = deserialize(serialize(tensors.map(([leaf, tensor]) => [`l.${leaf}`, tensor]), { metadata }));
+        await model.read({ dequantize: true }).catch((error) =>
+          assert.match(`${error.code}`, /scaled-weight|out-of-range/, error.stack)
+        );
+      },
+    ),
+    { ...SEEDED, numRuns: 3000 },
+  );
 });
 
 test("gpt-oss's experts are decoded to their transposes", async () => {

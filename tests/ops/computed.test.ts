@@ -206,13 +206,16 @@ test("a quantized base, an adapter and a new scheme are one command", () => {
   });
   for (
     const line of [
-      "quantize m --scheme W4A16 -o w4/",
+      "quantize m --scheme W4A16 --max-shard-size 20KB -o w4/",
       "merge w4 --lora a -o plain/",
       "quantize plain --scheme FP8_BLOCK -o steps/",
     ]
   ) at.cli(line);
   at.cli("merge w4 --lora a --scheme FP8_BLOCK -o once/");
   at.cli("diff steps once");
+  assert.deepEqual(Object.keys(open(at("plain")).metadata), ["format"]);
+  at.put({ "taken/config.json": "{}" });
+  assert.equal(at.json("quantize m --scheme W8A8 -o taken/", 1).error.code, "output-exists");
   assert.deepEqual([configIn(at("plain")), configIn(at("once"))], [CONFIG, configIn(at("steps"))]);
 });
 

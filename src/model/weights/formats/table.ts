@@ -62,6 +62,7 @@ export function layoutOf(
       unknown.length === 0,
       `the meaning of ${quoteSome(unknown.map((leaf) => moduleOf(name) + leaf), 3)} beside it is not known`,
     );
+    insist(claimed.codes.shape.length > 0, "it is a single number");
     const layout = format.layoutOf(claimed), { shape } = layout;
     insist(
       elementCount(shape) > 0 && shape.at(-1)! <= MAX_ROW_LENGTH,
