@@ -8,7 +8,6 @@ import os
 import sys
 
 import torch
-from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 kind, source, target, *rest = sys.argv[1:]
@@ -27,8 +26,9 @@ def write(tensors, config, names=("model.safetensors", "config.json")):
 
 
 def layers():
-    file = safe_open(source, "pt")
-    return {name[: -len("weight")]: file.get_slice(name).get_shape() for name in file.keys() if "_proj" in name}
+    with open(source, "rb") as file:
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+    return {name[: -len("weight")]: entry["shape"] for name, entry in header.items() if "_proj" in name}
 
 
 def noise(dtype, *shape):

@@ -12,10 +12,10 @@ export function weightedSum(to: usize, units: usize, isF64: bool, a: f64, b: f64
   return false;
 }
 
-/** The columns of `down` that are copied together, so that they stay in the first cache for all rows. */
-const PANEL_BYTES: usize = 512;
+/** So much of `down` is copied together at a time, and stays in the first cache for all rows. */
+const PANEL_BYTES: usize = 24576;
 
-/** A unit is a row of `from + scale * up * down`. `spare` has room for `PANEL_BYTES` for each of the `rank` rows of `down`. */
+/** A unit is a row of `from + scale * up * down`. `spare` has room for a panel, and for four rows of `up`. */
 export function addLowRank(
   to: usize,
   units: usize,
@@ -28,6 +28,7 @@ export function addLowRank(
   down: usize,
 ): bool {
   const rowBytes = columns * 4, upBytes = rank * 4, last = units - 1;
+  const panelBytes = max<usize>(32, PANEL_BYTES / rank / 32 * 32);
   for (let i: usize = 0; columns < 8 && i < units * columns; i++) {
     let sum: f32 = 0;
     for (let k: usize = 0; k < rank; k++) {
@@ -36,8 +37,8 @@ export function addLowRank(
     store<f32>(to + i * 4, load<f32>(from + i * 4) + sum * scale);
   }
   // Four rows by eight columns are summed at a time. At the edges some are done twice, with the same result.
-  for (let panel: usize = 0; columns >= 8 && panel < rowBytes; panel += PANEL_BYTES) {
-    const end = min(rowBytes, panel + PANEL_BYTES);
+  for (let panel: usize = 0; columns >= 8 && panel < rowBytes; panel += panelBytes) {
+    const end = min(rowBytes, panel + panelBytes);
     for (let k: usize = 0; k < rank; k++) {
       for (let at = panel, packed = spare + k * 32; at < end; at += 32, packed += rank * 32) {
         const source = down + k * rowBytes + min(at, rowBytes - 32);
@@ -49,7 +50,7 @@ export function addLowRank(
       const second = min(row + 1, last),
         third = min(row + 2, last),
         fourth = min(row + 3, last),
-        ups = spare + rank * PANEL_BYTES;
+        ups = spare + rank * panelBytes;
       for (let k: usize = 0; k < upBytes; k += 4) {
         store<u32>(ups + k * 4, load<u32>(up + row * upBytes + k));
         store<u32>(ups + k * 4, load<u32>(up + second * upBytes + k), 4);

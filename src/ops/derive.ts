@@ -66,7 +66,7 @@ export function plainOf(model: ModelSource): Plain {
       Array.from(parts, ([name, part]) => [name, { expression: resolve(part), listing: firstLeafOf(part).listing }]),
     ),
     dtypeOf: (name) => wasQuantized(name) ? usual : parts.get(name)!.dtype,
-    notes: quantized > 0 ? [`Dequantized ${quantized} weights of ${catalog.label} first.`] : [],
+    notes: quantized > 0 ? [`Dequantized ${catalog.label} first.`] : [],
   };
 }
 

@@ -27,8 +27,8 @@ export function weightedSum<L extends Leaf>(
 
 /** The most elements of the right factor of a product, which is held whole. */
 export const MAX_FACTOR_ELEMENTS: number = 6 * 2 ** 20;
-/** Its most rows, for which a panel of the kernel still fits in the spare blocks. */
-export const MAX_RANK = 1920;
+/** Its most rows. The kernel copies a few columns of each, and those must fit in the spare blocks. */
+export const MAX_RANK = 4096;
 
 /** `base + scale * up * down`, where `base` and `down` are matrices with all their later axes as one. */
 export function withProduct<L extends Leaf>(
@@ -41,7 +41,7 @@ export function withProduct<L extends Leaf>(
     shape,
     unitBytes,
     numbers,
-    leastUnits: 16,
+    leastUnits: 32,
   });
 }
 

@@ -1,16 +1,15 @@
 import { readBeside } from "../../folders/beside.ts";
-import { EMBEDDINGS_NAME, HEAD_NAME, tiesHead } from "../../folders/ties.ts";
 import type { Dtype } from "../../format/dtype.ts";
 import { explain, Fault, UsageRangeError } from "../../format/errors.ts";
 import { checkOptions } from "../../format/options.ts";
 import { quote, quoteSome } from "../../format/text.ts";
-import type { Catalog } from "../../model/listing.ts";
 import { contentsOf, type ModelSource, tensorsOf } from "../../model/model_source.ts";
 import { resolve } from "../../model/part.ts";
 import { CONFIG_NAME } from "../../model/weights/settings.ts";
 import { PEFT_CONFIG } from "../adapters.ts";
-import { checkResultDtype, type Computed, derive, type DerivedModel, type Plain, plainOf, rounded } from "../derive.ts";
+import { checkResultDtype, type Computed, derive, type DerivedModel, plainOf, rounded } from "../derive.ts";
 import { type Change, changed, misplaced } from "./change.ts";
+import { type Amendment, followTie, TIED_HEAD, tieOf, vocabularyOf } from "./head.ts";
 import { isKohya, kohyaChanges } from "./kohya.ts";
 import { peftChanges } from "./peft.ts";
 
@@ -30,9 +29,6 @@ export interface MergeAdaptersOptions {
   readonly signal?: AbortSignal;
 }
 
-/** The name of the head that a tied model does not store. */
-const TIED_HEAD = "lm_head.weight";
-
 /**
  * `base` with LoRA adapters applied in turn. The sums are in F32, and are rounded once. A quantized base is decoded first.
  *
@@ -49,128 +45,80 @@ export async function mergeAdapters(
   options: MergeAdaptersOptions = {},
 ): Promise<DerivedModel> {
   checkOptions("mergeAdapters()", options, { dtype: true, signal: true });
-  const { dtype, signal } = options,
-    plain = plainOf(base),
-    { values } = plain,
-    { catalog } = contentsOf(base),
-    all = [...adapters];
+  const { dtype, signal } = options, plain = plainOf(base), all = [...adapters], names = [...plain.values.keys()];
   checkResultDtype(dtype);
-  const { tie, isHeadKnown } = tieOf(plain, await readBeside(catalog, CONFIG_NAME, signal)),
-    notes: string[] = [],
-    config: Record<string, unknown> = {};
-  const steps: { change: Change; strength: number; subject: Catalog; isTying: boolean }[] = [];
+  const tie = tieOf(names, await readBeside(contentsOf(base).catalog, CONFIG_NAME, signal));
+  const given: Amendment[] = [], notes: string[] = [], config: Record<string, unknown> = {};
   for (const adapter of all) {
-    checkOptions("an adapter", adapter, { model: true, strength: true });
-    const { model, strength = 1 } = adapter, { source } = plainOf(model), subject = contentsOf(source).catalog;
-    if (!Number.isFinite(strength)) throw new UsageRangeError(`The strength ${strength} is not a finite number.`);
-    try {
-      const settings = await readBeside(subject, PEFT_CONFIG, signal),
-        changes = await changesOf(source, settings, [...values.keys(), ...tie ? [TIED_HEAD] : []]);
-      steps.push(
-        ...changes.map((change) => ({
-          change,
-          strength,
-          subject,
-          isTying: settings.get("ensure_weight_tying") === true,
-        })),
-      );
-      notes.push(
-        `Merged ${subject.label} into ${new Set(changes.map(({ target }) => target)).size} tensors${
-          strength === 1 ? "" : `, at a strength of ${strength}`
-        }.`,
-      );
-    } catch (error) {
-      throw explain("merge", error, subject);
-    }
+    const own = await stepsOf(adapter, tie && !names.includes(TIED_HEAD) ? [...names, TIED_HEAD] : names, signal),
+      [{ strength }] = own;
+    const count = new Set(own.map(({ change }) => change.target)).size;
+    for (const step of own) given.push(step);
+    notes.push(
+      `Merged ${own[0].adapter.label} into ${count} of the tensors${
+        strength === 1 ? "" : `, at a strength of ${strength}`
+      }.`,
+    );
   }
-
-  const dtypes = new Map(Array.from(values.keys(), (name) => [name, plain.dtypeOf(name)])),
-    replaced = new Set<string>();
-  const apply = ({ change, strength, subject }: typeof steps[number], target = change.target): void => {
-    try {
-      values.set(target, {
-        ...values.get(target)!,
-        expression: changed(values.get(target)!.expression, change, strength),
-      });
-    } catch (error) {
-      throw explain("merge", error, subject);
+  try {
+    const { steps, isUntied } = tie ? followTie(given, tie) : { steps: given, isUntied: false }, { values } = plain;
+    const lacksHead = tie !== undefined && !values.has(TIED_HEAD);
+    if (lacksHead) values.set(TIED_HEAD, values.get(tie.embeddings)!);
+    const replaced = applySteps(values, steps);
+    if (lacksHead && !isUntied) values.delete(TIED_HEAD);
+    if (replaced.length > 0) notes.push(`Took ${quoteSome(replaced, 3)} whole from an adapter, whatever its strength.`);
+    if (isUntied) {
+      config.tie_word_embeddings = false;
+      notes.push(`The adapter changes the embeddings and the head apart, so ${quote(TIED_HEAD)} is no longer tied.`);
     }
-  };
-  // Whole tensors go first, so that they do not undo what an earlier adapter has added.
+    const vocabulary = vocabularyOf(values, plain.source);
+    if (vocabulary !== undefined) {
+      config.vocab_size = vocabulary;
+      notes.push(`The vocabulary now has ${vocabulary} tokens. Use the adapter's tokenizer with the result.`);
+    }
+    for (const [name, value] of values) {
+      const own = plain.dtypeOf(lacksHead && name === TIED_HEAD ? tie.embeddings : name);
+      values.set(name, { ...value, expression: rounded(value.expression, dtype ?? own, name) });
+    }
+    return derive(values, { base: plain, others: all.map(({ model }) => model), notes, dtype, config });
+  } catch (error) {
+    throw explain("merge the adapters", error);
+  }
+}
+
+/** What one adapter asks of a base whose tensors have `baseNames`. */
+async function stepsOf(
+  given: Adapter,
+  baseNames: readonly string[],
+  signal: AbortSignal | undefined,
+): Promise<Amendment[]> {
+  checkOptions("an adapter", given, { model: true, strength: true });
+  const { model, strength = 1 } = given, { source } = plainOf(model), adapter = contentsOf(source).catalog;
+  if (!Number.isFinite(strength)) throw new UsageRangeError(`The strength ${strength} is not a finite number.`);
+  try {
+    const settings = await readBeside(adapter, PEFT_CONFIG, signal),
+      isTying = settings.get("ensure_weight_tying") === true;
+    return (await changesOf(source, settings, baseNames)).map((change) => ({ change, strength, adapter, isTying }));
+  } catch (error) {
+    throw explain("merge", error, adapter);
+  }
+}
+
+/** Changes `values`, and gives the names that were replaced. Those go first, so that they undo no other adapter. */
+function applySteps(values: Map<string, Computed>, steps: readonly Amendment[]): string[] {
   const { whole = [], partial = [] } = Object.groupBy(
     steps,
     ({ change }) => "replacement" in change ? "whole" : "partial",
   );
-  if (tie && !values.has(TIED_HEAD)) {
-    values.set(TIED_HEAD, values.get(tie)!);
-    dtypes.set(TIED_HEAD, dtypes.get(tie)!);
-  }
-  // PEFT changes a tied head along with the embeddings only where it shares the tensor, or trains tokens.
-  const reachesHead = ({ change, isTying }: typeof steps[number]): boolean =>
-    change.target === tie && (isTying || "rows" in change || /\.base_layer\./.test(change.from));
-  const isCopy = ({ change, isTying }: typeof steps[number]): boolean =>
-    tie !== undefined && change.target === TIED_HEAD &&
-    (isTying || "rows" in change || /\.base_layer\./.test(change.from)) &&
-    steps.some((other) => reachesHead(other) && Object.keys(other.change).join() === Object.keys(change).join());
-  for (const step of [...whole, ...partial].filter((step) => !isCopy(step))) {
-    apply(step);
-    if (reachesHead(step)) apply(step, TIED_HEAD);
-    if (whole.includes(step)) replaced.add(step.change.target);
-  }
-  if (
-    tie && steps.some((step) => [tie, TIED_HEAD].includes(step.change.target) && !reachesHead(step) && !isCopy(step))
-  ) {
-    if (!isHeadKnown) {
-      const detail = `they change ${
-        quote(tie)
-      } apart from the head that is tied to it, and only the model's code knows that head's name. Merge with PEFT.`;
-      throw explain("merge the adapters", new Fault("unsupported-job", detail, tie));
+  for (const { change, strength, adapter } of [...whole, ...partial]) {
+    const value = values.get(change.target)!;
+    try {
+      values.set(change.target, { ...value, expression: changed(value.expression, change, strength) });
+    } catch (error) {
+      throw explain("merge", error, adapter);
     }
-    config.tie_word_embeddings = false;
-    notes.push(`The adapter changes the embeddings and the head apart, so ${quote(TIED_HEAD)} is no longer tied.`);
-  } else if (tie && !base.has(TIED_HEAD)) values.delete(TIED_HEAD);
-  if (replaced.size > 0) {
-    notes.push(`Took ${quoteSome([...replaced], 3)} whole from an adapter, whatever its strength.`);
   }
-
-  const vocabulary = vocabularyOf(values, plain.source);
-  if (vocabulary !== undefined) {
-    config.vocab_size = vocabulary;
-    notes.push(`The vocabulary now has ${vocabulary} tokens. Use the adapter's tokenizer with the result.`);
-  }
-  for (const [name, value] of values) {
-    values.set(name, { ...value, expression: rounded(value.expression, dtype ?? dtypes.get(name)!, name) });
-  }
-  return derive(values, { base: plain, others: all.map(({ model }) => model), notes, dtype, config });
-}
-
-/** The embeddings that a model's head is tied to, by its configuration or because it stores no head. */
-function tieOf({ values }: Plain, config: ReadonlyMap<string, unknown>): { tie?: string; isHeadKnown: boolean } {
-  const names = [...values.keys()], [embeddings, other] = names.filter((name) => EMBEDDINGS_NAME.test(name));
-  const architecture = String(config.get("architectures"));
-  const lacksHead = /For(?:CausalLM|MaskedLM|ConditionalGeneration)|LMHeadModel/.test(architecture) &&
-    !names.some((name) => HEAD_NAME.test(name));
-  return {
-    tie: other === undefined && (lacksHead || (values.has(TIED_HEAD) && tiesHead(config))) ? embeddings : undefined,
-    isHeadKnown: values.has(TIED_HEAD) ||
-      (/ForCausalLM|GPT2LMHeadModel/.test(architecture) && !/Whisper|NeoX|bert/i.test(architecture)),
-  };
-}
-
-/** The number of rows that the embeddings and the head have now, if that has changed. */
-function vocabularyOf(values: ReadonlyMap<string, Computed>, base: ModelSource): number | undefined {
-  const tables = [...values].filter(([name]) =>
-    EMBEDDINGS_NAME.test(name) || HEAD_NAME.test(name.replace(/bias$/, "weight"))
-  );
-  const [grown, value] =
-    tables.find(([name, { expression }]) => base.has(name) && base.info(name).shape[0] !== expression.shape[0]) ?? [];
-  const rows = value?.expression.shape[0],
-    [odd] = tables.find(([, { expression }]) => expression.shape[0] !== rows) ?? [];
-  if (grown === undefined || odd === undefined) return rows;
-  throw explain(
-    "merge the adapters",
-    new Fault("unsupported-job", `${quote(grown)} would have ${rows} rows, and ${quote(odd)} would not.`, odd),
-  );
+  return [...new Set(whole.map(({ change }) => change.target))];
 }
 
 async function changesOf(
