@@ -2,6 +2,7 @@
 
 import { realpathSync } from "node:fs";
 import { isAbsolute, posix, relative, sep } from "node:path";
+import { collectAfter } from "../../ffi/garbage.ts";
 import { explain, Fault, UsageError } from "../format/errors.ts";
 import { checkOptions, type Known } from "../format/options.ts";
 import { isFolderTarget } from "../io/files/output_path.ts";
@@ -99,8 +100,9 @@ export async function writeModel(target: Target, model: ModelSource, writing: Wr
     );
   }
   const carries = folder !== undefined && catalog.folder !== undefined && !onlyWeights;
-  const isWhole = components.size === (catalog.components?.size ?? 1) && components.values().every(isWholeModel);
-  using home = carries && isWhole ? await homeOf(catalog.folder!, options.signal) : undefined;
+  const isWhole = carries && components.size === (catalog.components?.size ?? 1) &&
+    components.values().every(isWholeModel);
+  using home = isWhole ? await homeOf(catalog.folder!, options.signal) : undefined;
   if (carries && !home) {
     notes.push(
       `Wrote only weights: ${isWhole ? "the server does not list the folder" : "they are not the whole model"}.`,
@@ -133,6 +135,7 @@ export async function writeModel(target: Target, model: ModelSource, writing: Wr
     }));
     const saved = await writeTogether(targets, write, options);
     carrier.publish();
+    if (catalog.check) collectAfter(model.size);
     const all = Array.from(components, ([name, component]) => ({ name, ...duplicatesOf(component) }));
     const duplicates = {
       names: all.flatMap(({ name: folder, names }) => names.map((name) => folder ? `${folder}/${name}` : name)),

@@ -1,4 +1,4 @@
-import { collectAfter } from "../../ffi/garbage.ts";
+import { collectAfter, countGarbage } from "../../ffi/garbage.ts";
 import { JOB_OPTIONS, type JobOptions } from "../engine/job_options.ts";
 import { runScan } from "../engine/scan.ts";
 import { explain, UsageRangeError } from "../format/errors.ts";
@@ -9,6 +9,9 @@ import { type Part, resolve } from "../model/part.ts";
 import { inStoredOrder } from "../model/read.ts";
 import { type Distance, mergeDistances, noDistance } from "../tensor/compare.ts";
 import { compareNames } from "./summary.ts";
+
+/** About how much garbage comparing one tensor leaves. */
+const PAIR_GARBAGE_BYTES = 2 ** 11;
 
 /** What counts as a difference. Without a tolerance, every bit does. */
 export interface DiffOptions extends JobOptions {
@@ -87,6 +90,7 @@ export async function diff(left: ModelSource, right: ModelSource, options: DiffO
     tensors: TensorDifference[] = [];
   const names: string[] = [], columns: [Part[], Part[]] = [[], []], describe = describer();
   const judge = (name: string, a: Part, b: Part, distance?: Distance): void => {
+    countGarbage(PAIR_GARBAGE_BYTES);
     const sameDtype = a.dtype === b.dtype;
     if (sameDtype && (distance?.identical ?? true)) return;
     const byValue = sameDtype ? atol !== undefined || rtol !== undefined : ignoreDtype === true;

@@ -83,19 +83,15 @@ export function compare(left: Values, right: Values, tolerance: Tolerance): Dist
     }
     const lefts = runSteps(route(leftType, "F64"), a, count), rights = runSteps(route(rightType, "F64"), b, count);
     kernels.differences(lefts, rights, count, tolerance.absolute, tolerance.relative, results.byteOffset);
-    const [max, sum, differing, notFinite, beyondTolerance, leftSquares, rightSquares, squares] = results;
-    mergeDistances(total, {
-      identical: false,
-      max,
-      sum,
-      differing,
-      notFinite,
-      beyondTolerance,
-      leftSquares,
-      rightSquares,
-      squares,
-      hasSkipped: false,
-    });
+    total.identical = false;
+    total.max = Math.max(total.max, results[0]);
+    total.sum += results[1];
+    total.differing += results[2];
+    total.notFinite += results[3];
+    total.beyondTolerance += results[4];
+    total.leftSquares += results[5];
+    total.rightSquares += results[6];
+    total.squares += results[7];
   }
   return total;
 }

@@ -1,3 +1,4 @@
+import { collectAfter } from "../../../ffi/garbage.ts";
 import type { Description } from "../../format/shape.ts";
 import { formatShape, quote } from "../../format/text.ts";
 import { checkCrcs } from "../../model/checks.ts";
@@ -83,6 +84,7 @@ export const diff: Command = {
       ignoreMetadata: args.has("ignore-metadata"),
       ...job(),
     });
+    collectAfter(result.tensors.length);
     const { equal, metadata } = result,
       tensors = result.tensors.toSorted(worstFirst),
       tolerated = tensors.filter((row) => row.tolerated).length;
