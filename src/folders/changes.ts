@@ -13,8 +13,13 @@ import { SECTION_KEY } from "../model/weights/settings.ts";
 import { firstLeafOf } from "../tensor/expression.ts";
 import type { ConfigEdit } from "./config_edit.ts";
 
+/** Whether the `components` of a selection are all of the model in `catalog`. */
+export function isWholeModel(catalog: Catalog, components: ReadonlyMap<string, ModelSource>): boolean {
+  return components.size === (catalog.components?.size ?? 1) && components.values().every(isWholeComponent);
+}
+
 /** Whether a selection has every tensor whole and under its own name, but for those that dequantizing has used up. */
-export function isWholeModel(source: ModelSource): boolean {
+function isWholeComponent(source: ModelSource): boolean {
   const { parts, catalog } = contentsOf(source);
   if (parts === catalog.tensors) return true;
   const taken = new Set<Stored>();

@@ -100,8 +100,7 @@ export async function writeModel(target: Target, model: ModelSource, writing: Wr
     );
   }
   const carries = folder !== undefined && catalog.folder !== undefined && !onlyWeights;
-  const isWhole = carries && components.size === (catalog.components?.size ?? 1) &&
-    components.values().every(isWholeModel);
+  const isWhole = carries && isWholeModel(catalog, components);
   using home = isWhole ? await homeOf(catalog.folder!, options.signal) : undefined;
   if (carries && !home) {
     notes.push(

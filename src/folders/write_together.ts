@@ -1,3 +1,4 @@
+import { sumOf } from "../format/shape.ts";
 import type { SaveOptions, Target } from "../io/files/save.ts";
 import { checkCrcs } from "../model/checks.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
@@ -16,7 +17,7 @@ export async function writeTogether(
   const sizes = targets.map(({ component }) =>
     contentsOf(component).parts.values().reduce((sum, part) => sum + part.byteLength, 0)
   );
-  const sumOf = (some: readonly number[]): number => some.reduce((sum, size) => sum + size, 0), results: Saved[] = [];
+  const results: Saved[] = [];
   const writeFrom = async (i: number): Promise<void> => {
     const { target, component, fileName } = targets[i],
       checking = checkCrcs(component, signal),

@@ -51,3 +51,8 @@ export function frozenShape(shape: readonly number[]): readonly number[] {
 export function roundUp(value: number, multiple: number): number {
   return Math.ceil(value / multiple) * multiple;
 }
+
+/** The total of some sizes or counts. */
+export function sumOf(values: readonly number[]): number {
+  return values.reduce((sum, value) => sum + value, 0);
+}

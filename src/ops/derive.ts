@@ -49,11 +49,11 @@ export interface Plain {
 export function plainOf(model: ModelSource): Plain {
   if (!(model instanceof ModelSource)) throw new UsageError("Expected a model or a selection. Is an await missing?");
   const { parts: stored, catalog } = contentsOf(model), grouping = groupingOf(catalog);
-  const quantized = stored.values().filter((part) => weightOf(part, grouping)).toArray().length;
-  const source = quantized > 0 ? model.select({ dequantize: true }) : model,
+  const isQuantized = stored.values().some((part) => weightOf(part, grouping));
+  const source = isQuantized ? model.select({ dequantize: true }) : model,
     { parts } = contentsOf(source),
     counts = new Map<Dtype, number>();
-  const wasQuantized = (name: string): boolean => quantized > 0 && parts.get(name) !== stored.get(name);
+  const wasQuantized = (name: string): boolean => isQuantized && parts.get(name) !== stored.get(name);
   for (const [name, { dtype, byteLength }] of parts) {
     if (isWideFloat(dtype) && !wasQuantized(name)) {
       counts.set(dtype, (counts.get(dtype) ?? 0) + byteLength / alignmentOf(dtype));
@@ -66,7 +66,7 @@ export function plainOf(model: ModelSource): Plain {
       Array.from(parts, ([name, part]) => [name, { expression: resolve(part), listing: firstLeafOf(part).listing }]),
     ),
     dtypeOf: (name) => wasQuantized(name) ? usual : parts.get(name)!.dtype,
-    notes: quantized > 0 ? [`Dequantized ${catalog.label} first.`] : [],
+    notes: isQuantized ? [`Dequantized ${catalog.label} first.`] : [],
   };
 }
 
@@ -98,7 +98,7 @@ export function derive(
     inputs = [base.source, ...others],
     catalogs = inputs.map((input) => contentsOf(input).catalog);
   const shares = componentsOf(base.source), section = config?.[SECTION_KEY];
-  const isWhole = shares.size === (catalog.components?.size ?? 1) && shares.values().every(isWholeModel);
+  const isWhole = isWholeModel(catalog, shares);
   const checked = inputs.flatMap((input) => [...componentsOf(input).values()].map(contentsOf)).filter(({ catalog }) =>
     catalog.check
   );

@@ -7,6 +7,7 @@ import { Limiter, settleAll } from "../engine/limiter.ts";
 import { type LeftBehind, modulesIn, sortCompanions } from "../folders/companions.ts";
 import { explain, UsageError } from "../format/errors.ts";
 import { checkOptions, type Known } from "../format/options.ts";
+import { sumOf } from "../format/shape.ts";
 import { quote } from "../format/text.ts";
 import { toPath, within } from "../io/files/paths.ts";
 import { systemError } from "../io/files/system_error.ts";
@@ -169,8 +170,4 @@ async function fetchAll(
     store.pause();
     throw systemError("write", store.root, error);
   }
-}
-
-function sumOf(sizes: readonly number[]): number {
-  return sizes.reduce((sum, size) => sum + size, 0);
 }

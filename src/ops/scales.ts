@@ -38,10 +38,10 @@ export interface Described {
 
 /** The quantized weights of `model` by name. Their companions are listed with no scheme, as no parameters. */
 export function describeWeights(model: ModelSource): Map<string, Described> {
-  if (groupingOf(contentsOf(model).catalog).weights.size === 0) return new Map();
-  const context = contextOf(contentsOf(model).catalog);
   const { catalog, parts } = contentsOf(model), grouping = groupingOf(catalog), found = new Map<string, Described>();
-  for (const [name, part] of grouping.weights.size > 0 ? parts : []) {
+  if (grouping.weights.size === 0) return found;
+  const context = contextOf(catalog);
+  for (const [name, part] of parts) {
     const weight = weightOf(part, grouping), layout = weight && layoutOf(weight, context);
     const plain = weight && layout === undefined ? schemeOf(weight, context) : undefined;
     if (grouping.parameters.has(firstLeafOf(part))) found.set(name, { scheme: "", parameters: 0 });
