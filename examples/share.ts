@@ -3,10 +3,12 @@
 //
 //   deno run -A examples/share.ts MODEL
 import { execFile } from "node:child_process";
+import { once } from "node:events";
 import { readFileSync } from "node:fs";
 import process from "node:process";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
+import { parentPort, Worker, workerData } from "node:worker_threads";
 import { crc32 } from "node:zlib";
 import { open } from "../mod.ts";
 
@@ -25,12 +27,9 @@ function work(path: string): string {
   } MB of its own`;
 }
 
-function inWorker(path: string): Promise<string> {
-  const worker = new Worker(import.meta.url, { type: "module" });
-  worker.postMessage(path);
-  return new Promise<string>((resolve) => worker.onmessage = ({ data }) => resolve(data)).finally(() =>
-    worker.terminate()
-  );
+async function inWorker(path: string): Promise<string> {
+  const [line] = await once(new Worker(new URL(import.meta.url), { workerData: path }), "message");
+  return line;
 }
 
 async function inProcess(path: string): Promise<string> {
@@ -39,9 +38,8 @@ async function inProcess(path: string): Promise<string> {
 }
 
 const [path, role] = process.argv.slice(2);
-if (!process.getBuiltinModule("node:worker_threads").isMainThread || "WorkerGlobalScope" in globalThis) {
-  const scope = globalThis as unknown as Worker;
-  scope.onmessage = ({ data }) => scope.postMessage(work(data));
+if (parentPort) {
+  parentPort.postMessage(work(workerData));
 } else if (role === "--child") {
   console.log(work(path));
 } else {

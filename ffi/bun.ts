@@ -13,10 +13,9 @@ const REFUSAL: PropertyDescriptor = {
   },
 };
 
-/** The adapter for Bun, or `undefined` elsewhere. */
-export function bunRuntime(libcPath: string): Runtime | undefined {
-  const ffi = nodeProcess()?.getBuiltinModule("bun:ffi") as BunFfi | undefined;
-  if (!ffi) return undefined;
+/** The adapter for Bun. */
+export function bunRuntime(libcPath: string): Runtime {
+  const ffi = nodeProcess()!.getBuiltinModule("bun:ffi") as BunFfi;
   const open = (path: string, table: SymbolTable): Record<string, { ptr: number }> => {
     const rows = Object.entries(table).map(([name, row]) => [name, { args: row.parameters, returns: row.result }]);
     return ffi.dlopen(path, Object.fromEntries(rows)).symbols;

@@ -123,7 +123,7 @@ let loaded: Driver | undefined;
 export function driver(): Driver {
   if (loaded) return loaded;
   const libc = native();
-  if (!libc) throw unavailable("it needs FFI, which takes Linux, and Bun or Deno with a bare --allow-ffi.");
+  if (!libc) throw unavailable("it needs FFI, which takes Linux, and Bun, Node 26, or Deno with a bare --allow-ffi.");
   let started: Driver;
   try {
     started = new Driver(libc);

@@ -1,5 +1,5 @@
-import { reserve } from "./garbage.ts";
-import { HUGE_PAGE_BYTES, type Library, type Runtime, type SymbolTable } from "./runtime.ts";
+import { overlaying } from "./overlay.ts";
+import type { Library, Runtime, SymbolTable } from "./runtime.ts";
 
 /** The part of the `Deno` global that is used here, so that the file also type-checks without Deno's types. */
 interface DenoApi {
@@ -9,28 +9,16 @@ interface DenoApi {
   UnsafePointerView: { getArrayBuffer(pointer: object, byteLength: number): ArrayBuffer };
 }
 
-/** The adapter for Deno, or `undefined` elsewhere and without `--allow-ffi`. It never prompts. */
+/** The adapter for Deno, or `undefined` without `--allow-ffi`. It never prompts. */
 export function denoRuntime(): Runtime | undefined {
-  const deno = (globalThis as unknown as { Deno?: DenoApi }).Deno;
-  const permission = deno?.permissions.querySync({ name: "ffi" });
-  if (!deno || permission?.state !== "granted" || permission.partial) return undefined;
+  const deno = (globalThis as unknown as { Deno: DenoApi }).Deno;
+  const { state, partial } = deno.permissions.querySync({ name: "ffi" });
+  if (state !== "granted" || partial) return undefined;
   const { UnsafePointer, UnsafePointerView } = deno;
-  const addressOf = (buffer: ArrayBufferLike): number => Number(UnsafePointer.value(UnsafePointer.of(buffer)));
   return {
-    maxOwnedBytes: 2 ** 34 - HUGE_PAGE_BYTES,
+    ...overlaying((buffer) => Number(UnsafePointer.value(UnsafePointer.of(buffer)))),
     load: (path, table) => deno.dlopen(path, table).symbols,
-    addressOf,
     borrow: (address, byteLength) =>
       new Uint8Array(UnsafePointerView.getArrayBuffer(UnsafePointer.create(BigInt(address)), byteLength)),
-    // Deno cannot give a buffer a deallocator. The pages of a wasm memory are its own mapping, which V8 unmaps whole
-    // and refuses to transfer, so ours is laid over them.
-    own(byteLength, phase, mapAt) {
-      const slack = byteLength >= HUGE_PAGE_BYTES ? HUGE_PAGE_BYTES : 0;
-      const buffer = reserve(byteLength + slack);
-      if (!buffer) return undefined;
-      const base = addressOf(buffer);
-      const byteOffset = slack && (phase + slack - base % slack) % slack;
-      return mapAt(base + byteOffset) === undefined ? undefined : new Uint8Array(buffer, byteOffset, byteLength);
-    },
   };
 }

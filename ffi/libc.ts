@@ -1,6 +1,7 @@
 import { bunRuntime } from "./bun.ts";
 import { denoRuntime } from "./deno.ts";
-import { type Library, type Runtime, system } from "./runtime.ts";
+import { nodeRuntime } from "./node.ts";
+import { HOST, type Library, type Runtime, system } from "./runtime.ts";
 
 // `open` is absent on purpose: it is variadic, which breaks on Apple arm64, and it would bypass Deno's permissions.
 const SYMBOLS = {
@@ -98,10 +99,10 @@ function load(): Native | null {
   const { arch, platform: name = "" } = system(), platform = (arch === "x64" || arch === "arm64") && PLATFORMS[name];
   if (!platform) return null;
   try {
-    const runtime = denoRuntime() ?? bunRuntime(platform.path);
+    const runtime = HOST === "deno" ? denoRuntime() : HOST === "bun" ? bunRuntime(platform.path) : nodeRuntime();
     return runtime ? { ...platform, runtime, c: runtime.load(platform.path, SYMBOLS) } : null;
   } catch {
-    // A static build has no loader.
+    // A static build has no loader, and Node may lack the permission.
     return null;
   }
 }

@@ -1,5 +1,8 @@
 import type process from "node:process";
 
+/** The runtime that this is. Deno and Bun also pass for Node, so that is what is left, along with browsers. */
+export const HOST: "deno" | "bun" | "other" = "Deno" in globalThis ? "deno" : "Bun" in globalThis ? "bun" : "other";
+
 /** Absent in a browser, where an import of it would not even load. In a worker, Deno takes 20 ms to make it. */
 export function nodeProcess(): typeof process | undefined {
   return globalThis.process;
@@ -26,7 +29,7 @@ export type Library<Table extends SymbolTable> = {
 /** Calls `mmap` at `address`, or anywhere if that is 0. Returns the address, or `undefined` on failure. */
 export type MapAt = (address: number) => number | undefined;
 
-/** What differs between Deno and Bun. */
+/** What differs between Deno, Bun and Node. */
 export interface Runtime {
   /** The most bytes that `own` can give. */
   readonly maxOwnedBytes: number;

@@ -7,14 +7,23 @@ import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import process from "node:process";
 import { fileURLToPath } from "node:url";
+import { canLend } from "../ffi/loan.ts";
 import { Tensor } from "../mod.ts";
 import { byteLengthOf } from "../src/format/shape.ts";
 
 export const IS_DENO = "Deno" in globalThis;
+export const IS_NODE = !IS_DENO && !("Bun" in globalThis);
+/** Node 24 has no FFI, and Windows does not map. */
+export const MAPS = canLend();
 export const ROOT = fileURLToPath(new URL("..", import.meta.url));
 export const MOD = new URL("../mod.ts", import.meta.url).href;
 /** The command that runs a script on the runtime under test. */
 export const RUNTIME = [process.execPath, ...IS_DENO ? ["run", "-A", "--no-check"] : []];
+/** The command that runs a file of tests. Node needs no runner for that. */
+export const TEST_RUNNER = [
+  process.execPath,
+  ...IS_DENO ? ["test", "-A", "--no-check"] : IS_NODE ? [] : ["test", "--timeout", "300000"],
+];
 /** `TENSORFILE` points the command-line tests at the compiled executable. */
 export const CLI = process.env.TENSORFILE ? [process.env.TENSORFILE] : [...RUNTIME, join(ROOT, "src/cli/main.ts")];
 export const SEEDED = { seed: 20270101, numRuns: 300 };
@@ -156,7 +165,11 @@ export function script(at, code, { denoFlags = ["-A"], shell = "" } = {}) {
     process.chdir(${JSON.stringify(at())});
     ${code}`,
   );
-  const command = [process.execPath, ...IS_DENO ? ["run", "--v8-flags=--expose-gc", ...denoFlags] : [], path];
+  const command = [
+    process.execPath,
+    ...IS_DENO ? ["run", "--v8-flags=--expose-gc", ...denoFlags] : IS_NODE ? ["--expose-gc"] : [],
+    path,
+  ];
   return shell ? ["sh", "-c", `${shell}; exec "$@"`, "sh", ...command] : command;
 }
 

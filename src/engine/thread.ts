@@ -1,4 +1,4 @@
-import { nodeProcess } from "../../ffi/runtime.ts";
+import { HOST, nodeProcess } from "../../ffi/runtime.ts";
 import { WORKER_SOURCE } from "../generated/worker.ts";
 import type { Request } from "./order.ts";
 import type { Outcome } from "./task.ts";
@@ -15,7 +15,7 @@ interface Port {
 let sourceUrl: string | undefined;
 
 function startWorker(onMessage: (reply: TaskReply) => void, onFailure: () => void): Port {
-  if (!("Deno" in globalThis || "Bun" in globalThis)) {
+  if (HOST === "other") {
     const { Worker } = nodeProcess()!.getBuiltinModule("node:worker_threads");
     return new Worker(WORKER_SOURCE, { eval: true, execArgv: [] }).on("message", onMessage).on("error", onFailure);
   }

@@ -1,7 +1,9 @@
+import { HOST } from "../../ffi/runtime.ts";
+
 /** The sizes at which the engine changes its methods. Tests lower them, to reach every method with little data. */
 export const TUNING = {
   /** With less computing than this, starting a thread costs more than it saves. Bun's start five times sooner than V8's. */
-  threadBytes: "Bun" in globalThis ? 2 ** 25 : 2 ** 27,
+  threadBytes: HOST === "bun" ? 2 ** 25 : 2 ** 27,
   /** A smaller piece takes longer to describe to a thread than to do. */
   sharedPieceBytes: 2 ** 13,
   /** The threads that work at once, the calling one included. By default, one for each core. */

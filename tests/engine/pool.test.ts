@@ -3,25 +3,30 @@ import { readFileSync, truncateSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import process from "node:process";
 import { test } from "node:test";
+import threads from "node:worker_threads";
 import { deserialize, open, save, serialize, Tensor } from "../../mod.ts";
 import { pool } from "../../src/engine/pool.ts";
 import { sign, verified } from "../../src/integrity/mod.ts";
-import { assertSameTensors, counting, f32, flipped, IS_DENO, ROOT, scratch, succeed } from "../support.ts";
+import { assertSameTensors, counting, f32, flipped, IS_DENO, IS_NODE, ROOT, scratch, succeed } from "../support.ts";
 import { checkEveryJob, eagerPool, onWorkers } from "./jobs.ts";
 
 const WEIGHTS = { w: counting("F32", [2e6]) };
 
 /** Runs `body` with workers that run `source` in place of ours. */
 async function withWorkersOf(source, body) {
-  const { Worker } = globalThis, url = URL.createObjectURL(new Blob([source], { type: "text/javascript" }));
-  globalThis.Worker = function (_, options) {
+  const home = IS_NODE ? threads : globalThis, { Worker } = home;
+  const forNode =
+    `const { parentPort: port } = require("node:worker_threads"), postMessage = (data) => port.postMessage(data);
+    port.on("message", (data) => onmessage({ data })); var ${source}`;
+  const script = IS_NODE ? forNode : URL.createObjectURL(new Blob([source], { type: "text/javascript" }));
+  home.Worker = function (_, options) {
     if (!source) throw new Error("no more threads");
-    return new Worker(url, options);
+    return new Worker(script, options);
   };
   try {
     await body();
   } finally {
-    globalThis.Worker = Worker;
+    home.Worker = Worker;
   }
 }
 

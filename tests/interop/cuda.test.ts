@@ -1,24 +1,18 @@
 import assert from "node:assert/strict";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import process from "node:process";
 import { test } from "node:test";
 import * as binding from "../../ffi/cuda.ts";
 import { peer } from "../../tools/peers.ts";
-import { IS_DENO, ROOT, run, scratch, succeed } from "../support.ts";
+import { MAPS, ROOT, run, scratch, succeed, TEST_RUNNER } from "../support.ts";
 import { buildStandIn, compile } from "./support.ts";
 
 for (const file of ["any_driver", "faults"]) {
-  test(`tests/cuda/${file} passes on the stand-in driver, and leaks nothing`, () => {
+  test(`tests/cuda/${file} passes on the stand-in driver, and leaks nothing`, { skip: !MAPS }, () => {
     using at = scratch();
-    const flags = IS_DENO ? ["-A", "--no-check"] : ["--timeout", "300000"],
-      env = buildStandIn(at());
-    const { status, stdout, stderr } = run([
-      process.execPath,
-      "test",
-      ...flags,
-      join(ROOT, `tests/cuda/${file}.test.ts`),
-    ], { env });
+    const { status, stdout, stderr } = run([...TEST_RUNNER, join(ROOT, `tests/cuda/${file}.test.ts`)], {
+      env: buildStandIn(at()),
+    });
     assert(status === 0 && !stderr.includes("stand-in: "), stdout + stderr);
   });
 }

@@ -4,7 +4,9 @@ import { once } from "node:events";
 import { readFileSync, writeFileSync } from "node:fs";
 import { test } from "node:test";
 import { save, Tensor } from "../../mod.ts";
-import { counting, MOD, ON_LINUX, scratch, script, start, succeed } from "../support.ts";
+import { counting, MAPS, MOD, ON_LINUX, scratch, script, start, succeed } from "../support.ts";
+
+const MAPPING = { skip: ON_LINUX.skip || !MAPS };
 
 async function inChild(code, options = {}) {
   using at = scratch();
@@ -13,7 +15,7 @@ async function inChild(code, options = {}) {
   succeed(script(at, code, options));
 }
 
-test("a tensor, its bytes or its buffer alone outlives close and collection", ON_LINUX, () =>
+test("a tensor, its bytes or its buffer alone outlives close and collection", MAPPING, () =>
   inChild(`
     const take = (pick) => { using model = open("big.model"); return pick(model.get("b")); };
     let tensor = take((t) => t), data = take((t) => t.data), [buffer, at] = take(({ bytes }) => [bytes.buffer, bytes.byteOffset]);
@@ -26,7 +28,7 @@ test("a tensor, its bytes or its buffer alone outlives close and collection", ON
     await collect();
     assert(mappings("big.model") < 3);`));
 
-test("an attempt to transfer a tensor's buffer harms no tensor", () =>
+test("an attempt to transfer a tensor's buffer harms no tensor", { skip: !MAPS }, () =>
   inChild(`
     using model = open("big.model");
     for (const tensors of [await model.read(), new Map(model)]) {
@@ -40,7 +42,7 @@ test("an attempt to transfer a tensor's buffer harms no tensor", () =>
       assert.deepEqual([tensors.get("a").data[3e6], tensors.get("b").data[3e6]], [3e6, 3e6]);
     }`));
 
-test("a byte stream either refuses a tensor's bytes or keeps them alive", () =>
+test("a byte stream either refuses a tensor's bytes or keeps them alive", { skip: !MAPS }, () =>
   inChild(`
     const model = open("big.model"), tensor = model.get("a");
     let chunk;
@@ -65,7 +67,7 @@ test("a pending write outlives its model", () =>
     assert.equal(fs.readFileSync("out").readInt32LE(12e6), 3e6);
     assert.deepEqual([open("copy").get("a").data[0], open("copy").get("b").data[3e6]], [-1, 3e6]);`));
 
-test("100,000 cycles without close leak no mapping and no descriptor", ON_LINUX, () =>
+test("100,000 cycles without close leak no mapping and no descriptor", MAPPING, () =>
   inChild(
     `
     const descriptors = () => fs.readdirSync("/proc/self/fd").length, before = descriptors();
@@ -78,7 +80,7 @@ test("100,000 cycles without close leak no mapping and no descriptor", ON_LINUX,
     { shell: "ulimit -n 256" },
   ));
 
-test("cycles on a large file leak no mapping", ON_LINUX, async () => {
+test("cycles on a large file leak no mapping", MAPPING, async () => {
   using at = scratch();
   await save(at("big.model"), { a: new Tensor("U8", [1e8], new Uint8Array(1e8)) });
   succeed(script(
@@ -102,18 +104,19 @@ test("close() and finished jobs leave no descriptor", ON_LINUX, () =>
     assert.deepEqual([plain.get("b").data[3e6], cast.get("b").data[3e6]], [3e6, 3e6]);
     assert.deepEqual(held(), []);`));
 
-test("a Worker's mappings end with it", ON_LINUX, async () => {
+test("a Worker's mappings end with it", MAPPING, async () => {
   using at = scratch();
   await save(at("big.model"), { a: counting("I32", [4e6]) });
   writeFileSync(
     at("worker.mjs"),
-    `import { open } from "${MOD}"; globalThis.kept = open("big.model").get("a"); postMessage(kept.data[3e6]);`,
+    `import { parentPort } from "node:worker_threads"; import { open } from "${MOD}";
+    globalThis.kept = open("big.model").get("a"); parentPort.on("message", () => {}); parentPort.postMessage(kept.data[3e6]);`,
   );
   succeed(script(
     at,
     `
-    const worker = new Worker(new URL("worker.mjs", import.meta.url), { type: "module" });
-    assert.equal((await new Promise((resolve) => worker.onmessage = resolve)).data, 3e6);
+    const worker = new (await import("node:worker_threads")).Worker(new URL("worker.mjs", import.meta.url));
+    assert.equal(await new Promise((resolve) => worker.on("message", resolve)), 3e6);
     assert.equal(mappings("big.model"), 1);
     worker.terminate();
     for (let i = 0; i < 300 && mappings("big.model") > 0; i++) await collect();
@@ -121,7 +124,7 @@ test("a Worker's mappings end with it", ON_LINUX, async () => {
   ));
 });
 
-test("three processes share one copy of a model", ON_LINUX, async () => {
+test("three processes share one copy of a model", MAPPING, async () => {
   using at = scratch();
   await save(at("big.model"), { a: counting("I32", [16e6]) });
   const code =
