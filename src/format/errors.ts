@@ -35,6 +35,7 @@ export type ErrorCode =
   | "integrity"
   | "schema-mismatch"
   | "invalid-schema"
+  | "wasm-unavailable"
   | "cuda-unavailable"
   | "cuda-error"
   | "load-mismatch";
