@@ -19,19 +19,25 @@ function emit(path: string, source: string, name: string, value: string): void {
   }
 }
 
-const folder = mkdtempSync(join(tmpdir(), "tensorfile-"));
-const wasm = join(folder, "kernels.wasm");
-run(
-  "asc",
-  `kernels/mod.ts -o ${wasm} -O3 --enable simd --runtime stub --noAssert --use abort= --importMemory --disableWarning 112`,
-);
-// Bun does not inline the small helpers by itself.
-run(
-  "wasm-opt",
-  `${wasm} -o ${wasm} -O3 --flexible-inline-max-function-size 100 --enable-simd --enable-nontrapping-float-to-int --enable-sign-ext`,
-);
-emit("src/generated/kernels.ts", "kernels/", "KERNELS_BASE64", readFileSync(wasm, "base64"));
-rmSync(folder, { recursive: true });
+/** The module that is built from `source`, in base 64. */
+function compile(source: string): string {
+  const folder = mkdtempSync(join(tmpdir(), "tensorfile-")), wasm = join(folder, "kernels.wasm");
+  run(
+    "asc",
+    `${source} -o ${wasm} -O3 --enable simd --runtime stub --noAssert --use abort= --importMemory --disableWarning 112`,
+  );
+  // Bun does not inline the small helpers by itself.
+  run(
+    "wasm-opt",
+    `${wasm} -o ${wasm} -O3 --flexible-inline-max-function-size 100 --enable-simd --enable-nontrapping-float-to-int --enable-sign-ext --enable-mutable-globals`,
+  );
+  const text = readFileSync(wasm, "base64");
+  rmSync(folder, { recursive: true });
+  return text;
+}
+
+emit("src/generated/kernels.ts", "kernels/", "KERNELS_BASE64", compile("kernels/mod.ts"));
+emit("src/generated/header_kernel.ts", "kernels/header.ts", "HEADER_KERNEL", compile("kernels/header.ts"));
 
 const worker = run("bun", "build src/engine/worker.ts --minify --target browser");
 emit("src/generated/worker.ts", "src/engine/worker.ts", "WORKER_SOURCE", worker);

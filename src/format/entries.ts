@@ -33,8 +33,8 @@ export interface Form extends Description {
 
 /** A header's tensors by position. */
 export interface Columns {
-  readonly names: Pick<Names, "list" | "indexOf">;
-  readonly forms: readonly Form[];
+  readonly names: Names;
+  formAt(row: number): Form;
   /** The two `data_offsets` of each. */
   readonly offsets: ArrayLike<number>;
 }
@@ -64,11 +64,11 @@ export class Entries<Listing extends Owner> implements ByName<Entry<Listing>> {
   }
 
   at(row: number): Entry<Listing> {
-    const { names, forms, offsets } = this.columns;
+    const { names, formAt, offsets } = this.columns;
     return (this.#made ??= Array(this.size))[row] ??= {
       name: names.list[row],
-      dtype: forms[row].dtype,
-      shape: forms[row].shape,
+      dtype: formAt(row).dtype,
+      shape: formAt(row).shape,
       byteOffset: this.#dataOffset + offsets[2 * row],
       byteLength: offsets[2 * row + 1] - offsets[2 * row],
       source: this.#listing.source,

@@ -2,17 +2,8 @@ import { matchEntries } from "./compact_header.ts";
 import { type Dtype, DTYPES, isDtype } from "./dtype.ts";
 import { Entries, type Form, type Owner } from "./entries.ts";
 import { Fault } from "./errors.ts";
-import {
-  CLOSE_ARRAY,
-  CLOSE_OBJECT,
-  COLON,
-  COMMA,
-  JsonScanner,
-  OPEN_ARRAY,
-  OPEN_OBJECT,
-  QUOTE,
-} from "./json_scanner.ts";
-import { NameCollector } from "./names.ts";
+import { CLOSE_ARRAY, CLOSE_OBJECT, COMMA, JsonScanner, OPEN_ARRAY, OPEN_OBJECT, QUOTE } from "./json_scanner.ts";
+import { mappedNames } from "./names.ts";
 import { byteLengthOf } from "./shape.ts";
 import { quote } from "./text.ts";
 
@@ -29,9 +20,6 @@ export interface ScanContext<Listing extends Owner> {
   /** If given, a metadata value that is not a string is reported here and kept as its JSON text. */
   readonly onLooseMetadata?: (key: string) => void;
 }
-
-const SHORTEST_ENTRY = '"":{"dtype":"U8","shape":[],"data_offsets":[0,1]}'.length;
-const RECENT_FORMS = 12;
 
 /** Reads a header's JSON in one pass. It checks names and types, and leaves the byte ranges to `checkLayout`. */
 export function scanHeader<Listing extends Owner>(
@@ -56,10 +44,10 @@ export function scanHeader<Listing extends Owner>(
     throw new Fault("invalid-header", "its header is padded with NUL bytes, not spaces. Run `tensorfile repair`.");
   }
   if (json.peek() >= 0) throw json.unexpected("the end");
-  const names = scanner.names.finish(), { forms, offsets } = scanner;
+  const { forms, offsets } = scanner, names = mappedNames(scanner.list);
   if (names.repeated !== undefined) throw duplicate("tensor", names.repeated);
   return {
-    entries: new Entries({ names, forms, offsets }, listing, dataOffset),
+    entries: new Entries({ names, formAt: (row) => forms[row], offsets }, listing, dataOffset),
     metadata: metadata ?? toMetadata([]),
     unknownField: scanner.unknownField,
   };
@@ -105,46 +93,31 @@ function scanMetadata(json: JsonScanner, onLoose?: (key: string) => void): Metad
 
 /** Scans the members of a header that are tensors into columns. */
 class EntryScanner {
-  readonly names: NameCollector;
+  readonly list: string[] = [];
   readonly forms: Form[] = [];
-  readonly offsets: Float64Array;
+  readonly offsets: number[] = [];
   unknownField: string | undefined;
   readonly #json: JsonScanner;
-  /** The text of earlier entries up to their offsets. A model has few forms, so most entries repeat one of them. */
-  readonly #recent: { readonly start: number; readonly length: number; readonly form: Form }[] = [];
+  /** A model has few forms, so its entries share them. */
+  readonly #known = new Map<string, Form>();
+  #name = "";
 
   constructor(json: JsonScanner) {
-    const capacity = Math.floor(json.bytes.length / SHORTEST_ENTRY) + 1;
     this.#json = json;
-    this.names = new NameCollector(json, capacity);
-    this.offsets = new Float64Array(2 * capacity);
   }
 
   /** Scans one member. If it is the metadata, stops before its value and returns `false`. */
   scan(): boolean {
-    const isTensor = this.names.scan(METADATA_KEY);
-    this.#json.expect(COLON);
-    if (isTensor) this.forms.push(this.#scanRepeat() ?? this.#scanFields());
-    return isTensor;
-  }
-
-  #scanRepeat(): Form | undefined {
-    const json = this.#json, recent = this.#recent, start = json.position;
-    for (let i = recent.length - 1; i >= 0; i--) {
-      const known = recent[i];
-      if (!json.takeRepeat(known.start, known.length)) continue;
-      // Neighbours tend to be alike, so the latest match is tried first.
-      recent[i] = recent[recent.length - 1];
-      recent[recent.length - 1] = known;
-      if (this.#scanOffsets() && json.take(CLOSE_OBJECT)) return known.form;
-      json.position = start;
-      return undefined;
-    }
+    const name = this.#name = this.#json.key();
+    if (name === METADATA_KEY) return false;
+    this.forms.push(this.#scanFields());
+    this.list.push(name);
+    return true;
   }
 
   #scanFields(): Form {
-    const json = this.#json, start = json.position;
-    let dtype: Dtype | undefined, shape: number[] | undefined, hasOffsets = false, lengthToOffsets = 0;
+    const json = this.#json;
+    let dtype: Dtype | undefined, shape: number[] | undefined, hasOffsets = false;
     if (!json.take(OPEN_OBJECT)) throw this.#bad(`must be an object, but is ${json.found()}`);
     for (let more = !json.take(CLOSE_OBJECT); more; more = json.more(CLOSE_OBJECT)) {
       const field = json.key();
@@ -153,7 +126,6 @@ class EntryScanner {
         shape = json.integers();
         if (!shape) throw this.#badNumbers("an array of", field);
       } else if (field === "data_offsets" && !hasOffsets) {
-        if (dtype && shape) lengthToOffsets = json.position - start;
         hasOffsets = this.#scanOffsets();
         if (!hasOffsets) throw this.#badNumbers("two", field);
       } else if (field === "dtype" || field === "shape" || field === "data_offsets") {
@@ -166,10 +138,9 @@ class EntryScanner {
     if (!dtype || !shape || !hasOffsets) {
       throw this.#bad(`has no "${!dtype ? "dtype" : !shape ? "shape" : "data_offsets"}"`);
     }
-    const form = { dtype, shape, byteLength: byteLengthOf(dtype, shape) };
-    if (lengthToOffsets > 0 && this.#recent.push({ start, length: lengthToOffsets, form }) > RECENT_FORMS) {
-      this.#recent.shift();
-    }
+    const key = `${dtype} ${shape}`,
+      form = this.#known.get(key) ?? { dtype, shape, byteLength: byteLengthOf(dtype, shape) };
+    this.#known.set(key, form);
     return form;
   }
 
@@ -180,8 +151,8 @@ class EntryScanner {
     if (isDtype(spelling)) return DTYPES[DTYPES.indexOf(spelling)];
     throw new Fault(
       "unsupported-dtype",
-      `the tensor ${quote(this.names.last())} has the dtype ${quote(spelling)}, which is none of ${DTYPES.join(", ")}.`,
-      this.names.last(),
+      `the tensor ${quote(this.#name)} has the dtype ${quote(spelling)}, which is none of ${DTYPES.join(", ")}.`,
+      this.#name,
     );
   }
 
@@ -200,8 +171,8 @@ class EntryScanner {
   #bad(detail: string): Fault {
     return new Fault(
       "invalid-header",
-      `the header's entry for ${quote(this.names.last())} ${detail}.`,
-      this.names.last(),
+      `the header's entry for ${quote(this.#name)} ${detail}.`,
+      this.#name,
     );
   }
 }

@@ -58,7 +58,7 @@ export class JsonScanner {
   }
 
   /** Consumes what comes next if it is the same as the earlier `length` bytes at `start`. */
-  takeRepeat(start: number, length: number): boolean {
+  #takeRepeat(start: number, length: number): boolean {
     const words = this.#words, { bytes, position } = this;
     if (position + length > bytes.length) return false;
     let i = 0;
@@ -101,7 +101,7 @@ export class JsonScanner {
     }
     const length = end - start;
     let known = this.#recent[sum];
-    if (known?.length !== length || !this.takeRepeat(known.start, length)) {
+    if (known?.length !== length || !this.#takeRepeat(known.start, length)) {
       const text = decode(bytes.subarray(start, end));
       known = this.#recent[sum] = { start, length, value: escaped ? unescape(`"${text}"`, start - 1) : text };
     }

@@ -3,20 +3,20 @@ import { Fault } from "./errors.ts";
 import { formatShape, quote } from "./text.ts";
 
 /** The tensors' positions in the order of their bytes, with an empty one before another that starts at the same place. */
-export function dataOrder({ forms, offsets }: Columns): number[] {
-  return forms.map((_, row) => row).sort((a, b) =>
+export function dataOrder({ names, offsets }: Columns): number[] {
+  return names.list.map((_, row) => row).sort((a, b) =>
     offsets[2 * a] - offsets[2 * b] || offsets[2 * a + 1] - offsets[2 * b + 1]
   );
 }
 
 /** Checks that each shape agrees with its byte range. Returns whether each range starts where the one before ends. */
-export function checkSizes({ names, forms, offsets }: Columns): boolean {
+export function checkSizes({ names, formAt, offsets }: Columns): boolean {
   let inOrder = true;
-  for (let row = 0, end = 0; row < forms.length; row++) {
+  for (let row = 0, end = 0; row < names.list.length; row++) {
     inOrder &&= offsets[2 * row] === end;
     end = offsets[2 * row + 1];
-    if (end - offsets[2 * row] === forms[row].byteLength) continue;
-    const { dtype, shape, byteLength } = forms[row];
+    if (end - offsets[2 * row] === formAt(row).byteLength) continue;
+    const { dtype, shape, byteLength } = formAt(row);
     throw new Fault(
       "invalid-layout",
       `the tensor ${quote(names.list[row])} is ${dtype} ${formatShape(shape)}, which takes ` +
@@ -48,7 +48,7 @@ function checkCover(columns: Columns): number {
 
 /** Checks that the tensors cover a file's data exactly, and returns where they end. */
 export function checkLayout(columns: Columns, dataOffset: number, fileByteLength: number): number {
-  const lastEnd = columns.offsets[2 * columns.forms.length - 1] ?? 0;
+  const lastEnd = columns.offsets[2 * columns.names.list.length - 1] ?? 0;
   const end = dataOffset + (checkSizes(columns) ? lastEnd : checkCover(columns));
   if (end > Number.MAX_SAFE_INTEGER) throw new Fault("invalid-layout", "its header describes more than 2^53 bytes.");
   if (end !== fileByteLength && fileByteLength !== Infinity) throw wrongSize(end, fileByteLength);

@@ -1,4 +1,5 @@
-import { TensorfileError, UsageRangeError } from "../format/errors.ts";
+import { UsageRangeError } from "../format/errors.ts";
+import { instantiate } from "../format/wasm.ts";
 import { KERNELS_BASE64 } from "../generated/kernels.ts";
 import { detached, type Input } from "./read.ts";
 
@@ -114,28 +115,12 @@ export function workspace(): Workspace {
   return made ??= makeWorkspace();
 }
 
-function compileKernels(): WebAssembly.Module {
-  const text = atob(KERNELS_BASE64), code = new Uint8Array(text.length);
-  for (let i = 0; i < text.length; i++) code[i] = text.charCodeAt(i);
-  try {
-    return new WebAssembly.Module(code);
-  } catch (cause) {
-    throw new TensorfileError(
-      "wasm-unavailable",
-      "Cannot compute on tensors: WebAssembly is forbidden or turned off here. " +
-        "If the page has a Content-Security-Policy, add 'wasm-unsafe-eval' to its script-src.",
-      { cause },
-    );
-  }
-}
-
 function makeWorkspace(): Workspace {
-  const module = compileKernels(),
-    memory = new WebAssembly.Memory({ initial: Math.ceil(HEAP_BYTES / 2 ** 16) }),
-    heap = new Uint8Array(memory.buffer);
+  const { exports: kernels, memory } = instantiate<Kernels>(KERNELS_BASE64, Math.ceil(HEAP_BYTES / 2 ** 16));
+  const heap = new Uint8Array(memory.buffer);
   let tables = 0;
   return {
-    kernels: new WebAssembly.Instance(module, { env: { memory } }).exports as unknown as Kernels,
+    kernels,
     heap,
     results: new Float64Array(memory.buffer, 0, 8),
     stage: heap.subarray(STAGE_AT, -PADDING_BYTES),

@@ -4,6 +4,7 @@ import { test } from "node:test";
 import { gzipSync } from "node:zlib";
 import fc from "fast-check";
 import { deserialize, DTYPES, serialize, Tensor, TensorfileError } from "../../src/core.ts";
+import { matchEntries } from "../../src/format/compact_header.ts";
 import { byteLengthOf } from "../../src/format/shape.ts";
 import { assertSameBytes, assertSameTensors, entry, f32, rawFile, SEEDED } from "../support.ts";
 
@@ -167,12 +168,16 @@ test("a mutated header is refused with a TensorfileError, or read as JSON.parse 
           const at = place % (json.length + 1);
           return json.slice(0, at) + insert + json.slice(at + length);
         }, file.toString("latin1", 8, end));
-        let model;
-        try {
-          model = deserialize(rawFile(latin1(json), file.subarray(end)));
-        } catch (error) {
-          return assert(error instanceof TensorfileError, String(error));
-        }
+        // Padding makes it long enough for the kernel.
+        const [model, padded] = [json, json + " ".repeat(2 ** 17)].map((json) => {
+          try {
+            return deserialize(rawFile(latin1(json), file.subarray(end)));
+          } catch (error) {
+            assert(error instanceof TensorfileError, String(error));
+          }
+        });
+        if (!model) return assert(!padded);
+        assertSameTensors(padded, model);
         accepted++;
         const { __metadata__, ...entries } = JSON.parse(latin1(json).toString());
         assert.deepEqual(Object.entries(model.metadata), Object.entries(__metadata__ ?? {}));
@@ -187,4 +192,30 @@ test("a mutated header is refused with a TensorfileError, or read as JSON.parse 
     { ...SEEDED, numRuns: 5000 },
   );
   assert(accepted > 100);
+});
+
+test("the short cuts take short and long headers, with and without Python's spaces, and miss no fault", () => {
+  for (const [count, gap] of [[3, ""], [3, " "], [9000, ""], [9000, " "]]) {
+    let end = 0;
+    const rows = Array.from({ length: count }, (_, i) => {
+      const shape = [i % 700, ...Array(i % 3).fill(1)], dtype = i % 2 ? "U8" : "BOOL";
+      return [`${"é[x".repeat(i % 41)}${i}`, { dtype, shape, data_offsets: [end, end += shape[0]] }];
+    });
+    const textOf = (rows) =>
+      `${rows.map(([name, row]) => `"${name}":${JSON.stringify(row)}`)}}`.replace(/[:,]/g, `$&${gap}`);
+    const match = (text) => matchEntries(Buffer.from(text), "__metadata__");
+    const { names, formAt, offsets } = match(textOf(rows));
+    assert.deepEqual(
+      names.list.map((name, row) => {
+        const { dtype, shape } = formAt(names.indexOf(name));
+        return [name, { dtype, shape, data_offsets: [offsets[2 * row], offsets[2 * row + 1]] }];
+      }),
+      rows,
+    );
+    assert.deepEqual([names.indexOf("absent"), names.indexOf("x".repeat(1e6)), names.indexOf(1)], [-1, -1, -1]);
+    for (const name of [rows[1][0], "__metadata__", "a\\n", "a\n"]) {
+      assert.equal(match(textOf([...rows, [name, rows[0][1]]])), undefined, name);
+    }
+    for (const ending of ["", ",}", "} }", "}\0"]) assert.equal(match(textOf(rows).slice(0, -1) + ending), undefined);
+  }
 });

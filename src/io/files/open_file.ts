@@ -2,6 +2,7 @@ import { Buffer } from "node:buffer";
 import { closeSync, constants, fstatSync, openSync, read, readSync, type Stats, statSync, type write } from "node:fs";
 import { isUncached, tryRead } from "../../../ffi/file_io.ts";
 import { canLend } from "../../../ffi/loan.ts";
+import { adviseHugePages } from "../../../ffi/mapping.ts";
 import { hasRoomForThreads } from "../../../ffi/threads.ts";
 import { Limiter } from "../../engine/limiter.ts";
 import { type ByteSource, changedSinceOpening, type Share, stampOf } from "../../engine/source.ts";
@@ -59,6 +60,7 @@ export class OpenFile implements ByteSource {
     const known = this.#start ?? new Uint8Array();
     if (known.length >= byteLength) return known.subarray(0, byteLength);
     this.#start = new Uint8Array(Math.min(this.byteLength, Math.max(byteLength, FIRST_READ_BYTES)));
+    adviseHugePages(this.#start);
     this.#start.set(known);
     this.readIntoSync(this.#start.subarray(known.length), known.length);
     return this.#start.subarray(0, byteLength);

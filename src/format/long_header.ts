@@ -1,0 +1,70 @@
+// Cutting a long header into entries with kernels/header.ts, one window at a time.
+import { HEADER_KERNEL } from "../generated/header_kernel.ts";
+import type { Columns, Form } from "./entries.ts";
+import { CLOSE_OBJECT, COMMA, decode, OPEN_ARRAY, QUOTE } from "./json_scanner.ts";
+import { hashedNames } from "./names.ts";
+import { instantiate } from "./wasm.ts";
+
+type Place = "WINDOW" | "WINDOW_BYTES" | "OFFSETS" | "HASHES" | "FORM_IDS" | "SPANS" | "NAMES";
+
+interface Kernel extends Record<Place | "position" | "namesLength" | "formCount", { readonly value: number }> {
+  scan(length: number, firstForm: number, secret: bigint): number;
+  hashOf(start: number, end: number, secret: bigint): number;
+}
+
+const SHORTEST_ENTRY = '"":{"dtype":"U8","shape":[],"data_offsets":[0,1]}'.length;
+const STOPS = [QUOTE, OPEN_ARRAY, OPEN_ARRAY, 0, 0], MEMORY_PAGES = 7;
+
+/** All use of it is synchronous, so one is enough. */
+let made: { exports: Kernel; memory: WebAssembly.Memory } | undefined;
+
+/** The entries in the rest of a header, if it is of the usual kind. `formOf` checks all between a name and its offsets. */
+export function matchLongHeader(rest: Uint8Array, formOf: (text: string) => Form | undefined): Columns | undefined {
+  try {
+    made ??= instantiate<Kernel>(HEADER_KERNEL, MEMORY_PAGES);
+  } catch {
+    // A page may forbid wasm, and `ulimit -v` may leave it no room.
+    return undefined;
+  }
+  const { exports: kernel, memory: { buffer } } = made, heap = new Uint8Array(buffer);
+  const window = new Uint8Array(buffer, kernel.WINDOW.value, kernel.WINDOW_BYTES.value);
+  const secret = BigInt(Math.floor(Math.random() * 2 ** 53)) << 11n | 1n;
+  // Memory for this many costs nothing until it is used.
+  const capacity = Math.ceil(rest.length / SHORTEST_ENTRY), text = new Uint8Array(rest.length), forms: Form[] = [];
+  const offsets = new Float64Array(2 * capacity), hashes = new Int32Array(capacity), formIds = new Int32Array(capacity);
+  let at = 0, rows = 0, textLength = 0;
+  do {
+    const part = rest.subarray(at, at + window.length);
+    window.set(part);
+    heap.set(STOPS, window.byteOffset + part.length);
+    const count = kernel.scan(part.length, forms.length, secret);
+    if (count === 0) return undefined;
+    const spans = new Int32Array(buffer, kernel.SPANS.value, 2 * kernel.formCount.value);
+    for (let i = 0; i < spans.length; i += 2) {
+      const form = formOf(decode(heap.subarray(spans[i], spans[i + 1])));
+      if (!form) return undefined;
+      forms.push(form);
+    }
+    offsets.set(new Float64Array(buffer, kernel.OFFSETS.value, 2 * count), 2 * rows);
+    hashes.set(new Int32Array(buffer, kernel.HASHES.value, count), rows);
+    formIds.set(new Int32Array(buffer, kernel.FORM_IDS.value, count), rows);
+    text.set(new Uint8Array(buffer, kernel.NAMES.value, kernel.namesLength.value), textLength);
+    textLength += kernel.namesLength.value;
+    rows += count;
+    at += kernel.position.value - window.byteOffset;
+  } while (rest[at] === COMMA);
+  if (rest[at] !== CLOSE_OBJECT || /[^ ]/.test(decode(rest.subarray(at + 1)))) return undefined;
+
+  const list = decode(text.subarray(0, textLength)).split('"', rows);
+  return { names: hashedNames(list, hashes, hasher(kernel, window, secret)), formAt: lookUp(forms, formIds), offsets };
+}
+
+// These closures are made apart, so that they do not keep the header's bytes alive.
+function lookUp(forms: readonly Form[], ids: Int32Array): Columns["formAt"] {
+  return (row) => forms[ids[row]];
+}
+
+function hasher({ hashOf }: Kernel, window: Uint8Array, secret: bigint): (name: string) => number {
+  const encoder = new TextEncoder(), start = window.byteOffset;
+  return (name) => hashOf(start, start + encoder.encodeInto(name, window).written, secret);
+}
