@@ -11,20 +11,27 @@
  *
  * @module
  */
-export { type DataOf, type Dtype, DTYPES, isDtype, type TypedArrays } from "./format/dtype.ts";
+export { type DataOf, type Dtype, type DtypeOfArray, DTYPES, isDtype, type TypedArrays } from "./format/dtype.ts";
 export { type ErrorCode, TensorfileError } from "./format/errors.ts";
 export type { Metadata } from "./format/header_scanner.ts";
 export type { Description } from "./format/shape.ts";
 export type { JobOptions, Progress } from "./engine/job_options.ts";
 export { deserialize, serialize, type SerializeOptions } from "./model/in_memory.ts";
-export type { LazyTensor, Named } from "./model/inputs.ts";
 export type { Model } from "./model/model.ts";
-export type { ModelSource, ReadOptions } from "./model/model_source.ts";
+export type { ModelSource, ReadOptions, TensorsByName } from "./model/model_source.ts";
+export type { LazyTensor, Named, Nested, Savable, TensorData, TensorLike } from "./model/nested.ts";
 export type { TensorInfo } from "./model/part.ts";
-export { bind, bindCopies, checkSchema, defineSchema } from "./schema/bind.ts";
+export { bind, type Bindable, bindCopies, checkSchema, defineSchema } from "./schema/bind.ts";
 export type * from "./schema/types.ts";
 export type { PerTensor, SelectOptions, Split } from "./model/select_options.ts";
 export type { SliceSpec } from "./tensor/region.ts";
 export type { Rows } from "./tensor/rows.ts";
 export type { Statistics } from "./tensor/statistics.ts";
-export { type CastOptions, type TakeOptions, Tensor } from "./tensor/tensor.ts";
+export {
+  type CastOptions,
+  type TakenAs,
+  type TakeOptions,
+  Tensor,
+  type TensorConstructor,
+  type TensorOf,
+} from "./tensor/tensor.ts";

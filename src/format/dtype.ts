@@ -1,4 +1,6 @@
 import { UsageError } from "./errors.ts";
+import { mustBe } from "./options.ts";
+import { escapeText } from "./text.ts";
 
 /** The layout of a float of at most eight bits. */
 export interface Minifloat {
@@ -20,28 +22,28 @@ export interface DtypeFacts<D extends Dtype = Dtype> {
 
 /** The typed array that shows the values of each dtype; `never` where JavaScript has none. */
 export type TypedArrays = {
-  BOOL: Uint8Array;
+  BOOL: Uint8Array<ArrayBuffer>;
   F4: never;
   F6_E2M3: never;
   F6_E3M2: never;
-  U8: Uint8Array;
-  I8: Int8Array;
+  U8: Uint8Array<ArrayBuffer>;
+  I8: Int8Array<ArrayBuffer>;
   F8_E5M2: never;
   F8_E4M3: never;
   F8_E8M0: never;
   F8_E4M3FNUZ: never;
   F8_E5M2FNUZ: never;
-  I16: Int16Array;
-  U16: Uint16Array;
-  F16: Float16Array;
+  I16: Int16Array<ArrayBuffer>;
+  U16: Uint16Array<ArrayBuffer>;
+  F16: Float16Array<ArrayBuffer>;
   BF16: never;
-  I32: Int32Array;
-  U32: Uint32Array;
-  F32: Float32Array;
-  C64: Float32Array;
-  F64: Float64Array;
-  I64: BigInt64Array;
-  U64: BigUint64Array;
+  I32: Int32Array<ArrayBuffer>;
+  U32: Uint32Array<ArrayBuffer>;
+  F32: Float32Array<ArrayBuffer>;
+  C64: Float32Array<ArrayBuffer>;
+  F64: Float64Array<ArrayBuffer>;
+  I64: BigInt64Array<ArrayBuffer>;
+  U64: BigUint64Array<ArrayBuffer>;
 };
 
 /** Facts by dtype. The order is the reference's, and decides where a tensor goes in a file. */
@@ -94,7 +96,39 @@ export function isDtype(value: unknown): value is Dtype {
 
 /** Throws unless the caller's `value` names a dtype. */
 export function checkDtype(value: unknown): asserts value is Dtype {
-  if (!isDtype(value)) throw new UsageError(`Unknown dtype ${String(value)}: use one of ${DTYPES.join(", ")}.`);
+  if (isDtype(value)) return;
+  if (typeof value !== "string") throw mustBe("A dtype", 'a string such as "F32"', value);
+  const meant = parseDtype(value);
+  throw new UsageError(`Unknown dtype ${escapeText(value)}: use ${meant ?? `one of ${DTYPES.join(", ")}`}.`);
+}
+
+/** The dtype whose values a typed array shows. */
+export type DtypeOfArray<A> = {
+  [D in Exclude<Dtype, "BOOL" | "C64">]: A extends { [Symbol.toStringTag]: DataOf<D>[typeof Symbol.toStringTag] } ? D
+    : never;
+}[Exclude<Dtype, "BOOL" | "C64">];
+
+const DTYPE_BY_ARRAY = new Map<unknown, Dtype>([
+  ...DTYPES.filter((dtype) => dtype !== "BOOL" && dtype !== "C64" && FACTS[dtype].array)
+    .map((dtype) => [FACTS[dtype].array, dtype] as const),
+  ["Uint8ClampedArray", "U8"],
+]);
+
+/** The name of the class of a typed array or a buffer, from any realm. */
+export function tagOf(data: unknown): string | undefined {
+  return (data as { [Symbol.toStringTag]?: string } | undefined)?.[Symbol.toStringTag];
+}
+
+/** The dtype of `data`, if that is a typed array. */
+export function dtypeOfArray(data: unknown): Dtype | undefined {
+  return DTYPE_BY_ARRAY.get(tagOf(data));
+}
+
+/** Whether `data` can stand for elements of `dtype`: as its typed array, as raw bytes, or as the bits of F16 or BF16. */
+export function canHold(data: ArrayBufferView, dtype: Dtype): boolean {
+  const tag = tagOf(data), { array, kind, bits } = FACTS[dtype];
+  return tag === array || tag === "Uint8Array" || tag === "Uint8ClampedArray" || tag === "DataView" ||
+    (tag === "Uint16Array" && kind === "float" && bits === 16);
 }
 
 /** The multiple of bytes at which elements of `dtype` must start. */

@@ -91,3 +91,13 @@ export function explain(action: string, error: unknown, subject?: Subject): unkn
   const message = `Cannot ${label === undefined ? action : `${action} ${label}`}: ${error.message}`;
   return new TensorfileError(error.code, message, { path, tensor: error.tensor });
 }
+
+/** Runs `work`, and puts the name of the tensor that it is about in the message of a failure. */
+export function aboutTensor<T>(name: string, work: () => T): T {
+  try {
+    return work();
+  } catch (error) {
+    if (error instanceof Error) error.message = `Tensor ${quote(name)}: ${error.message}`;
+    throw error;
+  }
+}

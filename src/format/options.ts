@@ -1,21 +1,86 @@
+// Checks of what a caller passes. Each message names the call that was probably meant.
 import { UsageError } from "./errors.ts";
 import { nearNames, quote } from "./text.ts";
 
 /** The names of all options in `Options`. The compiler keeps such a record complete. */
 export type Known<Options> = Readonly<Record<keyof Options, true>>;
 
-/** Throws unless `options` is an object with only `known` keys. A misspelt option would silently change the result. */
+/** What a value must be, in words, and the test for that. */
+type Kind = readonly [wanted: string, test: (value: unknown) => boolean];
+
+const KINDS: readonly (readonly [names: string, ...Kind])[] = [
+  [
+    "saturate overwrite snapshot keepShards mmap shared checksums checkCrcs skipUnsupported onlyWeights detached " +
+    "headersOnly ignoreDtype ignoreMetadata replace requireLicence salvage values",
+    "true or false",
+    (value) => typeof value === "boolean",
+  ],
+  ["variant fileName select sha256 signature", "a string", (value) => typeof value === "string"],
+  ["device minByteLength retries stallMs connections atol rtol", "a number", (value) => typeof value === "number"],
+  ["keep include onProgress fetch shardUrl", "a function", (value) => typeof value === "function"],
+  ["ignore allow weights", "an array", Array.isArray],
+  ["names", "a list or a function", (value) => typeof value === "function" || isIterable(value)],
+  ["allowUnexpected", "true, false or a function", (value) => ["boolean", "function"].includes(typeof value)],
+  ["signal", "an AbortSignal", (value) => typeof (value as AbortSignal).throwIfAborted === "function"],
+];
+/** An option's name means one kind of value in every call. Options that are not here are checked where they are used. */
+const KIND_BY_NAME = new Map(KINDS.flatMap(([names, ...kind]) => names.split(" ").map((name) => [name, kind])));
+
+/** Whether `value` is an object that can be iterated over. A string is not. */
+export function isIterable(value: unknown): value is Iterable<unknown> {
+  return typeof value === "object" && value !== null && Symbol.iterator in value;
+}
+
+/** Whether `value` is an object whose meaning is in its fields, unlike a `Map`, a `RegExp`, a promise or a model. */
+export function isRecord(value: unknown): value is Readonly<Record<string, unknown>> {
+  return value?.constructor === Object ||
+    (Object.prototype.toString.call(value) === "[object Object]" && !isIterable(value));
+}
+
+/** The error for `what`, such as `"A shape"`, that is not as `wanted`. A value is never shown, since it may be a secret. */
+export function mustBe(what: string, wanted: string, value: unknown, advice = ""): UsageError {
+  const tag = Object.prototype.toString.call(value).slice(8, -1);
+  const kind = typeof value === "object" && !["Object", "Array"].includes(tag) ? tag : tag.toLowerCase();
+  const given = value === undefined || value === null ? value : `${/^[aeio]/i.test(kind) ? "an" : "a"} ${kind}`;
+  const more = tag === "Promise" ? "Is an await missing?" : advice;
+  return new UsageError(`${what} must be ${wanted}, not ${given}.${more && ` ${more}`}`);
+}
+
+/** Throws unless `options` has only `known` keys, with values of their kinds. A mistake would silently change the result. */
 export function checkOptions(call: string, options: unknown, known: Readonly<Record<string, true>>): void {
-  if (typeof options !== "object" || options === null || Array.isArray(options)) {
-    throw new UsageError(`The options of ${call} must be an object. They are: ${Object.keys(known).join(", ")}.`);
-  }
+  if (!isRecord(options)) throw mustBe(`The options of ${call}`, "an object", options, adviceFor(options, known));
   for (const key in options) {
-    if (known[key] === true) continue;
-    const [near] = nearNames(key, Object.keys(known));
-    throw new UsageError(
-      `${call} has no option ${quote(key)}. ${
-        near ? `Did you mean ${near}?` : `It has: ${Object.keys(known).join(", ")}.`
-      }`,
-    );
+    if (known[key] !== true) {
+      const [near] = nearNames(key, Object.keys(known));
+      throw new UsageError(`${call} has no option ${quote(key)}. ${near ? `Did you mean ${near}?` : listOf(known)}`);
+    }
+    const kind = KIND_BY_NAME.get(key), value = options[key];
+    if (!kind || value === undefined || (value === null && key !== "names") || kind[1](value)) continue;
+    const test = ["names", "keep", "include", "allowUnexpected"].includes(key) && testFor(value, key);
+    throw mustBe(`The option ${key} of ${call}`, kind[0], value, test ? `Write ${key}: ${test}.` : "");
   }
+}
+
+function listOf(known: object): string {
+  return `It has: ${Object.keys(known).join(", ")}.`;
+}
+
+/** For a value that was passed in place of the options: the option that it is probably for. */
+function adviceFor(value: unknown, known: Readonly<Record<string, true>>): string {
+  if (value instanceof AbortSignal && known.signal) return "Write { signal }.";
+  if (ArrayBuffer.isView(value) && known.out) return "Write { out }.";
+  if (typeof value === "string" && /^(B?F|[IU])\d+(_\w+)?$/.test(value) && known.dtype) {
+    return `Write { dtype: "${value}" }.`;
+  }
+  const test = known.names && testFor(value, "names");
+  if (!test) return listOf(known);
+  return `Write { names: ${test} }${typeof value === "string" ? `, or use get(${quote(value)})` : ""}.`;
+}
+
+/** The code for the option `key` that picks the tensors which `value` seems to mean. */
+function testFor(value: unknown, key: string): string | undefined {
+  if (value instanceof RegExp) return `(name) => ${value}.test(name)`;
+  if (typeof value === "string") return key === "names" ? `[${quote(value)}]` : `(name) => name === ${quote(value)}`;
+  if (isIterable(value)) return key === "names" ? "list" : "(name) => list.includes(name)";
+  return typeof value === "function" ? "test" : undefined;
 }

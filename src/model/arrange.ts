@@ -2,7 +2,9 @@
 import { type Metadata, toMetadata } from "../format/header_scanner.ts";
 import { checkWritable, type Declared, inFileOrder, type Layout, planLayout } from "../format/header_writer.ts";
 import { groupIntoShards, parseSize } from "../format/shard_index.ts";
-import { type Inputs, type Item, type Named, pairsOf } from "./inputs.ts";
+import { isGrowing, planGrowing } from "./growing.ts";
+import type { Inputs, Item } from "./inputs.ts";
+import { type Named, pairsOf } from "./nested.ts";
 import { type Draft, isSealed, isSealKey, keepsSeal, staleHashes } from "./stale.ts";
 
 /** How to lay a model out. */
@@ -33,7 +35,9 @@ export type Reserve = (draft: Draft, index: number, count: number) => Metadata;
 export function arrangeDeclared(tensors: readonly Declared[], options: LayoutOptions): Layout[] {
   const metadata = without(toMetadata(pairsOf(options.metadata ?? {})), isSealKey);
   checkWritable(tensors, metadata);
-  return bySize(tensors, options).map((shard) => planLayout(inFileOrder(shard), metadata));
+  return bySize(tensors, options).map((shard) =>
+    shard.some(isGrowing) ? planGrowing(shard, metadata) : planLayout(inFileOrder(shard), metadata)
+  );
 }
 
 /** Lays out `inputs`, with the metadata that still holds. Throws a `Fault`. */

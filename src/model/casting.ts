@@ -30,7 +30,7 @@ export class Caster {
     this.#catalog = catalog;
     this.#grouping = groupingOf(catalog);
     if (typeof dtype === "string") checkModelDtype(dtype);
-    else this.#dtypeOf = chooser(dtype, parts);
+    else this.#dtypeOf = chooser("dtype", dtype, parts);
     if (!dequantize || dequantize === true) return;
     checkOptions("dequantize", dequantize, { blockShape: true });
     const blockShape = this.#blockShape = dequantize.blockShape;

@@ -1,7 +1,7 @@
 // From the options of a selection to a choice for each tensor.
 import type { ByName } from "../format/entries.ts";
 import { Fault, UsageError, UsageRangeError } from "../format/errors.ts";
-import { checkOptions } from "../format/options.ts";
+import { checkOptions, isRecord, mustBe } from "../format/options.ts";
 import { nearNames, quote, quoteSome } from "../format/text.ts";
 import { resolveIndex, type SliceSpec } from "../tensor/region.ts";
 import { infoOf, type Part } from "./part.ts";
@@ -14,7 +14,9 @@ export type Chooser<T> = (name: string, part: Part) => T | null | undefined;
 
 /** The fault for a name that `parts` lacks. */
 export function notFound(name: string, parts: Parts): Fault | UsageError {
-  if (typeof name !== "string") return new UsageError(`A tensor's name must be a string, not ${typeof name}.`);
+  if (typeof name !== "string") {
+    return mustBe("A tensor's name", "a string", name, "keys() lists the names, and select({ names }) takes several.");
+  }
   const near = nearNames(name, parts.keys());
   const hint = near.length > 0
     ? `Did you mean ${quoteSome(near)}?`
@@ -25,7 +27,6 @@ export function notFound(name: string, parts: Parts): Fault | UsageError {
 /** The tensors that `names` asks for. */
 export function keepNames(parts: Parts, names: SelectOptions["names"]): Parts {
   if (names === undefined) return parts;
-  if (typeof names === "string") throw new UsageError(`names must be a list: write [${quote(names)}].`);
   const kept = new Map<string, Part>();
   if (typeof names === "function") {
     for (const [name, part] of parts) if (names(name, infoOf(name, part))) kept.set(name, part);
@@ -39,12 +40,13 @@ export function keepNames(parts: Parts, names: SelectOptions["names"]): Parts {
   return kept;
 }
 
-/** `choice` as a function. Every name in a record must be in `parts`. */
-export function chooser<T>(choice: PerTensor<T> | undefined, parts: Parts): Chooser<T> {
+/** The value of an option as a function. Every name in a record must be in `parts`. */
+export function chooser<T>(option: string, choice: PerTensor<T> | undefined, parts: Parts): Chooser<T> {
   if (choice === undefined) return () => undefined;
   if (typeof choice === "function") return (name, part) => choice(name, infoOf(name, part));
-  if (typeof choice !== "object" || choice === null || Array.isArray(choice)) {
-    throw new UsageError("A choice for each tensor must be a record or a Map by name, or a function.");
+  if (!isRecord(choice) && !(choice instanceof Map)) {
+    const advice = `Write ${option}: { [name]: value }, or ${option}: (name) => value.`;
+    throw mustBe(`The option ${option}`, "a record or a Map by name, or a function", choice, advice);
   }
   const byName: ReadonlyMap<string, T | null | undefined> = choice instanceof Map
     ? choice
@@ -77,7 +79,7 @@ export function splitter(split: Split | undefined, parts: Parts): Chooser<SliceS
 export function axisChooser(axis: Split["axis"], parts: Parts): (name: string, part: Part) => number | undefined {
   const axisOf: Chooser<number> = typeof axis === "number"
     ? (_, { shape }) => axis >= shape.length || axis < -shape.length ? undefined : axis
-    : chooser(axis, parts);
+    : chooser("axis", axis, parts);
   return (name, part) => {
     const chosen = axisOf(name, part) ?? undefined;
     if (chosen === undefined) return undefined;

@@ -4,21 +4,28 @@ import { wholePiece } from "../engine/task.ts";
 import { explain, UsageError } from "../format/errors.ts";
 import { readHeader } from "../format/header_reader.ts";
 import { toMetadata } from "../format/header_scanner.ts";
-import { checkOptions } from "../format/options.ts";
+import { checkOptions, mustBe } from "../format/options.ts";
 import { quote } from "../format/text.ts";
 import { detached } from "../tensor/read.ts";
-import { rawBytes, type Tensor } from "../tensor/tensor.ts";
+import { rawBytes } from "../tensor/tensor.ts";
 import { arrange, type LayoutOptions } from "./arrange.ts";
-import { inputsOf, type Named } from "./inputs.ts";
+import { inputsOf } from "./inputs.ts";
 import { catalogOf, listWith, type Stored } from "./listing.ts";
 import { Model } from "./model.ts";
 import { ModelSource } from "./model_source.ts";
+import type { Savable, TensorLike } from "./nested.ts";
 
 /** Options of {@linkcode serialize}. */
 export type SerializeOptions = Pick<LayoutOptions, "metadata">;
 
 /** Checks the bytes of a safetensors file, and gives a model whose tensors are views of them. */
 export function deserialize(data: Uint8Array | DataView | ArrayBufferLike): Model {
+  if (typeof data?.byteLength !== "number") {
+    const advice = typeof data === "string"
+      ? "For a file, use open(path)."
+      : "For a Response or a Blob, pass await it.arrayBuffer().";
+    throw mustBe("The data of deserialize()", "a Uint8Array or an ArrayBuffer", data, advice);
+  }
   const label = "the buffer", source = rawBytes("U8", data);
   const view = ({ byteOffset, byteLength }: Stored): Uint8Array => {
     if (source.length < byteOffset + byteLength) throw detached();
@@ -45,7 +52,7 @@ export function modelOver(
 
 /** Makes the bytes of a safetensors file: the same ones as the reference makes of the same tensors. */
 export function serialize(
-  tensors: ModelSource | Named<Tensor>,
+  tensors: Savable<TensorLike>,
   options: SerializeOptions = {},
 ): Uint8Array<ArrayBuffer> {
   checkOptions("serialize()", options, { metadata: true });

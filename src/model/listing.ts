@@ -96,7 +96,7 @@ export function closeCatalog(catalog: Catalog): void {
 }
 
 /** Throws if the model has been closed. */
-export function checkOpen({ closed, label }: Catalog): void {
+export function checkOpen({ closed, label }: Pick<Catalog, "closed" | "label">): void {
   if (closed) throw new TypeError(`Cannot read from ${label}: it is closed. Tensors taken before that stay valid.`);
 }
 

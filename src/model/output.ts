@@ -23,7 +23,7 @@ export interface Pouring {
 
 /** One file that is being written. It opens at its first byte and finishes at its last, so few are open at a time. */
 export class Output {
-  readonly #layout: Layout;
+  readonly #layout: Pick<Layout, "header" | "byteLength">;
   readonly #open: () => Sink;
   readonly #isOrdered: boolean;
   #sink: Sink | undefined;
@@ -31,7 +31,7 @@ export class Output {
   #finished = false;
   #pending: { readonly bytes: Uint8Array; readonly byteOffset: number; length: number } | undefined;
 
-  constructor(layout: Layout, open: () => Sink, isOrdered: boolean) {
+  constructor(layout: Pick<Layout, "header" | "byteLength">, open: () => Sink, isOrdered: boolean) {
     this.#layout = layout;
     this.#open = open;
     this.#isOrdered = isOrdered;
@@ -97,12 +97,13 @@ export class Output {
     await this.#count(total);
   }
 
-  /** Ends a file that has all its data. */
-  async finish(): Promise<void> {
+  /** Ends a file that has all its data. `header` fills the room that its layout has left. */
+  async finish(header?: Uint8Array): Promise<void> {
     if (this.#finished) return;
     const sink = this.#sink ?? await this.#start();
     await this.#flush();
     this.#finished = true;
+    if (header) await sink.write(header, 0);
     await sink.finish();
   }
 

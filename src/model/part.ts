@@ -1,9 +1,9 @@
 import type { Resolved } from "../engine/source.ts";
 import { type Description, frozenShape } from "../format/shape.ts";
 import { simplify } from "../tensor/evaluate.ts";
-import { bytesAt, type Expression, firstLeafOf, mapLeaves } from "../tensor/expression.ts";
+import { bytesAt, type Expression, firstLeafOf, mapInputs, type Operation } from "../tensor/expression.ts";
 import { composeRegions, type Region, wholeRegion } from "../tensor/region.ts";
-import { currentBytes, isDetached } from "../tensor/tensor.ts";
+import { currentBytes, isDetached, type Tensor } from "../tensor/tensor.ts";
 import type { Stored } from "./listing.ts";
 
 /** What the header says of a tensor. */
@@ -40,16 +40,38 @@ export function isDecoded(part: Part): boolean {
       isDecoded(part.inputs[0]));
 }
 
-/** Binds `part` to its sources as of now. */
-export function resolve(part: Part): Resolved {
-  return simplify(mapLeaves(part, sourceOf));
+/** What `Stored.tensor` is to a stored tensor. It is kept apart, because an operation must stay plain data. */
+const editable = new WeakMap<Operation<Stored>, Tensor>();
+
+/** What a user has been given of `part` and may have edited. Edits leave with a buffer that is transferred. */
+export function handedOut(part: Part): Tensor | undefined {
+  const tensor = part.kind === undefined ? part.tensor : editable.get(part);
+  return tensor && !isDetached(tensor) ? tensor : undefined;
 }
 
-function sourceOf(stored: Stored): Resolved {
-  const { tensor, expression } = stored;
-  // Edits leave with a buffer that is transferred, and the stored bytes are the source again.
-  if (tensor && !isDetached(tensor)) return bytesAt(currentBytes(tensor), 0, stored);
-  return expression ?? stored;
+/** Makes `tensor` the source of `part` from now on. */
+export function setHandedOut(part: Part, tensor: Tensor): void {
+  if (part.kind === undefined) part.tensor = tensor;
+  else editable.set(part, tensor);
+}
+
+/** Binds `part` to its sources as of now. */
+export function resolve(part: Part): Resolved {
+  return simplify(withSources(part));
+}
+
+function withSources(part: Part): Resolved {
+  const tensor = handedOut(part);
+  if (tensor) return bytesAt(currentBytes(tensor), 0, part);
+  return part.kind === undefined ? part.expression ?? part : mapInputs(part, withSources);
+}
+
+/** `part` with other stored tensors as its leaves, and with the edits that were made to it. */
+export function movedTo(part: Part, storedFor: (stored: Stored) => Stored): Part {
+  const moved = part.kind === undefined ? storedFor(part) : mapInputs(part, (input) => movedTo(input, storedFor));
+  const tensor = handedOut(part);
+  if (tensor) setHandedOut(moved, tensor);
+  return moved;
 }
 
 /** The public description of `part`. */

@@ -3,10 +3,10 @@
 import { UsageError } from "../format/errors.ts";
 import { toMetadata } from "../format/header_scanner.ts";
 import { quote } from "../format/text.ts";
-import { firstLeafOf, mapLeaves } from "../tensor/expression.ts";
+import { firstLeafOf } from "../tensor/expression.ts";
 import type { Catalog, Stored } from "./listing.ts";
 import { contentsOf, ModelSource } from "./model_source.ts";
-import type { Part } from "./part.ts";
+import { movedTo, type Part } from "./part.ts";
 import { contextOf, groupingOf } from "./weights/catalog.ts";
 import { unreadableSettings } from "./weights/settings.ts";
 
@@ -53,7 +53,7 @@ export function componentsOf(source: ModelSource): Map<string, ModelSource> {
     if (!name.startsWith(`${folder}/`)) {
       throw new UsageError(`${quote(name)} must go on starting with ${quote(`${folder}/`)}.`);
     }
-    shares.get(folder)!.set(name.slice(start), mapLeaves(part, ({ name }: Stored) => tensors.get(name.slice(start))!));
+    shares.get(folder)!.set(name.slice(start), movedTo(part, ({ name }) => tensors.get(name.slice(start))!));
   }
   return new Map(
     shares.entries().filter(([, { size }]) => size > 0).map((

@@ -1,6 +1,6 @@
 // A selection: new descriptions of a model's tensors, in which each quantized weight moves as a unit.
 import { FACTS } from "../format/dtype.ts";
-import { Fault, UsageError } from "../format/errors.ts";
+import { aboutTensor, Fault, UsageError } from "../format/errors.ts";
 import { type Metadata, toMetadata } from "../format/header_scanner.ts";
 import { elementCount } from "../format/shape.ts";
 import { quote } from "../format/text.ts";
@@ -23,7 +23,7 @@ import { isQuantizationKey } from "./weights/settings.ts";
 
 /** Applies `names` and `slices` to tensors as they are stored, with no regard for weights. Throws a `Fault`. */
 export function selectTensors(parts: Parts, { names, slices }: Pick<SelectOptions, "names" | "slices">): Parts {
-  const named = keepNames(parts, names), specsOf = chooser(slices, parts);
+  const named = keepNames(parts, names), specsOf = chooser("slices", slices, parts);
   return slices ? new Map(Array.from(named, ([name, part]) => [name, slice(name, part, specsOf(name, part))])) : named;
 }
 
@@ -69,7 +69,7 @@ class Selection {
     if (options.dequantize && this.#grouping.weights.size > 0) parts = this.#withDecodedNames(parts);
     this.#parts = parts;
     this.#named = keepNames(parts, options.names);
-    this.#specsOf = chooser(options.slices, parts);
+    this.#specsOf = chooser("slices", options.slices, parts);
     this.#shareOf = splitter(options.split, parts);
     this.#caster = new Caster(options, parts, catalog);
   }
@@ -200,7 +200,7 @@ class Selection {
   }
 
   #renamed(parts: Parts): Parts {
-    const nameOf = chooser(this.#options.rename, this.#parts),
+    const nameOf = chooser("rename", this.#options.rename, this.#parts),
       chosen = new Map<string, string>(),
       result = new Map<string, Part>();
     for (const [name, part] of parts) {
@@ -230,13 +230,10 @@ function withRegion(part: Part, region: Region | undefined): Part {
 
 function slice(name: string, part: Part, specs: readonly SliceSpec[] | null | undefined): Part {
   if (!specs) return part;
-  try {
+  return aboutTensor(name, () => {
     const sliced = sliceOf(part, regionOfSpecs(part.shape, specs)), stored = firstLeafOf(part);
     // Refuses a cut inside a byte now, not when it is read.
     if (FACTS[stored.dtype].bits < 8) checkWholeBytes(stored, regionOf(sliced));
     return sliced;
-  } catch (error) {
-    if (error instanceof Error) error.message = `Tensor ${quote(name)}: ${error.message}`;
-    throw error;
-  }
+  });
 }

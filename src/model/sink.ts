@@ -12,6 +12,14 @@ export interface Sink {
   finish(): Promise<void>;
 }
 
+/** Holds bytes whose place in a file is not known yet. */
+export interface Spool extends Sink {
+  /** Gives them back in order, once it is finished. */
+  read(): AsyncIterable<Uint8Array>;
+  /** It does not fail. */
+  remove(): Promise<void>;
+}
+
 /** What a write has changed in its folder. */
 export interface Placed {
   /** The paths of the files, with the index last if there is one. Empty for a stream. */
@@ -31,6 +39,8 @@ export interface Destination {
   readonly ordered: boolean;
   /** Starts the file `layouts[index]`. */
   open(layouts: readonly Layout[], index: number): Sink;
+  /** Starts a spool beside the files. Only a destination that is `ordered` has none. */
+  spool?(): Spool;
   /** Makes the finished files appear, all or none. */
   commit(layouts: readonly Layout[]): Promise<Placed>;
   /** Takes back whatever has not appeared yet. It does not fail. */

@@ -3,11 +3,12 @@ import { Job } from "../engine/job.ts";
 import type { JobOptions } from "../engine/job_options.ts";
 import type { Resolved } from "../engine/source.ts";
 import { explain, Fault, UsageError } from "../format/errors.ts";
-import type { Description } from "../format/shape.ts";
 import { formatShape, quote } from "../format/text.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import { arrange, arrangeDeclared, type LayoutOptions, type Omissions, type Reserve } from "./arrange.ts";
-import { declare, type Inputs, type Item, type LazyTensor, type Named, pairsOf } from "./inputs.ts";
+import { declareGrowing, isGrowing, type TensorDeclaration } from "./growing.ts";
+import type { Inputs, Item } from "./inputs.ts";
+import { type LazyTensor, type Named, pairsOf } from "./nested.ts";
 import type { Destination } from "./sink.ts";
 import { Watch } from "./watch.ts";
 import { StreamingWriter, type Writer, type Written } from "./writer.ts";
@@ -24,9 +25,16 @@ export interface Gated {
 }
 
 /** Starts a writer for tensors whose bytes the caller supplies. */
-export function startWriter(destination: Destination, tensors: Named<Description>, options: LayoutOptions): Writer {
+export function startWriter(
+  destination: Destination,
+  tensors: Named<TensorDeclaration>,
+  options: LayoutOptions,
+): Writer {
   try {
-    const declared = Array.from(pairsOf(tensors), ([name, description]) => declare(name, description));
+    const declared = Array.from(pairsOf(tensors, "The tensors"), ([name, tensor]) => declareGrowing(name, tensor));
+    if (destination.ordered && declared.some(isGrowing)) {
+      throw new UsageError("A stream gets its header first, so it needs the number of rows. Give that, or use a path.");
+    }
     return new StreamingWriter(arrangeDeclared(declared, options), destination);
   } catch (error) {
     const failure = explain("write", error, destination);

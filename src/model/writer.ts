@@ -1,10 +1,12 @@
 import type { Resolved } from "../engine/source.ts";
 import { explain, UsageError, UsageRangeError } from "../format/errors.ts";
 import type { Declared, Layout } from "../format/header_writer.ts";
+import { mustBe } from "../format/options.ts";
 import { quote } from "../format/text.ts";
 import { currentBytes, rawBytes, Tensor } from "../tensor/tensor.ts";
+import { checkWholeRows, isGrowing, rowBytesOf, settleGrowing } from "./growing.ts";
 import { Output, type Pouring } from "./output.ts";
-import type { Destination, Placed } from "./sink.ts";
+import type { Destination, Placed, Spool } from "./sink.ts";
 import { changedMeanwhile, fingerprintOf } from "./watch.ts";
 
 /** What was written. */
@@ -19,7 +21,7 @@ export interface Written extends Placed {
 export interface Writer extends AsyncDisposable {
   /** The names in the order of their bytes. A stream must get the tensors in this order; files take any. */
   readonly names: readonly string[];
-  /** Adds `data` to the end of a tensor. The memory may be reused once this resolves. */
+  /** Adds `data` to the end of a tensor: whole rows or raw bytes, if its rows are not counted yet. The memory may be reused once this resolves. */
   write(name: string, data: Tensor | ArrayBufferView): Promise<void>;
   /** Checks that every tensor is complete, and makes the result appear. */
   close(): Promise<Written>;
@@ -32,6 +34,8 @@ interface Slot {
   readonly output: Output;
   readonly byteOffset: number;
   filledBytes: number;
+  /** Where the rows of a tensor wait if they follow those of another growing one. */
+  spool?: Spool;
 }
 
 /** The one writer behind `save`, `createWriter` and every command. */
@@ -56,8 +60,12 @@ export class StreamingWriter implements Writer {
     return [...this.#slots.keys()];
   }
 
-  get #isComplete(): boolean {
-    return this.#outputs.every((output) => output.missingBytes === 0);
+  /** A tensor that still lacks bytes. */
+  get #short(): Slot | undefined {
+    if (this.#outputs.every((output) => output.missingBytes === 0)) return undefined;
+    return this.#slots.values().find(({ tensor, filledBytes }) =>
+      isGrowing(tensor) ? filledBytes % rowBytesOf(tensor) !== 0 : filledBytes < tensor.byteLength
+    );
   }
 
   /** Made on first use: a save that only pours needs none. */
@@ -65,13 +73,11 @@ export class StreamingWriter implements Writer {
     return this.#madeSlots ??= new Map(this.#layouts.flatMap(({ header, tensors }, index) => {
       let end = header.length;
       return tensors.map((tensor): [string, Slot] => {
+        const slot = isGrowing({ byteLength: end })
+          ? this.#spooled(tensor)
+          : { tensor, output: this.#outputs[index], byteOffset: end, filledBytes: 0 };
         end += tensor.byteLength;
-        return [tensor.name, {
-          tensor,
-          output: this.#outputs[index],
-          byteOffset: end - tensor.byteLength,
-          filledBytes: 0,
-        }];
+        return [tensor.name, slot];
       });
     }));
   }
@@ -80,6 +86,7 @@ export class StreamingWriter implements Writer {
     const before = fingerprintOfData(data);
     return this.#enqueue(async () => {
       const slot = this.#slots.get(name);
+      if (typeof name !== "string") throw mustBe("A tensor's name", "a string", name, "Use write(name, data).");
       if (!slot) throw new UsageRangeError(`Cannot write the tensor ${quote(name)}: it was not declared.`);
       const { dtype } = slot.tensor;
       if (data instanceof Tensor && data.dtype !== dtype) {
@@ -88,6 +95,7 @@ export class StreamingWriter implements Writer {
         );
       }
       const bytes = data instanceof Tensor ? currentBytes(data) : rawBytes(dtype, data);
+      if (isGrowing(slot.tensor)) checkWholeRows(slot.tensor, data);
       await slot.output.put(bytes, this.#claim(slot, bytes.length));
       if (fingerprintOf(bytes) !== before) {
         throw changedMeanwhile(name, "Await each write before you use its memory again.");
@@ -102,19 +110,24 @@ export class StreamingWriter implements Writer {
 
   close(): Promise<Written> {
     return this.#enqueue(async () => {
-      for (const { tensor: { name, byteLength }, filledBytes } of this.#isComplete ? [] : this.#slots.values()) {
-        if (filledBytes === byteLength) continue;
+      const short = this.#short;
+      if (short) {
+        const { tensor, filledBytes } = short,
+          size = isGrowing(tensor) ? `rows of ${rowBytesOf(tensor)}` : tensor.byteLength;
         throw new UsageRangeError(
-          `Cannot finish: the tensor ${quote(name)} takes ${byteLength} bytes but got ${filledBytes}.`,
+          `Cannot finish: the tensor ${quote(tensor.name)} takes ${size} bytes but got ${filledBytes}.`,
         );
       }
-      for (const output of this.#outputs) await output.finish();
-      const placed = await this.#destination.commit(this.#layouts);
+      const layouts: Layout[] = [];
+      for (const [index, layout] of this.#layouts.entries()) {
+        layouts.push(await this.#finish(layout, this.#outputs[index]));
+      }
+      const placed = await this.#destination.commit(layouts);
       this.#end = { reason: new UsageError("Cannot use a writer that is closed.") };
       return {
         ...placed,
-        tensors: this.#layouts.reduce((sum, file) => sum + file.tensors.length, 0),
-        byteLength: this.#layouts.reduce((sum, file) => sum + file.byteLength, 0),
+        tensors: layouts.reduce((sum, file) => sum + file.tensors.length, 0),
+        byteLength: layouts.reduce((sum, file) => sum + file.byteLength, 0),
       };
     });
   }
@@ -126,13 +139,39 @@ export class StreamingWriter implements Writer {
   /** It cannot tell whether its block is ending with an exception, so it must not publish what it has. */
   async [Symbol.asyncDispose](): Promise<void> {
     await this.#queue;
-    const wasForgotten = !this.#end && this.#isComplete;
+    const wasForgotten = !this.#end && !this.#short;
     await this.abort();
     if (!wasForgotten) return;
     throw new UsageError(
       `Nothing was written to ${this.#destination.label}: the writer had all its data, but was not closed. ` +
         "Call close() to keep the result, or abort() to drop it.",
     );
+  }
+
+  #spooled(tensor: Declared): Slot {
+    const open = (): Spool => slot.spool = this.#destination.spool!();
+    const output = new Output({ header: new Uint8Array(), byteLength: Infinity }, open, false);
+    const slot: Slot = { tensor, output, byteOffset: 0, filledBytes: 0 };
+    return slot;
+  }
+
+  /** Ends one file, and gives its layout as it has turned out. */
+  async #finish(planned: Layout, output: Output): Promise<Layout> {
+    if (!isGrowing(planned)) return await output.finish().then(() => planned);
+    const layout = settleGrowing(planned, (name) => this.#slots.get(name)!.filledBytes);
+    let end = layout.header.length;
+    for (const { name, byteLength } of layout.tensors) {
+      const slot = this.#slots.get(name)!;
+      if (slot.output === output) {
+        end += byteLength;
+        continue;
+      }
+      await slot.output.finish();
+      for await (const bytes of slot.spool!.read()) await output.put(bytes, (end += bytes.length) - bytes.length);
+      await slot.spool!.remove();
+    }
+    await output.finish(layout.header);
+    return layout;
   }
 
   /** Takes the next `byteLength` bytes of a slot, and returns their offset in the file. */
@@ -160,6 +199,7 @@ export class StreamingWriter implements Writer {
         return await step();
       } catch (error) {
         this.#end = { reason: explain("write", error, this.#destination) };
+        for (const { spool } of this.#madeSlots?.values() ?? []) await spool?.remove();
         await this.#destination.discard(this.#end.reason);
         throw this.#end.reason;
       }

@@ -23,7 +23,7 @@ export class DerivedModel extends ModelSource {
 
   /** @ignore */
   constructor(catalog: Catalog, notes: readonly string[]) {
-    super(catalog, catalog.tensors);
+    super(catalog, catalog.tensors, { ownsFiles: false });
     this.notes = notes;
   }
 }
@@ -47,7 +47,6 @@ export interface Plain {
 
 /** Decodes `model`. Its quantized weights will take the dtype that most of its other floats have. */
 export function plainOf(model: ModelSource): Plain {
-  if (!(model instanceof ModelSource)) throw new UsageError("Expected a model or a selection. Is an await missing?");
   const { parts: stored, catalog } = contentsOf(model), grouping = groupingOf(catalog);
   const isQuantized = stored.values().some((part) => weightOf(part, grouping));
   const source = isQuantized ? model.select({ dequantize: true }) : model,

@@ -11,7 +11,6 @@ import { openCatalog, type OpenOptions } from "../io/files/open.ts";
 import { toPath } from "../io/files/paths.ts";
 import { codeOf, exists } from "../io/files/system_error.ts";
 import { checkCrcs } from "../model/checks.ts";
-import { type Catalog, closeCatalog } from "../model/listing.ts";
 import { ModelSource } from "../model/model_source.ts";
 
 /** Whether an input is on the web. */
@@ -28,26 +27,14 @@ export function labelOf(input: string): string {
 export interface OpenModelOptions extends NamingOptions, JobOptions, Pick<OpenOptions, "variant"> {}
 
 /** A model of any format, from a disk or the web. */
-export class AnyModel extends ModelSource implements Disposable {
+export class AnyModel extends ModelSource {
   /** What it was, and what was left out. */
   readonly summary: CheckpointSummary;
-  readonly #catalog: Catalog;
 
   /** @ignore */
   constructor({ catalog, summary }: Opened) {
     super(catalog, catalog.tensors);
     this.summary = summary;
-    this.#catalog = catalog;
-  }
-
-  /** Lets go of the files, and deletes any that were downloaded for it. */
-  close(): void {
-    closeCatalog(this.#catalog);
-  }
-
-  /** Closes the model at the end of a `using` block. */
-  [Symbol.dispose](): void {
-    this.close();
   }
 }
 

@@ -1,16 +1,21 @@
 import { JOB_OPTIONS, jobOf, type JobOptions } from "../engine/job_options.ts";
-import { explain, Fault, UsageError } from "../format/errors.ts";
-import { checkOptions, type Known } from "../format/options.ts";
-import type { Model } from "../model/model.ts";
+import { explain, Fault } from "../format/errors.ts";
+import { checkOptions, type Known, mustBe } from "../format/options.ts";
+import { quote } from "../format/text.ts";
+import { modelOver } from "../model/in_memory.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
-import type { Tensor } from "../tensor/tensor.ts";
+import { spellings } from "../model/nested.ts";
+import { currentBytes, Tensor } from "../tensor/tensor.ts";
 import { Slot, type Tree } from "./expand.ts";
 import { type Match, match } from "./match.ts";
-import { checkSyntax } from "./syntax.ts";
-import type { Bound, Schema, SchemaOptions, SchemaProblem } from "./types.ts";
+import { checkSyntax, isRepeat, stepsOf } from "./syntax.ts";
+import type { Bound, GroupSchema, Schema, SchemaOptions, SchemaProblem } from "./types.ts";
 
 /** A message of more lines than this helps nobody. `checkSchema` gives them all. */
 const MAX_LISTED = 1000;
+
+/** A model, a selection, or the result of `read`. */
+export type Bindable = ModelSource | ReadonlyMap<string, Tensor>;
 
 /** The names of the options of a match. */
 export const SCHEMA_OPTIONS: Known<SchemaOptions> = { dimensions: true, allowUnexpected: true };
@@ -22,13 +27,14 @@ export function defineSchema<const S extends Schema>(schema: S): S {
 }
 
 /** Every way in which a model differs from a schema, from its headers alone. Empty if it fits. */
-export function checkSchema(model: ModelSource, schema: Schema, options: SchemaOptions = {}): readonly SchemaProblem[] {
+export function checkSchema(source: Bindable, schema: Schema, options: SchemaOptions = {}): readonly SchemaProblem[] {
   checkOptions("checkSchema()", options, SCHEMA_OPTIONS);
+  const model = modelOf(source);
   return explaining(model, () => match(model, schema, options).problems);
 }
 
 /**
- * Gives a model's tensors as views, in the structure of a schema and with its types. If the model does not fit, it throws
+ * Gives the tensors of a model, a selection or a `read`, without copying them, in the structure of a schema and with its types. If the model does not fit, it throws
  * `schema-mismatch` with every missing, unexpected and misshapen tensor, before any is read.
  *
  * ```ts
@@ -42,24 +48,22 @@ export function checkSchema(model: ModelSource, schema: Schema, options: SchemaO
  * assert.deepEqual([weights.h[0].bias.data[1], dimensions.layers, dimensions.width], [2, 1, 2]);
  * ```
  */
-export function bind<const S extends Schema>(model: Model, schema: S, options: SchemaOptions = {}): Bound<S> {
-  if (typeof model?.get !== "function") {
-    throw new UsageError("bind() takes a Model. For a selection or a URL, use bindCopies().");
-  }
+export function bind<const S extends Schema>(source: Bindable, schema: S, options: SchemaOptions = {}): Bound<S> {
   checkOptions("bind()", options, SCHEMA_OPTIONS);
-  return boundOf(insist(model, schema, options), (name) => model.get(name));
+  const model = modelOf(source);
+  return boundOf(schema, insist(model, schema, options), (name) => model.get(name));
 }
 
-/** Like {@linkcode bind}, with copies that are read on all cores. It takes a selection or a remote model too. */
+/** Like {@linkcode bind}, with copies that are read on all cores. It takes a remote model too. */
 export async function bindCopies<const S extends Schema>(
-  model: ModelSource,
+  source: Bindable,
   schema: S,
   options: SchemaOptions & JobOptions = {},
 ): Promise<Bound<S>> {
   checkOptions("bindCopies()", options, { ...SCHEMA_OPTIONS, ...JOB_OPTIONS });
-  const matched = insist(model, schema, options);
+  const model = modelOf(source), matched = insist(model, schema, options);
   const tensors = await model.read({ names: matched.slots.map(({ filledBy }) => filledBy!), ...jobOf(options) });
-  return boundOf(matched, (name) => tensors.get(name)!);
+  return boundOf(schema, matched, (name) => tensors.get(name)!);
 }
 
 /** The fault for a model with `problems`, each on a line of its own. */
@@ -71,6 +75,22 @@ export function mismatchOf(problems: readonly SchemaProblem[]): Fault {
     "schema-mismatch",
     [`its tensors do not fit the schema (${counts.join(", ")}):`, ...lines].join("\n  "),
   );
+}
+
+function modelOf(source: Bindable): ModelSource {
+  if (!(source instanceof Map)) return source as ModelSource;
+  const entries = Array.from(source, ([name, tensor]) => {
+    if (!(tensor instanceof Tensor)) throw mustBe(`The value of ${quote(String(name))}`, "a Tensor", tensor);
+    return {
+      name,
+      dtype: tensor.dtype,
+      shape: tensor.shape,
+      byteOffset: 0,
+      byteLength: currentBytes(tensor).length,
+      tensor,
+    };
+  });
+  return modelOver("the tensors", new Uint8Array(), entries);
 }
 
 function explaining<T>(model: ModelSource, run: () => T): T {
@@ -90,12 +110,27 @@ function insist(model: ModelSource, schema: Schema, options: SchemaOptions): Mat
   });
 }
 
-function boundOf<S>({ tree, dimensions }: Match, tensorOf: (name: string) => Tensor): Bound<S> {
-  const build = (node: Tree): unknown => {
-    if (node instanceof Slot) return tensorOf(node.filledBy!);
-    return node instanceof Map
-      ? Object.fromEntries(Array.from(node, ([key, part]) => [key, build(part)]))
-      : node?.map(build);
-  };
-  return { weights: build(tree), dimensions: Object.fromEntries(dimensions) } as Bound<S>;
+function boundOf<S extends Schema>(
+  schema: S,
+  { tree, dimensions }: Match,
+  tensorOf: (name: string) => Tensor,
+): Bound<S> {
+  /** `lead` are steps that go before those of its parts. */
+  function build(node: Tree, own: Schema, lead: readonly string[] = []): unknown {
+    if (node === undefined || node instanceof Slot) return node && tensorOf(node.filledBy!);
+    const spelling = new Map<string, string[]>();
+    const pairs = Array.from<[string | number, Tree], [string | number, unknown]>(node.entries(), ([key, part]) => {
+      const inner = isRepeat(own) ? own.$each : (own as GroupSchema)[key] as Schema;
+      const steps = typeof key === "number" ? [String(key), ...stepsOf(undefined, inner)] : stepsOf(key, inner);
+      spelling.set(String(key), [...lead, ...steps]);
+      return [key, build(part, inner)];
+    });
+    const group = node instanceof Map ? Object.fromEntries(pairs) : pairs.map(([, part]) => part);
+    spellings.set(group, spelling);
+    return group;
+  }
+  const steps = stepsOf(undefined, schema);
+  const bound = { weights: build(tree, schema, steps), dimensions: Object.fromEntries(dimensions) };
+  spellings.set(bound, new Map([["weights", tree instanceof Slot ? steps : []], ["dimensions", null]]));
+  return bound as Bound<S>;
 }

@@ -1,5 +1,6 @@
-import type { Dtype } from "../format/dtype.ts";
+import { type Dtype, tagOf } from "../format/dtype.ts";
 import { UsageRangeError } from "../format/errors.ts";
+import { mustBe } from "../format/options.ts";
 import { byteLengthOf, type Description } from "../format/shape.ts";
 import { formatShape } from "../format/text.ts";
 import { converted } from "./cast.ts";
@@ -12,6 +13,13 @@ import { FIRST_DEPTH, type Load, loadInto, workspace } from "./workspace.ts";
 export type Rows = ArrayLike<number | bigint>;
 
 const NO_ROWS: Rows = [];
+
+/** Throws unless a caller's `rows` are a list. Its members are checked as they are used. */
+export function checkRows(rows: Rows): void {
+  if (typeof rows === "object" && typeof rows?.length === "number") return;
+  const advice = tagOf(rows) === "Tensor" ? "Write take(indices.data)." : "For one row, write take([0]) or slice(0).";
+  throw mustBe("The rows of take()", "an array of indices", rows, advice);
+}
 
 /** Copies rows of one tensor as one dtype. It is kept between lookups, so that they set nothing up. */
 export class RowReader {
@@ -68,6 +76,8 @@ export class RowReader {
 
   #rowAt(index: number): number {
     const row = this.#rows[index];
-    return resolveIndex(typeof row === "bigint" ? Number(row) : row, this.#height, 0);
+    if (typeof row === "number" || typeof row === "bigint") return resolveIndex(Number(row), this.#height, 0);
+    const advice = Array.isArray(row) ? "For a range, use slice([start, end])." : "Write take(rows.map(Number)).";
+    throw mustBe("Each row of take()", "a number", row, typeof row === "string" || Array.isArray(row) ? advice : "");
   }
 }

@@ -1,16 +1,26 @@
 import { adviseHugePages } from "../../ffi/mapping.ts";
-import { alignmentOf, checkDtype, type DataOf, type Dtype, FACTS } from "../format/dtype.ts";
+import {
+  canHold,
+  checkDtype,
+  type DataOf,
+  type Dtype,
+  type DtypeOfArray,
+  dtypeOfArray,
+  FACTS,
+  tagOf,
+} from "../format/dtype.ts";
 import { explain, UsageError, UsageRangeError } from "../format/errors.ts";
-import { checkOptions, type Known } from "../format/options.ts";
-import { checkDescription, elementCount, frozenShape } from "../format/shape.ts";
+import { checkOptions, type Known, mustBe } from "../format/options.ts";
+import { byteLengthOf, checkDescription, type Description, elementCount, frozenShape } from "../format/shape.ts";
 import { formatShape } from "../format/text.ts";
 import { evaluateInto, simplify } from "./evaluate.ts";
 import { type Bytes, bytesAt, castOf, type Expression } from "./expression.ts";
+import { formatDescription, formatValues, INSPECT, SHOWN_VALUES, shownAs } from "./inspect.ts";
 import { Movable } from "./movable.ts";
 import { detached } from "./read.ts";
 import { regionOfSpecs, type SliceSpec } from "./region.ts";
 import { checkCast } from "./routes.ts";
-import { RowReader, type Rows } from "./rows.ts";
+import { checkRows, RowReader, type Rows } from "./rows.ts";
 import { measure, type Statistics, toStatistics } from "./statistics.ts";
 import { checkWholeBytes, sliceBytes } from "./strides.ts";
 import { loadOf } from "./workspace.ts";
@@ -21,26 +31,32 @@ export interface CastOptions {
   readonly saturate?: boolean;
 }
 
-/** Options of {@linkcode Tensor.take}. */
+/** Options of `take`. */
 export interface TakeOptions<D extends Dtype> extends CastOptions {
-  /** The dtype of the result: by default that of `out` if it is a tensor, else the source's. */
+  /** The dtype of the result: by default that of `out`. With no `out`, or one of raw bytes, it is the source's. */
   readonly dtype?: D;
   /** Where to put the rows, from its start, so that a lookup allocates no memory for them. */
   readonly out?: Tensor<D> | ArrayBufferView;
 }
+
+/** The dtype that rows of `D` get in the array `Out`. */
+export type TakenAs<D extends Dtype, Out> = Out extends Uint8Array | Uint8ClampedArray | DataView ? D
+  : [D, Out] extends ["F16" | "BF16", Uint16Array] | ["C64", Float32Array] ? D
+  : [DtypeOfArray<Out>] extends [never] ? Dtype
+  : DtypeOfArray<Out> | (Out extends Uint16Array ? D & ("F16" | "BF16") : never);
 
 const CAST_OPTIONS: Known<CastOptions> = { saturate: true };
 const TAKE_OPTIONS: Known<TakeOptions<Dtype>> = { saturate: true, dtype: true, out: true };
 
 type Memory = Uint8Array | Movable;
 
-const rowReaders = new WeakMap<Tensor, RowReader>();
+const rowReaders = new WeakMap<TensorOf<Dtype>, RowReader>();
 /** Set for one call of the constructor. Checking again would take a fifth of the time of viewing a large model. */
 let checked = false;
-let memoryOf: (tensor: Tensor) => Memory;
+let memoryOf: (tensor: TensorOf<Dtype>) => Memory;
 
 /**
- * A dtype, a shape, and row-major little-endian bytes.
+ * A dtype, a shape, and row-major little-endian bytes. Checking `dtype` narrows its type, and so that of `data`.
  *
  * ```ts
  * import assert from "node:assert/strict";
@@ -49,7 +65,20 @@ let memoryOf: (tensor: Tensor) => Memory;
  * assert.deepEqual([...tensor.slice(null, 1).to("F64").data], [2, 4]);
  * ```
  */
-export class Tensor<D extends Dtype = Dtype> {
+export type Tensor<D extends Dtype = Dtype> = { [One in D]: TensorOf<One> }[D];
+
+/** The class of tensors. */
+export interface TensorConstructor {
+  /** Wraps `data` without copying it: the dtype's typed array, raw bytes, or a `Uint16Array` of F16 or BF16 bits. */
+  new <D extends Dtype>(dtype: D, shape: readonly number[], data: ArrayBufferView | ArrayBufferLike): Tensor<D>;
+  /** What all tensors inherit from. */
+  readonly prototype: Tensor;
+  /** Lets `instanceof` narrow a type. */
+  [Symbol.hasInstance](value: unknown): value is Tensor;
+}
+
+/** A {@linkcode Tensor} of one dtype. */
+export class TensorOf<D extends Dtype> {
   /** The element type. */
   readonly dtype: D;
   /** Elements per axis, outermost first. Empty for a scalar. */
@@ -63,7 +92,7 @@ export class Tensor<D extends Dtype = Dtype> {
     memoryOf = (tensor) => tensor.#memory;
   }
 
-  /** Wraps `data` without copying it: the dtype's typed array, raw bytes, or a `Uint16Array` of F16 or BF16 bits. */
+  /** @ignore */
   constructor(dtype: D, shape: readonly number[], data: ArrayBufferView | ArrayBufferLike) {
     this.dtype = dtype;
     if (checked) {
@@ -84,10 +113,10 @@ export class Tensor<D extends Dtype = Dtype> {
     this.#memory = toMemory(dtype, bytes, true);
   }
 
-  /** A view of its bytes, for every dtype. */
-  get bytes(): Uint8Array {
+  /** A view of its bytes, for every dtype. Its buffer is a `SharedArrayBuffer` only if you gave or asked for one. */
+  get bytes(): Uint8Array<ArrayBuffer> {
     const memory = this.#memory;
-    return attached(memory instanceof Movable ? memory.expose() : memory, this.byteLength);
+    return attached(memory instanceof Movable ? memory.expose() : memory, this.byteLength) as Uint8Array<ArrayBuffer>;
   }
 
   /**
@@ -131,6 +160,7 @@ export class Tensor<D extends Dtype = Dtype> {
 
   /** A view with another shape. One length may be -1, for whatever is left. */
   reshape(shape: readonly number[]): Tensor<D> {
+    if (!Array.isArray(shape)) throw mustBe("A shape", "an array", shape, "Write reshape([rows, columns]).");
     const count = elementCount(this.shape), free = shape.indexOf(-1);
     const full = free < 0 ? [...shape] : shape.with(free, count / elementCount(shape.with(free, 1)));
     if (!full.every((length) => Number.isSafeInteger(length) && length >= 0) || elementCount(full) !== count) {
@@ -139,12 +169,21 @@ export class Tensor<D extends Dtype = Dtype> {
     return view(this, full, 0, this.byteLength);
   }
 
-  /** Copies `rows` of the first axis, in their order, casting on the way. The result is a view of `out` if given. */
-  take<To extends Dtype = D>(rows: Rows, options: TakeOptions<To> = {}): Tensor<To> {
+  /** Copies `rows` of the first axis, in their order. */
+  take(rows: Rows, options?: CastOptions & { readonly dtype?: undefined; readonly out?: undefined }): Tensor<D>;
+  /** The same into a typed array, cast to its dtype. A `Uint8Array` takes raw bytes, and a `Uint16Array` F16 or BF16 bits. */
+  take<From extends Dtype, Out extends ArrayBufferView>(
+    this: Description<From>,
+    rows: Rows,
+    options: CastOptions & { readonly dtype?: undefined; readonly out: Out },
+  ): Tensor<TakenAs<From, Out>>;
+  /** The same, casting on the way. The result is a view of `out` if that is given. */
+  take<To extends Dtype>(rows: Rows, options: TakeOptions<To>): Tensor<To>;
+  take(rows: Rows, options: TakeOptions<Dtype> = {}): TensorOf<Dtype> {
     checkOptions("take()", options, TAKE_OPTIONS);
     const { out, saturate = false } = options;
-    const dtype = (options.dtype ?? (out instanceof Tensor ? out.dtype : this.dtype)) as To;
-    if (typeof rows?.length !== "number") throw new UsageError("The rows must be an array of indices.");
+    const dtype = options.dtype ?? (out instanceof Tensor ? out.dtype : dtypeIn(out, this.dtype));
+    checkRows(rows);
     if (out instanceof Tensor && out.dtype !== dtype) throw new UsageError(`out is ${out.dtype}, not ${dtype}.`);
     let reader = rowReaders.get(this);
     if (reader?.to !== dtype || reader.saturate !== saturate) {
@@ -171,7 +210,24 @@ export class Tensor<D extends Dtype = Dtype> {
       measure({ load: loadOf(currentBytes(this)), dtype: this.dtype, byteOffset: 0, byteLength: this.byteLength }),
     );
   }
+
+  /** @ignore */
+  get [Symbol.toStringTag](): string {
+    return "Tensor";
+  }
+
+  /** @ignore */
+  [INSPECT](): string {
+    const { dtype } = this, count = elementCount(this.shape), shown = Math.min(count, SHOWN_VALUES);
+    const start = `Tensor ${formatDescription(this)}`;
+    if (isDetached(this)) return `${start} (detached)`;
+    const { data } = view(this as TensorOf<Dtype>, [shown], 0, byteLengthOf(dtype, [shown])).to(shownAs(dtype));
+    return `${start} { ${[...formatValues(dtype, data), ...count > shown ? ["..."] : []].join(", ")} }`;
+  }
 }
+
+/** Makes a {@linkcode Tensor}: `new Tensor("F32", [2, 3], new Float32Array(6))`. */
+export const Tensor: TensorConstructor = TensorOf as TensorConstructor;
 
 /** Zeroed bytes that fill a buffer of their own, which can be transferred. */
 export function allocateBytes(byteLength: number): Uint8Array {
@@ -181,7 +237,7 @@ export function allocateBytes(byteLength: number): Uint8Array {
 }
 
 /** Whether a tensor's buffer was transferred or has shrunk. */
-export function isDetached(tensor: Tensor): boolean {
+export function isDetached(tensor: TensorOf<Dtype>): boolean {
   const memory = memoryOf(tensor);
   return (memory instanceof Movable ? memory.isDetached : memory.length !== tensor.byteLength);
 }
@@ -192,26 +248,37 @@ export function adopt<D extends Dtype>(dtype: D, shape: readonly number[], bytes
 }
 
 /** A view of a tensor's bytes with every edit in it, for the library to read. */
-export function currentBytes(tensor: Tensor): Uint8Array {
+export function currentBytes(tensor: TensorOf<Dtype>): Uint8Array {
   return current(memoryOf(tensor), tensor.byteLength);
 }
 
 /** A byte view of a caller's data. Refuses an array whose values would be misread as `dtype`. */
 export function rawBytes(dtype: Dtype, data: ArrayBufferView | ArrayBufferLike): Uint8Array {
   if (data?.constructor === Uint8Array) return data as Uint8Array;
-  const type = (data as { [Symbol.toStringTag]?: string } | undefined)?.[Symbol.toStringTag];
-  if (type === "ArrayBuffer" || type === "SharedArrayBuffer") {
+  const tag = tagOf(data);
+  if (tag === "ArrayBuffer" || tag === "SharedArrayBuffer") {
     return new Uint8Array(data as ArrayBuffer, 0, data.byteLength);
   }
-  const { array, kind } = FACTS[dtype];
-  const isBits = type === "Uint16Array" && kind === "float" && alignmentOf(dtype) === 2;
-  const isBytes = type === "Uint8Array" || type === "Uint8ClampedArray" || type === "DataView";
-  if (ArrayBuffer.isView(data) && (type === array || isBits || isBytes)) {
+  if (ArrayBuffer.isView(data) && canHold(data, dtype)) {
     return new Uint8Array(data.buffer, data.byteOffset, data.byteLength);
   }
-  throw new UsageError(
-    `${dtype} data must be ${array ? `a ${array} or ` : ""}raw bytes, not ${type ?? typeof data}. To cast, use to().`,
+  const { array } = FACTS[dtype], own = dtypeOfArray(data);
+  const advice = own
+    ? `To cast, use new Tensor("${own}", shape, data).to("${dtype}").`
+    : Array.isArray(data)
+    ? `Use ${array ?? "Float32Array"}.from(values).`
+    : "";
+  throw mustBe(
+    `${dtype} data`,
+    array && array !== "Uint8Array" ? `its ${array} or raw bytes` : "raw bytes",
+    data,
+    advice,
   );
+}
+
+/** The dtype that rows of `source` get in `out`. */
+function dtypeIn(out: ArrayBufferView | undefined, source: Dtype): Dtype {
+  return out && !canHold(out, source) && dtypeOfArray(out) || source;
 }
 
 function computed(expression: Expression<Bytes<Uint8Array>>): Uint8Array {
@@ -240,13 +307,18 @@ function over<D extends Dtype>(dtype: D, shape: readonly number[], memory: Memor
   return new Tensor(dtype, sealed, memory as Uint8Array);
 }
 
-function view<D extends Dtype>(of: Tensor<D>, shape: readonly number[], start: number, byteLength: number): Tensor<D> {
+function view<D extends Dtype>(
+  of: TensorOf<D>,
+  shape: readonly number[],
+  start: number,
+  byteLength: number,
+): Tensor<D> {
   const memory = memoryOf(of).subarray(start, start + byteLength);
   if (memory.length !== byteLength) throw detached();
   return over(of.dtype, shape, memory);
 }
 
-function rowReaderOf(tensor: Tensor, to: Dtype, saturate: boolean): RowReader {
+function rowReaderOf(tensor: TensorOf<Dtype>, to: Dtype, saturate: boolean): RowReader {
   checkDtype(to);
   const memory = memoryOf(tensor);
   return new RowReader(tensor, (start, end) => current(memory.subarray(start, end), end - start), { to, saturate });

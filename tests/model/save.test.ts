@@ -90,7 +90,6 @@ test("a failed or aborted save leaves the old file and nothing else", async () =
   });
   await assert.rejects(save(at("m"), { __metadata__: a }), { code: "invalid-header" });
   await assert.rejects(save(at("m"), { a }, { overwrite: false }), { code: "output-exists" });
-  await assert.rejects(save(at("absent/m"), { a }), { code: "file-not-found" });
   assertUntouched(at);
 });
 

@@ -37,7 +37,6 @@ test("bind gives views in the schema's structure, with the dimensions solved", a
   assert.deepEqual(weights.h.map(({ lora }) => lora?.b.shape), [undefined, [4, 2], undefined]);
   const copies = await bindCopies(model.select({ dtype: { "wte.weight": "BF16" } }), SCHEMA);
   assert(copies.weights.head === copies.weights.embed && copies.weights.head.dtype === "BF16");
-  assert.throws(() => bind(model.select(), SCHEMA), /bindCopies/);
 });
 
 test("a mismatch lists everything at once, and blames the odd tensor even if it comes first", () => {
@@ -173,7 +172,7 @@ test("TypeScript types the result exactly", { skip: !IS_DENO }, async () => {
     declare const model: Model;
     const { weights, dimensions } = bind(model, ${JSON.stringify(SCHEMA)});
     is<"F32" | "BF16">()(weights.embed.dtype);
-    is<Float32Array>()(weights.h[0].qkv.data);
+    is<Float32Array<ArrayBuffer>>()(weights.h[0].qkv.data);
     is<2>()(weights.h[0].qkv.shape.length);
     is<number>()(dimensions.width);
     is<number>()(dimensions.layers);

@@ -103,7 +103,6 @@ test("take() copies rows, casts them, and fills a given buffer", () => {
   for (const rows of [[5], [0.5], [NaN], [0, 1]]) {
     assert.throws(() => table.take(rows, { dtype: "F32", out: floats }), RangeError);
   }
-  assert.throws(() => table.take([0], { out: floats }), TypeError);
   assert.deepEqual([...floats], [2, 3]);
 });
 
@@ -143,4 +142,17 @@ test("stats() stays exact far from zero, across blocks", () => {
   assert.deepEqual([min, max], [1e12, 1e12 + n - 1]);
   assert(Math.abs(mean - (1e12 + 50_000)) < 1e-3);
   assert(Math.abs(std / Math.sqrt((n * n - 1) / 12) - 1) < 1e-9);
+});
+
+test("take() into a typed array gives its dtype, unless that array holds the source's own bytes or bits", () => {
+  const half = counting("BF16", [3, 2]), wide = half.to("F32");
+  for (const dtype of ["F16", "F32", "F64", "I8", "I16", "I32", "U32", "I64", "U64"]) {
+    const out = counting(dtype, [5]).data, rows = half.take([2, 0], { out });
+    assert.deepEqual([rows.dtype, rows.shape, Array.from(out, Number)], [dtype, [2, 2], [4, 5, 0, 1, 4]]);
+  }
+  assert.deepEqual([...wide.take([2], { out: new Uint16Array(2) }).data], [4, 5]);
+  assert.deepEqual(half.take([2], { out: new Uint16Array(2) }).bytes, half.slice(2).bytes);
+  assert.deepEqual([...wide.take([2], { out: new Uint8Array(8) }).data], [4, 5]);
+  assert.equal(new Tensor("C64", [3], wide.data).take([2], { out: new Float32Array(2) }).dtype, "C64");
+  assert.throws(() => half.take([0], { dtype: "F64", out: new Float32Array(4) }), TypeError);
 });

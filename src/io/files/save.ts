@@ -1,21 +1,22 @@
 import { JOB_OPTIONS, type JobOptions } from "../../engine/job_options.ts";
 import { explain, UsageError } from "../../format/errors.ts";
-import { checkOptions, type Known } from "../../format/options.ts";
-import type { Description } from "../../format/shape.ts";
+import { checkOptions, type Known, mustBe } from "../../format/options.ts";
 import type { LayoutOptions } from "../../model/arrange.ts";
-import { type Inputs, inputsOf, type LazyTensor, type Named } from "../../model/inputs.ts";
+import type { TensorDeclaration } from "../../model/growing.ts";
+import { type Inputs, inputsOf } from "../../model/inputs.ts";
 import type { Catalog } from "../../model/listing.ts";
-import type { ModelSource } from "../../model/model_source.ts";
+import type { Named, Savable } from "../../model/nested.ts";
 import { type Destination, streamDestination } from "../../model/sink.ts";
 import { type Saved, startWriter, writeInputs } from "../../model/write.ts";
 import type { Writer } from "../../model/writer.ts";
-import type { Tensor } from "../../tensor/tensor.ts";
 import { fileDestination } from "./destination.ts";
+import { withFolder } from "./output_folder.ts";
+import { interpret } from "./output_path.ts";
 import { toPath } from "./paths.ts";
 
 /**
  * Where a model goes: a file; a folder, in which it has the `fileName`; or a stream. With
- * `maxShardSize`, a path that does not end in `.safetensors` is a folder, and is created.
+ * `maxShardSize`, a path that does not end in `.safetensors` is a folder. Missing folders are created.
  */
 export type Target = string | URL | WritableStream<Uint8Array>;
 
@@ -51,17 +52,18 @@ export const SAVE_OPTIONS: Known<SaveOptions> = { ...WRITER_OPTIONS, ...JOB_OPTI
  * or a kill leaves the old ones whole, and a model can be saved over its own source.
  *
  * ```ts
- * import { open, Tensor } from "@tensorfile/tensorfile";
+ * import { open } from "@tensorfile/tensorfile";
  *
- * await save("out.safetensors", { bias: new Tensor("F32", [2], new Float32Array(2)) }, { metadata: { format: "pt" } });
+ * await save("out.safetensors", { bias: new Float32Array(2) }, { metadata: { format: "pt" } });
  * await save("half", open("gpt2").select({ dtype: "F16" }), { maxShardSize: "5GB" });
  * ```
  */
 export async function save(
   target: Target,
-  tensors: ModelSource | Named<Tensor | LazyTensor>,
+  tensors: Savable,
   options: SaveOptions = {},
 ): Promise<Saved> {
+  checkTarget(target);
   checkOptions("save()", options, SAVE_OPTIONS);
   try {
     return await saveInputs(target, inputsOf(tensors), options);
@@ -76,21 +78,32 @@ export function saveInputs(target: Target, inputs: Inputs, options: SaveOptions)
 }
 
 /**
- * Declares tensors whose bytes are then supplied chunk by chunk, with the same guarantees as `save`.
+ * Declares tensors whose bytes are then supplied chunk by chunk, with the same guarantees as `save`. A first
+ * length of `null` takes as many rows as are written.
  *
  * ```ts
- * await using writer = createWriter("big.safetensors", { table: { dtype: "F32", shape: [100, 1024] } });
+ * await using writer = createWriter("big.safetensors", { table: { dtype: "F32", shape: [null, 1024] } });
  * for (let row = 0; row < 100; row++) await writer.write("table", new Float32Array(1024).fill(row));
  * await writer.close();
  * ```
  */
-export function createWriter(target: Target, tensors: Named<Description>, options: WriterOptions = {}): Writer {
+export function createWriter(target: Target, tensors: Named<TensorDeclaration>, options: WriterOptions = {}): Writer {
   checkOptions("createWriter()", options, WRITER_OPTIONS);
   return startWriter(destinationOf(target, options), tensors, options);
 }
 
+/** Throws unless a caller's `target` is one. */
+export function checkTarget(target: Target): void {
+  if (typeof target === "string" || target instanceof URL || target instanceof WritableStream) return;
+  const advice = typeof (target as { pipe?: unknown } | undefined)?.pipe === "function"
+    ? "For a Node stream, pass Writable.toWeb(stream)."
+    : "It comes first, as in save(path, tensors). For bytes in memory, use serialize(tensors).";
+  throw mustBe("The target", "a path, a file URL or a web WritableStream", target, advice);
+}
+
 /** The files or the stream that `target` means, for tensors that come from `sources`. */
 export function destinationOf(target: Target, options: SaveOptions, sources: readonly Catalog[] = []): Destination {
+  checkTarget(target);
   const { maxShardSize, keepShards = false, overwrite = true, fileName, signal } = options;
   const sharded = maxShardSize !== undefined || keepShards;
   if (target instanceof WritableStream) {
@@ -99,7 +112,8 @@ export function destinationOf(target: Target, options: SaveOptions, sources: rea
   }
   const path = toPath(target);
   try {
-    return fileDestination(path, { sharded, overwrite, fileName, sources, signal });
+    const where = { sharded, overwrite, fileName, sources, signal };
+    return withFolder(interpret(path, where).folder, fileDestination(path, where));
   } catch (error) {
     throw explain("write", error, path);
   }

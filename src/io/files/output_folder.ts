@@ -1,0 +1,57 @@
+// The folder that an output goes to: made when it is first needed, and the place for a writer's spools.
+import { createReadStream, mkdirSync, rmdirSync } from "node:fs";
+import { dirname, resolve } from "node:path";
+import type { Destination, Spool } from "../../model/sink.ts";
+import { anchored, within } from "./paths.ts";
+import { scratchName } from "./scratch_names.ts";
+import { systemError } from "./system_error.ts";
+import { TemporaryFile } from "./temporary_file.ts";
+
+const READ_BYTES = 2 ** 20;
+
+/** `files`, whose `folder` need not exist yet. A write that fails takes back the folders that it made. */
+export function withFolder(folder: string, files: Destination): Destination {
+  const full = anchored(folder), { path = folder } = files;
+  /** The outermost folder that was made. */
+  let made: string | undefined;
+
+  function make(): void {
+    try {
+      made ??= mkdirSync(full, { recursive: true });
+    } catch (error) {
+      throw systemError("write", path, error);
+    }
+  }
+
+  return {
+    ...files,
+    open: (layouts, index) => (make(), files.open(layouts, index)),
+    spool: () => (make(), spoolAt(within(full, scratchName("tmp")), path)),
+    async discard(reason) {
+      await files.discard(reason);
+      try {
+        for (let at = resolve(full); made !== undefined && at.startsWith(resolve(made)); at = dirname(at)) {
+          rmdirSync(at);
+        }
+      } catch {
+        // Something else is in it by now.
+      }
+    },
+  };
+}
+
+function spoolAt(path: string, label: string): Spool {
+  const file = new TemporaryFile(path, label, {});
+  return {
+    write: (bytes, byteOffset) => file.write(bytes, byteOffset),
+    finish: () => file.abandon(),
+    async *read() {
+      try {
+        yield* createReadStream(path, { highWaterMark: READ_BYTES });
+      } catch (error) {
+        throw systemError("write", label, error);
+      }
+    },
+    remove: () => file.remove().catch(() => {}),
+  };
+}

@@ -1,0 +1,66 @@
+// The tensors that `get` has given out. A model and all its selections share them, so that no edit is lost.
+import { countDropped } from "../../ffi/garbage.ts";
+import { Cache } from "../engine/cache.ts";
+import { Movable, type Original } from "../tensor/movable.ts";
+import { adopt, type Tensor } from "../tensor/tensor.ts";
+import type { Catalog, Stored } from "./listing.ts";
+import { handedOut, type Part, setHandedOut } from "./part.ts";
+import { readPartSync } from "./read.ts";
+
+/** Copies that no user can have edited are kept up to this size, to spare a second read. */
+const KEPT_COPY_BYTES = 2 ** 25;
+
+const all = new WeakMap<Catalog, Handouts>();
+
+/** The handouts of one model. */
+export function handoutsOf(catalog: Catalog): Handouts {
+  return all.get(catalog) ?? all.set(catalog, new Handouts(catalog)).get(catalog)!;
+}
+
+export class Handouts {
+  readonly #catalog: Catalog;
+  readonly #kept: Stored[] = [];
+  readonly #copies = new Cache<Original, Tensor>(KEPT_COPY_BYTES);
+  #originals = new WeakMap<Part, Original>();
+
+  constructor(catalog: Catalog) {
+    this.#catalog = catalog;
+  }
+
+  /** A view of `part` if there can be one, and else a copy. Throws a `Fault`. */
+  get(name: string, part: Part): Tensor {
+    const known = handedOut(part);
+    if (known) return known;
+    const view = part.kind === undefined && !part.expression ? part.listing.view?.(part) : undefined;
+    return view ? this.#keep(part, adopt(part.dtype, part.shape, view)) : this.#copy(name, part);
+  }
+
+  /** Lets go of the tensors of a model that is closed. */
+  clear(): void {
+    this.#copies.clear();
+    this.#originals = new WeakMap();
+    for (const stored of this.#kept.splice(0)) stored.tensor = undefined;
+  }
+
+  #keep(part: Part, tensor: Tensor): Tensor {
+    if (this.#catalog.closed) return tensor;
+    if (part.kind === undefined && !part.tensor) this.#kept.push(part);
+    setHandedOut(part, tensor);
+    return tensor;
+  }
+
+  /** A copy is kept for good only once a user has its bytes, so a loop that just looks at tensors does not hold them all. */
+  #copy(name: string, part: Part): Tensor {
+    const known = this.#originals.get(part), original = known && !known.bytes ? known : {};
+    this.#originals.set(part, original);
+    const read = (): Tensor => {
+      countDropped(part.byteLength);
+      const bytes = Movable.copy(readPartSync(name, part), original, () => this.#keep(part, tensor));
+      const tensor: Tensor = adopt(part.dtype, part.shape, bytes);
+      return tensor;
+    };
+    // What is cut or cast is computed each time, since its stored tensor may have been edited meanwhile.
+    if (part.kind !== undefined) return read();
+    return this.#copies.get(original) ?? this.#copies.add(original, part.byteLength, read);
+  }
+}
