@@ -19,7 +19,7 @@ export type { JobOptions, Progress } from "./engine/job_options.ts";
 export { deserialize, serialize, type SerializeOptions } from "./model/in_memory.ts";
 export type { Model } from "./model/model.ts";
 export type { ModelSource, ReadOptions, TensorsByName } from "./model/model_source.ts";
-export type { LazyTensor, Named, Nested, Savable, TensorData, TensorLike } from "./model/nested.ts";
+export type { Fields, LazyTensor, Named, Nested, Savable, TensorData, TensorLike } from "./model/nested.ts";
 export type { TensorInfo } from "./model/part.ts";
 export { bind, type Bindable, bindCopies, checkSchema, defineSchema } from "./schema/bind.ts";
 export type * from "./schema/types.ts";

@@ -51,13 +51,13 @@ export function modelOver(
 }
 
 /** Makes the bytes of a safetensors file: the same ones as the reference makes of the same tensors. */
-export function serialize(
-  tensors: Savable<TensorLike>,
+export function serialize<Given = never>(
+  tensors: Savable<Given, TensorLike>,
   options: SerializeOptions = {},
 ): Uint8Array<ArrayBuffer> {
   checkOptions("serialize()", options, { metadata: true });
   try {
-    const [layout] = arrange(inputsOf(tensors), { metadata: options.metadata }).layouts;
+    const [layout] = arrange(inputsOf(tensors as Savable), { metadata: options.metadata }).layouts;
     const bytes = new Uint8Array(layout.byteLength);
     bytes.set(layout.header);
     let end = 0;

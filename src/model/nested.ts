@@ -31,10 +31,16 @@ export type Nested<T> =
   | ReadonlyMap<string, T | Nested<T>>
   | readonly (T | Nested<T> | undefined)[];
 
+/** The same for an interface or a class, which no index signature matches. */
+export type Fields<Given, T> = Given extends T | Nested<T> | undefined | ((...args: never[]) => unknown) ? Given
+  : Given extends object ? { readonly [Key in keyof Given]: Fields<Given[Key], T> }
+  : never;
+
 /** Tensors to write: a model or a selection, pairs of names and tensors, nested objects, or the result of `bind`. */
-export type Savable<T = TensorLike | LazyTensor> =
+export type Savable<Given = never, T = TensorLike | LazyTensor> =
   | ModelSource
   | Nested<T>
+  | (Given & Fields<Given, T>)
   | Iterable<readonly [string, T | Nested<T>]>
   | { readonly weights: T | Nested<T>; readonly dimensions: object };
 

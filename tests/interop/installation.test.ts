@@ -1,7 +1,7 @@
 // The main job, from an empty folder, by each way of getting the package.
 import assert from "node:assert/strict";
-import { copyFileSync, cpSync, readFileSync, writeFileSync } from "node:fs";
-import { dirname, join } from "node:path";
+import { copyFileSync, cpSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
+import { delimiter, dirname, join } from "node:path";
 import process from "node:process";
 import { test } from "node:test";
 import { pathToFileURL } from "node:url";
@@ -12,7 +12,8 @@ import { assertSameTensors, counting, IS_DENO, ROOT, runAsync, scratch, succeed 
 
 // Each of these runs every runtime itself.
 const ONCE = { skip: !IS_DENO }, NAME = "@tensorfile/tensorfile";
-const [DENO, BUN, TSC] = ["deno", "bun", "tsc"].map((name) => join(ROOT, "node_modules/.bin", name));
+const [DENO, BUN] = ["deno", "bun"].map((name) => join(ROOT, "node_modules/.bin", name));
+const COMPILERS = ["typescript", "typescript-5.9"].map((name) => join(ROOT, "node_modules", name, "bin/tsc"));
 const EXPORTS = JSON.parse(readFileSync(join(ROOT, "deno.json"), "utf8")).exports;
 const sourceFiles = () =>
   succeed(["git", "ls-files", "--cached", "--others", "--exclude-standard"], { cwd: ROOT }).trim().split("\n");
@@ -29,35 +30,52 @@ const jobFor = (specifierOf) => `
   const { weights, dimensions } = bind(open("half"), { w: { dtype: "BF16", shape: ["n"] } });
   console.log(weights.w.to("F32").data[29e6], dimensions.n);`;
 
-function assertJobRuns(at, commands) {
+/** Runs the job on each runtime, and the command. Checks the types, and a page's bundle. */
+function assertWholePackage(at, compilers = COMPILERS.slice(0, 1)) {
+  const env = { ...process.env, PATH: dirname(peer("node")) + delimiter + process.env.PATH };
+  const inside = (...command) => succeed(command, { cwd: at(), env });
   writeFileSync(at("job.mts"), jobFor((name) => NAME + name.slice(1)));
-  for (const command of commands) {
-    assert.equal(succeed([...command, "job.mts"], { cwd: at() }), "1.5 30000000\n", command[0]);
+  for (const command of [[DENO, "run", "-A"], [BUN], [peer("node")]]) {
+    assert.equal(inside(...command, "job.mts"), "1.5 30000000\n", command[0]);
   }
+  assert.match(inside(at("node_modules/.bin/tensorfile"), "stats", "half"), /w +BF16 +\[30000000\] +1\.5000/);
+
+  copyFileSync(join(ROOT, "tests/interop/types.mts"), at("types.mts"));
+  const strictly = "--noEmit --strict --module nodenext --target es2022 --lib es2022,dom job.mts types.mts".split(" ");
+  for (const compiler of compilers) inside(peer("node"), compiler, ...strictly);
+
+  writeFileSync(
+    at("page.js"),
+    `import { serialize } from "${NAME}/core"; import { openBlob } from "${NAME}/remote";
+    console.log(await Array.fromAsync(await openBlob(new Blob([serialize({ w: Float32Array.of(1.5) })]))));`,
+  );
+  inside(BUN, "build", "page.js", "--target", "browser", "--outfile", "bundle.mjs");
+  assert.match(inside(peer("node"), "bundle.mjs"), /Tensor F32 \[1\] \{ 1\.5 \}/);
 }
 
-test("from a package built here: on Deno, Bun and Node, with types and the command", ONCE, () => {
+test("from a package built here, with types for TypeScript 5.9 and 7, with or without those of Node", ONCE, () => {
   using at = scratch();
   const tarball = succeed(["npm", "pack", "--silent", "--pack-destination", at()], { cwd: ROOT }).trim();
   writeFileSync(at("package.json"), "{}");
   succeed(["npm", "install", "--no-audit", `./${tarball}`], { cwd: at() });
-  assertJobRuns(at, [[DENO, "run", "-A"], [BUN], [peer("node")]]);
-  const types = ["--typeRoots", join(ROOT, "node_modules/@types"), "--types", "node"];
-  succeed([TSC, "--noEmit", "--strict", "--module", "nodenext", "--target", "esnext", ...types, "job.mts"], {
+  assertWholePackage(at, COMPILERS);
+  writeFileSync(
+    at("node.mts"),
+    `import { createPublicKey } from "node:crypto"; import type { Key } from "${NAME}/integrity";
+    export const key: Key = createPublicKey("");`,
+  );
+  const options = "--noEmit --strict --module nodenext --target esnext --types node --typeRoots".split(" ");
+  succeed([peer("node"), COMPILERS[0], ...options, join(ROOT, "node_modules/@types"), "types.mts", "node.mts"], {
     cwd: at(),
   });
-  const env = { ...process.env, PATH: `${dirname(peer("node"))}:${process.env.PATH}` };
-  assert.match(
-    succeed([at("node_modules/.bin/tensorfile"), "stats", "half"], { cwd: at(), env }),
-    /w +BF16 +\[30000000\] +1\.5000/,
-  );
+  succeed([DENO, "check", "types.mts"], { cwd: at() });
 });
 
 test("on Node, workers do every kind of job on every kind of source", ONCE, () => {
   succeed([peer("node"), join(ROOT, "tests/engine/jobs.ts")]);
 });
 
-test("from a git URL: with Bun, and with npm for Deno and Node", ONCE, () => {
+test("from a git URL: with Bun, where there is no Node, and with npm", ONCE, () => {
   using repository = scratch(), forBun = scratch(), forNpm = scratch();
   for (const file of sourceFiles()) cpSync(join(ROOT, file), repository(file));
   for (const line of ["init -q", "add -A", "-c user.name=test -c user.email=test@example.com commit -qm test"]) {
@@ -65,10 +83,13 @@ test("from a git URL: with Bun, and with npm for Deno and Node", ONCE, () => {
   }
   const url = `git+${pathToFileURL(repository())}`;
   for (const at of [forBun, forNpm]) writeFileSync(at("package.json"), "{}");
-  succeed([BUN, "add", url], { cwd: forBun() });
-  assertJobRuns(forBun, [[BUN]]);
+  using programs = scratch();
+  symlinkSync(BUN, programs("bun"));
+  for (const name of ["git", "sh"]) symlinkSync(succeed(["which", name]).trim(), programs(name));
+  succeed([BUN, "add", "--trust", url], { cwd: forBun(), env: { ...process.env, PATH: programs() } });
+  assertWholePackage(forBun);
   succeed(["npm", "install", "--no-audit", url], { cwd: forNpm() });
-  assertJobRuns(forNpm, [[DENO, "run", "-A"], [peer("node")]]);
+  assertWholePackage(forNpm);
 });
 
 test("over HTTP, as from JSR, with only the files that are published", ONCE, async () => {

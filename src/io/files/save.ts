@@ -58,15 +58,15 @@ export const SAVE_OPTIONS: Known<SaveOptions> = { ...WRITER_OPTIONS, ...JOB_OPTI
  * await save("half", open("gpt2").select({ dtype: "F16" }), { maxShardSize: "5GB" });
  * ```
  */
-export async function save(
+export async function save<Given = never>(
   target: Target,
-  tensors: Savable,
+  tensors: Savable<Given>,
   options: SaveOptions = {},
 ): Promise<Saved> {
   checkTarget(target);
   checkOptions("save()", options, SAVE_OPTIONS);
   try {
-    return await saveInputs(target, inputsOf(tensors), options);
+    return await saveInputs(target, inputsOf(tensors as Savable), options);
   } catch (error) {
     throw explain("save the tensors", error);
   }
