@@ -1,7 +1,7 @@
 // From tensors with their places in destinations to chunks: the units of work, of progress and of abort.
 import { FACTS } from "../format/dtype.ts";
 import { costOf } from "../tensor/evaluate.ts";
-import { type Bytes, type Cast, castOf, forEachLeaf, isPlain } from "../tensor/expression.ts";
+import { type Bytes, bytesAt, type Cast, castOf, forEachLeaf, isPlain } from "../tensor/expression.ts";
 import { STAGE_BYTES } from "../tensor/workspace.ts";
 import type { Resolved, Source } from "./source.ts";
 import type { Piece } from "./task.ts";
@@ -17,7 +17,7 @@ export interface Placement<D = undefined> {
 export interface Stretch<D = undefined> {
   readonly destination: D | undefined;
   readonly byteOffset: number;
-  byteLength: number;
+  readonly byteLength: number;
   readonly pieces: Piece[];
   /** Its computed pieces as they were before any were joined. Only they can tell which tensor a fault lies in. */
   readonly unjoined: Piece[];
@@ -28,7 +28,7 @@ export interface Chunk<D = undefined> {
   /** One for each destination. */
   readonly stretches: Stretch<D>[];
   /** The bytes of its pieces, which leaves out padding. */
-  dataBytes: number;
+  readonly dataBytes: number;
 }
 
 /** Bounds the bookkeeping of a chunk of very small tensors. */
@@ -65,26 +65,50 @@ export function* chunksOf<D>(
   chunkBytes: number,
   maxPieces = MAX_PIECES,
 ): Generator<Chunk<D>> {
-  let chunk: Chunk<D> = { stretches: [], dataBytes: 0 };
+  let stretches: OpenStretch<D>[] = [], dataBytes = 0;
   for (const { expression, byteOffset, destination } of placements) {
     const step = expression.byteLength > 0 ? stepOf(expression, chunkBytes) : 0;
     for (let start = 0, end; start < expression.byteLength; start = end) {
       const position = byteOffset + start, cell = position - position % step;
-      let stretch = chunk.stretches.findLast((stretch) => stretch.destination === destination);
-      const isFull = stretch ? stretch.byteOffset < cell : chunk.dataBytes >= chunkBytes;
+      let stretch = stretches.findLast((stretch) => stretch.destination === destination);
+      const isFull = stretch ? stretch.byteOffset < cell : dataBytes >= chunkBytes;
       if (isFull || (stretch && (stretch.pieces.length >= maxPieces || stretch.unjoined.length >= 4 * maxPieces))) {
-        yield chunk;
-        [chunk, stretch] = [{ stretches: [], dataBytes: 0 }, undefined];
+        yield { stretches: stretches.map(closed), dataBytes };
+        [stretches, dataBytes, stretch] = [[], 0, undefined];
       }
       if (!stretch) {
-        chunk.stretches.push(stretch = { destination, byteOffset: position, byteLength: 0, pieces: [], unjoined: [] });
+        stretches.push(stretch = { destination, byteOffset: position, pieces: [], unjoined: [], last: undefined });
       }
       end = Math.min(expression.byteLength, cell + step - byteOffset);
       addPiece(stretch, { expression, start, end, at: position - stretch.byteOffset });
-      chunk.dataBytes += end - start;
+      dataBytes += end - start;
     }
   }
-  if (chunk.stretches.length > 0) yield chunk;
+  if (stretches.length > 0) yield { stretches: stretches.map(closed), dataBytes };
+}
+
+/** A stretch that is still growing. The last of its `pieces` is the first of a run that goes on to `last`. */
+interface OpenStretch<D> extends Omit<Stretch<D>, "byteLength"> {
+  last: Piece | undefined;
+}
+
+function addPiece(stretch: OpenStretch<unknown>, piece: Piece): void {
+  if (!stretch.last || !continues(stretch.last, piece)) {
+    endRun(stretch);
+    stretch.pieces.push(piece);
+  }
+  stretch.last = piece;
+  if (piece.expression.kind) stretch.unjoined.push(piece);
+}
+
+function endRun({ pieces, last }: OpenStretch<unknown>): void {
+  if (last && last !== pieces.at(-1)) pieces.push(joined(pieces.pop()!, last));
+}
+
+function closed<D>(stretch: OpenStretch<D>): Stretch<D> {
+  const { destination, byteOffset, pieces, unjoined } = stretch, { at, start, end } = stretch.last!;
+  endRun(stretch);
+  return { destination, byteOffset, byteLength: at + end - start, pieces, unjoined };
 }
 
 /** The plain leaf that a piece copies or casts whole bytes of, if it is that simple. */
@@ -93,35 +117,26 @@ function simpleLeafOf({ expression }: Piece): Bytes<Source> | undefined {
   return isPlain(leaf) && (leaf === expression || FACTS[leaf.dtype].bits >= 8) ? leaf : undefined;
 }
 
-/** One piece in place of two, if the second goes on where the first ends. */
-function joined(first: Piece, second: Piece): Piece | undefined {
-  const [before, after] = [first.expression, second.expression], from = simpleLeafOf(first), to = simpleLeafOf(second);
-  if (
-    !from || from.source !== to?.source || before.kind !== after.kind ||
-    second.at !== first.at + first.end - first.start
-  ) return undefined;
-  const isAlike = before.kind !== "cast" ||
-    (before.dtype === after.dtype && from.dtype === to.dtype && before.saturate === (after as Cast).saturate);
-  if (
-    !isAlike || first.end < before.byteLength || second.start > 0 || from.byteOffset + from.byteLength !== to.byteOffset
-  ) return undefined;
-  const dtype = before.kind === "cast" ? from.dtype : "U8", byteLength = from.byteLength + to.byteLength;
-  const leaf = {
+/** Whether `second` goes on where `first` ends, in both source and destination, and is copied or cast alike. */
+function continues(first: Piece, second: Piece): boolean {
+  const before = first.expression, after = second.expression, from = simpleLeafOf(first), to = simpleLeafOf(second);
+  return from !== undefined && from.source === to?.source && from.byteOffset + from.byteLength === to.byteOffset &&
+    first.end === before.byteLength && second.start === 0 && second.at === first.at + first.end - first.start &&
+    before.kind === after.kind &&
+    (before.kind !== "cast" ||
+      (before.dtype === after.dtype && from.dtype === to.dtype && before.saturate === (after as Cast).saturate));
+}
+
+/** One piece in place of a run of them, each of which continues the one before. */
+function joined(first: Piece, last: Piece): Piece {
+  const { expression: before, start, at } = first, from = simpleLeafOf(first)!, to = simpleLeafOf(last)!;
+  const dtype = before.kind === "cast" ? from.dtype : "U8",
+    byteLength = to.byteOffset + to.byteLength - from.byteOffset;
+  const leaf = bytesAt(from.source, from.byteOffset, {
     dtype,
     shape: [byteLength * 8 / FACTS[dtype].bits],
     byteLength,
-    source: from.source,
-    byteOffset: from.byteOffset,
-  };
-  const expression = before.kind === "cast"
-    ? castOf<Bytes<Source>>(leaf, before.dtype, { saturate: before.saturate })
-    : leaf;
-  return { expression, start: first.start, end: first.end + second.end, at: first.at };
-}
-
-function addPiece(stretch: Stretch<unknown>, piece: Piece): void {
-  const { pieces, unjoined } = stretch, both = pieces.length > 0 && joined(pieces[pieces.length - 1], piece);
-  pieces[pieces.length - (both ? 1 : 0)] = both || piece;
-  if (piece.expression.kind) unjoined.push(piece);
-  stretch.byteLength = piece.at + piece.end - piece.start;
+  });
+  const expression = before.kind === "cast" ? castOf(leaf, before.dtype, { saturate: before.saturate }) : leaf;
+  return { expression, start, end: start + last.at + last.end - at, at };
 }

@@ -69,8 +69,9 @@ export class Entries<Listing extends Owner> implements ByName<Entry<Listing>> {
       name: names.list[row],
       dtype: formAt(row).dtype,
       shape: formAt(row).shape,
-      byteOffset: this.#dataOffset + offsets[2 * row],
-      byteLength: offsets[2 * row + 1] - offsets[2 * row],
+      // V8 boxes a number from a Float64Array, until it has been rounded.
+      byteOffset: Math.trunc(this.#dataOffset + offsets[2 * row]),
+      byteLength: formAt(row).byteLength,
       source: this.#listing.source,
       listing: this.#listing,
     };

@@ -2,7 +2,7 @@ import { DTYPES } from "./dtype.ts";
 import { Fault, UsageError } from "./errors.ts";
 import { LENGTH_BYTES, MAX_HEADER_BYTES } from "./header_reader.ts";
 import { type Metadata, METADATA_KEY } from "./header_scanner.ts";
-import { type Description, roundUp } from "./shape.ts";
+import type { Description } from "./shape.ts";
 import { compareUtf8, quote, TextBuilder } from "./text.ts";
 
 /** A tensor that is to be written. */
@@ -61,7 +61,7 @@ export function startOfHeader(metadata: Metadata): string {
 export function planLayout<T extends Declared>(tensors: readonly T[], metadata: Metadata): Layout<T> {
   const json = new TextBuilder(), start = startOfHeader(metadata);
   let comma = start.length > 1 ? "," : "", end = 0, last: Declared | undefined, form = "";
-  json.add(start);
+  json.add(" ".repeat(LENGTH_BYTES) + start);
   for (const tensor of tensors) {
     const { name, dtype, shape, byteLength } = tensor;
     if (dtype !== last?.dtype || shape !== last.shape) {
@@ -71,9 +71,11 @@ export function planLayout<T extends Declared>(tensors: readonly T[], metadata: 
     comma = ",";
     last = tensor;
   }
-  json.add("}");
+  json.add("}".padEnd(8));
 
-  const length = roundUp(json.byteLength, 8);
+  const { bytes } = json,
+    header = bytes.subarray(0, bytes.length - bytes.length % 8),
+    length = header.length - LENGTH_BYTES;
   if (length > MAX_HEADER_BYTES) {
     throw new Fault(
       "header-too-large",
@@ -81,9 +83,7 @@ export function planLayout<T extends Declared>(tensors: readonly T[], metadata: 
         "Save it in shards, or with less metadata.",
     );
   }
-  const header = new Uint8Array(LENGTH_BYTES + length).fill(0x20, -8);
   new DataView(header.buffer).setBigUint64(0, BigInt(length), true);
-  json.copyTo(header, LENGTH_BYTES);
   const byteLength = header.length + end;
   if (!Number.isSafeInteger(byteLength)) throw new Fault("invalid-layout", "it would take more than 2^53 bytes.");
   return { header, tensors, metadata, byteLength };

@@ -134,7 +134,7 @@ export function encodeIndex(shards: readonly (readonly [string, readonly Declare
   names.map((_, row) => row).sort((a, b) => compareUtf8(names[a], names[b]))
     .forEach((row, i) => json.add(`${i > 0 ? ",\n" : ""}    ${JSON.stringify(names[row])}: ${files[row]}`));
   json.add("\n  }\n}\n");
-  return json.copyTo(new Uint8Array(json.byteLength));
+  return json.bytes;
 }
 
 /** Cuts `tensors`, in order, into groups of at most `maxBytes`. A larger tensor stands alone. */

@@ -65,33 +65,29 @@ export function nearNames(wanted: string, names: Iterable<string>): string[] {
 /** Collects a long text in UTF-8. Encoding as it comes keeps it from being held three times over. */
 export class TextBuilder {
   readonly #encoder = new TextEncoder();
-  readonly #encoded: Uint8Array[] = [];
-  #text = "";
+  #bytes = new Uint8Array();
   #byteLength = 0;
+  #text = "";
 
   add(text: string): void {
     if ((this.#text += text).length >= 2 ** 16) this.#flush();
   }
 
-  get byteLength(): number {
+  /** A view of all that has been added. */
+  get bytes(): Uint8Array {
     this.#flush();
-    return this.#byteLength;
-  }
-
-  /** Copies all of it to `target`, from `at` on, and returns that. */
-  copyTo(target: Uint8Array, at = 0): Uint8Array {
-    this.#flush();
-    for (const bytes of this.#encoded) {
-      target.set(bytes, at);
-      at += bytes.length;
-    }
-    return target;
+    return this.#bytes.subarray(0, this.#byteLength);
   }
 
   #flush(): void {
-    if (this.#text !== "") {
-      this.#byteLength += this.#encoded[this.#encoded.push(this.#encoder.encode(this.#text)) - 1].length;
+    const most = this.#byteLength + 3 * this.#text.length;
+    if (most > this.#bytes.length) {
+      // Room costs nothing until it is used.
+      const larger = new Uint8Array(most + 7 * this.#byteLength);
+      larger.set(this.#bytes.subarray(0, this.#byteLength));
+      this.#bytes = larger;
     }
+    this.#byteLength += this.#encoder.encodeInto(this.#text, this.#bytes.subarray(this.#byteLength)).written;
     this.#text = "";
   }
 }

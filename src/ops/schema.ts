@@ -4,7 +4,6 @@ import { checkOptions } from "../format/options.ts";
 import { escapeText } from "../format/text.ts";
 import { Staging } from "../io/files/staging.ts";
 import type { ModelSource } from "../model/model_source.ts";
-import type { TensorInfo } from "../model/part.ts";
 import { checkSyntax, isTensor } from "../schema/syntax.ts";
 import type { Schema } from "../schema/types.ts";
 import { readJson } from "./json_file.ts";
@@ -13,25 +12,30 @@ import { compareNames } from "./summary.ts";
 /** Deeper steps stay together in one key. */
 const MAX_DEPTH = 24;
 
-interface Member {
-  /** What is left of its name. */
-  readonly rest: string;
-  readonly info: TensorInfo;
-}
-
 /** The schema that a model fits exactly, with equal numbered layers as a repeat. Put names where lengths may vary. */
 export function schemaOf(model: ModelSource): Schema {
-  return groupOf([...model.keys()].sort(compareNames).map((rest) => ({ rest, info: model.info(rest) })), 0);
+  const leafOf = (name: string): Schema => {
+    const { dtype, shape } = model.info(name);
+    return { dtype, shape };
+  };
+  return groupOf([...model.keys()].sort(compareNames), { start: 0, depth: 0, leafOf });
 }
 
-function groupOf(members: readonly Member[], depth: number): Schema {
-  const branches = Map.groupBy(members, ({ rest }) => depth < MAX_DEPTH ? rest.split(".", 1)[0] : rest);
+/** `names` are alike up to `start`, which is after `depth` steps. */
+function groupOf(
+  names: readonly string[],
+  { start, depth, leafOf }: { start: number; depth: number; leafOf(name: string): Schema },
+): Schema {
+  const branches = Map.groupBy(names, (name) => {
+    const end = depth < MAX_DEPTH ? name.indexOf(".", start) : -1;
+    return name.slice(start, end < 0 ? undefined : end);
+  });
   const isNumbered = branches.size > 1 && [...branches.keys()].every((step, i) => step === String(i));
   const parts = [...branches].flatMap(([step, some]): [string, Schema][] => {
     // A name can be a tensor's and the start of others too.
-    const isFlat = some.some(({ rest }) => rest === step) || (some.length === 1 && !isNumbered);
-    if (isFlat) return some.map(({ rest, info: { dtype, shape } }) => [rest, { dtype, shape }]);
-    return [[step, groupOf(some.map(({ rest, info }) => ({ rest: rest.slice(step.length + 1), info })), depth + 1)]];
+    const isFlat = some.some(({ length }) => length === start + step.length) || (some.length === 1 && !isNumbered);
+    if (isFlat) return some.map((name) => [name.slice(start), leafOf(name)]);
+    return [[step, groupOf(some, { start: start + step.length + 1, depth: depth + 1, leafOf })]];
   });
   const first = isNumbered && parts.length === branches.size && JSON.stringify(parts[0][1]);
   if (first && parts.every(([, part]) => JSON.stringify(part) === first)) {

@@ -49,8 +49,9 @@ export class Call {
   /** Whether it only allocates an instance of a class, as for a named tuple. */
   readonly isNew: boolean;
   state: Value = null;
-  items: Value[] | undefined;
-  entries: Value[] | undefined;
+  // Few calls get these, so they take no room until then.
+  declare items?: Value[];
+  declare entries?: Value[];
 
   constructor(callee: Value, args: readonly Value[], isNew: boolean) {
     this.callee = callee;
@@ -101,7 +102,8 @@ export function entriesOf(value: Value | undefined): readonly Value[] | undefine
   if (!(value instanceof Call)) return undefined;
   if (value.name !== "collections.OrderedDict") return value.entries;
   // Python 2 passes the pairs as an argument.
-  const pairs = Array.isArray(value.args[0]) ? value.args[0] : [];
+  const [pairs] = value.args;
+  if (!Array.isArray(pairs)) return value.entries ?? [];
   return [
     ...pairs.flatMap((pair) => Array.isArray(pair) ? [pair[0] ?? null, pair[1] ?? null] : [null, pair]),
     ...value.entries ?? [],

@@ -1,5 +1,5 @@
 // From a pickle's graph to named tensors.
-import { collectAfter } from "../../../ffi/garbage.ts";
+import { collectAfter, countGarbage } from "../../../ffi/garbage.ts";
 import type { Found, Packed } from "./array.ts";
 import { LIMITS, overLimit } from "./faults.ts";
 import { objectsIn } from "./numpy.ts";
@@ -39,6 +39,8 @@ export const BARE_NAME = "tensor";
 
 /** A recurrent layer's second list of its parameters. It is known by name too, for an archive that declares nothing. */
 const FLAT_WEIGHTS = "_flat_weights";
+/** About what looking at one value leaves behind. */
+const VISIT_GARBAGE_BYTES = 1000;
 const NONE: readonly Child[] = [];
 
 /** A value that is or holds a tensor. */
@@ -52,10 +54,13 @@ interface Holder {
  * and repeated references among those cost nothing.
  */
 function findHolders(root: Value, context: Context): Map<Value, Holder> {
-  const parents = new Map<Value, Value[]>([[root, []]]), holders = new Map<Value, Holder>();
+  // Most values have one parent, and a list for each would take more memory than the tensors do.
+  const parents = new Map<Value, Value>([[root, root]]), laterParents = new Map<Value, Value[]>();
+  const holders = new Map<Value, Holder>();
   const objectArrays: Value[] = [];
   let steps = 0;
   for (const value of parents.keys()) {
+    countGarbage(VISIT_GARBAGE_BYTES);
     if (objectsIn(value)) objectArrays.push(value);
     const found = objectArrays.at(-1) === value ? undefined : findTensor(value, context);
     const attributes = found && value instanceof Call ? attributesOf(value) : undefined;
@@ -67,12 +72,13 @@ function findHolders(root: Value, context: Context): Map<Value, Holder> {
     if ((steps += inside.length) > LIMITS.opcodes) throw overLimit("references between values", LIMITS.opcodes);
     for (const child of inside) {
       if (typeof child !== "object" || child === null) continue;
-      if (parents.get(child)?.push(value) === undefined) parents.set(child, [value]);
+      if (!parents.has(child)) parents.set(child, value);
+      else if (laterParents.get(child)?.push(value) === undefined) laterParents.set(child, [value]);
     }
   }
   const addParents = (): void => {
     for (const value of holders.keys()) {
-      for (const parent of parents.get(value)!) {
+      for (const parent of [parents.get(value)!, ...laterParents.get(value) ?? []]) {
         if (!holders.has(parent)) holders.set(parent, { found: undefined, children: childrenOf(parent) });
       }
     }
