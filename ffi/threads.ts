@@ -30,13 +30,20 @@ export function hasRoomForThreads(workers = 0): boolean {
 function isLimited(): boolean {
   const libc = native(), limits = new BigUint64Array(new ArrayBuffer(16));
   if (!libc || linuxCall(libc, "getrlimit")?.(RLIMIT_NPROC, addressOf(libc, limits)) !== 0) return false;
-  const fs = nodeProcess()!.getBuiltinModule("node:fs"), hasCgroup = isAllowed({ name: "read", path: CGROUP_LIMIT });
+  return Math.min(Number(limits[0]), cgroupLimit()) <= AMPLE_LIMIT;
+}
+
+function cgroupLimit(): number {
+  if (!isAllowed({ name: "read", path: CGROUP_LIMIT })) return Infinity;
+  // Deno takes 1.5 ms to hand out its first built-in module.
+  const { Deno: deno } = globalThis as { Deno?: { readTextFileSync(path: string): string } };
   try {
-    return limits[0] <= AMPLE_LIMIT ||
-      (hasCgroup && fs.existsSync(CGROUP_LIMIT) && Number(fs.readFileSync(CGROUP_LIMIT, "utf8")) <= AMPLE_LIMIT);
+    const text = deno?.readTextFileSync(CGROUP_LIMIT) ??
+      nodeProcess()!.getBuiltinModule("node:fs").readFileSync(CGROUP_LIMIT, "utf8");
+    return Number(text) || Infinity;
   } catch {
-    // Deno lets only a program with all permissions look there.
-    return false;
+    // There is no such file, or Deno lets only a program with all permissions look there.
+    return Infinity;
   }
 }
 
