@@ -19,7 +19,10 @@ import { metadataOf, selectParts, selectTensors } from "./select.ts";
 import { SELECT_OPTIONS, type SelectOptions } from "./select_options.ts";
 
 /** What to read, and how to follow the job. */
-export interface ReadOptions extends SelectOptions, JobOptions {}
+export interface ReadOptions extends SelectOptions, JobOptions {
+  /** Puts the copies in `SharedArrayBuffer`s, so that their `bytes` reach a Worker through `postMessage` uncopied. */
+  readonly shared?: boolean;
+}
 
 /** The result of a `read` that was given dtypes by name. */
 export type TensorsByName<Dtypes extends Readonly<Record<string, Dtype>>> =
@@ -143,7 +146,7 @@ export class ModelSource implements Disposable, Iterable<[string, Tensor]>, Asyn
    */
   read(options?: ReadOptions): Promise<Map<string, Tensor>>;
   async read(options: ReadOptions = {}): Promise<Map<string, Tensor>> {
-    checkOptions("read()", options, { ...SELECT_OPTIONS, ...JOB_OPTIONS });
+    checkOptions("read()", options, { ...SELECT_OPTIONS, ...JOB_OPTIONS, shared: true });
     this.#checkOpen();
     try {
       return await readParts(this.#select(options), this.#catalog, options);

@@ -1,6 +1,6 @@
 // Reading tensors into memory that the result owns.
 import { canLend } from "../../ffi/loan.ts";
-import { allocate } from "../../ffi/mapping.ts";
+import { adviseHugePages, allocate } from "../../ffi/mapping.ts";
 import { memoryBytes } from "../../ffi/memory.ts";
 import { PAGE_BYTES } from "../engine/buffers.ts";
 import { type Chunk, chunkBytesOf, chunksOf, MAX_READ_BYTES, type Placement } from "../engine/chunks.ts";
@@ -10,7 +10,7 @@ import { wholePiece } from "../engine/task.ts";
 import { ioLanes, TUNING } from "../engine/tuning.ts";
 import { alignmentOf } from "../format/dtype.ts";
 import type { ByName } from "../format/entries.ts";
-import { Fault } from "../format/errors.ts";
+import { Fault, UsageError } from "../format/errors.ts";
 import { roundUp } from "../format/shape.ts";
 import { quote } from "../format/text.ts";
 import { firstLeafOf, isPlain } from "../tensor/expression.ts";
@@ -25,7 +25,7 @@ import { type Part, resolve } from "./part.ts";
  */
 const CLASSES = [[2 ** 20, 2 ** 32 - 2 ** 22], [2 ** 16, 2 ** 24], [0, 2 ** 18]] as const;
 /** Long chunks leave the cores to the copying, and short ones share a small job out evenly. */
-const CHUNKS = 32;
+const CHUNKS_PER_LANE = 2;
 /** Below this, asking how much memory there is would take a noticeable part of the read. */
 const ALWAYS_FITS_BYTES = 2 ** 27;
 
@@ -86,6 +86,15 @@ export function allocateFor(name: string | undefined, byteLength: number, make =
   }
 }
 
+function allocateShared(byteLength: number): Uint8Array {
+  if (!("SharedArrayBuffer" in globalThis)) {
+    throw new UsageError("There is no shared memory here: a page has it only if it is cross-origin isolated.");
+  }
+  const bytes = new Uint8Array(new SharedArrayBuffer(byteLength));
+  adviseHugePages(bytes);
+  return bytes;
+}
+
 /** A copy of one tensor, read on this thread. Throws a `Fault`. */
 export function readPartSync(name: string, part: Part): Uint8Array {
   return fillSync([wholePiece(resolve(part))], allocateFor(name, part.byteLength));
@@ -95,16 +104,21 @@ export function readPartSync(name: string, part: Part): Uint8Array {
 export async function readParts(
   parts: ByName<Part>,
   catalog: Catalog,
-  options: JobOptions,
+  options: JobOptions & { readonly shared?: boolean },
 ): Promise<Map<string, Tensor>> {
   const plan = planReads<Arena>(parts, catalog), expressions = plan.map(({ expression }) => expression);
-  using job = new Job({ expressions, isBlank: true }, options);
+  // Every thread can write to shared memory as it is.
+  const { shared = false } = options, isBlank = !shared;
+  using job = new Job({ expressions, isBlank }, options);
   checkFits(job.totalBytes);
-  for (const arena of packArenas(plan)) arena.bytes = allocateFor(arena.only, arena.byteLength, allocate);
+  for (const arena of packArenas(plan)) {
+    arena.bytes = allocateFor(arena.only, arena.byteLength, shared ? allocateShared : allocate);
+  }
 
+  const lanes = Math.max(ioLanes(), job.lanes);
   const share = Math.min(
     job.isFetched || !canLend() ? STAGE_BYTES : MAX_READ_BYTES,
-    roundUp(1 + job.totalBytes / CHUNKS, TUNING.chunkBytes),
+    roundUp(1 + job.totalBytes / CHUNKS_PER_LANE / lanes, TUNING.chunkBytes),
   );
   const chunkBytes = chunkBytesOf(expressions, share);
   function* chunks(): Generator<Chunk<Arena>> {
@@ -112,9 +126,9 @@ export async function readParts(
     const lists = job.isFetched ? [plan] : Map.groupBy(plan, ({ destination }) => destination).values();
     for (const list of lists) yield* chunksOf(list, chunkBytes);
   }
-  await job.forEach(chunks(), Math.max(ioLanes(), job.lanes), async (chunk) => {
+  await job.forEach(chunks(), lanes, async (chunk) => {
     await job.fill(chunk.stretches.map(({ destination, byteOffset, byteLength, pieces, unjoined }) => (
-      { pieces, unjoined, bytes: destination!.bytes!.subarray(byteOffset, byteOffset + byteLength), isBlank: true }
+      { pieces, unjoined, bytes: destination!.bytes!.subarray(byteOffset, byteOffset + byteLength), isBlank }
     )));
     return chunk.dataBytes;
   });

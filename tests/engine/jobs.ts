@@ -71,6 +71,8 @@ export async function checkEveryJob() {
   ) {
     const cast = await onWorkers(`a cast of ${source}`, () => model.read({ dtype: "F64" }));
     assertSameTensors(cast, names.map((name) => [name, tensors[name].to("F64")]));
+    assertSameTensors(await onWorkers(`sharing ${source}`, () => model.read({ dtype: "F64", shared: true })), cast);
+    assertSameTensors(await model.read({ shared: true }), tensors);
     await onWorkers(`a save of ${source}`, () => save(at("out"), model.select({ dtype: "BF16", slices: () => specs })));
     assertSameTensors(open(at("out")), names.map((name) => [name, tensors[name].slice(...specs).to("BF16")]));
     const all = await onWorkers(`statistics of ${source}`, () => statistics(model));

@@ -1,6 +1,8 @@
 import assert from "node:assert/strict";
+import { once } from "node:events";
 import { writeFileSync } from "node:fs";
 import { test } from "node:test";
+import { Worker } from "node:worker_threads";
 import fc from "fast-check";
 import { open, save } from "../../mod.ts";
 import { sliceByIndices, sliceCase } from "../slicing.ts";
@@ -158,4 +160,19 @@ test("an error has its path and its tensor as fields", async () => {
   assert.throws(() => open(at("bad")), { code: "invalid-layout", path: at("bad"), tensor: "w" });
   assert.throws(() => open(at("none")), { code: "file-not-found", path: at("none"), tensor: undefined });
   await assert.rejects(save(path, open(path), { overwrite: false }), { code: "output-exists", path });
+});
+
+test("read({ shared }) gives the same tensors in memory that a Worker sees and can write to", async () => {
+  using at = scratch();
+  await save(at("m"), { big: counting("F32", [3e6]), small: counting("F32", [3]), none: counting("I32", [0]) });
+  using model = open(at("m"));
+  for (const options of [{}, { dtype: "F64" }, { split: { rank: 1, worldSize: 2, axis: 0 } }]) {
+    const tensors = await model.read({ ...options, shared: true });
+    assertSameTensors(tensors, await model.read(options));
+    assert(tensors.values().every(({ bytes }) => bytes.buffer instanceof SharedArrayBuffer));
+  }
+  const { data } = (await model.read({ shared: true })).get("big");
+  writeFileSync(at("worker.mjs"), 'import { workerData } from "node:worker_threads"; workerData[0] = workerData[2e6];');
+  await once(new Worker(at("worker.mjs"), { workerData: data }), "exit");
+  assert.equal(data[0], 2e6);
 });
