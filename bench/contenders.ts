@@ -1,6 +1,6 @@
 import { statSync } from "node:fs";
 import { join } from "node:path";
-import { peer } from "../tools/peers.ts";
+import { nodes, peer } from "../tools/peers.ts";
 import { BUN, DENO, EXECUTABLE, limitProgram, type Subject } from "./inputs.ts";
 import type { Contender, Contest, Result } from "./measure.ts";
 
@@ -45,6 +45,17 @@ export function formerly(root: string, contenders: readonly Contender[]): Conten
   const isOwn = (word: string): boolean => /^(bench\/ours\.ts|src\/cli\/main\.ts|dist\/tensorfile)$/.test(word);
   return renamed("before", contenders.filter(({ name }) => /^(Deno|Bun|Node|executable)$/.test(name)))
     .map((one) => ({ ...one, command: one.command.map((word) => isOwn(word) ? join(root, word) : word) }));
+}
+
+/** What Deno does among `contenders`, on each version of Node. A command runs from the package's JavaScript. */
+export function onNode(contenders: readonly Contender[]): Contender[] {
+  const deno = contenders.find(({ name }) => name === "Deno");
+  return Object.entries(deno ? nodes() : {}).map(([version, node]) => ({
+    ...deno!,
+    name: `Node ${version}`,
+    command: deno!.command.filter((word) => !DENO.slice(1).includes(word))
+      .map((word) => word === DENO[0] ? node : word.replace(/^(src\/cli\/main)\.ts$/, "dist/js/$1.js")),
+  }));
 }
 
 /** Each of our forms against its namesake with `suffix`. */

@@ -13,7 +13,7 @@ export interface Yardsticks {
 
 const RUNTIMES = { Deno: DENO, Bun: BUN };
 
-/** Node cannot wait for a line synchronously, so it is started once the line is there. */
+/** The released ours.ts cannot wait for a line on Node, so it is started once the line is there. */
 const LINE_FIRST = `echo '{"anonymous":0}'; read line; echo "$line" | "$@" | tail -n +2`;
 
 function bareLoops(script: string | undefined, path: string, kernel: string): Contender[] {

@@ -1,9 +1,9 @@
-// deno task bench [--only REGEX] [--runs N] [--suite NAME] [--against COMMIT] [--bare SCRIPT]
+// deno task bench [--only REGEX] [--runs N] [--suite NAME] [--against COMMIT] [--node] [--bare SCRIPT]
 import { readFileSync, writeFileSync } from "node:fs";
 import { cpus, release, totalmem } from "node:os";
 import { parseArgs } from "node:util";
 import { chartOf } from "./chart.ts";
-import { formerly, library, OURS, pairwise, type Work } from "./contenders.ts";
+import { formerly, library, onNode, OURS, pairwise, type Work } from "./contenders.ts";
 import { convertingWork } from "./converting.ts";
 import { cornerWorks } from "./corners.ts";
 import { engineWorks } from "./engine.ts";
@@ -24,6 +24,7 @@ const { values } = parseArgs({
     runs: { type: "string", default: "5" },
     suite: { type: "string", default: "usual" },
     against: { type: "string" },
+    node: { type: "boolean" },
     bare: { type: "string" },
   },
 });
@@ -80,17 +81,17 @@ const machine = `${cpus().length} x ${cpus()[0].model}, ${(totalmem() / 2 ** 30)
 console.log(machine);
 for (const work of SUITES[values.suite]().filter(({ title }) => only.test(title))) {
   await using contest = { [Symbol.asyncDispose]: async () => {}, ...await work.contest() };
-  // Against an earlier commit, the peers are left out.
-  const former = values.suite !== "engine" && values.against && formerly(treeAt(values.against), contest.contenders);
-  const contenders = former
-    ? [...contest.contenders.filter(({ name }) => OURS.test(name)), ...former]
-    : contest.contenders;
+  // Against an earlier commit, or against Node, the peers are left out.
+  const { against, node } = values, given = contest.contenders;
+  const rivals = node ? onNode(given) : values.suite !== "engine" && against && formerly(treeAt(against), given);
+  const contenders = rivals ? [...given.filter(({ name }) => OURS.test(name)), ...rivals] : given;
   const results = await measure({ ...contest, contenders }, work.runs ?? Number(values.runs));
-  report(former ? { title: work.title, targets: pairwise("before", 1 / 1.1) } : work, results);
+  const targets: Work["targets"] = node ? [[/^Deno$/, 1 / 1.2, /^Node 26$/]] : pairwise("before", 1 / 1.1);
+  report(rivals ? { title: work.title, targets } : work, results);
   jobs.push({ title: work.title, results });
 }
 if (values.suite === "headline") writeFileSync("docs/benchmarks.svg", chartOf(jobs, machine));
-for (const model of values.suite === "usual" && !values.against ? [big, real] : []) {
+for (const model of values.suite === "usual" && !values.against && !values.node ? [big, real] : []) {
   const title = `summed PSS of three processes (${model.name})`;
   if (!only.test(title)) continue;
   console.log(`\n${title}`);

@@ -62,7 +62,15 @@ function anonymous(): number {
 
 function awaitLine(): string {
   const line = new Uint8Array(16);
-  return new TextDecoder().decode(line.subarray(0, readSync(0, line))).trim();
+  for (;;) {
+    try {
+      return new TextDecoder().decode(line.subarray(0, readSync(0, line))).trim();
+    } catch (error) {
+      // Node makes its input non-blocking.
+      if ((error as { code?: string }).code !== "EAGAIN") throw error;
+      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 5);
+    }
+  }
 }
 
 /** The host half of a load to a GPU: its slabs are filled, and go nowhere. */

@@ -101,3 +101,15 @@ export function realModel(name: string, ...more: string[]): string {
   })
     .trim();
 }
+
+/** conda-forge's Node 26 is older, and has FFI only behind a flag. */
+const NODE_26 = "node@26.15.1";
+
+/** Each version of Node that is tested, with its program. The first call installs them. */
+export function nodes(): Record<"24" | "26", string> {
+  const prefix = join(CACHE, NODE_26), program = join(prefix, "node_modules/node/bin/node");
+  if (!existsSync(program)) {
+    execFileSync("npm", ["install", "--silent", "--prefix", prefix, NODE_26], { stdio: "inherit" });
+  }
+  return { 24: peer("node"), 26: program };
+}
