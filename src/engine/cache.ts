@@ -36,3 +36,22 @@ export class Cache<Key, Value> {
     this.#byteLength = 0;
   }
 }
+
+/**
+ * The result of `fetch`, which those who ask for one key share. A fetch that is under way may belong to a job that is
+ * then aborted, so its failure proves nothing, and the next one to ask tries for itself.
+ */
+export async function shared<Key, Value>(
+  cache: Cache<Key, Promise<Value>>,
+  { key, byteLength }: { key: Key; byteLength: number },
+  fetch: () => Promise<Value>,
+): Promise<Value> {
+  for (let known, failed; (known = cache.get(key)) && known !== failed; failed = known) {
+    try {
+      return await known;
+    } catch {
+      // Another who was waiting may have started again meanwhile.
+    }
+  }
+  return await cache.add(key, byteLength, fetch);
+}

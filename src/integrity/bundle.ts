@@ -3,8 +3,8 @@ import { Buffer } from "node:buffer";
 import { createHash, type KeyObject, sign, verify } from "node:crypto";
 import { UsageError } from "../format/errors.ts";
 import { quote } from "../format/text.ts";
-import { checkHint, curveBitsOf, fingerprintOf } from "./keys.ts";
-import { refusal } from "./seal.ts";
+import { curveBitsOf, fingerprintOf } from "./keys.ts";
+import { checkHint, refusal } from "./trust.ts";
 
 const MEDIA_TYPE = "application/vnd.dev.sigstore.bundle.v0.3+json", PAYLOAD_TYPE = "application/vnd.in-toto+json";
 const STATEMENT_TYPE = "https://in-toto.io/Statement/v1", PREDICATE_TYPE = "https://model_signing/signature/v1.0";
@@ -65,7 +65,7 @@ export function decodeBundle(bytes: Uint8Array, key: KeyObject): Manifest {
   const bundle = parse(bytes), hash = hashOfKey(key), envelope = at(bundle, "dsseEnvelope");
   if (at(bundle, "mediaType") !== MEDIA_TYPE || at(envelope, "payloadType") !== PAYLOAD_TYPE) throw malformed();
   const hint = at(bundle, "verificationMaterial", "publicKey", "hint");
-  if (hint) checkHint(text(hint), key);
+  if (hint) checkHint(text(hint), fingerprintOf(key));
   const payload = Buffer.from(text(at(envelope, "payload")), "base64");
   const isGood = (signature: unknown): boolean => {
     try {

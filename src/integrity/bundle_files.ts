@@ -5,7 +5,7 @@ import { quote } from "../format/text.ts";
 import { OpenFile, readWhole } from "../io/files/open_file.ts";
 import { exists } from "../io/files/system_error.ts";
 import { type Hashed, hashRanges } from "./hash_ranges.ts";
-import { refusal } from "./seal.ts";
+import { refusal } from "./trust.ts";
 
 /** As `model-signing` names a model that is one file. */
 export const LONE_FILE = ".";

@@ -1,4 +1,4 @@
-import type { Cache } from "../engine/cache.ts";
+import { type Cache, shared } from "../engine/cache.ts";
 import {
   checkedReader,
   type Checksums,
@@ -27,12 +27,15 @@ const CHUNKS_PER_TASK = 8;
 /** Checked copies of fetched chunks. One model's files share it. */
 export type ChunkCache = Cache<string, Promise<Uint8Array>>;
 
+/** Gives the digest of each chunk of `bytes`, end to end. */
+export type Digesting = (bytes: Uint8Array, chunkBytes: number) => Promise<Uint8Array>;
+
 /** What the data of a sealed file must hash to. */
 export function checksumsOf({ source, dataOffset }: Listing, { chunkBytes, digests }: Seal): Checksums {
-  // In shared memory, the digests need not be copied for each task.
-  const shared = new Uint8Array(new SharedArrayBuffer(digests.length));
-  shared.set(digests);
-  return { start: dataOffset, end: source.byteLength, chunkBytes, digests: shared, id: crypto.randomUUID() };
+  // In shared memory, the digests need not be copied for each task. Most pages have no such memory.
+  const copy = new Uint8Array(new (globalThis.SharedArrayBuffer ?? ArrayBuffer)(digests.length));
+  copy.set(digests);
+  return { start: dataOffset, end: source.byteLength, chunkBytes, digests: copy, id: crypto.randomUUID() };
 }
 
 /** The digest of each chunk of `bytes`, from the pool. Only for use within a job. */
@@ -63,12 +66,16 @@ export function damageOf(
   );
 }
 
-/** The data of a sealed file, which is checked by whichever thread reads it. */
-export function checkedSource(listing: Listing, seal: Seal, cache: ChunkCache): ByteSource {
+/** The data of a sealed file, which is checked by whichever thread reads it. With `digest`, every read is awaited. */
+export function checkedSource(
+  listing: Listing,
+  seal: Seal,
+  { cache, digest }: { cache: ChunkCache; digest?: Digesting },
+): ByteSource {
   const { source: inner } = listing,
     sums = checksumsOf(listing, seal),
     { chunkBytes } = sums,
-    fetching = fetchingOf(inner);
+    fetching = fetchingOf(inner) ?? (digest && { asyncOnly: true });
   const damage = (chunks: readonly number[]): Error => damageOf(listing, sums, chunks);
   const checked: ByteSource = {
     byteLength: inner.byteLength,
@@ -88,28 +95,24 @@ export function checkedSource(listing: Listing, seal: Seal, cache: ChunkCache): 
     { index, chunkOffset }: Overlap,
     signal?: AbortSignal,
   ): Promise<Uint8Array> {
-    await (inner as ByteSource).readInto!(target, chunkOffset, signal);
-    const damaged = damagedAmong(sums, await digestOnPool(target, chunkBytes), index);
+    if (inner instanceof Uint8Array || !inner.readInto) readFrom(inputOf(inner), target, chunkOffset);
+    else await inner.readInto(target, chunkOffset, signal);
+    const damaged = damagedAmong(sums, await (digest ?? digestOnPool)(target, chunkBytes), index);
     if (damaged.length > 0) throw damage(damaged);
     return target;
   }
 
   async function fetchPart(overlap: Overlap, signal?: AbortSignal): Promise<void> {
-    const { index, bytes, skip, chunkLength } = overlap, key = `${index} ${sums.id}`, known = cache.get(key);
-    // The read that is under way may belong to a job that is then aborted, so its failure proves nothing.
-    const chunk = known && await known.catch(() => undefined) ||
-      await cache.add(
-        key,
-        Math.min(chunkLength, CACHE_BYTES / 4),
-        () => fetchChunks(new Uint8Array(chunkLength), overlap, signal),
-      );
+    const { index, bytes, skip, chunkLength } = overlap;
+    const entry = { key: `${index} ${sums.id}`, byteLength: Math.min(chunkLength, CACHE_BYTES / 4) };
+    const chunk = await shared(cache, entry, () => fetchChunks(new Uint8Array(chunkLength), overlap, signal));
     readFrom(chunk, bytes, skip);
   }
 
   return {
     ...checked,
     chunkHint: undefined,
-    isHashed: true,
+    isHashed: !digest,
     fetching: { ...fetching, maxGapBytes: chunkBytes },
     readInto(target, byteOffset, signal) {
       const overlaps = [...overlapsOf(target, byteOffset, sums)];

@@ -1,16 +1,23 @@
-import { createHash, createPrivateKey, createPublicKey, generateKeyPairSync, KeyObject } from "node:crypto";
+import {
+  createHash,
+  createPrivateKey,
+  createPublicKey,
+  generateKeyPairSync,
+  KeyObject,
+  sign,
+  verify,
+} from "node:crypto";
 import { Buffer } from "node:buffer";
 import { closeSync, fsyncSync, openSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { exists, systemError } from "../io/files/system_error.ts";
-import { Fault, TensorfileError, UsageError } from "../format/errors.ts";
-import type { Known } from "../format/options.ts";
+import { TensorfileError, UsageError } from "../format/errors.ts";
+import type { Metadata } from "../format/header_scanner.ts";
 import { quote } from "../format/text.ts";
+import { isSigned, SEAL_PREFIX } from "../model/stale.ts";
+import { type Algorithm, checkTrust, type Cryptography, type Signer } from "./trust.ts";
 
 /** The text of a PEM file, as a string or as bytes, or a key of `node:crypto`. */
 export type Key = string | Uint8Array | KeyObject;
-/** What a signature inside a file can be made with. */
-export type Algorithm = "ecdsa-p256" | "ed25519";
-
 /** Whom to trust. One of the two must be given, so that a forgotten key never passes. */
 export interface Trust {
   /** A private key to sign with, or the public key to verify with. No key from a file is ever trusted. */
@@ -18,9 +25,6 @@ export interface Trust {
   /** Checksums alone, which show damage but say nothing of origin. */
   readonly checksums?: boolean;
 }
-
-/** The names of those options. */
-export const TRUST_OPTIONS: Known<Trust> = { key: true, checksums: true };
 
 /** Two keys as PEM text that OpenSSL reads: PKCS #8 and SubjectPublicKeyInfo. */
 export interface KeyPair {
@@ -86,11 +90,7 @@ export function readKey(path: string): Uint8Array {
 
 /** The key of `trust`, or `undefined` for checksums alone. */
 export function keyOf({ key, checksums }: Trust, kind: "private" | "public"): KeyObject | undefined {
-  if ((key === undefined) !== (checksums === true)) {
-    throw new UsageError(
-      `Give either a key, or checksums for integrity without origin${checksums ? ", not both" : ""}.`,
-    );
-  }
+  checkTrust({ key, checksums });
   if (key === undefined || (key instanceof KeyObject && key.type === kind)) return key;
   try {
     const pem = key instanceof Uint8Array ? Buffer.from(key) : key;
@@ -118,14 +118,39 @@ export function fingerprintOf(key: KeyObject): string {
   return createHash("sha256").update(pemOf(key.type === "public" ? key : createPublicKey(key))).digest("hex");
 }
 
-/** Throws a `Fault` if a signature says that it was made with another key than the trusted one. */
-export function checkHint(hint: string, key: KeyObject): void {
-  const trusted = fingerprintOf(key);
-  if (hint === trusted) return;
-  throw new Fault(
-    "integrity",
-    `it says that it was signed with the key ${quote(hint.slice(0, 16))}, and yours is ${quote(trusted.slice(0, 16))}.`,
-  );
+/** Whether a file says that `key` has signed it. That is only a claim. */
+export function namesKey(metadata: Metadata, key: KeyObject): boolean {
+  return isSigned(metadata) && metadata[`${SEAL_PREFIX}key`] === fingerprintOf(key);
+}
+
+/** `node:crypto`, which answers at once, with `key` as the trusted one. */
+export function nodeCryptography(key: KeyObject | undefined): Cryptography {
+  const signer: Signer | undefined = key && {
+    fingerprint: fingerprintOf(key),
+    algorithm: () => algorithmOf(key),
+    hasSigned(message, signature) {
+      try {
+        return verify(hashFor(key), message, rawSigning(key), signature);
+      } catch {
+        // Deno throws on a number that is outside the curve's range.
+        return false;
+      }
+    },
+  };
+  return { signer, digest: (bytes) => createHash("sha256").update(bytes).digest() };
+}
+
+/** The signature of `message` as a seal holds it. */
+export function signatureOf(message: Uint8Array, key: KeyObject): Uint8Array {
+  return sign(hashFor(key), message, rawSigning(key));
+}
+
+function hashFor(key: KeyObject): string | null {
+  return algorithmOf(key) === "ed25519" ? null : "sha256";
+}
+
+function rawSigning(key: KeyObject): { key: KeyObject; dsaEncoding: "ieee-p1363" } {
+  return { key, dsaEncoding: "ieee-p1363" };
 }
 
 function pemOf(publicKey: KeyObject): string {

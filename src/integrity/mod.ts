@@ -15,8 +15,9 @@
  */
 export { type Detached, type DetachedOptions, signDetached } from "./detached.ts";
 export { type FileHashes, hashes } from "./hashes.ts";
-export { type Algorithm, generateKeys, type Key, type KeyPair, readKey, saveKeys, type Trust } from "./keys.ts";
+export { generateKeys, type Key, type KeyPair, readKey, saveKeys, type Trust } from "./keys.ts";
 export { sign, type SignOptions } from "./sign.ts";
+export type { Algorithm } from "./trust.ts";
 export { verified } from "./verified.ts";
 export { type Verification, verify, type VerifyOptions } from "./verify.ts";
 export { verifyDetached, verifyFiles, type VerifyFilesOptions } from "./verify_files.ts";

@@ -1,10 +1,11 @@
+import { Buffer } from "node:buffer";
 import type { KeyObject } from "node:crypto";
 import { giveBackBuffer, takeBuffer } from "../engine/buffers.ts";
-import { DIGEST_BYTES, type Overlap, overlapsOf } from "../engine/digests.ts";
+import { DIGEST_BYTES, type Overlap, overlapsOf, sha256 } from "../engine/digests.ts";
 import { settleAll } from "../engine/limiter.ts";
 import { explain, UsageError } from "../format/errors.ts";
 import { LENGTH_BYTES } from "../format/header_reader.ts";
-import { toMetadata } from "../format/header_scanner.ts";
+import { type Metadata, toMetadata } from "../format/header_scanner.ts";
 import { type Layout, startOfHeader } from "../format/header_writer.ts";
 import { checkOptions } from "../format/options.ts";
 import { destinationOf, SAVE_OPTIONS, type SaveOptions } from "../io/files/save.ts";
@@ -12,12 +13,13 @@ import type { Reserve } from "../model/arrange.ts";
 import { inputsOf, type LazyTensor, type Named } from "../model/inputs.ts";
 import type { ModelSource } from "../model/model_source.ts";
 import type { Destination, Sink } from "../model/sink.ts";
-import { isSealKey } from "../model/stale.ts";
+import { isSealKey, SEAL_PREFIX } from "../model/stale.ts";
 import { type Saved, writeInputs } from "../model/write.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 import { digestOnPool } from "./checked_source.ts";
-import { algorithmOf, keyOf, type Trust, TRUST_OPTIONS } from "./keys.ts";
-import { chunkBytesFor, type Seal, withSeal } from "./seal.ts";
+import { algorithmOf, fingerprintOf, keyOf, signatureOf, type Trust } from "./keys.ts";
+import { chunkBytesFor, messageOf, type Seal, type Sealed, SIGNATURE_BYTES, VERSION } from "./seal.ts";
+import { TRUST_OPTIONS } from "./trust.ts";
 
 /** Options of {@linkcode sign}. */
 export interface SignOptions extends SaveOptions, Trust {}
@@ -64,6 +66,39 @@ export async function sign(
   } catch (error) {
     throw explain("sign the tensors", error);
   }
+}
+
+/**
+ * `metadata` with a seal. Without `tensors`, the checksum and the signature are blanks of the right length, so that the
+ * header has its final size before the data is known.
+ */
+function withSeal(
+  metadata: Metadata,
+  { chunkBytes, digests, membership }: Seal,
+  { key, tensors }: { key: KeyObject | undefined; tensors?: readonly Sealed[] },
+): Metadata {
+  const add = (base: Metadata, fields: Record<string, string | undefined>): Metadata =>
+    toMetadata([
+      ...Object.entries(base),
+      ...Object.entries(fields).flatMap(([name, text]) =>
+        text === undefined ? [] : [[SEAL_PREFIX + name, text] as const]
+      ),
+    ]);
+  const covered = add(metadata, {
+    version: VERSION,
+    algorithm: key ? algorithmOf(key) : "none",
+    key: key && fingerprintOf(key),
+    chunk_size: String(chunkBytes),
+    digests: Buffer.from(digests).toString("base64"),
+    set: membership?.set,
+    shard: membership && `${membership.number}/${membership.count}`,
+  });
+  const message = tensors && messageOf(tensors, covered);
+  const signature = key && (message ? signatureOf(message, key) : new Uint8Array(SIGNATURE_BYTES));
+  return add(covered, {
+    checksum: sha256().update(message ?? "").digest("hex"),
+    signature: signature && Buffer.from(signature).toString("base64"),
+  });
 }
 
 /** Hashes what goes to `sink`, in whatever order, and then fills in the blanks of the header. */

@@ -19,8 +19,9 @@ import { rawBytesAt } from "../tensor/expression.ts";
 import { checksumsOf, damageOf, digestOnPool } from "./checked_source.ts";
 import { hashRanges } from "./hash_ranges.ts";
 import { carriedHashes } from "./hashes.ts";
-import { fingerprintOf, keyOf, type Trust, TRUST_OPTIONS } from "./keys.ts";
-import { refusal, type Seal } from "./seal.ts";
+import { fingerprintOf, keyOf, type Trust } from "./keys.ts";
+import type { Seal } from "./seal.ts";
+import { refusal, TRUST_OPTIONS } from "./trust.ts";
 import { checkSeals } from "./verified.ts";
 
 /** Options of {@linkcode verify}. With `sha256`, neither `key` nor `checksums` is needed. */

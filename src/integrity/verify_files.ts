@@ -20,8 +20,8 @@ import { decodeBundle, type Manifest } from "./bundle.ts";
 import { BundleFiles, LONE_FILE, readBundle } from "./bundle_files.ts";
 import { couldBeLoaded, GIT_PATHS, holdsWeights, namesIn, under } from "./coverage.ts";
 import { DETACHED_OPTIONS, type DetachedOptions } from "./detached.ts";
-import { fingerprintOf, keyOf } from "./keys.ts";
-import { namesKey, refusal } from "./seal.ts";
+import { fingerprintOf, keyOf, namesKey } from "./keys.ts";
+import { refusal } from "./trust.ts";
 import { type Verification, verify } from "./verify.ts";
 
 /** Options of {@linkcode verifyFiles}. */

@@ -10,7 +10,8 @@ import { explain } from "../../src/format/errors.ts";
 import { parseIndex } from "../../src/format/shard_index.ts";
 import { decodeBundle, encodeBundle } from "../../src/integrity/bundle.ts";
 import { generateKeys, verified } from "../../src/integrity/mod.ts";
-import { checksumOf, messageOf } from "../../src/integrity/seal.ts";
+import { sha256 } from "../../src/engine/digests.ts";
+import { messageOf } from "../../src/integrity/seal.ts";
 import * as make from "../checkpoints.ts";
 import * as ranks from "../distributed.ts";
 import { f32, rawFile, ROOT } from "../support.ts";
@@ -215,7 +216,10 @@ function checkSealed(random) {
       model.keys(),
       (name) => ({ ...model.info(name), byteOffset: model.info(name).byteOffset - dataOffset }),
     );
-    json = json.replace(/(?<=seal\.checksum":")\w{64}/, checksumOf(messageOf(tensors, model.metadata)));
+    json = json.replace(
+      /(?<=seal\.checksum":")\w{64}/,
+      sha256().update(messageOf(tensors, model.metadata)).digest("hex"),
+    );
     trust = { checksums: true };
   }
   serialize(verified(open(), trust));
