@@ -1,7 +1,21 @@
 /**
- * All that a web page can use. It imports nothing of Node's, so it needs no polyfill.
+ * All that a web page can use: `./core`, `./remote`, and calls for any format and for signatures that need no disk. It
+ * imports nothing of Node's, so it needs no polyfill.
+ *
+ * ```ts
+ * import { openModel, statistics } from "@tensorfile/tensorfile/browser";
+ *
+ * const model = await openModel("hf://openai-community/gpt2"); // or dropped files
+ * console.log(await statistics(model.select({ names: ["ln_f.bias"] })));
+ * ```
  *
  * @module
  */
+export { openModel, type PageModelOptions } from "./convert/open_distant.ts";
+export type { AnyModel, CheckpointSummary } from "./convert/summary.ts";
 export * from "./core.ts";
+export { type PageTrust, verified } from "./integrity/web_crypto.ts";
+export type { Blobs } from "./io/web/blob_place.ts";
+export { readPieces } from "./ops/pieces.ts";
+export { statistics } from "./ops/statistics.ts";
 export * from "./remote.ts";

@@ -12,6 +12,7 @@
  */
 export { openBlob } from "./io/web/blob.ts";
 export type { ClientOptions } from "./io/web/client.ts";
+export type { Wait, Waiting } from "./io/web/failures.ts";
 export { openRemote, type RemoteOptions } from "./io/web/open.ts";
 export type { SiteOptions } from "./io/web/site.ts";
 export { readStream, type StreamedModel } from "./io/web/stream.ts";

@@ -11,7 +11,8 @@ import { type Catalog, catalogOf, type Listing, type Stored, storedOf } from "..
 import { expressionOf } from "../readers/checkpoint/array.ts";
 import type { Container } from "../readers/checkpoint/container.ts";
 import { checkGrowth } from "../readers/checkpoint/faults.ts";
-import { checkMembers, type Member } from "../readers/checkpoint/zip.ts";
+import { checkMembers, type Member } from "../readers/checkpoint/member.ts";
+import { previewOf } from "../readers/preview.ts";
 import { type Bytes, bytesAt, forEachLeaf } from "../tensor/expression.ts";
 import { nameTensors, type NamingOptions } from "./naming.ts";
 import type { Opened } from "./summary.ts";
@@ -35,7 +36,7 @@ const GGUF_LAYOUT_KEY = /^general\.(?:alignment|file_type|quantization_version)$
 /** Names the tensors of all shards together. Throws a `Fault`. */
 export function catalogOfShards(
   shards: readonly Shard[],
-  about: { readonly path: string; readonly readSettings: Catalog["readSettings"] },
+  path: string,
   options: Joining,
 ): Opened {
   const containers = shards.map(({ container }) => container), listings = shards.map(({ listing }) => listing);
@@ -72,7 +73,7 @@ export function catalogOfShards(
   };
   const scalars = [...gguf ?? []].filter(([key, { value }]) => !Array.isArray(value) && !GGUF_LAYOUT_KEY.test(key));
   const metadata = toMetadata([...scalars.map(([key, { value }]) => [key, String(value)] as const), ["format", "pt"]]);
-  const catalog = { ...catalogOf({ ...about, label: quote(about.path) }, listings), metadata, check: checker(shards) };
+  const catalog = { ...catalogOf({ path, label: quote(path) }, listings), metadata, check: checker(shards) };
   return { catalog, summary, containers };
 }
 
@@ -80,7 +81,10 @@ function unreadOf({ dtype, shape }: Description): Resolved {
   return bytesAt(new Uint8Array(), 0, { dtype, shape, byteLength: byteLengthOf(dtype, shape) });
 }
 
-/** Checks the members that some tensors start in, each once. An optimizer's state is often most of a checkpoint. */
+/**
+ * Checks the members that some tensors start in, each once. An optimizer's state is often most of a checkpoint. Members
+ * that must be waited for check themselves.
+ */
 function checker(shards: readonly Shard[]): NonNullable<Catalog["check"]> {
   const checked = new WeakSet<Member>();
   return function* (tensors) {
@@ -93,7 +97,7 @@ function checker(shards: readonly Shard[]): NonNullable<Catalog["check"]> {
     const isDue = ([, member]: readonly [string, Member]): boolean => {
       const list = starts.get(member.source) ?? [];
       return list[lastAtMost(list, member.byteOffset + member.byteLength - 1)] >= member.byteOffset &&
-        !checked.has(member);
+        !checked.has(member) && !previewOf(member.source);
     };
     for (const { listing, container } of shards) {
       try {

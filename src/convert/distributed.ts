@@ -1,8 +1,6 @@
 // The files of a distributed checkpoint each look like a checkpoint. Taking one would give a part of the model.
-import { basename, dirname } from "node:path";
-import { TensorfileError } from "../format/errors.ts";
 import { membersOf } from "../format/json.ts";
-import { visibleNames } from "../io/files/folder.ts";
+import { lastStepOf } from "../format/file_kinds.ts";
 import type { Catalog } from "../model/listing.ts";
 import { partOfCheckpoint, unsupported } from "../readers/checkpoint/faults.ts";
 import { SHARDING_KEY } from "../readers/distributed/dcp_safetensors.ts";
@@ -16,7 +14,7 @@ const CANNOT_JOIN = "and not a whole model. Joining such parts takes the trainer
 
 /** Throws a `Fault` for a name that only a part of a distributed checkpoint has. */
 export function checkNameIsWhole(path: string): void {
-  const name = basename(path);
+  const name = lastStepOf(path);
   if (name.endsWith(".distcp")) throw partOfCheckpoint("one rank's file of a PyTorch distributed checkpoint");
   if (/^(?:__\d+)?\.metadata$/.test(name)) {
     throw partOfCheckpoint("the table of contents of a PyTorch distributed checkpoint");
@@ -32,13 +30,17 @@ export function checkIsNoRankShard({ path = "", metadata }: Catalog): void {
   const sharding = metadata[SHARDING_KEY];
   const isOffset = (tensor: unknown): boolean =>
     membersOf(membersOf(tensor).get("saved_offsets")).values().some(Boolean);
-  if (sharding !== undefined && (/^shard-\d+-/.test(basename(path)) || membersOf(sharding).values().some(isOffset))) {
+  if (sharding !== undefined && (/^shard-\d+-/.test(lastStepOf(path)) || membersOf(sharding).values().some(isOffset))) {
     throw partOfCheckpoint("one rank's file of a PyTorch distributed checkpoint");
   }
 }
 
 /** Throws a `Fault` if the content of a checkpoint shows that it is a part of a distributed one. */
-export function checkIsWhole(path: string, { catalog: { tensors }, summary }: Opened, { select }: NamingOptions): void {
+export function checkIsWhole(
+  { catalog: { tensors }, summary }: Opened,
+  { select }: NamingOptions,
+  namesBeside: () => string[],
+): void {
   const { prefix = "", skipped, others } = summary, isPartition = (path: string): boolean => ZERO_PARTITION.test(path);
   if (others.some(({ what }) => what === "torch.distributed.checkpoint.metadata.Metadata")) {
     throw partOfCheckpoint("the table of contents of a PyTorch distributed checkpoint");
@@ -58,19 +60,10 @@ export function checkIsWhole(path: string, { catalog: { tensors }, summary }: Op
     throw unsupported(`it is one model-parallel rank of a DeepSpeed checkpoint, ${CANNOT_JOIN}`);
   }
   // Stages 1 and 2 keep a copy of the module here, and some publishers ship just that file.
-  if (select === undefined && hasOptimizerFiles(dirname(path))) {
+  if (select === undefined && namesBeside().some((name) => name.endsWith("_optim_states.pt"))) {
     const fault = partOfCheckpoint("one file of a DeepSpeed ZeRO checkpoint, whose master weights are in the others");
     fault.message +=
       ' To take the copy of the weights that it holds, which may be rounded or incomplete, select "module".';
     throw fault;
-  }
-}
-
-function hasOptimizerFiles(folder: string): boolean {
-  try {
-    return visibleNames(folder).some((name) => name.endsWith("_optim_states.pt"));
-  } catch (error) {
-    if (error instanceof TensorfileError) return false;
-    throw error;
   }
 }

@@ -1,5 +1,5 @@
 // Which files of a folder are its model, in any format. The rules work on names, so they serve a disk and the Hub alike.
-import { isTrainingState, isWeightsName } from "../format/file_kinds.ts";
+import { isTrainingState, isWeightsName, lastStepOf } from "../format/file_kinds.ts";
 import { membersOf } from "../format/json.ts";
 import { isIndexPath, modelOfIndex, modelOfShard, USUAL_NAMES } from "../format/shard_index.ts";
 import { quote, quoteSome } from "../format/text.ts";
@@ -53,7 +53,7 @@ export interface Located {
 
 /** A file that was named. One part of a split GGUF model stands for all. */
 export function locateFile(place: Place, path: string): Located {
-  const names = ggufPartsOf(path.split(/[/\\]/).at(-1)!);
+  const names = ggufPartsOf(lastStepOf(path));
   return names.length > 0
     ? { path: place.folderOf(path), set: { format: GGUF_PARTS, names }, notes: [] }
     : { path, notes: [] };

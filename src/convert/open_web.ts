@@ -6,46 +6,25 @@ import { quote } from "../format/text.ts";
 import { codeOf } from "../io/files/system_error.ts";
 import { cachedCommit, cachedPath } from "../io/hub/cache.ts";
 import { TemporaryCopies } from "../io/hub/copies.ts";
-import { namesFile, siteOf } from "../io/web/address.ts";
-import { openRemoteCatalog } from "../io/web/open.ts";
-import { isRefusal, WebPlace } from "../io/web/place.ts";
+import { siteOf } from "../io/web/address.ts";
+import { openDistantCatalog } from "../io/web/open.ts";
+import { WebPlace } from "../io/web/place.ts";
 import type { Site } from "../io/web/site.ts";
 import { checkCrcs } from "../model/checks.ts";
 import { type Catalog, closeCatalog } from "../model/listing.ts";
 import { ModelSource } from "../model/model_source.ts";
 import { runAsync } from "../model/place.ts";
 import { CONFIG_NAME } from "../model/weights/settings.ts";
-import { type Choosing, filesOf, locate, type Located, locateFile, relocate } from "./locate.ts";
-import { type AnyOptions, inFolder, openLocated, openLocatedOnDisk, openOnDisk } from "./open_any.ts";
-import type { Opened } from "./summary.ts";
+import { filesOf, type Located, relocate } from "./locate.ts";
+import { locateOnSite } from "./locate_on_site.ts";
+import { type AnyOptions, inFolder, openLocatedOnDisk, openOnDisk } from "./open_any.ts";
+import { openLocated } from "./open_located.ts";
+import { type Opened, withNotes } from "./summary.ts";
 
 /** How to open it. */
 export interface WebOptions extends AnyOptions, JobOptions {
   /** Fetches only what lists the tensors. Unless they are safetensors, they then cannot be read. */
   readonly isListingOnly?: boolean;
-}
-
-/** A model on a site. */
-export interface OnSite {
-  readonly located: Located;
-  /** Whether the address was that of its folder. */
-  readonly isFolder: boolean;
-  /** The paths of all files of the site, if it tells them. */
-  readonly all: readonly string[] | undefined;
-}
-
-/** Finds the model that the address of a site names. */
-export async function locateOnSite(site: Site, place: WebPlace, choosing: Choosing): Promise<OnSite> {
-  // A mirror may serve the files of a repository and no list of them.
-  const all = namesFile(site) && !(site.hub && cachedCommit(site.hub.address))
-    ? undefined
-    : await place.listAll().catch((error) => isRefusal(error) ? undefined : Promise.reject(error));
-  const isFolder = !namesFile(site) && !place.isListedFile(site.path);
-  return {
-    all,
-    isFolder,
-    located: isFolder ? await runAsync(locate(place, site.path, choosing)) : locateFile(place, site.path),
-  };
 }
 
 /**
@@ -61,7 +40,7 @@ export async function openOnWeb(url: string, options: WebOptions): Promise<Opene
     if (!cached || codeOf(error) !== "network-error") throw error;
     const opened = await Promise.try(() => openOnDisk(cached, options)).catch(() => Promise.reject(error));
     const note = "The Hub could not be reached, so this is the cached copy, which may be out of date.";
-    return { ...opened, summary: { ...opened.summary, notes: [note, ...opened.summary.notes] } };
+    return withNotes(opened, [note]);
   }
 }
 
@@ -74,7 +53,7 @@ async function openOnSite(site: Site, options: WebOptions): Promise<Opened> {
   const configs = [...new Set(files?.map((file) => place.within(place.folderOf(file), CONFIG_NAME)))].filter((path) =>
     all.includes(path)
   );
-  const openSafetensors = (file: string): Promise<Catalog> => openRemoteCatalog(file, { site, place, signal });
+  const openSafetensors = (file: string): Promise<Catalog> => openDistantCatalog(place, file);
 
   async function openAnyhow(): Promise<Opened> {
     if (snapshot && [...files!, ...configs].every(hub!.cached)) {

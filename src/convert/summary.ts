@@ -1,5 +1,6 @@
 import { UsageError } from "../format/errors.ts";
 import type { Catalog } from "../model/listing.ts";
+import { ModelSource } from "../model/model_source.ts";
 import type { Container, Format } from "../readers/checkpoint/container.ts";
 import type { LeftOut } from "../readers/checkpoint/walk.ts";
 import type { GgufValue } from "../readers/gguf/values.ts";
@@ -24,10 +25,27 @@ export interface Opened {
   readonly containers: readonly Container[];
 }
 
+/** A model of any format, from a disk, the web or blobs. */
+export class AnyModel extends ModelSource {
+  /** What it was, and what was left out. */
+  readonly summary: CheckpointSummary;
+
+  /** @ignore */
+  constructor({ catalog, summary }: Opened) {
+    super(catalog, catalog.tensors);
+    this.summary = summary;
+  }
+}
+
 /** A model that is safetensors already. */
 export function plainlyOpened(catalog: Catalog): Opened {
   const summary = { prefix: undefined, choices: [], suggestions: [], skipped: [], others: [], notes: [] };
   return { catalog, summary: { ...summary, format: "safetensors" }, containers: [] };
+}
+
+/** `opened` with `notes` before its own. */
+export function withNotes(opened: Opened, notes: readonly string[]): Opened {
+  return { ...opened, summary: { ...opened.summary, notes: [...notes, ...opened.summary.notes] } };
 }
 
 /** Throws if `select` was given although none of `inputs` is a checkpoint. */

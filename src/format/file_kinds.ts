@@ -7,6 +7,11 @@ export const OTHER_WEIGHTS_NAME: RegExp =
 export const CODE_NAME: RegExp =
   /\.(py[cdow]?|ipynb|sh|bash|ps1|bat|js|mjs|ts|so(\.\d+)*|dll|dylib|exe|whl|egg|c|cc|cpp|cu)$/i;
 
+/** The name at the end of a path, of any platform, or of a URL. */
+export function lastStepOf(path: string): string {
+  return path.split(/[/\\]/).at(-1)!;
+}
+
 /** Whether `name` promises weights, in any format. */
 export function isWeightsName(name: string): boolean {
   return /\.(safetensors|sft)$/i.test(name) || OTHER_WEIGHTS_NAME.test(name);

@@ -6,6 +6,7 @@ import { type Place, type Steps, wait } from "./place.ts";
 
 /** What tells `model.fp16.safetensors` from `model.safetensors`. */
 const VARIANT = /\.[^.]+(?=\.[^.]+$)/;
+const NUMBER = /-(\d{5,})-of-(\d{5,})(?=[^/]*$)/;
 
 /** The indexes of a folder, and its safetensors files that belong to none of them. */
 export function* modelsIn(place: Place, folder: string): Steps<string[]> {
@@ -70,6 +71,24 @@ export function noVariant(path: string, variant: string, models: readonly string
 export function missingIndex(path: string, shards: readonly string[]): TensorfileError {
   const detail = `it has the shards ${quoteSome(shards, 3)} but no index of them. Download that too.`;
   return explain("open", new Fault("invalid-index", detail), path);
+}
+
+/** Throws a `Fault` if some of `paths` are numbered shards, unless together they are one whole set. */
+export function checkNumbering(paths: readonly string[]): void {
+  const first = paths.find((path) => NUMBER.test(path));
+  if (first === undefined) return;
+  const [, digits, total] = NUMBER.exec(first)!, given = new Set(paths), missing: string[] = [];
+  const nameOf = (number: number): string =>
+    first.replace(NUMBER, `-${String(number).padStart(digits.length, "0")}-of-${total}`);
+  const strays = paths.filter((path) => nameOf(Number(NUMBER.exec(path)?.[1])) !== path);
+  if (strays.length > 0) {
+    const detail = `${quoteSome([first, strays[0]])} are not shards of one model. Choose the files of one.`;
+    throw new Fault("ambiguous-folder", detail);
+  }
+  // Some writers count from 0.
+  const start = given.has(nameOf(0)) ? 0 : 1;
+  for (let i = start; i < start + +total && missing.length < 8; i++) if (!given.has(nameOf(i))) missing.push(nameOf(i));
+  if (missing.length > 0) throw new Fault("missing-shard", `they lack ${quoteSome(missing)}. Add what is missing.`);
 }
 
 function ambiguous(path: string, models: readonly string[]): TensorfileError {

@@ -1,7 +1,7 @@
 // One model from the Hub, with its companions, to the cache or to a folder.
 
 import { filesOf } from "../convert/locate.ts";
-import { locateOnSite } from "../convert/open_web.ts";
+import { locateOnSite } from "../convert/locate_on_site.ts";
 import { JOB_OPTIONS, type JobOptions } from "../engine/job_options.ts";
 import { Limiter, settleAll } from "../engine/limiter.ts";
 import { type LeftBehind, modulesIn, sortCompanions } from "../folders/companions.ts";

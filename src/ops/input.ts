@@ -1,7 +1,7 @@
 // Inputs as the command line takes them. What only a URL needs is loaded only for one.
 import type { NamingOptions } from "../convert/naming.ts";
 import type { WebOptions } from "../convert/open_web.ts";
-import { type CheckpointSummary, checkSelectApplies, type Opened, plainlyOpened } from "../convert/summary.ts";
+import { AnyModel, checkSelectApplies, plainlyOpened } from "../convert/summary.ts";
 import { JOB_OPTIONS, type JobOptions } from "../engine/job_options.ts";
 import { readHeader } from "../format/header_reader.ts";
 import { checkOptions } from "../format/options.ts";
@@ -11,7 +11,8 @@ import { openCatalog, type OpenOptions } from "../io/files/open.ts";
 import { toPath } from "../io/files/paths.ts";
 import { codeOf, exists } from "../io/files/system_error.ts";
 import { checkCrcs } from "../model/checks.ts";
-import { ModelSource } from "../model/model_source.ts";
+
+export type { AnyModel };
 
 /** Whether an input is on the web. */
 export function isUrl(input: string): boolean {
@@ -25,18 +26,6 @@ export function labelOf(input: string): string {
 
 /** Options of {@linkcode openModel}. */
 export interface OpenModelOptions extends NamingOptions, JobOptions, Pick<OpenOptions, "variant"> {}
-
-/** A model of any format, from a disk or the web. */
-export class AnyModel extends ModelSource {
-  /** What it was, and what was left out. */
-  readonly summary: CheckpointSummary;
-
-  /** @ignore */
-  constructor({ catalog, summary }: Opened) {
-    super(catalog, catalog.tensors);
-    this.summary = summary;
-  }
-}
 
 /**
  * Opens whatever the commands take: safetensors, any checkpoint that `convert` reads, or a diffusers pipeline, by a path

@@ -12,10 +12,17 @@ import { encodePath, unescapeStep } from "./url_path.ts";
 /** The parameters of S3's and Google's signatures, which hold for one object only. */
 const OBJECT_SIGNATURE = /[?&](x-amz-signature|x-goog-signature|signature)=/i;
 
-/** Understands an `http:`, `https:` or `hf:` address. Nothing is asked yet. */
+/** What a relative address counts from, in a page or its worker. */
+function baseUrl(): string | undefined {
+  const { document, location } = globalThis as { document?: { baseURI: string }; location?: { href: string } };
+  return document?.baseURI ?? location?.href;
+}
+
+/** Understands an `http:`, `https:` or `hf:` address, or one that is relative to the page. Nothing is asked yet. */
 export function siteOf(address: string | URL, options: SiteOptions): Site {
   const text = String(address).replace(/^(?:hf|huggingface)\.co\//, "https://$&"),
-    url = /^https?:/i.test(text) ? URL.parse(text) : null;
+    parsed = text.trim() === "" ? null : URL.parse(text, baseUrl()),
+    url = /^https?:$/.test(parsed?.protocol ?? "") ? parsed : null;
   if (!url && !text.startsWith("hf://")) {
     throw new UsageError(`${quote(redactUrls(text))} is not an http://, https:// or hf:// address.`);
   }
@@ -34,7 +41,7 @@ function webSite(given: URL, options: SiteOptions): Site {
   return {
     client: new Client({ origin: url.origin, authorization }, options),
     path,
-    urlOf: (other) => other !== path && options.shardUrl ? new URL(options.shardUrl(other)) : sibling(other),
+    urlOf: (other) => other !== path && options.shardUrl ? new URL(options.shardUrl(other), baseUrl()) : sibling(other),
     nameOf: (other) => url.origin + sibling(other).pathname,
   };
 }

@@ -1,6 +1,6 @@
 import { nodeProcess } from "../../../ffi/runtime.ts";
 import { UsageError, UsageRangeError } from "../../format/errors.ts";
-import { badAnswer } from "./failures.ts";
+import { badAnswer, RemoteError, Transient, type Waiting } from "./failures.ts";
 
 /** How to reach a server. */
 export interface ClientOptions {
@@ -30,24 +30,30 @@ export interface Asking {
 }
 
 const MAX_REDIRECTS = 10;
+const NO_CORS = "the server answers, but does not let this page read the answer (CORS). Check the address. " +
+  "If it is right, download the file, or have the server send Access-Control-Allow-Origin.";
 
 /** Makes requests, and keeps credentials to the one origin that they are for. */
 export class Client {
   readonly retries: number;
   readonly stallMs: number;
+  readonly onWait: Waiting["onWait"];
   /** Sees the headers of each answer from that origin, redirects included. */
   onHomeAnswer: ((headers: Headers) => void) | undefined;
   readonly #fetch: NonNullable<ClientOptions["fetch"]>;
   readonly #home: string;
   readonly #headers: Headers;
+  /** In a browser: the URLs whose answers the page has been let read. */
+  readonly #readable = new Set<string>();
 
   /** `authorization` is used unless the caller's headers have one. */
-  constructor({ origin, authorization }: { origin: string; authorization?: string }, options: ClientOptions) {
+  constructor({ origin, authorization }: { origin: string; authorization?: string }, options: ClientOptions & Waiting) {
     const { retries = 6, stallMs = 30_000, fetch: given } = options;
     if (!(retries >= 0 && stallMs > 0)) {
       throw new UsageRangeError("retries must not be negative, and stallMs must be above 0.");
     }
     this.retries = retries;
+    this.onWait = options.onWait;
     this.stallMs = Math.min(stallMs, 2 ** 31 - 1);
     this.#fetch = (url, init) => (given ?? fetch)(url, init);
     this.#home = origin;
@@ -85,24 +91,50 @@ export class Client {
       const isHome = url.origin === this.#home, headers = new Headers(isHome ? this.#headers : {});
       if (range) headers.set("range", range);
       if (nodeProcess()) headers.set("accept-encoding", "identity");
-      // A browser hides redirects from us, and drops Authorization by itself when the origin changes.
-      const response = await this.#fetch(url.href, {
-        method,
-        headers,
-        signal,
-        redirect: nodeProcess() ? "manual" : "follow",
-      });
+      // Chromium's cache starts concurrent requests for one file again, and so downloads many ranges twice.
+      const response = await (nodeProcess()
+        ? this.#fetch(url.href, { method, headers, signal, redirect: "manual" })
+        : this.#fetchInBrowser(url.href, { method, headers, signal, cache: "no-store" }, name));
       trail.push(response.headers);
-      if (isHome) this.onHomeAnswer?.(response.headers);
+      if (isHome) {
+        this.onHomeAnswer?.(response.headers);
+      }
       const location = [301, 302, 303, 307, 308].includes(response.status) && response.headers.get("location");
-      if (!location) return { response, url, trail };
+      if (!location) {
+        return { response, url, trail };
+      }
       response.body?.cancel().catch(() => {});
       const next = URL.parse(location, url.href);
       // `fetch` would read a file: URL from this machine's disk.
-      if (!next || !/^https?:$/.test(next.protocol)) throw badAnswer(name, "the server redirects to no web address");
+      if (!next || !/^https?:$/.test(next.protocol)) {
+        throw badAnswer(name, "the server redirects to no web address");
+      }
       url = next;
-      if (method === "HEAD" && url.origin !== this.#home) return { response, url, trail };
+      if (method === "HEAD" && url.origin !== this.#home) {
+        return { response, url, trail };
+      }
     }
     throw badAnswer(name, `the server redirects more than ${MAX_REDIRECTS} times`);
+  }
+
+  /**
+   * A browser hides redirects from us, and drops Authorization by itself when the origin changes. It also reports a
+   * server that forbids this page like one that is down. A request whose answer is not read tells the two apart.
+   */
+  async #fetchInBrowser(url: string, init: RequestInit, name: string): Promise<Response> {
+    const attempt = (init: RequestInit): Promise<Response | TypeError> =>
+      this.#fetch(url, init).catch((error) => error instanceof TypeError ? error : Promise.reject(error));
+    let answer = await attempt(init);
+    if (answer instanceof TypeError) {
+      const probe = { method: "HEAD", mode: "no-cors", cache: "no-store", signal: init.signal } as const;
+      if (this.#readable.has(url) || await attempt(probe) instanceof TypeError) {
+        throw new Transient("the server cannot be reached, or the browser does not let this page ask it");
+      }
+      // The first failure may have been a passing one.
+      answer = await attempt(init);
+    }
+    if (answer instanceof TypeError) throw new RemoteError("network-error", { name, detail: NO_CORS });
+    this.#readable.add(url);
+    return answer;
   }
 }

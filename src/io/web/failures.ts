@@ -1,10 +1,26 @@
 // What a failed request means, and whether to try it again.
+import { nodeProcess } from "../../../ffi/runtime.ts";
 import { type ErrorCode, TensorfileError } from "../../format/errors.ts";
 import { escapeText, quote, redactUrls } from "../../format/text.ts";
 
 const FIRST_DELAY_MS = 200, MAX_DELAY_MS = 10_000;
 /** The Hub's limits are counted in windows of five minutes. */
 const MAX_RETRY_AFTER_MS = 330_000;
+
+/** Why a read is taking long. `path` is the file's URL, without its query. */
+export type Wait =
+  /** A request has failed for `reason`, and is made again after `delayMs`. */
+  | { readonly kind: "retry"; readonly path: string; readonly reason: string; readonly delayMs: number }
+  /** The server turns out to ignore `Range`, so each job will read this file from its start. */
+  | { readonly kind: "no-ranges"; readonly path: string }
+  /** On such a server: of the `totalBytes` before those that are wanted, `doneBytes` have been passed over. */
+  | { readonly kind: "skip"; readonly path: string; readonly doneBytes: number; readonly totalBytes: number };
+
+/** Lets a program show that to its user. */
+export interface Waiting {
+  /** Told why no bytes are arriving, while the model is opened and in its jobs. */
+  readonly onWait?: (wait: Wait) => void;
+}
 
 /** A failure that may pass. */
 export class Transient extends Error {
@@ -67,7 +83,8 @@ export function failureOf({ status, headers }: Response, about: { name: string; 
   const { name, hub } = about, reason = headers.get("x-error-code");
   const fail = (code: ErrorCode, advice: string, isAbsent = false): Error =>
     new RemoteError(code, { name, detail: `the server answered ${status}. ${advice}`, isAbsent });
-  const token = hub?.hasToken ? "check that your token may read it" : "set HF_TOKEN or run `hf auth login`";
+  const logIn = nodeProcess() ? "set HF_TOKEN or run `hf auth login`" : "download it while you are logged in";
+  const token = hub?.hasToken ? "check that your token may read it" : logIn;
   if (reason === "GatedRepo") return fail("access-denied", `It is gated: accept its terms on its page, and ${token}.`);
   if (reason === "RevisionNotFound") return fail("file-not-found", "There is no such revision. Check what follows @.");
   if (hub && (status === 401 || status === 403 || reason === "RepoNotFound")) {
@@ -95,7 +112,12 @@ export function asTransient(error: unknown, name: string): unknown {
 /** Waits before the next try, or throws if there is to be none. `failures` counts those since the last progress. */
 export async function backOff(
   error: unknown,
-  { failures, retries, name, signal }: { failures: number; retries: number; name: string; signal?: AbortSignal },
+  { failures, retries, name, signal, onWait }: Waiting & {
+    failures: number;
+    retries: number;
+    name: string;
+    signal?: AbortSignal;
+  },
 ): Promise<void> {
   signal?.throwIfAborted();
   if (!(error instanceof Transient)) throw error;
@@ -106,8 +128,10 @@ export async function backOff(
   }
   // Chance keeps the machines of a cluster from all coming back at once.
   const delay = Math.min(MAX_DELAY_MS, FIRST_DELAY_MS * 2 ** (failures - 1)) * (0.5 + Math.random() / 2);
-  const { promise, resolve } = Promise.withResolvers<unknown>(),
-    timer = setTimeout(resolve, Math.max(0, retryAfterMs) + delay);
+  const delayMs = Math.max(0, retryAfterMs) + delay;
+  onWait?.({ kind: "retry", path: name, reason: message, delayMs });
+  signal?.throwIfAborted();
+  const { promise, resolve } = Promise.withResolvers<unknown>(), timer = setTimeout(resolve, delayMs);
   signal?.addEventListener("abort", resolve);
   await promise;
   clearTimeout(timer);

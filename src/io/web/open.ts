@@ -6,10 +6,11 @@ import { type Catalog, catalogOf } from "../../model/listing.ts";
 import { ModelSource } from "../../model/model_source.ts";
 import { runAsync } from "../../model/place.ts";
 import { type OpenFiles, openFiles, type Wanted } from "../../model/shards.ts";
-import { CONFIG_NAME } from "../../model/weights/settings.ts";
 import { namesFile, siteOf } from "./address.ts";
+import { blobAt, openBlob } from "./blob.ts";
+import type { DistantPlace } from "./distant_place.ts";
 import { WebPlace } from "./place.ts";
-import type { Site, SiteOptions } from "./site.ts";
+import { SITE_OPTIONS, type SiteOptions } from "./site.ts";
 import { withSurroundings } from "./surroundings.ts";
 
 /** Options of {@linkcode openRemote}. */
@@ -22,20 +23,11 @@ export interface RemoteOptions extends SiteOptions {
   readonly names?: Iterable<string> | ((name: string) => boolean);
 }
 
-const REMOTE_OPTIONS: Known<RemoteOptions> = {
-  headers: true,
-  fetch: true,
-  retries: true,
-  stallMs: true,
-  shardUrl: true,
-  signal: true,
-  names: true,
-  variant: true,
-};
+const REMOTE_OPTIONS: Known<RemoteOptions> = { ...SITE_OPTIONS, signal: true, names: true, variant: true };
 
 /**
- * Opens a file or an index by its URL, or `hf://owner/repo[@revision][/path]`. Only headers are fetched, and jobs on the
- * result fetch only the bytes that they need.
+ * Opens a file or an index by its URL, or `hf://owner/repo[@revision][/path]`. In a page, the URL may be relative. Only
+ * headers are fetched, and jobs on the result fetch only the bytes that they need.
  *
  * ```ts
  * const model = await openRemote("hf://openai-community/gpt2");
@@ -44,25 +36,26 @@ const REMOTE_OPTIONS: Known<RemoteOptions> = {
  */
 export async function openRemote(url: string | URL, options: RemoteOptions = {}): Promise<ModelSource> {
   checkOptions("openRemote()", options, REMOTE_OPTIONS);
-  const site = siteOf(url, options), { signal, variant } = options;
   const names = typeof options.names === "object" ? [...options.names] : options.names;
+  const blob = await blobAt(url), model = await (blob ? openBlob(blob) : openOnSite(url, { ...options, names }));
+  return names ? model.select({ names }) : model;
+}
+
+async function openOnSite(url: string | URL, options: RemoteOptions & { names?: Wanted }): Promise<ModelSource> {
+  const site = siteOf(url, options), { signal, variant, names } = options;
   using place = new WebPlace(site, signal);
   if (variant !== undefined && !namesFile(site)) await place.listAll();
   const file = namesFile(site) ? site.path : await runAsync(chooseModel(place, site.path, variant))
     .catch((error) => place.isListedFile(site.path) ? site.path : Promise.reject(error));
-  const catalog = await openRemoteCatalog(file, { site, place, names, signal });
-  const model = new ModelSource(catalog, catalog.tensors);
-  return names ? model.select({ names }) : model;
+  const catalog = await openDistantCatalog(place, file, names);
+  return new ModelSource(catalog, catalog.tensors);
 }
 
-/** Opens the safetensors file or the index at `file` of a site. */
-export async function openRemoteCatalog(
-  file: string,
-  { site, place, names, signal }: { site: Site; place: WebPlace; names?: Wanted; signal?: AbortSignal },
-): Promise<Catalog> {
-  const path = site.nameOf(file), configPath = place.within(place.folderOf(file), CONFIG_NAME);
+/** Opens the safetensors file or the index at `file`. */
+export async function openDistantCatalog(place: DistantPlace, file: string, names?: Wanted): Promise<Catalog> {
+  const path = place.nameOf(file);
   const finish = ({ listings, weightMap }: OpenFiles<unknown>): Catalog =>
     catalogOf({ label: quote(path), path, weightMap }, listings);
   const bare = await runAsync(openFiles(place, file, { reader: readHeader, names, finish }));
-  return await withSurroundings(bare, { site, configPath, signal });
+  return await withSurroundings(bare, place, file);
 }

@@ -1,17 +1,9 @@
-import { explain, Fault } from "../../format/errors.ts";
+import { explain } from "../../format/errors.ts";
 import { OTHER_WEIGHTS_NAME } from "../../format/file_kinds.ts";
-import {
-  INDEX_SUFFIX,
-  isIndexPath,
-  MAX_INDEX_BYTES,
-  modelOfIndex,
-  parseIndex,
-  shardsOfIndex,
-  USUAL_NAMES,
-} from "../../format/shard_index.ts";
+import { INDEX_SUFFIX, isIndexPath, modelOfIndex, USUAL_NAMES } from "../../format/shard_index.ts";
 import { type Listing, listWith, type Reader } from "../../model/listing.ts";
-import type { Index, Place } from "../../model/place.ts";
 import { readDistant } from "./distant.ts";
+import { DistantPlace, namesIn } from "./distant_place.ts";
 import { RemoteError } from "./failures.ts";
 import { RemoteFile } from "./remote_file.ts";
 import type { Site } from "./site.ts";
@@ -23,51 +15,35 @@ const FIRST_READ_BYTES = 2 ** 19, MAX_FIRST_READ_BYTES = 2 ** 20;
 const FIRST_GLANCE_BYTES = 2 ** 15;
 const USUAL_FILES = USUAL_NAMES.flatMap((name) => [name, name + INDEX_SUFFIX]);
 
-/** The files of a site, for one opening. Disposing of it ends the requests that are still under way. */
-export class WebPlace implements Place, Disposable {
-  readonly width = 32;
+/** The files of a site. */
+export class WebPlace extends DistantPlace {
   readonly #site: Site;
-  readonly #stop = new AbortController();
-  readonly #signal: AbortSignal;
+  readonly #isReadable: boolean;
   /** Files whose start came with the look for them, and is not fetched again. */
   readonly #probed = new Map<string, RemoteFile>();
   #allFiles: readonly string[] | undefined;
 
-  constructor(site: Site, signal: AbortSignal | undefined) {
+  /** Unless they are to be `isReadable`, checkpoints are only listed. */
+  constructor(site: Site, signal: AbortSignal | undefined, { isReadable = false } = {}) {
+    super(signal);
     this.#site = site;
-    this.#signal = AbortSignal.any([this.#stop.signal, signal ?? this.#stop.signal]);
+    this.#isReadable = isReadable;
   }
 
   nameOf(path: string): string {
     return this.#site.nameOf(path);
   }
 
-  within(folder: string, name: string): string {
-    return [folder, ...name.split("/")].filter((step) => step !== "" && step !== ".").join("/");
-  }
-
-  folderOf(path: string): string {
-    return path.split("/").slice(0, -1).join("/");
-  }
-
   /** The usual names are tried first, since that also works on a server that cannot list. */
   async list(folder: string): Promise<{ files: string[]; folders: string[] }> {
-    const usual = this.#allFiles ? [] : await this.#probe(folder), prefix = folder === "" ? "" : `${folder}/`;
+    const usual = this.#allFiles ? [] : await this.#probe(folder);
     if (usual.length > 0) return { files: usual, folders: [] };
-    this.#allFiles ??= await this.#site.list?.(this.#signal) ?? [];
-    const below = this.#allFiles.filter((path) => path.startsWith(prefix)).map((path) =>
-      path.slice(prefix.length).split("/")
-    )
-      .filter(([name]) => !name.startsWith("."));
-    const namesOf = (
-      isFile: boolean,
-    ): string[] => [...new Set(below.filter(({ length }) => (length === 1) === isFile).map(([name]) => name))];
-    return { files: namesOf(true), folders: namesOf(false) };
+    return namesIn(folder, this.#allFiles ??= await this.#site.list?.(this.signal) ?? []);
   }
 
   /** Asks the server for all its files now, so that `list` leaves none out. Gives `undefined` if it cannot tell. */
   async listAll(): Promise<readonly string[] | undefined> {
-    return this.#allFiles ??= await this.#site.list?.(this.#signal);
+    return this.#allFiles ??= await this.#site.list?.(this.signal);
   }
 
   /** Whether a listing has shown `path` to be a file. */
@@ -75,19 +51,8 @@ export class WebPlace implements Place, Disposable {
     return this.#allFiles?.includes(path) ?? false;
   }
 
-  async openIndex(path: string): Promise<Index> {
-    return { weightMap: parseIndex(await readSmallFile(this.#fileAt(path), MAX_INDEX_BYTES)) };
-  }
-
-  async shardsNamedBy(path: string): Promise<string[]> {
-    try {
-      return shardsOfIndex(await readSmallFile(this.#fileAt(path), MAX_INDEX_BYTES)).map((shard) =>
-        this.within("", shard)
-      );
-    } catch (error) {
-      if (error instanceof Fault || isRefusal(error)) return [];
-      throw error;
-    }
+  readSmall(path: string, maxBytes: number): Promise<Uint8Array | undefined> {
+    return readSmallFile(this.#fileAt(path), maxBytes);
   }
 
   async open<More>(path: string, reader: Reader<More>, headerBytes?: number): Promise<Listing & More> {
@@ -96,9 +61,8 @@ export class WebPlace implements Place, Disposable {
     try {
       const listing = await readDistant(
         source,
-        firstBytes,
         (file) => listWith(reader, file, { path: source.name, source }),
-        this.#signal,
+        { firstBytes, signal: this.signal, isReadable: this.#isReadable },
       );
       source.byteLength = listing.fileByteLength ?? source.byteLength;
       source.finishOpening(listing.dataOffset);
@@ -109,13 +73,13 @@ export class WebPlace implements Place, Disposable {
     }
   }
 
-  [Symbol.dispose](): void {
-    this.#stop.abort();
+  override [Symbol.dispose](): void {
+    super[Symbol.dispose]();
     for (const file of this.#probed.values()) file.finishOpening();
   }
 
   #fileAt(path: string): RemoteFile {
-    const file = this.#probed.get(path) ?? new RemoteFile(this.#site, path, this.#signal);
+    const file = this.#probed.get(path) ?? new RemoteFile(this.#site, path, this.signal);
     this.#probed.delete(path);
     return file;
   }

@@ -157,7 +157,10 @@ export class RemoteFile implements ByteSource, Distant, Origin {
         throw badAnswer(name, "its Content-Length is no number");
       }
       this.#pin(headers, length);
-      if (start > 0 || end < this.byteLength) this.fetching = { ...this.fetching, sequential: true };
+      if ((start > 0 || end < this.byteLength) && !this.fetching.sequential) {
+        this.fetching = { ...this.fetching, sequential: true };
+        if (!this.#site.isApi) this.client.onWait?.({ kind: "no-ranges", path: name });
+      }
       return { stream, isFetched, start: 0, end: length };
     }
 

@@ -1,5 +1,7 @@
+import type { Known } from "../../format/options.ts";
 import type { HubAddress } from "../hub/address.ts";
 import type { Client, ClientOptions } from "./client.ts";
+import type { Waiting } from "./failures.ts";
 
 /** Where files are on the web. A path is plain text with `/` between its steps, and is relative to the place. */
 export interface Site {
@@ -30,7 +32,17 @@ export interface Hub {
 }
 
 /** How to find the files of a model. */
-export interface SiteOptions extends ClientOptions {
+export interface SiteOptions extends ClientOptions, Waiting {
   /** The URL of a shard that an index names, for stores where each object has a signature of its own. */
   readonly shardUrl?: (shard: string) => string | URL;
 }
+
+/** The names of those options. */
+export const SITE_OPTIONS: Known<SiteOptions> = {
+  headers: true,
+  fetch: true,
+  retries: true,
+  stallMs: true,
+  onWait: true,
+  shardUrl: true,
+};

@@ -81,8 +81,8 @@ export async function readStream(
   try {
     const { metadata, entries, fileByteLength } = await readDistant(
       { byteLength: Infinity, start },
-      LENGTH_BYTES,
       (file) => readHeader(file, { source: stream }),
+      { firstBytes: LENGTH_BYTES },
     );
     const tensors = Array.from(
       entries.values(),

@@ -48,7 +48,7 @@ export class Transfer {
 
   /** Fills `target` from `byteOffset`. Returns how much it has filled, which is less only at the end of the file. */
   async read(target: Uint8Array, byteOffset: number): Promise<number> {
-    const { name, client: { retries, stallMs } } = this.#origin, signal = this.#signal;
+    const { name, client: { retries, stallMs, onWait } } = this.#origin, signal = this.#signal;
     if (byteOffset < (this.#connection?.position ?? 0)) this.close();
     this.#position = byteOffset;
     for (let failures = 1;; failures++) {
@@ -62,7 +62,7 @@ export class Transfer {
         stopWatching();
         this.close();
         if (this.#position > before) failures = 1;
-        await backOff(failure, { failures, retries, name, signal });
+        await backOff(failure, { failures, retries, name, signal, onWait });
       } finally {
         stopWatching();
       }
@@ -107,7 +107,10 @@ export class Transfer {
       this.#heardAt = performance.now();
       if (!bytes && end === Infinity) return;
       if (!bytes) throw connection.end === undefined ? this.#wrongSize(0) : new Transient("the connection was dropped");
-      if (!skipping) {
+      if (skipping) {
+        const doneBytes = connection.position + bytes.length;
+        origin.client.onWait?.({ kind: "skip", path: origin.name, doneBytes, totalBytes: this.#position });
+      } else {
         target.set(bytes, this.#position - byteOffset);
         this.#position += bytes.length;
       }

@@ -18,7 +18,7 @@ import { bytesOf, Cursor, type Extent, extentOf, headOf, partOf } from "../../re
 import { LIMITS } from "../../readers/checkpoint/faults.ts";
 import { NPY_MAGIC } from "../../readers/checkpoint/numpy.ts";
 import { readPickle, Usage } from "../../readers/checkpoint/pickle.ts";
-import { checkMembers } from "../../readers/checkpoint/zip.ts";
+import { checkMembers } from "../../readers/checkpoint/member.ts";
 import { lacking } from "../../readers/file_set.ts";
 import { GGUF_MAGIC } from "../../readers/gguf/gguf.ts";
 import { ggufPartsOf } from "../../readers/gguf/split.ts";

@@ -6,14 +6,16 @@ import { quote, quoteSome } from "../../format/text.ts";
 import { nameWrongFile, SNIFF_BYTES } from "../../format/wrong_file.ts";
 import { GGUF_MAGIC, readGguf } from "../gguf/gguf.ts";
 import type { GgufValue } from "../gguf/values.ts";
-import { bytesOf, Cursor, type Extent, headOf, partOf, Unpacker } from "./extent.ts";
+import { bytesOf, Cursor, expect, type Extent, headOf, partOf, startOf } from "./extent.ts";
 import { corrupt, unsupported } from "./faults.ts";
+import { checkMembers, type Member } from "./member.ts";
 import { NPY_MAGIC, readNpy } from "./numpy.ts";
 import { readPickle, Usage } from "./pickle.ts";
 import { stateNamesIn } from "./torch_script.ts";
 import { type Document, documentOf, LEGACY_MAGIC, readLegacy } from "./torch_storage.ts";
+import { Unpacker } from "./unpacker.ts";
 import { BARE_NAME, type Findings, walk } from "./walk.ts";
-import { checkMembers, type Member, readZip } from "./zip.ts";
+import { readZip } from "./zip.ts";
 
 /** The kinds of input that are read. The last four are distributed checkpoints, which are folders. */
 export type Format =
@@ -111,7 +113,7 @@ function readDocuments(file: Extent, reading: Reading): void {
     addNpy(file, undefined, reading);
   } else if (head.startsWith("PK")) {
     container.members = readZip(file, unpacker);
-    readArchive(reading);
+    readArchive(file, reading);
   } else readPlainPickle(file, undefined, reading);
 }
 
@@ -140,19 +142,21 @@ function addNpy(file: Extent, path: string | undefined, reading: Reading): void 
   if (pickled) container.unreadPickles.push(pickled);
 }
 
-function readArchive(reading: Reading): void {
+function readArchive(file: Extent, reading: Reading): void {
   const { container, usage, add } = reading, { members } = container, names = [...members.keys()];
   const [main, rival] = names.filter((name) => /^([^/]*\/)?data\.pkl$/.test(name) && !name.startsWith("__MACOSX/"));
   if (rival !== undefined) {
     throw new Fault("unsupported-checkpoint", `it holds both ${quote(main)} and ${quote(rival)}. Unpack it first.`);
   }
-  if (main === undefined) return readNpz(reading);
+  if (main === undefined) return readNpz(file, reading);
 
   const folder = main.slice(0, -"data.pkl".length), order = members.get(`${folder}byteorder`);
   const isScript = members.has(`${folder}constants.pkl`);
   const read = ["data", ...isScript ? ["constants"] : []], readNames = read.map((stem) => `${folder}${stem}.pkl`);
   // What is acted on now is checked now: damage there would give a misleading error, or wrong names.
-  for (const _ of checkMembers([...members].filter(([name, member]) => readNames.includes(name) || member === order)));
+  const needed = new Map(members.entries().filter(([name, member]) => readNames.includes(name) || member === order));
+  expect(file, () => needed.values());
+  for (const _ of checkMembers(needed));
   const byteOrder = order ? headOf(order, 8) : "little";
   if (byteOrder !== "little" && byteOrder !== "big") throw corrupt(`its byte order is ${quote(byteOrder)}`);
 
@@ -171,9 +175,10 @@ function readArchive(reading: Reading): void {
   }
 }
 
-function readNpz(reading: Reading): void {
+function readNpz(file: Extent, reading: Reading): void {
   const { container } = reading;
   container.format = "npz";
+  expect(file, () => container.members.values().map((member) => startOf(member)));
   for (const [name, member] of container.members) {
     if (headOf(member, NPY_MAGIC.length) === NPY_MAGIC) addNpy(member, name.replace(/\.npy$/, ""), reading);
     else container.others.push({ path: name, what: `a file of ${member.byteLength} bytes` });

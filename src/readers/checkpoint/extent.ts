@@ -1,6 +1,7 @@
-import { Cache } from "../../engine/cache.ts";
 import { type ByteSource, inputOf, type Source } from "../../engine/source.ts";
+import { latin1TextOf } from "../../format/latin1.ts";
 import { readFrom } from "../../tensor/read.ts";
+import { NotFetched, previewOf } from "../preview.ts";
 import { corrupt, LIMITS, overLimit } from "./faults.ts";
 
 /** A range of bytes that is read only when it is needed. */
@@ -11,8 +12,6 @@ export interface Extent {
 }
 
 const WINDOW_BYTES = 2 ** 16;
-/** Unpacked extents are kept up to this size, and the latest one whatever its size. */
-const CACHE_BYTES = 2 ** 25;
 
 /** A part of `extent`. */
 export function partOf(
@@ -35,7 +34,7 @@ export function bytesOf({ source, byteOffset, byteLength }: Extent): Uint8Array 
 
 /** The first `length` bytes of `extent`, or all if it is shorter, with one character per byte. */
 export function headOf(extent: Extent, length: number): string {
-  return String.fromCharCode(...bytesOf(partOf(extent, 0, Math.min(length, extent.byteLength))));
+  return latin1TextOf(bytesOf(startOf(extent, length)));
 }
 
 /** Whether `extent` is on a server, and only what lists its tensors will be fetched. */
@@ -48,24 +47,26 @@ export function extentOf(source: Source): Extent {
   return { source, byteOffset: 0, byteLength: source.byteLength };
 }
 
-/** Makes extents whose bytes must be unpacked from a file first, and keeps the latest of those bytes. */
-export class Unpacker {
-  readonly #cache = new Cache<unknown, Uint8Array>(CACHE_BYTES);
-  readonly #file: Source;
+/**
+ * Tells which parts of `file` a reader is going to need. If they must be waited for, they are then fetched together.
+ * Otherwise `parts` is not even called.
+ */
+export function expect(file: Extent, parts: () => Iterable<Extent>): void {
+  if (!previewOf(file.source)) return;
+  const ranges = Array.from(
+    parts(),
+    ({ source, byteOffset: start, byteLength }) => ({ preview: previewOf(source)!, start, end: start + byteLength }),
+  );
+  const missing = Map.groupBy(ranges.filter((range) => !range.preview.has(range)), ({ preview }) => preview);
+  if (missing.size === 0) return;
+  throw new NotFetched(async () => {
+    for (const [preview, some] of missing) await preview.fetch(some);
+  });
+}
 
-  constructor(file: Source) {
-    this.#file = file;
-  }
-
-  /** `unpack` must give `byteLength` bytes. */
-  extent(byteLength: number, unpack: () => Uint8Array): Extent {
-    const cache = this.#cache;
-    return extentOf({
-      byteLength,
-      readIntoSync: (target, at) => readFrom(cache.get(unpack) ?? cache.add(unpack, byteLength, unpack), target, at),
-      verify: () => (this.#file as ByteSource).verify?.(),
-    });
-  }
+/** As much of the start of `extent` as a `Cursor` reads at once, or as `length` says. */
+export function startOf(extent: Extent, length = WINDOW_BYTES): Extent {
+  return partOf(extent, 0, Math.min(length, extent.byteLength));
 }
 
 /** Reads small little-endian fields from an extent through a window. Reading past the end is a `Fault`. */
@@ -77,10 +78,10 @@ export class Cursor {
   #start = 0;
   #end = 0;
 
-  constructor(extent: Extent, position = 0) {
+  constructor(extent: Extent, position = 0, windowBytes = WINDOW_BYTES) {
     this.extent = extent;
     this.position = position;
-    this.#window = new Uint8Array(Math.min(WINDOW_BYTES, extent.byteLength));
+    this.#window = new Uint8Array(Math.min(windowBytes, extent.byteLength));
     this.#fields = new DataView(this.#window.buffer);
   }
 

@@ -1,13 +1,14 @@
 // NumPy's arrays, in .npy files and in pickles.
-import { Buffer } from "node:buffer";
 import { alignmentOf, type Dtype, isDtype } from "../../format/dtype.ts";
+import { latin1BytesOf, latin1TextOf } from "../../format/latin1.ts";
 import { elementCount } from "../../format/shape.ts";
 import { quote } from "../../format/text.ts";
 import { denseStrides } from "../../tensor/strides.ts";
 import { type Found, toSizes, type Unsupported, unsupportedDtype } from "./array.ts";
-import { bytesOf, Cursor, type Extent, extentOf, partOf, type Unpacker } from "./extent.ts";
+import { bytesOf, Cursor, type Extent, extentOf, partOf } from "./extent.ts";
 import { corrupt } from "./faults.ts";
 import { TORCH_TYPES } from "./torch_types.ts";
+import type { Unpacker } from "./unpacker.ts";
 import { Call, nameOf, PickledBytes, textOf, type Value } from "./values.ts";
 
 export const NPY_MAGIC = "\x93NUMPY";
@@ -23,6 +24,7 @@ const KINDS: Readonly<Record<string, string | undefined>> = {
 };
 const MAX_HEADER_BYTES = 2 ** 20;
 const STEP_BYTES = 2 ** 20;
+const NO_BYTES = new Uint8Array();
 
 const latin1Lengths = new WeakMap<PickledBytes, number>();
 
@@ -60,7 +62,7 @@ function layoutOf(shape: number[], isFortran: boolean): { shape: number[]; order
 /** Reads a .npy file. `pickled` is where its pickle lies, if it holds Python objects. Throws a `Fault`. */
 export function readNpy(file: Extent): { array: Found; pickled: Extent | undefined; isRecords: boolean } {
   const cursor = new Cursor(file, NPY_MAGIC.length), length = cursor.u16() % 256 === 1 ? cursor.u16() : cursor.u32();
-  const header = length > MAX_HEADER_BYTES ? "" : Buffer.from(cursor.bytes(length)).toString("latin1");
+  const header = length > MAX_HEADER_BYTES ? "" : latin1TextOf(cursor.bytes(length));
   // The header is a Python literal. A list in place of the type code describes records.
   const descr = /["']descr["']\s*:\s*(?:["']([^"']*)["']|\[)/.exec(header),
     order = /["']fortran_order["']\s*:\s*(True|False)/.exec(header);
@@ -116,30 +118,36 @@ function descrOf(dtype: Value | undefined): string {
 export function pickledBytes(value: Value | undefined, unpacker: Unpacker, byteLength?: number): Extent {
   if (value instanceof PickledBytes) return value.extent;
   if (value instanceof Call && /^builtins\.(bytes|bytearray)$/.test(value.name) && value.args.length === 0) {
-    return extentOf(new Uint8Array());
+    return extentOf(NO_BYTES);
   }
   const text = value instanceof Call && value.name === "_codecs.encode" ? value.args[0] : undefined;
-  if (typeof text === "string") return unpacker.extent(text.length, () => Buffer.from(text, "latin1"));
+  if (typeof text === "string") {
+    return unpacker.extent(extentOf(NO_BYTES), { byteLength: text.length, now: () => latin1BytesOf(text) });
+  }
   if (!(text instanceof PickledBytes)) throw corrupt("an array's data is not bytes");
   const length = byteLength ?? latin1Lengths.get(text) ??
     latin1Lengths.set(text, toLatin1(text.extent).length).get(text)!;
   if (length > text.extent.byteLength) throw corrupt(`an array needs ${length} bytes but has fewer`);
-  return unpacker.extent(length, () => {
-    const bytes = toLatin1(text.extent);
-    if (bytes.length !== length) throw corrupt(`an array needs ${length} bytes but has ${bytes.length}`);
-    return bytes;
+  return unpacker.extent(text.extent, {
+    byteLength: length,
+    now(utf8) {
+      const bytes = toLatin1(utf8);
+      if (bytes.length !== length) throw corrupt(`an array needs ${length} bytes but has ${bytes.length}`);
+      return bytes;
+    },
   });
 }
 
 /** Decodes in steps, because a string cannot be as long as an array. */
 function toLatin1(utf8: Extent): Uint8Array {
-  const bytes = Buffer.alloc(utf8.byteLength), decoder = new TextDecoder();
+  const bytes = new Uint8Array(utf8.byteLength), decoder = new TextDecoder();
   let length = 0;
   for (let at = 0; at < utf8.byteLength; at += STEP_BYTES) {
     const text = decoder.decode(bytesOf(partOf(utf8, at, Math.min(STEP_BYTES, utf8.byteLength - at))), {
       stream: true,
     });
-    length += bytes.write(text, length, "latin1");
+    latin1BytesOf(text, bytes.subarray(length));
+    length += text.length;
   }
   return bytes.subarray(0, length);
 }

@@ -1,7 +1,7 @@
 // Pickle protocols 0 to 5, read as data. Nothing is imported, called or evaluated.
-import { Buffer } from "node:buffer";
 import { collectAfter } from "../../../ffi/garbage.ts";
 import { Fault } from "../../format/errors.ts";
+import { latin1BytesOf, latin1TextOf } from "../../format/latin1.ts";
 import { type Cursor, extentOf } from "./extent.ts";
 import { corrupt, LIMITS, overLimit } from "./faults.ts";
 import { hasMoreOpcodes, STOP } from "./opcode_count.ts";
@@ -74,7 +74,7 @@ class Machine {
   }
 
   line(): string {
-    return Buffer.from(this.input.line()).toString("latin1");
+    return latin1TextOf(this.input.line());
   }
 
   /** A whole number in decimal. */
@@ -202,7 +202,7 @@ const OPCODES: Readonly<Record<string, (m: Machine) => Value | undefined>> = {
         /\\(x[\da-f]{2}|.)/gi,
         (_, code) => code.length > 1 ? String.fromCharCode(parseInt(code.slice(1), 16)) : ESCAPES[code] ?? code,
       );
-    return new PickledBytes(extentOf(Buffer.from(text, "latin1")));
+    return new PickledBytes(extentOf(latin1BytesOf(text)));
   },
   "V": (m) =>
     // UNICODE

@@ -1,6 +1,6 @@
 // A TorchScript module is pickled with all its attributes. Only its source says which are parameters and buffers.
 import { bytesOf } from "./extent.ts";
-import type { Member } from "./zip.ts";
+import type { Member } from "./member.ts";
 
 /** The names that `state_dict()` gives for a class, or `undefined` if it is not a module. */
 export type StateNames = (className: string) => ReadonlySet<string> | undefined;

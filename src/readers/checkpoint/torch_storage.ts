@@ -1,6 +1,7 @@
 // Where PyTorch's two formats keep the storages that their pickles refer to.
 import { Fault } from "../../format/errors.ts";
 import { quote } from "../../format/text.ts";
+import { previewOf } from "../preview.ts";
 import { toSize } from "./array.ts";
 import { type Cursor, type Extent, isListingOnly, partOf } from "./extent.ts";
 import { corrupt } from "./faults.ts";
@@ -65,12 +66,13 @@ export function readLegacy(cursor: Cursor, usage: Usage): Document {
   const { root, references } = readPickle(cursor, usage), keys = readPickle(cursor, usage).root;
   if (!Array.isArray(keys)) throw corrupt("its list of storages is not a list");
   const storages = new Map(references.filter(isStorage).map(describe).map((storage) => [storage.key, storage]));
-  const extents = new Map<string, Extent>();
+  const extents = new Map<string, Extent>(),
+    isDistant = isListingOnly(cursor.extent) || previewOf(cursor.extent.source);
   for (const key of keys.map((value) => textOf(value) ?? `${typeof value === "number" ? value : ""}`)) {
     const storage = storages.get(key);
     if (!storage) throw corrupt(`nothing refers to the storage ${quote(key)}`);
     // Each storage starts with its length, which the pickle has too. This format is little-endian whatever wrote it.
-    const count = isListingOnly(cursor.extent) ? (cursor.skip(8), toSize(storage.count)) : cursor.u64();
+    const count = isDistant ? (cursor.skip(8), toSize(storage.count)) : cursor.u64();
     extents.set(key, cursor.skip(count * storage.type.elementBytes));
   }
   return documentOf(root, (key) => extents.get(key));

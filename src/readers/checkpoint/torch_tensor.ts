@@ -2,12 +2,13 @@
 import { FACTS } from "../../format/dtype.ts";
 import { quote } from "../../format/text.ts";
 import { checkBounds, type Found, toSize, toSizes, type Unsupported, unsupportedDtype } from "./array.ts";
-import { Cursor, type Unpacker } from "./extent.ts";
+import { Cursor } from "./extent.ts";
 import { corrupt } from "./faults.ts";
 import { pickledArray, pickledBytes } from "./numpy.ts";
 import { readPickle, type Usage } from "./pickle.ts";
 import { type Document, isStorage, LEGACY_MAGIC, readLegacy, type Storage } from "./torch_storage.ts";
 import { TORCH_TYPES } from "./torch_types.ts";
+import type { Unpacker } from "./unpacker.ts";
 import { attributeIn, Call, lookUp, nameOf, type Value } from "./values.ts";
 
 /** What finding a tensor needs. */

@@ -1,33 +1,31 @@
 // Zip, with its 64-bit extension. Libraries for it copy members out, and we need to know where they lie.
-import process from "node:process";
-import { inputOf } from "../../engine/source.ts";
 import { Fault } from "../../format/errors.ts";
 import { quote } from "../../format/text.ts";
-import { readFrom } from "../../tensor/read.ts";
-import { bytesOf, Cursor, type Extent, isListingOnly, partOf, type Unpacker } from "./extent.ts";
+import { previewOf } from "../preview.ts";
+import { bytesOf, Cursor, expect, type Extent, isListingOnly, partOf, startOf } from "./extent.ts";
 import { checkGrowth, corrupt, LIMITS, overLimit, partOfCheckpoint } from "./faults.ts";
+import { inflating, type Member, memberOf } from "./member.ts";
+import type { Unpacker } from "./unpacker.ts";
 
 const LOCAL_HEADER = 0x04034b50, DIRECTORY_ENTRY = 0x02014b50, END = 0x06054b50;
 const ZIP64_END = 0x06064b50, ZIP64_LOCATOR = 0x07064b50, ZIP64_EXTRA = 1, IN_ZIP64 = 0xffffffff;
 const END_BYTES = 22, LOCATOR_BYTES = 20, ZIP64_END_BYTES = 56, STORED = 0, DEFLATED = 8;
-const CHECK_BYTES = 2 ** 18;
+const LOCAL_HEADER_BYTES = 30;
+/** A comment of up to 65,535 bytes may follow the end record. */
+const TAIL_BYTES = END_BYTES + 0xffff;
 /** The members that a PyTorch archive's listing never reads. */
 const STORAGE_NAME = /^[^/]*\/(?:(?:data|constants)\/\d+|version|\.data\/.*)$/;
 
-/** One file of an archive, inflated if need be. */
-export interface Member extends Extent {
-  readonly crc: number;
-}
-
-// Loading it takes Bun longer than a whole `inspect`, so only those who meet an archive pay for it.
-const zlib = (): typeof import("node:zlib") => process.getBuiltinModule("node:zlib");
 const decoder = new TextDecoder();
-/** Shared by all checks: none holds bytes in it across a step. */
-let checkBuffer: Uint8Array | undefined;
 
 /** Lists the files of an archive by name. Throws a `Fault`. */
 export function readZip(file: Extent, unpacker: Unpacker): Map<string, Member> {
-  const { start, count } = findDirectory(file), directory = new Cursor(file, start), locals = new Cursor(file);
+  const { start, count } = findDirectory(file), directory = new Cursor(file, start);
+  const locals = new Cursor(file, 0, previewOf(file.source) && LOCAL_HEADER_BYTES);
+  expect(file, function* () {
+    const ahead = new Cursor(file, start);
+    for (let i = 0; i < count; i++) yield partOf(file, readEntry(ahead).headerOffset, LOCAL_HEADER_BYTES);
+  });
   const members = new Map<string, Member>(), folded = new Set<string>();
   let packedBytes = 0, inflatedBytes = 0;
   for (let i = 0; i < count; i++) {
@@ -55,41 +53,26 @@ export function readZip(file: Extent, unpacker: Unpacker): Map<string, Member> {
       }
       checkGrowth("inflated size", inflatedBytes += byteLength, file.byteLength);
     }
-    const { source, byteOffset } = method === STORED
-      ? packed
-      : unpacker.extent(byteLength, () => inflate(name, packed, byteLength));
-    members.set(name, { source, byteOffset, byteLength, crc });
+    const content = method === STORED ? packed : unpacker.extent(packed, inflating(name, byteLength));
+    members.set(name, memberOf(name, content, crc));
   }
   return members;
+}
+
+/** The parts that it takes to list an archive of a few members, all but one of which are small. */
+export function endsOf(file: Extent): Extent[] {
+  return [startOf(file, 2 ** 12), partOf(file, Math.max(0, file.byteLength - TAIL_BYTES))];
 }
 
 function dataOffsetOf(name: string, cursor: Cursor, headerOffset: number): number {
   cursor.position = headerOffset;
   if (cursor.u32() !== LOCAL_HEADER) throw corrupt(`the header of ${quote(name)} is damaged`);
   cursor.position += 22;
-  return headerOffset + 30 + cursor.u16() + cursor.u16();
-}
-
-/** Checks the CRCs of `members`, and yields the number of bytes after each step. Throws a `Fault`. */
-export function* checkMembers(members: Iterable<readonly [string, Member]>): Generator<number> {
-  const { crc32 } = zlib();
-  for (const [name, { source, byteOffset, byteLength, crc }] of members) {
-    // PyTorch can be told to write no checksums.
-    if (crc === 0) continue;
-    let actual = 0;
-    for (let done = 0; done < byteLength; done += CHECK_BYTES) {
-      const bytes = (checkBuffer ??= new Uint8Array(CHECK_BYTES)).subarray(0, Math.min(CHECK_BYTES, byteLength - done));
-      readFrom(inputOf(source), bytes, byteOffset + done);
-      actual = crc32(bytes, actual);
-      yield bytes.length;
-    }
-    if (actual !== crc) throw corrupt(`${quote(name)} fails its CRC, so its bytes are damaged`);
-  }
+  return headerOffset + LOCAL_HEADER_BYTES + cursor.u16() + cursor.u16();
 }
 
 function findDirectory(file: Extent): { start: number; count: number } {
-  // A comment of up to 65,535 bytes may follow the end record.
-  const tailStart = Math.max(0, file.byteLength - END_BYTES - 0xffff);
+  const tailStart = Math.max(0, file.byteLength - TAIL_BYTES);
   const tail = new DataView(bytesOf(partOf(file, tailStart)).buffer);
   let at = tail.byteLength - END_BYTES;
   while (at >= 0 && tail.getUint32(at, true) !== END) at--;
@@ -150,19 +133,4 @@ function readEntry(cursor: Cursor): DirectoryEntry {
   }
   cursor.position = extraEnd + commentLength;
   return { name, flags, method, crc, packedLength, byteLength, headerOffset };
-}
-
-function inflate(name: string, packed: Extent, byteLength: number): Uint8Array {
-  const input = bytesOf(packed);
-  try {
-    // One chunk of the right size spares a second copy.
-    const bytes = zlib().inflateRawSync(input, {
-      maxOutputLength: byteLength + 1,
-      chunkSize: Math.max(64, byteLength + 1),
-    });
-    if (bytes.length === byteLength) return bytes;
-  } catch {
-    // Reported below, like any other wrong size.
-  }
-  throw corrupt(`${quote(name)} does not inflate to the ${byteLength} bytes that it claims`);
 }

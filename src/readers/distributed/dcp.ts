@@ -4,12 +4,13 @@ import { Fault } from "../../format/errors.ts";
 import { formatShape, quote } from "../../format/text.ts";
 import { expressionOf, type Found, toSize, toSizes, unsupportedDtype } from "../checkpoint/array.ts";
 import { type Container, emptyContainer, readTorch } from "../checkpoint/container.ts";
-import { Cursor, type Extent, partOf } from "../checkpoint/extent.ts";
+import { Cursor, expect, type Extent, partOf } from "../checkpoint/extent.ts";
 import { corrupt, LIMITS, overLimit } from "../checkpoint/faults.ts";
 import { readPickle, Usage } from "../checkpoint/pickle.ts";
 import { findTensor } from "../checkpoint/torch_tensor.ts";
 import { TORCH_TYPES } from "../checkpoint/torch_types.ts";
 import { attribute, Call, lookUp, nameOf, pairsIn, textOf, type Value } from "../checkpoint/values.ts";
+import { endsOf } from "../checkpoint/zip.ts";
 import { type FileSet, inRankOrder, lacking } from "../file_set.ts";
 import { assemble, type Fragment, misfit } from "./assemble.ts";
 
@@ -49,6 +50,7 @@ export const DCP: FileSet<Parsed> = {
     const container = emptyContainer("dcp"), tensors = new Map<string, Listed>(), others = new Set<string>();
     inRankOrder([...files.keys()].filter((name) => RANK_METADATA.test(name)), RANK_METADATA);
     for (const file of files.values()) if ("root" in file) readTable(file.root, tensors, others);
+    expectChunks(tensors.values(), files);
     for (const [path, listed] of tensors) {
       container.tensors.push({ path, group: listed.group, found: foundOf(path, listed, { files, container }) });
     }
@@ -98,6 +100,16 @@ function readTable(root: Value, tensors: Map<string, Listed>, others: Set<string
         listed.chunks.set(`${offsets}`, { offsets, sizes, location });
       }
     }
+  }
+}
+
+/** Each chunk is an archive of its own. */
+function expectChunks(tensors: Iterable<Listed>, files: ReadonlyMap<string, Parsed>): void {
+  const locations = Array.from(tensors, ({ chunks }) => [...chunks.values()].flatMap(({ location }) => location ?? []));
+  for (const [name, some] of Map.groupBy(locations.flat(), ({ file }) => file)) {
+    const file = files.get(name);
+    if (!file || !("data" in file)) continue;
+    expect(file.data, () => some.flatMap(({ start, length }) => endsOf(partOf(file.data, start, length))));
   }
 }
 

@@ -1,0 +1,34 @@
+import { nodeProcess } from "../../../ffi/runtime.ts";
+
+/** Row `n` has the CRC of each byte with `n` zeros after it, so that four bytes are taken in one step. */
+let table: Int32Array | undefined;
+
+/** Node's zlib, where there is one. Loading it takes Bun longer than a whole `inspect`, so it is loaded when needed. */
+export function zlib(): typeof import("node:zlib") | undefined {
+  return nodeProcess()?.getBuiltinModule("node:zlib");
+}
+
+/** The CRC-32 of zip, continued from `crc` over `bytes`. */
+export function crc32(bytes: Uint8Array, crc: number): number {
+  return (zlib()?.crc32 ?? portableCrc32)(bytes, crc);
+}
+
+/** Browsers have no call for it. */
+function portableCrc32(bytes: Uint8Array, before: number): number {
+  const rows = table ??= makeTable(), words = new DataView(bytes.buffer, bytes.byteOffset), { length } = bytes;
+  let crc = ~before, at = 0;
+  for (; at + 4 <= length; at += 4) {
+    crc ^= words.getInt32(at, true);
+    crc = rows[768 + (crc & 255)] ^ rows[512 + (crc >>> 8 & 255)] ^ rows[256 + (crc >>> 16 & 255)] ^ rows[crc >>> 24];
+  }
+  for (; at < length; at++) crc = rows[(crc ^ bytes[at]) & 255] ^ crc >>> 8;
+  return ~crc >>> 0;
+}
+
+function makeTable(): Int32Array {
+  return new Int32Array(1024).map((_, i) => {
+    let crc = i & 255;
+    for (let bits = 8 * (1 + (i >> 8)); bits > 0; bits--) crc = crc & 1 ? 0xedb88320 ^ crc >>> 1 : crc >>> 1;
+    return crc;
+  });
+}

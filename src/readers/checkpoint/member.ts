@@ -1,0 +1,97 @@
+// The files of a zip archive: inflating them, and checking their CRCs.
+import { Cache, shared } from "../../engine/cache.ts";
+import { type ByteSource, inputOf } from "../../engine/source.ts";
+import type { Fault } from "../../format/errors.ts";
+import { quote } from "../../format/text.ts";
+import { readFrom } from "../../tensor/read.ts";
+import { previewOf } from "../preview.ts";
+import { crc32, zlib } from "./crc.ts";
+import { bytesOf, type Extent } from "./extent.ts";
+import { corrupt } from "./faults.ts";
+import type { Unpacking } from "./unpacker.ts";
+
+const CHECK_BYTES = 2 ** 18, FETCHED_CHECK_BYTES = 2 ** 23;
+
+/** One file of an archive, inflated if need be. */
+export interface Member extends Extent {
+  /** 0 if there is none, since PyTorch can be told to write no checksums. */
+  readonly crc: number;
+}
+
+/** Shared by all checks: none holds bytes in it across a step. */
+let checkBuffer: Uint8Array | undefined;
+
+/** A member whose bytes must be waited for checks its own CRC, before a job gets the first of them. */
+export function memberOf(name: string, { source, byteOffset, byteLength }: Extent, crc: number): Member {
+  if (crc === 0 || !previewOf(source)) return { source, byteOffset, byteLength, crc };
+  const inner = source as ByteSource, checks = new Cache<string, Promise<void>>(1);
+  async function check(signal?: AbortSignal): Promise<void> {
+    const buffer = new Uint8Array(Math.min(FETCHED_CHECK_BYTES, byteLength));
+    let actual = 0;
+    for (let done = 0; done < byteLength; done += buffer.length) {
+      const bytes = buffer.subarray(0, byteLength - done);
+      signal?.throwIfAborted();
+      await inner.readInto!(bytes, byteOffset + done, signal);
+      actual = crc32(bytes, actual);
+    }
+    if (actual !== crc) throw damaged(name);
+  }
+  async function readInto(target: Uint8Array, at: number, signal?: AbortSignal): Promise<void> {
+    const isWhole = target.length === byteLength;
+    if (!isWhole) await shared(checks, { key: name, byteLength: 0 }, () => check(signal));
+    await inner.readInto!(target, at, signal);
+    if (isWhole && crc32(target, 0) !== crc) throw damaged(name);
+  }
+  return { source: { ...inner, readInto }, byteOffset, byteLength, crc };
+}
+
+/** Checks the CRCs of `members`, and yields the number of bytes after each step. Throws a `Fault`. */
+export function* checkMembers(members: Iterable<readonly [string, Member]>): Generator<number> {
+  for (const [name, { source, byteOffset, byteLength, crc }] of members) {
+    if (crc === 0) continue;
+    let actual = 0;
+    for (let done = 0; done < byteLength; done += CHECK_BYTES) {
+      const bytes = (checkBuffer ??= new Uint8Array(CHECK_BYTES)).subarray(0, Math.min(CHECK_BYTES, byteLength - done));
+      readFrom(inputOf(source), bytes, byteOffset + done);
+      actual = crc32(bytes, actual);
+      yield bytes.length;
+    }
+    if (actual !== crc) throw damaged(name);
+  }
+}
+
+function damaged(name: string): Fault {
+  return corrupt(`${quote(name)} fails its CRC, so its bytes are damaged`);
+}
+
+/** How to inflate the member `name`. */
+export function inflating(name: string, byteLength: number): Unpacking {
+  const fault = (): Fault => corrupt(`${quote(name)} does not inflate to the ${byteLength} bytes that it claims`);
+  return {
+    byteLength,
+    now(packed) {
+      const input = bytesOf(packed);
+      try {
+        // One chunk of the right size spares a second copy.
+        const room = { maxOutputLength: byteLength + 1, chunkSize: Math.max(64, byteLength + 1) };
+        const bytes = zlib()!.inflateRawSync(input, room);
+        if (bytes.length === byteLength) return bytes;
+      } catch {
+        // Reported below, like any other wrong size.
+      }
+      throw fault();
+    },
+    async later(packed) {
+      const bytes = new Uint8Array(byteLength);
+      let length = 0;
+      // `set` throws at the first byte too many.
+      const filling = new WritableStream<Uint8Array>({
+        write: (chunk) => bytes.set(chunk, (length += chunk.length) - chunk.length),
+      });
+      await new Blob([packed]).stream().pipeThrough(new DecompressionStream("deflate-raw")).pipeTo(filling)
+        .catch(() => length = -1);
+      if (length !== byteLength) throw fault();
+      return bytes;
+    },
+  };
+}
