@@ -1,41 +1,46 @@
-import type { TensorInfo } from "../../src/core.ts";
-import { formatShape } from "../../src/format/text.ts";
-import { element, size } from "./dom.ts";
+import { clipped, counted, element, paged, size } from "./dom.ts";
+import type { Row } from "./shown.ts";
 
-const PAGE_ROWS = 200;
-const { compare } = new Intl.Collator("en", { numeric: true });
+export type Choose = (row: Row, leaf: HTMLElement) => void;
 
-/** Groups tensors by the dotted steps of their names from `depth` on. A branch is built when it is first opened. */
-export function treeOf(tensors: readonly TensorInfo[], choose: (tensor: TensorInfo) => void, depth = 0): HTMLElement {
-  const groups = [...Map.groupBy(tensors, ({ name }) => name.split(".").at(depth))]
-    .sort(([a], [b]) => compare(a ?? "", b ?? "")).map(([, members]) => members);
-  const tree = element("div", ""), more = element("button", "", "Show more");
+export function describe({ type, shape, byteLength }: Row): string {
+  return shape ? `${type} [${clipped(shape.join(", "), 100)}] · ${size(byteLength)}` : "unsupported";
+}
 
-  function rowOf(members: TensorInfo[]): HTMLElement {
-    const [{ name, dtype, shape }] = members, steps = name.split(".");
-    const total = size(members.reduce((sum, { byteLength }) => sum + byteLength, 0));
-    if (members.length === 1) {
-      const note = element("small", "", `${dtype} ${formatShape(shape)} · ${total}`);
-      const leaf = element("button", "tensor", steps.slice(depth).join(".") || name, note);
-      leaf.onclick = () => choose(members[0]);
-      return leaf;
+export function sizeOf(rows: readonly Row[]): string {
+  return size(rows.reduce((sum, { byteLength }) => sum + byteLength, 0));
+}
+
+/** The line of a tensor, without the first `start` characters of its name. */
+export function leafOf(row: Row, choose: Choose, start = 0): HTMLElement {
+  const label = element("span", "", clipped(row.name.slice(start) || row.name || '""'));
+  const leaf = element("button", "tensor", label, " ", element("small", "", describe(row)));
+  leaf.onclick = () => choose(row, leaf);
+  return leaf;
+}
+
+/** Groups `rows` by the dotted step of their names that begins at `start`. A branch is built when it is first opened. */
+export function treeOf(rows: readonly Row[], choose: Choose, start = 0): HTMLElement {
+  const groups = [...Map.groupBy(rows, ({ name }) => stepOf(name, start))];
+  return paged(groups, ([step, members]) => {
+    if (members.length === 1) return leafOf(members[0], choose, start);
+    // Steps that all its members share go on one line.
+    const [{ name }] = members;
+    let end = start + step.length;
+    for (let next; (next = stepOf(name, end)) && members.every((row) => row.name.startsWith(next!, end));) {
+      if (!next.endsWith(".")) break;
+      end += next.length;
     }
-    const branch = element(
-      "details",
-      "",
-      element("summary", "", steps[depth], element("small", "", `${members.length} tensors · ${total}`)),
-    );
-    branch.addEventListener("toggle", () => branch.append(treeOf(members, choose, depth + 1)), { once: true });
+    const note = element("small", "", `${counted(members.length, "tensor")} · ${sizeOf(members)}`);
+    const label = element("span", "", clipped(name.slice(start, end - 1)));
+    const branch = element("details", "", element("summary", "", label, " ", note));
+    branch.addEventListener("toggle", () => branch.append(treeOf(members, choose, end)), { once: true });
     branch.open = groups.length === 1;
     return branch;
-  }
+  });
+}
 
-  let shown = 0;
-  more.onclick = () => {
-    more.before(...groups.slice(shown, shown += PAGE_ROWS).map(rowOf));
-    more.hidden = shown >= groups.length;
-  };
-  tree.append(more);
-  more.click();
-  return tree;
+/** The step of `name` from `start`, with its dot. */
+function stepOf(name: string, start: number): string {
+  return name.slice(start, name.indexOf(".", start) + 1 || undefined);
 }
