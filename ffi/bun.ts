@@ -1,7 +1,7 @@
 import { type Library, nodeProcess, type Runtime, type SymbolTable } from "./runtime.ts";
 
 /** The part of `bun:ffi` that is used here, so that the file also type-checks without Bun's types. */
-interface BunFfi {
+export interface BunFfi {
   dlopen(path: string, table: object): { symbols: Record<string, { ptr: number }> };
   ptr(buffer: ArrayBufferLike): number;
   toArrayBuffer(address: number, offset: number, length: number, context?: number, deallocator?: number): ArrayBuffer;

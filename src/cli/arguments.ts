@@ -2,8 +2,10 @@ import { parseArgs, type ParseArgsConfig } from "node:util";
 import { type Dtype, DTYPES, parseDtype } from "../format/dtype.ts";
 import { UsageError } from "../format/errors.ts";
 import { quote } from "../format/text.ts";
+import { IS_WINDOWS } from "../io/files/paths.ts";
 import type { SliceSpec } from "../tensor/region.ts";
 import { table } from "./text.ts";
+import { expandWildcards } from "./wildcards.ts";
 
 /** One option. Without `value` it is a flag. */
 export interface Option {
@@ -56,10 +58,10 @@ export class Arguments {
     );
     const { values, positionals, tokens } = parse({ args: words, options, allowPositionals: true, tokens: true });
     this.#given = tokens!.flatMap((token) => token.kind === "option" ? [[token.name, token.value!] as const] : []);
-    this.operands = positionals;
-    this.#values = values;
     const { length } = usage.operands, repeats = usage.operands.at(-1)?.endsWith("...");
-    if (!this.has("help") && (repeats ? positionals.length < length : positionals.length !== length)) {
+    this.operands = repeats && IS_WINDOWS ? positionals.flatMap(expandWildcards) : positionals;
+    this.#values = values;
+    if (!this.has("help") && (repeats ? this.operands.length < length : positionals.length !== length)) {
       throw new UsageError(
         `Expected ${usage.operands.join(" ") || "no input"}, but got ${positionals.map(quote).join(" ") || "nothing"}.`,
       );

@@ -21,8 +21,8 @@ export async function print(lines: Iterable<string>, separator = "\n"): Promise<
     }
     if (batch.length > 0) await write(`${batch.join(separator)}\n`);
   } catch (error) {
-    // A reader such as `head` closes the pipe once it has what it wants.
-    if (codeOf(error) !== "EPIPE") throw systemError("write the report to", "standard output", error);
+    // A reader such as `head` closes the pipe once it has what it wants. Node on Windows calls that EOF.
+    if (!["EPIPE", "EOF"].includes(codeOf(error)!)) throw systemError("write the report to", "standard output", error);
   }
 }
 

@@ -6,7 +6,6 @@ import { OpenFile, withFile } from "../io/files/open_file.ts";
 import type { SaveOptions } from "../io/files/save.ts";
 import { outputExists } from "../io/files/staging.ts";
 import { inOrderOfAppearance, StagingTree } from "../io/files/staging_tree.ts";
-import { systemError } from "../io/files/system_error.ts";
 import type { TemporaryFile } from "../io/files/temporary_file.ts";
 import { MAX_CONFIG_BYTES } from "../model/weights/settings.ts";
 import type { LeftBehind } from "./companions.ts";
@@ -22,7 +21,7 @@ export interface Carried {
   readonly edited: readonly { readonly name: string; readonly changes: readonly string[] }[];
 }
 
-const COPY_BYTES = 2 ** 22;
+const COMPARED_BYTES = 2 ** 22;
 
 /** Stages files in and below one folder. */
 export class Carrier extends StagingTree {
@@ -54,10 +53,7 @@ export class Carrier extends StagingTree {
           reason: "the output has its own, which only overwriting replaces",
         });
       }
-      const file = staging.create(last);
-      if (edited) await file.write(edited.bytes, 0);
-      else await this.#copy(source, file);
-      await file.finish();
+      const file = await (edited ? staging.stage(edited.bytes, last) : staging.stageCopy(path, last, this.#options));
       source.verify();
       this.#staged.set(name, file);
       if (!isSame) this.report.carried.push(name);
@@ -68,24 +64,9 @@ export class Carrier extends StagingTree {
   }
 
   /** Gives the files their names. */
-  publish(): void {
+  async publish(): Promise<void> {
     for (const name of inOrderOfAppearance([...this.#staged.keys()])) {
-      const staging = this.stagingOf(posix.dirname(name)), last = posix.basename(name);
-      try {
-        staging.publish(this.#staged.get(name)!, last);
-      } catch (error) {
-        throw systemError("write", staging.labelOf(last), error);
-      }
-    }
-  }
-
-  async #copy(source: OpenFile, file: TemporaryFile): Promise<void> {
-    const buffer = new Uint8Array(Math.min(COPY_BYTES, source.byteLength));
-    for (let at = 0; at < source.byteLength; at += COPY_BYTES) {
-      const bytes = buffer.subarray(0, source.byteLength - at);
-      this.#options.signal?.throwIfAborted();
-      await source.readInto(bytes, at);
-      await file.write(bytes, at);
+      await this.stagingOf(posix.dirname(name)).publish(this.#staged.get(name)!, posix.basename(name));
     }
   }
 }
@@ -104,8 +85,8 @@ function editedConfig(file: OpenFile, edit: ConfigEdit): ReturnType<typeof editC
 function isCopyOf(path: string, source: OpenFile): boolean {
   return withFile(path, (file) => {
     if (file.stamp === source.stamp) return true;
-    const [left, right] = [file, source].map(() => new Uint8Array(Math.min(COPY_BYTES, file.byteLength)));
-    for (let at = 0; file.byteLength === source.byteLength; at += COPY_BYTES) {
+    const [left, right] = [file, source].map(() => new Uint8Array(Math.min(COMPARED_BYTES, file.byteLength)));
+    for (let at = 0; file.byteLength === source.byteLength; at += COMPARED_BYTES) {
       if (at >= file.byteLength) return true;
       file.readIntoSync(left.subarray(0, file.byteLength - at), at);
       source.readIntoSync(right.subarray(0, file.byteLength - at), at);

@@ -4,6 +4,7 @@ import { posix } from "node:path";
 import { isChecksumList, isTrainingState, isWeightsName } from "../format/file_kinds.ts";
 import { membersOf } from "../format/json.ts";
 import { isIndexPath, modelOfIndex, modelOfShard } from "../format/shard_index.ts";
+import { nameChecker } from "../io/files/file_names.ts";
 import type { Awaitable } from "../model/place.ts";
 
 /** A file in or below a model's folder. */
@@ -53,14 +54,15 @@ export async function sortCompanions<File extends FolderFile>(
   files: readonly File[],
   weights: Weights,
 ): Promise<{ taken: File[]; left: LeftBehind[] }> {
-  const taken: File[] = [], left = new Map<string, string>();
+  const taken: File[] = [], left = new Map<string, string>(), whyUnfit = nameChecker();
+  for (const name of weights.own) whyUnfit(name);
   for (const file of files) {
     const steps = file.name.split("/");
     if (weights.own.has(file.name) || steps.some((step) => step.startsWith(".") || step === "__pycache__")) continue;
     const depth = weights.folders.includes(steps[0])
       ? -1
       : steps.slice(0, -1).findIndex((step) => reasonOfFolder(step));
-    const reason = depth >= 0 ? reasonOfFolder(steps[depth]) : await reasonOfFile(file, weights);
+    const reason = depth >= 0 ? reasonOfFolder(steps[depth]) : await reasonOfFile(file, weights) ?? whyUnfit(file.name);
     if (reason) left.set(depth >= 0 ? `${steps.slice(0, depth + 1).join("/")}/` : file.name, reason);
     else taken.push(file);
   }

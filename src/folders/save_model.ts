@@ -133,7 +133,7 @@ export async function writeModel(target: Target, model: ModelSource, writing: Wr
       fileName: options.fileName ?? plainNameOf(component, edits.get(name)),
     }));
     const saved = await writeTogether(targets, write, options);
-    carrier.publish();
+    await carrier.publish();
     if (catalog.check) collectAfter(model.size);
     const all = Array.from(components, ([name, component]) => ({ name, ...duplicatesOf(component) }));
     const duplicates = {
@@ -171,7 +171,9 @@ async function carry(
     modules: modulesIn(await textIn(home, "modules.json")),
   });
   // The output may lie in the input's folder, or be that folder.
-  const inner = home.root ? relative(realpathSync(home.root), realpathSync(carrier.stagingOf(".").folder)) : "..";
+  const inner = home.root
+    ? relative(realpathSync.native(home.root), realpathSync.native(carrier.stagingOf(".").folder))
+    : "..";
   const isOfOutput = ({ name }: { name: string }): boolean => name.startsWith(`${inner.replaceAll(sep, "/")}/`);
   if (inner !== "") carrier.report.leftBehind.push(...left.filter((file) => !isOfOutput(file)));
   for (const file of taken.filter((file) => !isOfOutput(file))) {

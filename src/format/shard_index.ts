@@ -116,9 +116,9 @@ function scanWeightMap(json: JsonScanner, onRow: (name: string, shard: string) =
   }
 }
 
-/** Whether a relative path stays inside its folder on every platform. */
+/** Whether a relative path stays inside its folder on every platform. Windows may read `.. ` as `..`. */
 export function staysInside(path: string): boolean {
-  return !/[:\0]/.test(path) && path.split(/[/\\]/).every((step) => step !== "" && step !== "..");
+  return !/[:\0]/.test(path) && path.split(/[/\\]/).every((step) => !/^(?:\.\.[. ]*)?$/.test(step));
 }
 
 function invalid(detail: string): Fault {

@@ -5,10 +5,11 @@ import { locateOnSite } from "../convert/locate_on_site.ts";
 import { JOB_OPTIONS, type JobOptions } from "../engine/job_options.ts";
 import { Limiter, settleAll } from "../engine/limiter.ts";
 import { type LeftBehind, modulesIn, sortCompanions } from "../folders/companions.ts";
-import { explain, UsageError } from "../format/errors.ts";
+import { explain, Fault, UsageError } from "../format/errors.ts";
 import { checkOptions, type Known } from "../format/options.ts";
 import { sumOf } from "../format/shape.ts";
 import { quote } from "../format/text.ts";
+import { nameChecker } from "../io/files/file_names.ts";
 import { toPath, within } from "../io/files/paths.ts";
 import { systemError } from "../io/files/system_error.ts";
 import { describeHubFile, type HubFile, sizeOnHub } from "../io/hub/describe.ts";
@@ -85,6 +86,7 @@ export async function download(address: string | URL, options: DownloadOptions =
   try {
     const { isFolder, paths, ...about } = await choose(site, options), commit = hub.commit();
     if (commit === undefined) throw badAnswer(site.nameOf(path), "the server names no commit");
+    checkNames(paths);
     const prefix = isFolder ? path && `${path}/` : path.replace(/[^/]*$/, "");
     const store = options.folder === undefined
       ? cacheStore(hub.address, commit)
@@ -94,6 +96,14 @@ export async function download(address: string | URL, options: DownloadOptions =
     return { path: inner ? within(store.root, inner) : store.root, commit, files: paths, ...amounts, ...about };
   } catch (error) {
     throw explain("download", error, site.nameOf(path));
+  }
+}
+
+function checkNames(paths: readonly string[]): void {
+  const whyUnfit = nameChecker();
+  for (const path of paths) {
+    const reason = whyUnfit(path);
+    if (reason) throw new Fault("io-error", `its file ${quote(path)} has ${reason}.`);
   }
 }
 

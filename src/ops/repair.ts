@@ -88,7 +88,7 @@ export async function rewriteIndex(model: ModelSource): Promise<void> {
     [relative(dirname(path), shard.path!).replaceAll(sep, "/"), [...shard.entries.values()]] as const
   );
   try {
-    staging.publish(await staging.stage(encodeIndex(shards), name), name);
+    await staging.publish(await staging.stage(encodeIndex(shards), name), name);
   } catch (error) {
     await staging.discard();
     throw systemError("write", path, error);

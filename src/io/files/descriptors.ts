@@ -1,4 +1,5 @@
-import { closeSync } from "node:fs";
+import { type BigIntStats, closeSync, fstatSync, openSync } from "node:fs";
+import { closeWithThread, LEAVES_DESCRIPTORS } from "../../../ffi/descriptor.ts";
 
 /** Few enough for `ulimit -n 256`, since finalizers never run in a synchronous loop and cannot be relied on. */
 const MAX_IDLE = 48;
@@ -17,6 +18,38 @@ export interface Descriptor {
 /** Least recently used first. */
 const idle = new Set<Descriptor>();
 
+/** In a Bun Worker, each open descriptor is either waiting to be tied to the thread's life, or has its way to close. */
+const untied = new Set<Descriptor>(), closers = new Map<Descriptor, () => void>();
+let tying: Promise<void> | undefined;
+
+/** Adds a new descriptor, which is in use, to those of its file. */
+export function adopt(fd: number, direct: boolean, siblings: Set<Descriptor>): Descriptor {
+  const descriptor = { fd, direct, siblings, users: 1 };
+  siblings.add(descriptor);
+  if (LEAVES_DESCRIPTORS) tieSoon(descriptor);
+  return descriptor;
+}
+
+/** Sees to it that a Bun Worker's descriptors end with it. That loads libc, for which `open` does not wait. */
+export function tieToThread(): void {
+  for (const descriptor of untied) {
+    const closer = closeWithThread(descriptor.fd);
+    if (!closer) return;
+    closers.set(descriptor, closer);
+    untied.delete(descriptor);
+  }
+}
+
+function tieSoon(descriptor: Descriptor): void {
+  untied.add(descriptor);
+  tying ??= Promise.resolve().then(() => {
+    tying = undefined;
+    tieToThread();
+    // Where there is no libc, none is kept.
+    for (const loose of untied) if (loose.users === 0) close(loose);
+  });
+}
+
 /** Marks `descriptor` as in use. */
 export function acquire(descriptor: Descriptor): Descriptor {
   descriptor.users++;
@@ -29,11 +62,35 @@ export function release(descriptor: Descriptor, keep: boolean): void {
   if (--descriptor.users > 0) return;
   if (!keep) return close(descriptor);
   idle.add(descriptor);
+  if (untied.has(descriptor)) tieSoon(descriptor);
   if (idle.size > MAX_IDLE) close(idle.values().next().value!);
+}
+
+/**
+ * Closes the idle descriptors of a file, if it has any. The result must be called at once, with a path that leads to the
+ * same file, to open them again.
+ */
+export function suspend({ dev, ino }: BigIntStats): ((path: string) => void) | undefined {
+  const own = [...idle].filter(({ fd }) => {
+    const stats = fstatSync(fd, { bigint: true });
+    return stats.ino === ino && stats.dev === dev;
+  });
+  own.forEach(close);
+  return own.length === 0 ? undefined : (path) => {
+    try {
+      for (const { siblings } of own) release(adopt(openSync(path, "r"), false, siblings), true);
+    } catch {
+      // They stay closed, like any that have been idle for too long.
+    }
+  };
 }
 
 function close(descriptor: Descriptor): void {
   idle.delete(descriptor);
   descriptor.siblings.delete(descriptor);
-  closeSync(descriptor.fd);
+  untied.delete(descriptor);
+  const closer = closers.get(descriptor);
+  closers.delete(descriptor);
+  if (closer) closer();
+  else closeSync(descriptor.fd);
 }

@@ -1,8 +1,10 @@
-import { mkdirSync, rmdirSync, type Stats } from "node:fs";
+import type { Stats } from "node:fs";
 import { basename } from "node:path";
 import { Fault } from "../../format/errors.ts";
+import { isIndexPath } from "../../format/shard_index.ts";
 import { quote } from "../../format/text.ts";
 import type { Destination, Placed } from "../../model/sink.ts";
+import { spellingIn } from "./file_names.ts";
 import { lockFolder } from "./folder_lock.ts";
 import { settleJournals } from "./leftovers.ts";
 import { stampAt } from "./open_file.ts";
@@ -24,7 +26,7 @@ export interface DestinationOptions extends PathOptions {
 export function fileDestination(path: string, options: DestinationOptions): Destination {
   const output = interpret(path, options), { name, isSet, replaced } = output, { overwrite, signal } = options;
   const staging = new Staging(output.folder), files: TemporaryFile[] = [];
-  let former: Stats | undefined, firstPlan: SetPlan | undefined, madeFolder = false;
+  let former: Stats | undefined, firstPlan: SetPlan | undefined;
 
   /** Looks at what is there, and throws unless it may be replaced. */
   function survey(): OldSet {
@@ -41,7 +43,7 @@ export function fileDestination(path: string, options: DestinationOptions): Dest
 
   /** An edit of the model that was opened must not take the place of a newer one. */
   function checkSourceIsCurrent({ hasSingle, indexes, shards }: OldSet): void {
-    const isSingle = hasSingle && (indexes.length === 0 || basename(replaced!.path) === name);
+    const isSingle = hasSingle && (indexes.length === 0 || !isIndexPath(replaced!.path));
     if ((isSingle ? [name] : shards).every((file) => replaced!.stamps.has(stampAt(staging.pathOf(file))!))) return;
     throw new Fault(
       "file-changed",
@@ -61,9 +63,8 @@ export function fileDestination(path: string, options: DestinationOptions): Dest
 
   function checkSourceIsNoShardOf({ shards }: OldSet): void {
     const inputs = new Set(
-      options.sources.flatMap(({ origin }) =>
-        origin && liesIn(output.folder, origin.path) ? basename(origin.path) : []
-      ),
+      options.sources.flatMap(({ origin }) => origin && liesIn(output.folder, origin.path) ? basename(origin.path) : [])
+        .map(spellingIn(staging.folder)),
     );
     const given = shards.filter((shard) => inputs.has(shard));
     // All the shards together are the model.
@@ -84,12 +85,12 @@ export function fileDestination(path: string, options: DestinationOptions): Dest
   async function commit(layouts: readonly Layout[]): Promise<Placed> {
     const stamps = files.map((file) => stampAt(file.path)!);
     using lock = isSet || replaced ? await lockFolder(staging.folder, signal) : undefined;
-    if (lock) settleJournals(staging.folder);
+    if (lock) await settleJournals(staging.folder);
     const plan = isSet ? planFor(layouts.length) : void survey();
     // A later save of the same source may replace this one.
     for (const stamp of stamps) replaced?.stamps.add(stamp);
     if (plan) await replaceSet({ staging, lock: lock!, plan, layouts, files, former });
-    else staging.publish(files[0], name, { overwrite });
+    else await staging.publish(files[0], name, { overwrite });
     const names = plan ? [...plan.shards, ...plan.index === undefined ? [] : [plan.index]] : [name];
     const removed = plan?.old.filter((file) => !exists(staging.pathOf(file)) && !parseScratchName(file)) ?? [];
     return { files: names.map((file) => staging.labelOf(file)), removed: removed.map((file) => staging.labelOf(file)) };
@@ -113,18 +114,10 @@ export function fileDestination(path: string, options: DestinationOptions): Dest
         if (isSet && !firstPlan) {
           checkLoadable(name, layouts);
           firstPlan = planFor(layouts.length);
-          madeFolder = mkdirSync(staging.folder, { recursive: true }) !== undefined;
         }
         return files[index] = staging.create(firstPlan?.shards[index] ?? name, former);
       }),
     commit: (layouts) => commit(layouts).catch((error) => Promise.reject(systemError("write", path, error))),
-    async discard() {
-      await staging.discard();
-      try {
-        if (madeFolder) rmdirSync(staging.folder);
-      } catch {
-        // Something else is in it by now.
-      }
-    },
+    discard: () => staging.discard(),
   };
 }

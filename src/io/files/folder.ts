@@ -1,7 +1,7 @@
-import { type Dirent, readdirSync, statSync } from "node:fs";
-import { dirname } from "node:path";
+import { type Dirent, mkdirSync, readdirSync, rmdirSync, statSync } from "node:fs";
+import { dirname, resolve, toNamespacedPath } from "node:path";
 import { compareUtf8 } from "../../format/text.ts";
-import { within } from "./paths.ts";
+import { anchored, within } from "./paths.ts";
 import { systemError } from "./system_error.ts";
 
 /** Whether `path` leads to a folder. */
@@ -10,6 +10,29 @@ export function isFolder(path: string): boolean {
     return statSync(path).isDirectory();
   } catch {
     return false;
+  }
+}
+
+/**
+ * Makes a folder and those above it, and gives the new ones, the outermost first. Windows refuses to make one that is a
+ * drive's root, and names the first new one in a spelling of its own.
+ */
+export function makeFolder(path: string): string[] {
+  if (isFolder(path)) return [];
+  const first = mkdirSync(anchored(path), { recursive: true }), made: string[] = [];
+  const isMade = (at: string): boolean => toNamespacedPath(at).startsWith(toNamespacedPath(resolve(first!)));
+  for (let at = resolve(path); first !== undefined && isMade(at); at = dirname(at)) made.unshift(at);
+  return made;
+}
+
+/** Deletes those of `folders` that are empty, from the last to the first. */
+export function removeEmpty(folders: readonly string[]): void {
+  for (const folder of folders.toReversed()) {
+    try {
+      rmdirSync(folder);
+    } catch {
+      // Something is in it.
+    }
   }
 }
 
@@ -45,7 +68,7 @@ export function* walkTree(folder: string, enters: (found: TreeEntry) => boolean,
 
 function entriesOf(folder: string): Dirent[] {
   try {
-    return readdirSync(folder, { withFileTypes: true }).sort((a, b) => compareUtf8(a.name, b.name));
+    return readdirSync(anchored(folder), { withFileTypes: true }).sort((a, b) => compareUtf8(a.name, b.name));
   } catch (error) {
     throw systemError("list", folder, error);
   }

@@ -2,12 +2,12 @@
 //
 // A writer makes a file of its own and then lists the folder. If it sees another writer's, it steps back and tries again.
 // Of two that come at once, at least one sees the other. No name is ever shared, so a dead writer's is simply deleted.
-import { readdirSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { readdirSync, rmSync, type Stats, statSync, writeFileSync } from "node:fs";
 import { TensorfileError } from "../../format/errors.ts";
 import { quote } from "../../format/text.ts";
 import { within } from "./paths.ts";
 import { isRunning, parseScratchName, removeIfAllowed, scratchName } from "./scratch_names.ts";
-import { codeOf } from "./system_error.ts";
+import { codeOf, isInUse } from "./system_error.ts";
 
 /** A lock is held for a few renames. One that is not renewed for this long is taken to be a dead writer's. */
 const UNSEEN_LIMIT_MS = 30_000;
@@ -44,12 +44,21 @@ export async function lockFolder(folder: string, signal?: AbortSignal): Promise<
 /** Whether `name` is the lock of a living writer. A dead one's is deleted. */
 function isHeld(folder: string, name: string, now: number): boolean {
   const scratch = parseScratchName(name), path = within(folder, name);
-  const stats = scratch?.kind === "lock" && statSync(path, { throwIfNoEntry: false });
+  const stats = scratch?.kind === "lock" && statsOf(path);
   if (!stats) return false;
   const running = isRunning(scratch.owner), limit = running ? RUNNING_LIMIT_MS : UNSEEN_LIMIT_MS;
   if (running !== false && Math.abs(now - stats.mtimeMs) < limit) return true;
   removeIfAllowed(path);
   return false;
+}
+
+function statsOf(lock: string): Stats | undefined {
+  try {
+    return statSync(lock, { throwIfNoEntry: false });
+  } catch (error) {
+    // That is how Windows answers for a file that is being deleted.
+    if (!isInUse(error)) throw error;
+  }
 }
 
 function renew(path: string, folder: string): void {

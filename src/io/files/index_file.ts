@@ -1,11 +1,12 @@
-import { normalize } from "node:path";
+import { dirname, normalize, sep } from "node:path";
 import { explain } from "../../format/errors.ts";
 import { MAX_INDEX_BYTES, parseIndex, shardsOfIndex } from "../../format/shard_index.ts";
 import type { Index } from "../../model/place.ts";
-import { OpenFile, readWhole } from "./open_file.ts";
+import { spellingIn } from "./file_names.ts";
+import { OpenFile, readWhole, stampAt } from "./open_file.ts";
 import { codeOf } from "./system_error.ts";
 
-const PASSING_FAILURES = ["EMFILE", "ENFILE", "ENOMEM", "EIO", "ESTALE", "ETIMEDOUT"];
+const PASSING_FAILURES = ["EMFILE", "ENFILE", "ENOMEM", "EIO", "ESTALE", "ETIMEDOUT", "EBUSY"];
 
 /** Reads and checks an index. It stays open, so that its inode cannot pass to a new index. */
 export function openIndex(path: string): Required<Index> {
@@ -13,7 +14,7 @@ export function openIndex(path: string): Required<Index> {
   try {
     return {
       weightMap: parseIndex(file.whole(MAX_INDEX_BYTES)),
-      isCurrent: () => file.isAtPath(),
+      isCurrent: () => stampAt(path) === file.stamp,
       close: () => file.close(),
     };
   } catch (error) {
@@ -22,10 +23,14 @@ export function openIndex(path: string): Required<Index> {
   }
 }
 
-/** The shards that the index at `path` names: none if it is absent, forbidden or no index. A passing failure throws. */
+/**
+ * The shards that the index at `path` names, as its folder spells them and with `/` between the steps: none if it is absent, forbidden or no index. A
+ * passing failure throws.
+ */
 export function shardsNamedBy(path: string): string[] {
   try {
-    return shardsOfIndex(readWhole(path, MAX_INDEX_BYTES)).map((shard) => normalize(shard));
+    const shards = shardsOfIndex(readWhole(path, MAX_INDEX_BYTES));
+    return shards.map((shard) => normalize(shard).replaceAll(sep, "/")).map(spellingIn(dirname(path)));
   } catch (error) {
     // Shards that seem to be named by nothing get deleted.
     if (PASSING_FAILURES.includes(codeOf((error as Error).cause) ?? "")) throw error;

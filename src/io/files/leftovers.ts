@@ -1,11 +1,14 @@
 // Clearing up after a replacement, be it our own or that of a writer that was killed.
-import { lstatSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { lstatSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { TensorfileError } from "../../format/errors.ts";
 import { isIndexPath, staysInside } from "../../format/shard_index.ts";
+import { spellingIn } from "./file_names.ts";
 import { shardsNamedBy } from "./index_file.ts";
 import { stampAt } from "./open_file.ts";
 import { within } from "./paths.ts";
+import { removeFile } from "./renames.ts";
 import { isRunning, parseScratchName, removeIfAllowed, scratchName } from "./scratch_names.ts";
+import { systemError } from "./system_error.ts";
 
 /** The files of an old model and of the new one that replaces it. Once one of the two has won, the other's can go. */
 export interface Journal {
@@ -24,46 +27,50 @@ const largeFolders = new Map<string, number>();
 
 /** The shards that the indexes in `folder` name, leaving out the indexes in `except`. */
 export function shardsInUse(folder: string, except: readonly string[] = []): Set<string> {
-  const indexes = readdirSync(folder).filter((name) => isIndexPath(name) && !except.includes(name));
+  const own = except.map(spellingIn(folder));
+  const indexes = readdirSync(folder).filter((name) => isIndexPath(name) && !own.includes(name));
   return new Set(indexes.flatMap((index) => shardsNamedBy(within(folder, index))));
 }
 
 /** Runs `change`, and then deletes the files of whichever model it has not left in place. Needs the folder's lock. */
-export function withJournal(folder: string, journal: Journal, change: () => void): void {
+export async function withJournal(folder: string, journal: Journal, change: () => Promise<void>): Promise<void> {
   const path = within(folder, scratchName("journal"));
   try {
     writeFileSync(path, JSON.stringify(journal), { flag: "wx" });
-    change();
+    await change();
   } finally {
-    settle(folder, journal);
-    rmSync(path, { force: true });
+    await settle(folder, journal);
+    await removeFile(path);
   }
 }
 
 /** Finishes the clearing up of every replacement that was cut short. Needs the folder's lock. */
-export function settleJournals(folder: string): void {
+export async function settleJournals(folder: string): Promise<void> {
   for (const name of readdirSync(folder).filter((name) => parseScratchName(name)?.kind === "journal")) {
     const path = within(folder, name);
     try {
-      settle(folder, JSON.parse(readFileSync(path, "utf8")));
+      await settle(folder, JSON.parse(readFileSync(path, "utf8")));
     } catch (error) {
-      // A journal that is cut off was never acted on.
-      if (error instanceof TensorfileError) throw error;
+      // What cannot be deleted yet waits for a later writer. A journal that is cut off was never acted on.
+      if (error instanceof TensorfileError) continue;
     }
     removeIfAllowed(path);
   }
 }
 
-function settle(folder: string, { single, files }: Journal): void {
+async function settle(folder: string, { single, files }: Journal): Promise<void> {
+  const spelled = spellingIn(folder);
   const present = files.filter(({ name, stamp }) =>
     stamp && staysInside(name) && stampAt(within(folder, name)) === stamp
   );
+  const remove = (path: string): Promise<void> =>
+    removeFile(path).catch((error) => Promise.reject(systemError("delete the unused file", path, error)));
   const winner = present.find(({ name }) => name === single), indexes = present.filter(({ name }) => isIndexPath(name));
   // A single file hides an index of the same name, so while there is one, its side has won.
-  for (const { name, isNew } of indexes) if (winner && isNew !== winner.isNew) rmSync(within(folder, name));
+  for (const { name, isNew } of indexes) if (winner && isNew !== winner.isNew) await remove(within(folder, name));
   const spare = present.filter(({ name }) => name !== single && !isIndexPath(name));
   const used = spare.length > 0 ? shardsInUse(folder) : undefined;
-  for (const { name } of spare) if (!used!.has(name)) rmSync(within(folder, name), { force: true });
+  for (const { name } of spare) if (!used!.has(spelled(name))) await remove(within(folder, name));
 }
 
 /** Deletes the temporary files and locks of writers that are dead, unless an index names them. It never fails. */

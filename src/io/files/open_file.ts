@@ -9,7 +9,7 @@ import { type ByteSource, changedSinceOpening, type Share, stampOf } from "../..
 import { ioLanes } from "../../engine/tuning.ts";
 import { explain, Fault, type TensorfileError } from "../../format/errors.ts";
 import { SNIFF_BYTES } from "../../format/wrong_file.ts";
-import { acquire, type Descriptor, release } from "./descriptors.ts";
+import { acquire, adopt, type Descriptor, release, tieToThread } from "./descriptors.ts";
 import { DirectReader } from "./direct_reader.ts";
 import { anchored } from "./paths.ts";
 import { codeOf, systemError } from "./system_error.ts";
@@ -46,7 +46,7 @@ export class OpenFile implements ByteSource {
       this.#stats = stats;
       this.byteLength = stats.size;
       this.stamp = stampOf(stats);
-      release(this.#adopt(fd, false), stats.isFile());
+      release(adopt(fd, false, this.#descriptors), stats.isFile());
     } catch (error) {
       throw systemError("open", path, error);
     }
@@ -86,7 +86,7 @@ export class OpenFile implements ByteSource {
     }
     try {
       const { fd, stats } = openWithStats(this.#anchoredPath, direct);
-      if (this.#isSame(stats)) return this.#adopt(fd, direct);
+      if (this.#isSame(stats)) return adopt(fd, direct, this.#descriptors);
       closeSync(fd);
       throw this.#changed();
     } catch (error) {
@@ -156,7 +156,8 @@ export class OpenFile implements ByteSource {
   }
 
   verify(): void {
-    if (!this.#isSame(this.withDescriptor((fd) => fstatSync(fd)))) throw this.#changed();
+    tieToThread();
+    if (!this.#isUnchanged(this.withDescriptor((fd) => fstatSync(fd)))) throw this.#changed();
     const start = this.#start;
     if (!start) return;
     this.forgetStart();
@@ -184,19 +185,17 @@ export class OpenFile implements ByteSource {
     for (const descriptor of this.#descriptors) release(acquire(descriptor), false);
   }
 
-  #adopt(fd: number, direct: boolean): Descriptor {
-    const descriptor = { fd, direct, siblings: this.#descriptors, users: 1 };
-    this.#descriptors.add(descriptor);
-    return descriptor;
-  }
-
   #hasOther(descriptor: Descriptor): boolean {
     return this.#descriptors.values().some((other) => other !== descriptor && !other.direct);
   }
 
-  #isSame({ dev, ino, size, mtimeMs }: Stats): boolean {
-    const first = this.#stats;
-    return dev === first.dev && ino === first.ino && size === first.size && mtimeMs === first.mtimeMs;
+  #isSame(stats: Stats): boolean {
+    return stats.dev === this.#stats.dev && stats.ino === this.#stats.ino && this.#isUnchanged(stats);
+  }
+
+  /** An open descriptor cannot lead to another file, though Windows may number it anew once it is moved or deleted. */
+  #isUnchanged({ size, mtimeMs }: Stats): boolean {
+    return size === this.#stats.size && mtimeMs === this.#stats.mtimeMs;
   }
 
   #progress(count: number): number {

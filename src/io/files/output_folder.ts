@@ -1,7 +1,7 @@
 // The folder that an output goes to: made when it is first needed, and the place for a writer's spools.
-import { createReadStream, mkdirSync, rmdirSync } from "node:fs";
-import { dirname, resolve } from "node:path";
+import { createReadStream } from "node:fs";
 import type { Destination, Spool } from "../../model/sink.ts";
+import { makeFolder, removeEmpty } from "./folder.ts";
 import { anchored, within } from "./paths.ts";
 import { scratchName } from "./scratch_names.ts";
 import { systemError } from "./system_error.ts";
@@ -11,13 +11,11 @@ const READ_BYTES = 2 ** 20;
 
 /** `files`, whose `folder` need not exist yet. A write that fails takes back the folders that it made. */
 export function withFolder(folder: string, files: Destination): Destination {
-  const full = anchored(folder), { path = folder } = files;
-  /** The outermost folder that was made. */
-  let made: string | undefined;
+  const full = anchored(folder), { path = folder } = files, made: string[] = [];
 
   function make(): void {
     try {
-      made ??= mkdirSync(full, { recursive: true });
+      made.push(...makeFolder(full));
     } catch (error) {
       throw systemError("write", path, error);
     }
@@ -29,13 +27,7 @@ export function withFolder(folder: string, files: Destination): Destination {
     spool: () => (make(), spoolAt(within(full, scratchName("tmp")), path)),
     async discard(reason) {
       await files.discard(reason);
-      try {
-        for (let at = resolve(full); made !== undefined && at.startsWith(resolve(made)); at = dirname(at)) {
-          rmdirSync(at);
-        }
-      } catch {
-        // Something else is in it by now.
-      }
+      removeEmpty(made);
     },
   };
 }

@@ -6,6 +6,7 @@ import { OTHER_WEIGHTS_NAME } from "../../format/file_kinds.ts";
 import type { Layout } from "../../format/header_writer.ts";
 import {
   EXTENSION,
+  indexOfModel,
   isIndexPath,
   modelOfIndex,
   modelOfShard,
@@ -14,6 +15,7 @@ import {
 } from "../../format/shard_index.ts";
 import { quote } from "../../format/text.ts";
 import type { Catalog, Provenance } from "../../model/listing.ts";
+import { spellingIn } from "./file_names.ts";
 import { isFolder } from "./folder.ts";
 import { within } from "./paths.ts";
 
@@ -58,7 +60,9 @@ export function interpret(path: string, { sharded, fileName, sources }: PathOpti
   const isIndex = !isSpelledAsFolder && isIndexPath(last), meansFolder = isFolderTarget(path, sharded);
   const folder = meansFolder ? path : dirname(path);
   const neighbours = sources.flatMap(({ origin }) => origin && liesIn(folder, origin.path) ? origin : []);
-  const at = (name: string): Provenance | undefined => neighbours.find((origin) => basename(origin.path) === name);
+  const spelled = neighbours.length > 0 ? spellingIn(folder) : String;
+  const at = (name: string): Provenance | undefined =>
+    neighbours.find((origin) => spelled(basename(origin.path)) === spelled(name));
   if (!isSpelledAsFolder && !isIndex && !at(last) && (OTHER_WEIGHTS_NAME.test(last) || OTHER_NAME.test(last))) {
     throw new Fault(
       "unsupported-job",
@@ -75,7 +79,8 @@ export function interpret(path: string, { sharded, fileName, sources }: PathOpti
     own = basename(first?.path ?? ""),
     isOwnSet = sources.length === 1 && at(own) && isIndexPath(own);
   const name = meansFolder ? fileName ?? (isOwnSet ? modelOf(own) : usualNameOf(own)) : last;
-  const replaced = neighbours.find((origin) => modelOf(basename(origin.path)) === name),
+  const replaced = neighbours.find((origin) => modelOf(basename(origin.path)) === name) ?? at(name) ??
+      at(indexOfModel(name)),
     entry = basename(replaced?.path ?? "");
   // Loaders look for the variant of a usual name in one place only.
   const keepsIndex = isIndexPath(entry) && (usualNameOf(entry) !== name || !entry.startsWith(name));
@@ -91,11 +96,13 @@ function modelOf(entry: string): string {
 /** Whether `path` is an entry of `folder`. It looks at the entries, since Deno may have no permission for the folders. */
 export function liesIn(folder: string, path: string): boolean {
   try {
-    const [here, there] = [within(folder, basename(path)), path].map((entry) => lstatSync(entry));
-    return here.ino === there.ino && here.dev === there.dev;
+    // NTFS numbers its files beyond 2^53, and some network drives do not number them at all.
+    const [here, there] = [within(folder, basename(path)), path].map((entry) => lstatSync(entry, { bigint: true }));
+    if (here.ino !== 0n) return here.ino === there.ino && here.dev === there.dev;
   } catch {
-    return resolve(folder) === resolve(dirname(path));
+    // One of them is gone.
   }
+  return resolve(folder) === resolve(dirname(path));
 }
 
 /** Throws a `Fault` unless loaders, ours included, could open `layouts` as a set called `name`. */

@@ -1,5 +1,5 @@
 // Replacing one model in a folder, sharded or not, and nothing else that is there.
-import { copyFileSync, linkSync, readdirSync, realpathSync, renameSync, rmSync, type Stats } from "node:fs";
+import { readdirSync, realpathSync, type Stats } from "node:fs";
 import { basename, dirname, sep } from "node:path";
 import { Fault, TensorfileError } from "../../format/errors.ts";
 import { startsAsSafetensors } from "../../format/file_kinds.ts";
@@ -8,18 +8,21 @@ import {
   encodeIndex,
   EXTENSION,
   indexOfModel,
+  isIndexPath,
   MAX_INDEX_BYTES,
   modelOfIndex,
   shardName,
 } from "../../format/shard_index.ts";
 import { quote } from "../../format/text.ts";
+import { Changes } from "./changes.ts";
+import { spellingIn } from "./file_names.ts";
 import { isFolder } from "./folder.ts";
 import type { FolderLock } from "./folder_lock.ts";
 import { shardsNamedBy } from "./index_file.ts";
 import { shardsInUse, withJournal } from "./leftovers.ts";
 import { headAt, stampAt } from "./open_file.ts";
 import type { OutputPath } from "./output_path.ts";
-import { type Staging, syncPath } from "./staging.ts";
+import type { Staging } from "./staging.ts";
 import { exists } from "./system_error.ts";
 import type { TemporaryFile } from "./temporary_file.ts";
 
@@ -45,9 +48,12 @@ export interface SetPlan {
 
 /** Looks at what the folder has of the model. */
 export function findOldSet(staging: Staging, { name, index }: OutputPath): OldSet {
-  const names = exists(staging.folder) ? readdirSync(staging.folder) : [];
+  // Where case is ignored, the model's files may be listed under other names than ours.
+  const spelled = spellingIn(staging.folder), own = [name, index ?? indexOfModel(name)];
+  const asOurs = (file: string): string => own.find((ours) => spelled(ours) === file) ?? file;
+  const names = exists(staging.folder) ? readdirSync(staging.folder).map(asOurs) : [];
   const indexes = names.filter((file) => file === index || modelOfIndex(file) === name).sort();
-  const shards = new Set(indexes.flatMap((file) => shardsNamedBy(staging.pathOf(file))));
+  const shards = new Set(indexes.flatMap((file) => shardsNamedBy(staging.pathOf(file))).map(asOurs));
   return {
     hasSingle: names.includes(name),
     indexes,
@@ -68,9 +74,10 @@ function isOwnShard(staging: Staging, shard: string): boolean {
 export function planSet(output: OutputPath, { hasSingle, indexes, shards }: OldSet, count: number): SetPlan {
   const { name, index, replaced } = output;
   // A folder can hold a single file and an index of one name as two models. If one of them is meant, the other stays.
-  const areTwo = hasSingle && indexes.length > 0 && !shards.includes(name), entry = replaced && basename(replaced.path);
-  const sparesSingle = areTwo && (index !== undefined || (entry !== undefined && entry !== name));
-  const sparesIndex = areTwo && entry === name && count === 1;
+  const areTwo = hasSingle && indexes.length > 0 && !shards.includes(name),
+    byIndex = replaced && isIndexPath(replaced.path);
+  const sparesSingle = areTwo && (index !== undefined || byIndex === true);
+  const sparesIndex = areTwo && byIndex === false && count === 1;
   const isNumbered = count > 1 || sparesSingle;
   const needsIndex = isNumbered || (output.isNamedByIndex && (indexes.length > 0 || !modelOfIndex(index!)));
   const oldIndexes = sparesIndex ? [] : indexes;
@@ -96,7 +103,7 @@ export interface NewSet {
 
 /**
  * Replaces a model so that the folder opens as the whole old one or the whole new one at every moment. That rests on a
- * single file hiding an index of the same name.
+ * single file hiding an index of the same name. A failure puts the old one back.
  */
 export async function replaceSet(set: NewSet): Promise<void> {
   const { staging, lock, plan, files } = set, { shards, index, single, old, oldIndexes } = plan;
@@ -106,49 +113,52 @@ export async function replaceSet(set: NewSet): Promise<void> {
   const temporaries = files.map(({ path }) => basename(path));
   const bridge = index !== undefined && taken.length > 0 ? await stageIndex(set, temporaries) : undefined;
   const final = index === undefined ? undefined : await stageIndex(set, shards);
+  const oldSingle = old.filter((name) => name === single && name !== shards[0]);
+  const changes = new Changes(staging, lock, final ? [...taken, ...oldSingle] : []);
 
-  const entryOf = (name: string, file: TemporaryFile) => ({ name, stamp: stampAt(file.path), isNew: true });
+  const entryOf = (name: string, path: string, isNew = true) => ({ name, stamp: stampAt(path), isNew });
   const journal = {
     single,
     files: [
-      ...old.map((name) => ({ name, stamp: stampAt(staging.pathOf(name)), isNew: false })),
-      ...files.flatMap((file, i) => [entryOf(shards[i], file), entryOf(temporaries[i], file)]),
-      ...[bridge, final].flatMap((file) => file ? entryOf(index!, file) : []),
+      ...old.map((name) => entryOf(name, staging.pathOf(name), false)),
+      ...Array.from(changes.hidden, ([name, hidden]) => entryOf(hidden, staging.pathOf(name), false)),
+      ...files.flatMap(({ path }, i) => [entryOf(shards[i], path), entryOf(temporaries[i], path)]),
+      ...[bridge, final].flatMap((file) => file ? entryOf(index!, file.path) : []),
     ],
   };
-  const remove = (names: readonly string[]): void =>
-    names.forEach((name) => rmSync(staging.pathOf(name), { force: true }));
-  const publishIndex = (file: TemporaryFile): void => {
-    staging.sync();
-    lock.renew();
-    staging.publish(file, index!);
+  const switchTo = async (file: TemporaryFile): Promise<void> => {
+    await changes.setIndex(index!, file);
     for (const shard of files) staging.keep(shard);
-    remove([
-      ...oldIndexes.filter((name) => name !== index),
-      ...old.filter((name) => name === single && name !== shards[0]),
-    ]);
+    for (const name of oldIndexes.filter((name) => name !== index)) await changes.setIndex(name, undefined);
+    for (const name of oldSingle) await changes.hide(name);
   };
-  withJournal(staging.folder, journal, () => {
-    lock.renew();
-    if (!final) {
-      // An index that names the single file would go on describing the old one.
-      remove(oldIndexes.filter((name) => String(shardsNamedBy(staging.pathOf(name))) === single));
-      return staging.publish(files[0], shards[0]);
+  await withJournal(staging.folder, journal, async () => {
+    try {
+      if (!final) {
+        // An index that names the single file would go on describing the old one.
+        const naming = oldIndexes.filter((name) => String(shardsNamedBy(staging.pathOf(name))) === single);
+        for (const name of naming) await changes.setIndex(name, undefined);
+        lock.renew();
+        return await staging.publish(files[0], shards[0]);
+      }
+      if (bridge) await switchTo(bridge);
+      for (const [i, { path }] of files.entries()) {
+        await changes.hide(shards[i]);
+        await (bridge ? staging.link(path, shards[i]) : staging.move(path, shards[i]));
+      }
+      await (bridge ? changes.setIndex(index!, final) : switchTo(final));
+    } catch (error) {
+      await changes.undo();
+      throw error;
     }
-    if (bridge) publishIndex(bridge);
-    for (const [i, { path }] of files.entries()) {
-      lock.renew();
-      if (bridge) giveSecondName(staging, path, shards[i]);
-      else renameSync(path, staging.pathOf(shards[i]));
-    }
-    publishIndex(final);
-    staging.sync();
   });
+  await staging.discard();
+  staging.sync();
 }
 
 function checkUnshared(staging: Staging, names: readonly string[], ownIndexes: readonly string[]): void {
   const used = names.length > 0 ? shardsInUse(staging.folder, ownIndexes) : undefined,
-    shared = names.find((name) => used!.has(name));
+    shared = used && names.map(spellingIn(staging.folder)).find((name) => used.has(name));
   if (shared === undefined) return;
   throw new TensorfileError(
     "output-exists",
@@ -161,20 +171,4 @@ function stageIndex({ staging, plan, layouts, former }: NewSet, shards: readonly
   const bytes = encodeIndex(layouts.map(({ tensors }, i) => [shards[i], tensors]));
   if (bytes.length <= MAX_INDEX_BYTES) return staging.stage(bytes, plan.index!, former);
   throw new Fault("invalid-index", `its index would take ${bytes.length} bytes, and one may have ${MAX_INDEX_BYTES}.`);
-}
-
-function giveSecondName(staging: Staging, path: string, name: string): void {
-  const second = staging.freshPath();
-  try {
-    try {
-      linkSync(path, second);
-    } catch {
-      // FAT and many FUSE file systems have no hard links.
-      copyFileSync(path, second);
-      syncPath(second);
-    }
-    renameSync(second, staging.pathOf(name));
-  } finally {
-    rmSync(second, { force: true });
-  }
 }

@@ -1,24 +1,15 @@
-import {
-  closeSync,
-  fsyncSync,
-  linkSync,
-  lstatSync,
-  openSync,
-  readlinkSync,
-  renameSync,
-  rmSync,
-  type Stats,
-  statSync,
-} from "node:fs";
+import { closeSync, fsyncSync, linkSync, lstatSync, openSync, readlinkSync, type Stats, statSync } from "node:fs";
 import { dirname, resolve } from "node:path";
 import { isAllowed } from "../../../ffi/runtime.ts";
-import { TensorfileError } from "../../format/errors.ts";
+import { explain, Fault, TensorfileError } from "../../format/errors.ts";
 import { isWeightsName, startsAsWeights } from "../../format/file_kinds.ts";
 import { modelOfIndex } from "../../format/shard_index.ts";
 import { quote } from "../../format/text.ts";
+import { isFitName, UNFIT_NAME } from "./file_names.ts";
 import { sweep } from "./leftovers.ts";
-import { headAt } from "./open_file.ts";
-import { anchored, within } from "./paths.ts";
+import { headAt, OpenFile } from "./open_file.ts";
+import { anchored, IS_WINDOWS, within } from "./paths.ts";
+import { moveFile, removeFile } from "./renames.ts";
 import { scratchName } from "./scratch_names.ts";
 import { codeOf, systemError } from "./system_error.ts";
 import { TemporaryFile } from "./temporary_file.ts";
@@ -26,7 +17,8 @@ import { TemporaryFile } from "./temporary_file.ts";
 /** Where the links to a process's own descriptors lead, such as `/dev/stdout`. */
 const DESCRIPTOR_PATH = /^\/(?:proc\/.*|dev)\/fd\/\d+$/;
 const MAX_LINKS = 8;
-const MODEL_JSON = /^(?:\w*config|tokenizer|vocab|model_index|params)\.json$/;
+const MODEL_JSON = /^(?:\w*config|tokenizer|vocab|model_index|params)\.json$/i;
+const COPY_BYTES = 2 ** 22;
 
 /** New files in one folder, on their way to their real names. */
 export class Staging {
@@ -58,6 +50,7 @@ export class Staging {
 
   /** What `name` is now, if anything. Refuses a folder or a device, which a rename must not replace. */
   existing(name: string): Stats | undefined {
+    if (!isFitName(name)) throw explain("write", new Fault("io-error", `it has ${UNFIT_NAME}.`), this.labelOf(name));
     try {
       const path = this.pathOf(name), stats = statSync(path, { throwIfNoEntry: false });
       if ((!stats || stats.isFile()) && !leadsToDescriptor(path)) return stats;
@@ -88,11 +81,29 @@ export class Staging {
   }
 
   /** Gives a finished file its `name`, which readers see happen at once. Without `overwrite`, the name must be free. */
-  publish(file: TemporaryFile, name: string, { overwrite = true } = {}): void {
-    if (overwrite) renameSync(file.path, this.pathOf(name));
-    else this.#claim(file, name);
+  async publish(file: TemporaryFile, name: string, { overwrite = true } = {}): Promise<void> {
+    await (overwrite ? this.move(file.path, name) : this.#claim(file, name));
     this.keep(file);
     this.sync();
+  }
+
+  /** Renames the file at `path` to `name`. */
+  move(path: string, name: string): Promise<void> {
+    return moveFile(path, this.pathOf(name)).catch((error) =>
+      Promise.reject(systemError("write", this.labelOf(name), error))
+    );
+  }
+
+  /** Makes `name` a second name of the file at `path`, or else a copy of it. */
+  async link(path: string, name: string): Promise<void> {
+    const second = this.freshPath();
+    try {
+      linkSync(path, second);
+    } catch {
+      // FAT and many FUSE file systems have no hard links.
+      return await this.publish(await this.stageCopy(path, name, { otherwise: statSync(path) }), name);
+    }
+    await this.move(second, name).finally(() => removeFile(second));
   }
 
   /** A finished file of `bytes` that is to be `name`. */
@@ -101,6 +112,29 @@ export class Staging {
     await file.write(bytes, 0);
     await file.finish();
     return file;
+  }
+
+  /** The same for a copy of the file at `path`. */
+  async stageCopy(
+    path: string,
+    name: string,
+    { signal, otherwise }: { signal?: AbortSignal; otherwise?: Stats } = {},
+  ): Promise<TemporaryFile> {
+    const source = new OpenFile(path);
+    try {
+      const file = this.create(name, otherwise), buffer = new Uint8Array(Math.min(COPY_BYTES, source.byteLength));
+      for (let at = 0; at < source.byteLength; at += COPY_BYTES) {
+        const bytes = buffer.subarray(0, source.byteLength - at);
+        signal?.throwIfAborted();
+        await source.readInto(bytes, at);
+        await file.write(bytes, at);
+      }
+      await file.finish();
+      source.verify();
+      return file;
+    } finally {
+      source.close();
+    }
   }
 
   /** Throws if a small file, such as a signature, would take the place of a model's own file under `name`. */
@@ -121,7 +155,7 @@ export class Staging {
     try {
       this.checkNotOfModel(name);
       if (!overwrite && this.existing(name)) throw outputExists(this.labelOf(name));
-      this.publish(await this.stage(bytes, name), name, { overwrite });
+      await this.publish(await this.stage(bytes, name), name, { overwrite });
     } catch (error) {
       await this.discard();
       throw systemError("write", this.labelOf(name), error);
@@ -131,9 +165,15 @@ export class Staging {
   /** Makes the renames so far survive a power cut. */
   sync(): void {
     try {
-      syncPath(this.folder);
+      // Windows syncs only what is open for writing.
+      const fd = openSync(this.folder, IS_WINDOWS ? "r+" : "r");
+      try {
+        fsyncSync(fd);
+      } finally {
+        closeSync(fd);
+      }
     } catch {
-      // Windows and some network file systems cannot sync a folder, and the rename has happened all the same.
+      // Some file systems cannot sync a folder, and the rename has happened all the same.
     }
   }
 
@@ -144,15 +184,15 @@ export class Staging {
   }
 
   /** Unlike a rename, a link fails if another writer has taken the name since it was last seen to be free. */
-  #claim(file: TemporaryFile, name: string): void {
+  async #claim(file: TemporaryFile, name: string): Promise<void> {
     try {
       linkSync(file.path, this.pathOf(name));
     } catch (error) {
       if (codeOf(error) === "EEXIST" || this.existing(name)) throw outputExists(this.labelOf(name));
       // FAT and many FUSE file systems have no hard links.
-      return renameSync(file.path, this.pathOf(name));
+      return await this.move(file.path, name);
     }
-    rmSync(file.path);
+    await removeFile(file.path);
   }
 }
 
@@ -177,14 +217,4 @@ export function outputExists(path: string): TensorfileError {
     `Cannot write ${quote(path)}: it exists. Choose another path, or allow overwriting (--force).`,
     { path },
   );
-}
-
-/** Waits until a file or a folder is on the disk. */
-export function syncPath(path: string): void {
-  const fd = openSync(path, "r");
-  try {
-    fsyncSync(fd);
-  } finally {
-    closeSync(fd);
-  }
 }

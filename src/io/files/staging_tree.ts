@@ -1,11 +1,12 @@
 // New files in and below one folder.
 
-import { lstatSync, mkdirSync, rmdirSync } from "node:fs";
+import { lstatSync } from "node:fs";
 import { posix } from "node:path";
 import { explain, Fault } from "../../format/errors.ts";
 import { isIndexPath } from "../../format/shard_index.ts";
+import { makeFolder, removeEmpty } from "./folder.ts";
 import { Staging } from "./staging.ts";
-import { exists, systemError } from "./system_error.ts";
+import { systemError } from "./system_error.ts";
 
 /** The folders of an output, each made when it is first needed. */
 export class StagingTree {
@@ -26,9 +27,7 @@ export class StagingTree {
       if (name !== "." && lstatSync(path, { throwIfNoEntry: false })?.isSymbolicLink()) {
         throw explain("write", new Fault("io-error", "it is a link, where the model needs a folder."), path);
       }
-      const isNew = !exists(path);
-      mkdirSync(path, { recursive: true });
-      if (isNew) this.#made.push(path);
+      this.#made.push(...makeFolder(path));
     } catch (error) {
       throw systemError("write", path, error);
     }
@@ -44,17 +43,6 @@ export class StagingTree {
   /** Deletes the folders that it has made, if they are empty. */
   removeMadeFolders(): void {
     removeEmpty(this.#made);
-  }
-}
-
-/** Deletes those of `folders` that are empty, from the last to the first. */
-export function removeEmpty(folders: readonly string[]): void {
-  for (const folder of folders.toReversed()) {
-    try {
-      rmdirSync(folder);
-    } catch {
-      // Something is in it.
-    }
   }
 }
 

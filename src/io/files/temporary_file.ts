@@ -7,7 +7,6 @@ import {
   fsync,
   fsyncSync,
   openSync,
-  rmSync,
   type Stats,
   write,
   writeSync,
@@ -19,6 +18,7 @@ import { Limiter } from "../../engine/limiter.ts";
 import type { ByteSource } from "../../engine/source.ts";
 import type { Sink } from "../../model/sink.ts";
 import { onThread, OpenFile } from "./open_file.ts";
+import { removeFile } from "./renames.ts";
 import { systemError } from "./system_error.ts";
 
 /** Written bytes start for the disk after this many, so that it works while we do and little is left for the end. */
@@ -95,7 +95,7 @@ export class TemporaryFile implements Sink {
     try {
       await this.abandon();
     } finally {
-      rmSync(this.path, { force: true });
+      await removeFile(this.path);
     }
   }
 

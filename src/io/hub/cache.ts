@@ -31,7 +31,8 @@ export function cachedCommit(address: HubAddress): string | undefined {
 /** Where a commit's file or folder is in the cache, if it is there. */
 export function cachedPath(address: HubAddress, commit: string | undefined, path: string): string | undefined {
   const folder = commit && repositoryFolder(address), full = `${folder}/snapshots/${commit}${path && `/${path}`}`;
-  return folder && fs().existsSync(full) ? full : undefined;
+  if (!folder || !fs().existsSync(full)) return undefined;
+  return nodeProcess()!.platform === "win32" ? full.replaceAll("/", "\\") : full;
 }
 
 /** The paths of the files that the cache has of a commit. */

@@ -6,6 +6,7 @@ import { dirname, join } from "node:path";
 import type { JobOptions } from "../../engine/job_options.ts";
 import { explain, Fault, TensorfileError } from "../../format/errors.ts";
 import { isIndexPath, staysInside } from "../../format/shard_index.ts";
+import { isFitName, UNFIT_NAME } from "../files/file_names.ts";
 import { systemError } from "../files/system_error.ts";
 import { siteOf } from "../web/address.ts";
 import { WebPlace } from "../web/place.ts";
@@ -40,6 +41,7 @@ export class TemporaryCopies implements Disposable {
     if (!staysInside(path)) {
       throw explain("download", new Fault("file-not-found", "it names no file to read."), file.name);
     }
+    if (!isFitName(path)) throw explain("download", new Fault("io-error", `it has ${UNFIT_NAME}.`), file.name);
     if (this.#fetched.has(path)) return target;
     try {
       let doneBytes = 0;

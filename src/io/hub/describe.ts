@@ -1,5 +1,6 @@
 // What the Hub says of a file before it is fetched.
-import { statSync } from "node:fs";
+import { createHash } from "node:crypto";
+import { createReadStream, statSync } from "node:fs";
 import { readlink } from "node:fs/promises";
 import { asTransient, backOff, badAnswer, failureOf, notCached, silence } from "../web/failures.ts";
 import { RemoteFile } from "../web/remote_file.ts";
@@ -17,7 +18,7 @@ export interface HubFile {
 /** Asks for the size and the hash of the file at `path`. */
 export async function describeHubFile(site: Site, path: string, signal?: AbortSignal): Promise<HubFile> {
   const { client, hub } = site, name = site.nameOf(path);
-  if (hub?.isOffline) return await describeCached(site, path);
+  if (hub?.isOffline) return await describeCached(site, path, signal);
   for (let failures = 1;; failures++) {
     const stall = new AbortController(), timer = setTimeout(() => stall.abort(silence(client.stallMs)), client.stallMs);
     try {
@@ -41,12 +42,21 @@ export async function describeHubFile(site: Site, path: string, signal?: AbortSi
   }
 }
 
-/** In the cache, a file is a link to a blob that is named by its hash. */
-async function describeCached(site: Site, path: string): Promise<HubFile> {
+/** In the cache, a file is a link to a blob that is named by its hash. Where there are no links, it must be read. */
+async function describeCached(site: Site, path: string, signal: AbortSignal | undefined): Promise<HubFile> {
   const cached = site.hub!.cached(path), remote = new RemoteFile(site, path);
-  const hash = cached && /[0-9a-f]{40,64}$/.exec(await readlink(cached).catch(() => ""))?.[0];
-  if (!hash) throw notCached(remote.name);
-  return { byteLength: remote.byteLength = statSync(cached!).size, hash, remote };
+  if (!cached) throw notCached(remote.name);
+  const hash = /[0-9a-f]{40,64}$/.exec(await readlink(cached).catch(() => ""))?.[0] ?? await sha256Of(cached, signal);
+  return { byteLength: remote.byteLength = statSync(cached).size, hash, remote };
+}
+
+async function sha256Of(path: string, signal: AbortSignal | undefined): Promise<string> {
+  const hash = createHash("sha256");
+  for await (const piece of createReadStream(path)) {
+    signal?.throwIfAborted();
+    hash.update(piece);
+  }
+  return hash.digest("hex");
 }
 
 /** The size of the file at `path`, from the cache if it is there. */

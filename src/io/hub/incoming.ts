@@ -2,7 +2,7 @@
 import { lstatSync, readdirSync, renameSync, rmSync, statSync } from "node:fs";
 import { settleAll } from "../../engine/limiter.ts";
 import { explain, Fault } from "../../format/errors.ts";
-import { within } from "../files/paths.ts";
+import { anchored, within } from "../files/paths.ts";
 import { isRunning, parseScratchName, scratchName } from "../files/scratch_names.ts";
 import { TemporaryFile } from "../files/temporary_file.ts";
 import { piecesOf, type WholeOptions } from "../web/whole_file.ts";
@@ -27,9 +27,9 @@ export class Incoming {
   readonly #file: HubFile;
 
   constructor(folder: string, file: HubFile) {
-    this.#folder = folder;
+    this.#folder = anchored(folder);
     this.#file = file;
-    this.path = within(folder, file.hash + scratchName("tmp") + ENDING);
+    this.path = within(this.#folder, file.hash + scratchName("tmp") + ENDING);
   }
 
   /** Completes the file and checks it. Throws `integrity` if the Hub's hash is not that of its bytes. */

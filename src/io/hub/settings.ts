@@ -12,7 +12,9 @@ function isOn(value: string | undefined): boolean {
 
 /** `path` with the home folder in place of a leading `~`, or `undefined` if that is not known. */
 function expanded(path: string): string | undefined {
-  const full = path.replace(/^~(?=[/\\]|$)/, () => variable("HOME") ?? variable("USERPROFILE") ?? "~");
+  // On Windows, Python ignores the HOME that Git's shell sets.
+  const home = nodeProcess()?.platform === "win32" ? "USERPROFILE" : "HOME";
+  const full = path.replace(/^~(?=[/\\]|$)/, () => variable(home) ?? "~");
   return full.startsWith("~") ? undefined : full;
 }
 

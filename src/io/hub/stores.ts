@@ -1,12 +1,13 @@
 // Where downloaded files go: the Hub's cache, in huggingface_hub's layout, or a plain folder.
 
-import { linkSync, mkdirSync, renameSync, statSync, symlinkSync } from "node:fs";
+import { mkdirSync, renameSync, rmSync, statSync, symlinkSync } from "node:fs";
 import { basename, dirname, join, posix, relative } from "node:path";
 import { Fault } from "../../format/errors.ts";
 import { staysInside } from "../../format/shard_index.ts";
-import { within } from "../files/paths.ts";
+import { removeEmpty } from "../files/folder.ts";
+import { moveFile, removeFile } from "../files/renames.ts";
 import { outputExists, Staging } from "../files/staging.ts";
-import { inOrderOfAppearance, removeEmpty, StagingTree } from "../files/staging_tree.ts";
+import { inOrderOfAppearance, StagingTree } from "../files/staging_tree.ts";
 import type { HubAddress } from "./address.ts";
 import { cachedCommit, repositoryFolder } from "./cache.ts";
 import type { HubFile } from "./describe.ts";
@@ -42,12 +43,18 @@ export function cacheStore(address: HubAddress, commit: string): Store {
   }
   const root = join(folder, "snapshots", commit), blobs = join(folder, "blobs");
   const links = new Map<string, string>(), adding = new Map<string, Promise<void>>();
+  const hasBlob = ({ hash, byteLength }: HubFile): boolean =>
+    statSync(join(blobs, hash), { throwIfNoEntry: false })?.size === byteLength;
   async function addBlob(file: HubFile, options: IncomingOptions): Promise<void> {
-    const incoming = new Incoming(blobs, file);
+    const incoming = new Incoming(blobs, file), blob = join(blobs, file.hash);
     try {
       mkdirSync(blobs, { recursive: true });
       await incoming.fetch(options);
-      renameSync(incoming.path, join(blobs, file.hash));
+      await moveFile(incoming.path, blob).catch((error) => {
+        // Another download has come first, and on Windows its file cannot be replaced while it is read.
+        if (!hasBlob(file)) throw error;
+        rmSync(incoming.path);
+      });
     } finally {
       incoming.pause();
     }
@@ -55,9 +62,9 @@ export function cacheStore(address: HubAddress, commit: string): Store {
   return {
     root,
     sizeOf: (path) => statSync(join(root, path), { throwIfNoEntry: false })?.size,
-    has(path, { hash, byteLength }) {
-      links.set(path, join(blobs, hash));
-      return Promise.resolve(statSync(join(blobs, hash), { throwIfNoEntry: false })?.size === byteLength);
+    has(path, file) {
+      links.set(path, join(blobs, file.hash));
+      return Promise.resolve(hasBlob(file));
     },
     add(_, file, options) {
       if (adding.has(file.hash)) options.onPiece(file.byteLength, false);
@@ -66,26 +73,27 @@ export function cacheStore(address: HubAddress, commit: string): Store {
     },
     async publish() {
       if (links.size > 0) new Staging(blobs).sync();
-      for (const path of inOrderOfAppearance([...links.keys()])) link(join(root, path), links.get(path)!);
+      for (const path of inOrderOfAppearance([...links.keys()])) await link(join(root, path), links.get(path)!);
       if (revision === commit || !staysInside(revision) || cachedCommit(address) === commit) return;
       const ref = join(folder, "refs", revision), staging = new Staging(dirname(ref));
       mkdirSync(staging.folder, { recursive: true });
-      staging.publish(await staging.stage(new TextEncoder().encode(commit), basename(ref)), basename(ref));
+      await staging.publish(await staging.stage(new TextEncoder().encode(commit), basename(ref)), basename(ref));
     },
     pause() {},
   };
 }
 
-function link(path: string, blob: string): void {
+async function link(path: string, blob: string): Promise<void> {
   const staging = new Staging(dirname(path)), fresh = staging.freshPath();
   mkdirSync(staging.folder, { recursive: true });
   try {
     symlinkSync(relative(staging.folder, blob), fresh, "file");
+    renameSync(fresh, path);
   } catch {
     // Windows allows symbolic links only in developer mode.
-    linkSync(blob, fresh);
+    await removeFile(fresh);
+    await staging.link(blob, basename(path)).finally(() => staging.discard());
   }
-  renameSync(fresh, path);
 }
 
 /** A folder that gets the files below `prefix` of a repository. */
@@ -107,12 +115,12 @@ export function folderStore(folder: string, { prefix, overwrite }: { prefix: str
       tree.stagingOf(WORK_FOLDER.join("/"));
       return arrived.set(nameOf(path), new Incoming(work, file)).get(nameOf(path))!.fetch(options);
     },
-    publish() {
+    async publish() {
       for (const name of inOrderOfAppearance([...arrived.keys()])) {
-        renameSync(arrived.get(name)!.path, within(folder, name));
+        await tree.stagingOf(posix.dirname(name)).move(arrived.get(name)!.path, posix.basename(name));
       }
       for (const name of new Set(arrived.keys().map(posix.dirname))) tree.stagingOf(name).sync();
-      return Promise.resolve(tidy());
+      tidy();
     },
     pause() {
       for (const incoming of arrived.values()) incoming.pause();

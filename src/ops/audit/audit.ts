@@ -1,5 +1,5 @@
 import { lstatSync } from "node:fs";
-import { basename, dirname, isAbsolute, posix, relative } from "node:path";
+import { basename, dirname, isAbsolute, posix, relative, sep } from "node:path";
 import { openOnDisk } from "../../convert/open_any.ts";
 import { JOB_OPTIONS, jobOf, type JobOptions } from "../../engine/job_options.ts";
 import { TensorfileError, UsageError } from "../../format/errors.ts";
@@ -158,7 +158,9 @@ function shardsOf(index: string): string[] {
 function filesAt(path: string, ignore: readonly string[]): { files: string[]; ignored: string[] } {
   if (isFolder(path)) {
     const patterns = ignore.map((text) =>
-      patternOf(posix.normalize(isAbsolute(text) ? relative(path, text) : text).replace(/\/$/, ""))
+      patternOf(
+        posix.normalize((isAbsolute(text) ? relative(path, text) : text).replaceAll(sep, "/")).replace(/\/$/, ""),
+      )
     );
     const isIgnored = (name: string): boolean =>
       name !== "." && (patterns.some((pattern) => pattern.test(name)) || isIgnored(posix.dirname(name)));
