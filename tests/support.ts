@@ -2,9 +2,9 @@ import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import { execFile, spawn, spawnSync } from "node:child_process";
 import { randomFillSync } from "node:crypto";
-import { mkdirSync, mkdtempSync, rmSync, truncateSync, writeFileSync } from "node:fs";
+import { mkdirSync, mkdtempSync, readdirSync, rmSync, symlinkSync, truncateSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { dirname, join } from "node:path";
+import { dirname, join, sep } from "node:path";
 import process from "node:process";
 import { fileURLToPath } from "node:url";
 import { canLend } from "../ffi/loan.ts";
@@ -13,6 +13,7 @@ import { byteLengthOf } from "../src/format/shape.ts";
 
 export const IS_DENO = "Deno" in globalThis;
 export const IS_NODE = !IS_DENO && !("Bun" in globalThis);
+export const IS_WINDOWS = process.platform === "win32";
 /** Node 24 has no FFI, and Windows does not map. */
 export const MAPS = canLend();
 export const ROOT = fileURLToPath(new URL("..", import.meta.url));
@@ -99,7 +100,11 @@ export function assertSameTensors(actual, expected) {
 }
 
 export function run([program, ...args], options = {}) {
-  return spawnSync(program, args, { encoding: "utf8", timeout: 300_000, maxBuffer: 2 ** 28, ...options });
+  const result = spawnSync(program, args, { encoding: "utf8", timeout: 300_000, maxBuffer: 2 ** 28, ...options });
+  // Under Wine, Bun complains of each package.json that it reads.
+  return IS_WINDOWS
+    ? { ...result, stderr: result.stderr?.replace(/^Internal error: directory mismatch.*\n/gm, "") }
+    : result;
 }
 
 /** Runs a command that must succeed, and returns what it printed. */
@@ -175,6 +180,25 @@ export function script(at, code, { denoFlags = ["-A"], shell = "" } = {}) {
 
 /** For tests that look into /proc. */
 export const ON_LINUX = { skip: process.platform !== "linux" };
+
+/** For tests of what Windows lacks: `ulimit`, `umask`, named pipes among files, and signals to another process. */
+export const ON_POSIX = { skip: IS_WINDOWS };
+
+/** Whether symbolic links can be made. Windows asks for a privilege, and Wine says that it has made one, but has not. */
+export function hasSymlinks() {
+  using at = scratch();
+  try {
+    symlinkSync("target", at("link"), "file");
+  } catch {
+    return false;
+  }
+  return readdirSync(at()).length === 1;
+}
+
+/** The paths of all that is in and below a folder, in order, with `/` between the steps. */
+export function treeOf(folder) {
+  return readdirSync(folder, { recursive: true }).map((name) => name.replaceAll(sep, "/")).sort();
+}
 
 /** Small tensors that all start with `value`. */
 export const filled = (value, count = 3) =>

@@ -9,6 +9,8 @@ import {
   CLI,
   counting,
   f32,
+  IS_WINDOWS,
+  ON_POSIX,
   run,
   scratch,
   sparseFile,
@@ -212,14 +214,20 @@ test("repair says what it changed", async () => {
 test("long output arrives whole, and a closed pipe is no error", async () => {
   using at = await setUp();
   await save(at("many"), Array.from({ length: 20_000 }, (_, i) => [`t${i}`, TENSORS.ids]));
-  const piped = (reader) =>
-    run(["bash", "-c", `set -o pipefail; "$@" | ${reader}`, "bash", ...CLI, "inspect", at("many"), "--all"]);
+  const command = [...CLI, "inspect", at("many"), "--all"];
+  if (IS_WINDOWS) {
+    assert.match(succeed(command), /t19999 /);
+    const child = start(command);
+    child.stdout.once("data", () => child.stdout.destroy());
+    return assert.equal(await child.ended, 0);
+  }
+  const piped = (reader) => run(["bash", "-c", `set -o pipefail; "$@" | ${reader}`, "bash", ...command]);
   assert.match(piped("(sleep 0.5; tail -n 1)").stdout, /t19999 /);
   const { status, stderr } = piped("head -n 1");
   assert.deepEqual([status, stderr], [0, ""]);
 });
 
-test("Ctrl-C leaves no temporary file", async () => {
+test("Ctrl-C leaves no temporary file", ON_POSIX, async () => {
   using at = scratch();
   sparseFile(at("m"), { w: 20e9 });
   const child = start([...CLI, "merge", at("m"), "-o", at("out")]);

@@ -17,6 +17,7 @@ import {
   CLI,
   counting,
   f32,
+  MOD,
   ON_LINUX,
   ROOT,
   run,
@@ -101,7 +102,8 @@ test("convert drops a wrapper's prefix if every tensor has it, and says so", () 
   const namesAfter = (content, said) => {
     at.put({ in: content });
     assert.equal(/Dropped "(.*)"/.exec(at.cli("convert in -o out --force"))?.[1], said);
-    return [...open(at("out")).keys()];
+    using model = open(at("out"));
+    return [...model.keys()];
   };
   const both = dict({ "module._orig_mod.a": T, "module._orig_mod.b.module.c": T });
   assert.deepEqual(namesAfter(checkpoint(dict({ model: both, step: int(1) })), "module._orig_mod."), [
@@ -196,7 +198,10 @@ test("a bug is not reported as wrong usage", () => {
   at.put({ m: serialize({ w: W }) });
   const { status, stdout } = run(script(
     at,
-    `const { main } = await import("${ROOT}src/cli/main.ts"), { inspect } = await import("${ROOT}src/cli/commands/inspect.ts");
+    `const { main } = await import("${new URL("src/cli/main.ts", MOD)}"), { inspect } = await import("${new URL(
+      "src/cli/commands/inspect.ts",
+      MOD,
+    )}");
     inspect.run = () => undefined.length;
     process.exitCode = await main(["inspect", "m", "--json"]);`,
   ));

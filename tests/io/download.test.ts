@@ -1,7 +1,8 @@
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import { createHash } from "node:crypto";
-import { existsSync, readdirSync, readFileSync, readlinkSync, writeFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, readlinkSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import process from "node:process";
 import { test } from "node:test";
 import { open, serialize } from "../../mod.ts";
@@ -11,7 +12,18 @@ import { checkpoint, dict, tensor } from "../checkpoints.ts";
 import { gguf, GGUF_PLAIN, GGUF_VALUES } from "../distributed.ts";
 import { COMMIT, serveHub } from "../hub.ts";
 import { ignoreRange } from "../server.ts";
-import { assertSameBytes, CLI, f32, flipped, noise, runAsync, scratch } from "../support.ts";
+import {
+  assertSameBytes,
+  CLI,
+  f32,
+  flipped,
+  hasSymlinks,
+  IS_WINDOWS,
+  noise,
+  runAsync,
+  scratch,
+  treeOf,
+} from "../support.ts";
 
 const SNAPSHOT = `cache/models--o--r/snapshots/${COMMIT}`;
 const LARGE = serialize({ w: noise("U8", [20_000_000]), x: f32([2], [1, 2]) }),
@@ -37,6 +49,7 @@ async function hubOf(files) {
     HF_HOME: at("home"),
     HF_HUB_OFFLINE: "0",
     TMPDIR: at(),
+    TEMP: at(),
   };
   for (const [name, value] of Object.entries(env)) {
     const before = process.env[name];
@@ -61,10 +74,10 @@ test("a download fills the cache with one model, which then opens without the ne
   const { path, files, leftBehind } = await download("hf://o/r");
   assert.deepEqual([path, files, leftBehind.length], [at(SNAPSHOT), Object.keys(MODEL), 3]);
   for (const name of files) assertSameBytes(readFileSync(`${path}/${name}`), MODEL[name]);
-  assert.equal(
-    readlinkSync(`${path}/model.safetensors`),
-    `../../blobs/${createHash("sha256").update(LARGE).digest("hex")}`,
-  );
+  const weights = join(path, "model.safetensors"),
+    blob = join("../../blobs", createHash("sha256").update(LARGE).digest("hex"));
+  if (hasSymlinks()) assert.equal(readlinkSync(weights), blob);
+  else assert.equal(statSync(weights).ino, statSync(join(path, blob)).ino);
   assert.equal(readFileSync(at("cache/models--o--r/refs/main"), "utf8"), COMMIT);
   assert(cdn.log.length > 1 && cdn.sentBytes === LARGE.length);
 
@@ -72,7 +85,7 @@ test("a download fills the cache with one model, which then opens without the ne
   assert.deepEqual([...(await (await openRemote("hf://o/r")).read()).get("x").data], [1, 2]);
   assert.equal(cdn.sentBytes, LARGE.length);
 
-  assert.equal((await cli("inspect hf://o/r/model.safetensors")).tensors[0].path, `${path}/model.safetensors`);
+  assert.equal((await cli("inspect hf://o/r/model.safetensors")).tensors[0].path, weights);
   hub.fault = (exchange) => Object.assign(exchange, { status: 503, headers: { "retry-after": "1000" } });
   assert.match((await cli("stats hf://o/r -f x")).notes[0], /the cached copy/);
 
@@ -124,7 +137,7 @@ test("in a folder, a download keeps what is equal, and replaces what differs onl
   assert.equal((await cli("download hf://o/r -o out --force")).fetchedBytes, MODEL["config.json"].length);
   await cli("download hf://o/r --variant fp16 -o half");
   assert.deepEqual(readdirSync(at("half")).sort(), ["a", "config.json", "model.fp16.safetensors"]);
-  assert.equal((await cli("download hf://o/r/a/same.txt -o one")).path, "one/same.txt");
+  assert.equal((await cli("download hf://o/r/a/same.txt -o one")).path, join("one", "same.txt"));
   assert(!existsSync(at("cache")));
 });
 
@@ -147,4 +160,26 @@ test("inspect fetches little of a checkpoint, and other commands download it for
     assert.deepEqual([...(await model.read()).get("w").data], [0, 1, 2, 3, 4, 5]);
   }
   assert.deepEqual(readdirSync(at()).filter((name) => name.startsWith("tensorfile-")), []);
+});
+
+test("a cache that has files in place of links serves offline too", async () => {
+  await using world = await hubOf(MODEL);
+  const { at } = world, { path } = await download("hf://o/r");
+  for (const [name, bytes] of Object.entries(MODEL)) {
+    rmSync(join(path, name));
+    writeFileSync(join(path, name), bytes);
+  }
+  rmSync(at("cache/models--o--r/blobs"), { recursive: true });
+  process.env.HF_HUB_OFFLINE = "1";
+  await download("hf://o/r", { folder: at("copy") });
+  for (const [name, bytes] of Object.entries(MODEL)) assertSameBytes(readFileSync(at("copy", name)), bytes);
+});
+
+test("on Windows, a download makes no file whose name means something else there", { skip: !IS_WINDOWS }, async () => {
+  const unfit = ["CONFIG.JSON", "GIT~1/config", "a\\.git\\config", "config.json.", "nul.txt", "what*.md"];
+  await using world = await hubOf({ ...MODEL, ...Object.fromEntries(unfit.map((name) => [name, bytesOf("x")])) });
+  const { at } = world, { files, leftBehind } = await download("hf://o/r", { folder: at("out") });
+  assert.deepEqual([files, leftBehind.map(({ name }) => name)], [Object.keys(MODEL), unfit]);
+  assert.deepEqual(treeOf(at("out")), ["a", ...Object.keys(MODEL)].sort());
+  await assert.rejects(download("hf://o/r/nul.txt"), { code: "io-error", message: /Windows does not allow/ });
 });

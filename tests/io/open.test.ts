@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { closeSync, openSync, readFileSync, renameSync, truncateSync, writeFileSync, writeSync } from "node:fs";
+import { closeSync, openSync, readFileSync, truncateSync, writeFileSync, writeSync } from "node:fs";
 import { test } from "node:test";
 import { pathToFileURL } from "node:url";
 import { DTYPES, open, save, serialize } from "../../mod.ts";
@@ -9,6 +9,7 @@ import {
   entry,
   f32,
   IS_DENO,
+  IS_WINDOWS,
   misalignedFile,
   noise,
   ON_LINUX,
@@ -84,8 +85,7 @@ test("a model keeps its file when another is renamed over it, until its descript
   const old = { w: noise("U8", [30e6]) };
   await save(at("m"), old);
   using kept = open(at("m")), evicted = open(at("m")), mapped = open(at("m"));
-  writeFileSync(at("new"), serialize({ w: noise("U8", [30e6]) }));
-  renameSync(at("new"), at("m"));
+  await save(at("m"), { w: noise("U8", [30e6]) });
   assertSameTensors(await kept.read(), old);
   mapped.get("w");
   const others = Array.from({ length: 100 }, () => open(at("m")));
@@ -108,8 +108,11 @@ test("a file that is truncated after opening is an error, not a signal", async (
 test("mistakes get clear errors", async () => {
   using at = scratch();
   assert.throws(() => open(at("absent")), { code: "file-not-found", message: /absent/ });
-  succeed(["mkfifo", at("pipe")]);
-  assert.throws(() => open(at("pipe")), { code: "io-error", message: /not a regular file/ });
+  if (!IS_WINDOWS) succeed(["mkfifo", at("pipe")]);
+  assert.throws(() => open(IS_WINDOWS ? "\\\\.\\NUL" : at("pipe")), {
+    code: "io-error",
+    message: /not a regular file/,
+  });
   assert.throws(() => open(3), TypeError);
   await save(at("m"), { "model.embed.weight": f32([], [1]), other: f32([], [1]) });
   const model = open(at("m"));

@@ -55,8 +55,10 @@ test("the configuration ignores exactly the layers that were left, and fused lay
   const check = (options, expected) => {
     const said = at.cli(`quantize m --scheme NVFP4A16 ${options} -o out/ --force`),
       { ignore } = configIn(at("out")).quantization_config;
-    const model = open(at("out"), { mmap: false }),
-      modules = Object.keys(LLAMA).filter((name) => LLAMA[name].shape.length === 2).map((name) => name.slice(0, -7));
+    using model = open(at("out"), { mmap: false });
+    const modules = Object.keys(LLAMA).filter((name) => LLAMA[name].shape.length === 2).map((name) =>
+      name.slice(0, -7)
+    );
     const isIgnored = (module) =>
       ignore.some((entry) =>
         entry.startsWith("re:") ? new RegExp(`^${entry.slice(3)}`).test(module) : entry === module

@@ -1,16 +1,15 @@
 import assert from "node:assert/strict";
-import { existsSync, readdirSync, readFileSync, statSync, symlinkSync, writeFileSync } from "node:fs";
+import { existsSync, readFileSync, statSync, symlinkSync, writeFileSync } from "node:fs";
 import { test } from "node:test";
 import fc from "fast-check";
 import { open, serialize, Tensor } from "../../mod.ts";
 import { editConfig } from "../../src/folders/config_edit.ts";
 import { openModel, saveModel } from "../../src/ops/mod.ts";
 import { checkpoint, dict, tensor } from "../checkpoints.ts";
-import { f32, SEEDED, workplace } from "../support.ts";
+import { f32, hasSymlinks, SEEDED, treeOf, workplace } from "../support.ts";
 
 const WEIGHTS = serialize({ w: f32([2], [1, 2]) }, { metadata: { format: "pt" } });
-const filesIn = (folder) =>
-  readdirSync(folder, { recursive: true }).filter((name) => statSync(`${folder}/${name}`).isFile()).sort();
+const filesIn = (folder) => treeOf(folder).filter((name) => statSync(`${folder}/${name}`).isFile());
 const under = (folder, files) =>
   Object.fromEntries(Object.entries(files).map(([name, content]) => [`${folder}/${name}`, content]));
 const edited = (text, edit) => new TextDecoder().decode(editConfig(new TextEncoder().encode(text), edit).bytes);
@@ -82,30 +81,36 @@ test("an edit of a configuration changes nothing else in any JSON", () => {
   );
 });
 
-test("a link is followed within the folder and into the cache's blobs, and nowhere else", async () => {
-  using at = workplace();
-  const repository = "hub/models--o--r", snapshot = `${repository}/snapshots/${"c".repeat(40)}`, blob = "b".repeat(40);
-  at.put({
-    secret: "private",
-    [`${repository}/blobs/${blob}`]: "{}",
-    [`hub/models--o--other/blobs/${blob}`]: "private",
-  });
-  at.put(under(snapshot, { "model.safetensors": WEIGHTS, "real.txt": "text", ".git/config": "private" }));
-  const links = {
-    "config.json": `../../blobs/${blob}`,
-    "inner.txt": "real.txt",
-    "other.txt": `../../../models--o--other/blobs/${blob}`,
-    "README.md": at("secret"),
-    "git.txt": ".git/config",
-    folder: at(),
-  };
-  for (const [name, target] of Object.entries(links)) symlinkSync(target, at(`${snapshot}/${name}`));
-  using model = open(at(snapshot));
-  const { carried, leftBehind } = await saveModel(at("out/"), model);
-  assert.deepEqual(carried, ["config.json", "inner.txt", "real.txt"]);
-  assert.deepEqual(leftBehind.map(({ name }) => name), ["README.md", "folder", "git.txt", "other.txt"]);
-  assert.deepEqual(filesIn(at("out")), ["config.json", "inner.txt", "model.safetensors", "real.txt"]);
-});
+test(
+  "a link is followed within the folder and into the cache's blobs, and nowhere else",
+  { skip: !hasSymlinks() },
+  async () => {
+    using at = workplace();
+    const repository = "hub/models--o--r",
+      snapshot = `${repository}/snapshots/${"c".repeat(40)}`,
+      blob = "b".repeat(40);
+    at.put({
+      secret: "private",
+      [`${repository}/blobs/${blob}`]: "{}",
+      [`hub/models--o--other/blobs/${blob}`]: "private",
+    });
+    at.put(under(snapshot, { "model.safetensors": WEIGHTS, "real.txt": "text", ".git/config": "private" }));
+    const links = {
+      "config.json": `../../blobs/${blob}`,
+      "inner.txt": "real.txt",
+      "other.txt": `../../../models--o--other/blobs/${blob}`,
+      "README.md": at("secret"),
+      "git.txt": ".git/config",
+      folder: at(),
+    };
+    for (const [name, target] of Object.entries(links)) symlinkSync(target, at(`${snapshot}/${name}`));
+    using model = open(at(snapshot));
+    const { carried, leftBehind } = await saveModel(at("out/"), model);
+    assert.deepEqual(carried, ["config.json", "inner.txt", "real.txt"]);
+    assert.deepEqual(leftBehind.map(({ name }) => name), ["README.md", "folder", "git.txt", "other.txt"]);
+    assert.deepEqual(filesIn(at("out")), ["config.json", "inner.txt", "model.safetensors", "real.txt"]);
+  },
+);
 
 const PIPELINE = {
   "model_index.json": JSON.stringify({

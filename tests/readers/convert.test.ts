@@ -22,7 +22,7 @@ import {
   tuple,
   zip,
 } from "../checkpoints.ts";
-import { assertSameBytes, CLI, counting, f32, run, scratch, SEEDED, succeed, valuesOf } from "../support.ts";
+import { assertSameBytes, CLI, counting, f32, MAPS, run, scratch, SEEDED, succeed, valuesOf } from "../support.ts";
 
 const T = tensor([1], [1]);
 
@@ -99,7 +99,7 @@ test("stored contiguous tensors are views of one mapping, and edits are saved", 
   using at = scratch();
   writeFileSync(at("c"), checkpoint(dict({ a: T, b: tensor([2], [1], { offset: 4 }), t: tensor([2], [2]) })));
   using model = openCheckpoint(at("c"));
-  assert.equal(model.get("a").bytes.buffer, model.get("b").bytes.buffer);
+  assert.equal(model.get("a").bytes.buffer === model.get("b").bytes.buffer, MAPS);
   model.get("t").data[0] = 9;
   await save(at("out"), model.select({ names: ["t"] }));
   assertSameBytes(readFileSync(at("out")), serialize({ t: f32([2], [9, 2]) }, { metadata: { format: "pt" } }));

@@ -1,10 +1,15 @@
 import assert from "node:assert/strict";
-import { cpSync, readdirSync, rmSync } from "node:fs";
+import { cpSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { test } from "node:test";
 import { open, save } from "../../mod.ts";
 import { assertSameTensors, filled, ON_LINUX, run, scratch, script, succeed } from "../support.ts";
 
 const WITH_CC = { skip: ON_LINUX.skip || run(["sh", "-c", "command -v cc"]).status !== 0 };
+
+const contentsOf = (folder) =>
+  readdirSync(folder).filter((name) => !name.startsWith(".")).sort().flatMap((
+    name,
+  ) => [name, readFileSync(`${folder}/${name}`, "latin1")]);
 
 test(
   "killed or failing at any step of replacing a set, one model opens whole, and the next save clears up",
@@ -32,6 +37,8 @@ test(
           const [value] = model.get("t0").data;
           assertSameTensors(model, filled(value));
           outcomes.add(value);
+          if (how === "fail" && value === 1) assert.deepEqual(contentsOf(at("set")), contentsOf(at("old")), `${step}`);
+          if (how === "fail") assert.doesNotMatch(contentsOf(at("set")).join(), /"\.tensorfile-/, `step ${step}`);
           await save(at("set"), filled(3, 4), { maxShardSize: 8 });
           assert.equal(readdirSync(at("set")).length, 5, `left after step ${step}: ${readdirSync(at("set"))}`);
         }
