@@ -14,6 +14,7 @@
 export { type DataOf, type Dtype, type DtypeOfArray, DTYPES, isDtype, type TypedArrays } from "./format/dtype.ts";
 export { type ErrorCode, TensorfileError } from "./format/errors.ts";
 export type { Metadata } from "./format/header_scanner.ts";
+export { deserializeRaw, type RawFile, type RawTensor } from "./format/raw.ts";
 export type { Description } from "./format/shape.ts";
 export type { JobOptions, Progress } from "./engine/job_options.ts";
 export { deserialize, serialize, type SerializeOptions } from "./model/in_memory.ts";

@@ -4,10 +4,10 @@ import { wholePiece } from "../engine/task.ts";
 import { explain, UsageError } from "../format/errors.ts";
 import { readHeader } from "../format/header_reader.ts";
 import { toMetadata } from "../format/header_scanner.ts";
-import { checkOptions, mustBe } from "../format/options.ts";
+import { checkOptions } from "../format/options.ts";
+import { BUFFER, fileIn } from "../format/raw.ts";
 import { quote } from "../format/text.ts";
 import { detached } from "../tensor/read.ts";
-import { rawBytes } from "../tensor/tensor.ts";
 import { arrange, type LayoutOptions } from "./arrange.ts";
 import { inputsOf } from "./inputs.ts";
 import { catalogOf, listWith, type Stored } from "./listing.ts";
@@ -20,22 +20,15 @@ export type SerializeOptions = Pick<LayoutOptions, "metadata">;
 
 /** Checks the bytes of a safetensors file, and gives a model whose tensors are views of them. */
 export function deserialize(data: Uint8Array | DataView | ArrayBufferLike): Model {
-  if (typeof data?.byteLength !== "number") {
-    const advice = typeof data === "string"
-      ? "For a file, use open(path)."
-      : "For a Response or a Blob, pass await it.arrayBuffer().";
-    throw mustBe("The data of deserialize()", "a Uint8Array or an ArrayBuffer", data, advice);
-  }
-  const label = "the buffer", source = rawBytes("U8", data);
+  const { source, file } = fileIn(data);
   const view = ({ byteOffset, byteLength }: Stored): Uint8Array => {
     if (source.length < byteOffset + byteLength) throw detached();
     return new Uint8Array(source.buffer, source.byteOffset + byteOffset, byteLength);
   };
   try {
-    const file = { byteLength: source.length, start: (end: number) => source.subarray(0, end) };
-    return new Model(catalogOf({ label }, [listWith(readHeader, file, { source, view })]));
+    return new Model(catalogOf(BUFFER, [listWith(readHeader, file, { source, view })]));
   } catch (error) {
-    throw explain("deserialize", error, { label });
+    throw explain("deserialize", error, BUFFER);
   }
 }
 

@@ -50,6 +50,7 @@ function assertWholePackage(at, compilers = COMPILERS.slice(0, 1)) {
     console.log(await Array.fromAsync(await openBlob(new Blob([serialize({ w: Float32Array.of(1.5) })]))));`,
   );
   inside(BUN, "build", "page.js", "--target", "browser", "--outfile", "bundle.mjs");
+  assert.doesNotMatch(readFileSync(at("bundle.mjs"), "utf8"), /generated\/worker/);
   assert.match(inside(peer("node"), "bundle.mjs"), /Tensor F32 \[1\] \{ 1\.5 \}/);
 }
 

@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import { existsSync, readdirSync, readFileSync, statSync } from "node:fs";
 import { test } from "node:test";
-import { bind, createWriter, deserialize, open, save, serialize, Tensor } from "../../mod.ts";
+import { bind, createWriter, deserialize, deserializeRaw, open, save, serialize, Tensor } from "../../mod.ts";
 import { assertSameBytes, assertSameTensors, counting, f32, noise, scratch } from "../support.ts";
 
 test("a typed array is a tensor of one axis, and { dtype, shape, data } is one of any", () => {
@@ -20,6 +20,15 @@ test("a typed array is a tensor of one axis, and { dtype, shape, data } is one o
     })),
     { a: half, b: f32([], [3]), c: bytes, d: bytes },
   );
+});
+
+test("deserializeRaw gives views that serialize takes back, and refuses what deserialize refuses", () => {
+  const w = counting("BF16", [2, 2]), file = serialize({ w, n: counting("I64", [1]) }, { metadata: { format: "pt" } });
+  const { tensors, metadata } = deserializeRaw(new DataView(Uint8Array.of(0, ...file).buffer, 1));
+  assert.deepEqual(tensors.get("w"), { dtype: "BF16", shape: [2, 2], data: w.bytes });
+  assert.equal(deserializeRaw(file.buffer).tensors.get("n").data.buffer, file.buffer);
+  assertSameBytes(serialize(tensors, { metadata }), file);
+  assert.throws(() => deserializeRaw(file.subarray(0, -1)), { name: "TensorfileError", code: "truncated" });
 });
 
 test("nested records, maps, arrays and instances join their keys with dots", async () => {
