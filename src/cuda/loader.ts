@@ -151,6 +151,7 @@ export class DeviceLoader implements Disposable {
  */
 export async function loadToDevice(model: ModelSource, options: LoadToDeviceOptions = {}): Promise<DeviceTensors> {
   checkOptions("loadToDevice()", options, { ...LOAD_OPTIONS, device: true });
+  contentsOf(model);
   const { device, ...rest } = options, { into } = rest;
   using loader = new DeviceLoader(device ?? (into instanceof DeviceTensors ? into.device : 0));
   return await loader.load(model, rest);

@@ -119,15 +119,16 @@ export function tagOf(data: unknown): string | undefined {
   return (data as { [Symbol.toStringTag]?: string } | undefined)?.[Symbol.toStringTag];
 }
 
-/** The dtype of `data`, if that is a typed array. */
-export function dtypeOfArray(data: unknown): Dtype | undefined {
-  return DTYPE_BY_ARRAY.get(tagOf(data));
+/** The dtype of the typed array with that `tag`. */
+export function dtypeOfArray(tag: string | undefined): Dtype | undefined {
+  return DTYPE_BY_ARRAY.get(tag);
 }
 
-/** Whether `data` can stand for elements of `dtype`: as its typed array, as raw bytes, or as the bits of F16 or BF16. */
-export function canHold(data: ArrayBufferView, dtype: Dtype): boolean {
-  const tag = tagOf(data), { array, kind, bits } = FACTS[dtype];
-  return tag === array || tag === "Uint8Array" || tag === "Uint8ClampedArray" || tag === "DataView" ||
+/** Whether a view with that `tag` can stand for elements of `dtype`: as its typed array, as raw bytes, or as the bits of F16 or BF16. */
+export function canHold(tag: string, dtype: Dtype): boolean {
+  const { array, kind, bits } = FACTS[dtype];
+  return tag === array || tag === "Uint8Array" || tag === "Uint8ClampedArray" ||
+    tag === "DataView" ||
     (tag === "Uint16Array" && kind === "float" && bits === 16);
 }
 

@@ -8,6 +8,7 @@ export type Known<Options> = Readonly<Record<keyof Options, true>>;
 /** What a value must be, in words, and the test for that. */
 type Kind = readonly [wanted: string, test: (value: unknown) => boolean];
 
+/** An option's name means one kind of value in every call. Options that are not here are checked where they are used. */
 const KINDS: readonly (readonly [names: string, ...Kind])[] = [
   [
     "saturate overwrite snapshot keepShards mmap shared checksums checkCrcs skipUnsupported onlyWeights detached " +
@@ -16,15 +17,18 @@ const KINDS: readonly (readonly [names: string, ...Kind])[] = [
     (value) => typeof value === "boolean",
   ],
   ["variant fileName select sha256 signature", "a string", (value) => typeof value === "string"],
-  ["device minByteLength retries stallMs connections atol rtol", "a number", (value) => typeof value === "number"],
+  [
+    "rank worldSize strength device minByteLength retries stallMs connections atol rtol",
+    "a number",
+    (value) => typeof value === "number",
+  ],
   ["keep include onProgress fetch shardUrl", "a function", (value) => typeof value === "function"],
-  ["ignore allow weights", "an array", Array.isArray],
+  ["ignore allow weights", "an array", (value) => Array.isArray(value)],
   ["names", "a list or a function", (value) => typeof value === "function" || isIterable(value)],
   ["allowUnexpected", "true, false or a function", (value) => ["boolean", "function"].includes(typeof value)],
   ["signal", "an AbortSignal", (value) => typeof (value as AbortSignal).throwIfAborted === "function"],
 ];
-/** An option's name means one kind of value in every call. Options that are not here are checked where they are used. */
-const KIND_BY_NAME = new Map(KINDS.flatMap(([names, ...kind]) => names.split(" ").map((name) => [name, kind])));
+let kindByName: Map<string, Kind> | undefined;
 
 /** Whether `value` is an object that can be iterated over. A string is not. */
 export function isIterable(value: unknown): value is Iterable<unknown> {
@@ -46,22 +50,29 @@ export function mustBe(what: string, wanted: string, value: unknown, advice = ""
   return new UsageError(`${what} must be ${wanted}, not ${given}.${more && ` ${more}`}`);
 }
 
+/** A caller's `models` as an array. One model would pass for a list, since it can be iterated over. */
+export function listOf<T>(models: Iterable<T>, what: string, call: string): T[] {
+  if (isIterable(models) && !(Symbol.asyncIterator in models)) return [...models];
+  throw mustBe(what, "a list", models, `Write ${call}.`);
+}
+
 /** Throws unless `options` has only `known` keys, with values of their kinds. A mistake would silently change the result. */
 export function checkOptions(call: string, options: unknown, known: Readonly<Record<string, true>>): void {
   if (!isRecord(options)) throw mustBe(`The options of ${call}`, "an object", options, adviceFor(options, known));
   for (const key in options) {
+    kindByName ??= new Map(KINDS.flatMap(([names, ...kind]) => names.split(" ").map((name) => [name, kind])));
     if (known[key] !== true) {
       const [near] = nearNames(key, Object.keys(known));
-      throw new UsageError(`${call} has no option ${quote(key)}. ${near ? `Did you mean ${near}?` : listOf(known)}`);
+      throw new UsageError(`${call} has no option ${quote(key)}. ${near ? `Did you mean ${near}?` : namesIn(known)}`);
     }
-    const kind = KIND_BY_NAME.get(key), value = options[key];
+    const kind = kindByName.get(key), value = options[key];
     if (!kind || value === undefined || (value === null && key !== "names") || kind[1](value)) continue;
     const test = ["names", "keep", "include", "allowUnexpected"].includes(key) && testFor(value, key);
     throw mustBe(`The option ${key} of ${call}`, kind[0], value, test ? `Write ${key}: ${test}.` : "");
   }
 }
 
-function listOf(known: object): string {
+function namesIn(known: object): string {
   return `It has: ${Object.keys(known).join(", ")}.`;
 }
 
@@ -73,7 +84,7 @@ function adviceFor(value: unknown, known: Readonly<Record<string, true>>): strin
     return `Write { dtype: "${value}" }.`;
   }
   const test = known.names && testFor(value, "names");
-  if (!test) return listOf(known);
+  if (!test) return namesIn(known);
   return `Write { names: ${test} }${typeof value === "string" ? `, or use get(${quote(value)})` : ""}.`;
 }
 

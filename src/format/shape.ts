@@ -1,5 +1,6 @@
 import { checkDtype, type Dtype, FACTS } from "./dtype.ts";
-import { UsageError, UsageRangeError } from "./errors.ts";
+import { UsageRangeError } from "./errors.ts";
+import { mustBe } from "./options.ts";
 import { formatShape } from "./text.ts";
 
 /** A tensor without its bytes. */
@@ -25,10 +26,17 @@ export function byteLengthOf(dtype: Dtype, shape: readonly number[]): number {
   return elementCount(shape) * (FACTS[dtype].bits / 8);
 }
 
+/** Throws unless a caller's `shape` is an array of numbers. */
+export function checkLengths(shape: readonly number[], advice: string): void {
+  if (!Array.isArray(shape)) throw mustBe("A shape", "an array of numbers", shape, advice);
+  const odd = shape.findIndex((length) => typeof length !== "number");
+  if (odd >= 0) throw mustBe("Each length of a shape", "a number", shape[odd]);
+}
+
 /** Checks a caller's dtype and shape, and returns the bytes that they take. */
 export function checkDescription(dtype: Dtype, shape: readonly number[]): number {
   checkDtype(dtype);
-  if (!Array.isArray(shape)) throw new UsageError("A shape must be an array of numbers.");
+  checkLengths(shape, "Write new Tensor(dtype, shape, data), or { dtype, shape, data }.");
   for (let axis = 0; axis < shape.length; axis++) {
     if (!Number.isSafeInteger(shape[axis]) || shape[axis] < 0) {
       throw new UsageRangeError(`The shape ${formatShape(shape)} must hold whole numbers from 0 to 2^53 - 1.`);

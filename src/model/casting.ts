@@ -9,7 +9,7 @@ import { checkCast } from "../tensor/routes.ts";
 import { type Chooser, chooser, type Parts } from "./choices.ts";
 import type { Catalog, Stored } from "./listing.ts";
 import { infoOf, type Part, regionOf } from "./part.ts";
-import type { SelectOptions } from "./select_options.ts";
+import type { PerTensor, SelectOptions } from "./select_options.ts";
 import { contextOf, groupingOf, weightOf } from "./weights/catalog.ts";
 import type { Grouping, Weight } from "./weights/grouping.ts";
 import { isWeightParameter, MODEL_MARKER } from "./weights/names.ts";
@@ -29,8 +29,9 @@ export class Caster {
     this.#options = options;
     this.#catalog = catalog;
     this.#grouping = groupingOf(catalog);
-    if (typeof dtype === "string") checkModelDtype(dtype);
-    else this.#dtypeOf = chooser("dtype", dtype, parts);
+    // The class of a typed array would pass for a function that chooses.
+    if (typeof dtype === "string" || Object.hasOwn(dtype ?? {}, "BYTES_PER_ELEMENT")) checkModelDtype(dtype as Dtype);
+    else this.#dtypeOf = chooser("dtype", dtype as PerTensor<Dtype> | undefined, parts);
     if (!dequantize || dequantize === true) return;
     checkOptions("dequantize", dequantize, { blockShape: true });
     const blockShape = this.#blockShape = dequantize.blockShape;

@@ -1,5 +1,5 @@
 import { JOB_OPTIONS, type JobOptions } from "../engine/job_options.ts";
-import type { Dtype } from "../format/dtype.ts";
+import { checkDtype, type Dtype } from "../format/dtype.ts";
 import type { ByName } from "../format/entries.ts";
 import { explain, Fault } from "../format/errors.ts";
 import type { Metadata } from "../format/header_scanner.ts";
@@ -99,14 +99,8 @@ export class ModelSource implements Disposable, Iterable<[string, Tensor]>, Asyn
   get<D extends Dtype = Dtype>(name: string, dtype?: D): Tensor<D> {
     const part = this.#partOf(name);
     if (dtype === undefined || dtype === part.dtype) return this.#handOut(name, part) as Tensor<D>;
-    if (typeof dtype !== "string") {
-      throw mustBe(
-        "The dtype of get()",
-        'a string such as "F32"',
-        dtype,
-        "To cast, use to(). For a part, use slice().",
-      );
-    }
+    if (typeof dtype !== "string") throw mustBe("The dtype of get()", "a string", dtype, "To cast, use to().");
+    checkDtype(dtype);
     const detail = `the tensor ${quote(name)} is ${part.dtype}, not ${dtype}. To cast it, use to().`;
     throw explain("read from", new Fault("dtype-mismatch", detail, name), this.#catalog);
   }
@@ -157,7 +151,8 @@ export class ModelSource implements Disposable, Iterable<[string, Tensor]>, Asyn
 
   /** Each name with what `get` gives for it, in the order of the header. */
   *[Symbol.iterator](): IteratorObject<[string, Tensor], undefined> {
-    for (const [name, part] of this.#parts) yield [name, this.#handOut(name, part)];
+    const parts = this.#parts.values();
+    for (const name of this.#parts.keys()) yield [name, this.#handOut(name, parts.next().value!)];
   }
 
   /** Each name with a copy of its tensor, in the order of the header. They are read some at a time, from anywhere. */

@@ -1,5 +1,5 @@
 // From tensors as callers hold them, in records, maps and arrays of any depth, to a list with dotted names.
-import { dtypeOfArray } from "../format/dtype.ts";
+import { dtypeOfArray, tagOf } from "../format/dtype.ts";
 import { aboutTensor, UsageError } from "../format/errors.ts";
 import { isIterable, isRecord, mustBe } from "../format/options.ts";
 import type { Description } from "../format/shape.ts";
@@ -53,38 +53,37 @@ export const spellings: WeakMap<object, Spelling> = new WeakMap();
 const NOT_PAIRS = "a record, a Map or a list of [name, value] pairs";
 
 /** The pairs of `named`, which a message calls `what`. */
-export function* pairsOf<T>(named: Named<T>, what = "The metadata"): Generator<readonly [string, T]> {
-  if (isRecord(named)) return yield* Object.entries(named as Record<string, T>);
+export function pairsOf<T>(named: Named<T>, what = "The metadata"): (readonly [string, T])[] {
+  if (isRecord(named)) return Object.entries(named as Record<string, T>);
   if (!isIterable(named) || ArrayBuffer.isView(named)) throw mustBe(what, NOT_PAIRS, named, "Write { name: value }.");
-  for (const pair of named) {
-    if (!Array.isArray(pair)) throw new UsageError(`${what} must be ${NOT_PAIRS}. Write { name: value }.`);
-    yield pair;
-  }
+  const pairs = [...named];
+  if (pairs.every((pair) => Array.isArray(pair))) return pairs;
+  throw new UsageError(`${what} must be ${NOT_PAIRS}. Write { name: value }.`);
 }
 
 /** Every tensor in `tensors`, with its full name. Nothing is copied, and no value is passed over. */
 export function flatten(tensors: Exclude<Savable, ModelSource>): [string, Tensor | LazyTensor][] {
   const found: [string, Tensor | LazyTensor][] = [], enclosing = new Set<unknown>();
 
-  function enter(group: object, pairs: Iterable<readonly [string, unknown]>, outer: readonly string[]): void {
-    if (enclosing.has(group)) throw new UsageError(`The value of ${quote(outer.join("."))} holds itself.`);
+  function enter(group: object, pairs: Iterable<readonly [string, unknown]>, outer?: string): void {
+    if (enclosing.has(group)) throw new UsageError(`The value of ${quote(outer ?? "")} holds itself.`);
     enclosing.add(group);
     const spelling = spellings.get(group);
     for (const [key, value] of pairs) {
       if (typeof key !== "string") throw mustBe("A tensor's name", "a string", key);
       const steps = spelling?.get(key);
       if (steps === null || (steps && value === undefined)) continue;
-      visit(value, [...outer, ...steps ?? [key]]);
+      visit(value, steps ? steps.reduce(joined, outer) : joined(outer, key));
     }
     enclosing.delete(group);
   }
 
-  function visit(value: unknown, steps: readonly string[]): void {
-    const name = steps.join("."), tensor = tensorOf(name, value);
+  function visit(value: unknown, path: string | undefined): void {
+    const name = path ?? "", tensor = tensorOf(name, value);
     if (tensor) return void found.push([name, tensor]);
     const isGroup = isRecord(value) || value instanceof Map || (Array.isArray(value) && typeof value[0] !== "number");
     const pairs = !isGroup ? [] : value instanceof Map ? [...value] : Object.entries(value);
-    if (pairs.length > 0 || spellings.has(value as object)) return enter(value as object, pairs, steps);
+    if (pairs.length > 0 || spellings.has(value as object)) return enter(value as object, pairs, path);
     const advice = value instanceof ModelSource
       ? "To save several models as one, use merge()."
       : "Give a Tensor, a typed array such as Float32Array.from(values), or { dtype, shape, data }.";
@@ -95,9 +94,12 @@ export function flatten(tensors: Exclude<Savable, ModelSource>): [string, Tensor
   enter(
     tensors,
     spellings.has(tensors) ? Object.entries(tensors) : pairsOf<unknown>(tensors as Named<unknown>, "The tensors"),
-    [],
   );
   return found;
+}
+
+function joined(outer: string | undefined, step: string): string | undefined {
+  return outer === undefined ? step : `${outer}.${step}`;
 }
 
 function isDescribed(value: unknown): value is Partial<TensorData & LazyTensor> & Description {
@@ -106,7 +108,7 @@ function isDescribed(value: unknown): value is Partial<TensorData & LazyTensor> 
 
 function tensorOf(name: string, value: unknown): Tensor | LazyTensor | undefined {
   if (value instanceof Tensor) return value;
-  const dtype = dtypeOfArray(value);
+  const dtype = dtypeOfArray(tagOf(value));
   if (dtype) return new Tensor(dtype, [(value as Uint8Array).length], value as Uint8Array);
   if (!isDescribed(value)) return undefined;
   if (typeof value.load === "function") return value as LazyTensor;

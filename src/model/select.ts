@@ -229,7 +229,7 @@ function withRegion(part: Part, region: Region | undefined): Part {
 }
 
 function slice(name: string, part: Part, specs: readonly SliceSpec[] | null | undefined): Part {
-  if (!specs) return part;
+  if (specs === undefined || specs === null) return part;
   return aboutTensor(name, () => {
     const sliced = sliceOf(part, regionOfSpecs(part.shape, specs)), stored = firstLeafOf(part);
     // Refuses a cut inside a byte now, not when it is read.

@@ -1,6 +1,6 @@
 import { type Dtype, FACTS } from "../format/dtype.ts";
 import { explain, Fault, UsageRangeError } from "../format/errors.ts";
-import { checkOptions } from "../format/options.ts";
+import { checkOptions, listOf } from "../format/options.ts";
 import type { Description } from "../format/shape.ts";
 import { formatShape, quote, quoteSome } from "../format/text.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
@@ -26,8 +26,9 @@ export interface AverageOptions {
  * ```
  */
 export function average(models: Iterable<ModelSource>, options: AverageOptions = {}): DerivedModel {
+  const given = listOf(models, "The models", "average([a, b])");
   checkOptions("average()", options, { weights: true, dtype: true });
-  const all = Array.from(models, plainOf), [base] = all, { weights = all.map(() => 1 / all.length), dtype } = options;
+  const all = given.map(plainOf), [base] = all, { weights = all.map(() => 1 / all.length), dtype } = options;
   checkResultDtype(dtype);
   if (all.length === 0 || weights.length !== all.length || !weights.every(Number.isFinite)) {
     throw new UsageRangeError(

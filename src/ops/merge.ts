@@ -1,10 +1,10 @@
 import { explain, Fault, UsageError } from "../format/errors.ts";
 import { type Metadata, toMetadata } from "../format/header_scanner.ts";
-import { checkOptions } from "../format/options.ts";
+import { checkOptions, listOf } from "../format/options.ts";
 import { quote } from "../format/text.ts";
 import { SAVE_OPTIONS, saveInputs, type SaveOptions, type Target } from "../io/files/save.ts";
 import { type Inputs, inputsOf, type Item } from "../model/inputs.ts";
-import type { ModelSource } from "../model/model_source.ts";
+import { contentsOf, type ModelSource } from "../model/model_source.ts";
 import type { Split } from "../model/select_options.ts";
 import type { Saved } from "../model/write.ts";
 import { isAdapter } from "./adapters.ts";
@@ -40,7 +40,8 @@ export async function merge(
   options: MergeOptions = {},
 ): Promise<Merged> {
   checkOptions("merge()", options, { ...SAVE_OPTIONS, replace: true, axis: true });
-  const { replace, axis } = options, sources = [...models];
+  const { replace, axis } = options, sources = listOf(models, "The models", "merge(target, [a, b])");
+  sources.forEach(contentsOf);
   if (replace && axis !== undefined) throw new UsageError("Either replace tensors, or join them along an axis.");
   try {
     const all = sources.map((model) => inputsOf(model)), replaced: string[] = [];

@@ -2,8 +2,9 @@ import { basename, dirname } from "node:path";
 import { explain, Fault, UsageError } from "../format/errors.ts";
 import { checkOptions } from "../format/options.ts";
 import { escapeText } from "../format/text.ts";
+import { toPath } from "../io/files/paths.ts";
 import { Staging } from "../io/files/staging.ts";
-import type { ModelSource } from "../model/model_source.ts";
+import { contentsOf, type ModelSource } from "../model/model_source.ts";
 import { checkSyntax, isTensor } from "../schema/syntax.ts";
 import type { Schema } from "../schema/types.ts";
 import { readJson } from "./json_file.ts";
@@ -18,7 +19,7 @@ export function schemaOf(model: ModelSource): Schema {
     const { dtype, shape } = model.info(name);
     return { dtype, shape };
   };
-  return groupOf([...model.keys()].sort(compareNames), { start: 0, depth: 0, leafOf });
+  return groupOf([...contentsOf(model).parts.keys()].sort(compareNames), { start: 0, depth: 0, leafOf });
 }
 
 /** `names` are alike up to `start`, which is after `depth` steps. */
@@ -98,6 +99,7 @@ export async function writeSchema(
 
 /** Reads a schema from a JSON file. Throws `invalid-schema`. */
 export function readSchema(path: string): Schema {
+  path = toPath(path);
   try {
     const schema = readJson(path, "invalid-schema");
     checkSyntax(schema);

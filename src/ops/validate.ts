@@ -5,7 +5,7 @@ import { checkOptions } from "../format/options.ts";
 import { modelOfShard } from "../format/shard_index.ts";
 import { quote } from "../format/text.ts";
 import { isFolder, walkTree } from "../io/files/folder.ts";
-import { within } from "../io/files/paths.ts";
+import { toPath, within } from "../io/files/paths.ts";
 import { diskPlace } from "../io/files/place.ts";
 import { chooseModel, missingIndex, modelsIn } from "../model/folder.ts";
 import { type ModelSource, tensorsOf } from "../model/model_source.ts";
@@ -40,7 +40,7 @@ export interface Verdict {
 /** Checks a file, an index, a URL, or every model in and below a folder. A bad model is a verdict, not an exception. */
 export async function* validate(path: string, options: ValidateOptions = {}): AsyncGenerator<Verdict> {
   checkOptions("validate()", options, { ...JOB_OPTIONS, ...SCHEMA_OPTIONS, schema: true, values: true });
-  if (!isFolder(path)) return yield await judge(labelOf(path), () => check(path, options));
+  if (!isFolder(path = toPath(path))) return yield await judge(labelOf(path), () => check(path, options));
   let found = false;
   for await (const verdict of walk(path, options)) {
     found = true;

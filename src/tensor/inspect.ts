@@ -20,7 +20,7 @@ export function shownAs(dtype: Dtype): Dtype {
 }
 
 /** The members of a typed array of `shownAs(dtype)`, each as text. */
-export function formatValues(dtype: Dtype, values: ArrayLike<number | bigint>): string[] {
+export function spellValues(dtype: Dtype, values: ArrayLike<number | bigint>): string[] {
   const isRounded = dtype === "C64" || (dtype !== "F64" && FACTS[dtype].kind === "float");
   const texts = Array.from(values, (value) => {
     if (dtype === "BOOL") return String(value !== 0);

@@ -11,11 +11,18 @@ import {
 } from "../format/dtype.ts";
 import { explain, UsageError, UsageRangeError } from "../format/errors.ts";
 import { checkOptions, type Known, mustBe } from "../format/options.ts";
-import { byteLengthOf, checkDescription, type Description, elementCount, frozenShape } from "../format/shape.ts";
+import {
+  byteLengthOf,
+  checkDescription,
+  checkLengths,
+  type Description,
+  elementCount,
+  frozenShape,
+} from "../format/shape.ts";
 import { formatShape } from "../format/text.ts";
 import { evaluateInto, simplify } from "./evaluate.ts";
 import { type Bytes, bytesAt, castOf, type Expression } from "./expression.ts";
-import { formatDescription, formatValues, INSPECT, SHOWN_VALUES, shownAs } from "./inspect.ts";
+import { formatDescription, INSPECT, SHOWN_VALUES, shownAs, spellValues } from "./inspect.ts";
 import { Movable } from "./movable.ts";
 import { detached } from "./read.ts";
 import { regionOfSpecs, type SliceSpec } from "./region.ts";
@@ -102,6 +109,7 @@ export class TensorOf<D extends Dtype> {
       checked = false;
       return;
     }
+    if (typeof dtype !== "string") throw mustBe("A dtype", "a string", dtype, 'Write new Tensor("F32", shape, data).');
     this.byteLength = checkDescription(dtype, shape);
     this.shape = frozenShape([...shape]);
     const bytes = rawBytes(dtype, data);
@@ -160,7 +168,7 @@ export class TensorOf<D extends Dtype> {
 
   /** A view with another shape. One length may be -1, for whatever is left. */
   reshape(shape: readonly number[]): Tensor<D> {
-    if (!Array.isArray(shape)) throw mustBe("A shape", "an array", shape, "Write reshape([rows, columns]).");
+    checkLengths(shape, "Write reshape([rows, columns]).");
     const count = elementCount(this.shape), free = shape.indexOf(-1);
     const full = free < 0 ? [...shape] : shape.with(free, count / elementCount(shape.with(free, 1)));
     if (!full.every((length) => Number.isSafeInteger(length) && length >= 0) || elementCount(full) !== count) {
@@ -182,7 +190,7 @@ export class TensorOf<D extends Dtype> {
   take(rows: Rows, options: TakeOptions<Dtype> = {}): TensorOf<Dtype> {
     checkOptions("take()", options, TAKE_OPTIONS);
     const { out, saturate = false } = options;
-    const dtype = options.dtype ?? (out instanceof Tensor ? out.dtype : dtypeIn(out, this.dtype));
+    const tag = tagOf(out), dtype = options.dtype ?? (out instanceof Tensor ? out.dtype : dtypeIn(tag, this.dtype));
     checkRows(rows);
     if (out instanceof Tensor && out.dtype !== dtype) throw new UsageError(`out is ${out.dtype}, not ${dtype}.`);
     let reader = rowReaders.get(this);
@@ -190,7 +198,11 @@ export class TensorOf<D extends Dtype> {
       rowReaders.set(this, reader = rowReaderOf(this, dtype, saturate));
     }
     const byteLength = rows.length * reader.rowBytes;
-    const room = out instanceof Tensor ? currentBytes(out) : out ? rawBytes(dtype, out) : allocateBytes(byteLength);
+    const room = out instanceof Tensor
+      ? currentBytes(out)
+      : out
+      ? rawBytes(dtype, out, tag)
+      : allocateBytes(byteLength);
     if (room.length < byteLength) {
       throw new UsageRangeError(`out has ${room.length} bytes, but the rows take ${byteLength}.`);
     }
@@ -222,7 +234,7 @@ export class TensorOf<D extends Dtype> {
     const start = `Tensor ${formatDescription(this)}`;
     if (isDetached(this)) return `${start} (detached)`;
     const { data } = view(this as TensorOf<Dtype>, [shown], 0, byteLengthOf(dtype, [shown])).to(shownAs(dtype));
-    return `${start} { ${[...formatValues(dtype, data), ...count > shown ? ["..."] : []].join(", ")} }`;
+    return `${start} { ${[...spellValues(dtype, data), ...count > shown ? ["..."] : []].join(", ")} }`;
   }
 }
 
@@ -253,16 +265,15 @@ export function currentBytes(tensor: TensorOf<Dtype>): Uint8Array {
 }
 
 /** A byte view of a caller's data. Refuses an array whose values would be misread as `dtype`. */
-export function rawBytes(dtype: Dtype, data: ArrayBufferView | ArrayBufferLike): Uint8Array {
+export function rawBytes(dtype: Dtype, data: ArrayBufferView | ArrayBufferLike, tag = tagOf(data)): Uint8Array {
   if (data?.constructor === Uint8Array) return data as Uint8Array;
-  const tag = tagOf(data);
   if (tag === "ArrayBuffer" || tag === "SharedArrayBuffer") {
     return new Uint8Array(data as ArrayBuffer, 0, data.byteLength);
   }
-  if (ArrayBuffer.isView(data) && canHold(data, dtype)) {
+  if (ArrayBuffer.isView(data) && canHold(tag!, dtype)) {
     return new Uint8Array(data.buffer, data.byteOffset, data.byteLength);
   }
-  const { array } = FACTS[dtype], own = dtypeOfArray(data);
+  const { array } = FACTS[dtype], own = dtypeOfArray(tag);
   const advice = own
     ? `To cast, use new Tensor("${own}", shape, data).to("${dtype}").`
     : Array.isArray(data)
@@ -276,9 +287,9 @@ export function rawBytes(dtype: Dtype, data: ArrayBufferView | ArrayBufferLike):
   );
 }
 
-/** The dtype that rows of `source` get in `out`. */
-function dtypeIn(out: ArrayBufferView | undefined, source: Dtype): Dtype {
-  return out && !canHold(out, source) && dtypeOfArray(out) || source;
+/** The dtype that rows of `source` get in an array with that `tag`, if there is an array. */
+function dtypeIn(tag: string | undefined, source: Dtype): Dtype {
+  return tag === undefined || canHold(tag, source) ? source : dtypeOfArray(tag) ?? source;
 }
 
 function computed(expression: Expression<Bytes<Uint8Array>>): Uint8Array {

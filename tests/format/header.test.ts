@@ -128,7 +128,7 @@ test("serialize() refuses what could not be read back", () => {
   assert.throws(() => serialize([["w", w], ["w", w]]), { code: "duplicate-name" });
   assert.throws(() => serialize({ w }, { metadata: { epochs: 3 } }), { code: "invalid-metadata" });
   assert.throws(() => serialize({ w }, { metadata: { big: "x".repeat(100_000_000) } }), { code: "header-too-large" });
-  assert.throws(() => serialize({ w: new Float32Array(1) }), TypeError);
+  assert.throws(() => serialize({ w: [1] }), TypeError);
   assert.throws(() => serialize(Promise.resolve({ w })), /await/);
 });
 

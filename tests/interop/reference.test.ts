@@ -3,7 +3,7 @@ import { copyFileSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import fc from "fast-check";
-import { DTYPES, open, save, serialize, Tensor } from "../../mod.ts";
+import { createWriter, DTYPES, open, save, serialize, Tensor } from "../../mod.ts";
 import { FACTS } from "../../src/format/dtype.ts";
 import { statistics } from "../../src/ops/mod.ts";
 import { formatValues } from "../../src/ops/numpy_text.ts";
@@ -45,6 +45,16 @@ test("the reference reads all 22 dtypes as we write them", async () => {
   const tensors = DTYPES.map((dtype) => [dtype, noise(dtype, [3, 4])]);
   await save(at("m"), tensors);
   assert.deepEqual(python("digests", at("m")), digestsOf(tensors));
+});
+
+test("the reference reads rows that were not counted beforehand", async () => {
+  using at = scratch();
+  const tensors = { odd: noise("U8", [3]), rows: noise("F32", [5, 3]), ids: noise("I64", [5]) };
+  const growing = { rows: { dtype: "F32", shape: [null, 3] }, ids: { dtype: "I64", shape: [null] } };
+  const writer = createWriter(at("m"), { ...tensors, ...growing });
+  for (const name in tensors) await writer.write(name, tensors[name]);
+  await writer.close();
+  assert.deepEqual(python("digests", at("m")), digestsOf(Object.entries(tensors)));
 });
 
 for (const name of ["openai-community/gpt2", MINI, "google/flan-t5-base"]) {

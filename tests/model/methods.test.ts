@@ -1,12 +1,33 @@
 // What models, selections, computed and remote models have in common, and what a wrong call is told.
 import assert from "node:assert/strict";
-import { PassThrough } from "node:stream";
+import { createWriteStream } from "node:fs";
+import { PassThrough, Writable } from "node:stream";
+import { finished } from "node:stream/promises";
 import { test } from "node:test";
 import { bind, bindCopies, checkSchema, createWriter, deserialize, open, save, serialize, Tensor } from "../../mod.ts";
-import { average, diff, openModel, saveModel, statistics } from "../../src/ops/mod.ts";
+import {
+  audit,
+  average,
+  diff,
+  merge,
+  mergeAdapters,
+  openModel,
+  saveModel,
+  schemaOf,
+  statistics,
+} from "../../src/ops/mod.ts";
 import { openBlob, openRemote } from "../../src/remote.ts";
 import { serve } from "../server.ts";
-import { assertSameTensors, counting, scratch, script, sparseFile, succeed, workplace } from "../support.ts";
+import {
+  assertSameBytes,
+  assertSameTensors,
+  counting,
+  scratch,
+  script,
+  sparseFile,
+  succeed,
+  workplace,
+} from "../support.ts";
 
 const TENSORS = { n: counting("I64", [2]), w: counting("F32", [2, 3]) }, FILE = serialize(TENSORS);
 const SCHEMA = { n: { shape: [2] }, w: { dtype: "F32", shape: ["rows", 3] } };
@@ -183,6 +204,18 @@ test("a wrong argument is a TypeError that names the right call", async () => {
     [() => w.take([0], new Float32Array(3)), "Write { out }."],
     [() => w.take([0], { out: [0, 0, 0] }), "Float32Array"],
     [() => w.reshape(3, 2), "reshape([rows, columns])"],
+    [() => w.reshape(["6"]), "must be a number, not a string"],
+    [() => model.read({ slices: { w: 0 } }), "an array with one member per axis"],
+    [() => model.read({ dtype: Float32Array }), 'such as "F32"'],
+    [() => model.read({ split: { rank: "0", worldSize: 2, axis: 0 } }), "must be a number"],
+    [() => model.get("w", "f32"), "use F32."],
+    [() => new Tensor(w.data, [6]), 'new Tensor("F32", shape, data)'],
+    [() => average(model, model), "average([a, b])"],
+    [() => merge(path, model), "merge(target, [a, b])"],
+    [() => merge(path, [path]), "open(path)"],
+    [() => mergeAdapters(model, model), "[{ model, strength }]"],
+    [() => schemaOf(path), "open(path)"],
+    [() => audit(model), "path must be"],
     [() => w.to(Float32Array), 'such as "F32"'],
     [() => new Tensor("F32", [1], [1]), "Float32Array.from(values)"],
     [() => deserialize("model.safetensors"), "open(path)"],
@@ -205,5 +238,19 @@ test("a wrong argument is a TypeError that names the right call", async () => {
       assert(error instanceof TypeError && error.message.includes(advice), `${call}: ${error}`);
       return true;
     });
+  }
+});
+
+test("mapped bytes go into a Response, a Blob and a digest, and a save into a Node stream that is wrapped", async () => {
+  using at = scratch();
+  const w = counting("F32", [2 ** 20]),
+    digestOf = async (view) => new Uint8Array(await crypto.subtle.digest("SHA-256", view));
+  const stream = createWriteStream(at("m"));
+  await save(Writable.toWeb(stream), { w });
+  await finished(stream);
+  const mapped = open(at("m")).get("w");
+  for (const view of [mapped.bytes, mapped.data]) {
+    for (const body of [new Response(view), new Blob([view])]) assertSameBytes(await body.bytes(), w.bytes);
+    assertSameBytes(await digestOf(view), await digestOf(w.bytes));
   }
 });

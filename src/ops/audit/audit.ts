@@ -11,7 +11,7 @@ import type { Key } from "../../integrity/keys.ts";
 import type { VerifyFilesOptions } from "../../integrity/verify_files.ts";
 import { isFolder } from "../../io/files/folder.ts";
 import { shardsNamedBy } from "../../io/files/index_file.ts";
-import { within } from "../../io/files/paths.ts";
+import { toPath, within } from "../../io/files/paths.ts";
 import { systemError } from "../../io/files/system_error.ts";
 import { listFiles } from "../../io/files/tree.ts";
 import { Model } from "../../model/model.ts";
@@ -71,6 +71,7 @@ export interface Audit {
 /** Examines a file, an index with its shards, or everything in and below a folder, without running any of it. */
 export async function audit(path: string, options: AuditOptions = {}): Promise<Audit> {
   checkOptions("audit()", options, AUDIT_OPTIONS);
+  path = toPath(path);
   const { allow = [], requireLicence, key, dequantize, ...coverage } = options,
     wrong = allow.find((word) => !ALLOWANCES.includes(word));
   if (wrong !== undefined) throw new UsageError(`Cannot allow ${quote(wrong)}: choose from ${ALLOWANCES.join(", ")}.`);

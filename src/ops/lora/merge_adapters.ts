@@ -1,7 +1,7 @@
 import { readBeside } from "../../folders/beside.ts";
 import type { Dtype } from "../../format/dtype.ts";
 import { explain, Fault, UsageRangeError } from "../../format/errors.ts";
-import { checkOptions } from "../../format/options.ts";
+import { checkOptions, listOf } from "../../format/options.ts";
 import { quote, quoteSome } from "../../format/text.ts";
 import { contentsOf, type ModelSource, tensorsOf } from "../../model/model_source.ts";
 import { resolve } from "../../model/part.ts";
@@ -45,7 +45,10 @@ export async function mergeAdapters(
   options: MergeAdaptersOptions = {},
 ): Promise<DerivedModel> {
   checkOptions("mergeAdapters()", options, { dtype: true, signal: true });
-  const { dtype, signal } = options, plain = plainOf(base), all = [...adapters], names = [...plain.values.keys()];
+  const { dtype, signal } = options,
+    plain = plainOf(base),
+    all = listOf(adapters, "The adapters", "mergeAdapters(base, [{ model, strength }])"),
+    names = [...plain.values.keys()];
   checkResultDtype(dtype);
   const tie = tieOf(names, await readBeside(contentsOf(base).catalog, CONFIG_NAME, signal));
   const given: Amendment[] = [], notes: string[] = [], config: Record<string, unknown> = {};
