@@ -76,6 +76,14 @@ test("tensorflow finds the nearest rows, without a copy", async () => {
   assert.match(succeed(example("tensorflow.ts", at("m"), "table", "0")), /Nearest rows: 0, 3, 2\nCopied: false\n$/);
 });
 
+test("onnx multiplies by F32 and BF16 weights, and saves the result", async () => {
+  using at = scratch();
+  await save(at("m"), { F32: counting("F32", [3, 2]), BF16: counting("BF16", [3, 2]) });
+  for (const name of ["F32", "BF16"]) {
+    assert.equal(succeed(example("onnx.ts", at("m"), name, at("sums"))), "Tensor F32 [1, 2] { 6, 9 }\n");
+  }
+});
+
 test("share holds one model in Workers and in processes without a copy", ON_LINUX, async () => {
   using at = scratch();
   const w = noise("U8", [2e8]);
