@@ -69,11 +69,11 @@ test("the configuration ignores exactly the layers that were left, and fused lay
       expected.map((name) => L + name),
     ]);
     assert(isIgnored("lm_head"));
-    return { said, model };
+    return { said, tensors: new Map(model) };
   };
-  const { said, model } = check("", ["self_attn.q_proj", "self_attn.k_proj", "self_attn.o_proj"]);
+  const { said, tensors } = check("", ["self_attn.q_proj", "self_attn.k_proj", "self_attn.o_proj"]);
   assert.match(said, /embeddings[^]*routers[^]*widths[^]*vision/);
-  const [q, k] = ["q", "k"].map((name) => model.get(`${L}self_attn.${name}_proj.weight_global_scale`).data[0]);
+  const [q, k] = ["q", "k"].map((name) => tensors.get(`${L}self_attn.${name}_proj.weight_global_scale`).data[0]);
   assert(q === k && Math.abs(q - 448 * 6 / 5) < 0.1);
   assert.match(
     check("--keep *k_proj* --include *.gate.*", ["self_attn.q_proj", "self_attn.o_proj", "mlp.gate"]).said,

@@ -138,7 +138,10 @@ test("a pipeline is one input to every command", () => {
   assert.equal(readFileSync(at("out/text_encoder/config.json"), "utf8"), '{"dtype": "float16"}');
   at.cli("diff in out --ignore-dtype");
   at.cli("meta out --set a=b --in-place");
-  assert.equal(open(at("out/unet")).metadata.a, "b");
+  {
+    using unet = open(at("out/unet"));
+    assert.equal(unet.metadata.a, "b");
+  }
   at.cli("sign out --checksums --in-place");
   assert.equal(at.json("verify out --checksums").files, 2);
   at.cli("keygen -o k");
@@ -170,7 +173,8 @@ test("a head is left out only if it is tied and equal, and other duplicates are 
       "in/config.json": JSON.stringify({ tie_word_embeddings: isTied }),
     });
     const { tied, duplicates } = at.json("convert in -o out/ --force");
-    return [tied.length, open(at("out")).has("lm_head.weight"), duplicates.byteLength];
+    using model = open(at("out"));
+    return [tied.length, model.has("lm_head.weight"), duplicates.byteLength];
   };
   assert.deepEqual(run(true, tensor([3])), [1, false, 8]);
   assert.deepEqual(run(false, tensor([3])), [0, true, 20]);
