@@ -49,11 +49,11 @@ export function paged<T>(items: readonly T[], rowOf: (item: T) => HTMLElement): 
   return list;
 }
 
-/** An integer with all its digits, and any other number with six. */
+/** An integer with all its digits, and any other number with six. One that rounds to an integer keeps its zeros. */
 export function number(value: number | bigint): string {
   return typeof value === "bigint" || Number.isSafeInteger(value)
     ? value.toLocaleString("en")
-    : value.toPrecision(6).replace(/\.0*(?=e|$)|(?<=\.\d*[1-9])0+(?=e|$)/, "");
+    : value.toPrecision(6).replace(/(\.\d*[1-9])0+(?=e|$)/, "$1");
 }
 
 export function counted(count: number, noun: string): string {

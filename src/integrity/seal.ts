@@ -80,9 +80,13 @@ export function* checkSeal(header: Header, dataBytes: number, { signer, digest }
 
 /** Only the one spelling is taken: with another, a value could change while its bytes stay the same. */
 function decode(base64: string | undefined, byteLength: number): Uint8Array<ArrayBuffer> | undefined {
-  if (base64?.length !== 4 * Math.ceil(byteLength / 3) || /[^A-Za-z\d+/]/.test(base64.replace(/==?$/, ""))) return;
-  const text = atob(base64);
-  return text.length === byteLength && btoa(text) === base64 ? latin1BytesOf(text) : undefined;
+  try {
+    const text = atob(base64 ?? "");
+    return text.length === byteLength && btoa(text) === base64 ? latin1BytesOf(text) : undefined;
+  } catch {
+    // It has a character that base64 does not.
+    return undefined;
+  }
 }
 
 /** What is signed. The tensors' offsets count from `dataOffset`. */

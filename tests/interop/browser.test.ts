@@ -59,6 +59,16 @@ test("in Chromium", { skip: !IS_DENO }, async (t) => {
     assert.deepEqual(results, Array(6).fill([299_998, 299_999]));
   });
 
+  await step("a repository of the Hub opens, in any format", async (page) => {
+    files["o/r/resolve/main/m.gguf"] = SAMPLES.GGUF["m.gguf"];
+    files["api/models/o/r/revision/main"] = encode('{"siblings": [{"rfilename": "m.gguf"}]}');
+    const values = await page.evaluate(async () => {
+      const local = (url, init) => fetch(new URL(url).pathname, init);
+      return await valuesOf(await openModel("hf://o/r", { fetch: local, skipUnsupported: true }), "w");
+    });
+    assert.deepEqual(values, [0, 1, 2, 3, 4, 5]);
+  });
+
   await step("checkpoints and GGUF open from blobs, and damage is refused", async (page) => {
     for (const [kind, sample] of Object.entries(SAMPLES)) {
       Object.assign(files, sample);
