@@ -41,6 +41,7 @@ export async function openModel(input: Blobs | string | URL, options: PageModelO
   const given = await blobAt(input) ?? input;
   const opened =
     await (typeof given === "string" || given instanceof URL ? openAddress(given, options) : openBlobs(given, options));
+  options.signal?.throwIfAborted();
   checkSelectApplies(options.select, [opened]);
   const { catalog } = opened;
   if (catalog.components) await fetchMarkers(catalog, groupingOf(catalog).weights.values(), options.signal);
@@ -70,9 +71,10 @@ async function openBlobs(blobs: Blobs, options: PageModelOptions): Promise<Opene
   }
   const weights = names.files.filter(isWeightsName), pathOf = (name: string): string => place.within(folder, name);
   // People pick the shards and leave their index. The numbers in their names then show whether they are whole.
-  const areShards = weights.length > 0 && weights.every((name) => name.endsWith(EXTENSION) && modelOfShard(name));
+  const areShards = weights.length > 0 && options.variant === undefined &&
+    weights.every((name) => name.endsWith(EXTENSION) && modelOfShard(name));
   if (areShards && !names.files.some(isIndexPath) && DCP_SAFETENSORS.filesAmong(weights).length === 0) {
-    const shards = weights.map(pathOf).sort().map((path) => [path, place.blobs.get(path)!] as const);
+    const shards = weights.map(pathOf).map((path) => [path, place.blobs.get(path)!] as const);
     return plainlyOpened(await withSurroundings(await catalogOfBlobs(shards), place, shards[0][0]));
   }
   const located = await runAsync(locate(place, folder, options)), opened = await openAt(place, located, options);

@@ -14,6 +14,7 @@ import { type ByteSource, fetchingOf, inputOf } from "../engine/source.ts";
 import { wholePiece } from "../engine/task.ts";
 import { explain, Fault, type TensorfileError } from "../format/errors.ts";
 import { quoteSome } from "../format/text.ts";
+import { cannotWait } from "../io/web/distant.ts";
 import type { Listing } from "../model/listing.ts";
 import { rawBytesAt } from "../tensor/expression.ts";
 import { readFrom } from "../tensor/read.ts";
@@ -80,7 +81,7 @@ export function checkedSource(
   const checked: ByteSource = {
     byteLength: inner.byteLength,
     chunkHint: CHUNKS_PER_TASK * chunkBytes,
-    readIntoSync: checkedReader(inputOf(inner), sums, damage),
+    readIntoSync: digest ? cannotWait : checkedReader(inputOf(inner), sums, damage),
     verify: () => (inner as ByteSource).verify?.(),
     share() {
       const share = inner instanceof Uint8Array ? { handle: handleOf(inner) } : inner.share?.();

@@ -150,9 +150,11 @@ for (const algorithm of ["ecdsa-p256", "ed25519"]) {
       assertSameTensors(await read(file, key), tensors);
     }
     assertSameTensors(await (await verified(deserialize(file), { checksums: true })).read(), tensors);
-    const damaged = flipped(file, file.length - 500_000);
+    const damaged = flipped(file, file.length - 500_000),
+      held = await verified(deserialize(damaged), { key: publicKey });
+    assert.throws(() => held.get("a"), /read\(\)/);
     await assert.rejects(read(damaged), { code: "integrity", tensor: "a" });
-    await assert.rejects((await verified(deserialize(damaged), { key: publicKey })).read(), { code: "integrity" });
+    await assert.rejects(held.read(), { code: "integrity" });
     await assert.rejects(read(flipped(file, file.indexOf('"a"') + 1, 1), hidden), {
       message: /signature does not match/,
     });

@@ -1,6 +1,6 @@
 import { type ByteSource, changedSinceOpening } from "../../engine/source.ts";
 import { explain, Fault, UsageError } from "../../format/errors.ts";
-import { quote } from "../../format/text.ts";
+import { compareUtf8, quote } from "../../format/text.ts";
 import { type Listing, listWith, type Reader } from "../../model/listing.ts";
 import { cannotWait, readDistant } from "./distant.ts";
 import { DistantPlace, namesIn } from "./distant_place.ts";
@@ -64,7 +64,7 @@ export class BlobPlace extends DistantPlace {
 
   constructor(blobs: Blobs, signal: AbortSignal | undefined) {
     super(signal);
-    for (const [given, blob] of pathsOf(blobs)) {
+    for (const [given, blob] of pathsOf(blobs).sort(([a], [b]) => compareUtf8(a, b))) {
       const path = this.within("", given);
       if (this.blobs.size < this.blobs.set(path, blob).size) continue;
       if (path === "") throw new UsageError("Several blobs need names: give Files, or pairs of a path and a Blob.");

@@ -1,6 +1,5 @@
 import { Fault, TensorfileError } from "../../format/errors.ts";
 import { MAX_INDEX_BYTES, parseIndex, shardsOfIndex } from "../../format/shard_index.ts";
-import { compareUtf8 } from "../../format/text.ts";
 import type { Listing, Reader } from "../../model/listing.ts";
 import type { Awaitable, Index, Place } from "../../model/place.ts";
 
@@ -53,5 +52,5 @@ export function namesIn(folder: string, paths: Iterable<string>): { files: strin
     const [name, inner] = path.slice(prefix.length).split("/");
     if (path.startsWith(prefix) && !name.startsWith(".")) (inner === undefined ? files : folders).add(name);
   }
-  return { files: [...files].sort(compareUtf8), folders: [...folders].sort(compareUtf8) };
+  return { files: [...files], folders: [...folders] };
 }

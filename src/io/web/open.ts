@@ -38,6 +38,7 @@ export async function openRemote(url: string | URL, options: RemoteOptions = {})
   checkOptions("openRemote()", options, REMOTE_OPTIONS);
   const names = typeof options.names === "object" ? [...options.names] : options.names;
   const blob = await blobAt(url), model = await (blob ? openBlob(blob) : openOnSite(url, { ...options, names }));
+  options.signal?.throwIfAborted();
   return names ? model.select({ names }) : model;
 }
 
