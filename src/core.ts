@@ -11,7 +11,7 @@
  *
  * @module
  */
-export { type DataOf, type Dtype, type DtypeOfArray, DTYPES, isDtype, type TypedArrays } from "./format/dtype.ts";
+export { type DataOf, type Dtype, DTYPES, isDtype, type TypedArrays } from "./format/dtype.ts";
 export { type ErrorCode, TensorfileError } from "./format/errors.ts";
 export type { Metadata } from "./format/header_scanner.ts";
 export { deserializeRaw, type RawFile, type RawTensor } from "./format/raw.ts";
@@ -25,14 +25,8 @@ export type { TensorInfo } from "./model/part.ts";
 export { bind, type Bindable, bindCopies, checkSchema, defineSchema } from "./schema/bind.ts";
 export type * from "./schema/types.ts";
 export type { PerTensor, SelectOptions, Split } from "./model/select_options.ts";
+export type { DtypeOfArray, TakenAs } from "./tensor/arrays.ts";
 export type { SliceSpec } from "./tensor/region.ts";
 export type { Rows } from "./tensor/rows.ts";
 export type { Statistics } from "./tensor/statistics.ts";
-export {
-  type CastOptions,
-  type TakenAs,
-  type TakeOptions,
-  Tensor,
-  type TensorConstructor,
-  type TensorOf,
-} from "./tensor/tensor.ts";
+export { type CastOptions, type TakeOptions, Tensor, type TensorConstructor, type TensorOf } from "./tensor/tensor.ts";

@@ -102,34 +102,9 @@ export function checkDtype(value: unknown): asserts value is Dtype {
   throw new UsageError(`Unknown dtype ${escapeText(value)}: use ${meant ?? `one of ${DTYPES.join(", ")}`}.`);
 }
 
-/** The dtype whose values a typed array shows. */
-export type DtypeOfArray<A> = {
-  [D in Exclude<Dtype, "BOOL" | "C64">]: A extends { [Symbol.toStringTag]: DataOf<D>[typeof Symbol.toStringTag] } ? D
-    : never;
-}[Exclude<Dtype, "BOOL" | "C64">];
-
-const DTYPE_BY_ARRAY = new Map<unknown, Dtype>([
-  ...DTYPES.filter((dtype) => dtype !== "BOOL" && dtype !== "C64" && FACTS[dtype].array)
-    .map((dtype) => [FACTS[dtype].array, dtype] as const),
-  ["Uint8ClampedArray", "U8"],
-]);
-
 /** The name of the class of a typed array or a buffer, from any realm. */
 export function tagOf(data: unknown): string | undefined {
   return (data as { [Symbol.toStringTag]?: string } | undefined)?.[Symbol.toStringTag];
-}
-
-/** The dtype of the typed array with that `tag`. */
-export function dtypeOfArray(tag: string | undefined): Dtype | undefined {
-  return DTYPE_BY_ARRAY.get(tag);
-}
-
-/** Whether a view with that `tag` can stand for elements of `dtype`: as its typed array, as raw bytes, or as the bits of F16 or BF16. */
-export function canHold(tag: string, dtype: Dtype): boolean {
-  const { array, kind, bits } = FACTS[dtype];
-  return tag === array || tag === "Uint8Array" || tag === "Uint8ClampedArray" ||
-    tag === "DataView" ||
-    (tag === "Uint16Array" && kind === "float" && bits === 16);
 }
 
 /** The multiple of bytes at which elements of `dtype` must start. */

@@ -37,8 +37,8 @@ export function isIterable(value: unknown): value is Iterable<unknown> {
 
 /** Whether `value` is an object whose meaning is in its fields, unlike a `Map`, a `RegExp`, a promise or a model. */
 export function isRecord(value: unknown): value is Readonly<Record<string, unknown>> {
-  return value?.constructor === Object ||
-    (Object.prototype.toString.call(value) === "[object Object]" && !isIterable(value));
+  if (value?.constructor !== Object && Object.prototype.toString.call(value) !== "[object Object]") return false;
+  return !(Symbol.iterator in (value as object) || Symbol.asyncIterator in (value as object));
 }
 
 /** The error for `what`, such as `"A shape"`, that is not as `wanted`. A value is never shown, since it may be a secret. */

@@ -1,9 +1,10 @@
 // From tensors as callers hold them, in records, maps and arrays of any depth, to a list with dotted names.
-import { dtypeOfArray, tagOf } from "../format/dtype.ts";
+import { tagOf } from "../format/dtype.ts";
 import { aboutTensor, UsageError } from "../format/errors.ts";
 import { isIterable, isRecord, mustBe } from "../format/options.ts";
 import type { Description } from "../format/shape.ts";
 import { quote } from "../format/text.ts";
+import { dtypeOfArray } from "../tensor/arrays.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import { ModelSource } from "./model_source.ts";
 

@@ -3,7 +3,8 @@ import { explain, UsageError, UsageRangeError } from "../format/errors.ts";
 import type { Declared, Layout } from "../format/header_writer.ts";
 import { mustBe } from "../format/options.ts";
 import { quote } from "../format/text.ts";
-import { currentBytes, rawBytes, Tensor } from "../tensor/tensor.ts";
+import { rawBytes } from "../tensor/arrays.ts";
+import { currentBytes, Tensor } from "../tensor/tensor.ts";
 import { checkWholeRows, isGrowing, rowBytesOf, settleGrowing } from "./growing.ts";
 import { Output, type Pouring } from "./output.ts";
 import type { Destination, Placed, Spool } from "./sink.ts";
@@ -21,7 +22,10 @@ export interface Written extends Placed {
 export interface Writer extends AsyncDisposable {
   /** The names in the order of their bytes. A stream must get the tensors in this order; files take any. */
   readonly names: readonly string[];
-  /** Adds `data` to the end of a tensor: whole rows or raw bytes, if its rows are not counted yet. The memory may be reused once this resolves. */
+  /**
+   * Adds `data` to the end of a tensor: whole rows or raw bytes, if its rows are not counted yet. The memory may be reused
+   * once this resolves.
+   */
   write(name: string, data: Tensor | ArrayBufferView): Promise<void>;
   /** Checks that every tensor is complete, and makes the result appear. */
   close(): Promise<Written>;

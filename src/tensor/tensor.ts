@@ -1,14 +1,5 @@
 import { adviseHugePages } from "../../ffi/mapping.ts";
-import {
-  canHold,
-  checkDtype,
-  type DataOf,
-  type Dtype,
-  type DtypeOfArray,
-  dtypeOfArray,
-  FACTS,
-  tagOf,
-} from "../format/dtype.ts";
+import { checkDtype, type DataOf, type Dtype, FACTS, tagOf } from "../format/dtype.ts";
 import { explain, UsageError, UsageRangeError } from "../format/errors.ts";
 import { checkOptions, type Known, mustBe } from "../format/options.ts";
 import {
@@ -20,6 +11,7 @@ import {
   frozenShape,
 } from "../format/shape.ts";
 import { formatShape } from "../format/text.ts";
+import { dtypeIn, rawBytes, type TakenAs } from "./arrays.ts";
 import { evaluateInto, simplify } from "./evaluate.ts";
 import { type Bytes, bytesAt, castOf, type Expression } from "./expression.ts";
 import { formatDescription, INSPECT, SHOWN_VALUES, shownAs, spellValues } from "./inspect.ts";
@@ -45,12 +37,6 @@ export interface TakeOptions<D extends Dtype> extends CastOptions {
   /** Where to put the rows, from its start, so that a lookup allocates no memory for them. */
   readonly out?: Tensor<D> | ArrayBufferView;
 }
-
-/** The dtype that rows of `D` get in the array `Out`. */
-export type TakenAs<D extends Dtype, Out> = Out extends Uint8Array | Uint8ClampedArray | DataView ? D
-  : [D, Out] extends ["F16" | "BF16", Uint16Array] | ["C64", Float32Array] ? D
-  : [DtypeOfArray<Out>] extends [never] ? Dtype
-  : DtypeOfArray<Out> | (Out extends Uint16Array ? D & ("F16" | "BF16") : never);
 
 const CAST_OPTIONS: Known<CastOptions> = { saturate: true };
 const TAKE_OPTIONS: Known<TakeOptions<Dtype>> = { saturate: true, dtype: true, out: true };
@@ -262,34 +248,6 @@ export function adopt<D extends Dtype>(dtype: D, shape: readonly number[], bytes
 /** A view of a tensor's bytes with every edit in it, for the library to read. */
 export function currentBytes(tensor: TensorOf<Dtype>): Uint8Array {
   return current(memoryOf(tensor), tensor.byteLength);
-}
-
-/** A byte view of a caller's data. Refuses an array whose values would be misread as `dtype`. */
-export function rawBytes(dtype: Dtype, data: ArrayBufferView | ArrayBufferLike, tag = tagOf(data)): Uint8Array {
-  if (data?.constructor === Uint8Array) return data as Uint8Array;
-  if (tag === "ArrayBuffer" || tag === "SharedArrayBuffer") {
-    return new Uint8Array(data as ArrayBuffer, 0, data.byteLength);
-  }
-  if (ArrayBuffer.isView(data) && canHold(tag!, dtype)) {
-    return new Uint8Array(data.buffer, data.byteOffset, data.byteLength);
-  }
-  const { array } = FACTS[dtype], own = dtypeOfArray(tag);
-  const advice = own
-    ? `To cast, use new Tensor("${own}", shape, data).to("${dtype}").`
-    : Array.isArray(data)
-    ? `Use ${array ?? "Float32Array"}.from(values).`
-    : "";
-  throw mustBe(
-    `${dtype} data`,
-    array && array !== "Uint8Array" ? `its ${array} or raw bytes` : "raw bytes",
-    data,
-    advice,
-  );
-}
-
-/** The dtype that rows of `source` get in an array with that `tag`, if there is an array. */
-function dtypeIn(tag: string | undefined, source: Dtype): Dtype {
-  return tag === undefined || canHold(tag, source) ? source : dtypeOfArray(tag) ?? source;
 }
 
 function computed(expression: Expression<Bytes<Uint8Array>>): Uint8Array {

@@ -42,6 +42,12 @@ test("nested records, maps, arrays and instances join their keys with dots", asy
   assertSameTensors(open(at("m")), names.map((name) => [name, w]));
 });
 
+test("an object that can be iterated over gives pairs, and is not taken for an empty record", () => {
+  const tensors = { w: f32([1], [1]) }, pairs = () => Object.entries(tensors).values();
+  assertSameBytes(serialize({ [Symbol.iterator]: pairs }), serialize(tensors));
+  assert.throws(() => serialize({ [Symbol.asyncIterator]: pairs }), /must be a record/);
+});
+
 test("what bind gives is saved under the names that it came with", () => {
   const names = ["m.wte.weight", "m.h.0.in.bias", "m.h.1.in.bias", "m.$odd", "m.flat"];
   const file = serialize(names.map((name, i) => [name, f32([1], [i])])), one = { shape: [1] };
