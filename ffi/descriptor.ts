@@ -1,12 +1,13 @@
-// Node and Deno close a Worker's descriptors when it ends. Bun does not, and runs no JavaScript in a Worker that is
-// terminated. It does free the Worker's buffers, so a descriptor is closed as the deallocator of one.
+// A Worker's descriptors should end with it. On Bun they do not, nor on Deno on Windows, and no JavaScript runs in a
+// Worker that is terminated. Bun does free the Worker's buffers, so a descriptor is closed as the deallocator of one.
 import type { BunFfi } from "./bun.ts";
 import { native } from "./libc.ts";
-import { nodeProcess } from "./runtime.ts";
+import { nodeProcess, system } from "./runtime.ts";
 
 /** Whether this thread's descriptors would stay open after it. */
 export const LEAVES_DESCRIPTORS: boolean =
-  (globalThis as { Bun?: { isMainThread: boolean } }).Bun?.isMainThread === false;
+  (globalThis as { Bun?: { isMainThread: boolean } }).Bun?.isMainThread === false ||
+  ("Deno" in globalThis && "postMessage" in globalThis && system().platform === "win32");
 
 let closeAddress: number | undefined;
 

@@ -12,7 +12,8 @@ export function nodeProcess(): typeof process | undefined {
 export function system(): { platform?: string; arch?: string; pid?: number } {
   const { Deno: deno } = globalThis as { Deno?: { build: { os: string; arch: string }; pid: number } };
   if (!deno) return nodeProcess() ?? {};
-  return { platform: deno.build.os, arch: { x86_64: "x64", aarch64: "arm64" }[deno.build.arch], pid: deno.pid };
+  const { os, arch } = deno.build;
+  return { platform: os === "windows" ? "win32" : os, arch: { x86_64: "x64", aarch64: "arm64" }[arch], pid: deno.pid };
 }
 
 /** A C type. Addresses travel as `usize`, so no runtime's pointer object leaves its adapter. */

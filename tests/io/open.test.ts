@@ -111,7 +111,7 @@ test("mistakes get clear errors", async () => {
   if (!IS_WINDOWS) succeed(["mkfifo", at("pipe")]);
   assert.throws(() => open(IS_WINDOWS ? "\\\\.\\NUL" : at("pipe")), {
     code: "io-error",
-    message: /not a regular file/,
+    message: IS_WINDOWS ? /NUL/ : /not a regular file/,
   });
   assert.throws(() => open(3), TypeError);
   await save(at("m"), { "model.embed.weight": f32([], [1]), other: f32([], [1]) });

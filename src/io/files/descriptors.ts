@@ -18,7 +18,7 @@ export interface Descriptor {
 /** Least recently used first. */
 const idle = new Set<Descriptor>();
 
-/** In a Bun Worker, each open descriptor is either waiting to be tied to the thread's life, or has its way to close. */
+/** In a Worker that would leave it behind, each open descriptor is either waiting to be tied to the thread's life, or has its way to close. */
 const untied = new Set<Descriptor>(), closers = new Map<Descriptor, () => void>();
 let tying: Promise<void> | undefined;
 
@@ -30,7 +30,7 @@ export function adopt(fd: number, direct: boolean, siblings: Set<Descriptor>): D
   return descriptor;
 }
 
-/** Sees to it that a Bun Worker's descriptors end with it. That loads libc, for which `open` does not wait. */
+/** Sees to it that such a Worker's descriptors end with it. That loads libc, for which `open` does not wait. */
 export function tieToThread(): void {
   for (const descriptor of untied) {
     const closer = closeWithThread(descriptor.fd);

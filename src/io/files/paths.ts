@@ -11,7 +11,8 @@ export function toPath(path: string | URL): string {
   if (typeof path !== "string" || path === "") {
     throw new UsageError("A path must be a file URL or a string that is not empty.");
   }
-  return path;
+  // On Windows, Deno takes `/dir` from the drive that it was started on, and only `\dir` from the current one.
+  return IS_WINDOWS ? path.replace(/^\/(?![/\\])/, "\\") : path;
 }
 
 /** `path` in a form that a later `chdir` cannot change. `resolve` would be wrong for `..` after a symbolic link. */
