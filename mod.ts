@@ -1,6 +1,6 @@
 /**
- * safetensors files on Deno and Bun: mapped, read on all cores, and saved atomically. Without FFI (no permission,
- * Windows, Node) the same calls give the same results by plain reads.
+ * safetensors files on Deno, Bun and Node: mapped, read on all cores, and saved atomically. Without FFI (no permission,
+ * Windows, Node 24) the same calls give the same results by plain reads.
  *
  * ```ts
  * import { open, save } from "@tensorfile/tensorfile";

@@ -3,7 +3,7 @@ import { explain, Fault } from "../format/errors.ts";
 import { checkOptions } from "../format/options.ts";
 import type { OpenOptions } from "../io/files/open.ts";
 import { toPath } from "../io/files/paths.ts";
-import { save, type Target } from "../io/files/save.ts";
+import { checkTarget, save, type Target } from "../io/files/save.ts";
 import { closeCatalog } from "../model/listing.ts";
 import { ModelSource } from "../model/model_source.ts";
 import type { SelectOptions } from "../model/select_options.ts";
@@ -27,6 +27,7 @@ export interface Converted extends SavedModel, CheckpointSummary {}
  * Nothing appears unless the CRC of every tensor is right.
  */
 export async function convert(input: string | URL, target: Target, options: ConvertOptions = {}): Promise<Converted> {
+  checkTarget(target);
   checkOptions("convert()", options, {
     ...NAMING_OPTIONS,
     ...SAVE_MODEL_OPTIONS,

@@ -7,7 +7,7 @@ import { explain, Fault, UsageError } from "../format/errors.ts";
 import { checkOptions, type Known } from "../format/options.ts";
 import { isFolderTarget } from "../io/files/output_path.ts";
 import { toPath } from "../io/files/paths.ts";
-import { save, SAVE_OPTIONS, type SaveOptions, type Target } from "../io/files/save.ts";
+import { checkTarget, save, SAVE_OPTIONS, type SaveOptions, type Target } from "../io/files/save.ts";
 import type { Catalog } from "../model/listing.ts";
 import { contentsOf, ModelSource, tensorsOf } from "../model/model_source.ts";
 import { componentsOf } from "../model/pipeline.ts";
@@ -76,6 +76,7 @@ export async function saveModel(
   model: ModelSource,
   options: SaveModelOptions = {},
 ): Promise<SavedModel> {
+  checkTarget(target);
   checkOptions("saveModel()", options, SAVE_MODEL_OPTIONS);
   if (!(model instanceof ModelSource)) {
     throw new UsageError("saveModel takes a model or a selection. For tensors, use save().");

@@ -1,4 +1,5 @@
 import { TensorfileError } from "./errors.ts";
+import { latin1BytesOf } from "./latin1.ts";
 
 /** Compiles a module that `deno task generate` has made, and gives it a memory of so many pages of 64 KiB. */
 export function instantiate<Exports>(base64: string, pages: number): { exports: Exports; memory: WebAssembly.Memory } {
@@ -7,10 +8,8 @@ export function instantiate<Exports>(base64: string, pages: number): { exports: 
 }
 
 function compile(base64: string): WebAssembly.Module {
-  const text = atob(base64), code = new Uint8Array(text.length);
-  for (let i = 0; i < text.length; i++) code[i] = text.charCodeAt(i);
   try {
-    return new WebAssembly.Module(code);
+    return new WebAssembly.Module(latin1BytesOf(atob(base64)));
   } catch (cause) {
     throw new TensorfileError(
       "wasm-unavailable",

@@ -10,12 +10,11 @@ import { type Layout, startOfHeader } from "../format/header_writer.ts";
 import { checkOptions } from "../format/options.ts";
 import { destinationOf, SAVE_OPTIONS, type SaveOptions } from "../io/files/save.ts";
 import type { Reserve } from "../model/arrange.ts";
-import { inputsOf, type LazyTensor, type Named } from "../model/inputs.ts";
-import type { ModelSource } from "../model/model_source.ts";
+import { inputsOf } from "../model/inputs.ts";
+import type { Savable } from "../model/nested.ts";
 import type { Destination, Sink } from "../model/sink.ts";
 import { isSealKey, SEAL_PREFIX } from "../model/stale.ts";
 import { type Saved, writeInputs } from "../model/write.ts";
-import type { Tensor } from "../tensor/tensor.ts";
 import { digestOnPool } from "./checked_source.ts";
 import { algorithmOf, fingerprintOf, keyOf, signatureOf, type Trust } from "./keys.ts";
 import { chunkBytesFor, messageOf, type Seal, type Sealed, SIGNATURE_BYTES, VERSION } from "./seal.ts";
@@ -37,9 +36,9 @@ const FIRST_METADATA = toMetadata([["format", "pt"]]);
  * await sign("signed.safetensors", open("gpt2"), { key: readKey("release.key") });
  * ```
  */
-export async function sign(
+export async function sign<Given = never>(
   target: string | URL,
-  tensors: ModelSource | Named<Tensor | LazyTensor>,
+  tensors: Savable<Given>,
   options: SignOptions,
 ): Promise<Saved> {
   checkOptions("sign()", options ?? {}, { ...SAVE_OPTIONS, ...TRUST_OPTIONS });
@@ -55,7 +54,7 @@ export async function sign(
     return withSeal(Object.keys(metadata).length > 0 ? metadata : FIRST_METADATA, seals[index], { key });
   };
   try {
-    const inputs = inputsOf(tensors), files = destinationOf(target, options, inputs.catalogs);
+    const inputs = inputsOf(tensors as Savable), files = destinationOf(target, options, inputs.catalogs);
     const destination: Destination = {
       ...files,
       scans: true,

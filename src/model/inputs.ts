@@ -12,8 +12,6 @@ import { flatten, type LazyTensor, type Savable } from "./nested.ts";
 import { resolve } from "./part.ts";
 import { checkWeightsHold, neededMetadata } from "./weights/saving.ts";
 
-export type { LazyTensor, Named } from "./nested.ts";
-
 /** A tensor that is about to be written. */
 export interface Item extends Declared {
   readonly content: Resolved | LazyTensor;

@@ -16,7 +16,7 @@ import {
   schemaOf,
   statistics,
 } from "../../src/ops/mod.ts";
-import { openBlob, openRemote } from "../../src/remote.ts";
+import { openBlob, openRemote, readStream } from "../../src/remote.ts";
 import { serve } from "../server.ts";
 import {
   assertSameBytes,
@@ -230,6 +230,13 @@ test("a wrong argument is a TypeError that names the right call", async () => {
     [() => save(path, TENSORS, { metadata: "pt" }), "The metadata must be a record"],
     [() => createWriter(path, TENSORS).write(w), "write(name, data)"],
     [() => bind(model.read(), SCHEMA), "Is an await missing?"],
+    [() => open(FILE), "deserialize(bytes)"],
+    [() => open(new Blob([FILE])), "openBlob(blob)"],
+    [() => open(server.url("m.safetensors")), "openRemote(url)"],
+    [() => open(new URL(server.url("m.safetensors"))), "openRemote(url)"],
+    [() => openRemote(FILE), "deserialize()"],
+    [() => readStream(new PassThrough()), "Readable.toWeb(stream)"],
+    [() => saveModel(new PassThrough(), model), "Writable.toWeb(stream)"],
     [() => statistics(path), "open(path)"],
     [() => diff(model, TENSORS), "deserialize(serialize(tensors))"],
   ];

@@ -1,5 +1,5 @@
 import { lstatSync } from "node:fs";
-import { explain } from "../../format/errors.ts";
+import { explain, UsageError } from "../../format/errors.ts";
 import { readHeader } from "../../format/header_reader.ts";
 import { checkOptions } from "../../format/options.ts";
 import { quote } from "../../format/text.ts";
@@ -38,6 +38,9 @@ export interface OpenOptions {
  */
 export function open(path: string | URL, options: OpenOptions = {}): Model {
   checkOptions("open()", options, { mmap: true, variant: true });
+  if (typeof path === "string" && /^https?:\/\//i.test(path)) {
+    throw new UsageError("open() takes a path. For a model on the web, use await openRemote(url).");
+  }
   return new Model(openCatalog(resolveCached(toPath(path)), options, { reader: readHeader }));
 }
 

@@ -1,18 +1,24 @@
 import { isAbsolute, normalize, resolve, sep } from "node:path";
 import process from "node:process";
 import { UsageError } from "../../format/errors.ts";
+import { mustBe } from "../../format/options.ts";
 
 /** Whether paths and files follow the rules of Windows. */
 export const IS_WINDOWS: boolean = sep === "\\";
 
 /** A caller's path as a string. */
 export function toPath(path: string | URL): string {
-  if (path instanceof URL) return process.getBuiltinModule("node:url").fileURLToPath(path);
-  if (typeof path !== "string" || path === "") {
-    throw new UsageError("A path must be a file URL or a string that is not empty.");
-  }
   // On Windows, Deno takes `/dir` from the drive that it was started on, and only `\dir` from the current one.
-  return IS_WINDOWS ? path.replace(/^\/(?![/\\])/, "\\") : path;
+  if (typeof path === "string" && path !== "") return IS_WINDOWS ? path.replace(/^\/(?![/\\])/, "\\") : path;
+  if (path === "") throw new UsageError("A path must not be empty.");
+  if (!(path instanceof URL)) throw mustBe("A path", "a string or a file URL", path, adviceFor(path));
+  if (path.protocol === "file:") return process.getBuiltinModule("node:url").fileURLToPath(path);
+  throw new UsageError("A path must be a string or a file URL. For a model on the web, use await openRemote(url).");
+}
+
+function adviceFor(value: unknown): string {
+  if (ArrayBuffer.isView(value) || value instanceof ArrayBuffer) return "For bytes, use deserialize(bytes).";
+  return value instanceof Blob ? "Use await openBlob(blob)." : "";
 }
 
 /** `path` in a form that a later `chdir` cannot change. `resolve` would be wrong for `..` after a symbolic link. */

@@ -1,5 +1,6 @@
 import { UsageError } from "../../format/errors.ts";
 import { isWeightsName } from "../../format/file_kinds.ts";
+import { mustBe } from "../../format/options.ts";
 import { isIndexPath } from "../../format/shard_index.ts";
 import { quote, redactUrls } from "../../format/text.ts";
 import { parseHubAddress } from "../hub/address.ts";
@@ -20,6 +21,14 @@ function baseUrl(): string | undefined {
 
 /** Understands an `http:`, `https:` or `hf:` address, or one that is relative to the page. Nothing is asked yet. */
 export function siteOf(address: string | URL, options: SiteOptions): Site {
+  if (typeof address !== "string" && !(address instanceof URL)) {
+    throw mustBe(
+      "An address",
+      "a string or a URL",
+      address,
+      "For bytes, use deserialize(). For a Blob, use openBlob().",
+    );
+  }
   const text = String(address).replace(/^(?:hf|huggingface)\.co\//, "https://$&"),
     parsed = text.trim() === "" ? null : URL.parse(text, baseUrl()),
     url = /^https?:$/.test(parsed?.protocol ?? "") ? parsed : null;

@@ -2,19 +2,21 @@ import { explain, UsageError } from "../../format/errors.ts";
 import { LENGTH_BYTES, readHeader } from "../../format/header_reader.ts";
 import type { Metadata } from "../../format/header_scanner.ts";
 import { wrongSize } from "../../format/layout_check.ts";
-import { checkOptions } from "../../format/options.ts";
+import { checkOptions, mustBe } from "../../format/options.ts";
 import type { TensorInfo } from "../../model/part.ts";
 import { allocateFor } from "../../model/read.ts";
 import { adopt, type Tensor } from "../../tensor/tensor.ts";
 import { Body } from "./body.ts";
 import { readDistant } from "./distant.ts";
 
-/** A model that is arriving. Iterate over it once, to its end or until you break off, or dispose of it. */
+/** A model that is arriving. Iterate over it once, to its end or until you break off, or close it. */
 export interface StreamedModel extends AsyncIterable<[string, Tensor]>, Disposable {
   /** The header's `__metadata__`. */
   readonly metadata: Metadata;
   /** The tensors, in the order in which they will come. */
   readonly tensors: readonly TensorInfo[];
+  /** Cancels the stream. */
+  close(): void;
 }
 
 /**
@@ -34,6 +36,10 @@ export async function readStream(
   options: { readonly signal?: AbortSignal } = {},
 ): Promise<StreamedModel> {
   checkOptions("readStream()", options, { signal: true });
+  if (typeof stream?.getReader !== "function") {
+    const advice = "Pass response.body, blob.stream(), or Readable.toWeb(stream) for a Node stream.";
+    throw mustBe("The stream", "a web ReadableStream", stream, advice);
+  }
   const { signal } = options;
   const body = new Body(stream);
   let position = 0, known = new Uint8Array(), closed = false;
@@ -97,6 +103,7 @@ export async function readStream(
         if (iterator) throw new UsageError("A stream can be iterated over only once.");
         return iterator = arrivals(tensors, fileByteLength);
       },
+      close,
       [Symbol.dispose]: close,
     };
   } catch (error) {
