@@ -50,8 +50,9 @@ export const HUGE_PAGE_BYTES = 2 ** 21;
 /** A multiple of the page size on every supported platform. */
 export const PAGE_MULTIPLE = 2 ** 16;
 
-/** Whether Deno has granted something. Asking for it instead would prompt, or throw. Elsewhere all is allowed. */
-export function isAllowed(descriptor: object): boolean {
+/** Whether Deno, or Node under `--permission`, has granted something. Asking for it instead would prompt, or throw. */
+export function isAllowed(permission: { name: string; path?: string; variable?: string; kind?: string }): boolean {
   const { Deno: deno } = globalThis as { Deno?: { permissions: { querySync(of: object): { state: string } } } };
-  return (deno?.permissions.querySync(descriptor).state ?? "granted") === "granted";
+  if (deno) return deno.permissions.querySync(permission).state === "granted";
+  return permission.name !== "read" || (nodeProcess()?.permission?.has("fs.read", permission.path) ?? true);
 }

@@ -155,6 +155,16 @@ export class ModelSource implements Disposable, Iterable<[string, Tensor]>, Asyn
     for (const name of this.#parts.keys()) yield [name, this.#handOut(name, parts.next().value!)];
   }
 
+  /** The same, as a `Map` gives them. */
+  entries(): IteratorObject<[string, Tensor], undefined> {
+    return this[Symbol.iterator]();
+  }
+
+  /** The tensors alone. */
+  values(): IteratorObject<Tensor, undefined> {
+    return this.entries().map(([, tensor]) => tensor);
+  }
+
   /** Each name with a copy of its tensor, in the order of the header. They are read some at a time, from anywhere. */
   async *[Symbol.asyncIterator](): AsyncIterableIterator<[string, Tensor]> {
     for (const batch of batchesOf(this.#parts)) {

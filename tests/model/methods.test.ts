@@ -46,6 +46,8 @@ test("every model that is at hand can get, slice, iterate, bind and close", asyn
     {
       using model = source;
       assertSameTensors(model, TENSORS);
+      assertSameTensors(model.entries(), TENSORS);
+      assert.deepEqual([...model.values()].map(({ dtype }) => dtype), ["I64", "F32"]);
       assertSameTensors(await Array.fromAsync(model), TENSORS);
       assert.deepEqual([...model.slice("w", 1).data, model.get("w", "F32").data[1]], [3, 4, 5, 1]);
       assert.equal(bind(model, SCHEMA).weights.w.data.buffer, model.get("w").data.buffer);

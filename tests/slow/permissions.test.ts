@@ -8,7 +8,7 @@ import { save, serialize } from "../../mod.ts";
 import { npy } from "../checkpoints.ts";
 import { serveHub } from "../hub.ts";
 import { serve } from "../server.ts";
-import { counting, IS_DENO, ROOT, scratch } from "../support.ts";
+import { counting, IS_DENO, IS_NODE, ROOT, scratch, script, succeed } from "../support.ts";
 
 test("each job runs with its least Deno permissions, and names the one that it lacks", { skip: !IS_DENO }, async () => {
   using at = scratch();
@@ -64,4 +64,28 @@ test("each job runs with its least Deno permissions, and names the one that it l
   assert.equal((await cli("download hf://o/r", [...hub, ...write])).status, 0);
   env.HF_HUB_OFFLINE = "1";
   assert.equal((await cli("stats hf://o/r", hub.slice(1))).status, 0);
+});
+
+test("under Node's --permission, reads need no FFI and no workers, and what is denied is an io-error", {
+  skip: !IS_NODE,
+}, async () => {
+  using at = scratch();
+  await save(at("m"), { w: counting("F32", [4e7]) });
+  const [node, ...args] = script(
+    at,
+    `const model = open("m");
+    assert.deepEqual([model.get("w").data[7], (await model.read({ dtype: "F64" })).get("w").data[1e7]], [7, 1e7]);
+    assert.throws(() => open("../other"), { code: "io-error", message: /--allow-fs-read/ });
+    assert.throws(() => open("hf://o/r"), { code: "file-not-found" });
+    await assert.rejects(save("out", { w: new Uint8Array(1) }), { code: "io-error", message: /Permission Model/ });
+    assert(!fs.readdirSync(".").some((name) => /^(out|\\.tensorfile)/.test(name)));`,
+  );
+  succeed([
+    node,
+    "--permission",
+    `--allow-fs-read=${ROOT}`,
+    `--allow-fs-read=${at()}`,
+    `--allow-fs-write=${at()}`,
+    ...args,
+  ]);
 });

@@ -25,7 +25,9 @@ export function systemError(verb: string, path: string, error: unknown): unknown
   if (error instanceof TensorfileError || !(error instanceof Error)) return error;
   const code = codeOf(error) ?? "";
   // Deno passes some failures on without a code.
-  if (!/^E[A-Z]+$/.test(code) && !error.message.includes("(os error") && error.name !== "NotCapable") return error;
+  if (
+    !/^(?:E[A-Z]+|ERR_ACCESS_DENIED)$/.test(code) && !error.message.includes("(os error") && error.name !== "NotCapable"
+  ) return error;
   const advice = isInUse(error) ? "another program has it open, or permission is denied." : ADVICE[code];
   const message = `Cannot ${verb} ${quote(path)}: ${advice ?? escapeText(error.message)}`;
   return new TensorfileError(code === "ENOENT" ? "file-not-found" : "io-error", message, { cause: error, path });
