@@ -10,6 +10,7 @@ import { fileURLToPath } from "node:url";
 import { canLend } from "../ffi/loan.ts";
 import { Tensor } from "../mod.ts";
 import { byteLengthOf } from "../src/format/shape.ts";
+import { removeTree } from "../src/io/files/folder.ts";
 
 export const IS_DENO = "Deno" in globalThis;
 export const IS_NODE = !IS_DENO && !("Bun" in globalThis);
@@ -33,7 +34,7 @@ export const SEEDED = { seed: 20270101, numRuns: 300 };
 export function scratch() {
   const folder = mkdtempSync(join(tmpdir(), "tensorfile-test-"));
   return Object.assign((...names) => join(folder, ...names), {
-    [Symbol.dispose]: () => rmSync(folder, { recursive: true }),
+    [Symbol.dispose]: () => IS_WINDOWS ? removeTree(folder) : rmSync(folder, { recursive: true }),
   });
 }
 
@@ -101,10 +102,12 @@ export function assertSameTensors(actual, expected) {
 
 export function run([program, ...args], options = {}) {
   const result = spawnSync(program, args, { encoding: "utf8", timeout: 300_000, maxBuffer: 2 ** 28, ...options });
-  // Under Wine, Bun complains of each package.json that it reads.
-  return IS_WINDOWS
-    ? { ...result, stderr: result.stderr?.replace(/^Internal error: directory mismatch.*\n/gm, "") }
-    : result;
+  return { ...result, stderr: withoutNoise(result.stderr) };
+}
+
+/** Under Wine, Bun complains of each package.json that it reads. */
+function withoutNoise(stderr) {
+  return IS_WINDOWS ? stderr?.replace(/^Internal error: directory mismatch.*\n/gm, "") : stderr;
 }
 
 /** Runs a command that must succeed, and returns what it printed. */
@@ -121,7 +124,8 @@ export function runAsync([program, ...args], options = {}) {
       program,
       args,
       { maxBuffer: 2 ** 28, ...options },
-      (error, stdout, stderr) => resolve({ status: error ? error.code ?? error.signal : 0, stdout, stderr }),
+      (error, stdout, stderr) =>
+        resolve({ status: error ? error.code ?? error.signal : 0, stdout, stderr: withoutNoise(stderr) }),
     )
   );
 }

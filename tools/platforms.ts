@@ -19,8 +19,11 @@ const TEST_COMMANDS: Record<string, string[]> = {
   deno: ["test", "-A", "--no-check"],
   node: ["--test", "--test-concurrency=1"],
 };
-const LIBRARY_TESTS = "tests/{format,tensor,engine,model,readers,io,integrity,ops,cli}/*.test.ts";
-const EXECUTABLE_TESTS = "tests/{cli,platforms}/*.test.ts";
+const LIBRARY_TESTS = ["tests/{format,tensor,engine,model,readers,io,integrity,ops,cli}/*.test.ts"];
+const EXECUTABLE_TESTS = [
+  "tests/{cli,platforms}/*.test.ts",
+  "tests/slow/{writers,gates,signing_cli,remote_faults}.test.ts",
+];
 const CLI_ENTRY = "src/cli/main.ts";
 
 /** Builds `entry` as the task `compile` would, around the Bun of `system`, or else of this machine. */
@@ -63,7 +66,9 @@ async function failuresOn(platform: string, given: string[]): Promise<string[]> 
         FOREIGN_TENSORFILE: JSON.stringify([...launcher, executable]),
         FOREIGN_JOBS: JSON.stringify([...launcher, compile(system, "tests/engine/jobs.ts")]),
       })
-      : await passes([...command, `./${file}`], { TENSORFILE: executable });
+      : await passes([...command, `./${file}`], {
+        TENSORFILE: executable && (system === "windows" ? "Z:" : "") + executable,
+      });
     if (!passed) failures.push(`${platform}: ${file}`);
   }
   return failures;

@@ -53,7 +53,16 @@ function debian(): string {
 function muslLibraries(): string {
   return installed("musl", MUSL_WHEEL, (folder) => {
     const wheelOf = ["--platform=musllinux_1_2_x86_64", "--python-version=3.12", "--only-binary=:all:", "--no-deps"];
-    call("pip", "install", "--quiet", "--root-user-action=ignore", `--target=${folder}`, ...wheelOf, MUSL_WHEEL);
+    call(
+      "pip",
+      "install",
+      "--quiet",
+      "--root-user-action=ignore",
+      "--ignore-requires-python",
+      `--target=${folder}`,
+      ...wheelOf,
+      MUSL_WHEEL,
+    );
     const libstdcxx = readdirSync(join(folder, "numpy.libs")).find((name) => name.startsWith("libstdc++"))!;
     symlinkSync(libstdcxx, join(folder, "numpy.libs/libstdc++.so.6"));
   }) + "/numpy.libs";

@@ -6,6 +6,7 @@ import { basename } from "node:path";
 import { test } from "node:test";
 import { open, save, serialize } from "../../mod.ts";
 import { generateKeys, sign, signDetached, verify, verifyFiles } from "../../src/integrity/mod.ts";
+import { isFolder, removeTree } from "../../src/io/files/folder.ts";
 import { audit } from "../../src/ops/mod.ts";
 import { openRemote } from "../../src/remote.ts";
 import { checkpoint, tensor } from "../checkpoints.ts";
@@ -73,7 +74,7 @@ test("sealed weights pass beside what no loader reads, and beside nothing else",
   using at = workplace();
   await sign(at("sealed"), TENSORS, { key: KEYS.privateKey, maxShardSize: 8 });
   const beside = (files) => {
-    rmSync(at("m"), { recursive: true, force: true });
+    if (isFolder(at("m"))) removeTree(at("m"));
     cpSync(at("sealed"), at("m"), { recursive: true });
     at.put(files);
     return verdictOn(at("m"));

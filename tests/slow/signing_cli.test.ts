@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import {
   appendFileSync,
+  linkSync,
   mkdirSync,
   readFileSync,
   renameSync,
@@ -11,7 +12,7 @@ import {
 } from "node:fs";
 import { test } from "node:test";
 import { save } from "../../mod.ts";
-import { counting, flipped, workplace } from "../support.ts";
+import { counting, flipped, hasSymlinks, IS_WINDOWS, workplace } from "../support.ts";
 
 async function setUp() {
   const at = workplace(), tensors = { a: counting("F32", [4]), b: counting("F32", [4]) };
@@ -24,7 +25,8 @@ async function setUp() {
 test("keygen keeps the private key private, and never replaces a key", async () => {
   using at = await setUp();
   const before = readFileSync(at("k.key"), "utf8");
-  assert.equal(statSync(at("k.key")).mode & 0o777, 0o600);
+  if (IS_WINDOWS) assert.match(at.cli("keygen -o other"), /may read the key/);
+  else assert.equal(statSync(at("k.key")).mode & 0o777, 0o600);
   assert.match(at.cli("keygen -o k", 1), /output-exists/);
   assert.equal(readFileSync(at("k.key"), "utf8"), before);
   at.cli("keygen -o e --algorithm rsa", 2);
@@ -73,7 +75,7 @@ test("a detached signature covers every file in a folder", async () => {
   for (const name of ["code/model.py", ".git/HEAD", "logs/a", "empty"]) {
     writeFileSync(at("set", name), name === "empty" ? "" : name);
   }
-  symlinkSync(at("m.safetensors"), at("set/link"));
+  (hasSymlinks() ? symlinkSync : linkSync)(at("m.safetensors"), at("set/link"));
   assert.match(cli("sign set -k k.key --detached --ignore logs"), /Signed 6 files/);
   cli("sign set -k k.key --detached", 1);
   for (const name of [".git/HEAD", "logs/a"]) appendFileSync(at("set", name), "!");

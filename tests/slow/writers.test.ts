@@ -1,13 +1,27 @@
 // A writer touches only its own model, and leaves exactly one whole result.
 import assert from "node:assert/strict";
 import { existsSync, lstatSync, readdirSync, renameSync, symlinkSync, utimesSync } from "node:fs";
+import { join } from "node:path";
 import { test } from "node:test";
 import { setTimeout } from "node:timers/promises";
 import { createWriter, open, save, serialize, Tensor } from "../../mod.ts";
 import { stampAt } from "../../src/io/files/open_file.ts";
 import { generateKeys, sign, verify } from "../../src/integrity/mod.ts";
 import { audit } from "../../src/ops/mod.ts";
-import { CLI, f32, ON_LINUX, run, runAsync, script, start, succeed, valuesOf, workplace } from "../support.ts";
+import {
+  CLI,
+  f32,
+  hasSymlinks,
+  IS_WINDOWS,
+  ON_LINUX,
+  run,
+  runAsync,
+  script,
+  start,
+  succeed,
+  valuesOf,
+  workplace,
+} from "../support.ts";
 
 const INDEX = "model.safetensors.index.json";
 const filled = (value, count = 2) =>
@@ -85,7 +99,6 @@ test("of writers that may not overwrite, exactly one succeeds", async () => {
 
 test(
   "a killed writer's files pass an audit and are cleared by the next, but a living one's stay",
-  ON_LINUX,
   async () => {
     using at = workplace();
     await save(at("m/"), filled(1));
@@ -132,6 +145,7 @@ test("a save over its own source does not undo a newer model, but may follow its
   }
   await save(at("a"), filled(1));
   await save(at("b"), filled(2));
+  if (IS_WINDOWS) return; // There, nothing can be renamed over the source meanwhile.
   await assert.rejects(save(at("a"), open(at("a")), { onProgress: () => renameSync(at("b"), at("a")) }), {
     code: "file-changed",
   });
@@ -143,11 +157,12 @@ test("a variant keeps its names, and a model of the same name beside the source 
   at.put({ "m/model.safetensors": serialize(filled(1)), "m/model.fp16.safetensors": serialize(filled(2)) });
   assert.match(
     at.cli("shard m/model.fp16.safetensors --max-shard-size 8 -o m/ --force"),
-    /Deleted.*"m\/model\.fp16\.safetensors"/,
+    /Deleted.*"m[/\\]+model\.fp16\.safetensors"/,
   );
   const variant = [...shardsOf("model.fp16", 2), "model.safetensors.index.fp16.json"];
   assert.deepEqual(listing(at("m")), [...variant, "model.safetensors"].sort());
-  await save(at("out/"), open(at("m", variant[2])), { keepShards: true });
+  using half = open(at("m", variant[2]));
+  await save(at("out/"), half, { keepShards: true });
   assert.deepEqual(listing(at("out")), variant);
 
   putSet(at, INDEX, shardsOf("model", 2), 3);
@@ -163,7 +178,10 @@ test("just the shards that the old index names are deleted, whatever they are ca
     putSet(at, index, ["part-a.safetensors", "sub/b.data"], 1);
     at.put({ "m/model-00007-of-00009.safetensors": serialize(filled(2)) });
     const { files, removed } = at.json(`meta m/${index} --set a=b --in-place`);
-    assert.deepEqual([files.at(-1), removed], [`m/${index}`, ["m/part-a.safetensors", "m/sub/b.data"]]);
+    assert.deepEqual([files.at(-1), removed], [
+      join("m", index),
+      ["m/part-a.safetensors", "m/sub/b.data"].map((path) => join(path)),
+    ]);
     assert.deepEqual([valuesIn(at("m", index)), valuesIn(at("m/model-00007-of-00009.safetensors"))], [[1], [2]]);
   }
 });
@@ -176,7 +194,7 @@ test("an index cannot have a configuration deleted, a file outside its folder, o
     "outside/x.safetensors": serialize(filled(1)),
     [`m/${INDEX}`]: indexOf(["config.json", "link/x.safetensors", "shared.safetensors"]),
   });
-  symlinkSync(at("outside"), at("m/link"));
+  if (hasSymlinks()) symlinkSync(at("outside"), at("m/link"));
   assert.deepEqual((await save(at("m"), filled(2))).removed, [at("m", INDEX)]);
   assert(["m/config.json", "outside/x.safetensors", "m/shared.safetensors"].every((name) => existsSync(at(name))));
   putSet(at, "other.safetensors.index.json", shardsOf("model", 2), 1);

@@ -1,6 +1,7 @@
 import { UsageError } from "../../format/errors.ts";
 import { escapeText } from "../../format/text.ts";
 import { type Algorithm, generateKeys, saveKeys } from "../../integrity/mod.ts";
+import { IS_WINDOWS } from "../../io/files/paths.ts";
 import type { Command } from "../command.ts";
 
 export const keygen: Command = {
@@ -20,6 +21,7 @@ export const keygen: Command = {
     const [privateKey, publicKey] = saveKeys(name, generateKeys(algorithm));
     return {
       json: { algorithm, privateKey, publicKey },
+      notes: IS_WINDOWS ? ["Whoever may read its folder may read the key. Keep it below your user folder."] : [],
       lines:
         () => [`Wrote ${escapeText(privateKey)}, which is to stay secret, and ${escapeText(publicKey)} (${algorithm})`],
     };

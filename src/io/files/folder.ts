@@ -1,4 +1,4 @@
-import { type Dirent, mkdirSync, readdirSync, rmdirSync, statSync } from "node:fs";
+import { type Dirent, mkdirSync, readdirSync, rmdirSync, rmSync, statSync } from "node:fs";
 import { dirname, resolve, toNamespacedPath } from "node:path";
 import { compareUtf8 } from "../../format/text.ts";
 import { anchored, within } from "./paths.ts";
@@ -64,6 +64,15 @@ export function* walkTree(folder: string, enters: (found: TreeEntry) => boolean,
     yield found;
     if (entry.isDirectory() && enters(found)) yield* walkTree(found.path, enters, `${found.name}/`);
   }
+}
+
+/** Deletes a folder and all below it. On Windows, Bun's own call for that passes over folders that start with a dot. */
+export function removeTree(folder: string): void {
+  for (const { path, entry } of [...walkTree(folder, () => true)].reverse()) {
+    if (entry.isDirectory()) rmdirSync(path);
+    else rmSync(path, { force: true });
+  }
+  rmdirSync(folder);
 }
 
 function entriesOf(folder: string): Dirent[] {

@@ -38,9 +38,13 @@ export function cachedPath(address: HubAddress, commit: string | undefined, path
 /** The paths of the files that the cache has of a commit. */
 export function cachedFiles(address: HubAddress, commit: string | undefined): string[] {
   const snapshot = cachedPath(address, commit, "");
-  const paths = snapshot ? fs().readdirSync(snapshot, { recursive: true, encoding: "utf8" }) : [];
-  return paths.filter((path) => fs().statSync(`${snapshot}/${path}`, { throwIfNoEntry: false })?.isFile())
-    .map((path) => path.replaceAll("\\", "/")).sort();
+  // On Windows, Bun's own recursive listing passes over folders that start with a dot.
+  const below = (prefix: string): string[] =>
+    fs().readdirSync(`${snapshot}/${prefix}`, { withFileTypes: true }).flatMap((entry) =>
+      entry.isDirectory() ? below(`${prefix}${entry.name}/`) : prefix + entry.name
+    );
+  const isFile = (path: string): unknown => fs().statSync(`${snapshot}/${path}`, { throwIfNoEntry: false })?.isFile();
+  return snapshot ? below("").filter(isFile).sort() : [];
 }
 
 /** A range of a cached file, which may end early, with the size of the whole. */

@@ -1,12 +1,13 @@
 // For jobs that need whole files on a disk: those that read a pickle, a damaged file, or every file of a delivery.
 
-import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { mkdirSync, mkdtempSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import type { JobOptions } from "../../engine/job_options.ts";
 import { explain, Fault, TensorfileError } from "../../format/errors.ts";
 import { isIndexPath, staysInside } from "../../format/shard_index.ts";
 import { isFitName, UNFIT_NAME } from "../files/file_names.ts";
+import { isFolder, removeTree } from "../files/folder.ts";
 import { systemError } from "../files/system_error.ts";
 import { siteOf } from "../web/address.ts";
 import { WebPlace } from "../web/place.ts";
@@ -72,7 +73,7 @@ export class TemporaryCopies implements Disposable {
   }
 
   [Symbol.dispose](): void {
-    if (this.#folder) rmSync(this.#folder, { recursive: true, force: true });
+    if (this.#folder && isFolder(this.#folder)) removeTree(this.#folder);
   }
 }
 
