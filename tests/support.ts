@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import { execFile, spawn, spawnSync } from "node:child_process";
 import { randomFillSync } from "node:crypto";
-import { mkdirSync, mkdtempSync, readdirSync, rmSync, symlinkSync, truncateSync, writeFileSync } from "node:fs";
+import { mkdirSync, mkdtempSync, readdirSync, symlinkSync, truncateSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join, sep } from "node:path";
 import process from "node:process";
@@ -34,7 +34,7 @@ export const SEEDED = { seed: 20270101, numRuns: 300 };
 export function scratch() {
   const folder = mkdtempSync(join(tmpdir(), "tensorfile-test-"));
   return Object.assign((...names) => join(folder, ...names), {
-    [Symbol.dispose]: () => IS_WINDOWS ? removeTree(folder) : rmSync(folder, { recursive: true }),
+    [Symbol.dispose]: () => removeTree(folder),
   });
 }
 

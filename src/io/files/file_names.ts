@@ -35,11 +35,19 @@ export function nameChecker(): (name: string) => string | undefined {
 
 /** A function that gives a name as `folder` lists it, which may be in another case where the file system ignores that. */
 export function spellingIn(folder: string): (name: string) => string {
-  const listed = new Set(namesIfAllowed(anchored(folder))), byFolded = Map.groupBy(listed, folded);
+  const listed = new Set(namesIfAllowed(anchored(folder)));
+  let byFolded: Map<string, string[]> | undefined;
   return (name) => {
-    const [other] = listed.has(name) ? [] : byFolded.get(folded(name)) ?? [];
+    const other = listed.has(name) ? undefined : (byFolded ??= Map.groupBy(listed, folded)).get(folded(name))?.[0];
     return other !== undefined && existsSync(within(folder, name)) ? other : name;
   };
+}
+
+/** Whether two names are those of one entry of `folder`. It is listed only if they differ in case alone. */
+export function isSameName(folder: string, left: string, right: string): boolean {
+  if (left === right || folded(left) !== folded(right)) return left === right;
+  const spelled = spellingIn(folder);
+  return spelled(left) === spelled(right);
 }
 
 function namesIfAllowed(path: string): string[] {

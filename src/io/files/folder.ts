@@ -68,11 +68,8 @@ export function* walkTree(folder: string, enters: (found: TreeEntry) => boolean,
 
 /** Deletes a folder and all below it. On Windows, Bun's own call for that passes over folders that start with a dot. */
 export function removeTree(folder: string): void {
-  for (const { path, entry } of [...walkTree(folder, () => true)].reverse()) {
-    if (entry.isDirectory()) rmdirSync(path);
-    else rmSync(path, { force: true });
-  }
-  rmdirSync(folder);
+  const inner = [...walkTree(folder, () => true)].filter(({ entry }) => entry.isDirectory()).map(({ path }) => path);
+  for (const path of [folder, ...inner].reverse()) rmSync(path, { recursive: true });
 }
 
 function entriesOf(folder: string): Dirent[] {

@@ -15,7 +15,7 @@ import {
 } from "../../format/shard_index.ts";
 import { quote } from "../../format/text.ts";
 import type { Catalog, Provenance } from "../../model/listing.ts";
-import { spellingIn } from "./file_names.ts";
+import { isSameName } from "./file_names.ts";
 import { isFolder } from "./folder.ts";
 import { within } from "./paths.ts";
 
@@ -60,9 +60,8 @@ export function interpret(path: string, { sharded, fileName, sources }: PathOpti
   const isIndex = !isSpelledAsFolder && isIndexPath(last), meansFolder = isFolderTarget(path, sharded);
   const folder = meansFolder ? path : dirname(path);
   const neighbours = sources.flatMap(({ origin }) => origin && liesIn(folder, origin.path) ? origin : []);
-  const spelled = neighbours.length > 0 ? spellingIn(folder) : String;
   const at = (name: string): Provenance | undefined =>
-    neighbours.find((origin) => spelled(basename(origin.path)) === spelled(name));
+    neighbours.find((origin) => isSameName(folder, basename(origin.path), name));
   if (!isSpelledAsFolder && !isIndex && !at(last) && (OTHER_WEIGHTS_NAME.test(last) || OTHER_NAME.test(last))) {
     throw new Fault(
       "unsupported-job",
