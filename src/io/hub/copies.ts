@@ -2,7 +2,7 @@
 
 import { mkdirSync, mkdtempSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { dirname, join } from "node:path";
+import { dirname, join, sep } from "node:path";
 import type { JobOptions } from "../../engine/job_options.ts";
 import { explain, Fault, TensorfileError } from "../../format/errors.ts";
 import { isIndexPath, staysInside } from "../../format/shard_index.ts";
@@ -62,7 +62,13 @@ export class TemporaryCopies implements Disposable {
 
   /** `text` with the site's address in place of the temporary folder. */
   rename(text: string): string {
-    return this.#folder ? text.replaceAll(this.#folder, () => this.#site.nameOf("").replace(/\/$/, "")) : text;
+    if (!this.#folder) return text;
+    // On Windows the rest of the path has backslashes, which a message doubles when it quotes the path.
+    const pattern = this.#folder.split(sep).map(RegExp.escape).join(`${RegExp.escape(sep)}+`);
+    return text.replace(
+      new RegExp(String.raw`${pattern}((?:\\+[^\\":\n]+)*)`, "g"),
+      (_, rest: string) => this.#site.nameOf("").replace(/\/$/, "") + rest.replace(/\\+/g, "/"),
+    );
   }
 
   /** The same for an error. */
