@@ -49,6 +49,7 @@ export function borrow({ address, byteLength }: Omit<Loan, "replaceable">): Uint
 }
 
 let pid: number | undefined, mayCopyFrom: boolean | undefined, canMovePages = true, isStageAdvised = false;
+let isStageKept: boolean | undefined;
 
 /** Whether `copyFrom` works. Only Linux has the call, and a container may forbid it. */
 export function canCopyFrom(): boolean {
@@ -88,16 +89,26 @@ export function fillLoan(loan: Loan, stage: Uint8Array, fill: (target: Uint8Arra
     const copy = (from: number, to: number): void => {
       if (to > from) borrow({ address: from, byteLength: to - from }).set(staged(from, to));
     };
+    const remap = (start: number): unknown =>
+      libc.c.mmap(start, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED | libc.MAP_ANONYMOUS, -1, 0);
     isStageAdvised ||= libc.c.madvise(pages, room, libc.MADV_HUGEPAGE!) === 0;
     fill(staged(at, next), at - address);
     copy(at, first);
     copy(last, next);
     if (Number(mremap(first + shift, length, length, MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP, first)) !== -1) {
+      // qemu takes the stage for unmapped from here on, and would refuse to read a file into it.
+      canMovePages = isStageKept ??= isMapped(first + shift);
+      if (!canMovePages) remap(first + shift);
       continue;
     }
     // Linux before 5.7 refuses. Any other failure may have unmapped the target first.
     canMovePages = false;
-    libc.c.mmap(first, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED | libc.MAP_ANONYMOUS, -1, 0);
+    remap(first);
     copy(first, last);
   }
+}
+
+function isMapped(page: number): boolean {
+  const libc = native()!, state = new Uint8Array(new ArrayBuffer(1));
+  return libc.c.mincore(page, 1, addressOf(libc, state)) === 0;
 }
