@@ -65,6 +65,7 @@ export function sparseFile(path, sizes) {
     Object.fromEntries(Object.entries(sizes).map(([name, n]) => [name, entry("U8", [n], end, end += n)])),
   );
   writeFileSync(path, header);
+  if (IS_WINDOWS) run(["fsutil", "sparse", "setflag", path]);
   truncateSync(path, header.length + end);
   return header.length;
 }

@@ -94,7 +94,13 @@ export const LAUNCHERS: Readonly<Record<string, () => string[]>> = {
       symlinkSync("../drive_c", join(folder, "dosdevices/c:"));
       symlinkSync("/", join(folder, "dosdevices/z:"));
     });
-    const [bwrap, ...words] = inDebian({ WINEPREFIX: prefix, WINEDEBUG: "-all", LC_ALL: "C.UTF-8" });
+    const [bwrap, ...words] = inDebian({
+      WINEPREFIX: prefix,
+      WINEDEBUG: "-all",
+      LC_ALL: "C.UTF-8",
+      // Deno would leave a copy of itself behind at each start, as a stand-in for Node.
+      DENO_DISABLE_NODE_SHIM: "1",
+    });
     // Wine's services would otherwise start anew for each program, and hold its pipes open.
     execFileSync(bwrap, [...words, "sh", "-c", "wineserver -p20; wine cmd /c exit"], { stdio: "ignore" });
     return [bwrap, ...words, "wine"];
