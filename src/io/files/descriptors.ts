@@ -18,7 +18,7 @@ export interface Descriptor {
 /** Least recently used first. */
 const idle = new Set<Descriptor>();
 
-/** In a Worker that would leave it behind, each open descriptor is either waiting to be tied to the thread's life, or has its way to close. */
+/** In a Worker that would leave them open, descriptors wait to be tied to its life, and then have their own way to close. */
 const untied = new Set<Descriptor>(), closers = new Map<Descriptor, () => void>();
 let tying: Promise<void> | undefined;
 
