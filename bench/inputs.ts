@@ -2,7 +2,8 @@
 import { execFileSync } from "node:child_process";
 import { existsSync, mkdirSync, renameSync, statSync } from "node:fs";
 import { join } from "node:path";
-import { CACHE, peer, realModel } from "../tools/peers.ts";
+import { CACHE } from "../tools/installed.ts";
+import { peer, realModel } from "../tools/peers.ts";
 
 export const FOLDER = join(CACHE, "bench");
 

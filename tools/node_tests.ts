@@ -2,7 +2,8 @@
 import { spawnSync } from "node:child_process";
 import { join } from "node:path";
 import process from "node:process";
-import { CACHE, nodes } from "./peers.ts";
+import { CACHE } from "./installed.ts";
+import { nodes } from "./peers.ts";
 
 const patterns = process.argv.slice(2).map((path) => path.endsWith(".ts") ? path : `${path}/*.test.ts`);
 // Without the cache, every command that a test runs would strip the source of its types again.

@@ -2,9 +2,9 @@
 import { execFileSync, spawnSync } from "node:child_process";
 import { createHash } from "node:crypto";
 import { existsSync, writeFileSync } from "node:fs";
-import { homedir } from "node:os";
 import { join } from "node:path";
 import process from "node:process";
+import { CACHE, fromNpm } from "./installed.ts";
 
 // From conda-forge, because PyPI's default build of PyTorch brings gigabytes of CUDA libraries.
 const PACKAGES = [
@@ -27,8 +27,6 @@ const PACKAGES = [
 ];
 /** conda-forge lacks model-signing, which imports pyOpenSSL without declaring it. */
 const PYPI_PACKAGES = ["model-signing==1.1.1", "pyopenssl", "diffusers==0.44.0"];
-
-export const CACHE: string = join(process.env.XDG_CACHE_HOME ?? join(homedir(), ".cache"), "tensorfile");
 
 /** The path of one of the peers' programs. The first call installs them all. */
 export function peer(program: string): string {
@@ -102,14 +100,7 @@ export function realModel(name: string, ...more: string[]): string {
     .trim();
 }
 
-/** conda-forge's Node 26 is older, and has FFI only behind a flag. */
-const NODE_26 = "node@26.15.1";
-
-/** Each version of Node that is tested, with its program. The first call installs them. */
+/** Each version of Node that is tested, with its program. conda-forge's Node 26 has FFI only behind a flag. */
 export function nodes(): Record<"24" | "26", string> {
-  const prefix = join(CACHE, NODE_26), program = join(prefix, "node_modules/node/bin/node");
-  if (!existsSync(program)) {
-    execFileSync("npm", ["install", "--silent", "--prefix", prefix, NODE_26], { stdio: "inherit" });
-  }
-  return { 24: peer("node"), 26: program };
+  return { 24: peer("node"), 26: fromNpm("node", `node-${process.platform}-${process.arch}@26.15.1`, "bin/node") };
 }

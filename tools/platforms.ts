@@ -4,7 +4,7 @@ import { closeSync, createReadStream, globSync, openSync, rmSync } from "node:fs
 import { basename, join, resolve } from "node:path";
 import process from "node:process";
 import project from "../deno.json" with { type: "json" };
-import { CACHE } from "./peers.ts";
+import { CACHE } from "./installed.ts";
 import { type Build, LAUNCHERS, programOf } from "./platforms_setup.ts";
 
 /** A platform's name may be given whole, or up to the dash. */

@@ -1,11 +1,10 @@
 // Other systems on an x64 Linux machine: Wine, qemu and musl, with the runtimes' builds for them. They live outside the
 // repository, and come from the machine's own sources for apt, npm and pip.
 import { execFileSync } from "node:child_process";
-import { createHash } from "node:crypto";
-import { existsSync, mkdirSync, readdirSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import { type mkdirSync, readdirSync, rmSync, symlinkSync, type writeFileSync } from "node:fs";
 import { join } from "node:path";
 import project from "../package.json" with { type: "json" };
-import { CACHE } from "./peers.ts";
+import { type call, fromNpm, installed } from "./installed.ts";
 
 /** Debian 13 has Wine 10 and musl 1.2.5. The runtimes do not start on those of Debian 12. */
 const SUITE = "trixie";
@@ -26,20 +25,6 @@ const BUILDS = {
 
 /** A system with a runtime. */
 export type Build = keyof typeof BUILDS;
-
-function call(program: string, ...args: string[]): void {
-  execFileSync(program, args, { stdio: ["ignore", "inherit", "inherit"] });
-}
-
-/** The folder for `what`, which `install` fills the first time. */
-function installed(name: string, what: string, install: (folder: string) => void): string {
-  const folder = join(CACHE, `${name}-${createHash("sha256").update(what).digest("hex").slice(0, 8)}`);
-  if (existsSync(join(folder, "complete"))) return folder;
-  mkdirSync(folder, { recursive: true });
-  install(folder);
-  writeFileSync(join(folder, "complete"), "");
-  return folder;
-}
 
 function debian(): string {
   return installed(SUITE, DEBIAN_PACKAGES, (folder) => {
@@ -71,9 +56,7 @@ function muslLibraries(): string {
 /** The path of a runtime's program. */
 export function programOf(build: Build): string {
   const [name, program] = BUILDS[build];
-  // Without --force, npm refuses a package for another system.
-  const folder = installed(build, name, (to) => call("npm", "install", "--force", "--ignore-scripts", "-C", to, name));
-  return join(folder, "node_modules", name.replace(/@[\d.]+$/, ""), program);
+  return fromNpm(build, name, program);
 }
 
 /** The words before a command that make it see Debian's programs in place of the machine's, and all else as it is. */

@@ -4,7 +4,8 @@ import { existsSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { open, save } from "../../mod.ts";
-import { CACHE, peer } from "../../tools/peers.ts";
+import { CACHE } from "../../tools/installed.ts";
+import { peer } from "../../tools/peers.ts";
 import { assertSameTensors, counting, f32, ROOT, run, scratch, succeed } from "../support.ts";
 
 const USUAL = ["F32", "F16", "BF16", "I32", "I8", "U8"];

@@ -91,7 +91,7 @@ test("a worker delivers no byte that is damaged, cut off or no longer there", as
 
 test("timers run during a job, and an aborted one settles with no task under way", async () => {
   using _ = await eagerPool();
-  const model = deserialize(serialize(WEIGHTS)), stop = new AbortController();
+  const model = deserialize(serialize({ w: new Float32Array(3e7) })), stop = new AbortController();
   let turns = 0;
   const turn = () => turns++ < 3 ? setImmediate(turn) : stop.abort(new Error("enough"));
   turn();

@@ -9,7 +9,10 @@ import {
   assertSameTensors,
   counting,
   f32,
+  hasSymlinks,
+  IS_WINDOWS,
   noise,
+  ON_POSIX,
   scratch,
   script,
   start,
@@ -93,7 +96,7 @@ test("a failed or aborted save leaves the old file and nothing else", async () =
   assertUntouched(at);
 });
 
-test("a write that the system refuses midway leaves the old file", () => {
+test("a write that the system refuses midway leaves the old file", ON_POSIX, () => {
   using at = scratch();
   writeFileSync(at("m"), OLD);
   succeed(script(
@@ -120,7 +123,7 @@ test("a kill in the middle leaves the old file", async () => {
   assertSameBytes(readFileSync(at("m")), OLD);
 });
 
-test("a new file follows the umask, and an old one keeps its mode", () => {
+test("a new file follows the umask, and an old one keeps its mode", ON_POSIX, () => {
   using at = scratch();
   writeFileSync(at("m"), OLD);
   chmodSync(at("m"), 0o404);
@@ -128,12 +131,13 @@ test("a new file follows the umask, and an old one keeps its mode", () => {
   assert.deepEqual([statSync(at("m")).mode & 0o777, statSync(at("new")).mode & 0o777], [0o404, 0o640]);
 });
 
-test("a link is replaced, not written through, and a pipe is left alone", async () => {
+test("a link is replaced, not written through, and a pipe is left alone", { skip: !hasSymlinks() }, async () => {
   using at = scratch();
   writeFileSync(at("blob"), OLD);
   symlinkSync("blob", at("link"));
   await save(at("link"), {});
   assertSameBytes(readFileSync(at("blob")), OLD);
+  if (IS_WINDOWS) return;
   succeed(["mkfifo", at("pipe")]);
   await assert.rejects(save(at("pipe"), {}), /not a regular file/);
 });

@@ -1,11 +1,11 @@
 import assert from "node:assert/strict";
 import { readFileSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import process from "node:process";
 import { test } from "node:test";
 import fc from "fast-check";
 import { bind, bindCopies, checkSchema, defineSchema, deserialize, save, serialize } from "../../mod.ts";
 import { formatSchema, schemaOf } from "../../src/ops/schema.ts";
-import { CLI, counting, IS_DENO, MOD, ROOT, run, scratch, SEEDED, succeed } from "../support.ts";
+import { CLI, counting, IS_DENO, MOD, run, scratch, SEEDED, succeed } from "../support.ts";
 
 const SCHEMA = defineSchema({
   embed: { $name: "wte.weight", dtype: ["F32", "BF16"], shape: ["vocabulary", "width"] },
@@ -187,7 +187,7 @@ test("TypeScript types the result exactly", { skip: !IS_DENO }, async () => {
     // @ts-expect-error: no such dtype
     bind(model, { w: { dtype: "F33", shape: [] } });`,
   );
-  succeed([join(ROOT, "node_modules/.bin/deno"), "check", "--no-config", at("main.ts")]);
+  succeed([process.execPath, "check", "--no-config", at("main.ts")]);
 });
 
 test("inspect puts ModelSpec, kohya and quantization metadata into words, and survives junk in them", async () => {

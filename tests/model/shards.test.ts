@@ -2,7 +2,17 @@ import assert from "node:assert/strict";
 import { mkdirSync, readdirSync, readFileSync, renameSync, symlinkSync, writeFileSync } from "node:fs";
 import { test } from "node:test";
 import { open, save, serialize } from "../../mod.ts";
-import { assertSameTensors, f32, filled, scratch, script, succeed } from "../support.ts";
+import {
+  assertSameTensors,
+  f32,
+  filled,
+  hasSymlinks,
+  IS_WINDOWS,
+  ON_POSIX,
+  scratch,
+  script,
+  succeed,
+} from "../support.ts";
 
 const INDEX = "model.safetensors.index.json";
 function lay(folder, files) {
@@ -55,7 +65,7 @@ test("folders open as transformers, diffusers and PEFT lay them out", () => {
   layouts.forEach((files, i) => assertOpensAs(lay(at(`${i}`), files), both));
 });
 
-test("the Hub cache's links are followed", async () => {
+test("the Hub cache's links are followed", { skip: !hasSymlinks() }, async () => {
   using at = scratch();
   await save(at("snapshot"), filled(1), { maxShardSize: 8 });
   for (const [i, name] of readdirSync(at("snapshot")).entries()) {
@@ -83,7 +93,7 @@ test("a folder or index that is not one model says why", () => {
   ];
   cases.forEach(([files, code, message], i) => assert.throws(() => open(lay(at(`${i}`), files)), { code, message }));
   lay(at("pipeline/vae"), { "diffusion_pytorch_model.safetensors": {} });
-  assert.throws(() => open(at("pipeline")), { code: "ambiguous-folder", message: /vae\/diffusion/ });
+  assert.throws(() => open(at("pipeline")), { code: "ambiguous-folder", message: /vae[/\\]+diffusion/ });
 });
 
 test("an index may have a byte-order mark and any metadata, but not a name twice", () => {
@@ -120,13 +130,15 @@ test("a set can be saved over itself, and leaves nothing stale", async () => {
   for (const [maxShardSize, count] of [[8, 4], [8, 4], [16, 3], [99, 1]]) {
     using model = open(at());
     await save(at(), model, { maxShardSize });
+    // Under Wine, Deno lists a deleted file until it is closed.
+    if (IS_WINDOWS) model.close();
     assertOpensAs(at(), filled(1));
     assert.equal(readdirSync(at()).length, count + 1);
   }
   await assert.rejects(save(at(), {}, { maxShardSize: 8, overwrite: false }), { code: "output-exists" });
 });
 
-test("500 shards work under ulimit -n 256", () => {
+test("500 shards work under ulimit -n 256", ON_POSIX, () => {
   using at = scratch();
   succeed(script(
     at,
