@@ -1,10 +1,10 @@
 // Other systems on an x64 Linux machine: Wine, qemu and musl, with the runtimes' builds for them. They live outside the
 // repository, and come from the machine's own sources for apt, npm and pip.
 import { execFileSync } from "node:child_process";
-import { type mkdirSync, readdirSync, rmSync, symlinkSync, type writeFileSync } from "node:fs";
+import { mkdirSync, readdirSync, rmSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import project from "../package.json" with { type: "json" };
-import { type call, fromNpm, installed } from "./installed.ts";
+import { call, fromNpm, installed } from "./installed.ts";
 
 /** Debian 13 has Wine 10 and musl 1.2.5. The runtimes do not start on those of Debian 12. */
 const SUITE = "trixie";

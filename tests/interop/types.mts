@@ -4,7 +4,9 @@ import type { Key } from "@tensorfile/tensorfile/integrity";
 import { openRemote } from "@tensorfile/tensorfile/remote";
 
 type Same<A, B> = (<T>() => T extends A ? 1 : 2) extends (<T>() => T extends B ? 1 : 2) ? true : false;
-const is = <A,>() => <B,>(_: B, ..._wrong: Same<A, B> extends true ? [] : [never]) => {};
+function is<A>() {
+  return function <B>(_: B, ..._wrong: Same<A, B> extends true ? [] : [never]) {};
+}
 
 using model = open("gpt2");
 const any = model.get("w"), wide = model.get("w", "F32"), half = any.to("BF16");
@@ -21,7 +23,9 @@ any.data satisfies Float32Array;
 for (const value of [any, "text"]) is<number>()(value instanceof Tensor ? value.byteLength : value.length);
 is<Tensor<"F32">>()(new Tensor("F32", [1], new Float32Array(1)));
 new Tensor(any.dtype, any.shape, any.bytes) satisfies Tensor;
-const dataOf = <D extends Dtype>(tensor: Tensor<D>): DataOf<D> => tensor.data;
+function dataOf<D extends Dtype>(tensor: Tensor<D>): DataOf<D> {
+  return tensor.data;
+}
 is<Float32Array<ArrayBuffer>>()(dataOf(wide));
 
 is<Dtype>()(any.take([0]).dtype);
