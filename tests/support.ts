@@ -205,6 +205,9 @@ export function treeOf(folder) {
   return readdirSync(folder, { recursive: true }).map((name) => name.replaceAll(sep, "/")).sort();
 }
 
+/** The same for tests of what needs FFI. */
+export const MAPPING = { skip: ON_LINUX.skip || !MAPS };
+
 /** Small tensors that all start with `value`. */
 export const filled = (value, count = 3) =>
   Object.fromEntries(Array.from({ length: count }, (_, i) => [`t${i}`, f32([2], [value, i])]));

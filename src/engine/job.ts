@@ -164,17 +164,14 @@ export class Job implements Disposable {
 
 /**
  * Without FFI there are no huge pages, and only this thread can write to a result. The first touch of each small page then
- * costs several times the cast, so it is left to the runtime's I/O threads: they read some of the task's input into it.
+ * costs several times the cast, so it is left to the runtime's I/O threads: they read the start of the file into it.
  */
 async function touchPages({ task, target }: Order<"fill">): Promise<void> {
-  const [{ expression, start }] = task.pieces,
-    { source, byteOffset, byteLength } = firstLeafOf(expression),
-    { bytes } = target!;
+  const { source } = firstLeafOf(task.pieces[0].expression), { bytes } = target!;
   if (source instanceof Uint8Array || source.fetching || !source.readInto) return;
-  const from = byteOffset + Math.floor(start / expression.byteLength * byteLength);
-  const step = Math.min(TUNING.chunkBytes, source.byteLength - from);
+  const step = Math.min(TUNING.chunkBytes, source.byteLength);
   for (let at = 0; step >= TUNING.asyncReadBytes && bytes.length - at >= TUNING.asyncReadBytes; at += step) {
-    await source.readInto(bytes.subarray(at, at + step), from);
+    await source.readInto(bytes.subarray(at, at + step), 0);
   }
 }
 

@@ -7,6 +7,7 @@ import type { Staged } from "./fetcher.ts";
 import { mappedReader, planStaging, readRanges } from "./ranges.ts";
 import { type ByteSource, descriptorInput, type Handle, inputOf, type Share, type Source } from "./source.ts";
 import { type Kind, needsOf, type Outcome, runTask, type Task } from "./task.ts";
+import { pauseIfDue } from "./turns.ts";
 
 /** Where a `fill` task writes. */
 export interface FillTarget {
@@ -35,7 +36,7 @@ export interface Request {
 export interface Shipment {
   readonly request: Request;
   /** Called once, when the thread is done with it. */
-  finish(succeeded: boolean): void;
+  finish(succeeded: boolean): Promise<void>;
 }
 
 /** Bounds the descriptors that one request holds open. */
@@ -139,9 +140,14 @@ export function ship({ task, target, staged }: Order): Shipment | undefined {
       handles,
       target: target && (canLend() ? lend(target.bytes, target) : detour ?? target.bytes),
     },
-    finish(succeeded) {
-      if (succeeded && detour) target!.bytes.set(detour);
-      release();
+    async finish(succeeded) {
+      try {
+        // Node delivers all waiting replies in one turn of the event loop, and each copy takes milliseconds.
+        for (let pausing; detour && (pausing = pauseIfDue());) await pausing;
+        if (succeeded && detour) target!.bytes.set(detour);
+      } finally {
+        release();
+      }
       if (sources.some(({ byteLength }, i) => byteLength < lengths[i])) throw detached();
     },
   };

@@ -181,10 +181,10 @@ class Pool {
     const shipment = thread.state === "ready" ? ship(order) : undefined;
     if (!shipment && isPinned) lost();
     if (!shipment) return isPinned;
-    thread.ask(shipment.request, (reply) => {
+    thread.ask(shipment.request, async (reply) => {
       this.counts[reply ? "onWorkers" : "failedOnWorkers"]++;
       try {
-        shipment.finish(reply !== null);
+        await shipment.finish(reply !== null);
       } catch (error) {
         return reject(error);
       }

@@ -10,9 +10,9 @@ import {
   f32,
   IS_DENO,
   IS_WINDOWS,
+  MAPPING,
   misalignedFile,
   noise,
-  ON_LINUX,
   scratch,
   script,
   sparseFile,
@@ -124,7 +124,7 @@ test("mistakes get clear errors", async () => {
   await assert.rejects(model.read(), /closed/);
 });
 
-test("open() maps nothing before the first get(), and views take no memory", ON_LINUX, () => {
+test("open() maps nothing before the first get(), and views take no memory", MAPPING, () => {
   using at = scratch();
   sparseFile(at("big.model"), { a: 1e9, b: 1e9 });
   succeed(script(
@@ -157,7 +157,7 @@ test("without FFI permission the results are the same, and nothing prompts", { s
   for (const name of ["read", "cast", "got"]) assertSameBytes(readFileSync(at(name)), serialize({ w: w.to("F32") }));
 });
 
-test("where mmap fails, plain reads take over", ON_LINUX, async () => {
+test("where mmap fails, plain reads take over", MAPPING, async () => {
   using at = scratch();
   await save(at("m"), { w: f32([2], [1, 2]) });
   const ffi = new URL("../../ffi/libc.ts", import.meta.url).href;

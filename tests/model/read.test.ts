@@ -11,6 +11,7 @@ import {
   counting,
   entry,
   f32,
+  MAPPING,
   misalignedFile,
   noise,
   ON_LINUX,
@@ -97,7 +98,8 @@ test("many small tensors are cast right, with and without gaps between them", as
   }
 });
 
-test("a rank reads only its own pages", ON_LINUX, async () => {
+// Without FFI, the reads that touch the result's pages would be counted too.
+test("a rank reads only its own pages", MAPPING, async () => {
   using at = scratch();
   await save(at("m"), { w: counting("F32", [512, 8192]) });
   succeed(script(

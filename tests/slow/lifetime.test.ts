@@ -4,9 +4,7 @@ import { once } from "node:events";
 import { readFileSync, writeFileSync } from "node:fs";
 import { test } from "node:test";
 import { save, Tensor } from "../../mod.ts";
-import { counting, MAPS, MOD, ON_LINUX, scratch, script, start, succeed } from "../support.ts";
-
-const MAPPING = { skip: ON_LINUX.skip || !MAPS };
+import { counting, MAPPING, MAPS, MOD, ON_LINUX, scratch, script, start, succeed } from "../support.ts";
 
 async function inChild(code, options = {}) {
   using at = scratch();
