@@ -17,6 +17,12 @@ export function handoutsOf(catalog: Catalog): Handouts {
   return all.get(catalog) ?? all.set(catalog, new Handouts(catalog)).get(catalog)!;
 }
 
+/** Lets go of the tensors of a model that is closed. */
+export function dropHandouts(catalog: Catalog): void {
+  all.get(catalog)?.clear();
+  all.delete(catalog);
+}
+
 export class Handouts {
   readonly #catalog: Catalog;
   readonly #kept: Stored[] = [];
@@ -35,7 +41,6 @@ export class Handouts {
     return view ? this.#keep(part, adopt(part.dtype, part.shape, view)) : this.#copy(name, part);
   }
 
-  /** Lets go of the tensors of a model that is closed. */
   clear(): void {
     this.#copies.clear();
     this.#originals = new WeakMap();

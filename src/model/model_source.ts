@@ -10,7 +10,7 @@ import type { SliceSpec } from "../tensor/region.ts";
 import { adopt, type Tensor } from "../tensor/tensor.ts";
 import { batchesOf } from "./batches.ts";
 import { notFound } from "./choices.ts";
-import { type Handouts, handoutsOf } from "./handouts.ts";
+import { dropHandouts, type Handouts, handoutsOf } from "./handouts.ts";
 import { formatModel } from "./inspect.ts";
 import { type Catalog, checkOpen, closeCatalog } from "./listing.ts";
 import { infoOf, type Part, type TensorInfo } from "./part.ts";
@@ -181,7 +181,7 @@ export class ModelSource implements Disposable, Iterable<[string, Tensor]>, Asyn
     this.#isClosed = true;
     if (!this.#ownsFiles) return;
     closeCatalog(this.#catalog);
-    handoutsOf(this.#catalog).clear();
+    dropHandouts(this.#catalog);
   }
 
   /** Closes it at the end of a `using` block. */

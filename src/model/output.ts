@@ -1,10 +1,12 @@
 import { withBuffer } from "../engine/buffers.ts";
 import { type Chunk, chunkBytesOf, chunksOf, type Placement, type Stretch } from "../engine/chunks.ts";
 import type { Job } from "../engine/job.ts";
-import { fetchingOf, type Resolved, type Source } from "../engine/source.ts";
+import { type ByteSource, fetchingOf, type Resolved, type Source } from "../engine/source.ts";
+import type { Piece } from "../engine/task.ts";
 import { TUNING } from "../engine/tuning.ts";
 import type { Layout } from "../format/header_writer.ts";
 import { type Bytes, firstLeafOf, isPlain } from "../tensor/expression.ts";
+import { detached } from "../tensor/read.ts";
 import type { Sink } from "./sink.ts";
 import type { Watch } from "./watch.ts";
 
@@ -12,6 +14,8 @@ import type { Watch } from "./watch.ts";
 const WRITE_BYTES = 2 ** 22;
 /** Short writes that follow each other are gathered up to this size. */
 const PENDING_BYTES = 2 ** 20;
+/** Shorter arrays cost less to copy together than to write one by one. */
+const MIN_UNSTAGED_BYTES = 2 ** 18;
 /** Bounds the memory of one save. While a chunk is being written, one more is being made. */
 const MAX_LANES = 12, WRITING_LANES = 1;
 
@@ -149,18 +153,23 @@ function* chunksInSourceOrder(placements: readonly Placement[], chunkBytes: numb
   }
 }
 
-/** Writes a stretch that is one stored range without staging it, and returns whether it could. */
+/** Writes a stretch of long stored ranges without staging it, and returns whether it could. */
 async function writeUnchanged({ pieces, byteOffset, byteLength }: Stretch, sink: Sink): Promise<boolean> {
-  const [{ expression, start }] = pieces;
-  if (pieces.length > 1 || !isPlain(expression)) return false;
-  const { source } = expression, from = expression.byteOffset + start;
-  if (source instanceof Uint8Array) {
-    const bytes = source.subarray(from, from + byteLength);
-    if (bytes.length < byteLength) return false;
-    await sink.write(bytes, byteOffset);
+  const isLong = pieces.length === 1 || byteLength / pieces.length >= MIN_UNSTAGED_BYTES;
+  const isInMemory = ({ expression }: Piece): boolean => isPlain(expression) && expression.source instanceof Uint8Array;
+  if (isLong && pieces.every(isInMemory)) {
+    for (const { expression, start, end, at } of pieces) {
+      const { source, byteOffset: from } = expression as Bytes<Uint8Array>,
+        bytes = source.subarray(from + start, from + end);
+      if (bytes.length < end - start) throw detached();
+      await sink.write(bytes, byteOffset + at);
+    }
     return true;
   }
-  const copied = sink.copy?.(source, { byteOffset: from, byteLength }, byteOffset) ?? false;
+  const [{ expression, start }] = pieces;
+  if (pieces.length > 1 || !isPlain(expression)) return false;
+  const source = expression.source as ByteSource;
+  const copied = sink.copy?.(source, { byteOffset: expression.byteOffset + start, byteLength }, byteOffset) ?? false;
   if (copied) source.verify?.();
   return copied;
 }
