@@ -6,8 +6,8 @@ import { matchLongHeader } from "./long_header.ts";
 import { mappedNames } from "./names.ts";
 import { byteLengthOf } from "./shape.ts";
 
-/** For a longer header, compiling the kernel pays. */
-const MAX_SHORT_BYTES = 2 ** 17;
+/** Compiling the kernel pays once headers add up to this, and calling it pays for all but the shortest. */
+const COMPILE_BYTES = 2 ** 17, CALL_BYTES = 2 ** 13;
 /** A name without escapes, its form, two offsets below 2^53, and what follows. */
 const ENTRY =
   // deno-lint-ignore no-control-regex
@@ -17,6 +17,7 @@ const FORM =
   /^: ?\{"dtype": ?"(\w+)", ?"shape": ?(\[(?:(?:0|[1-9]\d{0,14})(?:, ?(?=\d)|(?=\])))*\]), ?"data_offsets": ?\[$/;
 
 const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
+let seenBytes = 0;
 
 /** The entries in the rest of a header, or `undefined` if anything in it is unusual or wrong. It reports nothing. */
 export function matchEntries(rest: Uint8Array, reserved: string): Columns | undefined {
@@ -29,7 +30,8 @@ export function matchEntries(rest: Uint8Array, reserved: string): Columns | unde
     known.set(text, form = { dtype, shape, byteLength: byteLengthOf(dtype, shape) });
     return form;
   };
-  const columns = (rest.length > MAX_SHORT_BYTES ? matchLongHeader : matchShortHeader)(rest, formOf);
+  const isLong = (seenBytes += rest.length) > COMPILE_BYTES && rest.length > CALL_BYTES;
+  const columns = (isLong ? matchLongHeader : matchShortHeader)(rest, formOf);
   return columns && columns.names.repeated === undefined && columns.names.indexOf(reserved) < 0 ? columns : undefined;
 }
 
