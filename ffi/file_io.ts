@@ -6,6 +6,7 @@ import {
   type Native,
   native,
   nativeIfLoaded,
+  posixCall,
   PROT_READ,
   RWF_NOWAIT,
 } from "./libc.ts";
@@ -34,7 +35,7 @@ function withMapping(range: FileRange, use: (libc: Native, address: number) => b
   try {
     return use(libc, address + lead);
   } finally {
-    libc.c.munmap(address, length);
+    posixCall(libc, "munmap")(address, length);
   }
 }
 
@@ -48,7 +49,7 @@ export function isUncached(fd: number, byteOffset: number): boolean {
   const libc = native(), state = new Uint8Array(new ArrayBuffer(1)), start = byteOffset - byteOffset % PAGE_MULTIPLE;
   if (!libc) return false;
   const isAbsent = (_: Native, address: number): boolean =>
-    libc.c.mincore(address, 1, addressOf(libc, state)) === 0 && state[0] % 2 === 0;
+    posixCall(libc, "mincore")(address, 1, addressOf(libc, state)) === 0 && state[0] % 2 === 0;
   if (withMapping({ fd, byteOffset: start, byteLength: 1 }, isAbsent)) return true;
   const readsAtOnce = (at: number): boolean =>
     Number(linuxCall(libc, "preadv2")?.(fd, ioVectors(libc, addressOf(libc, state), 1), 1, at, RWF_NOWAIT)) === 1;
@@ -64,7 +65,8 @@ export function bytesBeforeAligned(bytes: Uint8Array, alignment: number): number
 export function copyRange(range: FileRange, fd: number, byteOffset: number): boolean {
   return withMapping(
     range,
-    ({ c }, address) => Number(c.pwrite(fd, address, range.byteLength, byteOffset)) === range.byteLength,
+    (libc, address) =>
+      Number(posixCall(libc, "pwrite")(fd, address, range.byteLength, byteOffset)) === range.byteLength,
   );
 }
 
@@ -75,12 +77,12 @@ export function copyRange(range: FileRange, fd: number, byteOffset: number): boo
 export function tryRead(fd: number, target: Uint8Array, byteOffset: number): boolean {
   const libc = nativeIfLoaded();
   if (!libc || target.length === 0) return false;
-  return libc.c.pread(fd, addressOf(libc, target), target.length, byteOffset) === target.length;
+  return posixCall(libc, "pread")(fd, addressOf(libc, target), target.length, byteOffset) === target.length;
 }
 
 /** Reads from `fd` to a position in `memory`, as a hot loop should: with no view. Calls `otherwise` if that fails. */
 export function readerInto(memory: Uint8Array, fd: number, otherwise: PositionedRead): PositionedRead {
-  const libc = native()!, { pread } = libc.c, base = addressOf(libc, memory);
+  const libc = native()!, pread = posixCall(libc, "pread"), base = addressOf(libc, memory);
   return (at, byteOffset, byteLength) => {
     if (pread(fd, base + at, byteLength, byteOffset) !== byteLength) otherwise(at, byteOffset, byteLength);
   };

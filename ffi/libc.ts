@@ -1,14 +1,19 @@
 import { bunRuntime } from "./bun.ts";
 import { denoRuntime } from "./deno.ts";
 import { nodeRuntime } from "./node.ts";
-import { HOST, type Library, type Runtime, system } from "./runtime.ts";
+import { type Call, HOST, type Library, type Runtime, type SymbolTable, system } from "./runtime.ts";
 
 // `open` is absent on purpose: it is variadic, which breaks on Apple arm64, and it would bypass Deno's permissions.
 const SYMBOLS = {
   mmap: { parameters: ["usize", "usize", "i32", "i32", "i32", "i64"], result: "i64" },
-  munmap: { parameters: ["usize", "usize"], result: "i32" },
   madvise: { parameters: ["usize", "usize", "i32"], result: "i32" },
+} as const;
+
+/** Deno compiles a stub for each function, so those that a first `get` does not need are bound when they are called for. */
+const LATER_SYMBOLS = {
+  munmap: { parameters: ["usize", "usize"], result: "i32" },
   mincore: { parameters: ["usize", "usize", "usize"], result: "i32" },
+  memcpy: { parameters: ["usize", "usize", "usize"], result: "usize" },
   // One read gives less than 2 GiB, and a result of 64 bits would be a new `bigint` each time.
   pread: { parameters: ["i32", "usize", "usize", "i64"], result: "i32" },
   pwrite: { parameters: ["i32", "usize", "usize", "i64"], result: "i64" },
@@ -69,19 +74,25 @@ export function nativeIfLoaded(): Native | null {
   return loaded ?? null;
 }
 
-type LinuxCalls = Library<typeof LINUX_SYMBOLS>;
-const linuxCalls = new Map<string, LinuxCalls[keyof LinuxCalls] | undefined>();
+const bound = new Map<string, Call | undefined>();
 
-/** A call that only Linux has, bound on first use. An old libc may lack it too. */
-export function linuxCall({ runtime, path }: Native, name: keyof LinuxCalls): LinuxCalls[typeof name] | undefined {
-  if (!linuxCalls.has(name) && system().platform === "linux") {
-    try {
-      linuxCalls.set(name, runtime.load(path, { [name]: LINUX_SYMBOLS[name] })[name]);
-    } catch {
-      linuxCalls.set(name, undefined);
-    }
+function bind({ runtime, path }: Native, name: string, signature: SymbolTable[string]): Call | undefined {
+  try {
+    if (!bound.has(name)) bound.set(name, runtime.load(path, { [name]: signature })[name]);
+  } catch {
+    bound.set(name, undefined);
   }
-  return linuxCalls.get(name);
+  return bound.get(name);
+}
+
+/** A call that every libc has. */
+export function posixCall(libc: Native, name: keyof typeof LATER_SYMBOLS): Call {
+  return bind(libc, name, LATER_SYMBOLS[name])!;
+}
+
+/** A call that only Linux has. An old libc may lack it too. */
+export function linuxCall(libc: Native, name: keyof typeof LINUX_SYMBOLS): Call | undefined {
+  return bound.get(name) ?? (system().platform === "linux" ? bind(libc, name, LINUX_SYMBOLS[name]) : undefined);
 }
 
 /** The size of `struct iovec`: an address and a length. */

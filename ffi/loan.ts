@@ -10,11 +10,12 @@ import {
   MREMAP_FIXED,
   MREMAP_MAYMOVE,
   native,
+  posixCall,
   PROT_READ,
   PROT_WRITE,
 } from "./libc.ts";
 import { isAnonymous } from "./mapping.ts";
-import { HUGE_PAGE_BYTES, system } from "./runtime.ts";
+import { type Call, HUGE_PAGE_BYTES, system } from "./runtime.ts";
 
 /** Memory that is described to another thread. */
 export interface Loan {
@@ -75,40 +76,39 @@ export function copyFrom(address: number, target: Uint8Array): boolean {
  */
 export function fillLoan(loan: Loan, stage: Uint8Array, fill: (target: Uint8Array, start: number) => void): void {
   const libc = native()!, { address, byteLength } = loan, end = address + byteLength;
-  const base = addressOf(libc, stage), pages = roundUp(base, HUGE_PAGE_BYTES);
+  const mremap = loan.replaceable && canMovePages && linuxCall(libc, "mremap");
+  if (!mremap) return fill(borrow(loan), 0);
+  const base = addressOf(libc, stage), pages = roundUp(base, HUGE_PAGE_BYTES), memcpy = posixCall(libc, "memcpy");
   const room = roundUp(base + stage.length + 1, HUGE_PAGE_BYTES) - HUGE_PAGE_BYTES - pages;
+  isStageAdvised ||= libc.c.madvise(pages, room, libc.MADV_HUGEPAGE!) === 0;
   for (let at = address, next; at < end; at = next) {
     next = Math.min(end, at - at % HUGE_PAGE_BYTES + room);
-    const first = roundUp(at, HUGE_PAGE_BYTES), last = next - next % HUGE_PAGE_BYTES;
-    const mremap = loan.replaceable && canMovePages && first < last && linuxCall(libc, "mremap");
-    if (!mremap) return fill(borrow({ address: at, byteLength: end - at }), at - address);
-
     // An address of the loan plus `shift` is its place on the stage.
-    const shift = pages - (at - at % HUGE_PAGE_BYTES), length = last - first;
-    const staged = (from: number, to: number): Uint8Array => stage.subarray(from + shift - base, to + shift - base);
-    const copy = (from: number, to: number): void => {
-      if (to > from) borrow({ address: from, byteLength: to - from }).set(staged(from, to));
-    };
-    const remap = (start: number): unknown =>
-      libc.c.mmap(start, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED | libc.MAP_ANONYMOUS, -1, 0);
-    isStageAdvised ||= libc.c.madvise(pages, room, libc.MADV_HUGEPAGE!) === 0;
-    fill(staged(at, next), at - address);
-    copy(at, first);
-    copy(last, next);
-    if (Number(mremap(first + shift, length, length, MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP, first)) !== -1) {
-      // qemu takes the stage for unmapped from here on, and would refuse to read a file into it.
-      canMovePages = isStageKept ??= isMapped(first + shift);
-      if (!canMovePages) remap(first + shift);
-      continue;
-    }
-    // Linux before 5.7 refuses. Any other failure may have unmapped the target first.
-    canMovePages = false;
-    remap(first);
-    copy(first, last);
+    const shift = pages - (at - at % HUGE_PAGE_BYTES);
+    const first = roundUp(at, HUGE_PAGE_BYTES), last = next - next % HUGE_PAGE_BYTES;
+    fill(stage.subarray(at + shift - base, next + shift - base), at - address);
+    if (first < last && canMovePages && movePages(mremap, first + shift, first, last - first)) {
+      memcpy(at, at + shift, first - at);
+      memcpy(last, last + shift, next - last);
+    } else memcpy(at, at + shift, next - at);
   }
+}
+
+/** Returns whether it could. Either way, both ranges are still mapped. */
+function movePages(mremap: Call, from: number, to: number, byteLength: number): boolean {
+  const isMoved =
+    Number(mremap(from, byteLength, byteLength, MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP, to)) !== -1;
+  // Linux before 5.7 refuses, and any other failure may have unmapped the target first. qemu moves the pages, but then
+  // takes the stage for unmapped, and would refuse to read a file into it.
+  canMovePages = isMoved && (isStageKept ??= isMapped(from));
+  if (!canMovePages) {
+    const { c, MAP_ANONYMOUS } = native()!;
+    c.mmap(isMoved ? from : to, byteLength, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED | MAP_ANONYMOUS, -1, 0);
+  }
+  return isMoved;
 }
 
 function isMapped(page: number): boolean {
   const libc = native()!, state = new Uint8Array(new ArrayBuffer(1));
-  return libc.c.mincore(page, 1, addressOf(libc, state)) === 0;
+  return posixCall(libc, "mincore")(page, 1, addressOf(libc, state)) === 0;
 }

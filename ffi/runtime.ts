@@ -22,10 +22,11 @@ export type CType = "i32" | "u32" | "i64" | "usize";
 /** Signatures by C name. */
 export type SymbolTable = Readonly<Record<string, { readonly parameters: readonly CType[]; readonly result: CType }>>;
 
-/** The functions of a symbol table. A 64-bit result is a `bigint` on some runtimes. */
-export type Library<Table extends SymbolTable> = {
-  readonly [Name in keyof Table]: (...values: number[]) => number | bigint;
-};
+/** A C function. A 64-bit result is a `bigint` on some runtimes. */
+export type Call = (...values: number[]) => number | bigint;
+
+/** The functions of a symbol table. */
+export type Library<Table extends SymbolTable> = { readonly [Name in keyof Table]: Call };
 
 /** Calls `mmap` at `address`, or anywhere if that is 0. Returns the address, or `undefined` on failure. */
 export type MapAt = (address: number) => number | undefined;

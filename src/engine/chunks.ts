@@ -1,8 +1,7 @@
 // From tensors with their places in destinations to chunks: the units of work, of progress and of abort.
 import { FACTS } from "../format/dtype.ts";
 import { costOf } from "../tensor/evaluate.ts";
-import { type Bytes, bytesAt, type Cast, castOf, forEachLeaf, isPlain } from "../tensor/expression.ts";
-import { STAGE_BYTES } from "../tensor/workspace.ts";
+import { type Bytes, bytesAt, type Cast, castOf, isPlain } from "../tensor/expression.ts";
 import type { Resolved, Source } from "./source.ts";
 import type { Piece } from "./task.ts";
 
@@ -42,20 +41,6 @@ export function stepOf(expression: Resolved, most: number): number {
   return fitting >= most ? most : Math.max(8, 2 ** Math.floor(Math.log2(fitting)));
 }
 
-/** `least`, or the larger size of chunk that some of `expressions` need to be read efficiently. */
-export function chunkBytesOf(expressions: Iterable<Resolved>, least: number): number {
-  const consider = (leaf: Bytes<Source>): void => {
-    const hint = leaf.strided?.isBoxed
-      ? STAGE_BYTES
-      : leaf.source instanceof Uint8Array
-      ? 0
-      : leaf.source.chunkHint ?? 0;
-    least = Math.max(least, Math.min(STAGE_BYTES, hint));
-  };
-  for (const expression of expressions) forEachLeaf(expression, consider);
-  return least;
-}
-
 /**
  * Cuts each destination at every multiple of `chunkBytes`, which must be a multiple of 8. The placements of a
  * destination come in ascending order. Neighbours in both source and destination become one piece if they are copied or cast alike.
@@ -65,71 +50,73 @@ export function* chunksOf<D>(
   chunkBytes: number,
   maxPieces = MAX_PIECES,
 ): Generator<Chunk<D>> {
-  let stretches: OpenStretch<D>[] = [], dataBytes = 0;
+  const open = new Map<D | undefined, OpenStretch<D>>();
+  let dataBytes = 0;
+  const close = (): Chunk<D> => {
+    const chunk = { stretches: Array.from(open.values(), closed), dataBytes };
+    open.clear();
+    dataBytes = 0;
+    return chunk;
+  };
   for (const { expression, byteOffset, destination } of placements) {
-    const step = expression.byteLength > 0 ? stepOf(expression, chunkBytes) : 0;
+    const step = expression.byteLength > 0 ? stepOf(expression, chunkBytes) : 0, leaf = simpleLeafOf(expression);
     for (let start = 0, end; start < expression.byteLength; start = end) {
       const position = byteOffset + start, cell = position - position % step;
-      let stretch = stretches.findLast((stretch) => stretch.destination === destination);
-      const isFull = stretch ? stretch.byteOffset < cell : dataBytes >= chunkBytes;
-      if (isFull || (stretch && (stretch.pieces.length >= maxPieces || stretch.unjoined.length >= 4 * maxPieces))) {
-        yield { stretches: stretches.map(closed), dataBytes };
-        [stretches, dataBytes, stretch] = [[], 0, undefined];
-      }
-      if (!stretch) {
-        stretches.push(stretch = { destination, byteOffset: position, pieces: [], unjoined: [], last: undefined });
+      let stretch = open.get(destination);
+      const isFull = stretch
+        ? stretch.byteOffset < cell || stretch.pieces.length >= maxPieces || stretch.unjoined.length >= 4 * maxPieces
+        : dataBytes >= chunkBytes;
+      if (isFull) yield close();
+      if (isFull || !stretch) {
+        stretch = { destination, byteOffset: position, pieces: [], unjoined: [], last: undefined, leaf: undefined };
+        open.set(destination, stretch);
       }
       end = Math.min(expression.byteLength, cell + step - byteOffset);
-      addPiece(stretch, { expression, start, end, at: position - stretch.byteOffset });
+      addPiece(stretch, { expression, start, end, at: position - stretch.byteOffset }, leaf);
       dataBytes += end - start;
     }
   }
-  if (stretches.length > 0) yield { stretches: stretches.map(closed), dataBytes };
+  if (open.size > 0) yield close();
 }
 
 /** A stretch that is still growing. The last of its `pieces` is the first of a run that goes on to `last`. */
 interface OpenStretch<D> extends Omit<Stretch<D>, "byteLength"> {
   last: Piece | undefined;
+  /** The simple leaf of `last`. */
+  leaf: Bytes<Source> | undefined;
 }
 
-function addPiece(stretch: OpenStretch<unknown>, piece: Piece): void {
-  if (!stretch.last || !continues(stretch.last, piece)) {
-    endRun(stretch);
-    stretch.pieces.push(piece);
+/** A piece joins the run if it goes on where that ends, in both source and destination, and is copied or cast alike. */
+function addPiece(stretch: OpenStretch<unknown>, piece: Piece, to: Bytes<Source> | undefined): void {
+  const { pieces, last, leaf: from } = stretch, before = last?.expression, after = piece.expression;
+  const continues = last && from && from.source === to?.source && from.byteOffset + from.byteLength === to.byteOffset &&
+    last.end === before!.byteLength && piece.start === 0 && piece.at === last.at + last.end - last.start &&
+    before!.kind === after.kind &&
+    (after.kind !== "cast" ||
+      (before!.dtype === after.dtype && from.dtype === to.dtype && (before as Cast).saturate === after.saturate));
+  if (!continues) {
+    if (last && last !== pieces[pieces.length - 1]) pieces.push(joined(pieces.pop()!, last));
+    pieces.push(piece);
   }
   stretch.last = piece;
-  if (piece.expression.kind) stretch.unjoined.push(piece);
+  stretch.leaf = to;
+  if (after.kind) stretch.unjoined.push(piece);
 }
 
-function endRun({ pieces, last }: OpenStretch<unknown>): void {
-  if (last && last !== pieces.at(-1)) pieces.push(joined(pieces.pop()!, last));
+function closed<D>({ destination, byteOffset, pieces, unjoined, last }: OpenStretch<D>): Stretch<D> {
+  if (last !== pieces.at(-1)) pieces.push(joined(pieces.pop()!, last!));
+  return { destination, byteOffset, byteLength: last!.at + last!.end - last!.start, pieces, unjoined };
 }
 
-function closed<D>(stretch: OpenStretch<D>): Stretch<D> {
-  const { destination, byteOffset, pieces, unjoined } = stretch, { at, start, end } = stretch.last!;
-  endRun(stretch);
-  return { destination, byteOffset, byteLength: at + end - start, pieces, unjoined };
-}
-
-/** The plain leaf that a piece copies or casts whole bytes of, if it is that simple. */
-function simpleLeafOf({ expression }: Piece): Bytes<Source> | undefined {
+/** The plain leaf that an expression copies or casts whole bytes of, if it is that simple. */
+function simpleLeafOf(expression: Resolved): Bytes<Source> | undefined {
   const leaf = expression.kind === "cast" ? expression.inputs[0] : expression;
   return isPlain(leaf) && (leaf === expression || FACTS[leaf.dtype].bits >= 8) ? leaf : undefined;
 }
 
-/** Whether `second` goes on where `first` ends, in both source and destination, and is copied or cast alike. */
-function continues(first: Piece, second: Piece): boolean {
-  const before = first.expression, after = second.expression, from = simpleLeafOf(first), to = simpleLeafOf(second);
-  return from !== undefined && from.source === to?.source && from.byteOffset + from.byteLength === to.byteOffset &&
-    first.end === before.byteLength && second.start === 0 && second.at === first.at + first.end - first.start &&
-    before.kind === after.kind &&
-    (before.kind !== "cast" ||
-      (before.dtype === after.dtype && from.dtype === to.dtype && before.saturate === (after as Cast).saturate));
-}
-
 /** One piece in place of a run of them, each of which continues the one before. */
 function joined(first: Piece, last: Piece): Piece {
-  const { expression: before, start, at } = first, from = simpleLeafOf(first)!, to = simpleLeafOf(last)!;
+  const { expression: before, start, at } = first, from = simpleLeafOf(before)!, to = simpleLeafOf(last.expression)!;
   const dtype = before.kind === "cast" ? from.dtype : "U8",
     byteLength = to.byteOffset + to.byteLength - from.byteOffset;
   const leaf = bytesAt(from.source, from.byteOffset, {

@@ -1,17 +1,17 @@
 // One call of `read`, `save`, `diff` or their like: its chunks, its progress and its signal.
 import { canLend } from "../../ffi/loan.ts";
 import { Fault } from "../format/errors.ts";
-import { costOf } from "../tensor/evaluate.ts";
-import { type Bytes, firstLeafOf, isPlain } from "../tensor/expression.ts";
+import { firstLeafOf } from "../tensor/expression.ts";
 import { Fetcher, type Want } from "./fetcher.ts";
 import type { JobOptions } from "./job_options.ts";
 import { Limiter, settleAll } from "./limiter.ts";
 import { type FillTarget, type Order, runHere, verifySources } from "./order.ts";
 import { pool } from "./pool.ts";
-import { type ByteSource, fetchingOf, type Resolved, someLeaf, type Source } from "./source.ts";
+import type { Source } from "./source.ts";
 import type { Kind, Outcome, Piece, Task } from "./task.ts";
 import { coreCount, ioLanes, TUNING } from "./tuning.ts";
 import { pauseIfDue } from "./turns.ts";
+import { isCopied, type Survey, surveyOf, type Workload } from "./workload.ts";
 
 /** The chunks that all jobs together fetch at once. Each job gets a share, so that a slow server holds up no other. */
 const FETCHED_CHUNKS = 32;
@@ -19,61 +19,34 @@ const FETCHED_CHUNKS = 32;
 /** Bounds the chunks of all local jobs together, and with them the memory and the descriptors in use. */
 const localChunks = new Limiter(() => pool.capacity + ioLanes());
 
-/** What a job is going to read. */
-export interface Workload {
-  readonly expressions: readonly Resolved[];
-  /** What progress counts up to, if not the size of the expressions. */
-  readonly totalBytes?: number;
-  /** Whether it computes on every byte, and not only on those that are cast or sliced. */
-  readonly scans?: boolean;
-  /** Whether it fills memory that has never been touched. */
-  readonly isBlank?: boolean;
-  /** Whether its chunks wait for the caller, as for a stream, so that they must not keep other jobs waiting. */
-  readonly waitsForCaller?: boolean;
-}
-
 /** Some pieces, and the memory that they go into. */
 export interface Filling extends FillTarget {
   readonly pieces: readonly Piece[];
   readonly unjoined?: readonly Piece[];
 }
 
-/** Whether a tensor is a mere copy, which its source can make without this thread. */
-function isCopied(expression: Resolved): expression is Bytes<ByteSource> {
-  return isPlain(expression) && !(expression.source instanceof Uint8Array) && expression.source.readInto !== undefined;
-}
-
 /** A running job. */
 export class Job implements Disposable {
-  readonly totalBytes: number;
+  readonly survey: Survey;
   readonly #options: JobOptions;
   readonly #chunks: Limiter;
   readonly #fetches: { readonly fetcher: Fetcher; readonly stop: AbortController } | undefined;
   #doneBytes = 0;
 
-  constructor({ expressions, totalBytes, scans, isBlank, waitsForCaller }: Workload, options: JobOptions) {
+  constructor(workload: Workload, options: JobOptions) {
     options.signal?.throwIfAborted();
     this.#options = options;
-    this.totalBytes = totalBytes ?? expressions.reduce((sum, { byteLength }) => sum + byteLength, 0);
-    if (expressions.some((expression) => someLeaf(expression, ({ source }) => fetchingOf(source)))) {
+    const { isBlank, waitsForCaller } = workload,
+      { totalBytes, workBytes, isFetched } = this.survey = surveyOf(workload);
+    if (isFetched) {
       const stop = new AbortController(), signal = AbortSignal.any([stop.signal, options.signal ?? stop.signal]);
-      this.#fetches = { fetcher: new Fetcher(this.totalBytes, signal, () => pool.jobs), stop };
+      this.#fetches = { fetcher: new Fetcher(totalBytes, signal, () => pool.jobs), stop };
     }
     this.#chunks = this.#fetches || waitsForCaller
       ? new Limiter(() => Math.ceil(FETCHED_CHUNKS / pool.jobs))
       : localChunks;
-    let workBytes = scans ? this.totalBytes : 0;
-    for (const expression of scans ? [] : expressions) {
-      const isWork = !isCopied(expression) || expression.source.isHashed, cost = isWork ? costOf(expression) : 0;
-      if (cost >= TUNING.sharedPieceBytes) workBytes += cost;
-    }
     // Where pages must be touched first, that and this thread keep two cores busy.
     pool.enter(isBlank && coreCount() <= 2 && workBytes >= TUNING.threadBytes && !canLend() ? 0 : workBytes);
-  }
-
-  /** Whether some of its sources must be fetched. */
-  get isFetched(): boolean {
-    return this.#fetches !== undefined;
   }
 
   /** How many chunks keep every thread, or every connection, busy. */
@@ -84,7 +57,7 @@ export class Job implements Disposable {
   /** Counts bytes as done. Throws if the job has been aborted. */
   advance(byteLength: number): void {
     this.#doneBytes += byteLength;
-    this.#options.onProgress?.({ doneBytes: this.#doneBytes, totalBytes: this.totalBytes });
+    this.#options.onProgress?.({ doneBytes: this.#doneBytes, totalBytes: this.survey.totalBytes });
     this.#options.signal?.throwIfAborted();
   }
 

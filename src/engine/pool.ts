@@ -7,7 +7,7 @@ import { rawBytesAt } from "../tensor/expression.ts";
 import { dropBuffers } from "./buffers.ts";
 import { type Order, runHere, ship } from "./order.ts";
 import { forgetStream, type Kind, type Outcome, wholePiece, workBytesOf } from "./task.ts";
-import { Thread } from "./thread.ts";
+import { type TaskReply, Thread } from "./thread.ts";
 import { coreCount, TUNING } from "./tuning.ts";
 import { pause, pauseIfDue } from "./turns.ts";
 
@@ -39,8 +39,8 @@ export interface HashStream {
 }
 
 class Pool {
-  /** Where tasks have been done, and how many of them failed on a worker. Tests read it. */
-  readonly counts = { here: 0, onWorkers: 0, failedOnWorkers: 0 };
+  /** Where tasks have been done, and how many failed on a worker or were taken back from one. Tests read it. */
+  readonly counts = { here: 0, onWorkers: 0, failedOnWorkers: 0, recalled: 0 };
   /** The number of jobs that are running. */
   jobs = 0;
   readonly #threads: Thread[] = [];
@@ -157,10 +157,10 @@ class Pool {
   /** Hands queued orders to the workers that have room. */
   #dispatch(): void {
     for (const watcher of this.#watchers.splice(0)) watcher();
-    const queue = this.#queue, ready = this.#threads.filter(({ state }) => state === "ready");
+    const queue = this.#queue;
     for (let i = 0; i < queue.length; i++) {
       const entry = queue[i];
-      const thread = entry.thread === undefined ? this.#roomAmong(ready) : entry.thread;
+      const thread = entry.thread === undefined ? this.#withRoom() : entry.thread;
       if (!thread) continue;
       if (this.#send(entry, thread)) queue.splice(i--, 1);
       else entry.thread = null;
@@ -168,21 +168,21 @@ class Pool {
     this.#watchIdleness();
   }
 
-  /** Near the end of the queue backlogs are kept short, so that all threads finish together. */
-  #roomAmong(ready: Thread[]): Thread | undefined {
-    const [least] = ready.sort((a, b) => a.backlog - b.backlog);
-    return least?.backlog < Math.min(MAX_BACKLOG, this.#queue.length / this.size + 1) ? least : undefined;
+  /** Near the end of the queue backlogs are kept short, so that few requests are sent only to be recalled. */
+  #withRoom(): Thread | undefined {
+    let least: Thread | undefined;
+    for (const thread of this.#threads) if (!least || thread.load < least.load) least = thread;
+    return least && least.load < Math.min(MAX_BACKLOG, this.#queue.length / this.size + 1) ? least : undefined;
   }
 
   /** Returns whether the order has left the queue's care. */
   #send(entry: Entry, thread: Thread): boolean {
     const { order, resolve, reject } = entry, isPinned = entry.thread !== undefined;
     const lost = (): void => reject(new TensorfileError("io-error", "Cannot hash: a thread has failed."));
-    const shipment = thread.state === "ready" ? ship(order) : undefined;
+    const shipment = thread.state === "ended" ? undefined : ship(order);
     if (!shipment && isPinned) lost();
     if (!shipment) return isPinned;
-    thread.ask(shipment.request, async (reply) => {
-      this.counts[reply ? "onWorkers" : "failedOnWorkers"]++;
+    const settle = async (reply: TaskReply): Promise<void> => {
       try {
         await shipment.finish(reply !== null);
       } catch (error) {
@@ -190,19 +190,30 @@ class Pool {
       }
       if (reply) resolve(reply.outcome);
       else if (isPinned) lost();
-      // Doing it again here either works, or gives the proper error.
+      // After a failure, doing it again here either works, or gives the proper error.
       else this.#enqueue(order, null).then(resolve, reject);
+    };
+    thread.ask(shipment.request, {
+      onReply: (reply) => {
+        this.counts[reply ? "onWorkers" : "failedOnWorkers"]++;
+        void settle(reply);
+      },
+      onRecall: isPinned ? undefined : () => {
+        this.counts.recalled++;
+        void settle(null);
+      },
     });
     return true;
   }
 
-  /** Does the orders that no worker has taken, one for each turn of the event loop if there are workers to feed. */
+  /** Does the orders that no worker has begun, one for each turn of the event loop if there are workers to feed. */
   async #work(): Promise<void> {
     if (this.#isWorking) return;
     this.#isWorking = true;
-    while (this.#queue.length > 0) {
+    while (this.#queue.length > 0 || this.#threads.some(({ hasSurplus }) => hasSurplus)) {
       await (this.#threads.length > 0 ? pause() : pauseIfDue());
       while (this.#threads.some(({ hasUnread }) => hasUnread)) await pause();
+      if (this.#queue.length === 0) this.#threads.find(({ hasSurplus }) => hasSurplus)?.recall();
       const own = this.#queue.findIndex(({ thread }) => thread === null);
       const [entry] = this.#queue.splice(Math.max(0, own), 1);
       try {

@@ -1,42 +1,62 @@
 import { HOST, nodeProcess } from "../../ffi/runtime.ts";
 import { WORKER_SOURCE } from "../generated/worker.ts";
+import { workspace } from "../tensor/workspace.ts";
 import type { Request } from "./order.ts";
 import type { Outcome } from "./task.ts";
 
 /** A thread's answer to a request, or `null` if the task failed there. */
 export type TaskReply = { readonly outcome: Outcome } | null;
 
+/** The first message to a worker. Each later one is a request. */
+export interface Setup {
+  /** Threads that share the compiled kernels also share the work of optimizing them. */
+  readonly kernels: WebAssembly.Module;
+  /** Counts the requests that have been claimed. Whichever thread raises it past a request does that request. */
+  readonly claims: Int32Array;
+  /** Counts the messages that the worker has sent. */
+  readonly messages: Int32Array;
+}
+
+/** A request that a worker holds. */
+export interface Errand {
+  onReply(reply: TaskReply): void;
+  /** Called instead if it is taken back. Without this, it never is. */
+  readonly onRecall?: () => void;
+}
+
 interface Port {
-  postMessage(message: Request | Int32Array): void;
+  postMessage(message: Request | Setup | string): void;
   terminate(): unknown;
 }
 
-/** The source travels in a module, so that it works from a URL and in the executable alike. */
-let sourceUrl: string | undefined;
+/** Runs the source that it is sent. As a module, Deno would first parse that for imports, which takes 6 ms. */
+const LOADER = "data:text/javascript,onmessage=({data})=>{onmessage=null;Function(data)()}";
 
+/** The source travels in a module, so that it works from a URL and in the executable alike. */
 function startWorker(onMessage: (reply: TaskReply) => void, onFailure: () => void): Port {
   if (HOST === "other") {
     const { Worker } = nodeProcess()!.getBuiltinModule("node:worker_threads");
     return new Worker(WORKER_SOURCE, { eval: true, execArgv: [] }).on("message", onMessage).on("error", onFailure);
   }
   // Deno's `node:worker_threads` starts three times slower than a web worker.
-  sourceUrl ??= URL.createObjectURL(new Blob([WORKER_SOURCE], { type: "text/javascript" }));
-  const worker = new Worker(sourceUrl, { type: "module" });
+  const worker = new Worker(LOADER, { type: "module" });
   worker.onmessage = ({ data }) => onMessage(data);
   worker.onerror = (event) => {
     event.preventDefault();
     onFailure();
   };
+  worker.postMessage(WORKER_SOURCE);
   return worker;
 }
 
-/** One worker of the pool. It says once that it is ready, and then answers each request in turn. */
+/** One worker of the pool. It says once that it is ready, and then answers in turn each request that it can claim. */
 export class Thread {
-  /** It gets no request before it is ready, so one that never starts holds nothing up. */
   state: "starting" | "ready" | "ended" = "starting";
-  readonly #waiting: ((reply: TaskReply) => void)[] = [];
-  /** The worker counts the messages that it has sent here. */
-  readonly #sent = new Int32Array(new SharedArrayBuffer(4));
+  /** By their numbers, which count from 0. */
+  readonly #errands = new Map<number, Errand>();
+  readonly #claims = new Int32Array(new SharedArrayBuffer(4));
+  readonly #messages = new Int32Array(new SharedArrayBuffer(4));
+  #asked = 0;
   #received = 0;
   #port: Port | undefined;
 
@@ -45,36 +65,61 @@ export class Thread {
     const onMessage = (reply: TaskReply): void => {
       this.#received++;
       if (this.state === "starting") this.state = "ready";
-      else this.#waiting.shift()?.(reply);
+      else this.#take(this.#errands.keys().next().value!)?.onReply(reply);
       onChange();
     };
     try {
       this.#port = startWorker(onMessage, () => (this.end(), onChange()));
-      this.#port.postMessage(this.#sent);
+      this.#port.postMessage({ kernels: workspace().module, claims: this.#claims, messages: this.#messages });
     } catch {
-      // A limit on threads or descriptors has been reached, or a permission is lacking.
+      // A limit on threads, memory or descriptors has been reached, or a permission is lacking.
       this.end();
     }
   }
 
   /** The number of requests that it has not answered. */
   get backlog(): number {
-    return this.#waiting.length;
+    return this.#errands.size;
+  }
+
+  /** The backlog, by which work is shared out. Recalls do not lower it for a thread that may never start. */
+  get load(): number {
+    return this.state === "ready" ? this.backlog : this.state === "starting" ? this.#asked : Infinity;
   }
 
   /** Whether a message from it is waiting for the event loop. Deno takes up to 30 turns to deliver one. */
   get hasUnread(): boolean {
-    return this.state !== "ended" && Atomics.load(this.#sent, 0) > this.#received;
+    return this.state !== "ended" && Atomics.load(this.#messages, 0) > this.#received;
   }
 
-  ask(request: Request, onReply: (reply: TaskReply) => void): void {
+  /** Whether it holds a request that it is not about to start, and that another thread could do. */
+  get hasSurplus(): boolean {
+    return (this.state === "starting" || this.backlog > 1) &&
+      this.#errands.get(Atomics.load(this.#claims, 0))?.onRecall !== undefined;
+  }
+
+  ask(request: Request, errand: Errand): void {
     this.#port!.postMessage(request);
-    this.#waiting.push(onReply);
+    this.#errands.set(this.#asked++, errand);
+  }
+
+  /** Takes back its next request, unless it claims that first. */
+  recall(): void {
+    const next = Atomics.load(this.#claims, 0);
+    if (this.#errands.get(next)?.onRecall && Atomics.compareExchange(this.#claims, 0, next, next + 1) === next) {
+      this.#take(next)!.onRecall!();
+    }
   }
 
   end(): void {
     this.state = "ended";
     this.#port?.terminate();
-    for (const onReply of this.#waiting.splice(0)) onReply(null);
+    for (const number of this.#errands.keys()) this.#take(number)!.onReply(null);
+  }
+
+  #take(number: number): Errand | undefined {
+    const errand = this.#errands.get(number);
+    this.#errands.delete(number);
+    return errand;
   }
 }

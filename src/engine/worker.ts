@@ -8,10 +8,10 @@ import type { Request } from "./order.ts";
 import { mappedReader } from "./ranges.ts";
 import { descriptorInput, type Handle, stampOf } from "./source.ts";
 import { runTask } from "./task.ts";
-import type { TaskReply } from "./thread.ts";
+import type { Setup, TaskReply } from "./thread.ts";
 
 interface Port {
-  addEventListener(type: "message", listener: (event: { data: Request | Int32Array }) => void): void;
+  addEventListener(type: "message", listener: (event: { data: Request | Setup }) => void): void;
   postMessage(reply: TaskReply, transfer: ArrayBufferLike[]): void;
 }
 
@@ -56,14 +56,23 @@ function answer({ task, handles, target }: Request): TaskReply {
   }
 }
 
-/** The first message brings the count of replies, and is answered to say that the thread is ready. */
-let sent: Int32Array;
+function send(reply: TaskReply): void {
+  port.postMessage(reply, reply?.outcome instanceof Uint8Array ? [reply.outcome.buffer] : []);
+  Atomics.add(setup.messages, 0, 1);
+}
+
+let setup: Setup, requests = 0;
 
 port.addEventListener("message", ({ data }) => {
-  const reply = data instanceof Int32Array ? (sent = data, null) : answer(data);
-  port.postMessage(reply, reply?.outcome instanceof Uint8Array ? [reply.outcome.buffer] : []);
-  Atomics.add(sent, 0, 1);
+  if ("task" in data) {
+    const number = requests++;
+    if (Atomics.compareExchange(setup.claims, 0, number, number + 1) === number) send(answer(data));
+    return;
+  }
+  setup = data;
+  workspace(setup.kernels);
+  // Any message says that the thread is ready.
+  send(null);
 });
 
 canLend();
-workspace();

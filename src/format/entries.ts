@@ -45,11 +45,13 @@ export class Entries<Listing extends Owner> implements ByName<Entry<Listing>> {
   readonly columns: Columns;
   readonly #listing: Listing;
   readonly #dataOffset: number;
-  #made: (Entry<Listing> | undefined)[] | undefined;
+  readonly #made: (Entry<Listing> | undefined)[];
+  #madeCount = 0;
 
   constructor(columns: Columns, listing: Listing, dataOffset: number) {
     this.size = columns.names.list.length;
     this.columns = columns;
+    this.#made = Array(this.size);
     this.#listing = listing;
     this.#dataOffset = dataOffset;
   }
@@ -64,17 +66,15 @@ export class Entries<Listing extends Owner> implements ByName<Entry<Listing>> {
   }
 
   at(row: number): Entry<Listing> {
-    const { names, formAt, offsets } = this.columns;
-    return (this.#made ??= Array(this.size))[row] ??= {
-      name: names.list[row],
-      dtype: formAt(row).dtype,
-      shape: formAt(row).shape,
-      // V8 boxes a number from a Float64Array, until it has been rounded.
-      byteOffset: Math.trunc(this.#dataOffset + offsets[2 * row]),
-      byteLength: formAt(row).byteLength,
-      source: this.#listing.source,
-      listing: this.#listing,
-    };
+    const known = this.#made[row];
+    if (known) return known;
+    const { names, formAt, offsets } = this.columns,
+      { dtype, shape, byteLength } = formAt(row),
+      listing = this.#listing;
+    // V8 boxes a number from a Float64Array, until it has been rounded.
+    const byteOffset = Math.trunc(this.#dataOffset + offsets[2 * row]), name = names.list[row];
+    this.#madeCount++;
+    return this.#made[row] = { name, dtype, shape, byteOffset, byteLength, source: listing.source, listing };
   }
 
   keys(): IteratorObject<string, undefined> {
@@ -82,7 +82,8 @@ export class Entries<Listing extends Owner> implements ByName<Entry<Listing>> {
   }
 
   values(): IteratorObject<Entry<Listing>, undefined> {
-    return this.columns.names.list.map((_, row) => this.at(row)).values();
+    for (let row = 0; this.#madeCount < this.size; row++) this.at(row);
+    return (this.#made as Entry<Listing>[]).values();
   }
 
   *[Symbol.iterator](): Iterator<[string, Entry<Listing>]> {

@@ -3,7 +3,7 @@ import { HEADER_KERNEL } from "../generated/header_kernel.ts";
 import type { Columns, Form } from "./entries.ts";
 import { CLOSE_OBJECT, COMMA, decode, OPEN_ARRAY, QUOTE } from "./json_scanner.ts";
 import { hashedNames } from "./names.ts";
-import { instantiate } from "./wasm.ts";
+import { compile, instantiate } from "./wasm.ts";
 
 type Place = "WINDOW" | "WINDOW_BYTES" | "OFFSETS" | "HASHES" | "FORM_IDS" | "SPANS" | "NAMES";
 
@@ -21,7 +21,7 @@ let made: { exports: Kernel; memory: WebAssembly.Memory } | undefined;
 /** The entries in the rest of a header, if it is of the usual kind. `formOf` checks all between a name and its offsets. */
 export function matchLongHeader(rest: Uint8Array, formOf: (text: string) => Form | undefined): Columns | undefined {
   try {
-    made ??= instantiate<Kernel>(HEADER_KERNEL, MEMORY_PAGES);
+    made ??= instantiate<Kernel>(compile(HEADER_KERNEL), MEMORY_PAGES);
   } catch {
     // A page may forbid wasm, and `ulimit -v` may leave it no room.
     return undefined;

@@ -1,13 +1,17 @@
 import { TensorfileError } from "./errors.ts";
 import { latin1BytesOf } from "./latin1.ts";
 
-/** Compiles a module that `deno task generate` has made, and gives it a memory of so many pages of 64 KiB. */
-export function instantiate<Exports>(base64: string, pages: number): { exports: Exports; memory: WebAssembly.Memory } {
-  const module = compile(base64), memory = new WebAssembly.Memory({ initial: pages });
+/** Gives a module a memory of so many pages of 64 KiB. */
+export function instantiate<Exports>(
+  module: WebAssembly.Module,
+  pages: number,
+): { exports: Exports; memory: WebAssembly.Memory } {
+  const memory = new WebAssembly.Memory({ initial: pages });
   return { exports: new WebAssembly.Instance(module, { env: { memory } }).exports as Exports, memory };
 }
 
-function compile(base64: string): WebAssembly.Module {
+/** Compiles a module that `deno task generate` has made. */
+export function compile(base64: string): WebAssembly.Module {
   try {
     return new WebAssembly.Module(latin1BytesOf(atob(base64)));
   } catch (cause) {

@@ -3,7 +3,7 @@ import type { ByName } from "../format/entries.ts";
 import { Fault, UsageError, UsageRangeError } from "../format/errors.ts";
 import { checkOptions, isRecord, mustBe } from "../format/options.ts";
 import { nearNames, quote, quoteSome } from "../format/text.ts";
-import { resolveIndex, type SliceSpec } from "../tensor/region.ts";
+import { type Region, regionOfSpecs, resolveIndex } from "../tensor/region.ts";
 import { infoOf, type Part } from "./part.ts";
 import type { PerTensor, SelectOptions, Split } from "./select_options.ts";
 
@@ -55,8 +55,8 @@ export function chooser<T>(option: string, choice: PerTensor<T> | undefined, par
   return (name) => byName.get(name);
 }
 
-/** Gives the slice that is a rank's share of each tensor. */
-export function splitter(split: Split | undefined, parts: Parts): Chooser<SliceSpec[]> {
+/** Gives the region that is a rank's share of each tensor. */
+export function splitter(split: Split | undefined, parts: Parts): Chooser<Region> {
   if (!split) return () => undefined;
   checkOptions("split", split, { rank: true, worldSize: true, axis: true });
   const { rank, worldSize, axis } = split;
@@ -65,21 +65,28 @@ export function splitter(split: Split | undefined, parts: Parts): Chooser<SliceS
   }
   if (axis === undefined) throw new UsageError("split needs an axis: a number, or one for each tensor.");
   const axisOf = axisChooser(axis, parts);
-  return (name, part) => {
-    const chosen = axisOf(name, part);
-    if (chosen === undefined) return undefined;
-    const length = part.shape[chosen];
+  const shareOf = (shape: readonly number[], chosen: number): Region => {
+    const length = shape[chosen];
     const bound = (share: number): number =>
       share * Math.floor(length / worldSize) + Math.min(share, length % worldSize);
-    return [...Array(chosen).fill(null), [bound(rank), bound(rank + 1)]];
+    return regionOfSpecs(shape, [...Array(chosen).fill(null), [bound(rank), bound(rank + 1)]]);
+  };
+  // The tensors of a header share a few shapes.
+  const known = new Map<readonly number[], Region[]>();
+  return (name, part) => {
+    const chosen = axisOf(name, part), { shape } = part;
+    if (chosen === undefined) return undefined;
+    return (known.get(shape) ?? known.set(shape, []).get(shape)!)[chosen] ??= shareOf(shape, chosen);
   };
 }
 
 /** Gives the axis, from 0, along which ranks share a tensor, unless each has it whole. */
 export function axisChooser(axis: Split["axis"], parts: Parts): (name: string, part: Part) => number | undefined {
-  const axisOf: Chooser<number> = typeof axis === "number"
-    ? (_, { shape }) => axis >= shape.length || axis < -shape.length ? undefined : axis
-    : chooser("axis", axis, parts);
+  if (Number.isInteger(axis)) {
+    const fixed = axis as number;
+    return (_, { shape: { length } }) => fixed >= length || fixed < -length ? undefined : (fixed + length) % length;
+  }
+  const axisOf = chooser("axis", typeof axis === "number" ? () => axis : axis, parts);
   return (name, part) => {
     const chosen = axisOf(name, part) ?? undefined;
     if (chosen === undefined) return undefined;

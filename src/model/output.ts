@@ -1,7 +1,7 @@
 import { withBuffer } from "../engine/buffers.ts";
-import { type Chunk, chunkBytesOf, chunksOf, type Placement, type Stretch } from "../engine/chunks.ts";
+import { type Chunk, chunksOf, type Placement, type Stretch } from "../engine/chunks.ts";
 import type { Job } from "../engine/job.ts";
-import { type ByteSource, fetchingOf, type Resolved, type Source } from "../engine/source.ts";
+import type { ByteSource, Resolved, Source } from "../engine/source.ts";
 import type { Piece } from "../engine/task.ts";
 import { TUNING } from "../engine/tuning.ts";
 import type { Layout } from "../format/header_writer.ts";
@@ -80,8 +80,8 @@ export class Output {
     if (total === 0) return;
     const sink = this.#sink ?? await this.#start();
     await this.#flush();
-    const chunkBytes = chunkBytesOf(expressions, TUNING.chunkBytes), placements = endToEnd(expressions, this.position);
-    const isSequential = expressions.some((expression) => fetchingOf(firstLeafOf(expression).source)?.sequential);
+    const { leastChunkBytes, isSequential } = job.survey, chunkBytes = Math.max(TUNING.chunkBytes, leastChunkBytes);
+    const placements = endToEnd(expressions, this.position);
     const chunks = isSequential && !this.#isOrdered
       ? chunksInSourceOrder([...placements], chunkBytes)
       : chunksOf(placements, chunkBytes);

@@ -3,7 +3,7 @@ import { canLend } from "../../ffi/loan.ts";
 import { adviseHugePages, allocate } from "../../ffi/mapping.ts";
 import { memoryBytes } from "../../ffi/memory.ts";
 import { PAGE_BYTES } from "../engine/buffers.ts";
-import { type Chunk, chunkBytesOf, chunksOf, MAX_READ_BYTES, type Placement } from "../engine/chunks.ts";
+import { type Chunk, chunksOf, MAX_READ_BYTES, type Placement } from "../engine/chunks.ts";
 import { fillSync, Job } from "../engine/job.ts";
 import type { JobOptions } from "../engine/job_options.ts";
 import { wholePiece } from "../engine/task.ts";
@@ -16,7 +16,7 @@ import { quote } from "../format/text.ts";
 import { firstLeafOf, isPlain } from "../tensor/expression.ts";
 import { adopt, allocateBytes, type Tensor } from "../tensor/tensor.ts";
 import { STAGE_BYTES } from "../tensor/workspace.ts";
-import type { Catalog, Stored } from "./listing.ts";
+import type { Catalog } from "./listing.ts";
 import { type Part, resolve } from "./part.ts";
 
 /**
@@ -34,6 +34,7 @@ interface Arena {
   byteLength: number;
   /** The name of its tensor, if it has only one. */
   only?: string;
+  readonly tensors: Planned<Arena>[];
   bytes?: Uint8Array;
 }
 
@@ -45,21 +46,29 @@ export interface Planned<D = undefined> extends Placement<D> {
 }
 
 /** `parts` in an order that reads each file once, front to back. */
-export function* inStoredOrder(parts: ByName<Part>, { listings }: Catalog): Generator<[string, Part]> {
+export function inStoredOrder(parts: ByName<Part>, { listings }: Catalog): { names: string[]; parts: Part[] } {
   const rank = new Map(listings.map((listing, index) => [listing, index]));
-  const names = [...parts.keys()], all = [...parts.values()], stored = all.map(firstLeafOf);
-  const compare = (left: Stored, right: Stored): number =>
-    left.listing === right.listing
+  const names = [...parts.keys()], all = [...parts.values()];
+  const compare = (a: number, b: number): number => {
+    const left = firstLeafOf(all[a]), right = firstLeafOf(all[b]);
+    return left.listing === right.listing
       ? left.byteOffset - right.byteOffset
       : rank.get(left.listing)! - rank.get(right.listing)!;
-  for (const i of names.map((_, i) => i).sort((a, b) => compare(stored[a], stored[b]))) yield [names[i], all[i]];
+  };
+  let ordered = 1;
+  while (ordered < all.length && compare(ordered - 1, ordered) <= 0) ordered++;
+  if (ordered >= all.length) return { names, parts: all };
+  const order = [...names.keys()].sort(compare);
+  return { names: order.map((i) => names[i]), parts: order.map((i) => all[i]) };
 }
 
 /** Resolves `parts` as of now, in the order of their bytes. Their places are still to be chosen. */
 export function planReads<D = undefined>(parts: ByName<Part>, catalog: Catalog): Planned<D>[] {
-  return Array.from(inStoredOrder(parts, catalog), ([name, part]) => (
-    { name, expression: resolve(part), byteOffset: 0, destination: undefined }
-  ));
+  const { names, parts: ordered } = inStoredOrder(parts, catalog), plan: Planned<D>[] = [];
+  for (let i = 0; i < names.length; i++) {
+    plan.push({ name: names[i], expression: resolve(ordered[i]), byteOffset: 0, destination: undefined });
+  }
+  return plan;
 }
 
 /** The fault for a tensor that does not fit in one buffer. */
@@ -110,25 +119,27 @@ export async function readParts(
   // Every thread can write to shared memory as it is.
   const { shared = false } = options, isBlank = !shared;
   using job = new Job({ expressions, isBlank }, options);
-  checkFits(job.totalBytes);
-  for (const arena of packArenas(plan)) {
-    arena.bytes = allocateFor(arena.only, arena.byteLength, shared ? allocateShared : allocate);
-  }
+  const { totalBytes, isFetched, leastChunkBytes } = job.survey;
+  checkFits(totalBytes);
+  const arenas = packArenas(plan), make = shared ? allocateShared : allocate;
+  const bytesOf = (arena: Arena): Uint8Array => arena.bytes ??= allocateFor(arena.only, arena.byteLength, make);
+  // What may not fit is allocated first. The rest waits: after a large buffer, any other sets off Bun's collector.
+  arenas[0].forEach(bytesOf);
 
   const lanes = Math.max(ioLanes(), job.lanes);
   const share = Math.min(
-    job.isFetched || !canLend() ? STAGE_BYTES : MAX_READ_BYTES,
-    roundUp(1 + job.totalBytes / CHUNKS_PER_LANE / lanes, TUNING.chunkBytes),
+    isFetched || !canLend() ? STAGE_BYTES : MAX_READ_BYTES,
+    roundUp(1 + totalBytes / CHUNKS_PER_LANE / lanes, TUNING.chunkBytes),
   );
-  const chunkBytes = chunkBytesOf(expressions, share);
+  const chunkBytes = Math.max(share, leastChunkBytes);
   function* chunks(): Generator<Chunk<Arena>> {
     // Arena by arena, chunks are whole huge pages. A server is better asked for neighbours together.
-    const lists = job.isFetched ? [plan] : Map.groupBy(plan, ({ destination }) => destination).values();
+    const lists = isFetched ? [plan] : arenas.flat().map(({ tensors }) => tensors);
     for (const list of lists) yield* chunksOf(list, chunkBytes);
   }
   await job.forEach(chunks(), lanes, async (chunk) => {
     await job.fill(chunk.stretches.map(({ destination, byteOffset, byteLength, pieces, unjoined }) => (
-      { pieces, unjoined, bytes: destination!.bytes!.subarray(byteOffset, byteOffset + byteLength), isBlank }
+      { pieces, unjoined, bytes: bytesOf(destination!).subarray(byteOffset, byteOffset + byteLength), isBlank }
     )));
     return chunk.dataBytes;
   });
@@ -137,7 +148,7 @@ export async function readParts(
   const tensors = new Map<string, Tensor | undefined>();
   for (const name of parts.keys()) tensors.set(name, undefined);
   for (const { name, expression: { dtype, shape, byteLength }, byteOffset, destination } of plan) {
-    tensors.set(name, adopt(dtype, shape, destination!.bytes!.subarray(byteOffset, byteOffset + byteLength)));
+    tensors.set(name, adopt(dtype, shape, bytesOf(destination!).subarray(byteOffset, byteOffset + byteLength)));
   }
   return tensors as Map<string, Tensor>;
 }
@@ -153,15 +164,17 @@ function checkFits(totalBytes: number): void {
   );
 }
 
-/** Gives each tensor its place. */
-function packArenas(plan: readonly Planned<Arena>[]): Arena[] {
-  const arenas: Arena[] = [], latest: (Arena | undefined)[] = [];
+/** Gives each tensor its place. Returns the buffers of each class. */
+function packArenas(plan: readonly Planned<Arena>[]): Arena[][] {
+  const arenas = CLASSES.map((): Arena[] => []);
   for (const tensor of plan) {
     const { expression } = tensor, { byteLength } = expression, alignment = alignmentOf(expression.dtype);
-    const rank = CLASSES.findIndex(([least]) => byteLength >= least), most = CLASSES[rank][1];
-    let arena = latest[rank];
+    let rank = 0;
+    while (byteLength < CLASSES[rank][0]) rank++;
+    const most = CLASSES[rank][1];
+    let arena = arenas[rank].at(-1);
     if (arena && arena.byteLength + byteLength <= most) arena.only = undefined;
-    else arenas.push(arena = latest[rank] = { byteLength: 0, only: tensor.name });
+    else arenas[rank].push(arena = { byteLength: 0, only: tensor.name, tensors: [] });
     let byteOffset = roundUp(arena.byteLength, alignment);
     // At the same place within a page as in the file, or just before it, a large tensor is copied fastest, and can come
     // straight from the disk.
@@ -171,6 +184,7 @@ function packArenas(plan: readonly Planned<Arena>[]): Arena[] {
     }
     tensor.byteOffset = byteOffset;
     tensor.destination = arena;
+    arena.tensors.push(tensor);
     arena.byteLength = byteOffset + byteLength;
   }
   return arenas;

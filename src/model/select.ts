@@ -52,7 +52,7 @@ class Selection {
   readonly #grouping: Grouping<Stored>;
   readonly #named: Parts;
   readonly #specsOf: Chooser<readonly SliceSpec[]>;
-  readonly #shareOf: Chooser<SliceSpec[]>;
+  readonly #shareOf: Chooser<Region>;
   readonly #caster: Caster;
   /** By the names from before `rename`. A companion that dequantizing removes has no part. */
   readonly #result = new Map<string, Part | undefined>();
@@ -75,18 +75,20 @@ class Selection {
   }
 
   run(): Parts {
-    const result = this.#result, followers = new Set<Stored>();
-    for (const part of this.#grouping.weights.size > 0 ? this.#named.values() : []) {
+    const result = this.#result, followers = new Set<Stored>(), hasWeights = this.#grouping.weights.size > 0;
+    for (const part of hasWeights ? this.#named.values() : []) {
       for (const { tensor } of weightOf(part, this.#grouping)?.companions ?? []) followers.add(tensor);
     }
-    for (const [name, part] of this.#named) {
-      const weight = weightOf(part, this.#grouping);
+    const names = [...this.#named.keys()], parts = [...this.#named.values()], { slices, split } = this.#options;
+    for (let i = 0; i < names.length; i++) {
+      const name = names[i], part = parts[i], weight = hasWeights ? weightOf(part, this.#grouping) : undefined;
       if (weight) this.#addWeight(name, part, weight);
-      else if (!followers.has(firstLeafOf(part))) {
-        result.set(name, this.#caster.apply(name, this.#cutAlone(name, part)));
+      else if (!hasWeights || !followers.has(firstLeafOf(part))) {
+        const selected = this.#caster.apply(name, slices || split ? this.#cutAlone(name, part) : part);
+        if (selected || hasWeights) result.set(name, selected);
       } else if (!result.has(name)) result.set(name, undefined);
     }
-    for (const [name, part] of result) if (!part) result.delete(name);
+    for (const [name, part] of hasWeights ? result : []) if (!part) result.delete(name);
     return this.#options.rename ? this.#renamed(result as Map<string, Part>) : result as Map<string, Part>;
   }
 
@@ -120,11 +122,11 @@ class Selection {
     if (isDecoding && typeof layout === "string") throw refusal(weight.codes, "dequantized", layout);
     if (typeof layout !== "object" || !(isDecoding || layout.cut)) return false;
     const whole = layout.decode(), sliced = slice(name, whole, this.#specsOf(name, whole));
-    const values = slice(name, sliced, this.#shareOfWeight(name, sliced)), region = regionOf(values);
+    const values = cut(name, sliced, this.#shareOfWeight(name, sliced)), region = regionOf(values);
     if (isDecoding) return Boolean(this.#result.set(name, this.#caster.applyToDecoded(name, values)));
-    const cut = isSameRegion(region, regionOf(whole)) ? new Map<string, Part>() : settle(() => layout.cut!(region));
-    if (typeof cut === "string") throw refusal(weight.codes, "cut", cut);
-    this.#result.set(name, this.#caster.apply(name, cut.get(leafOf(weight.codes.name)) ?? original));
+    const cuts = isSameRegion(region, regionOf(whole)) ? new Map<string, Part>() : settle(() => layout.cut!(region));
+    if (typeof cuts === "string") throw refusal(weight.codes, "cut", cuts);
+    this.#result.set(name, this.#caster.apply(name, cuts.get(leafOf(weight.codes.name)) ?? original));
     for (const { tensor } of weight.companions) {
       const own = this.#nameOf(tensor);
       if (own === undefined) continue;
@@ -132,7 +134,7 @@ class Selection {
       if (typeof slices !== "function" && this.#specsOf(own, before)) {
         throw refusal(weight.codes, "cut", `${quote(own)} belongs to it, and cannot be cut apart from it`);
       }
-      this.#addCompanion(own, cut.get(leafOf(tensor.name)) ?? before, { name, weight });
+      this.#addCompanion(own, cuts.get(leafOf(tensor.name)) ?? before, { name, weight });
     }
     return true;
   }
@@ -143,16 +145,16 @@ class Selection {
   }
 
   #cutAlone(name: string, part: Part): Part {
-    const sliced = slice(name, part, this.#specsOf(name, part));
+    const sliced = this.#options.slices ? slice(name, part, this.#specsOf(name, part)) : part;
     // Every rank needs a scale that is for a whole tensor.
     const isShared = this.#grouping.parameters.has(firstLeafOf(part)) && elementCount(part.shape) === 1;
-    return isShared ? sliced : slice(name, sliced, this.#shareOf(name, sliced));
+    return isShared ? sliced : cut(name, sliced, this.#shareOf(name, sliced));
   }
 
   #addWeight(name: string, original: Part, weight: Weight<Stored>): void {
     if (this.#addPacked(name, original, weight)) return;
     const sliced = slice(name, original, this.#specsOf(name, original)),
-      share = slice(name, sliced, this.#shareOfWeight(name, sliced));
+      share = cut(name, sliced, this.#shareOfWeight(name, sliced));
     const isKept = this.#keptPacked.has(name) && !this.#parts.has(decodedNameOf(name));
     const part = isKept ? share : this.#caster.apply(name, share)!;
     this.#result.set(name, part);
@@ -175,7 +177,7 @@ class Selection {
   }
 
   /** A rule for the tensors called `weight` is also meant for a packed one, whose name has another ending. */
-  #shareOfWeight(name: string, part: Part): SliceSpec[] | null | undefined {
+  #shareOfWeight(name: string, part: Part): Region | null | undefined {
     const share = this.#shareOf(name, part);
     const asksAgain = !share && typeof this.#options.split?.axis === "function" && PACKED_LEAF.test(leafOf(name));
     return asksAgain ? this.#shareOf(`${moduleOf(name)}weight`, part) : share;
@@ -230,10 +232,13 @@ function withRegion(part: Part, region: Region | undefined): Part {
 
 function slice(name: string, part: Part, specs: readonly SliceSpec[] | null | undefined): Part {
   if (specs === undefined || specs === null) return part;
-  return aboutTensor(name, () => {
-    const sliced = sliceOf(part, regionOfSpecs(part.shape, specs)), stored = firstLeafOf(part);
-    // Refuses a cut inside a byte now, not when it is read.
-    if (FACTS[stored.dtype].bits < 8) checkWholeBytes(stored, regionOf(sliced));
-    return sliced;
-  });
+  return cut(name, part, aboutTensor(name, () => regionOfSpecs(part.shape, specs)));
+}
+
+function cut(name: string, part: Part, region: Region | null | undefined): Part {
+  if (!region) return part;
+  const sliced = sliceOf(part, region), stored = firstLeafOf(part);
+  // Refuses a cut inside a byte now, not when it is read.
+  if (FACTS[stored.dtype].bits < 8) aboutTensor(name, () => checkWholeBytes(stored, regionOf(sliced)));
+  return sliced;
 }

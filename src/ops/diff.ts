@@ -98,8 +98,9 @@ export async function diff(left: ModelSource, right: ModelSource, options: DiffO
     tensors.push({ name, left: describe(a), right: describe(b), values, tolerated });
   };
   let shared = 0;
-  for (const [name, a] of inStoredOrder(lefts, catalog)) {
-    const b = rights.get(name);
+  const ordered = inStoredOrder(lefts, catalog);
+  for (let i = 0; i < ordered.names.length; i++) {
+    const name = ordered.names[i], a = ordered.parts[i], b = rights.get(name);
     if (b) shared++;
     if (!b || !isComparable(a, b)) tensors.push({ name, left: describe(a), right: b && describe(b), tolerated: false });
     else if (headersOnly || a.byteLength === 0) judge(name, a, b, headersOnly ? undefined : noDistance());

@@ -1,6 +1,5 @@
 import { JOB_OPTIONS, type JobOptions } from "../engine/job_options.ts";
 import { runScan } from "../engine/scan.ts";
-import type { Resolved } from "../engine/source.ts";
 import { explain } from "../format/errors.ts";
 import { checkOptions } from "../format/options.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
@@ -13,16 +12,10 @@ export async function statistics(model: ModelSource, options: JobOptions = {}): 
   checkOptions("statistics()", options, JOB_OPTIONS);
   const { catalog, parts } = contentsOf(model);
   try {
-    const names: string[] = [],
-      column: Resolved[] = [],
-      results = new Map<string, Statistics>(),
-      empty = toStatistics(noMoments());
+    const { names, parts: ordered } = inStoredOrder(parts, catalog), empty = toStatistics(noMoments());
+    const column = ordered.map((part) => resolveValues(part, catalog)), results = new Map<string, Statistics>();
     // The keys go in first, so that the result has the order of the data.
-    for (const [name, part] of inStoredOrder(parts, catalog)) {
-      names.push(name);
-      column.push(resolveValues(part, catalog));
-      results.set(name, part.byteLength === 0 ? { ...empty } : empty);
-    }
+    names.forEach((name, row) => results.set(name, column[row].byteLength === 0 ? { ...empty } : empty));
     await runScan<"measure">({
       columns: [column],
       taskOf: (pieces) => ({ kind: "measure", pieces }),

@@ -26,7 +26,10 @@ export function wholeRegion(shape: readonly number[]): Region {
 
 /** The shape of the tensor that `region` gives. */
 export function shapeOf(region: Region): number[] {
-  return region.filter((span) => !span.dropped).map((span) => span.count);
+  const shape: number[] = [];
+  for (let axis = 0; axis < region.length; axis++) if (!region[axis].dropped) shape.push(region[axis].count);
+  // A copy has no spare room, which counts for a million tensors.
+  return shape.slice();
 }
 
 /** The region that `specs` take from the leading axes of `shape`. */

@@ -1,5 +1,5 @@
 import { UsageRangeError } from "../format/errors.ts";
-import { instantiate } from "../format/wasm.ts";
+import { compile, instantiate } from "../format/wasm.ts";
 import { KERNELS_BASE64 } from "../generated/kernels.ts";
 import { detached, type Input } from "./read.ts";
 
@@ -98,6 +98,7 @@ export function frameAt(depth: number): [number, number] {
 
 /** This thread's kernels and their memory. All use is synchronous, so one is enough. */
 export interface Workspace {
+  readonly module: WebAssembly.Module;
   readonly kernels: Kernels;
   /** The wasm memory, which is all that kernels can reach. It costs nothing until it is touched. */
   readonly heap: Uint8Array;
@@ -110,16 +111,17 @@ export interface Workspace {
 
 let made: Workspace | undefined, copied: Uint8Array | undefined;
 
-/** Compiles the kernels on first use. */
-export function workspace(): Workspace {
-  return made ??= makeWorkspace();
+/** Makes the workspace on first use. A worker is given the `module` that the calling thread has compiled. */
+export function workspace(module?: WebAssembly.Module): Workspace {
+  return made ??= makeWorkspace(module ?? compile(KERNELS_BASE64));
 }
 
-function makeWorkspace(): Workspace {
-  const { exports: kernels, memory } = instantiate<Kernels>(KERNELS_BASE64, Math.ceil(HEAP_BYTES / 2 ** 16));
+function makeWorkspace(module: WebAssembly.Module): Workspace {
+  const { exports: kernels, memory } = instantiate<Kernels>(module, Math.ceil(HEAP_BYTES / 2 ** 16));
   const heap = new Uint8Array(memory.buffer);
   let tables = 0;
   return {
+    module,
     kernels,
     heap,
     results: new Float64Array(memory.buffer, 0, 8),

@@ -14,12 +14,12 @@ import { checkpoint, dict, raw, storage, tensor } from "../checkpoints.ts";
 import { assertSameTensors, counting, noise, scratch } from "../support.ts";
 
 /** Lowers the thresholds, and keeps two workers ready, until it is disposed of. */
-export async function eagerPool() {
+export async function eagerPool({ waits = true } = {}) {
   const usual = { ...TUNING };
   Object.assign(TUNING, { cores: 3, threadBytes: 1, sharedPieceBytes: 64, chunkBytes: 2 ** 18 });
   pool.enter(2 ** 30);
   const timer = setInterval(() => {}, 1000), held = pool.openStream();
-  for (let tries = 0; tries < 40; tries++) await pool.ready();
+  for (let tries = 0; waits && tries < 40; tries++) await pool.ready();
   return {
     [Symbol.dispose]() {
       clearInterval(timer);

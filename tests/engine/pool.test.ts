@@ -36,28 +36,40 @@ test("so they do without FFI", { skip: !IS_DENO }, () => {
   succeed([process.execPath, "run", "-A", "--deny-ffi", "--no-check", join(ROOT, "tests/engine/jobs.ts")]);
 });
 
+async function castRightly() {
+  assertSameTensors(await deserialize(serialize(WEIGHTS)).read({ dtype: "F64" }), { w: WEIGHTS.w.to("F64") });
+}
+
 test("a job is right although its workers fail every task, die, or cannot be made, and the tests notice", async () => {
-  for (
-    const source of [
-      "onmessage = () => postMessage(null);",
-      "onmessage = ({ data }) => data.task ? missing() : postMessage(null);",
-      "",
-    ]
-  ) {
+  const claiming = (answer) =>
+    `onmessage = ({ data }) => {
+      if (data.claims) globalThis.claims = data.claims, globalThis.count = 0, postMessage(null);
+      if (data.task && Atomics.compareExchange(claims, 0, count, count + 1) === count++) ${answer};
+    };`;
+  for (const source of [claiming("postMessage(null)"), claiming("missing()"), ""]) {
     await withWorkersOf(source, async () => {
       using _ = await eagerPool();
-      const job = async () =>
-        assertSameTensors(await deserialize(serialize(WEIGHTS)).read({ dtype: "F64" }), { w: WEIGHTS.w.to("F64") });
-      await assert.rejects(onWorkers("a cast", job), source ? /a worker failed/ : /no worker did/);
+      await assert.rejects(onWorkers("a cast", castRightly), source ? /a worker failed/ : /no worker did/);
     });
   }
 });
 
+test("requests to workers that never become ready are taken back", async () => {
+  await withWorkersOf("onmessage = () => {};", async () => {
+    using _ = await eagerPool({ waits: false });
+    const before = { ...pool.counts };
+    await castRightly();
+    assert(pool.counts.recalled > before.recalled);
+    assert.deepEqual([pool.counts.onWorkers, pool.counts.failedOnWorkers], [before.onWorkers, before.failedOnWorkers]);
+  });
+});
+
 test("a fault on a worker is reported with its tensor and value, also among neighbours that are cast as one", async () => {
   using at = scratch(), _ = await eagerPool();
-  const values = new Float32Array(2e6).fill(70000, 7, 8),
+  // It makes a single task, which is never taken back from a worker.
+  const values = new Float32Array(1e5).fill(70000, 7, 8),
     small = Array.from({ length: 500 }, (_, i) => [`t${i}`, f32([2], [1, i === 321 ? 1e6 : 2])]);
-  await save(at("m"), { culprit: new Tensor("F32", [2e6], values) });
+  await save(at("m"), { culprit: new Tensor("F32", [1e5], values) });
   await save(at("small"), small);
   const before = pool.counts.failedOnWorkers;
   const message = /70000 at element 7 of the tensor "culprit"/;

@@ -78,7 +78,14 @@ function isCodeDtype(dtype: Dtype): boolean {
 
 /** Finds the quantized weights among `tensors`, from their names, dtypes and shapes. */
 export function groupWeights<T extends Listed>(tensors: Pick<ByName<T>, "values">): Grouping<T> {
-  const hinted = [...tensors.values().filter(({ name, dtype }) => isCodeDtype(dtype) || HINT.test(name))];
+  const hinted: T[] = [];
+  for (const tensor of tensors.values()) if (isCodeDtype(tensor.dtype) || HINT.test(tensor.name)) hinted.push(tensor);
+  return hinted.length > 0
+    ? groupHinted(tensors, hinted)
+    : { weights: new Map(), parameters: new Set(), strays: new Set() };
+}
+
+function groupHinted<T extends Listed>(tensors: Pick<ByName<T>, "values">, hinted: readonly T[]): Grouping<T> {
   const candidates = candidatesOf(tensors, new Set(hinted.map(({ name }) => moduleOf(name))));
   const weights = new Map<T, Weight<T>>();
   for (const weight of candidates) {
@@ -105,7 +112,6 @@ function candidatesOf<T extends Listed>(
   tensors: Pick<ByName<T>, "values">,
   wanted: ReadonlySet<string>,
 ): Candidate<T>[] {
-  if (wanted.size === 0) return [];
   const modules = Map.groupBy(tensors.values(), ({ name }) => moduleOf(name));
   const candidates = [...wanted].flatMap((module) => {
     const members = modules.get(module)!.map((tensor) => ({ tensor, leaf: tensor.name.slice(module.length) }))
