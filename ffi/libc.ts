@@ -23,6 +23,7 @@ const LINUX_SYMBOLS = {
   mremap: { parameters: ["usize", "usize", "usize", "i32", "usize"], result: "i64" },
   preadv2: { parameters: ["i32", "usize", "i32", "i64", "i32"], result: "i64" },
   process_vm_readv: { parameters: ["i32", "usize", "usize", "usize", "usize", "usize"], result: "i64" },
+  ioctl: { parameters: ["i32", "usize", "usize"], result: "i32" },
   getrlimit: { parameters: ["i32", "usize"], result: "i32" },
   dlsym: { parameters: ["usize", "usize"], result: "i64" },
   pthread_create: { parameters: ["usize", "usize", "usize", "usize"], result: "i32" },

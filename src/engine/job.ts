@@ -5,6 +5,7 @@ import { firstLeafOf } from "../tensor/expression.ts";
 import { Fetcher, type Want } from "./fetcher.ts";
 import type { JobOptions } from "./job_options.ts";
 import { Limiter, settleAll } from "./limiter.ts";
+import { fromFiles } from "./mapped.ts";
 import { type FillTarget, type Order, runHere, verifySources } from "./order.ts";
 import { pool } from "./pool.ts";
 import type { Source } from "./source.ts";
@@ -90,23 +91,31 @@ export class Job implements Disposable {
   }
 
   /** Does a task that has no target. */
-  async run<K extends Kind>(task: Task<Source, K>): Promise<Outcome<K>> {
-    const { pieces } = task, fetcher = this.#fetches?.fetcher;
-    const outcome =
-      await (fetcher?.withStaged(pieces, [], (staged) => pool.run({ task, staged })) ?? pool.run({ task }));
-    verifySources(task);
-    return outcome;
+  run<K extends Kind>(task: Task<Source, K>): Promise<Outcome<K>> {
+    const pieces = fromFiles(task.pieces), asGiven = (): Promise<Outcome<K>> => this.#run(task);
+    // A mapping outlives its file, and has errors of its own.
+    return pieces === task.pieces ? asGiven() : this.#run({ ...task, pieces }).catch(asGiven);
   }
 
   /** Puts pieces in their places. */
   async fill(fillings: readonly Filling[]): Promise<void> {
+    const filed = fillings.map((filling) => ({ ...filling, pieces: fromFiles(filling.pieces) }));
     try {
-      await this.#fill(fillings);
+      if (filed.every(({ pieces }, i) => pieces === fillings[i].pieces)) await this.#fill(fillings);
+      else await this.#fill(filed).catch(() => this.#fill(fillings));
     } catch (error) {
       const isNameless = error instanceof Fault && error.code === "out-of-range" && error.tensor === undefined;
       if (isNameless) await this.#fill(fillings.map(({ bytes, unjoined = [] }) => ({ bytes, pieces: unjoined })));
       throw error;
     }
+  }
+
+  async #run<K extends Kind>(task: Task<Source, K>): Promise<Outcome<K>> {
+    const { pieces } = task, fetcher = this.#fetches?.fetcher;
+    const outcome =
+      await (fetcher?.withStaged(pieces, [], (staged) => pool.run({ task, staged })) ?? pool.run({ task }));
+    verifySources(task);
+    return outcome;
   }
 
   async #fill(fillings: readonly Filling[]): Promise<void> {

@@ -40,7 +40,11 @@ export interface Shipment {
 }
 
 /** Bounds the descriptors that one request holds open. */
-const MAX_SOURCES = 16;
+const MAX_FILES = 16;
+
+function isFew(sources: readonly Source[]): boolean {
+  return sources.length <= MAX_FILES || sources.filter((source) => !(source instanceof Uint8Array)).length <= MAX_FILES;
+}
 
 /** The sources that a task reads. */
 export function sourcesOf({ pieces }: Pick<Task, "pieces">): Set<Source> {
@@ -61,7 +65,7 @@ export function runHere({ task, target, staged }: Order, isLarge = false): Outco
     for (const source of sources) {
       const fetched = staged?.get(source), plain = fetched ? mappedReader(fetched.bytes, fetched.map) : inputOf(source);
       // Holding a descriptor for a long task spares each read the search for one.
-      const share = isLarge && !fetched && sources.length <= MAX_SOURCES ? (source as ByteSource).share?.() : undefined;
+      const share = isLarge && !fetched && isFew(sources) ? (source as ByteSource).share?.() : undefined;
       if (share) shares.push(share);
       inputs.set(source, share && "fd" in share.handle ? descriptorInput(share.handle.fd, plain as Read) : plain);
     }
@@ -84,7 +88,7 @@ export function handleOf(bytes: Uint8Array): Handle | undefined {
 /** Describes an order to another thread, or gives `undefined` if that is impossible. */
 export function ship({ task, target, staged }: Order): Shipment | undefined {
   const { pieces } = task, sources = [...sourcesOf(task)], handles: Handle[] = [], releases: (() => void)[] = [];
-  if (sources.length > MAX_SOURCES) return undefined;
+  if (!isFew(sources)) return undefined;
 
   const release = (): void => releases.forEach((undo) => undo());
   const borrowBuffer = (byteLength: number): Uint8Array => {

@@ -1,4 +1,5 @@
 import { mapFile, maxMappedBytes } from "../../../ffi/mapping.ts";
+import { noteMapping } from "../../engine/mapped.ts";
 import { lastAtMost } from "../../engine/ranges.ts";
 import type { Listing, Stored } from "../../model/listing.ts";
 import { tooLarge } from "../../model/read.ts";
@@ -53,6 +54,7 @@ export class Windows {
     if (window.bytes === undefined || window.bytes?.length === 0) {
       file.verify();
       window.bytes = file.withDescriptor((fd) => mapFile(fd, window.byteOffset, window.byteLength)) ?? null;
+      if (window.bytes) noteMapping(window.bytes, file, window.byteOffset);
     } else if (window.bytes && performance.now() > this.#verifiedUntil) {
       // A mapping shows a rewrite in place. Looking for one costs more than a view, so it is not done more often than
       // a rewrite could happen.
