@@ -50,11 +50,14 @@ export function keepFinite(from: usize, count: usize, out: usize): usize {
 }
 
 export function sameBytes(left: usize, right: usize, byteLength: usize): bool {
-  let differences = i32x4.splat(0);
-  for (let at: usize = 0; at < byteLength; at += 16) {
-    differences = v128.or(differences, v128.xor(v128.load(left + at), v128.load(right + at)));
+  for (let at: usize = 0; at < byteLength;) {
+    let differences = i32x4.splat(0);
+    for (const end = min(byteLength, at + 1024); at < end; at += 16) {
+      differences = v128.or(differences, v128.xor(v128.load(left + at), v128.load(right + at)));
+    }
+    if (v128.any_true(differences)) return false;
   }
-  return !v128.any_true(differences);
+  return true;
 }
 
 /**
@@ -63,25 +66,47 @@ export function sameBytes(left: usize, right: usize, byteLength: usize): bool {
  * the sums of squares of the left values, the right ones and the differences, all where the difference is finite.
  */
 export function differences(left: usize, right: usize, count: usize, absolute: f64, relative: f64, out: usize): void {
-  const zero = splat32(0), infinity = v128.or(zero, f64x2.splat(Infinity));
-  const absolutes = f64x2.splat(absolute), relatives = f64x2.splat(relative);
   // The second lane of an odd last element.
   store<f64>(left + count * 8, 0);
   store<f64>(right + count * 8, 0);
+  // Nearly always every difference is finite, which spares half the work. Their sum shows if one was not.
+  inline.always(sumDifferences(left, right, count, absolute, relative, out, false));
+  if (!isFinite(load<f64>(out, 8))) inline.always(sumDifferences(left, right, count, absolute, relative, out, true));
+}
+
+function sumDifferences(
+  left: usize,
+  right: usize,
+  count: usize,
+  absolute: f64,
+  relative: f64,
+  out: usize,
+  isCareful: bool,
+): void {
+  const zero = splat32(0), infinity = v128.or(zero, f64x2.splat(Infinity));
+  const magnitude = v128.or(zero, i64x2.splat(i64.MAX_VALUE));
+  const absolutes = f64x2.splat(absolute), relatives = f64x2.splat(relative);
   let most = zero, sum = zero, differing = zero, notFinite = zero, beyond = zero;
   let lefts = zero, rights = zero, squares = zero;
   for (let at: usize = 0; at < count * 8; at += 16) {
-    const a = v128.load(left + at), b = v128.load(right + at);
-    const differs = v128.and(f64x2.ne(a, b), v128.or(f64x2.eq(a, a), f64x2.eq(b, b)));
-    const distance = f64x2.abs(f64x2.sub(a, b)), finite = f64x2.lt(distance, infinity);
-    const within = v128.and(finite, f64x2.le(distance, f64x2.add(absolutes, f64x2.mul(relatives, f64x2.abs(b)))));
-    most = f64x2.pmax(most, v128.and(distance, finite));
-    sum = f64x2.add(sum, v128.and(distance, finite));
-    lefts = f64x2.add(lefts, v128.and(f64x2.mul(a, a), finite));
-    rights = f64x2.add(rights, v128.and(f64x2.mul(b, b), finite));
-    squares = f64x2.add(squares, v128.and(f64x2.mul(distance, distance), finite));
+    let a = v128.load(left + at), b = v128.load(right + at);
+    let differs = f64x2.ne(a, b), distance = v128.and(f64x2.sub(a, b), magnitude);
+    let within = f64x2.le(distance, f64x2.add(absolutes, f64x2.mul(relatives, v128.and(b, magnitude))));
+    if (isCareful) {
+      const finite = f64x2.lt(distance, infinity);
+      differs = v128.and(differs, v128.or(f64x2.eq(a, a), f64x2.eq(b, b)));
+      within = v128.and(within, finite);
+      notFinite = i64x2.sub(notFinite, v128.andnot(differs, finite));
+      distance = v128.and(distance, finite);
+      a = v128.and(a, finite);
+      b = v128.and(b, finite);
+    }
+    most = f64x2.pmax(most, distance);
+    sum = f64x2.add(sum, distance);
+    lefts = f64x2.add(lefts, f64x2.mul(a, a));
+    rights = f64x2.add(rights, f64x2.mul(b, b));
+    squares = f64x2.add(squares, f64x2.mul(distance, distance));
     differing = i64x2.sub(differing, differs);
-    notFinite = i64x2.sub(notFinite, v128.andnot(differs, finite));
     beyond = i64x2.sub(beyond, v128.andnot(differs, within));
   }
   store<f64>(out, max(f64x2.extract_lane(most, 0), f64x2.extract_lane(most, 1)));
