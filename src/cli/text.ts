@@ -8,27 +8,28 @@ const MAX_PADDED = 100;
 
 /** Lines with the cells in columns. Those from `firstNumber` on are aligned to the right. Cells are escaped. */
 export function table(rows: readonly (readonly string[])[], firstNumber = Infinity): string[] {
-  return [...tableOf(rows, (row) => row, firstNumber)];
+  return [...tableOf(rows, (row) => row, { firstNumber })];
 }
 
-/** The same, one line at a time, so that a long table is never held whole. */
+/** The same, one line at a time, so that a long table is never held whole. A note follows the columns, and is made only once. */
 export function* tableOf<T>(
   items: readonly T[],
   rowOf: (item: T) => readonly string[],
-  firstNumber = Infinity,
+  { firstNumber = Infinity, noteOf }: { firstNumber?: number; noteOf?(item: T): string } = {},
 ): Generator<string> {
   const widths: number[] = [];
   for (const item of items) {
     countGarbage(ROW_GARBAGE_BYTES);
-    rowOf(item).forEach((cell, i) =>
-      widths[i] = Math.max(widths[i] ?? 0, Math.min(escapeText(cell).length, MAX_PADDED))
-    );
+    const row = rowOf(item);
+    for (let i = 0; i < row.length; i++) {
+      widths[i] = Math.max(widths[i] ?? 0, Math.min(escapeText(row[i]).length, MAX_PADDED));
+    }
   }
   const pad = (cell: string, i: number): string =>
     escapeText(cell)[i >= firstNumber ? "padStart" : "padEnd"](widths[i]);
   for (const item of items) {
     countGarbage(ROW_GARBAGE_BYTES);
-    yield rowOf(item).map(pad).join("  ").trimEnd();
+    yield `${rowOf(item).map(pad).join("  ")}  ${escapeText(noteOf?.(item) ?? "")}`.trimEnd();
   }
 }
 

@@ -9,7 +9,10 @@ export const QUOTE = 0x22, COMMA = 0x2c, COLON = 0x3a, BACKSLASH = 0x5c;
 export const OPEN_ARRAY = 0x5b, CLOSE_ARRAY = 0x5d, OPEN_OBJECT = 0x7b, CLOSE_OBJECT = 0x7d;
 const ZERO = 0x30;
 const LITERAL = /^(?:true|false|null|-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?)$/;
-const RECENT_STRINGS = 64, SHORT_STRING_BYTES = 128;
+/** The rest of a string that is its own spelling. */
+const PLAIN_STRING = /[ !#-[\]-~]*"/y;
+/** Text is decoded this much at a time, and again when less than a usual string is left. */
+const WINDOW_BYTES = 2 ** 14, SHORT_STRING_BYTES = 256;
 
 const lenient = new TextDecoder("utf-8", { ignoreBOM: true });
 const strict = new TextDecoder("utf-8", { ignoreBOM: true, fatal: true });
@@ -27,17 +30,18 @@ export function decode(bytes: Uint8Array): string {
 /** Steps through JSON for a caller that knows the grammar. Unlike `JSON.parse`, it hides no key and rounds nothing. */
 export class JsonScanner {
   readonly bytes: Uint8Array;
-  readonly #words: DataView;
-  /** Field names and dtypes repeat, and comparing bytes is much faster than decoding them. */
-  readonly #recent: ({ start: number; length: number; value: string } | undefined)[] = Array(RECENT_STRINGS);
   readonly #nonFinite: boolean;
+  #words: DataView | undefined;
+  /** The text of the bytes from `#windowAt` to `#windowEnd` if it has one character for each, and else empty. */
+  #window = "";
+  #windowAt = 0;
+  #windowEnd = 0;
   position = 0;
 
   /** With `nonFinite`, a value that is skipped may be NaN or infinite, as Python writes those. */
   constructor(bytes: Uint8Array, { nonFinite = false } = {}) {
     this.#nonFinite = nonFinite;
     this.bytes = new Uint8Array(bytes.buffer, bytes.byteOffset, bytes.length);
-    this.#words = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
   }
 
   /** Skips white space and returns the next byte, or -1 at the end. */
@@ -54,19 +58,6 @@ export class JsonScanner {
   take(byte: number): boolean {
     if (this.bytes[this.position] !== byte && this.peek() !== byte) return false;
     this.position++;
-    return true;
-  }
-
-  /** Consumes what comes next if it is the same as the earlier `length` bytes at `start`. */
-  #takeRepeat(start: number, length: number): boolean {
-    const words = this.#words, { bytes, position } = this;
-    if (position + length > bytes.length) return false;
-    let i = 0;
-    for (; i + 4 <= length; i += 4) {
-      if (words.getInt32(start + i, true) !== words.getInt32(position + i, true)) return false;
-    }
-    for (; i < length; i++) if (bytes[start + i] !== bytes[position + i]) return false;
-    this.position += length;
     return true;
   }
 
@@ -90,23 +81,14 @@ export class JsonScanner {
 
   string(): string {
     this.expect(QUOTE);
-    const { bytes, position: start } = this;
-    let end = start, sum = 0, escaped = false;
-    for (; bytes[end] !== QUOTE; end++) {
-      if (end - start > SHORT_STRING_BYTES || !(bytes[end] >= 0x20)) return this.#longString();
-      sum = (sum + bytes[end]) % RECENT_STRINGS;
-      if (bytes[end] !== BACKSLASH) continue;
-      escaped = true;
-      end++;
+    const { bytes, position } = this;
+    if (position < this.#windowAt || Math.min(position + SHORT_STRING_BYTES, bytes.length) > this.#windowEnd) {
+      this.#moveWindow();
     }
-    const length = end - start;
-    let known = this.#recent[sum];
-    if (known?.length !== length || !this.#takeRepeat(known.start, length)) {
-      const text = decode(bytes.subarray(start, end));
-      known = this.#recent[sum] = { start, length, value: escaped ? unescape(`"${text}"`, start - 1) : text };
-    }
-    this.position = end + 1;
-    return known.value;
+    const start = PLAIN_STRING.lastIndex = position - this.#windowAt;
+    if (!PLAIN_STRING.test(this.#window)) return this.#otherString();
+    this.position = this.#windowAt + PLAIN_STRING.lastIndex;
+    return this.#window.slice(start, PLAIN_STRING.lastIndex - 1);
   }
 
   /** Reads a key and its colon. */
@@ -178,9 +160,18 @@ export class JsonScanner {
     return notJson(`expected ${wanted} at byte ${this.position} but found ${found}`);
   }
 
+  #moveWindow(): void {
+    const part = this.bytes.subarray(this.position, this.position + WINDOW_BYTES), text = lenient.decode(part);
+    // Any other byte than ASCII either shortens the text or becomes a character that is not plain.
+    this.#window = text.length === part.length ? text : "";
+    this.#windowAt = this.position;
+    this.#windowEnd = this.position + part.length;
+  }
+
   /** Leaves the checking to the engine, which pays for metadata of megabytes. It also finds what is wrong with a string. */
-  #longString(): string {
-    const { bytes, position: start } = this, end = endOfString(this.#words, start);
+  #otherString(): string {
+    const { bytes, position: start } = this;
+    const end = endOfString(this.#words ??= new DataView(bytes.buffer, bytes.byteOffset, bytes.length), start);
     if (end >= bytes.length) throw notJson(`the string at byte ${start - 1} never ends`);
     this.position = end + 1;
     return unescape(decode(bytes.subarray(start - 1, end + 1)), start - 1);

@@ -127,9 +127,16 @@ function invalid(detail: string): Fault {
 
 /** Writes the index of `shards`, each a file name with its tensors, in the form that transformers uses. */
 export function encodeIndex(shards: readonly (readonly [string, readonly Declared[]])[]): Uint8Array {
-  const names = shards.flatMap(([, tensors]) => tensors.map(({ name }) => name)), json = new TextBuilder();
-  const files = shards.flatMap(([file, tensors]) => Array<string>(tensors.length).fill(JSON.stringify(file)));
-  const total = shards.reduce((sum, [, tensors]) => tensors.reduce((sum, { byteLength }) => sum + byteLength, sum), 0);
+  const names: string[] = [], files: string[] = [], json = new TextBuilder();
+  let total = 0;
+  for (const [file, tensors] of shards) {
+    const quoted = JSON.stringify(file);
+    for (const { name, byteLength } of tensors) {
+      names.push(name);
+      files.push(quoted);
+      total += byteLength;
+    }
+  }
   json.add(`{\n  "metadata": {\n    "total_size": ${total}\n  },\n  "weight_map": {\n`);
   names.map((_, row) => row).sort((a, b) => compareUtf8(names[a], names[b]))
     .forEach((row, i) => json.add(`${i > 0 ? ",\n" : ""}    ${JSON.stringify(names[row])}: ${files[row]}`));

@@ -7,32 +7,39 @@ import type { Command } from "../command.ts";
 import { INPUT_OPTIONS, notesOf, openInputs } from "../input.ts";
 import { counted, figure, grouped, shortened, tableOf } from "../text.ts";
 
-function describe({ dtype, shape }: Description): string {
-  return `${dtype} ${formatShape(shape)}`;
+/** Neighbours usually share one description. */
+let last: readonly [Description, string] | undefined;
+
+function describe(tensor: Description): string {
+  if (last?.[0] !== tensor) last = [tensor, `${tensor.dtype} ${formatShape(tensor.shape)}`];
+  return last[1];
 }
 
-function rowOf({ name, left, right, values, tolerated }: TensorDifference): string[] {
+function rowOf({ name, left, right, tolerated }: TensorDifference): string[] {
   if (!left || !right) return [left ? "-" : "+", name, describe((left ?? right)!)];
-  const kinds = [...new Set([describe(left), describe(right)])].join(" -> ");
-  if (!values) return [tolerated ? "=" : "~", name, kinds];
+  const before = describe(left), after = describe(right);
+  return [tolerated ? "=" : "~", name, before === after ? before : `${before} -> ${after}`];
+}
+
+function noteOf({ values }: TensorDifference): string {
+  if (!values) return "";
   const { count, differing, max, mean, notFinite, relativeError, cosine } = values;
-  const detail = differing === 0
-    ? "equal values, other bits"
-    : `${grouped(differing)} of ${grouped(count)} differ, largest ${figure(max)}, mean ${figure(mean)}, ` +
-      `relative error ${figure(relativeError)}, cosine ${Number.isNaN(cosine) ? "-" : cosine.toFixed(6)}`;
-  return [
-    tolerated ? "=" : "~",
-    name,
-    kinds,
-    detail + (notFinite > 0 ? `, and ${grouped(notFinite)} by NaN or infinity` : ""),
-  ];
+  if (differing === 0) return "equal values, other bits";
+  return `${grouped(differing)} of ${grouped(count)} differ, largest ${figure(max)}, mean ${figure(mean)}, ` +
+    `relative error ${figure(relativeError)}, cosine ${Number.isNaN(cosine) ? "-" : cosine.toFixed(6)}` +
+    (notFinite > 0 ? `, and ${grouped(notFinite)} by NaN or infinity` : "");
 }
 
 /** Tensors that could not be compared come first, then those with a NaN or an infinity, and tolerated ones last. */
-function worstFirst(a: TensorDifference, b: TensorDifference): number {
-  const rankOf = ({ values, tolerated }: TensorDifference): number =>
-    tolerated ? 3 : !values ? 0 : values.notFinite > 0 ? 1 : 2;
-  return rankOf(a) - rankOf(b) || (b.values?.relativeError ?? 0) - (a.values?.relativeError ?? 0) || 0;
+function rankOf({ values, tolerated }: TensorDifference): number {
+  return tolerated ? 3 : !values ? 0 : values.notFinite > 0 ? 1 : 2;
+}
+
+/** Within a rank, the largest relative error comes first. Sorting by columns spares a million look-ups. */
+function worstFirst(tensors: readonly TensorDifference[]): TensorDifference[] {
+  const ranks = Uint8Array.from(tensors, rankOf);
+  const errors = Float64Array.from(tensors, ({ values }) => values?.relativeError ?? 0);
+  return [...tensors.keys()].sort((a, b) => ranks[a] - ranks[b] || errors[b] - errors[a] || 0).map((i) => tensors[i]);
 }
 
 /** What kinds of difference there are, and the largest. */
@@ -86,7 +93,7 @@ export const diff: Command = {
     });
     collectAfter(result.tensors.length);
     const { equal, metadata } = result,
-      tensors = result.tensors.toSorted(worstFirst),
+      tensors = worstFirst(result.tensors),
       tolerated = tensors.filter((row) => row.tolerated).length;
     const text = (value: string | undefined): string => value === undefined ? "absent" : quote(shortened(value));
     const verdict = equal
@@ -101,7 +108,7 @@ export const diff: Command = {
       *lines() {
         yield `${verdict}${tolerated > 0 ? `, with ${counted(tolerated, "tensor")} within tolerance` : ""}.`;
         yield* summaryOf(tensors);
-        yield* tableOf(tensors, rowOf);
+        yield* tableOf(tensors, rowOf, { noteOf });
         for (const row of metadata) yield `metadata ${quote(row.key)}: ${text(row.left)} -> ${text(row.right)}`;
       },
     };

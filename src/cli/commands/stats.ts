@@ -52,7 +52,7 @@ export const stats: Command = {
     return {
       json: { tensors: names.values().map(recordOf) },
       notes: notesOf(model),
-      lines: () => tableOf([undefined, ...names], rowOf, 3),
+      lines: () => tableOf([undefined, ...names], rowOf, { firstNumber: 3 }),
     };
   },
 };

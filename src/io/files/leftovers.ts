@@ -32,14 +32,22 @@ export function shardsInUse(folder: string, except: readonly string[] = []): Set
   return new Set(indexes.flatMap((index) => shardsNamedBy(within(folder, index))));
 }
 
-/** Runs `change`, and then deletes the files of whichever model it has not left in place. Needs the folder's lock. */
-export async function withJournal(folder: string, journal: Journal, change: () => Promise<void>): Promise<void> {
+/**
+ * Runs `change`, and then deletes the files of whichever model it has not left in place. Needs the folder's lock. `change`
+ * gives the names that it has put in place, for which no index need then be read.
+ */
+export async function withJournal(
+  folder: string,
+  journal: Journal,
+  change: () => Promise<readonly string[]>,
+): Promise<void> {
   const path = within(folder, scratchName("journal"));
+  let placed: ReadonlySet<string> | undefined;
   try {
     writeFileSync(path, JSON.stringify(journal), { flag: "wx" });
-    await change();
+    placed = new Set(await change());
   } finally {
-    await settle(folder, journal);
+    await settle(folder, journal, placed);
     await removeFile(path);
   }
 }
@@ -58,7 +66,7 @@ export async function settleJournals(folder: string): Promise<void> {
   }
 }
 
-async function settle(folder: string, { single, files }: Journal): Promise<void> {
+async function settle(folder: string, { single, files }: Journal, placed?: ReadonlySet<string>): Promise<void> {
   const spelled = spellingIn(folder);
   const present = files.filter(({ name, stamp }) =>
     stamp && staysInside(name) && stampAt(within(folder, name)) === stamp
@@ -68,7 +76,7 @@ async function settle(folder: string, { single, files }: Journal): Promise<void>
   const winner = present.find(({ name }) => name === single), indexes = present.filter(({ name }) => isIndexPath(name));
   // A single file hides an index of the same name, so while there is one, its side has won.
   for (const { name, isNew } of indexes) if (winner && isNew !== winner.isNew) await remove(within(folder, name));
-  const spare = present.filter(({ name }) => name !== single && !isIndexPath(name));
+  const spare = present.filter(({ name }) => name !== single && !isIndexPath(name) && !placed?.has(name));
   const used = spare.length > 0 ? shardsInUse(folder) : undefined;
   for (const { name } of spare) if (!used!.has(spelled(name))) await remove(within(folder, name));
 }

@@ -139,7 +139,8 @@ export async function replaceSet(set: NewSet): Promise<void> {
         const naming = oldIndexes.filter((name) => String(shardsNamedBy(staging.pathOf(name))) === single);
         for (const name of naming) await changes.setIndex(name, undefined);
         lock.renew();
-        return await staging.publish(files[0], shards[0]);
+        await staging.publish(files[0], shards[0]);
+        return shards;
       }
       if (bridge) await switchTo(bridge);
       for (const [i, { path }] of files.entries()) {
@@ -147,6 +148,7 @@ export async function replaceSet(set: NewSet): Promise<void> {
         await (bridge ? staging.link(path, shards[i]) : staging.move(path, shards[i]));
       }
       await (bridge ? changes.setIndex(index!, final) : switchTo(final));
+      return shards;
     } catch (error) {
       await changes.undo();
       throw error;
