@@ -19,6 +19,8 @@ export interface FileRange {
   readonly byteLength: number;
 }
 
+let oneByte: Uint8Array | undefined;
+
 type PositionedRead = (at: number, byteOffset: number, byteLength: number) => void;
 
 /**
@@ -41,19 +43,22 @@ function withMapping(range: FileRange, use: (libc: Native, address: number) => b
 
 /**
  * Whether the page near `byteOffset` is known to be absent from the page cache. The file's first page must have been read.
+ * Asking may load that page, so another one should be asked about the next time.
  *
- * `mincore` calls every page cached for a user who neither owns the file nor may write to it. A read that refuses to wait
- * for the disk tells anyone, but some file systems refuse it outright, and then it fails for the first page too.
+ * A read that refuses to wait for the disk tells anyone. Some file systems refuse it outright, and then it fails for the
+ * first page too. `mincore` is left for those: it needs a mapping, which stalls the other threads' page faults, and it
+ * calls every page cached for a user who neither owns the file nor may write to it.
  */
 export function isUncached(fd: number, byteOffset: number): boolean {
-  const libc = native(), state = new Uint8Array(new ArrayBuffer(1)), start = byteOffset - byteOffset % PAGE_MULTIPLE;
+  const libc = native(), start = byteOffset - byteOffset % PAGE_MULTIPLE;
   if (!libc) return false;
-  const isAbsent = (_: Native, address: number): boolean =>
-    posixCall(libc, "mincore")(address, 1, addressOf(libc, state)) === 0 && state[0] % 2 === 0;
-  if (withMapping({ fd, byteOffset: start, byteLength: 1 }, isAbsent)) return true;
+  const answer = oneByte ??= new Uint8Array(new ArrayBuffer(1)), answerAt = addressOf(libc, answer);
   const readsAtOnce = (at: number): boolean =>
-    Number(linuxCall(libc, "preadv2")?.(fd, ioVectors(libc, addressOf(libc, state), 1), 1, at, RWF_NOWAIT)) === 1;
-  return !readsAtOnce(start) && readsAtOnce(0);
+    Number(linuxCall(libc, "preadv2")?.(fd, ioVectors(libc, answerAt, 1), 1, at, RWF_NOWAIT)) === 1;
+  const isAbsent = (_: Native, address: number): boolean =>
+    posixCall(libc, "mincore")(address, 1, answerAt) === 0 && answer[0] % 2 === 0;
+  return !readsAtOnce(byteOffset) &&
+    (readsAtOnce(0) || withMapping({ fd, byteOffset: start, byteLength: 1 }, isAbsent));
 }
 
 /** How many bytes of `bytes` lie before its first address that is a multiple of `alignment`. */

@@ -55,8 +55,8 @@ export interface ByteSource {
   verify?(): void;
   /** Lets another thread read it, if that is possible. */
   share?(): Share | undefined;
-  /** Whether the bytes near `byteOffset` are known to need a read from a disk. */
-  isCold?(byteOffset: number): boolean;
+  /** Whether a sample of a range shows that it needs a read from a disk. */
+  isCold?(byteOffset: number, byteLength: number): boolean;
 }
 
 /** Where bytes come from. */

@@ -115,7 +115,7 @@ export async function checkChunks({ listings }: Catalog, seals: readonly Seal[],
   await job.forEach(chunks(), job.lanes, async ([{ listing, sums, damaged }, piece]) => {
     const { chunkBytes } = sums, byteLength = piece.end - piece.start, byteOffset = sums.start + piece.start;
     // Cold bytes are better fetched from here, where several reads can be under way for each thread that hashes.
-    const digests = (listing.source as ByteSource).isCold?.(byteOffset + Math.floor(byteLength / 2))
+    const digests = (listing.source as ByteSource).isCold?.(byteOffset, byteLength)
       ? await withBuffer(byteLength + PAGE_BYTES, async (buffer) => {
         const bytes = buffer.subarray(byteOffset % PAGE_BYTES).subarray(0, byteLength);
         await job.fill([{ pieces: [piece], bytes }]);

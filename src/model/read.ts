@@ -121,10 +121,11 @@ export async function readParts(
   using job = new Job({ expressions, isBlank }, options);
   const { totalBytes, isFetched, leastChunkBytes } = job.survey;
   checkFits(totalBytes);
-  const arenas = packArenas(plan), make = shared ? allocateShared : allocate;
-  const bytesOf = (arena: Arena): Uint8Array => arena.bytes ??= allocateFor(arena.only, arena.byteLength, make);
-  // What may not fit is allocated first. The rest waits: after a large buffer, any other sets off Bun's collector.
-  arenas[0].forEach(bytesOf);
+  const arenas = packArenas(plan);
+  // All at once, and the largest last, they set off the fewest garbage collections.
+  for (const arena of arenas.toReversed()) {
+    arena.bytes = allocateFor(arena.only, arena.byteLength, shared ? allocateShared : allocate);
+  }
 
   const lanes = Math.max(ioLanes(), job.lanes);
   const share = Math.min(
@@ -134,12 +135,12 @@ export async function readParts(
   const chunkBytes = Math.max(share, leastChunkBytes);
   function* chunks(): Generator<Chunk<Arena>> {
     // Arena by arena, chunks are whole huge pages. A server is better asked for neighbours together.
-    const lists = isFetched ? [plan] : arenas.flat().map(({ tensors }) => tensors);
+    const lists = isFetched ? [plan] : arenas.map(({ tensors }) => tensors);
     for (const list of lists) yield* chunksOf(list, chunkBytes);
   }
   await job.forEach(chunks(), lanes, async (chunk) => {
     await job.fill(chunk.stretches.map(({ destination, byteOffset, byteLength, pieces, unjoined }) => (
-      { pieces, unjoined, bytes: bytesOf(destination!).subarray(byteOffset, byteOffset + byteLength), isBlank }
+      { pieces, unjoined, bytes: destination!.bytes!.subarray(byteOffset, byteOffset + byteLength), isBlank }
     )));
     return chunk.dataBytes;
   });
@@ -148,7 +149,7 @@ export async function readParts(
   const tensors = new Map<string, Tensor | undefined>();
   for (const name of parts.keys()) tensors.set(name, undefined);
   for (const { name, expression: { dtype, shape, byteLength }, byteOffset, destination } of plan) {
-    tensors.set(name, adopt(dtype, shape, bytesOf(destination!).subarray(byteOffset, byteOffset + byteLength)));
+    tensors.set(name, adopt(dtype, shape, destination!.bytes!.subarray(byteOffset, byteOffset + byteLength)));
   }
   return tensors as Map<string, Tensor>;
 }
@@ -164,8 +165,8 @@ function checkFits(totalBytes: number): void {
   );
 }
 
-/** Gives each tensor its place. Returns the buffers of each class. */
-function packArenas(plan: readonly Planned<Arena>[]): Arena[][] {
+/** Gives each tensor its place. Returns the buffers, from the class of the largest tensors down. */
+function packArenas(plan: readonly Planned<Arena>[]): Arena[] {
   const arenas = CLASSES.map((): Arena[] => []);
   for (const tensor of plan) {
     const { expression } = tensor, { byteLength } = expression, alignment = alignmentOf(expression.dtype);
@@ -187,5 +188,5 @@ function packArenas(plan: readonly Planned<Arena>[]): Arena[][] {
     arena.tensors.push(tensor);
     arena.byteLength = byteOffset + byteLength;
   }
-  return arenas;
+  return arenas.flat();
 }

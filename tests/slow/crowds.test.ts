@@ -59,9 +59,9 @@ test("a user who does not own a file is told that it is cold, where its owner is
     at,
     `const { OpenFile } = await import("${ROOT}src/io/files/open_file.ts"), file = new OpenFile("m");
     file.start(8);
-    const isCold = file.isCold(30e6);
+    const isCold = file.isCold(30e6, 1e6);
     fs.readFileSync("m");
-    console.log(isCold, file.isCold(30e6));`,
+    console.log(isCold, file.isCold(30e6, 1e6));`,
   );
   const [owner, stranger] = [command, asStranger(at, command)].map((command) => {
     succeed(["dd", `if=${at("m")}`, "iflag=nocache", "count=0"]);

@@ -11,7 +11,7 @@ const SLOW_BYTES_PER_MS = 50_000;
 const MAX_SLOW_READS = 16;
 
 interface Readable {
-  isCold(byteOffset: number): boolean;
+  isCold(byteOffset: number, byteLength: number): boolean;
   readOnThread(target: Uint8Array, byteOffset: number, direct: boolean): Promise<void>;
 }
 
@@ -30,7 +30,7 @@ export class DirectReader {
   async readInto(target: Uint8Array, byteOffset: number): Promise<void> {
     const file = this.#file;
     const worthwhile = this.#slowReads < MAX_SLOW_READS && target.length >= MIN_DIRECT_BYTES &&
-      file.isCold(byteOffset + Math.floor(target.length / 2));
+      file.isCold(byteOffset, target.length);
     if (!worthwhile) return file.readOnThread(target, byteOffset, false);
 
     const head = (BLOCK_BYTES - byteOffset % BLOCK_BYTES) % BLOCK_BYTES,

@@ -96,9 +96,13 @@ export class OpenFile implements ByteSource {
   }
 
   giveBack(descriptor: Descriptor): void {
-    // One descriptor is enough to keep: it goes on reading this file after another is renamed over it.
-    const spare = descriptor.direct || (this.#descriptors.size > 1 && this.#hasOther(descriptor));
-    release(descriptor, !this.#closed && !spare);
+    release(descriptor, !this.#closed);
+    if (this.#descriptors.size === 1 && !descriptor.direct) return;
+    const all = [...this.#descriptors];
+    if (all.some(({ users }) => users > 0)) return;
+    // Once no read is under way, one is enough to keep: it goes on reading this file after another is renamed over it.
+    const kept = all.find(({ direct }) => !direct);
+    for (const spare of all) if (spare !== kept) release(acquire(spare), false);
   }
 
   /** Calls `use` with a descriptor. */
@@ -128,8 +132,8 @@ export class OpenFile implements ByteSource {
     return reads.run(() => (this.#direct ??= new DirectReader(this)).readInto(target, byteOffset));
   }
 
-  isCold(byteOffset: number): boolean {
-    return this.withDescriptor((fd) => isUncached(fd, byteOffset));
+  isCold(byteOffset: number, byteLength: number): boolean {
+    return this.withDescriptor((fd) => isUncached(fd, byteOffset + Math.floor(Math.random() * byteLength)));
   }
 
   /** Without libc, Deno's threads cannot use this one's descriptors, so each opens the file by itself. */
@@ -183,10 +187,6 @@ export class OpenFile implements ByteSource {
   close(): void {
     this.#closed = true;
     for (const descriptor of this.#descriptors) release(acquire(descriptor), false);
-  }
-
-  #hasOther(descriptor: Descriptor): boolean {
-    return this.#descriptors.values().some((other) => other !== descriptor && !other.direct);
   }
 
   #isSame(stats: Stats): boolean {
