@@ -86,7 +86,6 @@ function unreadOf({ dtype, shape }: Description): Resolved {
  * that must be waited for check themselves.
  */
 function checker(shards: readonly Shard[]): NonNullable<Catalog["check"]> {
-  const checked = new WeakSet<Member>();
   return function* (tensors) {
     const starts = new Map<Source, number[]>();
     const note = ({ source, byteOffset, byteLength }: Bytes<Source>): void => {
@@ -97,7 +96,7 @@ function checker(shards: readonly Shard[]): NonNullable<Catalog["check"]> {
     const isDue = ([, member]: readonly [string, Member]): boolean => {
       const list = starts.get(member.source) ?? [];
       return list[lastAtMost(list, member.byteOffset + member.byteLength - 1)] >= member.byteOffset &&
-        !checked.has(member) && !previewOf(member.source);
+        !previewOf(member.source);
     };
     for (const { listing, container } of shards) {
       try {
@@ -105,9 +104,6 @@ function checker(shards: readonly Shard[]): NonNullable<Catalog["check"]> {
       } catch (error) {
         throw explain("read", error, listing.path);
       }
-    }
-    for (const { container } of shards) {
-      for (const pair of container.members.entries().filter(isDue)) checked.add(pair[1]);
     }
   };
 }

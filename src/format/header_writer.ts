@@ -21,6 +21,7 @@ export interface Layout<T extends Declared = Declared> {
   readonly byteLength: number;
 }
 
+const ROOMY_ENTRY_BYTES = 256;
 const RANK = new Map(DTYPES.map((dtype, rank) => [dtype, rank]));
 
 /** Refuses names and metadata that a reader would refuse or misread. Throws a `Fault`. */
@@ -59,7 +60,8 @@ export function startOfHeader(metadata: Metadata): string {
 
 /** Lays a file out byte for byte as the reference does. `tensors` are in its order. Throws a `Fault`. */
 export function planLayout<T extends Declared>(tensors: readonly T[], metadata: Metadata): Layout<T> {
-  const json = new TextBuilder(), start = startOfHeader(metadata);
+  const json = new TextBuilder(Math.min(MAX_HEADER_BYTES, tensors.length * ROOMY_ENTRY_BYTES)),
+    start = startOfHeader(metadata);
   let comma = start.length > 1 ? "," : "", end = 0, last: Declared | undefined, form = "";
   json.add(" ".repeat(LENGTH_BYTES) + start);
   for (const tensor of tensors) {

@@ -65,9 +65,14 @@ export function nearNames(wanted: string, names: Iterable<string>): string[] {
 /** Collects a long text in UTF-8. Encoding as it comes keeps it from being held three times over. */
 export class TextBuilder {
   readonly #encoder = new TextEncoder();
-  #bytes = new Uint8Array();
+  #bytes: Uint8Array;
   #byteLength = 0;
   #text = "";
+
+  /** With room for all of it, nothing is copied. Room costs nothing until it is used. */
+  constructor(expectedBytes = 0) {
+    this.#bytes = new Uint8Array(expectedBytes);
+  }
 
   add(text: string): void {
     if ((this.#text += text).length >= 2 ** 16) this.#flush();
@@ -82,7 +87,6 @@ export class TextBuilder {
   #flush(): void {
     const most = this.#byteLength + 3 * this.#text.length;
     if (most > this.#bytes.length) {
-      // Room costs nothing until it is used.
       const larger = new Uint8Array(most + 7 * this.#byteLength);
       larger.set(this.#bytes.subarray(0, this.#byteLength));
       this.#bytes = larger;

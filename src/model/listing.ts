@@ -127,8 +127,9 @@ export function storedOf(name: string, expression: Resolved, listing: Listing): 
     name,
     dtype,
     shape,
-    byteOffset: leaf.source === source ? leaf.byteOffset : 0,
-    byteLength,
+    // V8 boxes a computed number until it has been rounded.
+    byteOffset: leaf.source === source ? Math.trunc(leaf.byteOffset) : 0,
+    byteLength: Math.trunc(byteLength),
     source,
     listing,
   };

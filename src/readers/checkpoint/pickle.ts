@@ -165,7 +165,7 @@ class Machine {
   build(state: Value): undefined {
     const top = this.top();
     if (!(top instanceof Call)) throw this.malformed("a state is given to something that is not an object");
-    top.state = top.state === null ? state : [top.state, state];
+    top.state = top.state === undefined || top.state === null ? state : [top.state, state];
   }
 }
 

@@ -46,17 +46,17 @@ export class Global {
 export class Call {
   readonly callee: Value;
   readonly args: readonly Value[];
-  /** Whether it only allocates an instance of a class, as for a named tuple. */
-  readonly isNew: boolean;
-  state: Value = null;
   // Few calls get these, so they take no room until then.
+  /** Set if it only allocates an instance of a class, as for a named tuple. */
+  declare readonly isNew?: true;
+  declare state?: Value;
   declare items?: Value[];
   declare entries?: Value[];
 
   constructor(callee: Value, args: readonly Value[], isNew: boolean) {
     this.callee = callee;
     this.args = args;
-    this.isNew = isNew;
+    if (isNew) this.isNew = true;
   }
 
   /** The name of what is called. */
