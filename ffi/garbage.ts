@@ -1,25 +1,15 @@
 // Both engines count mapped files as memory in use, and let garbage grow in proportion. These calls keep it bounded. They
-// need no FFI, and do nothing in a browser.
+// work without FFI too, and do nothing in a browser.
+import { linuxCall, native } from "./libc.ts";
+import { reserve } from "./overlay.ts";
 import { system } from "./runtime.ts";
 
-const MAX_GARBAGE_BYTES = 2 ** 25, WASM_PAGE_BYTES = 2 ** 16;
+const MAX_GARBAGE_BYTES = 2 ** 25;
 /** With fewer tensors than this, a collection takes longer than their garbage is worth. */
 const MANY = 2 ** 16;
 
 const { Bun: bun } = globalThis as { Bun?: { gc(wait: boolean): void } };
 let shortLivedBytes = 0, droppedBytes = 0;
-
-/** The buffer of a new wasm memory, which V8 maps by itself and unmaps whole. */
-export function reserve(byteLength: number): ArrayBufferLike | undefined {
-  const pages = BigInt(Math.ceil(byteLength / WASM_PAGE_BYTES));
-  const descriptor: unknown = { address: "i64", initial: pages, maximum: pages };
-  try {
-    return new WebAssembly.Memory(descriptor as WebAssembly.MemoryDescriptor).buffer;
-  } catch {
-    // Address space has run out, or is capped by `ulimit -v`.
-    return undefined;
-  }
-}
 
 function collect(): void {
   if (bun) bun.gc(true);
@@ -30,7 +20,11 @@ function collect(): void {
 
 /** Collects after a step that has left garbage for each of `count` tensors, if they are many. */
 export function collectAfter(count: number): void {
-  if (count >= MANY) collect();
+  if (count < MANY) return;
+  collect();
+  // V8's buffers come from glibc, which keeps what is freed.
+  const libc = bun ? null : native();
+  if (libc) linuxCall(libc, "malloc_trim")?.(0);
 }
 
 /** Notes a large buffer that will probably be dropped after a while, and collects now and then. */

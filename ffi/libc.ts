@@ -24,6 +24,7 @@ const LINUX_SYMBOLS = {
   preadv2: { parameters: ["i32", "usize", "i32", "i64", "i32"], result: "i64" },
   process_vm_readv: { parameters: ["i32", "usize", "usize", "usize", "usize", "usize"], result: "i64" },
   ioctl: { parameters: ["i32", "usize", "usize"], result: "i32" },
+  malloc_trim: { parameters: ["usize"], result: "i32" },
   getrlimit: { parameters: ["i32", "usize"], result: "i32" },
   dlsym: { parameters: ["usize", "usize"], result: "i64" },
   pthread_create: { parameters: ["usize", "usize", "usize", "usize"], result: "i32" },
