@@ -2,12 +2,12 @@
 // Worker that is terminated. Bun does free the Worker's buffers, so a descriptor is closed as the deallocator of one.
 import type { BunFfi } from "./bun.ts";
 import { native } from "./libc.ts";
-import { nodeProcess, system } from "./runtime.ts";
+import { HOST, nodeProcess, system } from "./runtime.ts";
 
 /** Whether this thread's descriptors would stay open after it. */
 export const LEAVES_DESCRIPTORS: boolean =
   (globalThis as { Bun?: { isMainThread: boolean } }).Bun?.isMainThread === false ||
-  ("Deno" in globalThis && "postMessage" in globalThis && system().platform === "win32");
+  (HOST === "deno" && "postMessage" in globalThis && system().platform === "win32");
 
 let closeAddress: number | undefined;
 

@@ -1,6 +1,7 @@
 import { Buffer } from "node:buffer";
 import { writeSync } from "node:fs";
 import process from "node:process";
+import { IS_WINDOWS } from "../io/files/paths.ts";
 import { codeOf, systemError } from "../io/files/system_error.ts";
 
 const STANDARD_OUTPUT = 1;
@@ -28,7 +29,7 @@ export async function print(lines: Iterable<string>, separator = "\n"): Promise<
 
 async function write(text: string): Promise<void> {
   // A Windows console does not take UTF-8 bytes.
-  if (process.platform === "win32" && process.stdout.isTTY) return void process.stdout.write(text);
+  if (IS_WINDOWS && process.stdout.isTTY) return void process.stdout.write(text);
   // One buffer serves all batches: the garbage collector is slow to notice dropped ones.
   if (buffer.length < 3 * text.length) buffer = Buffer.allocUnsafe(3 * text.length);
   const bytes = buffer.subarray(0, buffer.write(text));
