@@ -1,6 +1,6 @@
 import { Buffer } from "node:buffer";
 import type { KeyObject } from "node:crypto";
-import { giveBackBuffer, takeBuffer } from "../engine/buffers.ts";
+import { giveBackBuffer, isSpare, takeBuffer, withBuffer } from "../engine/buffers.ts";
 import { DIGEST_BYTES, type Overlap, overlapsOf, sha256 } from "../engine/digests.ts";
 import { settleAll } from "../engine/limiter.ts";
 import { explain, UsageError } from "../format/errors.ts";
@@ -106,26 +106,44 @@ function sealing(
   layout: Layout,
   { seal, key }: { seal: Seal; key: KeyObject | undefined },
 ): Sink {
-  const { chunkBytes } = seal, chunking = { start: layout.header.length, end: layout.byteLength, chunkBytes };
+  const { chunkBytes, digests } = seal, chunking = { start: layout.header.length, end: layout.byteLength, chunkBytes };
   const filling = new Map<number, { buffer: Uint8Array; filled: number }>();
 
-  /** What comes may be a user's memory, which can change. So each chunk is put together in ours, and written from there. */
-  async function add({ index, chunkOffset, chunkLength, bytes, skip }: Overlap): Promise<void> {
+  /** Hashes and writes whole chunks from memory of ours. A user's could change between the two. */
+  async function store(bytes: Uint8Array, index: number): Promise<void> {
+    await settleAll([
+      digestOnPool(bytes, chunkBytes).then((some) => digests.set(some, index * DIGEST_BYTES)),
+      sink.write(bytes, chunking.start + index * chunkBytes),
+    ]);
+  }
+
+  /** Puts a chunk together from its parts. */
+  async function add({ index, chunkLength, bytes, skip }: Overlap): Promise<void> {
     const chunk = filling.get(index) ?? { buffer: takeBuffer(chunkLength), filled: 0 };
     chunk.buffer.set(bytes, skip);
     if ((chunk.filled += bytes.length) < chunkLength) return void filling.set(index, chunk);
     filling.delete(index);
-    await settleAll([
-      digestOnPool(chunk.buffer, chunkBytes).then((digest) => seal.digests.set(digest, index * DIGEST_BYTES)),
-      sink.write(chunk.buffer, chunkOffset),
-    ]);
+    await store(chunk.buffer, index);
     giveBackBuffer(chunk.buffer);
+  }
+
+  /** Takes neighbouring whole chunks as one. */
+  function addRun(bytes: Uint8Array, index: number): Promise<void> {
+    return isSpare(bytes)
+      ? store(bytes, index)
+      : withBuffer(bytes.length, (copy) => (copy.set(bytes), store(copy, index)));
   }
 
   return {
     async write(bytes, byteOffset) {
       if (byteOffset < chunking.start) return await sink.write(bytes, byteOffset);
-      await settleAll(Array.from(overlapsOf(bytes, byteOffset, chunking), add));
+      const overlaps = [...overlapsOf(bytes, byteOffset, chunking)];
+      const whole = overlaps.filter(({ bytes }) => bytes.length === chunkBytes), [first] = whole;
+      const run = first && bytes.subarray(first.chunkOffset - byteOffset).subarray(0, whole.length * chunkBytes);
+      await settleAll([
+        run && addRun(run, first.index),
+        ...overlaps.filter(({ bytes }) => bytes.length < chunkBytes).map(add),
+      ]);
     },
     async finish() {
       let end = 0;

@@ -84,21 +84,27 @@ export class WebPlace extends DistantPlace {
     return file;
   }
 
-  /** The first usual name that is there, and those of its rivals. */
+  /** The first usual name that is there, and those of its rivals. The likeliest is asked for alone, and then all others. */
   async #probe(folder: string): Promise<string[]> {
-    const isThere = (name: string, byteLength: number, isAbsence: (error: unknown) => boolean): Promise<boolean> => {
+    const ask = (name: string, isRival: boolean): Promise<unknown> => {
       const path = this.within(folder, name), file = this.#fileAt(path);
       this.#probed.set(path, file);
-      return file.start(byteLength).then(() => true, (error) => isAbsence(error) ? false : Promise.reject(error));
+      const byteLength = isRival ? 1 : isIndexPath(name) ? SMALL_FILE_BYTES : FIRST_READ_BYTES;
+      return file.start(byteLength).then(() => undefined, (error) => error);
     };
-    for (const [i, name] of USUAL_FILES.entries()) {
-      const byteLength = isIndexPath(name) ? SMALL_FILE_BYTES : FIRST_READ_BYTES;
-      if (!await isThere(name, byteLength, (error) => error instanceof RemoteError && error.isAbsent)) continue;
-      const others = USUAL_FILES.slice(i + 1).filter((other) => modelOfIndex(other) !== name);
-      const found = await Promise.all(others.map((other) => isThere(other, 1, isRefusal)));
-      return [name, ...others.filter((_, i) => found[i])];
+    const found: string[] = [], isHidden = (name: string): boolean => found.includes(modelOfIndex(name)!);
+    for (const round of [USUAL_FILES.slice(0, 1), USUAL_FILES.slice(1)]) {
+      const names = round.filter((name) => !isHidden(name));
+      const failures = await Promise.all(names.map((name) => ask(name, found.length > 0)));
+      for (const [i, failure] of failures.entries()) {
+        if (isHidden(names[i])) continue;
+        if (failure === undefined) found.push(names[i]);
+        else if (!(found.length > 0 ? isRefusal(failure) : failure instanceof RemoteError && failure.isAbsent)) {
+          throw failure;
+        }
+      }
     }
-    return [];
+    return found;
   }
 }
 
