@@ -42,7 +42,7 @@ export function signingWorks(model: Subject): Work[] {
   const whole = (title: string, targets: Work["targets"], contenders: () => Contender[]): Work => ({
     title: `${title}, whole process (${model.name})`,
     targets,
-    contest: () => ({ contenders: contenders(), digestOutput: () => undefined, primeBytes: 5e8 }),
+    contest: () => ({ contenders: contenders(), digestOutput: () => undefined, primeBytes: model.byteLength + 5e8 }),
   });
   return [
     {

@@ -127,7 +127,8 @@ export class Job implements Disposable {
     );
     const compute = (staged?: Order["staged"]): Promise<void> =>
       settleAll(orders.map(async (order) => {
-        if (order.target!.isBlank && !canLend()) await touchPages(order);
+        const { isBlank, bytes } = order.target!;
+        if (isBlank && bytes.length >= TUNING.asyncReadBytes && !canLend()) await touchPages(order);
         await pool.run({ ...order, staged });
       }));
     const copy = async (): Promise<void> => {

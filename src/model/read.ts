@@ -128,11 +128,10 @@ export async function readParts(
   }
 
   const lanes = Math.max(ioLanes(), job.lanes);
-  const share = Math.min(
-    isFetched || !canLend() ? STAGE_BYTES : MAX_READ_BYTES,
-    roundUp(1 + totalBytes / CHUNKS_PER_LANE / lanes, TUNING.chunkBytes),
-  );
-  const chunkBytes = Math.max(share, leastChunkBytes);
+  const share = roundUp(1 + totalBytes / CHUNKS_PER_LANE / lanes, TUNING.chunkBytes);
+  // A long chunk is written in its place. A small read does not load libc to find out whether that is possible.
+  const mostBytes = share > STAGE_BYTES && !isFetched && canLend() ? MAX_READ_BYTES : STAGE_BYTES;
+  const chunkBytes = Math.max(Math.min(share, mostBytes), leastChunkBytes);
   function* chunks(): Generator<Chunk<Arena>> {
     // Arena by arena, chunks are whole huge pages. A server is better asked for neighbours together.
     const lists = isFetched ? [plan] : arenas.map(({ tensors }) => tensors);
