@@ -8,6 +8,8 @@ const PAGE_IS_FILE = 4, PAGE_IS_PRESENT = 8, PAGE_IS_SWAPPED = 16;
 const ARGUMENT_WORDS = 12, REGION_WORDS = 3;
 
 let canScan: boolean | undefined;
+/** The kernel writes to it, so it must not be collected meanwhile. */
+let words: BigUint64Array | undefined;
 
 /** Whether `bytes`, which lie in a mapping of a file, are known never to have been written to. */
 export function isUnedited(bytes: Uint8Array): boolean {
@@ -20,7 +22,7 @@ export function isUnedited(bytes: Uint8Array): boolean {
 /** Stops counting at 1. Gives -1 if the system does not tell. */
 function countCopies(bytes: Uint8Array): number {
   const libc = native()!, ioctl = linuxCall(libc, "ioctl"), fs = nodeProcess()!.getBuiltinModule("node:fs");
-  const words = new BigUint64Array(new ArrayBuffer(8 * (ARGUMENT_WORDS + REGION_WORDS)));
+  words ??= new BigUint64Array(new ArrayBuffer(8 * (ARGUMENT_WORDS + REGION_WORDS)));
   const argument = addressOf(libc, words), address = addressOf(libc, bytes);
   const fields = {
     size: 8 * ARGUMENT_WORDS,

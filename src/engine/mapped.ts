@@ -2,14 +2,15 @@
 // faster: without a page fault, and without adding to the memory of the process.
 import { isUnedited } from "../../ffi/edits.ts";
 import { needs } from "../tensor/evaluate.ts";
-import { type Bytes, mapLeaves } from "../tensor/expression.ts";
+import { type Bytes, mapLeaves, type Range } from "../tensor/expression.ts";
 import { type ByteSource, someLeaf, type Source } from "./source.ts";
 import type { Piece } from "./task.ts";
 import { TUNING } from "./tuning.ts";
 
-/** The file behind a buffer, and what to add to an offset in the buffer for one in the file. */
-interface Origin {
+/** The range of a buffer that maps a file. */
+interface Origin extends Range {
   readonly file: ByteSource;
+  /** What to add to an offset in the buffer for one in the file. */
   readonly shift: number;
 }
 
@@ -17,7 +18,8 @@ let origins: WeakMap<ArrayBufferLike, Origin> | undefined;
 
 /** Says that `bytes` are a private mapping of `file` from `byteOffset` on. */
 export function noteMapping(bytes: Uint8Array, file: ByteSource, byteOffset: number): void {
-  (origins ??= new WeakMap()).set(bytes.buffer, { file, shift: byteOffset - bytes.byteOffset });
+  const start = bytes.byteOffset;
+  (origins ??= new WeakMap()).set(bytes.buffer, { start, end: start + bytes.length, file, shift: byteOffset - start });
 }
 
 /** `pieces` with files in place of their unedited mappings, as of now. It is the same array if there are none. */
@@ -51,5 +53,7 @@ export function fromFiles(pieces: readonly Piece[]): readonly Piece[] {
 
 /** A small tensor is not worth a read of its own, and asking a small array for its buffer is slow. */
 function isMapped(source: Source): source is Uint8Array {
-  return source instanceof Uint8Array && source.length >= TUNING.sharedPieceBytes && origins!.has(source.buffer);
+  if (!(source instanceof Uint8Array) || source.length < TUNING.sharedPieceBytes) return false;
+  const origin = origins!.get(source.buffer);
+  return origin !== undefined && source.byteOffset >= origin.start && source.byteOffset + source.length <= origin.end;
 }

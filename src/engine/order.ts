@@ -1,6 +1,6 @@
 // A task as the pool holds it, and its two ways to be done: here, or as a request to another thread.
 import { canCopyFrom, canLend, canReplace, lend, type Loan } from "../../ffi/loan.ts";
-import { type Bytes, forEachLeaf, mapLeaves } from "../tensor/expression.ts";
+import { type Bytes, forEachLeaf, isPlain, mapLeaves } from "../tensor/expression.ts";
 import { detached, type Input, type Read } from "../tensor/read.ts";
 import { giveBackBuffer, isSpare, MIN_SPARE_BYTES, takeBuffer } from "./buffers.ts";
 import type { Staged } from "./fetcher.ts";
@@ -39,11 +39,14 @@ export interface Shipment {
   finish(succeeded: boolean): Promise<void>;
 }
 
-/** Bounds the descriptors that one request holds open. */
-const MAX_FILES = 16;
+/** Bounds the descriptors, or the copies of memory, that one request holds. */
+const MAX_SOURCES = 16;
 
-function isFew(sources: readonly Source[]): boolean {
-  return sources.length <= MAX_FILES || sources.filter((source) => !(source instanceof Uint8Array)).length <= MAX_FILES;
+/** Memory that a thread can read where it lies does not count, if there is more to do than to copy it. */
+function isFew(sources: readonly Source[], { kind, pieces }: Task): boolean {
+  if (sources.length <= MAX_SOURCES) return true;
+  return sources.filter((source) => !(source instanceof Uint8Array)).length <= MAX_SOURCES &&
+    (kind !== "fill" || !pieces.every(({ expression }) => isPlain(expression))) && canCopyFrom();
 }
 
 /** The sources that a task reads. */
@@ -61,11 +64,12 @@ export function verifySources(task: Pick<Task, "pieces">): void {
 /** Does an order on this thread. */
 export function runHere({ task, target, staged }: Order, isLarge = false): Outcome {
   const inputs = new Map<Source, Input>(), shares: Share[] = [], sources = [...sourcesOf(task)];
+  // Holding a descriptor for a long task spares each read the search for one.
+  const holdsDescriptors = isLarge && isFew(sources, task);
   try {
     for (const source of sources) {
       const fetched = staged?.get(source), plain = fetched ? mappedReader(fetched.bytes, fetched.map) : inputOf(source);
-      // Holding a descriptor for a long task spares each read the search for one.
-      const share = isLarge && !fetched && isFew(sources) ? (source as ByteSource).share?.() : undefined;
+      const share = holdsDescriptors && !fetched ? (source as ByteSource).share?.() : undefined;
       if (share) shares.push(share);
       inputs.set(source, share && "fd" in share.handle ? descriptorInput(share.handle.fd, plain as Read) : plain);
     }
@@ -88,7 +92,7 @@ export function handleOf(bytes: Uint8Array): Handle | undefined {
 /** Describes an order to another thread, or gives `undefined` if that is impossible. */
 export function ship({ task, target, staged }: Order): Shipment | undefined {
   const { pieces } = task, sources = [...sourcesOf(task)], handles: Handle[] = [], releases: (() => void)[] = [];
-  if (!isFew(sources)) return undefined;
+  if (!isFew(sources, task)) return undefined;
 
   const release = (): void => releases.forEach((undo) => undo());
   const borrowBuffer = (byteLength: number): Uint8Array => {

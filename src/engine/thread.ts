@@ -32,6 +32,17 @@ interface Port {
 /** Runs the source that it is sent. As a module, Deno would first parse that for imports, which takes 6 ms. */
 const LOADER = "data:text/javascript,onmessage=({data})=>{onmessage=null;Function(data)()}";
 
+let sourceUrl: string | undefined;
+
+/** A runtime can be told not to make code from strings. */
+function mayEvaluate(): boolean {
+  try {
+    return Function("return true")();
+  } catch {
+    return false;
+  }
+}
+
 /** The source travels in a module, so that it works from a URL and in the executable alike. */
 function startWorker(onMessage: (reply: TaskReply) => void, onFailure: () => void): Port {
   if (HOST === "other") {
@@ -39,13 +50,16 @@ function startWorker(onMessage: (reply: TaskReply) => void, onFailure: () => voi
     return new Worker(WORKER_SOURCE, { eval: true, execArgv: [] }).on("message", onMessage).on("error", onFailure);
   }
   // Deno's `node:worker_threads` starts three times slower than a web worker.
-  const worker = new Worker(LOADER, { type: "module" });
+  const url = mayEvaluate()
+    ? LOADER
+    : sourceUrl ??= URL.createObjectURL(new Blob([WORKER_SOURCE], { type: "text/javascript" }));
+  const worker = new Worker(url, { type: "module" });
   worker.onmessage = ({ data }) => onMessage(data);
   worker.onerror = (event) => {
     event.preventDefault();
     onFailure();
   };
-  worker.postMessage(WORKER_SOURCE);
+  if (url === LOADER) worker.postMessage(WORKER_SOURCE);
   return worker;
 }
 

@@ -7,7 +7,18 @@ import threads from "node:worker_threads";
 import { deserialize, open, save, serialize, Tensor } from "../../mod.ts";
 import { pool } from "../../src/engine/pool.ts";
 import { sign, verified } from "../../src/integrity/mod.ts";
-import { assertSameTensors, counting, f32, flipped, IS_DENO, IS_NODE, ROOT, scratch, succeed } from "../support.ts";
+import {
+  assertSameTensors,
+  counting,
+  f32,
+  flipped,
+  IS_DENO,
+  IS_NODE,
+  ROOT,
+  RUNTIME,
+  scratch,
+  succeed,
+} from "../support.ts";
 import { checkEveryJob, eagerPool, onWorkers } from "./jobs.ts";
 
 const WEIGHTS = { w: counting("F32", [2e6]) };
@@ -34,6 +45,11 @@ test("workers do every kind of job on every kind of source", checkEveryJob);
 
 test("so they do without FFI", { skip: !IS_DENO }, () => {
   succeed([process.execPath, "run", "-A", "--deny-ffi", "--no-check", join(ROOT, "tests/engine/jobs.ts")]);
+});
+
+test("so they do where code cannot be made from strings", { skip: IS_NODE }, () => {
+  const flag = "--disallow-code-generation-from-strings";
+  succeed([...RUNTIME, IS_DENO ? `--v8-flags=${flag}` : flag, join(ROOT, "tests/engine/jobs.ts")]);
 });
 
 async function castRightly() {

@@ -219,3 +219,20 @@ test("the short cuts take short and long headers, with and without Python's spac
     for (const ending of ["", ",}", "} }", "}\0"]) assert.equal(match(textOf(rows).slice(0, -1) + ending), undefined);
   }
 });
+
+test("names of any length and alphabet are read right all through a long header in an unusual spelling", () => {
+  const letters = fc.constantFrom("a", "b", " ", "~", "\x7f", '"', "\\", "\n", "é", "\ufeff", "\ufffd", "😀");
+  const name = fc.oneof(
+    { weight: 300, arbitrary: fc.nat(400).map((length) => "n".repeat(length)) },
+    { weight: 1, arbitrary: fc.constant("n".repeat(20_000)) },
+    { weight: 3, arbitrary: fc.string({ unit: letters }) },
+  );
+  fc.assert(
+    fc.property(fc.array(name, { minLength: 300, maxLength: 500 }), (stems) => {
+      const names = stems.map((stem, i) => `${stem}.${i}`);
+      const header = Object.fromEntries(names.map((name, i) => [name, entry("U8", [1], i, i + 1)]));
+      assert.deepEqual([...deserialize(rawFile(JSON.stringify(header, null, 1), names.length)).keys()], names);
+    }),
+    { ...SEEDED, numRuns: 30 },
+  );
+});

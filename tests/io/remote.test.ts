@@ -171,6 +171,16 @@ test("shards are opened together, or only those that the names and their scales 
   await assert.rejects(openRemote(index), { code: "missing-shard", message: /1 of 5 shards.*00002/ });
 });
 
+test("a folder's other usual names are asked for together, once the likeliest is known to be absent", async () => {
+  const allAsked = Promise.withResolvers(), files = { "d/adapter_model.safetensors": serialize({ w: f32([1], [1]) }) };
+  await using server = await serve(files, async ({ number }) => {
+    if (number === 5) allAsked.resolve();
+    if (number > 0) await allAsked.promise;
+  });
+  assert.deepEqual([...(await openRemote(server.url("d/"))).keys()], ["w"]);
+  assert.equal(server.log.length, 6);
+});
+
 test("a shard's name stays a name in its folder, and keeps a folder's token but not an object's signature", async () => {
   const indexOf = (shard) => new TextEncoder().encode(JSON.stringify({ weight_map: { w: shard } }));
   const name = "%2e%2e/a?b#c d", w = serialize({ w: f32([1], [1]) });

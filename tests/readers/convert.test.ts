@@ -291,3 +291,21 @@ test("the command converts a sharded folder, and accepts safetensors under any n
     "invalid-index",
   );
 });
+
+test("among many small members, and after a large one, the one that fails its CRC is named", () => {
+  using at = scratch();
+  const sizes = Array.from({ length: 400 }, (_, i) => i === 150 ? 200_000 : 300 + i);
+  const marked = (size, i) => raw(new Float32Array(size).fill(1000 + i));
+  const file = Buffer.from(checkpoint(
+    dict(Object.fromEntries(sizes.map((size, i) => [`t${i}`, tensor([size], [1], { from: storage(`${i}`) })]))),
+    Object.fromEntries(sizes.map((size, i) => [`data/${i}`, marked(size, i)])),
+  ));
+  writeFileSync(at("whole"), file);
+  openCheckpoint(at("whole")).close();
+  for (const i of [0, 1, 149, 150, 151, 273, 399]) {
+    const bytes = Buffer.from(marked(sizes[i], i), "latin1"), damaged = Buffer.from(file);
+    damaged[file.indexOf(bytes) + bytes.length - 1] ^= 1;
+    writeFileSync(at("damaged"), damaged);
+    assert.throws(() => openCheckpoint(at("damaged")), { message: new RegExp(`data/${i}" fails its CRC`) });
+  }
+});

@@ -10,7 +10,7 @@ import type { Unpacker } from "./unpacker.ts";
 const LOCAL_HEADER = 0x04034b50, DIRECTORY_ENTRY = 0x02014b50, END = 0x06054b50;
 const ZIP64_END = 0x06064b50, ZIP64_LOCATOR = 0x07064b50, ZIP64_EXTRA = 1, IN_ZIP64 = 0xffffffff;
 const END_BYTES = 22, LOCATOR_BYTES = 20, ZIP64_END_BYTES = 56, STORED = 0, DEFLATED = 8;
-const LOCAL_HEADER_BYTES = 30;
+const LOCAL_HEADER_BYTES = 30, SMALL_MEMBER_BYTES = 2 ** 15;
 /** A comment of up to 65,535 bytes may follow the end record. */
 const TAIL_BYTES = END_BYTES + 0xffff;
 /** The members that a PyTorch archive's listing never reads. */
@@ -21,7 +21,9 @@ const decoder = new TextDecoder();
 /** Lists the files of an archive by name. Throws a `Fault`. */
 export function readZip(file: Extent, unpacker: Unpacker): Map<string, Member> {
   const { start, count } = findDirectory(file), directory = new Cursor(file, start);
-  const locals = new Cursor(file, 0, previewOf(file.source) && LOCAL_HEADER_BYTES);
+  // Reading ahead pays only where the members are small, and so their headers close together.
+  const isSparse = previewOf(file.source) || file.byteLength / count > SMALL_MEMBER_BYTES;
+  const locals = new Cursor(file, 0, isSparse ? LOCAL_HEADER_BYTES : undefined);
   expect(file, function* () {
     const ahead = new Cursor(file, start);
     for (let i = 0; i < count; i++) yield partOf(file, readEntry(ahead).headerOffset, LOCAL_HEADER_BYTES);
