@@ -12,9 +12,9 @@ const COMPILE_BYTES = 2 ** 17, CALL_BYTES = 2 ** 13;
 const ENTRY =
   // deno-lint-ignore no-control-regex
   /"([^"\\\0-\x1f\ufffd]*)"([^[]*\[[^[]*\[)(0|[1-9]\d{0,14}), ?(0|[1-9]\d{0,14})\]\}(?:, ?|(\} *$))/y;
-/** All between a name and its offsets, in the reference's order, with or without the spaces that Python adds. */
+/** All between a name and its offsets, with or without the spaces that Python adds. The dtype may follow the shape. */
 const FORM =
-  /^: ?\{"dtype": ?"(\w+)", ?"shape": ?(\[(?:(?:0|[1-9]\d{0,14})(?:, ?(?=\d)|(?=\])))*\]), ?"data_offsets": ?\[$/;
+  /^: ?\{(?:"dtype": ?"(\w+)", ?)?"shape": ?(\[(?:(?:0|[1-9]\d{0,14})(?:, ?(?=\d)|(?=\])))*\]), ?(?:"dtype": ?"(\w+)", ?)?"data_offsets": ?\[$/;
 
 const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
 let seenBytes = 0;
@@ -24,7 +24,8 @@ export function matchEntries(rest: Uint8Array, reserved: string): Columns | unde
   const known = new Map<string, Form>();
   const formOf = (text: string): Form | undefined => {
     let form = known.get(text);
-    const match = !form && FORM.exec(text), dtype = match && DTYPES[DTYPES.indexOf(match[1] as Dtype)];
+    const match = !form && FORM.exec(text);
+    const dtype = match && !(match[1] && match[3]) && DTYPES[DTYPES.indexOf((match[1] ?? match[3]) as Dtype)];
     if (!dtype) return form;
     const shape = JSON.parse(match[2]);
     known.set(text, form = { dtype, shape, byteLength: byteLengthOf(dtype, shape) });

@@ -199,7 +199,10 @@ test("the short cuts take short and long headers, with and without Python's spac
     let end = 0;
     const rows = Array.from({ length: count }, (_, i) => {
       const shape = [i % 700, ...Array(i % 3).fill(1)], dtype = i % 2 ? "U8" : "BOOL";
-      return [`${"é[x".repeat(i % 41)}${i}`, { dtype, shape, data_offsets: [end, end += shape[0]] }];
+      return [`${"é[x".repeat(i % 41)}${i}`, {
+        ...i % 5 ? { dtype, shape } : { shape, dtype },
+        data_offsets: [end, end += shape[0]],
+      }];
     });
     const textOf = (rows) =>
       `${rows.map(([name, row]) => `"${name}":${JSON.stringify(row)}`)}}`.replace(/[:,]/g, `$&${gap}`);
@@ -215,6 +218,9 @@ test("the short cuts take short and long headers, with and without Python's spac
     assert.deepEqual([names.indexOf("absent"), names.indexOf("x".repeat(1e6)), names.indexOf(1)], [-1, -1, -1]);
     for (const name of [rows[1][0], "__metadata__", "a\\n", "a\n"]) {
       assert.equal(match(textOf([...rows, [name, rows[0][1]]])), undefined, name);
+    }
+    for (const fields of ['"shape":[0]', '"dtype":"U8","shape":[0],"dtype":"U8"']) {
+      assert.equal(match(`"x":{${fields},"data_offsets":[0,0]},${textOf(rows)}`), undefined, fields);
     }
     for (const ending of ["", ",}", "} }", "}\0"]) assert.equal(match(textOf(rows).slice(0, -1) + ending), undefined);
   }
