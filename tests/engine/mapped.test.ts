@@ -1,7 +1,6 @@
 import assert from "node:assert/strict";
 import { readFileSync, rmSync } from "node:fs";
 import { release } from "node:os";
-import process from "node:process";
 import { test } from "node:test";
 import { open, save, Tensor } from "../../mod.ts";
 import { diff, statistics } from "../../src/ops/mod.ts";
@@ -9,11 +8,7 @@ import { assertSameTensors, counting, MAPPING, scratch } from "../support.ts";
 import { eagerPool } from "./jobs.ts";
 
 const [major, minor] = release().split(".").map(Number);
-/** Emulators report the host's kernel, but do not pass the call on. */
-const SCANS = {
-  skip: MAPPING.skip || major * 100 + minor < 607 ||
-    !readFileSync("/proc/cpuinfo", "utf8").includes(process.arch === "x64" ? "vendor_id" : "CPU implementer"),
-};
+const SCANS = { skip: MAPPING.skip || major * 100 + minor < 607 };
 
 function weights() {
   return { a: counting("F32", [700, 1024]), b: counting("F32", [3]), c: counting("F32", [900, 2048]) };
