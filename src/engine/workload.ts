@@ -1,6 +1,6 @@
 // What a job is going to read, and what that means for how it is run.
 import { costOf } from "../tensor/evaluate.ts";
-import { type Bytes, forEachLeaf } from "../tensor/expression.ts";
+import { type Bytes, forEachLeaf, isPlain } from "../tensor/expression.ts";
 import { STAGE_BYTES } from "../tensor/workspace.ts";
 import type { ByteSource, Resolved, Source } from "./source.ts";
 import { TUNING } from "./tuning.ts";
@@ -32,8 +32,7 @@ export interface Survey {
 
 /** Whether a tensor is a mere copy, which its source can make without this thread. */
 export function isCopied(expression: Resolved): expression is Bytes<ByteSource> {
-  return expression.kind === undefined && !expression.strided &&
-    (expression.source as ByteSource).readInto !== undefined;
+  return isPlain(expression) && (expression.source as ByteSource).readInto !== undefined;
 }
 
 /** Goes through the tensors once, since there may be a million. */

@@ -46,7 +46,6 @@ export class Entries<Listing extends Owner> implements ByName<Entry<Listing>> {
   readonly #listing: Listing;
   readonly #dataOffset: number;
   readonly #made: (Entry<Listing> | undefined)[];
-  #madeCount = 0;
 
   constructor(columns: Columns, listing: Listing, dataOffset: number) {
     this.size = columns.names.list.length;
@@ -73,7 +72,6 @@ export class Entries<Listing extends Owner> implements ByName<Entry<Listing>> {
       listing = this.#listing;
     // V8 boxes a number from a Float64Array, until it has been rounded.
     const byteOffset = Math.trunc(this.#dataOffset + offsets[2 * row]), name = names.list[row];
-    this.#madeCount++;
     return this.#made[row] = { name, dtype, shape, byteOffset, byteLength, source: listing.source, listing };
   }
 
@@ -82,7 +80,7 @@ export class Entries<Listing extends Owner> implements ByName<Entry<Listing>> {
   }
 
   values(): IteratorObject<Entry<Listing>, undefined> {
-    for (let row = 0; this.#madeCount < this.size; row++) this.at(row);
+    for (let row = 0; row < this.size; row++) this.at(row);
     return (this.#made as Entry<Listing>[]).values();
   }
 

@@ -82,11 +82,9 @@ export function splitter(split: Split | undefined, parts: Parts): Chooser<Region
 
 /** Gives the axis, from 0, along which ranks share a tensor, unless each has it whole. */
 export function axisChooser(axis: Split["axis"], parts: Parts): (name: string, part: Part) => number | undefined {
-  if (Number.isInteger(axis)) {
-    const fixed = axis as number;
-    return (_, { shape: { length } }) => fixed >= length || fixed < -length ? undefined : (fixed + length) % length;
-  }
-  const axisOf = chooser("axis", typeof axis === "number" ? () => axis : axis, parts);
+  const axisOf: Chooser<number> = typeof axis === "number"
+    ? (_, { shape }) => axis >= shape.length || axis < -shape.length ? undefined : axis
+    : chooser("axis", axis, parts);
   return (name, part) => {
     const chosen = axisOf(name, part) ?? undefined;
     if (chosen === undefined) return undefined;

@@ -85,7 +85,7 @@ class Selection {
       if (weight) this.#addWeight(name, part, weight);
       else if (!hasWeights || !followers.has(firstLeafOf(part))) {
         const selected = this.#caster.apply(name, slices || split ? this.#cutAlone(name, part) : part);
-        if (selected || hasWeights) result.set(name, selected);
+        if (selected) result.set(name, selected);
       } else if (!result.has(name)) result.set(name, undefined);
     }
     for (const [name, part] of hasWeights ? result : []) if (!part) result.delete(name);
@@ -145,7 +145,7 @@ class Selection {
   }
 
   #cutAlone(name: string, part: Part): Part {
-    const sliced = this.#options.slices ? slice(name, part, this.#specsOf(name, part)) : part;
+    const sliced = slice(name, part, this.#specsOf(name, part));
     // Every rank needs a scale that is for a whole tensor.
     const isShared = this.#grouping.parameters.has(firstLeafOf(part)) && elementCount(part.shape) === 1;
     return isShared ? sliced : cut(name, sliced, this.#shareOf(name, sliced));
