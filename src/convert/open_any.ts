@@ -29,8 +29,11 @@ export function openOnDisk(given: string, options: AnyOptions): Opened {
 export function openLocatedOnDisk(located: Located, options: AnyOptions): Opened {
   return runSync(openLocated(located, {
     place: diskPlace(options),
-    openSafetensors: (file) => openCatalog(file, { mmap: options.mmap }, { reader: readHeader }),
-    surround: (catalog, file) => ({ ...catalog, readSettings: settingsBeside(file) }),
+    openSafetensors: (file) => openCatalog(file, { mmap: options.mmap }, readHeader),
+    surround(catalog, file) {
+      const path = anchored(file);
+      return { ...catalog, readSettings: () => settingsBeside(path) };
+    },
     namesBeside,
   }, options));
 }

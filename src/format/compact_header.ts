@@ -2,6 +2,7 @@
 // while a regular expression, or for a long header a kernel, is fast from the start.
 import { type Dtype, DTYPES } from "./dtype.ts";
 import type { Columns, Form } from "./entries.ts";
+import { CLOSE_OBJECT, COMMA } from "./json_scanner.ts";
 import { matchLongHeader } from "./long_header.ts";
 import { mappedNames } from "./names.ts";
 import { byteLengthOf } from "./shape.ts";
@@ -12,25 +13,58 @@ const COMPILE_BYTES = 2 ** 17, CALL_BYTES = 2 ** 13;
 const ENTRY =
   // deno-lint-ignore no-control-regex
   /"([^"\\\0-\x1f\ufffd]*)"([^[]*\[[^[]*\[)(0|[1-9]\d{0,14}), ?(0|[1-9]\d{0,14})\]\}(?:, ?|(\} *$))/y;
-/** All between a name and its offsets, with or without the spaces that Python adds. The dtype may follow the shape. */
-const FORM =
-  /^: ?\{(?:"dtype": ?"(\w+)", ?)?"shape": ?(\[(?:(?:0|[1-9]\d{0,14})(?:, ?(?=\d)|(?=\])))*\]), ?(?:"dtype": ?"(\w+)", ?)?"data_offsets": ?\[$/;
+const SHORT_METADATA_BYTES = 256, SPACE = 0x20;
+
+/** The start of a header, up to its first tensor. */
+export interface Start {
+  readonly metadata: Readonly<Record<string, string>> | undefined;
+  /** Whether a member follows, at `position`. */
+  readonly more: boolean;
+  readonly position: number;
+}
 
 const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
 let seenBytes = 0;
 
+/** The start of a header that opens with a tensor, or with a few plain words of metadata under `key`. */
+export function matchMetadata(header: Uint8Array, key: string): Start | undefined {
+  const end = header.subarray(0, SHORT_METADATA_BYTES).indexOf(CLOSE_OBJECT) + 1;
+  const text = decoder.decode(header.subarray(0, end));
+  if (!text.startsWith(`{"${key}":`)) {
+    return text.startsWith('{"') ? { metadata: undefined, more: true, position: 1 } : undefined;
+  }
+  const metadata = header[end] === COMMA && parsePlain(text.slice(key.length + 4));
+  if (!metadata) return undefined;
+  for (const name in Object.setPrototypeOf(metadata, null)) if (typeof metadata[name] !== "string") return undefined;
+  const position = end + (header[end + 1] === SPACE ? 2 : 1);
+  return { metadata: Object.freeze(metadata as Record<string, string>), more: true, position };
+}
+
+/** The object in `text` if it is spelled as `JSON.stringify` would, but for spaces. Parsing has then hidden nothing. */
+function parsePlain(text: string): Record<string, unknown> | undefined {
+  if (text.includes("\\") || text.includes("\ufffd")) return undefined;
+  try {
+    const value = JSON.parse(text);
+    return JSON.stringify(value).replaceAll(" ", "") === text.replaceAll(" ", "") ? value : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+/** Checks all that lies between a name and its offsets. */
+function parseForm(text: string): Form | undefined {
+  const entry = text[0] === ":" && parsePlain(`${text.slice(1)}]}`), keys = entry ? Object.keys(entry) : [];
+  if (!entry || keys.length !== 3 || keys[2] !== "data_offsets") return undefined;
+  const dtype = DTYPES[DTYPES.indexOf(entry.dtype as Dtype)], { shape } = entry;
+  return dtype && Array.isArray(shape) && shape.every(Number.isSafeInteger) && !text.includes("-")
+    ? { dtype, shape, byteLength: byteLengthOf(dtype, shape) }
+    : undefined;
+}
+
 /** The entries in the rest of a header, or `undefined` if anything in it is unusual or wrong. It reports nothing. */
 export function matchEntries(rest: Uint8Array, reserved: string): Columns | undefined {
-  const known = new Map<string, Form>();
-  const formOf = (text: string): Form | undefined => {
-    let form = known.get(text);
-    const match = !form && FORM.exec(text);
-    const dtype = match && !(match[1] && match[3]) && DTYPES[DTYPES.indexOf((match[1] ?? match[3]) as Dtype)];
-    if (!dtype) return form;
-    const shape = JSON.parse(match[2]);
-    known.set(text, form = { dtype, shape, byteLength: byteLengthOf(dtype, shape) });
-    return form;
-  };
+  const known = new Map<string, Form | undefined>();
+  const formOf = (text: string): Form | undefined => known.get(text) ?? known.set(text, parseForm(text)).get(text);
   const isLong = (seenBytes += rest.length) > COMPILE_BYTES && rest.length > CALL_BYTES;
   const columns = (isLong ? matchLongHeader : matchShortHeader)(rest, formOf);
   return columns && columns.names.repeated === undefined && columns.names.indexOf(reserved) < 0 ? columns : undefined;

@@ -37,24 +37,15 @@ export function claimedLength(start: Uint8Array): bigint {
 export function locateHeader(file: Candidate): Uint8Array {
   if (file.byteLength < LENGTH_BYTES) throw cutOff(LENGTH_BYTES, file.byteLength);
   const length = claimedLength(file.start(LENGTH_BYTES));
-  if (length > MAX_HEADER_BYTES) {
-    throw new Fault(
-      "header-too-large",
-      `its header claims ${length} bytes, and the format allows ${MAX_HEADER_BYTES}. Download it again.`,
-    );
-  }
+  if (length > MAX_HEADER_BYTES) throw tooLong(length);
   const dataOffset = LENGTH_BYTES + Number(length);
   if (dataOffset > file.byteLength) throw cutOff(dataOffset, file.byteLength);
   return file.start(dataOffset).subarray(LENGTH_BYTES);
 }
 
-/** Runs `read`. If that finds a fault and the file is of another kind, says so instead. */
-export function diagnosing<T>(file: Candidate, read: () => T): T {
-  try {
-    return read();
-  } catch (error) {
-    throw error instanceof Fault && nameWrongFile(file.start(Math.min(SNIFF_BYTES, file.byteLength))) || error;
-  }
+/** What to throw for an `error` in reading `file`. If it is a fault and the file is of another kind, that is said instead. */
+export function diagnosed(error: unknown, file: Candidate): unknown {
+  return error instanceof Fault && nameWrongFile(file.start(Math.min(SNIFF_BYTES, file.byteLength))) || error;
 }
 
 /** Reads a header and applies every rule of the format. Throws a `Fault`. */
@@ -62,13 +53,22 @@ export function readHeader<Listing extends Owner>(
   file: Candidate,
   listing: Listing,
 ): Header<Listing> & { readonly fileByteLength: number } {
-  return diagnosing(file, () => {
+  try {
     const json = locateHeader(file);
     const dataOffset = LENGTH_BYTES + json.length;
     const { entries, metadata, unknownField } = scanHeader(json, { listing, dataOffset });
     const fileByteLength = checkLayout(entries.columns, dataOffset, file.byteLength);
     return { entries, metadata, dataOffset, unknownField, fileByteLength };
-  });
+  } catch (error) {
+    throw diagnosed(error, file);
+  }
+}
+
+function tooLong(length: bigint): Fault {
+  return new Fault(
+    "header-too-large",
+    `its header claims ${length} bytes, and the format allows ${MAX_HEADER_BYTES}. Download it again.`,
+  );
 }
 
 function cutOff(needed: number, actual: number): Fault {

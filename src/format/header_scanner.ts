@@ -1,4 +1,4 @@
-import { matchEntries } from "./compact_header.ts";
+import { matchEntries, matchMetadata, type Start } from "./compact_header.ts";
 import { type Dtype, DTYPES, isDtype } from "./dtype.ts";
 import { Entries, type Form, type Owner } from "./entries.ts";
 import { Fault } from "./errors.ts";
@@ -21,20 +21,38 @@ export interface ScanContext<Listing extends Owner> {
   readonly onLooseMetadata?: (key: string) => void;
 }
 
-/** Reads a header's JSON in one pass. It checks names and types, and leaves the byte ranges to `checkLayout`. */
-export function scanHeader<Listing extends Owner>(
-  bytes: Uint8Array,
-  context: ScanContext<Listing>,
-): { metadata: Metadata; entries: Entries<Listing>; unknownField?: string } {
-  const json = new JsonScanner(bytes), { listing, dataOffset, onLooseMetadata } = context;
-  json.expect(OPEN_OBJECT);
-  // Writers put the metadata first, if there is any.
-  let metadata = json.takeText(`"${METADATA_KEY}":`) ? scanMetadata(json, onLooseMetadata) : undefined;
-  let more = metadata ? json.more(CLOSE_OBJECT) : !json.take(CLOSE_OBJECT);
-  const matched = more ? matchEntries(bytes.subarray(json.position), METADATA_KEY) : undefined;
-  if (matched) return { entries: new Entries(matched, listing, dataOffset), metadata: metadata ?? toMetadata([]) };
+interface Scanned<Listing extends Owner> {
+  readonly metadata: Metadata;
+  readonly entries: Entries<Listing>;
+  readonly unknownField?: string;
+}
 
-  const scanner = new EntryScanner(json);
+const NO_METADATA = toMetadata([]);
+
+/** Reads a header's JSON in one pass. It checks names and types, and leaves the byte ranges to `checkLayout`. */
+export function scanHeader<Listing extends Owner>(bytes: Uint8Array, context: ScanContext<Listing>): Scanned<Listing> {
+  const start = matchMetadata(bytes, METADATA_KEY) ?? scanStart(bytes, context);
+  const matched = start.more ? matchEntries(bytes.subarray(start.position), METADATA_KEY) : undefined;
+  return matched
+    ? { entries: new Entries(matched, context.listing, context.dataOffset), metadata: start.metadata ?? NO_METADATA }
+    : scanRest(bytes, start, context);
+}
+
+/** Writers put the metadata first, if there is any. */
+function scanStart(bytes: Uint8Array, { onLooseMetadata }: ScanContext<Owner>): Start {
+  const json = new JsonScanner(bytes);
+  json.expect(OPEN_OBJECT);
+  const metadata = json.takeText(`"${METADATA_KEY}":`) ? scanMetadata(json, onLooseMetadata) : undefined;
+  return { metadata, more: metadata ? json.more(CLOSE_OBJECT) : !json.take(CLOSE_OBJECT), position: json.position };
+}
+
+function scanRest<Listing extends Owner>(
+  bytes: Uint8Array,
+  { metadata, more, position }: Start,
+  { listing, dataOffset, onLooseMetadata }: ScanContext<Listing>,
+): Scanned<Listing> {
+  const json = new JsonScanner(bytes), scanner = new EntryScanner(json);
+  json.position = position;
   for (; more; more = json.more(CLOSE_OBJECT)) {
     if (scanner.scan()) continue;
     if (metadata) throw duplicate("key", METADATA_KEY);
@@ -48,7 +66,7 @@ export function scanHeader<Listing extends Owner>(
   if (names.repeated !== undefined) throw duplicate("tensor", names.repeated);
   return {
     entries: new Entries({ names, formAt: (row) => forms[row], offsets }, listing, dataOffset),
-    metadata: metadata ?? toMetadata([]),
+    metadata: metadata ?? NO_METADATA,
     unknownField: scanner.unknownField,
   };
 }

@@ -10,22 +10,26 @@ export function dataOrder({ names, offsets }: Columns): number[] {
 }
 
 /** Checks that each shape agrees with its byte range. Returns whether each range starts where the one before ends. */
-export function checkSizes({ names, formAt, offsets }: Columns): boolean {
+export function checkSizes(columns: Columns): boolean {
+  const { names, formAt, offsets } = columns;
   let inOrder = true;
   for (let row = 0, end = 0; row < names.list.length; row++) {
     inOrder &&= offsets[2 * row] === end;
     end = offsets[2 * row + 1];
-    if (end - offsets[2 * row] === formAt(row).byteLength) continue;
-    const { dtype, shape, byteLength } = formAt(row);
-    throw new Fault(
-      "invalid-layout",
-      `the tensor ${quote(names.list[row])} is ${dtype} ${formatShape(shape)}, which takes ` +
-        `${byteLength > Number.MAX_SAFE_INTEGER ? "more than 2^53" : byteLength} bytes, ` +
-        `but its data_offsets span ${end - offsets[2 * row]}. Save the file again.`,
-      names.list[row],
-    );
+    if (end - offsets[2 * row] !== formAt(row).byteLength) throw wrongSpan(columns, row);
   }
   return inOrder;
+}
+
+function wrongSpan({ names, formAt, offsets }: Columns, row: number): Fault {
+  const { dtype, shape, byteLength } = formAt(row);
+  return new Fault(
+    "invalid-layout",
+    `the tensor ${quote(names.list[row])} is ${dtype} ${formatShape(shape)}, which takes ` +
+      `${byteLength > Number.MAX_SAFE_INTEGER ? "more than 2^53" : byteLength} bytes, ` +
+      `but its data_offsets span ${offsets[2 * row + 1] - offsets[2 * row]}. Save the file again.`,
+    names.list[row],
+  );
 }
 
 /** Checks that ranges in any order leave no gap and do not overlap, and returns where they end. */

@@ -26,8 +26,7 @@ export function dropHandouts(catalog: Catalog): void {
 export class Handouts {
   readonly #catalog: Catalog;
   readonly #kept: Stored[] = [];
-  readonly #copies = new Cache<Original, Tensor>(KEPT_COPY_BYTES);
-  #originals = new WeakMap<Part, Original>();
+  #copies: { readonly latest: Cache<Original, Tensor>; readonly originals: WeakMap<Part, Original> } | undefined;
 
   constructor(catalog: Catalog) {
     this.#catalog = catalog;
@@ -42,9 +41,8 @@ export class Handouts {
   }
 
   clear(): void {
-    this.#copies.clear();
-    this.#originals = new WeakMap();
-    for (const stored of this.#kept.splice(0)) stored.tensor = undefined;
+    this.#copies = undefined;
+    while (this.#kept.length > 0) this.#kept.pop()!.tensor = undefined;
   }
 
   #keep(part: Part, tensor: Tensor): Tensor {
@@ -56,8 +54,9 @@ export class Handouts {
 
   /** A copy is kept for good only once a user has its bytes, so a loop that just looks at tensors does not hold them all. */
   #copy(name: string, part: Part): Tensor {
-    const known = this.#originals.get(part), original = known && !known.bytes ? known : {};
-    this.#originals.set(part, original);
+    const { latest, originals } = this.#copies ??= { latest: new Cache(KEPT_COPY_BYTES), originals: new WeakMap() };
+    const known = originals.get(part), original = known && !known.bytes ? known : {};
+    originals.set(part, original);
     const read = (): Tensor => {
       countDropped(part.byteLength);
       const bytes = Movable.copy(readPartSync(name, part), original, () => this.#keep(part, tensor));
@@ -66,6 +65,6 @@ export class Handouts {
     };
     // What is cut or cast is computed each time, since its stored tensor may have been edited meanwhile.
     if (part.kind !== undefined) return read();
-    return this.#copies.get(original) ?? this.#copies.add(original, part.byteLength, read);
+    return latest.get(original) ?? latest.add(original, part.byteLength, read);
   }
 }

@@ -90,14 +90,10 @@ export function noHeader(): Header<Listing> {
 
 /** Lets go of a model's files. Jobs under way finish. */
 export function closeCatalog(catalog: Catalog): void {
-  for (const each of [catalog, ...catalog.components?.values() ?? []]) each.closed = true;
-  for (const listing of catalog.listings) listing.close?.();
+  catalog.closed = true;
+  catalog.components?.forEach((component) => component.closed = true);
+  for (let i = 0; i < catalog.listings.length; i++) catalog.listings[i].close?.();
   catalog.onClose?.();
-}
-
-/** Throws if the model has been closed. */
-export function checkOpen({ closed, label }: Pick<Catalog, "closed" | "label">): void {
-  if (closed) throw new TypeError(`Cannot read from ${label}: it is closed. Tensors taken before that stay valid.`);
 }
 
 function joinEntries(listings: readonly Listing[]): Map<string, Stored> {

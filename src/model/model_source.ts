@@ -12,7 +12,7 @@ import { batchesOf } from "./batches.ts";
 import { notFound } from "./choices.ts";
 import { dropHandouts, type Handouts, handoutsOf } from "./handouts.ts";
 import { formatModel } from "./inspect.ts";
-import { type Catalog, checkOpen, closeCatalog } from "./listing.ts";
+import { type Catalog, closeCatalog } from "./listing.ts";
 import { infoOf, type Part, type TensorInfo } from "./part.ts";
 import { readParts, readPartSync } from "./read.ts";
 import { metadataOf, selectParts, selectTensors } from "./select.ts";
@@ -201,7 +201,8 @@ export class ModelSource implements Disposable, Iterable<[string, Tensor]>, Asyn
   }
 
   #checkOpen(): void {
-    checkOpen(this.#isClosed ? { closed: true, label: this.#catalog.label } : this.#catalog);
+    if (!this.#isClosed && !this.#catalog.closed) return;
+    throw new TypeError(`Cannot read from ${this.#catalog.label}: it is closed. Tensors taken before that stay valid.`);
   }
 
   #partOf(name: string): Part {

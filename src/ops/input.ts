@@ -64,7 +64,7 @@ export async function openInput(input: string, given: WebOptions = {}): Promise<
   if (isUrl(input)) return new AnyModel(await (await import("../convert/open_web.ts")).openOnWeb(input, options));
   try {
     if (!options.prefersCheckpoint && !isFolder(input)) {
-      return new AnyModel(plainlyOpened(openCatalog(input, options, { reader: readHeader })));
+      return new AnyModel(plainlyOpened(openCatalog(input, options, readHeader)));
     }
   } catch (error) {
     if (options.isStrict || codeOf(error) !== "not-safetensors") throw error;

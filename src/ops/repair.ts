@@ -2,7 +2,7 @@ import { basename, dirname, relative, sep } from "node:path";
 import { alignmentOf } from "../format/dtype.ts";
 import type { Entry } from "../format/entries.ts";
 import { explain, Fault } from "../format/errors.ts";
-import { type Candidate, diagnosing, type Header, LENGTH_BYTES, locateHeader } from "../format/header_reader.ts";
+import { type Candidate, diagnosed, type Header, LENGTH_BYTES, locateHeader } from "../format/header_reader.ts";
 import { scanHeader } from "../format/header_scanner.ts";
 import { checkSizes, dataOrder } from "../format/layout_check.ts";
 import { checkOptions } from "../format/options.ts";
@@ -43,21 +43,19 @@ export function openMended(
   checkOptions("openMended()", options, { salvage: true, variant: true });
   const { salvage = false, variant } = options, given = toPath(path);
   const changes: { path: string; change: string }[] = [], lost = new Set<string>();
-  const reader = (file: Candidate, listing: Listing): Header<Listing> =>
-    diagnosing(
-      file,
-      () =>
-        readLeniently(file, listing, {
-          salvage,
-          lost,
-          note: (change) => changes.push({ path: listing.path!, change }),
-        }),
-    );
+  const reader = (file: Candidate, listing: Listing): Header<Listing> => {
+    const note = (change: string): void => void changes.push({ path: listing.path!, change });
+    try {
+      return readLeniently(file, listing, { salvage, lost, note });
+    } catch (error) {
+      throw diagnosed(error, file);
+    }
+  };
   const listings = new Map<string, Listing>(), place = diskPlace({ mmap: false });
   try {
     const set = shardSetAt(given, variant);
     if (!set) {
-      return { model: new Model(openCatalog(given, { mmap: false, variant }, { reader })), changes, lost: [...lost] };
+      return { model: new Model(openCatalog(given, { mmap: false, variant }, reader)), changes, lost: [...lost] };
     }
     for (const shard of set.shards.toSorted()) {
       listings.set(shard, place.open(within(dirname(set.index), shard), reader) as Listing);

@@ -87,24 +87,12 @@ export class TensorOf<D extends Dtype> {
 
   /** @ignore */
   constructor(dtype: D, shape: readonly number[], data: ArrayBufferView | ArrayBufferLike) {
+    const memory = checked ? data as Memory : checkedMemory(dtype, shape, data);
     this.dtype = dtype;
-    if (checked) {
-      this.shape = shape;
-      this.byteLength = (data as Memory).length;
-      this.#memory = data as Memory;
-      checked = false;
-      return;
-    }
-    if (typeof dtype !== "string") throw mustBe("A dtype", "a string", dtype, 'Write new Tensor("F32", shape, data).');
-    this.byteLength = checkDescription(dtype, shape);
-    this.shape = frozenShape([...shape]);
-    const bytes = rawBytes(dtype, data);
-    if (bytes.length !== this.byteLength) {
-      throw new UsageRangeError(
-        `${dtype} ${formatShape(shape)} takes ${this.byteLength} bytes, but ${bytes.length} were given.`,
-      );
-    }
-    this.#memory = toMemory(dtype, bytes, true);
+    this.shape = frozenShape(checked ? shape : [...shape]);
+    this.byteLength = memory.length;
+    this.#memory = memory;
+    checked = false;
   }
 
   /** A view of its bytes, for every dtype. Its buffer is a `SharedArrayBuffer` only if you gave or asked for one. */
@@ -242,7 +230,10 @@ export function isDetached(tensor: TensorOf<Dtype>): boolean {
 
 /** Makes a tensor of a checked description, and of bytes that no user holds. */
 export function adopt<D extends Dtype>(dtype: D, shape: readonly number[], bytes: Memory): Tensor<D> {
-  return over(dtype, shape, bytes instanceof Movable ? bytes : toMemory(dtype, bytes, false));
+  // No element needs more than 8 bytes of alignment.
+  const memory = bytes instanceof Movable || bytes.byteOffset % 8 === 0 ? bytes : toMemory(dtype, bytes, false);
+  checked = true;
+  return new Tensor(dtype, shape, memory as Uint8Array);
 }
 
 /** A view of a tensor's bytes with every edit in it, for the library to read. */
@@ -254,6 +245,15 @@ function computed(expression: Expression<Bytes<Uint8Array>>): Uint8Array {
   const bytes = allocateBytes(expression.byteLength);
   evaluateInto(bytes, simplify(expression), 0, (source) => source);
   return bytes;
+}
+
+function checkedMemory(dtype: Dtype, shape: readonly number[], data: ArrayBufferView | ArrayBufferLike): Memory {
+  if (typeof dtype !== "string") throw mustBe("A dtype", "a string", dtype, 'Write new Tensor("F32", shape, data).');
+  const byteLength = checkDescription(dtype, shape), bytes = rawBytes(dtype, data);
+  if (bytes.length === byteLength) return toMemory(dtype, bytes, true);
+  throw new UsageRangeError(
+    `${dtype} ${formatShape(shape)} takes ${byteLength} bytes, but ${bytes.length} were given.`,
+  );
 }
 
 function toMemory(dtype: Dtype, bytes: Uint8Array, exposed: boolean): Memory {
@@ -270,12 +270,6 @@ function attached(bytes: Uint8Array, byteLength: number): Uint8Array {
   return bytes;
 }
 
-function over<D extends Dtype>(dtype: D, shape: readonly number[], memory: Memory): Tensor<D> {
-  const sealed = frozenShape(shape);
-  checked = true;
-  return new Tensor(dtype, sealed, memory as Uint8Array);
-}
-
 function view<D extends Dtype>(
   of: TensorOf<D>,
   shape: readonly number[],
@@ -284,7 +278,8 @@ function view<D extends Dtype>(
 ): Tensor<D> {
   const memory = memoryOf(of).subarray(start, start + byteLength);
   if (memory.length !== byteLength) throw detached();
-  return over(of.dtype, shape, memory);
+  checked = true;
+  return new Tensor(of.dtype, shape, memory as Uint8Array);
 }
 
 function rowReaderOf(tensor: TensorOf<Dtype>, to: Dtype, saturate: boolean): RowReader {

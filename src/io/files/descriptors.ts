@@ -10,7 +10,7 @@ export interface Descriptor {
   /** Whether it bypasses the page cache. */
   readonly direct: boolean;
   /** All open descriptors of its file, itself among them. */
-  readonly siblings: Set<Descriptor>;
+  readonly siblings: Descriptor[];
   /** How many reads are using it. It is never closed under them. */
   users: number;
 }
@@ -23,9 +23,9 @@ const untied = new Set<Descriptor>(), closers = new Map<Descriptor, () => void>(
 let tying: Promise<void> | undefined;
 
 /** Adds a new descriptor, which is in use, to those of its file. */
-export function adopt(fd: number, direct: boolean, siblings: Set<Descriptor>): Descriptor {
+export function adopt(fd: number, direct: boolean, siblings: Descriptor[]): Descriptor {
   const descriptor = { fd, direct, siblings, users: 1 };
-  siblings.add(descriptor);
+  siblings.push(descriptor);
   if (LEAVES_DESCRIPTORS) tieSoon(descriptor);
   return descriptor;
 }
@@ -46,7 +46,7 @@ function tieSoon(descriptor: Descriptor): void {
     tying = undefined;
     tieToThread();
     // Where there is no libc, none is kept.
-    for (const loose of untied) if (loose.users === 0) close(loose);
+    untied.forEach(closeIfIdle);
   });
 }
 
@@ -64,6 +64,11 @@ export function release(descriptor: Descriptor, keep: boolean): void {
   idle.add(descriptor);
   if (untied.has(descriptor)) tieSoon(descriptor);
   if (idle.size > MAX_IDLE) close(idle.values().next().value!);
+}
+
+/** Closes a descriptor unless it is in use. */
+export function closeIfIdle(descriptor: Descriptor): void {
+  if (descriptor.users === 0) close(descriptor);
 }
 
 /**
@@ -87,7 +92,7 @@ export function suspend({ dev, ino }: BigIntStats): ((path: string) => void) | u
 
 function close(descriptor: Descriptor): void {
   idle.delete(descriptor);
-  descriptor.siblings.delete(descriptor);
+  descriptor.siblings.splice(descriptor.siblings.indexOf(descriptor), 1);
   untied.delete(descriptor);
   const closer = closers.get(descriptor);
   closers.delete(descriptor);

@@ -2,18 +2,20 @@ import { lstatSync } from "node:fs";
 import { explain, UsageError } from "../../format/errors.ts";
 import { readHeader } from "../../format/header_reader.ts";
 import { checkOptions } from "../../format/options.ts";
+import { isIndexPath } from "../../format/shard_index.ts";
 import { quote } from "../../format/text.ts";
 import { chooseModel } from "../../model/folder.ts";
-import { type Catalog, catalogOf } from "../../model/listing.ts";
+import { type Catalog, catalogOf, type Reader } from "../../model/listing.ts";
 import { Model } from "../../model/model.ts";
-import { type Place, runSync } from "../../model/place.ts";
-import { type OpenFiles, openFiles, type Opening, replacedMeanwhile } from "../../model/shards.ts";
+import { runSync } from "../../model/place.ts";
+import { type OpenFiles, openFiles, replacedMeanwhile } from "../../model/shards.ts";
+import type { Settings } from "../../model/weights/settings.ts";
 import { resolveCached } from "../hub/cache.ts";
 import { settingsBeside } from "./config_file.ts";
 import { isFolder } from "./folder.ts";
 import type { OpenFile } from "./open_file.ts";
 import { anchored, toPath } from "./paths.ts";
-import { diskPlace } from "./place.ts";
+import { diskPlace, listFile } from "./place.ts";
 import { codeOf, exists } from "./system_error.ts";
 
 /** Only a writer that replaces the model without a pause, faster than it can be opened, uses these up. */
@@ -36,22 +38,27 @@ export interface OpenOptions {
  * const embeddings = model.get("wte.weight", "F32").data;
  * ```
  */
-export function open(path: string | URL, options: OpenOptions = {}): Model {
-  checkOptions("open()", options, { mmap: true, variant: true });
-  if (typeof path === "string" && /^https?:\/\//i.test(path)) {
-    throw new UsageError("open() takes a path. For a model on the web, use await openRemote(url).");
-  }
-  return new Model(openCatalog(resolveCached(toPath(path)), options, { reader: readHeader }));
+export function open(path: string | URL, options?: OpenOptions): Model {
+  if (options !== undefined) checkOptions("open()", options, { mmap: true, variant: true });
+  const given = toPath(path);
+  return new Model(openCatalog(given.includes("://") ? localPathOf(given) : given, options, readHeader));
+}
+
+function localPathOf(address: string): string {
+  if (!/^https?:\/\//i.test(address)) return resolveCached(address);
+  throw new UsageError("open() takes a path. For a model on the web, use await openRemote(url).");
 }
 
 /** The inside of `open`, with any reader of safetensors. */
-export function openCatalog(path: string, options: OpenOptions, opening: Opening<unknown>): Catalog {
-  const place = diskPlace(options);
-  const openAt = (path: string): Catalog =>
-    runSync(openFiles(place, path, { ...opening, finish: (opened) => catalogAt(path, opened) }));
+export function openCatalog(path: string, options: OpenOptions | undefined, reader: Reader): Catalog {
   for (let tries = 1;; tries++) {
     try {
-      return openOnce(place, path, { openAt, variant: options.variant });
+      try {
+        return openAt(path, options, reader);
+      } catch (error) {
+        if (!isFolder(path)) throw error;
+      }
+      return openFolder(path, options, reader);
     } catch (error) {
       // A writer was replacing the model. Each of its steps leaves a whole one, so there is nothing to wait for.
       if (codeOf(error) !== "file-changed" || tries === MAX_TRIES) throw error;
@@ -59,19 +66,16 @@ export function openCatalog(path: string, options: OpenOptions, opening: Opening
   }
 }
 
-function openOnce(
-  place: Place,
-  path: string,
-  { openAt, variant }: { openAt(path: string): Catalog; variant?: string },
-): Catalog {
+function openAt(path: string, options: OpenOptions | undefined, reader: Reader): Catalog {
+  return isIndexPath(path)
+    ? runSync(openFiles(diskPlace(options), path, { reader, finish: (opened) => catalogAt(path, opened) }))
+    : catalogAt(path, { listings: [listFile(path, reader, options?.mmap)] });
+}
+
+function openFolder(path: string, options: OpenOptions | undefined, reader: Reader): Catalog {
+  const chosen = runSync(chooseModel(diskPlace(options), path, options?.variant));
   try {
-    return openAt(path);
-  } catch (error) {
-    if (!isFolder(path)) throw error;
-  }
-  const chosen = runSync(chooseModel(place, path, variant));
-  try {
-    return { ...openAt(chosen), folder: anchored(path) };
+    return { ...openAt(chosen, options, reader), folder: anchored(path) };
   } catch (error) {
     throw codeOf(error) === "file-not-found" && !isDanglingLink(chosen)
       ? explain("open", replacedMeanwhile(), path)
@@ -85,6 +89,8 @@ function isDanglingLink(path: string): boolean {
 
 /** The catalog of safetensors files on a disk, by the path of the file or the index. */
 export function catalogAt(path: string, { listings, weightMap }: OpenFiles<unknown>): Catalog {
-  const origin = { path: anchored(path), stamps: new Set(listings.map(({ source }) => (source as OpenFile).stamp)) };
-  return catalogOf({ label: quote(path), path, origin, weightMap, readSettings: settingsBeside(path) }, listings);
+  const origin = { path: anchored(path), stamps: new Set<string>() };
+  for (let i = 0; i < listings.length; i++) origin.stamps.add((listings[i].source as OpenFile).stamp);
+  const readSettings = (): Settings | undefined => settingsBeside(origin.path);
+  return catalogOf({ label: quote(path), path, origin, weightMap, readSettings }, listings);
 }

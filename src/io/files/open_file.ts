@@ -1,5 +1,6 @@
 import { Buffer } from "node:buffer";
 import { closeSync, constants, fstatSync, openSync, read, readSync, type Stats, statSync, type write } from "node:fs";
+import { LEAVES_DESCRIPTORS } from "../../../ffi/descriptor.ts";
 import { isUncached, tryRead } from "../../../ffi/file_io.ts";
 import { canLend } from "../../../ffi/loan.ts";
 import { adviseHugePages } from "../../../ffi/mapping.ts";
@@ -9,7 +10,7 @@ import { type ByteSource, changedSinceOpening, type Share, stampOf } from "../..
 import { ioLanes } from "../../engine/tuning.ts";
 import { explain, Fault, type TensorfileError } from "../../format/errors.ts";
 import { SNIFF_BYTES } from "../../format/wrong_file.ts";
-import { acquire, adopt, type Descriptor, release, tieToThread } from "./descriptors.ts";
+import { acquire, adopt, closeIfIdle, type Descriptor, release, tieToThread } from "./descriptors.ts";
 import { DirectReader } from "./direct_reader.ts";
 import { anchored } from "./paths.ts";
 import { codeOf, systemError } from "./system_error.ts";
@@ -32,7 +33,7 @@ export class OpenFile implements ByteSource {
   readonly stamp: string;
   readonly #anchoredPath: string;
   readonly #stats: Stats;
-  readonly #descriptors = new Set<Descriptor>();
+  readonly #descriptors: Descriptor[] = [];
   #direct: DirectReader | undefined;
   #closed = false;
   /** The first bytes: kept while the header is read, and for as long as the file's time cannot vouch for them. */
@@ -76,8 +77,14 @@ export class OpenFile implements ByteSource {
     if (Math.abs(Date.now() - this.#stats.mtimeMs) > TICK_MS) this.#start = undefined;
   }
 
-  /** Takes a descriptor, which must be given back. With `alone`, one that nobody is using if that is possible. */
-  lease({ alone = false, direct = false } = {}): Descriptor {
+  /** Takes a descriptor that others may be using too. It must be given back. */
+  #lease(): Descriptor {
+    const first = this.#descriptors[0];
+    return first?.direct === false ? acquire(first) : this.#leaseLike(false, false);
+  }
+
+  /** With `alone`, one that nobody is using if that is possible. */
+  #leaseLike(direct: boolean, alone: boolean): Descriptor {
     let shared: Descriptor | undefined;
     for (const descriptor of this.#descriptors) {
       if (descriptor.direct !== direct) continue;
@@ -95,25 +102,27 @@ export class OpenFile implements ByteSource {
     }
   }
 
-  giveBack(descriptor: Descriptor): void {
+  #giveBack(descriptor: Descriptor): void {
     release(descriptor, !this.#closed);
-    if (this.#descriptors.size === 1 && !descriptor.direct) return;
-    const all = [...this.#descriptors];
+    if (this.#descriptors.length > 1 || descriptor.direct) this.#dropSpares();
+  }
+
+  /** Once no read is under way, one is enough to keep: it goes on reading this file after another is renamed over it. */
+  #dropSpares(): void {
+    const all = [...this.#descriptors], kept = all.find(({ direct }) => !direct);
     if (all.some(({ users }) => users > 0)) return;
-    // Once no read is under way, one is enough to keep: it goes on reading this file after another is renamed over it.
-    const kept = all.find(({ direct }) => !direct);
-    for (const spare of all) if (spare !== kept) release(acquire(spare), false);
+    for (const spare of all) if (spare !== kept) closeIfIdle(spare);
   }
 
   /** Calls `use` with a descriptor. */
   withDescriptor<T>(use: (fd: number) => T): T {
-    const descriptor = this.lease();
+    const descriptor = this.#lease();
     try {
       return use(descriptor.fd);
     } catch (error) {
       throw systemError("read", this.path, error);
     } finally {
-      this.giveBack(descriptor);
+      this.#giveBack(descriptor);
     }
   }
 
@@ -139,14 +148,14 @@ export class OpenFile implements ByteSource {
   /** Without libc, Deno's threads cannot use this one's descriptors, so each opens the file by itself. */
   share(): Share {
     if (!canLend()) return { handle: { path: this.#anchoredPath, stamp: this.stamp } };
-    const descriptor = this.lease();
-    return { handle: { fd: descriptor.fd }, release: () => this.giveBack(descriptor) };
+    const descriptor = this.#lease();
+    return { handle: { fd: descriptor.fd }, release: () => this.#giveBack(descriptor) };
   }
 
   /** Reads on one of the runtime's threads. Deno runs one read at a time per descriptor, so each gets its own. */
   async readOnThread(target: Uint8Array, byteOffset: number, direct: boolean): Promise<void> {
     if (target.length === 0) return;
-    const descriptor = this.lease({ alone: true, direct });
+    const descriptor = this.#leaseLike(direct, true);
     try {
       for (let done = 0; done < target.length;) {
         const rest = target.subarray(done, done + MAX_CALL_BYTES);
@@ -155,15 +164,17 @@ export class OpenFile implements ByteSource {
     } catch (error) {
       throw systemError("read", this.path, error);
     } finally {
-      this.giveBack(descriptor);
+      this.#giveBack(descriptor);
     }
   }
 
   verify(): void {
-    tieToThread();
+    if (LEAVES_DESCRIPTORS) tieToThread();
     if (!this.#isUnchanged(this.withDescriptor((fd) => fstatSync(fd)))) throw this.#changed();
-    const start = this.#start;
-    if (!start) return;
+    if (this.#start) this.#verifyStart(this.#start);
+  }
+
+  #verifyStart(start: Uint8Array): void {
     this.forgetStart();
     const now = new Uint8Array(start.length);
     this.readIntoSync(now, 0);
@@ -174,7 +185,7 @@ export class OpenFile implements ByteSource {
 
   /** Like `verify`, for a mapping, which needs no descriptor and does not mind what the path leads to by now. */
   verifyInPlace(): void {
-    if (this.#descriptors.size > 0 || this.isAtPath()) this.verify();
+    if (this.#descriptors.length > 0 || this.isAtPath()) this.verify();
   }
 
   /** Whether the path still leads to this file, changed or not. */
@@ -186,7 +197,7 @@ export class OpenFile implements ByteSource {
   /** Closes the descriptors that are idle now, and the others when their reads end. */
   close(): void {
     this.#closed = true;
-    for (const descriptor of this.#descriptors) release(acquire(descriptor), false);
+    this.#descriptors.slice().forEach(closeIfIdle);
   }
 
   #isSame(stats: Stats): boolean {

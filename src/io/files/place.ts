@@ -1,6 +1,6 @@
 import { dirname, normalize } from "node:path";
 import { explain } from "../../format/errors.ts";
-import { listWith } from "../../model/listing.ts";
+import { type Listing, listWith, type Reader } from "../../model/listing.ts";
 import type { Place } from "../../model/place.ts";
 import { isFolder, visibleNames } from "./folder.ts";
 import { openIndex, shardsNamedBy } from "./index_file.ts";
@@ -26,20 +26,24 @@ export function diskPlace({ mmap = true } = {}): Place {
     },
     openIndex,
     shardsNamedBy,
-    open(path, reader) {
-      const source = new OpenFile(path), windows = mmap ? new Windows(source) : undefined;
-      const close = (): void => {
-        windows?.close();
-        source.close();
-      };
-      try {
-        const listing = listWith(reader, source, { path, source, close, view: (entry) => windows?.view(entry) });
-        source.forgetStart();
-        return listing;
-      } catch (error) {
-        close();
-        throw explain("open", error, path);
-      }
-    },
+    open: (path, reader) => listFile(path, reader, mmap),
   };
+}
+
+/** Opens a file and lists it. With `mmap`, its tensors can be viewed. */
+export function listFile<More>(path: string, reader: Reader<More>, mmap = true): Listing & More {
+  const source = new OpenFile(path), windows = new Windows(source, mmap);
+  try {
+    const listing = listWith(reader, source, {
+      path,
+      source,
+      close: () => windows.close(),
+      view: (entry) => windows.view(entry),
+    });
+    source.forgetStart();
+    return listing;
+  } catch (error) {
+    source.close();
+    throw explain("open", error, path);
+  }
 }

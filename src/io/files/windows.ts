@@ -21,56 +21,62 @@ interface Window {
 /** The mapped parts of one file. */
 export class Windows {
   readonly #file: OpenFile;
+  readonly #mayMap: boolean;
   #windows: Window[] | undefined;
   #starts: number[] = [];
   #verifiedUntil = 0;
 
-  constructor(file: OpenFile) {
+  constructor(file: OpenFile, mayMap: boolean) {
     this.#file = file;
+    this.#mayMap = mayMap;
   }
 
   /** A view of a tensor's bytes, unless the file cannot be mapped. Throws a `Fault`. */
-  view({ name, byteOffset, byteLength, listing }: Stored): Uint8Array | undefined {
+  view(stored: Stored): Uint8Array | undefined {
+    if (!this.#mayMap) return undefined;
+    const { byteOffset, byteLength, listing } = stored;
     if (byteLength === 0) return new Uint8Array();
-    const limit = maxMappedBytes();
-    if (limit === undefined) return undefined;
-    if (byteLength > limit) throw tooLarge(name, byteLength);
-    if (!this.#windows) this.#starts = (this.#windows = cutWindows(listing)).map(({ byteOffset }) => byteOffset);
-    const window = this.#windows[lastAtMost(this.#starts, byteOffset)], start = byteOffset - window.byteOffset;
-    const mapped = this.#map(window);
+    const size = this.#file.byteLength, { dataOffset } = listing;
+    const window = size > WINDOW_BYTES
+      ? this.#windowOf(stored)
+      : (this.#windows ??= [{ byteOffset: dataOffset, byteLength: size - dataOffset }])[0];
+    // A length of 0 means that the buffer was transferred, which Bun's byte streams can do.
+    const mapped = window.bytes?.length && performance.now() <= this.#verifiedUntil ? window.bytes : this.#map(window);
+    const start = byteOffset - window.byteOffset;
     return mapped && start + byteLength <= mapped.length
       ? new Uint8Array(mapped.buffer, mapped.byteOffset + start, byteLength)
       : undefined;
   }
 
-  /** Leaves the mappings to the tensors that use them. */
+  /** Closes the file, and leaves the mappings to the tensors that use them. */
   close(): void {
     this.#windows = undefined;
+    this.#file.close();
+  }
+
+  #windowOf({ name, byteOffset, byteLength, listing }: Stored): Window {
+    if (byteLength > (maxMappedBytes() ?? Infinity)) throw tooLarge(name, byteLength);
+    if (!this.#windows) this.#starts = (this.#windows = cutWindows(listing)).map(({ byteOffset }) => byteOffset);
+    return this.#windows[lastAtMost(this.#starts, byteOffset)];
   }
 
   #map(window: Window): Uint8Array | null {
     const file = this.#file;
-    // A length of 0 means that the buffer was transferred, which Bun's byte streams can do.
-    if (window.bytes === undefined || window.bytes?.length === 0) {
+    if (window.bytes === null) return null;
+    // A mapping shows a rewrite in place. Looking for one costs more than a view, so it is not done more often than a
+    // rewrite could happen.
+    if (window.bytes?.length) file.verifyInPlace();
+    else {
       file.verify();
       window.bytes = file.withDescriptor((fd) => mapFile(fd, window.byteOffset, window.byteLength)) ?? null;
       if (window.bytes) noteMapping(window.bytes, file, window.byteOffset);
-    } else if (window.bytes && performance.now() > this.#verifiedUntil) {
-      // A mapping shows a rewrite in place. Looking for one costs more than a view, so it is not done more often than
-      // a rewrite could happen.
-      file.verifyInPlace();
-    } else {
-      return window.bytes;
     }
     this.#verifiedUntil = performance.now() + Math.min(1, file.byteLength / REWRITE_BYTES_PER_MS);
     return window.bytes;
   }
 }
 
-function cutWindows({ entries, dataOffset, source }: Listing): Window[] {
-  if (source.byteLength <= WINDOW_BYTES) {
-    return [{ byteOffset: dataOffset, byteLength: source.byteLength - dataOffset }];
-  }
+function cutWindows({ entries }: Listing): Window[] {
   const ordered = [...entries.values()].filter(({ byteLength, expression }: Stored) => byteLength > 0 && !expression)
     .sort((a, b) => a.byteOffset - b.byteOffset);
   const windows: Window[] = [];
