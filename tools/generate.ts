@@ -19,7 +19,7 @@ function emit(path: string, source: string, name: string, value: string): void {
   }
 }
 
-/** The module that is built from `source`, in base 64. */
+/** The module that is built from `source`, as the JSON of its bytes. */
 function compile(source: string): string {
   const folder = mkdtempSync(join(tmpdir(), "tensorfile-")), wasm = join(folder, "kernels.wasm");
   run(
@@ -31,13 +31,15 @@ function compile(source: string): string {
     "wasm-opt",
     `${wasm} -o ${wasm} -O3 --flexible-inline-max-function-size 100 --enable-simd --enable-nontrapping-float-to-int --enable-sign-ext --enable-mutable-globals`,
   );
-  const text = readFileSync(wasm, "base64");
+  const text = JSON.stringify([...readFileSync(wasm)]);
   rmSync(folder, { recursive: true });
   return text;
 }
 
-emit("src/generated/kernels.ts", "kernels/", "KERNELS_BASE64", compile("kernels/mod.ts"));
+const kernels = compile("kernels/mod.ts");
+emit("src/generated/kernels.ts", "kernels/", "KERNELS", kernels);
 emit("src/generated/header_kernel.ts", "kernels/header.ts", "HEADER_KERNEL", compile("kernels/header.ts"));
 
-const worker = run("bun", "build src/engine/worker.ts --minify --target browser");
+// A worker is sent the compiled kernels, so it need not carry their bytes.
+const worker = run("bun", "build src/engine/worker.ts --minify --target browser").replace(kernels, "");
 emit("src/generated/worker.ts", "src/engine/worker.ts", "WORKER_SOURCE", worker);

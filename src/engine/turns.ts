@@ -3,7 +3,7 @@
 /** The longest that it works without a pause, beyond the task that it is on. */
 const TURN_MS = 4;
 
-let pausedAt = 0, pausing: Promise<void> | undefined;
+let pausedAt: number | undefined, pausing: Promise<void> | undefined;
 
 /** Lets timers, messages and I/O run. All callers wait for the same pause. */
 export function pause(): Promise<void> {
@@ -22,5 +22,6 @@ export function pause(): Promise<void> {
 
 /** Pauses if the last pause was a while ago. */
 export function pauseIfDue(): Promise<void> | undefined {
-  return performance.now() - pausedAt < TURN_MS ? undefined : pause();
+  const now = performance.now();
+  return now - (pausedAt ??= now) < TURN_MS ? undefined : pause();
 }

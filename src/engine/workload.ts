@@ -5,6 +5,9 @@ import { STAGE_BYTES } from "../tensor/workspace.ts";
 import type { ByteSource, Resolved, Source } from "./source.ts";
 import { TUNING } from "./tuning.ts";
 
+/** More tensors than this are better joined with their neighbours than read one by one. */
+const BRIEF_TENSORS = 16;
+
 /** What a job is going to read. */
 export interface Workload {
   readonly expressions: readonly Resolved[];
@@ -26,6 +29,8 @@ export interface Survey {
   /** Whether some of its sources must be fetched, and whether one can be read only from front to back. */
   readonly isFetched: boolean;
   readonly isSequential: boolean;
+  /** Whether there is so little to do that sharing it out would take longer. */
+  readonly isBrief: boolean;
   /** With smaller chunks than this, some of it would be read inefficiently. */
   readonly leastChunkBytes: number;
 }
@@ -58,5 +63,7 @@ export function surveyOf({ expressions, totalBytes, scans }: Workload): Survey {
   }
   totalBytes ??= sumBytes;
   const leastChunkBytes = Math.min(STAGE_BYTES, hintBytes);
-  return { totalBytes, workBytes: scans ? totalBytes : workBytes, isFetched, isSequential, leastChunkBytes };
+  const isBrief = !isFetched && expressions.length <= BRIEF_TENSORS && totalBytes > 0 &&
+    totalBytes + workBytes < TUNING.asyncReadBytes;
+  return { totalBytes, workBytes: scans ? totalBytes : workBytes, isFetched, isSequential, isBrief, leastChunkBytes };
 }

@@ -25,6 +25,8 @@ export interface Start {
 
 const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
 let seenBytes = 0;
+/** The forms of the last short header. The shards of a model have much the same ones. */
+let lastForms: ReadonlyMap<string, Form | undefined> | undefined;
 
 /** The start of a header that opens with a tensor, or with a few plain words of metadata under `key`. */
 export function matchMetadata(header: Uint8Array, key: string): Start | undefined {
@@ -45,7 +47,8 @@ function parsePlain(text: string): Record<string, unknown> | undefined {
   if (text.includes("\\") || text.includes("\ufffd")) return undefined;
   try {
     const value = JSON.parse(text);
-    return JSON.stringify(value).replaceAll(" ", "") === text.replaceAll(" ", "") ? value : undefined;
+    const spelled = JSON.stringify(value);
+    return spelled === text || spelled.replaceAll(" ", "") === text.replaceAll(" ", "") ? value : undefined;
   } catch {
     return undefined;
   }
@@ -64,9 +67,11 @@ function parseForm(text: string): Form | undefined {
 /** The entries in the rest of a header, or `undefined` if anything in it is unusual or wrong. It reports nothing. */
 export function matchEntries(rest: Uint8Array, reserved: string): Columns | undefined {
   const known = new Map<string, Form | undefined>();
-  const formOf = (text: string): Form | undefined => known.get(text) ?? known.set(text, parseForm(text)).get(text);
+  const formOf = (text: string): Form | undefined =>
+    known.get(text) ?? known.set(text, lastForms?.get(text) ?? parseForm(text)).get(text);
   const isLong = (seenBytes += rest.length) > COMPILE_BYTES && rest.length > CALL_BYTES;
   const columns = (isLong ? matchLongHeader : matchShortHeader)(rest, formOf);
+  if (rest.length <= COMPILE_BYTES) lastForms = known;
   return columns && columns.names.repeated === undefined && columns.names.indexOf(reserved) < 0 ? columns : undefined;
 }
 

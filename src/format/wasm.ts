@@ -1,5 +1,4 @@
 import { TensorfileError } from "./errors.ts";
-import { latin1BytesOf } from "./latin1.ts";
 
 /** Gives a module a memory of so many pages of 64 KiB. */
 export function instantiate<Exports>(
@@ -10,10 +9,10 @@ export function instantiate<Exports>(
   return { exports: new WebAssembly.Instance(module, { env: { memory } }).exports as Exports, memory };
 }
 
-/** Compiles a module that `deno task generate` has made. */
-export function compile(base64: string): WebAssembly.Module {
+/** Compiles a module that `deno task generate` has made. Its bytes are JSON: Node 24 has no fast way from base 64. */
+export function compile(json: string): WebAssembly.Module {
   try {
-    return new WebAssembly.Module(latin1BytesOf(atob(base64)));
+    return new WebAssembly.Module(new Uint8Array(JSON.parse(json)));
   } catch (cause) {
     throw new TensorfileError(
       "wasm-unavailable",

@@ -3,11 +3,12 @@ import { canLend } from "../../ffi/loan.ts";
 import { adviseHugePages, allocate } from "../../ffi/mapping.ts";
 import { memoryBytes } from "../../ffi/memory.ts";
 import { PAGE_BYTES } from "../engine/buffers.ts";
-import { type Chunk, chunksOf, MAX_READ_BYTES, type Placement } from "../engine/chunks.ts";
+import { chunksOf, MAX_READ_BYTES, type Placement } from "../engine/chunks.ts";
 import { fillSync, Job } from "../engine/job.ts";
 import type { JobOptions } from "../engine/job_options.ts";
 import { wholePiece } from "../engine/task.ts";
 import { ioLanes, TUNING } from "../engine/tuning.ts";
+import { pauseIfDue } from "../engine/turns.ts";
 import { alignmentOf } from "../format/dtype.ts";
 import type { ByName } from "../format/entries.ts";
 import { Fault, UsageError } from "../format/errors.ts";
@@ -119,30 +120,15 @@ export async function readParts(
   // Every thread can write to shared memory as it is.
   const { shared = false } = options, isBlank = !shared;
   using job = new Job({ expressions, isBlank }, options);
-  const { totalBytes, isFetched, leastChunkBytes } = job.survey;
-  checkFits(totalBytes);
+  checkFits(job.survey.totalBytes);
   const arenas = packArenas(plan);
   // All at once, and the largest last, they set off the fewest garbage collections.
   for (const arena of arenas.toReversed()) {
     arena.bytes = allocateFor(arena.only, arena.byteLength, shared ? allocateShared : allocate);
   }
 
-  const lanes = Math.max(ioLanes(), job.lanes);
-  const share = roundUp(1 + totalBytes / CHUNKS_PER_LANE / lanes, TUNING.chunkBytes);
-  // A long chunk is written in its place. A small read does not load libc to find out whether that is possible.
-  const mostBytes = share > STAGE_BYTES && !isFetched && canLend() ? MAX_READ_BYTES : STAGE_BYTES;
-  const chunkBytes = Math.max(Math.min(share, mostBytes), leastChunkBytes);
-  function* chunks(): Generator<Chunk<Arena>> {
-    // Arena by arena, chunks are whole huge pages. A server is better asked for neighbours together.
-    const lists = isFetched ? [plan] : arenas.map(({ tensors }) => tensors);
-    for (const list of lists) yield* chunksOf(list, chunkBytes);
-  }
-  await job.forEach(chunks(), lanes, async (chunk) => {
-    await job.fill(chunk.stretches.map(({ destination, byteOffset, byteLength, pieces, unjoined }) => (
-      { pieces, unjoined, bytes: destination!.bytes!.subarray(byteOffset, byteOffset + byteLength), isBlank }
-    )));
-    return chunk.dataBytes;
-  });
+  if (job.survey.isBrief) await fillAtOnce(job, arenas);
+  else await fillInChunks(job, job.survey.isFetched ? [plan] : arenas.map(({ tensors }) => tensors), isBlank);
 
   // The keys go in first, so that the result has the model's order.
   const tensors = new Map<string, Tensor | undefined>();
@@ -151,6 +137,29 @@ export async function readParts(
     tensors.set(name, adopt(dtype, shape, destination!.bytes!.subarray(byteOffset, byteOffset + byteLength)));
   }
   return tensors as Map<string, Tensor>;
+}
+
+async function fillAtOnce(job: Job, arenas: readonly Arena[]): Promise<void> {
+  await pauseIfDue();
+  for (const { tensors, bytes } of arenas) {
+    fillSync(tensors.map(({ expression, byteOffset }) => wholePiece(expression, byteOffset)), bytes!);
+  }
+  job.advance(job.survey.totalBytes);
+}
+
+/** With a list for each arena, chunks are whole huge pages. A server is better asked for neighbours together. */
+function fillInChunks(job: Job, lists: readonly Planned<Arena>[][], isBlank: boolean): Promise<void> {
+  const { totalBytes, isFetched, leastChunkBytes } = job.survey, lanes = Math.max(ioLanes(), job.lanes);
+  const share = roundUp(1 + totalBytes / CHUNKS_PER_LANE / lanes, TUNING.chunkBytes);
+  // A long chunk is written in its place. A small read does not load libc to find out whether that is possible.
+  const mostBytes = share > STAGE_BYTES && !isFetched && canLend() ? MAX_READ_BYTES : STAGE_BYTES;
+  const chunkBytes = Math.max(Math.min(share, mostBytes), leastChunkBytes);
+  return job.forEach(lists.values().flatMap((list) => chunksOf(list, chunkBytes)), lanes, async (chunk) => {
+    await job.fill(chunk.stretches.map(({ destination, byteOffset, byteLength, pieces, unjoined }) => (
+      { pieces, unjoined, bytes: destination!.bytes!.subarray(byteOffset, byteOffset + byteLength), isBlank }
+    )));
+    return chunk.dataBytes;
+  });
 }
 
 /** The system promises any amount of memory, and kills the process once it has touched too much of it. */

@@ -1,6 +1,6 @@
 import { UsageRangeError } from "../format/errors.ts";
 import { compile, instantiate } from "../format/wasm.ts";
-import { KERNELS_BASE64 } from "../generated/kernels.ts";
+import { KERNELS } from "../generated/kernels.ts";
 import { detached, type Input } from "./read.ts";
 
 /** The elements that several kernels in a row work on at a time: few enough to stay in the processor's cache. */
@@ -113,7 +113,7 @@ let made: Workspace | undefined, copied: Uint8Array | undefined;
 
 /** Makes the workspace on first use. A worker is given the `module` that the calling thread has compiled. */
 export function workspace(module?: WebAssembly.Module): Workspace {
-  return made ??= makeWorkspace(module ?? compile(KERNELS_BASE64));
+  return made ??= makeWorkspace(module ?? compile(KERNELS));
 }
 
 function makeWorkspace(module: WebAssembly.Module): Workspace {

@@ -65,7 +65,7 @@ interface Candidate<T> extends Weight<T> {
 }
 
 /** A cheap first test, which every name that matters without a telling dtype passes. */
-const HINT = /scale|zero_point|absmax|quant|SCB$|q_?weight$|_packed$|W_q$|data$/;
+const HINT = /_scale|scale[_d]|zero_point|absmax|quant|SCB$|q_?weight$|_packed$|W_q$|data$/;
 
 /** These keep the work in proportion to the size of the header. Real layers stay far below them. */
 const MAX_SHARED = 64, MAX_STEM_LENGTH = 256;
