@@ -2,7 +2,7 @@ import { readerInto, tryRead } from "../../ffi/file_io.ts";
 import { Fault } from "../format/errors.ts";
 import type { Bytes, Expression } from "../tensor/expression.ts";
 import type { Input, Read } from "../tensor/read.ts";
-import { loadOf, workspace } from "../tensor/workspace.ts";
+import { type Load, loadOf, workspace } from "../tensor/workspace.ts";
 import type { Checksums } from "./digests.ts";
 import type { RangeMap } from "./ranges.ts";
 
@@ -96,5 +96,6 @@ export function changedSinceOpening(): Fault {
 /** Reads a descriptor through libc. If that fails, `otherwise` reads instead, or says why it cannot. */
 export function descriptorInput(fd: number, otherwise: Read): Input {
   const read: Read = (target, byteOffset) => tryRead(fd, target, byteOffset) || otherwise(target, byteOffset);
-  return Object.assign(read, { load: readerInto(workspace().heap, fd, loadOf(otherwise)) });
+  let load: Load | undefined;
+  return Object.assign(read, { loader: () => load ??= readerInto(workspace().heap, fd, loadOf(otherwise)) });
 }

@@ -138,7 +138,7 @@ function makeWorkspace(module: WebAssembly.Module): Workspace {
 export function loadOf(input: Input): Load {
   const { heap } = workspace();
   if (typeof input === "function") {
-    return input.load ??
+    return input.loader?.() ??
       ((address, byteOffset, byteLength) => input(heap.subarray(address, address + byteLength), byteOffset));
   }
   return (address, byteOffset, byteLength) => {
