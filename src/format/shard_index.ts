@@ -31,8 +31,8 @@ export function isIndexPath(path: string): boolean {
 
 /** The name that the model of an index would have as one file, or `undefined` if `name` is not an index's. */
 export function modelOfIndex(name: string): string | undefined {
-  const [, stem, newer, older] = INDEX_NAME.exec(name) ?? [];
-  return stem === undefined ? undefined : stem + (newer ?? older ?? "") + EXTENSION;
+  const match = name.endsWith(".json") && INDEX_NAME.exec(name);
+  return match ? match[1] + (match[2] ?? match[3] ?? "") + EXTENSION : undefined;
 }
 
 /** The name that loaders expect for the index of the model called `name`. */

@@ -43,7 +43,7 @@ export function bundlePathOf(path: string): string {
 
 /** The names in a folder, in order, without the hidden ones. */
 export function visibleNames(folder: string): string[] {
-  return entriesOf(folder).map(({ name }) => name).filter((name) => !name.startsWith("."));
+  return listed(folder, (path) => readdirSync(path)).filter((name) => !name.startsWith(".")).sort();
 }
 
 /** A file, a folder or a link below a folder. */
@@ -59,7 +59,8 @@ export interface TreeEntry {
  * to a folder is never followed, since it could lead in a circle.
  */
 export function* walkTree(folder: string, enters: (found: TreeEntry) => boolean, prefix = ""): Generator<TreeEntry> {
-  for (const entry of entriesOf(folder)) {
+  const entries = listed(folder, (path) => readdirSync(path, { withFileTypes: true }));
+  for (const entry of entries.sort((a, b) => compareUtf8(a.name, b.name))) {
     const found = { name: prefix + entry.name, path: within(folder, entry.name), entry };
     yield found;
     if (entry.isDirectory() && enters(found)) yield* walkTree(found.path, enters, `${found.name}/`);
@@ -72,9 +73,9 @@ export function removeTree(folder: string): void {
   for (const path of [folder, ...inner].reverse()) rmSync(path, { recursive: true });
 }
 
-function entriesOf(folder: string): Dirent[] {
+function listed<T>(folder: string, list: (path: string) => T): T {
   try {
-    return readdirSync(anchored(folder), { withFileTypes: true }).sort((a, b) => compareUtf8(a.name, b.name));
+    return list(anchored(folder));
   } catch (error) {
     throw systemError("list", folder, error);
   }
