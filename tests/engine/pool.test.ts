@@ -128,3 +128,26 @@ test("timers run during a job, and an aborted one settles with no task under way
   await new Promise((resolve) => setTimeout(resolve, 30));
   assert.deepEqual(pool.counts, settled);
 });
+
+test("a brief read needs no task, and still reports progress, names a fault, stops, and lets timers run", async () => {
+  using at = scratch();
+  await save(at("m"), { a: f32([2, 2], [1, 2, 3, 4]), none: f32([0], []), b: f32([1], [1e9]) });
+  using model = open(at("m"));
+  const before = { ...pool.counts }, reports = [];
+  const tensors = await model.read({ dtype: "F64", slices: { a: [null, 1] }, onProgress: (at) => reports.push(at) });
+  assert.deepEqual(Array.from(tensors, ([name, { data }]) => [name, [...data]]).sort(), [
+    ["a", [2, 4]],
+    ["b", [1e9]],
+    ["none", []],
+  ]);
+  assert.deepEqual([reports, pool.counts], [[{ doneBytes: 24, totalBytes: 24 }], before]);
+  await assert.rejects(model.read({ dtype: "F16" }), { code: "out-of-range", tensor: "b" });
+
+  const stop = new AbortController(), reading = model.read({ signal: stop.signal });
+  stop.abort(new Error("enough"));
+  await assert.rejects(reading, /enough/);
+
+  let hasRun = false;
+  setTimeout(() => hasRun = true);
+  for (let reads = 0; !hasRun; reads++) assert(reads < 1e5 && await model.read());
+});

@@ -4,7 +4,7 @@ import { test } from "node:test";
 import { gzipSync } from "node:zlib";
 import fc from "fast-check";
 import { deserialize, DTYPES, serialize, Tensor, TensorfileError } from "../../src/core.ts";
-import { matchEntries } from "../../src/format/compact_header.ts";
+import { matchEntries, matchMetadata } from "../../src/format/compact_header.ts";
 import { byteLengthOf } from "../../src/format/shape.ts";
 import { assertSameBytes, assertSameTensors, entry, f32, rawFile, SEEDED } from "../support.ts";
 
@@ -223,6 +223,22 @@ test("the short cuts take short and long headers, with and without Python's spac
       assert.equal(match(`"x":{${fields},"data_offsets":[0,0]},${textOf(rows)}`), undefined, fields);
     }
     for (const ending of ["", ",}", "} }", "}\0"]) assert.equal(match(textOf(rows).slice(0, -1) + ending), undefined);
+  }
+});
+
+test("the short cut takes a few plain words of metadata, and leaves the scanner all that JSON.parse would hide", () => {
+  const start = (metadata) => matchMetadata(Buffer.from(`{"__metadata__":${metadata}"w":${W}}`), "__metadata__");
+  for (const text of ['{"format":"pt"},', ' {"__proto__": "a b", "é": ""}, ', "{},"]) {
+    const { metadata, position } = start(text);
+    assert.deepEqual(Object.entries(metadata), Object.entries(JSON.parse(text.trim().slice(0, -1))));
+    assert.equal(position, Buffer.byteLength(`{"__metadata__":${text}`));
+    assert(Object.isFrozen(metadata) && Object.getPrototypeOf(metadata) === null);
+  }
+  for (const text of ['{"a":"b","a":"b"},', '{"a":"\\ud800"},', '{"a":1},', '{"a":"}"},', "null,", '{"a":"b"}']) {
+    assert.equal(start(text), undefined, text);
+  }
+  for (const shape of ["[2.0]", "[2e0]", "[-0]", "[-2]", "[9007199254740993]", '["2"]', "[2,null]", "[1 2]"]) {
+    assert.equal(matchEntries(Buffer.from(`"w":${W.replace("[2]", shape)}}`), "__metadata__"), undefined, shape);
   }
 });
 
