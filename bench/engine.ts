@@ -1,4 +1,5 @@
 // The targets of the engine itself: how close casts come to a bare loop, and what many jobs and many tensors cost.
+import { totalmem } from "node:os";
 import { peer } from "../tools/peers.ts";
 import { commandLine, formerly, library, pairwise, python, renamed, type Target, type Work } from "./contenders.ts";
 import { BUN, DENO, input, made, OUTPUT, type Subject } from "./inputs.ts";
@@ -59,6 +60,7 @@ function castWorks(model: Subject, { former, bare }: Yardsticks): Work[] {
           ...formerly(former, node),
         ],
         primeBytes: (argument === "F32" ? 2.2 : 1.1) * model.byteLength + 2e8,
+        staysCached: totalmem() > 8 * model.byteLength,
       };
     },
   }));

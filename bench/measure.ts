@@ -22,6 +22,8 @@ export interface Contender {
 export interface Contest {
   readonly contenders: readonly Contender[];
   readonly cold?: boolean;
+  /** Whether the inputs fit in the cache beside any job, so that they need to be read into it only once. */
+  readonly staysCached?: boolean;
   /** Memory to touch just before each run. */
   readonly primeBytes?: number;
   /** For whole processes: a digest of what a run has left in OUTPUT. */
@@ -74,11 +76,11 @@ function evict(paths: readonly string[]): void {
   forFiles(paths, 'dd if="$0" iflag=nocache count=0');
 }
 
-function prepare({ reads }: Contender, { cold }: Contest): void {
+function prepare({ reads }: Contender, { cold, staysCached }: Contest, isFirst: boolean): void {
   rmSync(OUTPUT, { recursive: true, force: true });
   execFileSync("sync");
   if (cold) evict(reads);
-  else forFiles(reads, 'cat "$0"');
+  else if (isFirst || !staysCached) forFiles(reads, 'cat "$0"');
 }
 
 function prime({ primeBytes }: Contest): void {
@@ -142,7 +144,7 @@ export async function measure(contest: Contest, runs: number): Promise<Result[]>
   evict([...new Set(contenders.flatMap(({ reads }) => reads))]);
   for (let round = 0; round <= runs; round++) {
     for (const [i, contender] of contenders.entries()) {
-      prepare(contender, contest);
+      prepare(contender, contest, round === 0);
       const { ms, digest, ...peaks } = await run(contender, contest, round === 0);
       if (round > 0) results[i].times.push(ms);
       else Object.assign(results[i], peaks);
