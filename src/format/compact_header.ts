@@ -13,7 +13,14 @@ const COMPILE_BYTES = 2 ** 17, CALL_BYTES = 2 ** 13;
 const ENTRY =
   // deno-lint-ignore no-control-regex
   /"([^"\\\0-\x1f\ufffd]*)"([^[]*\[[^[]*\[)(0|[1-9]\d{0,14}), ?(0|[1-9]\d{0,14})\]\}(?:, ?|(\} *$))/y;
-const SHORT_METADATA_BYTES = 256, SPACE = 0x20;
+/** All between a name and its offsets, with or without the spaces that Python adds. The dtype may follow the shape. */
+const FORM =
+  /^: ?\{(?:"dtype": ?"(\w+)", ?)?"shape": ?(\[(?:(?:0|[1-9]\d{0,14})(?:, ?(?=\d)|(?=\])))*\]), ?(?:"dtype": ?"(\w+)", ?)?"data_offsets": ?\[$/;
+/** A header with more forms than this probably has one for each tensor, and looking them up would gain nothing. */
+const MAX_SHARED_FORMS = 4096;
+/** Longer metadata is left to the scanner. */
+const SHORT_METADATA_BYTES = 256;
+const SPACE = 0x20;
 
 /** The start of a header, up to its first tensor. */
 export interface Start {
@@ -54,21 +61,21 @@ function parsePlain(text: string): Record<string, unknown> | undefined {
   }
 }
 
-/** Checks all that lies between a name and its offsets. */
 function parseForm(text: string): Form | undefined {
-  const entry = text[0] === ":" && parsePlain(`${text.slice(1)}]}`), keys = entry ? Object.keys(entry) : [];
-  if (!entry || keys.length !== 3 || keys[2] !== "data_offsets") return undefined;
-  const dtype = DTYPES[DTYPES.indexOf(entry.dtype as Dtype)], { shape } = entry;
-  return dtype && Array.isArray(shape) && shape.every(Number.isSafeInteger) && !text.includes("-")
-    ? { dtype, shape, byteLength: byteLengthOf(dtype, shape) }
-    : undefined;
+  const match = FORM.exec(text);
+  const dtype = match && !(match[1] && match[3]) && DTYPES[DTYPES.indexOf((match[1] ?? match[3]) as Dtype)];
+  if (!dtype) return undefined;
+  const shape = JSON.parse(match[2]);
+  return { dtype, shape, byteLength: byteLengthOf(dtype, shape) };
 }
 
 /** The entries in the rest of a header, or `undefined` if anything in it is unusual or wrong. It reports nothing. */
 export function matchEntries(rest: Uint8Array, reserved: string): Columns | undefined {
   const known = new Map<string, Form | undefined>();
-  const formOf = (text: string): Form | undefined =>
-    known.get(text) ?? known.set(text, lastForms?.get(text) ?? parseForm(text)).get(text);
+  const formOf = (text: string): Form | undefined => {
+    if (known.size > MAX_SHARED_FORMS) return parseForm(text);
+    return known.get(text) ?? known.set(text, lastForms?.get(text) ?? parseForm(text)).get(text);
+  };
   const isLong = (seenBytes += rest.length) > COMPILE_BYTES && rest.length > CALL_BYTES;
   const columns = (isLong ? matchLongHeader : matchShortHeader)(rest, formOf);
   if (rest.length <= COMPILE_BYTES) lastForms = known;

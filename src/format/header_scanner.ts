@@ -43,7 +43,10 @@ function scanStart(bytes: Uint8Array, { onLooseMetadata }: ScanContext<Owner>): 
   const json = new JsonScanner(bytes);
   json.expect(OPEN_OBJECT);
   const metadata = json.takeText(`"${METADATA_KEY}":`) ? scanMetadata(json, onLooseMetadata) : undefined;
-  return { metadata, more: metadata ? json.more(CLOSE_OBJECT) : !json.take(CLOSE_OBJECT), position: json.position };
+  const more = metadata ? json.more(CLOSE_OBJECT) : !json.take(CLOSE_OBJECT);
+  // The short cut starts at a name, and Python puts a space before that.
+  json.peek();
+  return { metadata, more, position: json.position };
 }
 
 function scanRest<Listing extends Owner>(

@@ -5,6 +5,7 @@ import { gzipSync } from "node:zlib";
 import fc from "fast-check";
 import { deserialize, DTYPES, serialize, Tensor, TensorfileError } from "../../src/core.ts";
 import { matchEntries, matchMetadata } from "../../src/format/compact_header.ts";
+import { scanHeader } from "../../src/format/header_scanner.ts";
 import { byteLengthOf } from "../../src/format/shape.ts";
 import { assertSameBytes, assertSameTensors, entry, f32, rawFile, SEEDED } from "../support.ts";
 
@@ -198,7 +199,7 @@ test("the short cuts take short and long headers, with and without Python's spac
   for (const [count, gap] of [[3, ""], [3, " "], [9000, ""], [9000, " "]]) {
     let end = 0;
     const rows = Array.from({ length: count }, (_, i) => {
-      const shape = [i % 700, ...Array(i % 3).fill(1)], dtype = i % 2 ? "U8" : "BOOL";
+      const shape = [i % 1700, ...Array(i % 3).fill(1)], dtype = i % 2 ? "U8" : "BOOL";
       return [`${"é[x".repeat(i % 41)}${i}`, {
         ...i % 5 ? { dtype, shape } : { shape, dtype },
         data_offsets: [end, end += shape[0]],
@@ -223,6 +224,16 @@ test("the short cuts take short and long headers, with and without Python's spac
       assert.equal(match(`"x":{${fields},"data_offsets":[0,0]},${textOf(rows)}`), undefined, fields);
     }
     for (const ending of ["", ",}", "} }", "}\0"]) assert.equal(match(textOf(rows).slice(0, -1) + ending), undefined);
+  }
+});
+
+test("a long header as Python spells it reaches the kernel, after short or long metadata", () => {
+  const rows = Array.from({ length: 9000 }, (_, i) => `"${i}": {"dtype": "U8", "shape": [0], "data_offsets": [0, 0]}`);
+  for (const note of ["short", "long".repeat(100)]) {
+    const json = Buffer.from(`{"__metadata__": {"note": "${note}"}, ${rows.join(", ")}}`);
+    const { metadata, entries } = scanHeader(json, { listing: {}, dataOffset: 0 });
+    assert.deepEqual([metadata.note, entries.size], [note, 9000]);
+    assert(entries.columns.offsets instanceof Float64Array);
   }
 });
 

@@ -11,6 +11,7 @@ import {
   write,
   writeSync,
 } from "node:fs";
+import { promisify } from "node:util";
 import { copyRange } from "../../../ffi/file_io.ts";
 import { hasRoomForThreads } from "../../../ffi/threads.ts";
 import { Limiter } from "../../engine/limiter.ts";
@@ -75,7 +76,7 @@ export class TemporaryFile implements Sink {
       await this.#flushing;
       if (this.#flushFailure) throw this.#flushFailure;
       if (this.#replaced) inherit(this.#fds[0], this.#replaced);
-      if (hasRoomForThreads()) await syncs.run(() => flushed(fsync, this.#fds[0]));
+      if (hasRoomForThreads()) await syncs.run(() => promisify(fsync)(this.#fds[0]));
       else fsyncSync(this.#fds[0]);
       this.#close();
     } catch (error) {
@@ -107,7 +108,7 @@ export class TemporaryFile implements Sink {
 
   async #flush(): Promise<void> {
     // On Deno, a sync would hold up the writes on its descriptor.
-    await syncs.run(() => flushed(fdatasync, this.#fds[1] ??= openSync(this.path, "r+")));
+    await syncs.run(() => promisify(fdatasync)(this.#fds[1] ??= openSync(this.path, "r+")));
   }
 
   #close(): void {
@@ -127,9 +128,4 @@ function inherit(fd: number, { uid, gid, mode }: Stats): void {
     }
   }
   if (own.mode !== mode) fchmodSync(fd, mode & 0o777);
-}
-
-/** Bun takes 1.6 ms to load `node:util`, for its `promisify`. */
-function flushed(flush: typeof fsync | typeof fdatasync, fd: number): Promise<void> {
-  return new Promise((resolve, reject) => flush(fd, (error) => error ? reject(error) : resolve()));
 }
