@@ -1,4 +1,4 @@
-import type { Names } from "./names.ts";
+import { mappedNames, type Names } from "./names.ts";
 import type { Description } from "./shape.ts";
 
 /** What a header's entries belong to. */
@@ -37,6 +37,38 @@ export interface Columns {
   formAt(row: number): Form;
   /** The two `data_offsets` of each. */
   readonly offsets: ArrayLike<number>;
+}
+
+/** Entries that follow each other in a header. */
+export interface Rows extends Omit<Columns, "names"> {
+  readonly list: readonly string[];
+  /** An index of `list`, if there is one already. */
+  readonly names?: Names;
+}
+
+/** Rows that a short cut has taken, and the length of their text. */
+export interface Run extends Rows {
+  readonly byteLength: number;
+}
+
+/** The columns of a header that was read in `parts`. */
+export function columnsOf(parts: readonly Rows[]): Columns {
+  const { list, names = mappedNames(list), formAt, offsets } = parts.length === 1 ? parts[0] : joined(parts);
+  return { names, formAt, offsets };
+}
+
+function joined(parts: readonly Rows[]): Rows {
+  const list = ([] as string[]).concat(...parts.map(({ list }) => list));
+  const forms = Array<Form>(list.length), offsets = new Float64Array(2 * list.length);
+  let at = 0;
+  for (const part of parts) {
+    for (let row = 0; row < part.list.length; row++, at++) {
+      forms[at] = part.formAt(row);
+      offsets[2 * at] = part.offsets[2 * row];
+      offsets[2 * at + 1] = part.offsets[2 * row + 1];
+    }
+  }
+  return { list, formAt: (row) => forms[row], offsets };
 }
 
 /** The entries of a header. Each becomes an object when it is first asked for, and stays that object. */

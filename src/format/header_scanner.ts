@@ -1,9 +1,8 @@
-import { matchEntries, matchMetadata, type Start } from "./compact_header.ts";
+import { matchEntries } from "./compact_header.ts";
 import { type Dtype, DTYPES, isDtype } from "./dtype.ts";
-import { Entries, type Form, type Owner } from "./entries.ts";
+import { columnsOf, Entries, type Form, type Owner, type Rows } from "./entries.ts";
 import { Fault } from "./errors.ts";
 import { CLOSE_ARRAY, CLOSE_OBJECT, COMMA, JsonScanner, OPEN_ARRAY, OPEN_OBJECT, QUOTE } from "./json_scanner.ts";
-import { mappedNames } from "./names.ts";
 import { byteLengthOf } from "./shape.ts";
 import { quote } from "./text.ts";
 
@@ -27,51 +26,52 @@ interface Scanned<Listing extends Owner> {
   readonly unknownField?: string;
 }
 
-const NO_METADATA = toMetadata([]);
+/** How often the short cut is tried. A header with more unusual entries than this probably has no others. */
+const SHORT_CUTS = 8;
 
-/** Reads a header's JSON in one pass. It checks names and types, and leaves the byte ranges to `checkLayout`. */
-export function scanHeader<Listing extends Owner>(bytes: Uint8Array, context: ScanContext<Listing>): Scanned<Listing> {
-  const start = matchMetadata(bytes, METADATA_KEY) ?? scanStart(bytes, context);
-  const matched = start.more ? matchEntries(bytes.subarray(start.position), METADATA_KEY) : undefined;
-  return matched
-    ? { entries: new Entries(matched, context.listing, context.dataOffset), metadata: start.metadata ?? NO_METADATA }
-    : scanRest(bytes, start, context);
-}
-
-/** Writers put the metadata first, if there is any. */
-function scanStart(bytes: Uint8Array, { onLooseMetadata }: ScanContext<Owner>): Start {
-  const json = new JsonScanner(bytes);
-  json.expect(OPEN_OBJECT);
-  const metadata = json.takeText(`"${METADATA_KEY}":`) ? scanMetadata(json, onLooseMetadata) : undefined;
-  const more = metadata ? json.more(CLOSE_OBJECT) : !json.take(CLOSE_OBJECT);
-  // The short cut starts at a name, and Python puts a space before that.
-  json.peek();
-  return { metadata, more, position: json.position };
-}
-
-function scanRest<Listing extends Owner>(
+/**
+ * Reads a header's JSON in one pass, with up to so many `shortCuts`. It checks names and types, and leaves the byte ranges
+ * to `checkLayout`.
+ */
+export function scanHeader<Listing extends Owner>(
   bytes: Uint8Array,
-  { metadata, more, position }: Start,
-  { listing, dataOffset, onLooseMetadata }: ScanContext<Listing>,
+  context: ScanContext<Listing>,
+  shortCuts = SHORT_CUTS,
 ): Scanned<Listing> {
-  const json = new JsonScanner(bytes), scanner = new EntryScanner(json);
-  json.position = position;
-  for (; more; more = json.more(CLOSE_OBJECT)) {
-    if (scanner.scan()) continue;
-    if (metadata) throw duplicate("key", METADATA_KEY);
-    metadata = scanMetadata(json, onLooseMetadata);
+  const json = new JsonScanner(bytes), parts: Rows[] = [];
+  let metadata: Metadata | undefined, scanner: EntryScanner | undefined, unknownField: string | undefined;
+  json.expect(OPEN_OBJECT);
+  for (let more = !json.take(CLOSE_OBJECT); more; more = json.more(CLOSE_OBJECT)) {
+    const run = !json.isAt(`"${METADATA_KEY}"`) && shortCuts-- > 0 && matchEntries(bytes.subarray(json.position));
+    if (run) {
+      parts.push(run);
+      json.position += run.byteLength;
+      scanner = undefined;
+      continue;
+    }
+    const key = json.key();
+    if (key === METADATA_KEY) {
+      if (metadata) throw duplicate("key", METADATA_KEY);
+      metadata = scanMetadata(json, context.onLooseMetadata);
+      continue;
+    }
+    if (!scanner) parts.push(scanner = new EntryScanner(json));
+    scanner.scan(key);
+    unknownField ??= scanner.unknownField;
   }
-  if (json.peek() === 0) {
-    throw new Fault("invalid-header", "its header is padded with NUL bytes, not spaces. Run `tensorfile repair`.");
-  }
-  if (json.peek() >= 0) throw json.unexpected("the end");
-  const { forms, offsets } = scanner, names = mappedNames(scanner.list);
+  if (json.peek() >= 0) throw unexpectedPadding(json);
+  const columns = columnsOf(parts), { names } = columns;
   if (names.repeated !== undefined) throw duplicate("tensor", names.repeated);
-  return {
-    entries: new Entries({ names, formAt: (row) => forms[row], offsets }, listing, dataOffset),
-    metadata: metadata ?? NO_METADATA,
-    unknownField: scanner.unknownField,
-  };
+  // The short cut has taken metadata for a tensor, because it looks like one.
+  if (names.indexOf(METADATA_KEY) >= 0) return scanHeader(bytes, context, 0);
+  const entries = new Entries(columns, context.listing, context.dataOffset);
+  return { entries, metadata: metadata ?? toMetadata([]), unknownField };
+}
+
+function unexpectedPadding(json: JsonScanner): Fault {
+  return json.peek() === 0
+    ? new Fault("invalid-header", "its header is padded with NUL bytes, not spaces. Run `tensorfile repair`.")
+    : json.unexpected("the end");
 }
 
 /** Makes a frozen record without a prototype. */
@@ -113,27 +113,28 @@ function scanMetadata(json: JsonScanner, onLoose?: (key: string) => void): Metad
 }
 
 /** Scans the members of a header that are tensors into columns. */
-class EntryScanner {
+class EntryScanner implements Rows {
   readonly list: string[] = [];
-  readonly forms: Form[] = [];
   readonly offsets: number[] = [];
+  readonly formAt: Rows["formAt"];
   unknownField: string | undefined;
+  readonly #forms: Form[] = [];
   readonly #json: JsonScanner;
   /** A model has few forms, so its entries share them. */
   readonly #known = new Map<string, Form>();
   #name = "";
 
   constructor(json: JsonScanner) {
+    const forms = this.#forms;
+    this.formAt = (row) => forms[row];
     this.#json = json;
   }
 
-  /** Scans one member. If it is the metadata, stops before its value and returns `false`. */
-  scan(): boolean {
-    const name = this.#name = this.#json.key();
-    if (name === METADATA_KEY) return false;
-    this.forms.push(this.#scanFields());
+  /** Scans the entry of the tensor `name`. */
+  scan(name: string): void {
+    this.#name = name;
+    this.#forms.push(this.#scanFields());
     this.list.push(name);
-    return true;
   }
 
   #scanFields(): Form {
@@ -178,7 +179,7 @@ class EntryScanner {
   }
 
   #scanOffsets(): boolean {
-    const json = this.#json, { offsets } = this, at = 2 * this.forms.length;
+    const json = this.#json, { offsets } = this, at = 2 * this.list.length;
     return json.take(OPEN_ARRAY) && (offsets[at] = json.integer()) >= 0 && json.take(COMMA) &&
       (offsets[at + 1] = json.integer()) >= 0 && json.take(CLOSE_ARRAY);
   }

@@ -61,10 +61,10 @@ export class JsonScanner {
     return true;
   }
 
-  /** Consumes the ASCII `text` if it comes next, with no white space before it. */
-  takeText(text: string): boolean {
+  /** Skips white space, and says whether the ASCII `text` comes next. */
+  isAt(text: string): boolean {
+    this.peek();
     for (let i = 0; i < text.length; i++) if (this.bytes[this.position + i] !== text.charCodeAt(i)) return false;
-    this.position += text.length;
     return true;
   }
 

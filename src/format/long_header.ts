@@ -1,25 +1,25 @@
 // Cutting a long header into entries with kernels/header.ts, one window at a time.
 import { HEADER_KERNEL } from "../generated/header_kernel.ts";
-import type { Columns, Form } from "./entries.ts";
-import { CLOSE_OBJECT, COMMA, decode, OPEN_ARRAY, QUOTE } from "./json_scanner.ts";
+import type { Columns, Form, Run } from "./entries.ts";
+import { CLOSE_OBJECT, decode } from "./json_scanner.ts";
 import { hashedNames } from "./names.ts";
 import { compile, instantiate } from "./wasm.ts";
 
-type Place = "WINDOW" | "WINDOW_BYTES" | "OFFSETS" | "HASHES" | "FORM_IDS" | "SPANS" | "NAMES";
+type Place = "WINDOW" | "WINDOW_BYTES" | "OFFSETS" | "HASHES" | "FORM_IDS" | "FORMS" | "NAMES";
 
-interface Kernel extends Record<Place | "position" | "namesLength" | "formCount", { readonly value: number }> {
+interface Kernel extends Record<Place | "position" | "namesLength" | "formsLength", { readonly value: number }> {
   scan(length: number, firstForm: number, secret: bigint): number;
   hashOf(start: number, end: number, secret: bigint): number;
 }
 
 const SHORTEST_ENTRY = '"":{"dtype":"U8","shape":[],"data_offsets":[0,1]}'.length;
-const STOPS = [QUOTE, OPEN_ARRAY, OPEN_ARRAY, 0, 0], MEMORY_PAGES = 7;
+const STOPS = [0, CLOSE_OBJECT], MEMORY_PAGES = 9;
 
 /** All use of it is synchronous, so one is enough. */
 let made: { exports: Kernel; memory: WebAssembly.Memory } | undefined;
 
-/** The entries in the rest of a header, if it is of the usual kind. `formOf` checks all between a name and its offsets. */
-export function matchLongHeader(rest: Uint8Array, formOf: (text: string) => Form | undefined): Columns | undefined {
+/** The entries of the usual kind that `rest` starts with. `formOf` checks what each has beside its name and its offsets. */
+export function matchLongHeader(rest: Uint8Array, formOf: (text: string) => Form | undefined): Run | undefined {
   try {
     made ??= instantiate<Kernel>(compile(HEADER_KERNEL), MEMORY_PAGES);
   } catch {
@@ -33,18 +33,15 @@ export function matchLongHeader(rest: Uint8Array, formOf: (text: string) => Form
   const capacity = Math.ceil(rest.length / SHORTEST_ENTRY), text = new Uint8Array(rest.length), forms: Form[] = [];
   const offsets = new Float64Array(2 * capacity), hashes = new Int32Array(capacity), formIds = new Int32Array(capacity);
   let at = 0, rows = 0, textLength = 0;
-  do {
+  for (;;) {
     const part = rest.subarray(at, at + window.length);
     window.set(part);
     heap.set(STOPS, window.byteOffset + part.length);
     const count = kernel.scan(part.length, forms.length, secret);
-    if (count === 0) return undefined;
-    const spans = new Int32Array(buffer, kernel.SPANS.value, 2 * kernel.formCount.value);
-    for (let i = 0; i < spans.length; i += 2) {
-      const form = formOf(decode(heap.subarray(spans[i], spans[i + 1])));
-      if (!form) return undefined;
-      forms.push(form);
-    }
+    const found = decode(new Uint8Array(buffer, kernel.FORMS.value, kernel.formsLength.value)).split("}").slice(0, -1)
+      .map(formOf);
+    if (count === 0 || !found.every((form) => form !== undefined)) break;
+    forms.push(...found);
     offsets.set(new Float64Array(buffer, kernel.OFFSETS.value, 2 * count), 2 * rows);
     hashes.set(new Int32Array(buffer, kernel.HASHES.value, count), rows);
     formIds.set(new Int32Array(buffer, kernel.FORM_IDS.value, count), rows);
@@ -52,11 +49,12 @@ export function matchLongHeader(rest: Uint8Array, formOf: (text: string) => Form
     textLength += kernel.namesLength.value;
     rows += count;
     at += kernel.position.value - window.byteOffset;
-  } while (rest[at] === COMMA);
-  if (rest[at] !== CLOSE_OBJECT || /[^ ]/.test(decode(rest.subarray(at + 1)))) return undefined;
+  }
+  if (rows === 0) return undefined;
 
   const list = decode(text.subarray(0, textLength)).split('"', rows);
-  return { names: hashedNames(list, hashes, hasher(kernel, window, secret)), formAt: lookUp(forms, formIds), offsets };
+  const names = hashedNames(list, hashes, hasher(kernel, window, secret));
+  return { list, names, formAt: lookUp(forms, formIds), offsets, byteLength: at };
 }
 
 // These closures are made apart, so that they do not keep the header's bytes alive.

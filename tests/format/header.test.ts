@@ -4,7 +4,7 @@ import { test } from "node:test";
 import { gzipSync } from "node:zlib";
 import fc from "fast-check";
 import { deserialize, DTYPES, serialize, Tensor, TensorfileError } from "../../src/core.ts";
-import { matchEntries, matchMetadata } from "../../src/format/compact_header.ts";
+import { matchEntries } from "../../src/format/compact_header.ts";
 import { scanHeader } from "../../src/format/header_scanner.ts";
 import { byteLengthOf } from "../../src/format/shape.ts";
 import { assertSameBytes, assertSameTensors, entry, f32, rawFile, SEEDED } from "../support.ts";
@@ -195,61 +195,75 @@ test("a mutated header is refused with a TensorfileError, or read as JSON.parse 
   assert(accepted > 100);
 });
 
-test("the short cuts take short and long headers, with and without Python's spaces, and miss no fault", () => {
-  for (const [count, gap] of [[3, ""], [3, " "], [9000, ""], [9000, " "]]) {
-    let end = 0;
-    const rows = Array.from({ length: count }, (_, i) => {
-      const shape = [i % 1700, ...Array(i % 3).fill(1)], dtype = i % 2 ? "U8" : "BOOL";
-      return [`${"é[x".repeat(i % 41)}${i}`, {
-        ...i % 5 ? { dtype, shape } : { shape, dtype },
-        data_offsets: [end, end += shape[0]],
-      }];
-    });
-    const textOf = (rows) =>
-      `${rows.map(([name, row]) => `"${name}":${JSON.stringify(row)}`)}}`.replace(/[:,]/g, `$&${gap}`);
-    const match = (text) => matchEntries(Buffer.from(text), "__metadata__");
-    const { names, formAt, offsets } = match(textOf(rows));
-    assert.deepEqual(
-      names.list.map((name, row) => {
-        const { dtype, shape } = formAt(names.indexOf(name));
-        return [name, { dtype, shape, data_offsets: [offsets[2 * row], offsets[2 * row + 1]] }];
-      }),
-      rows,
-    );
-    assert.deepEqual([names.indexOf("absent"), names.indexOf("x".repeat(1e6)), names.indexOf(1)], [-1, -1, -1]);
-    for (const name of [rows[1][0], "__metadata__", "a\\n", "a\n"]) {
-      assert.equal(match(textOf([...rows, [name, rows[0][1]]])), undefined, name);
-    }
-    for (const fields of ['"shape":[0]', '"dtype":"U8","shape":[0],"dtype":"U8"']) {
-      assert.equal(match(`"x":{${fields},"data_offsets":[0,0]},${textOf(rows)}`), undefined, fields);
-    }
-    for (const ending of ["", ",}", "} }", "}\0"]) assert.equal(match(textOf(rows).slice(0, -1) + ending), undefined);
-  }
-});
+/** Entries with many forms, in each order of their fields that the short cuts take. */
+function manyRows(count) {
+  let end = 0;
+  return Array.from({ length: count }, (_, i) => {
+    const shape = [i % 1700, ...Array(i % 3).fill(1)], dtype = i % 2 ? "U8" : "BOOL";
+    const form = i % 5 ? { dtype, shape } : { shape, dtype }, place = { data_offsets: [end, end += shape[0]] };
+    return [`${"é[o}".repeat(i % 41)}n${i}`, i % 7 ? { ...form, ...place } : { ...place, ...form }];
+  });
+}
 
-test("a long header as Python spells it reaches the kernel, after short or long metadata", () => {
-  const rows = Array.from({ length: 9000 }, (_, i) => `"${i}": {"dtype": "U8", "shape": [0], "data_offsets": [0, 0]}`);
-  for (const note of ["short", "long".repeat(100)]) {
-    const json = Buffer.from(`{"__metadata__": {"note": "${note}"}, ${rows.join(", ")}}`);
-    const { metadata, entries } = scanHeader(json, { listing: {}, dataOffset: 0 });
-    assert.deepEqual([metadata.note, entries.size], [note, 9000]);
-    assert(entries.columns.offsets instanceof Float64Array);
-  }
-});
+const SPELLINGS = {
+  "compact": (value) => JSON.stringify(value),
+  "as Python writes it": (value) => JSON.stringify(value).replace(/[:,]/g, "$& "),
+  "indented": (value) => JSON.stringify(value, null, "\t\r ").replaceAll(",", " ,"),
+};
 
-test("the short cut takes a few plain words of metadata, and leaves the scanner all that JSON.parse would hide", () => {
-  const start = (metadata) => matchMetadata(Buffer.from(`{"__metadata__":${metadata}"w":${W}}`), "__metadata__");
-  for (const text of ['{"format":"pt"},', ' {"__proto__": "a b", "é": ""}, ', "{},"]) {
-    const { metadata, position } = start(text);
-    assert.deepEqual(Object.entries(metadata), Object.entries(JSON.parse(text.trim().slice(0, -1))));
-    assert.equal(position, Buffer.byteLength(`{"__metadata__":${text}`));
-    assert(Object.isFrozen(metadata) && Object.getPrototypeOf(metadata) === null);
-  }
-  for (const text of ['{"a":"b","a":"b"},', '{"a":"\\ud800"},', '{"a":1},', '{"a":"}"},', "null,", '{"a":"b"}']) {
-    assert.equal(start(text), undefined, text);
-  }
-  for (const shape of ["[2.0]", "[2e0]", "[-0]", "[-2]", "[9007199254740993]", '["2"]', "[2,null]", "[1 2]"]) {
-    assert.equal(matchEntries(Buffer.from(`"w":${W.replace("[2]", shape)}}`), "__metadata__"), undefined, shape);
+function rowsOf({ list, formAt, offsets }) {
+  return list.map((name, row) => {
+    const { dtype, shape } = formAt(row);
+    return [name, { dtype, shape, data_offsets: [offsets[2 * row], offsets[2 * row + 1]] }];
+  });
+}
+
+for (const [spelling, spell] of Object.entries(SPELLINGS)) {
+  const membersOf = (rows) => spell(Object.fromEntries(rows)).slice(1, -1).trim();
+
+  test(`the short cuts take all of a short or a long header that is ${spelling}`, () => {
+    for (const count of [3, 9000]) {
+      const rows = manyRows(count), text = membersOf(rows), run = matchEntries(Buffer.from(`${text} }  `));
+      assert.deepEqual([rowsOf(run), run.byteLength], [rows, Buffer.byteLength(text)]);
+      // Only the kernel indexes names.
+      assert.equal(run.names?.indexOf(rows[1][0]), count > 3 ? 1 : undefined);
+      for (const name of ["absent", "x".repeat(1e6), 1]) assert.equal(run.names?.indexOf(name) ?? -1, -1);
+    }
+  });
+
+  test(`metadata and unusual entries may lie anywhere in a header that is ${spelling}`, () => {
+    const odd = '"a\\n":{"dtype":"U8","data_offsets":[0,0],"shape":[0]}', metadata = '"__metadata__":{"o":"[1]"}';
+    for (const count of [7, 9000]) {
+      const rows = manyRows(count), [front, back] = [rows.slice(0, count / 2), rows.slice(count / 2)];
+      const scan = (...members) => scanHeader(Buffer.from(`{${members}}`), { listing: {}, dataOffset: 0 });
+      const { entries: { columns }, metadata: read } = scan(membersOf(front), odd, metadata, membersOf(back));
+      const between = ["a\n", { dtype: "U8", shape: [0], data_offsets: [0, 0] }];
+      assert.deepEqual(rowsOf({ ...columns, list: columns.names.list }), [...front, between, ...back]);
+      assert.deepEqual({ ...read }, { o: "[1]" });
+      assert.throws(() => scan(membersOf(rows), odd, membersOf(rows.slice(0, 1))), { code: "duplicate-name" });
+      assert.throws(() => scan(membersOf(rows), `"__metadata__":${W}`), { code: "invalid-metadata" });
+      for (const members of [[metadata, ` ${membersOf(rows)}`], [membersOf(rows), metadata]]) {
+        assert.equal(scan(...members).entries.columns.offsets instanceof Float64Array, count > 7);
+      }
+    }
+  });
+}
+
+test("the short cuts leave every fault to the scanner", () => {
+  const faults = [
+    ...["[2.0]", "[2e0]", "[-0]", "[02]", "[9007199254740993]", '["2"]', "[2,]", "[1 2]"].map((to) => ["[2]", to]),
+    ...["[0]", "[0,2,]", "[0,2,4]", "[00,2]", "[0,\v2]", "[0,\u00a02]", "[0,2"].map((to) => ["[0,2]", to]),
+    ['"dtype":"U8",', ""],
+    ['"U8"', '"U 8"'],
+    ["[2]", '[2],"dtype":"U8"'],
+    ["{", '{"data_offsets":[],'],
+    ["}", ',"data_offsets":[]}'],
+    ["{", '{"x":1,'],
+  ];
+  for (const padding of [0, 2 ** 18]) {
+    const match = (entry) => matchEntries(Buffer.from(`"w":${entry}}${" ".repeat(padding)}`));
+    assert.deepEqual(match(W).list, ["w"]);
+    for (const [from, to] of faults) assert.equal(match(W.replace(from, to)), undefined, to);
   }
 });
 
