@@ -49,32 +49,38 @@ function isFew(sources: readonly Source[], { kind, pieces }: Task): boolean {
     (kind !== "fill" || !pieces.every(({ expression }) => isPlain(expression))) && canCopyFrom();
 }
 
-/** The sources that a task reads. */
-export function sourcesOf({ pieces }: Pick<Task, "pieces">): Set<Source> {
-  const sources = new Set<Source>(), add = ({ source }: Bytes<Source>): unknown => sources.add(source);
+/** The sources that a task reads. Without `memory`, those that lie there are left out, since there may be thousands. */
+export function sourcesOf({ pieces }: Pick<Task, "pieces">, { memory = true } = {}): Set<Source> {
+  const sources = new Set<Source>();
+  const add = ({ source }: Bytes<Source>): unknown =>
+    (memory || !(source instanceof Uint8Array)) && sources.add(source);
   for (const { expression } of pieces) forEachLeaf(expression, add);
   return sources;
 }
 
+function byteSourcesOf(task: Pick<Task, "pieces">): Set<ByteSource> {
+  return sourcesOf(task, { memory: false }) as Set<ByteSource>;
+}
+
 /** Throws if a source of `task` has changed. */
 export function verifySources(task: Pick<Task, "pieces">): void {
-  for (const source of sourcesOf(task)) if (!(source instanceof Uint8Array)) source.verify?.();
+  for (const source of byteSourcesOf(task)) source.verify?.();
 }
 
 /** Does an order on this thread. */
 export function runHere({ task, target, staged }: Order, isLarge = false): Outcome {
-  const inputs = new Map<Source, Input>(), shares: Share[] = [], sources = [...sourcesOf(task)];
+  const inputs = new Map<Source, Input>(), shares: Share[] = [], sources = byteSourcesOf(task);
   // Holding a descriptor for a long task spares each read the search for one.
-  const holdsDescriptors = isLarge && isFew(sources, task);
+  const holdsDescriptors = isLarge && sources.size <= MAX_SOURCES;
   try {
     for (const source of sources) {
       const fetched = staged?.get(source), plain = fetched ? mappedReader(fetched.bytes, fetched.map) : inputOf(source);
-      const share = holdsDescriptors && !fetched ? (source as ByteSource).share?.() : undefined;
+      const share = holdsDescriptors && !fetched ? source.share?.() : undefined;
       if (share) shares.push(share);
       inputs.set(source, share && "fd" in share.handle ? descriptorInput(share.handle.fd, plain as Read) : plain);
     }
     const place = target?.isBlank && canReplace(target.bytes) ? lend(target.bytes, target) : target?.bytes;
-    return runTask(task, (source) => inputs.get(source)!, place);
+    return runTask(task, (source) => source instanceof Uint8Array ? source : inputs.get(source)!, place);
   } finally {
     for (const { release } of shares) release?.();
   }

@@ -10,26 +10,25 @@ import { readPartSync } from "./read.ts";
 /** Copies that no user can have edited are kept up to this size, to spare a second read. */
 const KEPT_COPY_BYTES = 2 ** 25;
 
-const all = new WeakMap<Catalog, Handouts>();
-
-/** The handouts of one model. */
+/** The handouts of one model. A catalog that was made from another's fields does not take over those. */
 export function handoutsOf(catalog: Catalog): Handouts {
-  return all.get(catalog) ?? all.set(catalog, new Handouts(catalog)).get(catalog)!;
+  return catalog.handouts?.catalog === catalog
+    ? catalog.handouts as Handouts
+    : catalog.handouts = new Handouts(catalog);
 }
 
 /** Lets go of the tensors of a model that is closed. */
 export function dropHandouts(catalog: Catalog): void {
-  all.get(catalog)?.clear();
-  all.delete(catalog);
+  handoutsOf(catalog).clear();
 }
 
-export class Handouts {
-  readonly #catalog: Catalog;
+class Handouts {
+  readonly catalog: Catalog;
   readonly #kept: Stored[] = [];
   #copies: { readonly latest: Cache<Original, Tensor>; readonly originals: WeakMap<Part, Original> } | undefined;
 
   constructor(catalog: Catalog) {
-    this.#catalog = catalog;
+    this.catalog = catalog;
   }
 
   /** A view of `part` if there can be one, and else a copy. Throws a `Fault`. */
@@ -46,7 +45,7 @@ export class Handouts {
   }
 
   #keep(part: Part, tensor: Tensor): Tensor {
-    if (this.#catalog.closed) return tensor;
+    if (this.catalog.closed) return tensor;
     if (part.kind === undefined && !part.tensor) this.#kept.push(part);
     setHandedOut(part, tensor);
     return tensor;

@@ -61,6 +61,8 @@ export interface Catalog {
   readonly listings: readonly Listing[];
   /** Gives what the configuration beside it says of quantization. */
   readonly readSettings?: () => Settings | undefined;
+  /** What `get` has given out. In a `WeakMap`, they would cost V8 more than opening a small model does. */
+  handouts?: { readonly catalog: Catalog };
   /** Called once its files are closed. */
   onClose?(): void;
   closed: boolean;

@@ -10,7 +10,7 @@ import type { SliceSpec } from "../tensor/region.ts";
 import { adopt, type Tensor } from "../tensor/tensor.ts";
 import { batchesOf } from "./batches.ts";
 import { notFound } from "./choices.ts";
-import { dropHandouts, type Handouts, handoutsOf } from "./handouts.ts";
+import { dropHandouts, handoutsOf } from "./handouts.ts";
 import { formatModel } from "./inspect.ts";
 import { type Catalog, closeCatalog } from "./listing.ts";
 import { infoOf, type Part, type TensorInfo } from "./part.ts";
@@ -49,7 +49,6 @@ export class ModelSource implements Disposable, Iterable<[string, Tensor]>, Asyn
   readonly #ownsFiles: boolean;
   #isClosed = false;
   #metadata: Metadata | undefined;
-  #handouts: Handouts | undefined;
 
   static {
     contents = (source) => (source.#checkOpen(), { catalog: source.#catalog, parts: source.#parts });
@@ -214,7 +213,7 @@ export class ModelSource implements Disposable, Iterable<[string, Tensor]>, Asyn
   #handOut(name: string, part: Part): Tensor {
     this.#checkOpen();
     try {
-      return (this.#handouts ??= handoutsOf(this.#catalog)).get(name, part);
+      return handoutsOf(this.#catalog).get(name, part);
     } catch (error) {
       throw explain("read from", error, this.#catalog);
     }

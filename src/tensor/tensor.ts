@@ -119,11 +119,11 @@ export class TensorOf<D extends Dtype> {
   }
 
   /** Casts into a new tensor with its own memory. Floats round once, to nearest even; integers drop the fraction. */
-  to<To extends Dtype>(dtype: To, options: CastOptions = {}): Tensor<To> {
-    checkOptions("to()", options, CAST_OPTIONS);
+  to<To extends Dtype>(dtype: To, options?: CastOptions): Tensor<To> {
+    if (options !== undefined) checkOptions("to()", options, CAST_OPTIONS);
     checkDtype(dtype);
     checkCast(this.dtype, dtype);
-    const cast = castOf(bytesAt(currentBytes(this), 0, this), dtype, { saturate: options.saturate ?? false });
+    const cast = castOf(bytesAt(currentBytes(this), 0, this), dtype, { saturate: options?.saturate ?? false });
     try {
       return adopt(dtype, this.shape, computed(cast));
     } catch (error) {
