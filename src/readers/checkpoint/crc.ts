@@ -1,5 +1,9 @@
 import { nodeProcess } from "../../../ffi/runtime.ts";
 
+/** Up to this much in all, such as the pickle of a checkpoint, is checked sooner than zlib is loaded. */
+const OWN_BYTES = 2 ** 18;
+
+let seenBytes = 0;
 /** Row `n` has the CRC of each byte with `n` zeros after it, so that four bytes are taken in one step. */
 let table: Int32Array | undefined;
 
@@ -10,7 +14,7 @@ export function zlib(): typeof import("node:zlib") | undefined {
 
 /** The CRC-32 of zip, continued from `crc` over `bytes`. */
 export function crc32(bytes: Uint8Array, crc: number): number {
-  return (zlib()?.crc32 ?? portableCrc32)(bytes, crc);
+  return ((seenBytes += bytes.length) > OWN_BYTES && zlib()?.crc32 || portableCrc32)(bytes, crc);
 }
 
 /** Browsers have no call for it. */
