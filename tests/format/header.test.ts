@@ -226,7 +226,18 @@ for (const [spelling, spell] of Object.entries(SPELLINGS)) {
       const rows = manyRows(count), text = membersOf(rows), run = matchEntries(Buffer.from(`${text} }  `));
       assert.deepEqual([rowsOf(run), run.byteLength], [rows, Buffer.byteLength(text)]);
       // Only the kernel indexes names.
-      assert.equal(run.names?.indexOf(rows[1][0]), count > 3 ? 1 : undefined);
+      assert.deepEqual(
+        run.names && rows.map(([name]) => run.names.indexOf(name)),
+        count > 3 ? [...rows.keys()] : undefined,
+      );
+      for (const name of ["a\\n", "a\n"]) {
+        assert.equal(matchEntries(Buffer.from(`${text},"${name}":${W}}`)).byteLength, run.byteLength, name);
+      }
+      for (const ending of ["", ",}", "} }", "}\0"]) {
+        assert.throws(() => scanHeader(Buffer.from(`{${text}${ending}`), { listing: {}, dataOffset: 0 }), {
+          code: "invalid-header",
+        });
+      }
       for (const name of ["absent", "x".repeat(1e6), 1]) assert.equal(run.names?.indexOf(name) ?? -1, -1);
     }
   });
