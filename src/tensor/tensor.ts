@@ -230,10 +230,7 @@ export function isDetached(tensor: TensorOf<Dtype>): boolean {
 
 /** Makes a tensor of a checked description, and of bytes that no user holds. */
 export function adopt<D extends Dtype>(dtype: D, shape: readonly number[], bytes: Memory): Tensor<D> {
-  // No element needs more than 8 bytes of alignment.
-  const memory = bytes instanceof Movable || bytes.byteOffset % 8 === 0 ? bytes : toMemory(dtype, bytes, false);
-  checked = true;
-  return new Tensor(dtype, shape, memory as Uint8Array);
+  return over(dtype, shape, bytes instanceof Movable ? bytes : toMemory(dtype, bytes, false));
 }
 
 /** A view of a tensor's bytes with every edit in it, for the library to read. */
@@ -270,6 +267,11 @@ function attached(bytes: Uint8Array, byteLength: number): Uint8Array {
   return bytes;
 }
 
+function over<D extends Dtype>(dtype: D, shape: readonly number[], memory: Memory): Tensor<D> {
+  checked = true;
+  return new Tensor(dtype, shape, memory as Uint8Array);
+}
+
 function view<D extends Dtype>(
   of: TensorOf<D>,
   shape: readonly number[],
@@ -278,8 +280,7 @@ function view<D extends Dtype>(
 ): Tensor<D> {
   const memory = memoryOf(of).subarray(start, start + byteLength);
   if (memory.length !== byteLength) throw detached();
-  checked = true;
-  return new Tensor(of.dtype, shape, memory as Uint8Array);
+  return over(of.dtype, shape, memory);
 }
 
 function rowReaderOf(tensor: TensorOf<Dtype>, to: Dtype, saturate: boolean): RowReader {

@@ -1,6 +1,5 @@
 import { Buffer } from "node:buffer";
 import { closeSync, constants, fstatSync, openSync, read, readSync, type Stats, statSync, type write } from "node:fs";
-import { LEAVES_DESCRIPTORS } from "../../../ffi/descriptor.ts";
 import { isUncached, tryRead } from "../../../ffi/file_io.ts";
 import { canLend } from "../../../ffi/loan.ts";
 import { adviseHugePages } from "../../../ffi/mapping.ts";
@@ -77,14 +76,8 @@ export class OpenFile implements ByteSource {
     if (Math.abs(Date.now() - this.#stats.mtimeMs) > TICK_MS) this.#start = undefined;
   }
 
-  /** Takes a descriptor that others may be using too. It must be given back. */
-  #lease(): Descriptor {
-    const first = this.#descriptors[0];
-    return first?.direct === false ? acquire(first) : this.#leaseLike(false, false);
-  }
-
-  /** With `alone`, one that nobody is using if that is possible. */
-  #leaseLike(direct: boolean, alone: boolean): Descriptor {
+  /** Takes a descriptor, which must be given back. With `alone`, one that nobody is using if that is possible. */
+  #lease({ alone = false, direct = false } = {}): Descriptor {
     let shared: Descriptor | undefined;
     for (const descriptor of this.#descriptors) {
       if (descriptor.direct !== direct) continue;
@@ -155,7 +148,7 @@ export class OpenFile implements ByteSource {
   /** Reads on one of the runtime's threads. Deno runs one read at a time per descriptor, so each gets its own. */
   async readOnThread(target: Uint8Array, byteOffset: number, direct: boolean): Promise<void> {
     if (target.length === 0) return;
-    const descriptor = this.#leaseLike(direct, true);
+    const descriptor = this.#lease({ alone: true, direct });
     try {
       for (let done = 0; done < target.length;) {
         const rest = target.subarray(done, done + MAX_CALL_BYTES);
@@ -169,7 +162,7 @@ export class OpenFile implements ByteSource {
   }
 
   verify(): void {
-    if (LEAVES_DESCRIPTORS) tieToThread();
+    tieToThread();
     if (!this.#isUnchanged(this.withDescriptor((fd) => fstatSync(fd)))) throw this.#changed();
     if (this.#start) this.#verifyStart(this.#start);
   }
