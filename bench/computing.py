@@ -60,8 +60,26 @@ def packed(name, rows, columns):
     return by_name[name]()
 
 
+def with_experts(tensors, layout):
+    """The same values, with each MLP cut into experts: 16 as Qwen3-MoE has them apart or stacked, or 2 as Llama 4 does."""
+    count = 2 if layout == "transposed" else 16
+    for block in [name.removesuffix("mlp.up_proj.weight") for name in tensors if "up_proj" in name]:
+        gate, up, down = (tensors.pop(f"{block}mlp.{name}_proj.weight") for name in ("gate", "up", "down"))
+        gate, up, down = gate.view(count, -1, 2048), up.view(count, -1, 2048), down.view(count, 2048, -1)
+        for name, stack in {"gate": gate, "up": up, "down": down}.items() if layout == "apart" else ():
+            tensors |= {f"{block}mlp.experts.{i}.{name}_proj.weight": matrix.clone() for i, matrix in enumerate(stack)}
+        for name, stack in {"gate_up": torch.cat([gate, up], 1), "down": down}.items() if layout != "apart" else ():
+            if layout == "stacked":
+                tensors[f"{block}mlp.experts.{name}_proj"] = stack
+            else:
+                tensors[f"{block}feed_forward.experts.{name}_proj"] = stack.transpose(1, 2).contiguous()
+    return tensors
+
+
 if kind == "llama":
     write(load_file(source), LLAMA)
+elif kind == "moe":
+    write(with_experts(load_file(source), rest[0]), {"model_type": "llama4_text" if rest == ["transposed"] else "qwen3_moe"})
 elif kind == "tenfold":
     entries, end = {}, 0
     for copy in range(13):

@@ -85,6 +85,14 @@ export function computingWorks(model: Subject): Work[] {
         5,
       )
     ),
+    ...["apart", "stacked", "transposed"].flatMap((layout) =>
+      ["FP8_DYNAMIC", "W4A16"].map((scheme) =>
+        work(
+          `quantize experts that are ${layout} to ${scheme}`,
+          () => ["quantize", input("moe", layout), "--scheme", scheme],
+        )
+      )
+    ),
     ...WRITTEN.map((scheme) =>
       work(
         `dequantize ${scheme}`,

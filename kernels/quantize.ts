@@ -1,6 +1,7 @@
-// Rounding to the nearest code, with one scale for each group of a row.
+// Rounding to codes, with one scale for each group of a row.
 import { splat16, splat32 } from "./constants";
 import { f32ToFp8 } from "./encode";
+import { roundStochastically } from "./stochastic";
 
 /** The encodings, as src/ops/quantize/schemes.ts numbers them. */
 const FP8 = 0, INT8 = 1, INT4 = 2, NVFP4 = 3, MXFP4 = 4;
@@ -63,6 +64,30 @@ function scaleOf(largest: u32, encoding: u32, shift: u32, leastNormal: f32, tens
   return scale > 0 ? scale : leastNormal;
 }
 
+/**
+ * What stands for the largest magnitude of a group of integers that is rounded stochastically. Integers reach one step
+ * further below zero than above it. Allowing for that clips no value, and gives decoded values their old scale again.
+ */
+function integerReach(from: usize, end: usize, encoding: u32): u32 {
+  let lows = f32x4.splat(0);
+  let highs = lows;
+  for (let at = from; at < end; at += 16) {
+    const values = at + 16 <= end ? v128.load(at) : lastValues(at, end);
+    lows = f32x4.pmin(lows, values);
+    highs = f32x4.pmax(highs, values);
+  }
+  const limit: f32 = encoding == INT8 ? 127.5 : 7.5;
+  const below = f32x4.mul(f32x4.abs(lows), f32x4.splat(limit / (limit + 0.5)));
+  let most = f32x4.pmax(below, f32x4.mul(highs, f32x4.splat(limit / (limit - 0.5))));
+  most = f32x4.pmax(most, v128.shuffle<u32>(most, most, 2, 3, 0, 1));
+  return i32x4.extract_lane(f32x4.pmax(most, v128.shuffle<u32>(most, most, 1, 0, 3, 2)), 0);
+}
+
+/** Fewer than four values, with zeros after them. */
+function lastValues(from: usize, end: usize): v128 {
+  return v128.and(v128.load(from), i32x4.lt_s(i32x4(0, 4, 8, 12), i32x4.splat((end - from) as i32)));
+}
+
 /** A unit is a row, and gives the scale of each group. The scale's dtype has `shift` fewer bits than F32. */
 export function quantizeScales(
   to: usize,
@@ -73,9 +98,15 @@ export function quantizeScales(
   shift: u32,
   leastNormal: f32,
   tensorScale: f32,
+  isStochastic: bool,
   from: usize,
 ): bool {
   if (groupMaxima(to, units, columns, group, from)) return true;
+  if (isStochastic && (encoding == INT8 || encoding == INT4)) {
+    for (let i: usize = 0; i < units * columns / group; i++) {
+      store<u32>(to + i * 4, integerReach(from + i * group * 4, from + (i + 1) * group * 4, encoding));
+    }
+  }
   for (const end = to + units * ((columns + group - 1) / group) * 4; to < end; to += 4) {
     store<f32>(to, scaleOf(load<u32>(to), encoding, shift, leastNormal, tensorScale));
   }
@@ -92,9 +123,11 @@ export function quantizeCodes(
   shift: u32,
   leastNormal: f32,
   tensorScale: f32,
+  isStochastic: bool,
   from: usize,
   scales: usize,
 ): bool {
+  const isInteger = encoding == INT8 || encoding == INT4;
   const mask = splat32(0x7fffffff);
   // The quotients take the place of the values.
   for (let row = from, stop = from + units * columns * 4; row < stop; row += columns * 4) {
@@ -102,7 +135,8 @@ export function quantizeCodes(
       let at = row + first * 4;
       const end = row + min(columns, first + group) * 4, largest: u32 = scales ? 0 : largestIn(at, end, mask);
       if (largest >= F32_INFINITY) return true;
-      const scale = scales ? load<f32>(scales + index) : scaleOf(largest, encoding, shift, leastNormal, tensorScale);
+      const reach = isStochastic && isInteger ? integerReach(at, end, encoding) : largest;
+      const scale = scales ? load<f32>(scales + index) : scaleOf(reach, encoding, shift, leastNormal, tensorScale);
       const divisor = encoding == MXFP4
         ? reinterpret<f32>((scale as u32) << 23)
         : encoding == NVFP4
@@ -117,6 +151,11 @@ export function quantizeCodes(
       }
       for (; at < end; at += 4) store<f32>(at, load<f32>(at) / divisor);
     }
+    if (!isStochastic) continue;
+    // Integers are spaced as floats of 23 bits are below 2^23. The encoders then meet only values that are codes.
+    if (isInteger) roundStochastically(row, columns, 23, 8388608);
+    else if (encoding == FP8) roundStochastically(row, columns, 3, 0.015625);
+    else roundStochastically(row, columns, 1, 1);
   }
   if (encoding == FP8) {
     f32ToFp8(from, to, units * columns, true, 3, 7, 0x7e, 0, 0x7f);

@@ -58,6 +58,17 @@ function fieldsOf(at: usize, shift: u32, masks: v128): v128 {
   );
 }
 
+/** A unit is a word, and gives it with 1 added to each field of `bits`. Unless it `carries`, each field wraps by itself. */
+export function incrementFields(to: usize, units: usize, bits: u32, carries: bool, from: usize): bool {
+  const ones: u32 = u32.MAX_VALUE / (((1 as u32) << bits) - 1);
+  const tops: u32 = carries ? 0 : ones << (bits - 1);
+  for (let at: usize = 0; at < units * 4; at += 4) {
+    const word = load<u32>(from + at);
+    store<u32>(to + at, ((word & ~tops) + ones) ^ (word & tops));
+  }
+  return false;
+}
+
 /** A unit is 16 codes, each of which picks one of the F32 `entries` of a table: 16 or 256. */
 export function lookUp(to: usize, units: usize, entries: u32, from: usize, table: usize): bool {
   if (entries > 16) return bytesToF32(from, to, units * 16, table);

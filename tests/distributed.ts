@@ -5,7 +5,7 @@ import { call, checkpoint, dict, global, int, object, raw, storage, tensor, text
 const list = (...items) => `](${items.join("")}e`;
 const size = (lengths) => call("torch.Size", tuple(...lengths.map(int)));
 const floats = (values) => raw(new Float32Array(values));
-const dense = (shape, key = "0") =>
+export const dense = (shape, key = "0") =>
   tensor(shape, shape.map((_, axis) => shape.slice(axis + 1).reduce((a, b) => a * b, 1)), { from: storage(key) });
 const DCP = "torch.distributed.checkpoint.metadata.";
 
@@ -48,23 +48,49 @@ export function dcpFiles(tensors, change = (pickle) => pickle) {
 /** A matrix of 2 by 3 that counts from 0, cut unevenly along its columns. */
 export const COLUMNS = { shape: [2, 3], chunks: [[0, [0, 0], [2, 2], [0, 1, 3, 4]], [1, [0, 2], [2, 1], [2, 5]]] };
 
+const DEVICE_MESH = "torch.distributed.device_mesh.DeviceMesh";
+
+/** A rank's view of a device mesh, from its index on each named axis. */
+export const meshAt = (place, root) =>
+  object(DEVICE_MESH, {
+    _coordinate_on_dim: list(...Object.values(place).map(int)),
+    _mesh_dim_names: tuple(...Object.keys(place).map(text)),
+    _root_mesh: root ?? "N",
+  });
+
+/** A DTensor of 2 by 3 whose local part has `sizes`. It is cut along its columns, or else replicated. */
+export function dtensor(mesh, sizes) {
+  const placements = "torch.distributed.tensor.placement_types";
+  const spec = object("torch.distributed.tensor._dtensor_spec.DTensorSpec", {
+    mesh,
+    placements: tuple(
+      sizes[1] < 3 ? object(`${placements}.Shard`, { dim: int(1) }) : object(`${placements}.Replicate`, {}),
+    ),
+  });
+  const type = global("torch.distributed.tensor.DTensor");
+  return call(
+    "torch._tensor._rebuild_from_type_v2",
+    global("torch._utils._rebuild_wrapper_subclass"),
+    type,
+    tuple(type, global("torch.float32"), size([2, 3]), tuple(int(3), int(1)), int(0), "N", "N", "\x89"),
+    tuple("N", dict({ _local_tensor: dense(sizes), _spec: spec })),
+  );
+}
+
+/** One file for each rank, from its pickle and the values of its storage. */
+export const rankFiles = (ranks) =>
+  Object.fromEntries(ranks.map(([pickle, values], rank) => [
+    `model_world_size_${ranks.length}_rank_${rank}.pt`,
+    checkpoint(pickle, { "data/0": floats(values) }),
+  ]));
+
 /** The same matrix as `w`, in one file of DTensors for each of two ranks. */
 export function dtensorFiles(change = (pickle) => pickle) {
-  return Object.fromEntries(COLUMNS.chunks.map(([rank, , sizes, values]) => {
-    const spec = object("torch.distributed.tensor._dtensor_spec.DTensorSpec", {
-      mesh: object("torch.distributed.device_mesh.DeviceMesh", { _coordinate_on_dim: list(int(rank)) }),
-      placements: tuple(object("torch.distributed.tensor.placement_types.Shard", { dim: int(1) })),
-    });
-    const type = global("torch.distributed.tensor.DTensor");
-    const w = call(
-      "torch._tensor._rebuild_from_type_v2",
-      global("torch._utils._rebuild_wrapper_subclass"),
-      type,
-      tuple(type, global("torch.float32"), size([2, 3]), tuple(int(3), int(1)), int(0), "N", "N", "\x89"),
-      tuple("N", dict({ _local_tensor: dense(sizes), _spec: spec })),
-    );
-    return [`model_world_size_2_rank_${rank}.pt`, checkpoint(change(dict({ w })), { "data/0": floats(values) })];
-  }));
+  return rankFiles(
+    COLUMNS.chunks.map((
+      [rank, , sizes, values],
+    ) => [change(dict({ w: dtensor(meshAt({ dp: rank }), sizes) })), values]),
+  );
 }
 
 /** Two ranks of ZeRO with `w`, which is the same matrix, `b` = [6, 7, 8], a tied `head`, and at stage 1 a `frozen` = [9]. */

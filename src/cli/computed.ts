@@ -1,6 +1,4 @@
 // What the commands that compute a model have in common: they can quantize the result on its way out.
-import type { Output } from "./output.ts";
-import { quantize } from "../ops/quantize/quantize.ts";
 import { jobOf } from "../engine/job_options.ts";
 import { writeModel } from "../folders/save_model.ts";
 import { UsageError } from "../format/errors.ts";
@@ -9,15 +7,20 @@ import { CONFIG_NAME, SECTION_KEY } from "../model/weights/settings.ts";
 import type { DerivedModel } from "../ops/derive.ts";
 import type { AnyModel } from "../ops/input.ts";
 import { matching } from "../ops/patterns.ts";
-import { type SchemeName, SCHEMES } from "../ops/quantize/schemes.ts";
+import type { Loader } from "../ops/quantize/plan.ts";
+import { quantize } from "../ops/quantize/quantize.ts";
+import { SCHEME_NAMES, type SchemeName } from "../ops/quantize/schemes.ts";
 import type { Arguments, Usage } from "./arguments.ts";
 import type { Report } from "./command.ts";
 import { notesOf } from "./input.ts";
-import { reportSaved } from "./output.ts";
+import { type Output, reportSaved } from "./output.ts";
 
 /** The options that say how to quantize. */
 export const SCHEME_OPTIONS: Usage["options"] = {
-  scheme: { value: "NAME", help: `quantize to one of ${Object.keys(SCHEMES).join(", ")}` },
+  scheme: { value: "NAME", help: `quantize to one of ${SCHEME_NAMES.join(", ")}` },
+  for: { value: "LOADER", help: "transformers or vllm, if the result is for that one alone" },
+  like: { value: "MODEL_TYPE", help: "take a model of an unknown type for this known one, if its tensors fit" },
+  "group-size": { value: "N", help: "for W4A16, how many values share a scale: 32, 64 or 128" },
   include: { short: "i", value: "PATTERN", help: "quantize these layers too; * is any text; may repeat" },
   keep: { value: "PATTERN", help: "do not quantize these layers; may repeat" },
 };
@@ -33,16 +36,31 @@ export async function writeComputed(
   model: AnyModel | DerivedModel,
   { inputs, output: { target, options } }: { inputs: readonly AnyModel[]; output: Output },
 ): Promise<Report> {
-  const scheme = args.one("scheme")?.toUpperCase() as SchemeName | undefined,
-    notes = [...inputs.flatMap(notesOf), ..."notes" in model ? model.notes : []];
-  if (!scheme && (args.has("include") || args.has("keep"))) throw new UsageError("--include and --keep need --scheme.");
-  const names = [...model.keys()].map(decodedNameOf),
-    matches = (option: string): (name: string) => boolean => matching(args.all(option), { keys: () => names });
-  const quantized = scheme &&
-    await quantize(model, { scheme, include: matches("include"), keep: matches("keep"), ...jobOf(options) });
-  const saved = await writeModel(target, quantized ?? model, options);
-  if (quantized) notes.push(...quantized.notes);
-  if (quantized && SECTION_KEY in quantized.metadata && !saved.edited.some(({ name }) => name === CONFIG_NAME)) {
+  const scheme = args.one("scheme")?.toUpperCase() as SchemeName | undefined;
+  const notes = [...inputs.flatMap(notesOf), ..."notes" in model ? model.notes : []];
+  if (!scheme) {
+    const idle = Object.keys(SCHEME_OPTIONS).find((name) => args.has(name));
+    if (idle) throw new UsageError(`--${idle} needs --scheme.`);
+    return reportSaved(await writeModel(target, model, options), notes);
+  }
+  const isForComfy = scheme === "COMFY_FP8";
+  if (isForComfy && options.maxShardSize !== undefined) {
+    throw new UsageError("ComfyUI loads no shards. Write one file.");
+  }
+  const names = [...model.keys()].map(decodedNameOf);
+  const quantized = await quantize(model, {
+    scheme,
+    for: args.one("for")?.toLowerCase() as Loader | undefined,
+    like: args.one("like"),
+    groupSize: args.number("group-size"),
+    include: matching(args.all("include"), { keys: () => names }),
+    keep: matching(args.all("keep"), { keys: () => names }),
+    ...jobOf(options),
+  });
+  const saved = await writeModel(target, quantized, isForComfy ? { ...options, keepShards: false } : options);
+  notes.push(...quantized.notes);
+  const hasSection = saved.edited.some(({ changes }) => changes.includes(`set ${SECTION_KEY}`));
+  if (!isForComfy && !hasSection) {
     notes.push(`No ${CONFIG_NAME} was written. A loader needs one with the ${SECTION_KEY} that the metadata now has.`);
   }
   return reportSaved(saved, notes);

@@ -21,6 +21,7 @@ export const INPUT_OPTIONS: Usage["options"] = {
     help: "of a checkpoint, take only what lies under this dotted path, and cut it off the names",
   },
   "skip-unsupported": { help: "leave out tensors that safetensors cannot represent, instead of failing" },
+  ranks: { value: "N", help: "how many ranks wrote a DCP checkpoint in safetensors, if nothing in it shows that" },
   ...VARIANT_OPTION,
 };
 
@@ -38,6 +39,7 @@ export async function openInputs(
     select: args.one("select"),
     skipUnsupported: args.has("skip-unsupported"),
     variant: args.one("variant"),
+    ranks: args.number("ranks"),
     dequantize: args.has("dequantize"),
     ...more,
   };
@@ -57,7 +59,7 @@ export async function openOperand(args: Arguments, options?: Parameters<typeof o
 
 /** Sentences on how the names came about, and on what the model lacks of its input. */
 export function notesOf({ summary }: Pick<AnyModel, "summary">): string[] {
-  const { prefix, wrapperPrefix, choices, suggestions, skipped, notes } = summary;
+  const { prefix, wrapperPrefix, wrapperSteps, choices, suggestions, skipped, notes } = summary;
   const unread = skipped.filter(({ what }) => what !== NOT_SELECTED).map(({ path }) => path);
   return [
     ...notes,
@@ -65,6 +67,7 @@ export function notesOf({ summary }: Pick<AnyModel, "summary">): string[] {
     ...wrapperPrefix === undefined
       ? []
       : [`Dropped ${quote(wrapperPrefix)}, which a training wrapper had put before every name.`],
+    ...wrapperSteps ? [`Dropped ${quoteSome(wrapperSteps)}, which training wrappers had put inside the names.`] : [],
     ...unread.length > 0 ? [`Did not read ${quoteSome(unread, 3)}.`] : [],
     ...choices.length > 0
       ? [`Kept every part. To take one, use --select with: ${escapeText(choices.slice(0, 20).join(", "))}.`]

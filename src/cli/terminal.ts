@@ -1,7 +1,7 @@
+import { size } from "../format/text.ts";
 import process from "node:process";
 import type { JobOptions } from "../engine/job_options.ts";
 import { IS_WINDOWS } from "../io/files/paths.ts";
-import { size } from "./text.ts";
 
 /** Windows sends SIGBREAK for Ctrl-Break, and SIGHUP when the console is closed. */
 const SIGNALS = { SIGHUP: 1, SIGINT: 2, SIGTERM: 15, ...IS_WINDOWS && { SIGBREAK: 21 } };

@@ -1,5 +1,5 @@
 import { countGarbage } from "../../ffi/garbage.ts";
-import { escapeText } from "../format/text.ts";
+import { counted, escapeText } from "../format/text.ts";
 
 /** About how much garbage a row of a report leaves. */
 const ROW_GARBAGE_BYTES = 2 ** 12;
@@ -31,22 +31,6 @@ export function* tableOf<T>(
     countGarbage(ROW_GARBAGE_BYTES);
     yield `${rowOf(item).map(pad).join("  ")}  ${escapeText(noteOf?.(item) ?? "")}`.trimEnd();
   }
-}
-
-/** A whole number with its thousands apart. `toLocaleString` takes longer to load than `inspect` takes to run. */
-export function grouped(count: number): string {
-  return Math.abs(count) < 1000 ? String(count) : String(count).replace(/\B(?=(\d{3})+$)/g, ",");
-}
-
-/** `count` with `noun` in the right number. */
-export function counted(count: number, noun: string): string {
-  return `${grouped(count)} ${noun}${count === 1 ? "" : "s"}`;
-}
-
-/** A size in decimal units, as Hugging Face shows it. */
-export function size(byteLength: number): string {
-  const rounded = Number(byteLength.toPrecision(3)), power = Math.floor((String(rounded).length - 1) / 3);
-  return power === 0 ? `${byteLength} B` : `${(rounded / 1000 ** power).toPrecision(3)} ${"kMGTP"[power - 1]}B`;
 }
 
 /** A measured value in a few digits. */

@@ -36,8 +36,8 @@ export async function convert(input: string | URL, target: Target, options: Conv
     keep: true,
     saturate: true,
   });
-  const { select, skipUnsupported, variant, ...rest } = options, { dequantize } = options;
-  const opened = openOnDisk(toPath(input), { select, skipUnsupported, variant, dequantize, ...CONVERTING });
+  const { select, skipUnsupported, variant, ranks, ...rest } = options, { dequantize } = options;
+  const opened = openOnDisk(toPath(input), { select, skipUnsupported, variant, ranks, dequantize, ...CONVERTING });
   try {
     checkSelectApplies(select, [opened]);
     return await convertOpened(opened, target, rest);
@@ -53,7 +53,10 @@ export const CONVERTING: AnyOptions = { mmap: false, isWhole: true, prefersCheck
 export async function convertOpened(
   { catalog, summary }: Pick<Opened, "catalog" | "summary">,
   target: Target,
-  { dtype, keep, saturate, dequantize, ...options }: Omit<ConvertOptions, "select" | "skipUnsupported" | "variant">,
+  { dtype, keep, saturate, dequantize, ...options }: Omit<
+    ConvertOptions,
+    "select" | "skipUnsupported" | "variant" | "ranks"
+  >,
 ): Promise<Converted> {
   if (catalog.tensors.size === 0) {
     throw explain("convert", new Fault("unsupported-job", "it holds no tensor that could be written."), catalog);

@@ -6,7 +6,7 @@ import { quote, quoteSome } from "../format/text.ts";
 import { chooseAmong, chooseModel, modelsIn, noVariant, ofVariant } from "../model/folder.ts";
 import { noHeader } from "../model/listing.ts";
 import { type Place, type Steps, wait } from "../model/place.ts";
-import { MAX_CONFIG_BYTES } from "../model/weights/settings.ts";
+import { CONFIG_NAME, MAX_CONFIG_BYTES } from "../model/weights/settings.ts";
 import { DCP } from "../readers/distributed/dcp.ts";
 import { DCP_SAFETENSORS, RANK_SHARD_NAME } from "../readers/distributed/dcp_safetensors.ts";
 import { DTENSOR } from "../readers/distributed/dtensor.ts";
@@ -137,15 +137,27 @@ function* notesOn(
   return strays.length > 0 ? [`Did not read ${quoteSome(strays, 3)}: ${shown} does not name such a shard.`] : [];
 }
 
+/** The members of a JSON file. */
+function* membersIn(place: Place, path: string): Steps<Map<string, unknown>> {
+  const listing = yield* wait(place.open(path, (file) => ({
+    ...noHeader(),
+    members: membersOf(new TextDecoder().decode(file.start(Math.min(MAX_CONFIG_BYTES, file.byteLength)))),
+  })));
+  listing.close?.();
+  return listing.members;
+}
+
+/** The members of the configuration in `folder`, if it has one. */
+export function* configIn(place: Place, folder: string): Steps<Map<string, unknown>> {
+  const { files } = yield* wait(place.list(folder));
+  return files.includes(CONFIG_NAME) ? yield* membersIn(place, place.within(folder, CONFIG_NAME)) : new Map();
+}
+
 /** Each folder that the pipeline's index names and that holds weights. As in diffusers, one may lack the variant. */
 function* locatePipeline(place: Place, folder: string, choosing: Choosing): Steps<Located | undefined> {
-  const index = yield* wait(place.open(place.within(folder, PIPELINE_INDEX), (file) => ({
-    ...noHeader(),
-    keys: membersOf(new TextDecoder().decode(file.start(Math.min(MAX_CONFIG_BYTES, file.byteLength)))),
-  })));
-  index.close?.();
+  const index = yield* membersIn(place, place.within(folder, PIPELINE_INDEX));
   const components = new Map<string, Located>(), notes: string[] = [], plain: string[] = [];
-  for (const name of (yield* wait(place.list(folder))).folders.filter((name) => index.keys.has(name))) {
+  for (const name of (yield* wait(place.list(folder))).folders.filter((name) => index.has(name))) {
     const inner = place.within(folder, name), { files } = yield* wait(place.list(inner));
     const hasVariant = ofVariant(files, choosing.variant).some((file) => isWeightsName(file) || isIndexPath(file));
     if (!files.some((file) => isWeightsName(file) || modelOfIndex(file))) continue;

@@ -1,4 +1,5 @@
 // Which of a checkpoint's tensors make up the model, and what they are called.
+import { type Wrappers, wrappersOf } from "../architectures/wrappers.ts";
 import { Fault } from "../format/errors.ts";
 import type { Known } from "../format/options.ts";
 import { quote, quoteSome } from "../format/text.ts";
@@ -15,6 +16,8 @@ export interface NamingOptions {
   readonly skipUnsupported?: boolean;
   /** Gives the quantized tensors of a GGUF model as F32 values, which are decoded as they are read. */
   readonly dequantize?: boolean;
+  /** How many ranks wrote a DCP checkpoint in safetensors, which does not record that. */
+  readonly ranks?: number;
 }
 
 /** The result of naming. */
@@ -27,12 +30,19 @@ export interface Naming {
   readonly suggestions: readonly string[];
   /** What a wrapper such as `DistributedDataParallel` had put before every name, if that was dropped. */
   readonly wrapperPrefix?: string;
+  /** The steps that wrappers such as FSDP had put inside names, if those were dropped. */
+  readonly wrapperSteps?: readonly string[];
   /** The tensors that were not selected, or that cannot be represented. */
   readonly skipped: readonly LeftOut[];
 }
 
 /** The names of those options. */
-export const NAMING_OPTIONS: Known<NamingOptions> = { select: true, skipUnsupported: true, dequantize: true };
+export const NAMING_OPTIONS: Known<NamingOptions> = {
+  select: true,
+  skipUnsupported: true,
+  dequantize: true,
+  ranks: true,
+};
 
 const WRAPPERS = ["state_dict", "model_state_dict", "model", "module"];
 /** Where trainers keep the weights, with the likeliest first. */
@@ -49,7 +59,7 @@ const WEIGHTS_PATHS = [
 ];
 
 /**
- * Names the tensors, and passes them to `add` in their order. With `unwrap`, a wrapper's prefix is dropped too. Throws a
+ * Names the tensors, and passes them to `add` in their order. With `unwrap`, what wrappers have added is dropped too. Throws a
  * `Fault`.
  */
 export function nameTensors<T extends Listed>(
@@ -76,14 +86,14 @@ export function nameTensors<T extends Listed>(
       `it has no tensor under ${quote(select)}. At its top are ${tops}.${adviceOf(suggestionsFor(listed))}`,
     );
   }
-  const wrapper = options.unwrap
-    ? wrapperPrefixOf(names.filter((name, i): name is string => name !== undefined && !("code" in listed[i].found)))
-    : "";
+  const isTaken = (name: string | undefined, i: number): name is string =>
+    name !== undefined && !("code" in listed[i].found);
+  const wrappers = wrappersOf(options.unwrap ? names.filter(isTaken) : []);
   listed.forEach((tensor, i) => {
     const { path, found } = tensor, name = names[i];
     if (name === undefined) skipped.push({ path, what: NOT_SELECTED });
-    else if (!("code" in found)) add(name.slice(wrapper.length), found, tensor);
-    else if (found.decoded && options.dequantize) add(name.slice(wrapper.length), found.decoded, tensor);
+    else if (!("code" in found)) add(wrappers.unwrap(name), found, tensor);
+    else if (found.decoded && options.dequantize) add(wrappers.unwrap(name), found.decoded, tensor);
     else if (found.distributed) throw partOfCheckpoint("one rank's file of a training run");
     else if (skipUnsupported) skipped.push({ path, what: found.reason, ...found.packed && { packed: found.packed } });
     else {
@@ -93,11 +103,16 @@ export function nameTensors<T extends Listed>(
   });
   return {
     prefix,
-    wrapperPrefix: wrapper || undefined,
+    ...wrapperNamingOf(wrappers),
     skipped,
     suggestions,
     choices: isOpen && groups.length > 1 ? choices : [],
   };
+}
+
+/** What a summary says of the wrappers that were dropped. */
+export function wrapperNamingOf({ prefix, steps }: Wrappers): Pick<Naming, "wrapperPrefix" | "wrapperSteps"> {
+  return { wrapperPrefix: prefix || undefined, ...steps.length > 0 && { wrapperSteps: steps } };
 }
 
 /** The likeliest path, and the one below it if all its tensors are in one attribute, as a Lightning module's often are. */
@@ -110,15 +125,4 @@ function suggestionsFor(listed: readonly Listed[]): string[] {
   return best === "state_dict" && rests.every((rest) => rest.length > 1 && rest[0] === step)
     ? [best, `${best}.${step}`]
     : [best];
-}
-
-/** What `DistributedDataParallel` and `torch.compile` have put before every one of `names`. Loaders do not expect it. */
-export function wrapperPrefixOf(names: readonly string[]): string {
-  let prefix = "";
-  for (let step; (step = /^(?:module|_orig_mod)\./.exec(names[0]?.slice(prefix.length) ?? "")?.[0]);) {
-    const longer = prefix + step;
-    if (!names.every((name) => name.startsWith(longer) && name !== longer)) break;
-    prefix = longer;
-  }
-  return prefix;
 }

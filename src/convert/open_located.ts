@@ -1,5 +1,6 @@
 // Opening a model of any format, on any place.
 
+import { wrappersOf } from "../architectures/wrappers.ts";
 import type { ByteSource } from "../engine/source.ts";
 import { explain, type Fault, UsageError } from "../format/errors.ts";
 import { foreignFormatOf } from "../format/foreign.ts";
@@ -20,13 +21,13 @@ import { checkNotSplit } from "../readers/gguf/split.ts";
 import { patiently } from "../readers/preview.ts";
 import { catalogOfShards } from "./catalog.ts";
 import { checkIsNoRankShard, checkIsWhole, checkNameIsWhole } from "./distributed.ts";
-import type { Choosing, Located } from "./locate.ts";
-import { type NamingOptions, wrapperPrefixOf } from "./naming.ts";
+import { type Choosing, configIn, type Located } from "./locate.ts";
+import { type NamingOptions, wrapperNamingOf } from "./naming.ts";
 import { type Opened, plainlyOpened, withNotes } from "./summary.ts";
 
 /** How to open the files of a model. */
 export interface LocatedOptions extends NamingOptions, Choosing {
-  /** Drops a wrapper's prefix from the names, and refuses a file that is only a part of a model. */
+  /** Drops what wrappers have added to the names, and refuses a file that is only a part of a model. */
   readonly isWhole?: boolean;
   /** Collects what the pickles use. */
   readonly usage?: Usage;
@@ -131,17 +132,17 @@ function* surrounded(opened: Opened, where: Whereabouts, path: string): Steps<Op
   return { ...opened, catalog: yield* wait(where.surround?.(opened.catalog, path) ?? opened.catalog) };
 }
 
-/** A safetensors model without the prefix of a training wrapper, if it has one. */
+/** A safetensors model without what training wrappers have added to its names. */
 function unwrapped(catalog: Catalog): Opened {
-  const wrapperPrefix = wrapperPrefixOf([...catalog.tensors.keys()]),
-    rename = (name: string): string => name.slice(wrapperPrefix.length);
-  if (wrapperPrefix === "") return plainlyOpened(catalog);
+  const wrappers = wrappersOf([...catalog.tensors.keys()]);
+  const rename = wrappers.unwrap;
+  if (wrappers.prefix === "" && wrappers.steps.length === 0) return plainlyOpened(catalog);
   const { metadata } = new ModelSource(catalog, catalog.tensors).select({ rename });
   const tensors = new Map(
     Array.from(catalog.tensors, ([name, stored]) => [rename(name), { ...stored, name: rename(name) }]),
   );
   const opened = plainlyOpened({ ...catalog, metadata, tensors });
-  return { ...opened, summary: { ...opened.summary, wrapperPrefix } };
+  return { ...opened, summary: { ...opened.summary, ...wrapperNamingOf(wrappers) } };
 }
 
 function* openSet({ path, set }: Located, where: Whereabouts, options: LocatedOptions): Steps<Opened> {
@@ -162,9 +163,10 @@ function* openSet({ path, set }: Located, where: Whereabouts, options: LocatedOp
     if (missing.length > 0) throw lacking(missing.map((file) => names.get(file)!).sort());
     const parsed = new Map(Array.from(names, ([file, name]) => [name, listings.get(file)!.parsed]));
     const heldBytes = listings.values().reduce((sum, { source }) => sum + source.byteLength, 0);
+    const config = format.needsConfig ? yield* configIn(place, path) : new Map();
     const bare = yield* patiently(() => {
       const listing = { ...noHeader(), path: label, source: new Uint8Array(), close };
-      const shards = [{ listing, container: format.join(parsed) }];
+      const shards = [{ listing, container: format.join(parsed, { ranks: options.ranks, config }) }];
       return catalogOfShards(shards, label, { ...options, isListingOnly, heldBytes });
     });
     return yield* surrounded(bare, where, place.within(path, all[0]));

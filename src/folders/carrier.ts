@@ -7,8 +7,8 @@ import type { SaveOptions } from "../io/files/save.ts";
 import { outputExists } from "../io/files/staging.ts";
 import { inOrderOfAppearance, StagingTree } from "../io/files/staging_tree.ts";
 import type { TemporaryFile } from "../io/files/temporary_file.ts";
+import type { LeftBehind } from "../model/home.ts";
 import { MAX_CONFIG_BYTES } from "../model/weights/settings.ts";
-import type { LeftBehind } from "./companions.ts";
 import { type ConfigEdit, editConfig } from "./config_edit.ts";
 
 /** What has been done with a folder's other files. All names are paths from that folder. */
@@ -82,7 +82,8 @@ function editedConfig(file: OpenFile, edit: ConfigEdit): ReturnType<typeof editC
   }
 }
 
-function isCopyOf(path: string, source: OpenFile): boolean {
+/** Whether the file at `path` has the bytes of `source`. */
+export function isCopyOf(path: string, source: OpenFile): boolean {
   return withFile(path, (file) => {
     if (file.stamp === source.stamp) return true;
     const [left, right] = [file, source].map(() => new Uint8Array(Math.min(COMPARED_BYTES, file.byteLength)));

@@ -5,23 +5,8 @@ import { isChecksumList, isTrainingState, isWeightsName } from "../format/file_k
 import { membersOf } from "../format/json.ts";
 import { isIndexPath, modelOfIndex, modelOfShard } from "../format/shard_index.ts";
 import { nameChecker } from "../io/files/file_names.ts";
+import type { FolderFile, LeftBehind } from "../model/home.ts";
 import type { Awaitable } from "../model/place.ts";
-
-/** A file in or below a model's folder. */
-export interface FolderFile {
-  /** Its path from that folder, with `/` between the steps. */
-  readonly name: string;
-  /** Asked only of a file of weights that the names do not settle. */
-  byteLength(): Awaitable<number>;
-}
-
-/** A file or a folder that was not taken along. */
-export interface LeftBehind {
-  /** Its path from the model's folder. */
-  readonly name: string;
-  /** Why, in a few words. */
-  readonly reason: string;
-}
 
 /** What is known of the weights that the files are to go with. */
 export interface Weights {

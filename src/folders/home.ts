@@ -1,31 +1,48 @@
-// The other files of the folder that a model was opened by, wherever that is.
+// Listing the other files of the folder that a model was opened by.
 
 import { realpathSync, statSync } from "node:fs";
-import { sep } from "node:path";
+import { resolve, sep } from "node:path";
 import { type TreeEntry, walkTree } from "../io/files/folder.ts";
 import { readWhole } from "../io/files/open_file.ts";
 import { exists } from "../io/files/system_error.ts";
-import { MAX_CONFIG_BYTES } from "../model/weights/settings.ts";
-import type { FolderFile, LeftBehind } from "./companions.ts";
-
-/** One of them. */
-export interface HomeFile extends FolderFile {
-  /** A path on a disk from which it can be read, or else why it must stay behind. */
-  locate(): Promise<string | LeftBehind>;
-}
-
-/** Such a folder. Disposing of it deletes whatever was downloaded. */
-export interface Home extends Disposable {
-  /** Its path, if it is on a disk. */
-  readonly root?: string;
-  readonly files: readonly HomeFile[];
-}
+import type { Home, HomeFile } from "../model/home.ts";
+import type { Catalog } from "../model/listing.ts";
+import { CONFIG_NAME, MAX_CONFIG_BYTES } from "../model/weights/settings.ts";
+import { isOnWeb, NESTED_HOMES } from "./beside.ts";
 
 /** A snapshot in the Hub's cache, all of whose files are links. */
 const SNAPSHOT = /^(.*)\/((?:model|dataset|space)s--[^/]+)\/snapshots\/[^/]+(?:\/|$)/s;
 
-/** Lists a folder on a disk. */
-export function homeOnDisk(folder: string): Home {
+/** The files that belong with a model, if it was opened by a folder that can be listed. */
+export async function homeOf({ folder, amendHome }: Catalog, signal?: AbortSignal): Promise<Home | undefined> {
+  const listed = folder === undefined ? undefined : await listHome(folder, signal);
+  if (!listed) return undefined;
+  // An amendment goes on adding to it as files are located.
+  const stack = new DisposableStack();
+  const own = innerHomeOf(stack.use(listed));
+  try {
+    const home = await amendHome?.(own, { stack, signal }) ?? own;
+    return { ...home, [Symbol.dispose]: () => stack.dispose() };
+  } catch (error) {
+    stack.dispose();
+    throw error;
+  }
+}
+
+/** Lists a folder by its path or its URL. A plain web server lists none. */
+export async function listHome(folder: string, signal?: AbortSignal): Promise<Home | undefined> {
+  if (!isOnWeb(folder)) return homeOnDisk(resolve(folder));
+  return await (await import("./remote_home.ts")).homeOnWeb(folder, signal);
+}
+
+function innerHomeOf(home: Home): Home {
+  const start = ["", ...NESTED_HOMES].find((start) => home.files.some(({ name }) => name === start + CONFIG_NAME));
+  if (!start) return home;
+  const nested = home.files.filter(({ name }) => name.startsWith(start));
+  return { ...home, files: nested.map((file) => ({ ...file, name: file.name.slice(start.length) })) };
+}
+
+function homeOnDisk(folder: string): Home {
   const isEntered = ({ entry }: TreeEntry): boolean => !entry.name.startsWith(".");
   const files = [...walkTree(folder, isEntered)].filter(({ entry }) => !entry.isDirectory()).map((
     { name, path },

@@ -4,8 +4,8 @@ import { siteOf } from "../io/web/address.ts";
 import { isRefusal } from "../io/web/place.ts";
 import { RemoteFile } from "../io/web/remote_file.ts";
 import { readSmallFile } from "../io/web/small_file.ts";
+import type { Home, HomeFile } from "../model/home.ts";
 import { MAX_CONFIG_BYTES } from "../model/weights/settings.ts";
-import type { Home, HomeFile } from "./home.ts";
 
 /** Lists a folder on the Hub. Gives `undefined` for one on another server, which cannot be listed. */
 export async function homeOnWeb(url: string, signal: AbortSignal | undefined): Promise<Home | undefined> {

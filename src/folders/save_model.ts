@@ -1,25 +1,30 @@
 // Saving a whole model: its weights, component by component, and the files around them.
 
 import { realpathSync } from "node:fs";
-import { isAbsolute, posix, relative, sep } from "node:path";
+import { posix, relative, sep } from "node:path";
 import { collectAfter } from "../../ffi/garbage.ts";
+import { isPeftAdapter, isWrappedByAdapter, PEFT_CONFIG, PEFT_WEIGHTS } from "../architectures/adapters.ts";
+import { statedTie } from "../architectures/ties.ts";
 import { explain, Fault, UsageError } from "../format/errors.ts";
 import { checkOptions, type Known } from "../format/options.ts";
+import { quote, quoteSome } from "../format/text.ts";
 import { isFolderTarget } from "../io/files/output_path.ts";
 import { toPath } from "../io/files/paths.ts";
 import { checkTarget, save, SAVE_OPTIONS, type SaveOptions, type Target } from "../io/files/save.ts";
+import type { Home } from "../model/home.ts";
 import type { Catalog } from "../model/listing.ts";
 import { contentsOf, ModelSource, tensorsOf } from "../model/model_source.ts";
 import { componentsOf } from "../model/pipeline.ts";
-import { CONFIG_NAME } from "../model/weights/settings.ts";
+import { CONFIG_NAME, SECTION_KEY } from "../model/weights/settings.ts";
 import type { Saved } from "../model/write.ts";
 import { configOf } from "./beside.ts";
 import { type Carried, Carrier } from "./carrier.ts";
 import { earlierEdits, editOf, isWholeModel, plainNameOf } from "./changes.ts";
 import { folderOf, modulesIn, sortCompanions } from "./companions.ts";
 import type { ConfigEdit } from "./config_edit.ts";
-import { type Home, homeOnDisk, textIn } from "./home.ts";
-import { duplicatesOf, findTiedHead, tiesHead } from "./ties.ts";
+import { homeOf, textIn } from "./home.ts";
+import { withExpertsStacked, withF32Kept } from "./loader_fit.ts";
+import { duplicatesOf, findTiedHead } from "./ties.ts";
 import { type WriteComponent, writeTogether } from "./write_together.ts";
 
 /** Options of {@linkcode saveModel}. */
@@ -34,6 +39,8 @@ export interface SavedModel extends Saved, Carried {
   readonly tied: readonly { readonly head: string; readonly embeddings: string }[];
   /** Tensors that a checkpoint stores as further names of another, and the bytes that their copies take. */
   readonly duplicates: { readonly names: readonly string[]; readonly byteLength: number };
+  /** Tensors that were not rounded, because transformers holds them in F32 whatever the model's dtype. */
+  readonly keptInF32: readonly string[];
   /** Sentences on what else a user should know. */
   readonly notes: readonly string[];
 }
@@ -58,8 +65,7 @@ const QUANTIZATION_FILES = [
   "quantization_config.json",
   "recipe.yaml",
 ];
-/** Where verl puts the configuration and the tokenizer of a checkpoint. */
-const NESTED_HOME = "huggingface/";
+const MISTRAL_CONFIG = "params.json";
 
 /**
  * Saves like `save`. If the model was opened by its folder and goes to a folder, the rest of it goes along: its
@@ -100,9 +106,10 @@ export async function writeModel(target: Target, model: ModelSource, writing: Wr
       catalog,
     );
   }
+  if (catalog.check && !onlyWeights) checkIsMerged(model);
   const carries = folder !== undefined && catalog.folder !== undefined && !onlyWeights;
   const isWhole = carries && isWholeModel(catalog, components);
-  using home = isWhole ? await homeOf(catalog.folder!, options.signal) : undefined;
+  using home = isWhole ? await homeOf(catalog, options.signal) : undefined;
   if (carries && !home) {
     notes.push(
       `Wrote only weights: ${isWhole ? "the server does not list the folder" : "they are not the whole model"}.`,
@@ -111,12 +118,20 @@ export async function writeModel(target: Target, model: ModelSource, writing: Wr
 
   for (const [name, component] of home && !keepsTensors ? components : []) {
     const isUntied = earlierEdits.get(contentsOf(component).catalog.tensors)?.values?.tie_word_embeddings === false;
-    const isTied = !isUntied && tiesHead(configOf(await textIn(home!, posix.join(name, CONFIG_NAME))));
+    const isTied = !isUntied && statedTie(configOf(await textIn(home!, posix.join(name, CONFIG_NAME))));
     const tie = isTied ? await findTiedHead(component, options.signal) : undefined;
     if (!tie) continue;
     components.set(name, tensorsOf(component, { names: (other) => other !== tie.head }));
     tied.push({ head: posix.join(name, tie.head), embeddings: posix.join(name, tie.embeddings) });
   }
+
+  const keptInF32: string[] = [];
+  for (const [name, component] of components) {
+    const { model, names } = await withF32Kept(component, options.signal);
+    components.set(name, model);
+    keptInF32.push(...names.map((tensor) => name ? `${name}/${tensor}` : tensor));
+  }
+  if (keptInF32.length > 0) notes.push(`Left ${quoteSome(keptInF32, 3)} in F32, as transformers does.`);
 
   const carrier = new Carrier(folder ?? "", options), isInPlace = keepsTensors && target === catalog.path;
   try {
@@ -124,6 +139,14 @@ export async function writeModel(target: Target, model: ModelSource, writing: Wr
       Array.from(home ? components : [], ([name, component]) => [name, editOf(component, { isCast, notes })]),
     );
     if (home) await carry(home, carrier, { catalog, edits });
+    notes.push(...home?.notes ?? []);
+    for (const [name, component] of components) {
+      const { model, names } = await withExpertsStacked(component, options.signal);
+      components.set(name, model);
+      if (names.length > 0) {
+        notes.push(`Stacked the experts as ${quoteSome(names, 1)}, as an unquantized model has them.`);
+      }
+    }
     const targets = Array.from(components, ([name, component]) => ({
       component,
       target: name === ""
@@ -131,7 +154,7 @@ export async function writeModel(target: Target, model: ModelSource, writing: Wr
         : isInPlace
         ? contentsOf(component).catalog.path!
         : carrier.stagingOf(name).labelOf(""),
-      fileName: options.fileName ?? plainNameOf(component, edits.get(name)),
+      fileName: options.fileName ?? adapterNameOf(component, home) ?? plainNameOf(component, edits.get(name)),
     }));
     const saved = await writeTogether(targets, write, options);
     await carrier.publish();
@@ -141,21 +164,28 @@ export async function writeModel(target: Target, model: ModelSource, writing: Wr
       names: all.flatMap(({ name: folder, names }) => names.map((name) => folder ? `${folder}/${name}` : name)),
       byteLength: all.reduce((sum, { byteLength }) => sum + byteLength, 0),
     };
-    return { ...saved, ...carrier.report, tied, duplicates, notes };
+    return { ...saved, ...carrier.report, tied, duplicates, keptInF32, notes };
   } catch (error) {
     await carrier.discard();
     throw error;
   }
 }
 
-async function homeOf(folder: string, signal: AbortSignal | undefined): Promise<Home | undefined> {
-  const home = isAbsolute(folder)
-    ? homeOnDisk(folder)
-    : await (await import("./remote_home.ts")).homeOnWeb(folder, signal);
-  const has = (name: string): boolean => home!.files.some((file) => file.name === name);
-  if (!home || has(CONFIG_NAME) || !has(NESTED_HOME + CONFIG_NAME)) return home;
-  const nested = home.files.filter(({ name }) => name.startsWith(NESTED_HOME));
-  return { ...home, files: nested.map((file) => ({ ...file, name: file.name.slice(NESTED_HOME.length) })) };
+/** A checkpoint of a model that PEFT has wrapped would load with random weights, beside its base's configuration. */
+function checkIsMerged(model: ModelSource): void {
+  const wrapped = model.keys().find(isWrappedByAdapter);
+  if (wrapped === undefined) return;
+  const detail =
+    `it holds a base with a LoRA that is not merged, under names such as ${quote(wrapped)}, which no loader ` +
+    "takes for a model's. Merge it with PEFT. To write its tensors as they are, write only the weights.";
+  throw explain("write", new Fault("unsupported-job", detail, wrapped), contentsOf(model).catalog);
+}
+
+/** PEFT finds an adapter only under its own name, whatever the checkpoint was called. */
+function adapterNameOf(model: ModelSource, home: Home | undefined): string | undefined {
+  const { catalog } = contentsOf(model);
+  const isCalledFor = catalog.check !== undefined || home?.files.some(({ name }) => name === PEFT_CONFIG);
+  return isCalledFor && isPeftAdapter(model.keys()) ? PEFT_WEIGHTS : undefined;
 }
 
 async function carry(
@@ -181,13 +211,16 @@ async function carry(
     const { name } = file, last = posix.basename(name), edit = edits.get(folderOf(name));
     const isStale = edit?.isDequantized && QUANTIZATION_FILES.includes(last);
     const path = isStale ? { name, reason: "the settings of a quantization that is gone" } : await file.locate();
-    // Mistral's own configuration has a section on quantization too.
-    const own = last === CONFIG_NAME
-      ? edit
-      : last === "params.json" && edit?.isDequantized
-      ? { isDequantized: true }
-      : undefined;
-    if (typeof path === "string") await carrier.add(name, path, own);
+    const own = last === CONFIG_NAME ? edit : undefined;
+    const mistral = last === MISTRAL_CONFIG ? mistralEditOf(edit, home) : undefined;
+    if (typeof path === "string") await carrier.add(name, path, own ?? mistral);
     else carrier.report.leftBehind.push(path);
   }
+}
+
+/** Mistral's own configuration has a section on quantization too. vLLM reads it if there is no other configuration. */
+function mistralEditOf(edit: ConfigEdit | undefined, { files }: Home): ConfigEdit | undefined {
+  const section = files.some(({ name }) => name === CONFIG_NAME) ? undefined : edit?.values?.[SECTION_KEY];
+  if (!section && !edit?.isDequantized) return undefined;
+  return { isDequantized: edit?.isDequantized, values: section ? { [SECTION_KEY]: section } : undefined };
 }

@@ -1,25 +1,13 @@
 // Tensors that a model holds twice.
 
+import { EMBEDDINGS_NAME, HEAD_NAME } from "../architectures/conventions.ts";
 import { areIdentical } from "../engine/scan.ts";
 import type { Source } from "../engine/source.ts";
-import { membersOf } from "../format/json.ts";
 import type { Stored } from "../model/listing.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
 import { resolve } from "../model/part.ts";
 import { groupingOf, weightOf } from "../model/weights/catalog.ts";
 import { firstLeafOf } from "../tensor/expression.ts";
-
-/** What transformers calls the layer that gives the logits, and the one that it may be tied to. */
-export const HEAD_NAME: RegExp =
-  /(?:^|\.)(?:lm_head(?:\.decoder)?|embed_out|proj_out|predictions\.decoder|vocab_projector)\.weight$/;
-export const EMBEDDINGS_NAME: RegExp =
-  /(?:^|\.)(?:embed_tokens|wte|word_embeddings|shared|embed_in|tok_embeddings)\.weight$/;
-
-/** Whether a configuration says that the head is the embeddings. Each class has its own default, so silence is no. */
-export function tiesHead(config: ReadonlyMap<string, unknown>): boolean {
-  const key = "tie_word_embeddings";
-  return (config.get(key) ?? membersOf(config.get("text_config")).get(key)) === true;
-}
 
 /** The model's head, if it has one whose bytes are those of its embeddings. A quantized one is never taken for that. */
 export async function findTiedHead(

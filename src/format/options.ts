@@ -16,9 +16,9 @@ const KINDS: readonly (readonly [names: string, ...Kind])[] = [
     "true or false",
     (value) => typeof value === "boolean",
   ],
-  ["variant fileName select sha256 signature", "a string", (value) => typeof value === "string"],
+  ["variant fileName select sha256 signature like", "a string", (value) => typeof value === "string"],
   [
-    "rank worldSize strength device minByteLength retries stallMs connections atol rtol",
+    "rank worldSize strength device minByteLength retries stallMs connections atol rtol groupSize ranks",
     "a number",
     (value) => typeof value === "number",
   ],

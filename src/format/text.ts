@@ -95,3 +95,19 @@ export class TextBuilder {
     this.#text = "";
   }
 }
+
+/** A whole number with its thousands apart. `toLocaleString` takes longer to load than `inspect` takes to run. */
+export function grouped(count: number): string {
+  return Math.abs(count) < 1000 ? String(count) : String(count).replace(/\B(?=(\d{3})+$)/g, ",");
+}
+
+/** `count` with `noun` in the right number. */
+export function counted(count: number, noun: string): string {
+  return `${grouped(count)} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+/** A size in decimal units, as Hugging Face shows it. */
+export function size(byteLength: number): string {
+  const rounded = Number(byteLength.toPrecision(3)), power = Math.floor((String(rounded).length - 1) / 3);
+  return power === 0 ? `${byteLength} B` : `${(rounded / 1000 ** power).toPrecision(3)} ${"kMGTP"[power - 1]}B`;
+}

@@ -6,6 +6,7 @@ import { type Metadata, toMetadata } from "../format/header_scanner.ts";
 import { quote } from "../format/text.ts";
 import { firstLeafOf, isPlain, type Leaf } from "../tensor/expression.ts";
 import type { Tensor } from "../tensor/tensor.ts";
+import type { HomeAmendment } from "./home.ts";
 import type { Settings } from "./weights/settings.ts";
 
 /** A file, or other bytes that hold tensors. */
@@ -27,6 +28,8 @@ export type Reader<More = unknown> = (file: Candidate, listing: Listing) => Head
 export interface Stored extends Entry<Listing>, Leaf {
   /** Gives its bytes if they do not lie at its `byteOffset` as they are, as for a transposed tensor of a checkpoint. */
   readonly expression?: Resolved;
+  /** For values that were decoded from a quantized weight and then changed: the width of that weight's codes. */
+  readonly changedCodeBits?: number;
   /** What a user has been given and may have edited. From then on it is the source. */
   tensor?: Tensor;
 }
@@ -48,6 +51,8 @@ export interface Catalog {
   readonly origin?: Provenance;
   /** The folder that it was opened by, as a full path or a URL. The other files there are the rest of the model. */
   readonly folder?: string;
+  /** For a computed model: how the files that belong with it differ from those of that folder. */
+  readonly amendHome?: HomeAmendment;
   /** For a folder on the web: the paths of the model's own files in it. */
   readonly ownNames?: readonly string[];
   /** For a pipeline: its models, by their folders. Its own tensors are theirs, with the folder and `/` before each name. */

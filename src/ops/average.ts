@@ -1,3 +1,4 @@
+import { isAdapter } from "../architectures/adapters.ts";
 import { type Dtype, FACTS } from "../format/dtype.ts";
 import { explain, Fault, UsageRangeError } from "../format/errors.ts";
 import { checkOptions, listOf } from "../format/options.ts";
@@ -5,7 +6,7 @@ import type { Description } from "../format/shape.ts";
 import { formatShape, quote, quoteSome } from "../format/text.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
 import { weightedSum } from "../tensor/sums.ts";
-import { isAdapter } from "./adapters.ts";
+import { averagingFiles } from "./average_files.ts";
 import { checkResultDtype, type Computed, derive, type DerivedModel, plainOf, rounded } from "./derive.ts";
 
 /** Options of {@linkcode average}. */
@@ -65,20 +66,27 @@ export function average(models: Iterable<ModelSource>, options: AverageOptions =
     // A model with no weight must not bring its infinities in.
     const counted = terms.filter(([, weight], i) => weight !== 0 || (i === 0 && !weights.some(Boolean)));
     const sum = isFloat && expression.byteLength > 0 ? weightedSum(counted, own === "F64" ? "F64" : "F32") : expression;
-    values.set(name, { ...first, expression: rounded(sum, dtype ?? own, name) });
+    const codeBits = all.flatMap((model) => model.codeBitsOf(name) ?? []);
+    const changedCodeBits = codeBits.length > 0 ? Math.min(...codeBits) : undefined;
+    values.set(name, { ...first, expression: rounded(sum, dtype ?? own, name), changedCodeBits });
   }
   const total = weights.reduce((sum, weight) => sum + weight, 0);
+  const addsUpToOne = Math.abs(total - 1) <= 1e-6;
   const notes = [
     ...all.slice(1).flatMap(({ notes }) => notes),
     ...copied.length > 0 ? [`Took ${quoteSome(copied, 3)} from the first model: integers have no average.`] : [],
-    ...Math.abs(total - 1) > 1e-6
-      ? [`The weights add up to ${Number(total.toPrecision(6))}, and were used as they are.`]
-      : [],
+    ...addsUpToOne ? [] : [`The weights add up to ${Number(total.toPrecision(6))}, and were used as they are.`],
     ...isAdapter([...values.keys()])
       ? [
         "These are adapters, and the average of their factors is not that of their effects. For that, merge each with its strength.",
       ]
       : [],
   ];
-  return derive(values, { base, others: all.slice(1).map(({ source }) => source), notes, dtype });
+  const others = all.slice(1).map(({ source }) => source);
+  const amendment = averagingFiles({
+    others: others.map((other) => contentsOf(other).catalog),
+    addsUpToOne,
+    combine: (models) => average(models, { weights }),
+  });
+  return derive(values, { base, others, notes, dtype, amendments: [amendment] });
 }

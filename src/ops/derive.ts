@@ -6,8 +6,10 @@ import type { ConfigEdit } from "../folders/config_edit.ts";
 import { alignmentOf, type Dtype, isDtype, isWideFloat } from "../format/dtype.ts";
 import { UsageError } from "../format/errors.ts";
 import { toMetadata } from "../format/header_scanner.ts";
+import { elementCount, sumOf } from "../format/shape.ts";
 import { quote } from "../format/text.ts";
 import { leavesOf } from "../model/checks.ts";
+import type { HomeAmendment } from "../model/home.ts";
 import { type Catalog, type Listing, type Stored, storedOf } from "../model/listing.ts";
 import { contentsOf, ModelSource } from "../model/model_source.ts";
 import { resolve } from "../model/part.ts";
@@ -33,6 +35,8 @@ export interface Computed {
   readonly expression: Resolved;
   /** The file that it comes from, which is its shard if shards are kept. */
   readonly listing: Listing;
+  /** As in `Stored`. */
+  readonly changedCodeBits?: number;
 }
 
 /** An input with its quantized weights decoded. */
@@ -42,6 +46,10 @@ export interface Plain {
   readonly values: Map<string, Computed>;
   /** The dtype that a tensor should have in a result, unless another is asked for. */
   dtypeOf(name: string): Dtype;
+  /** The width of the codes that a tensor was decoded from, if it was. */
+  codeBitsOf(name: string): number | undefined;
+  /** The size of its tensors before they were decoded or computed. */
+  readonly storedBytes: number;
   readonly notes: readonly string[];
 }
 
@@ -59,11 +67,23 @@ export function plainOf(model: ModelSource): Plain {
     }
   }
   const usual = [...counts].sort((a, b) => b[1] - a[1]).at(0)?.[0] ?? "BF16";
+  const values = new Map(Array.from(parts, ([name, part]): [string, Computed] => {
+    const { listing, changedCodeBits } = firstLeafOf(part);
+    return [name, { expression: resolve(part), listing, changedCodeBits }];
+  }));
+  const tensorBytes = stored.values().reduce((sum, { byteLength }) => sum + byteLength, 0);
+  // The tensors of a computed model, or of a GGUF model that is decoded as it is opened, outgrow its files.
+  const fileBytes = sumOf(catalog.listings.map(({ source }) => source.byteLength));
   return {
     source,
-    values: new Map(
-      Array.from(parts, ([name, part]) => [name, { expression: resolve(part), listing: firstLeafOf(part).listing }]),
-    ),
+    values,
+    codeBitsOf(name) {
+      const part = parts.get(name);
+      if (!part) return undefined;
+      const codes = firstLeafOf(part);
+      return wasQuantized(name) ? 8 * codes.byteLength / elementCount(part.shape) : codes.changedCodeBits;
+    },
+    storedBytes: Math.min(tensorBytes, fileBytes || Infinity),
     dtypeOf: (name) => wasQuantized(name) ? usual : parts.get(name)!.dtype,
     notes: isQuantized ? [`Dequantized ${catalog.label} first.`] : [],
   };
@@ -86,18 +106,22 @@ export interface Derivation {
   readonly dtype?: Dtype;
   /** What to set in its configuration. */
   readonly config?: ConfigEdit["values"];
+  /** Whether the other files of the base's folder would be wrong beside it. */
+  readonly isAlone?: boolean;
+  /** How those files change, in order. */
+  readonly amendments?: readonly HomeAmendment[];
 }
 
 /** The model of `values`. */
 export function derive(
   values: ReadonlyMap<string, Computed>,
-  { base, others = [], notes, dtype, config }: Derivation,
+  { base, others = [], notes, dtype, config, isAlone, amendments = [] }: Derivation,
 ): DerivedModel {
   const { catalog } = contentsOf(base.source),
     inputs = [base.source, ...others],
     catalogs = inputs.map((input) => contentsOf(input).catalog);
   const shares = componentsOf(base.source), section = config?.[SECTION_KEY];
-  const isWhole = isWholeModel(catalog, shares);
+  const isWhole = !isAlone && isWholeModel(catalog, shares);
   const checked = inputs.flatMap((input) => [...componentsOf(input).values()].map(contentsOf)).filter(({ catalog }) =>
     catalog.check
   );
@@ -106,10 +130,10 @@ export function derive(
   }
   const components = new Map(Array.from(shares, ([folder, share]): [string, Catalog] => {
     const prefix = folder && `${folder}/`, tensors = new Map<string, Stored>(), own = contentsOf(share).catalog;
-    for (const [full, { expression, listing }] of values) {
-      if (full.startsWith(prefix)) {
-        tensors.set(full.slice(prefix.length), storedOf(full.slice(prefix.length), expression, listing));
-      }
+    for (const [full, { expression, listing, changedCodeBits }] of values) {
+      if (!full.startsWith(prefix)) continue;
+      const stored = storedOf(full.slice(prefix.length), expression, listing);
+      tensors.set(stored.name, changedCodeBits === undefined ? stored : { ...stored, changedCodeBits });
     }
     const edit = editOf(share, { notes: [] }), isDecoded = base.notes.length > 0;
     const { [SECTION_KEY]: _, ...earlier } = edit.values ?? {}, all = { ...earlier, ...config };
@@ -123,6 +147,8 @@ export function derive(
     const metadata = toMetadata(section ? [["format", "pt"], ...pairs, [SECTION_KEY, JSON.stringify(section)]] : pairs);
     return [folder, {
       ...own,
+      // A folder would otherwise get the name that the base's loader looks for.
+      path: isAlone ? undefined : own.path,
       tensors,
       metadata,
       weightMap: undefined,
@@ -131,7 +157,11 @@ export function derive(
     }];
   }));
   const result = components.get("") ?? pipelineOf(catalog.path!, components);
-  const whole = { ...result, folder: isWhole ? catalog.folder : undefined, ownNames: catalog.ownNames };
+  const amendHome: HomeAmendment = async (home, context) => {
+    for (const amend of [catalog.amendHome, ...amendments]) home = await amend?.(home, context) ?? home;
+    return home;
+  };
+  const whole = { ...result, folder: isWhole ? catalog.folder : undefined, ownNames: catalog.ownNames, amendHome };
   Object.defineProperty(whole, "closed", { get: () => catalogs.some(({ closed }) => closed) });
   return new DerivedModel(whole, [...base.notes, ...notes]);
 }

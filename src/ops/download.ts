@@ -4,7 +4,7 @@ import { filesOf } from "../convert/locate.ts";
 import { locateOnSite } from "../convert/locate_on_site.ts";
 import { JOB_OPTIONS, type JobOptions } from "../engine/job_options.ts";
 import { Limiter, settleAll } from "../engine/limiter.ts";
-import { type LeftBehind, modulesIn, sortCompanions } from "../folders/companions.ts";
+import { modulesIn, sortCompanions } from "../folders/companions.ts";
 import { explain, Fault, UsageError } from "../format/errors.ts";
 import { checkOptions, type Known } from "../format/options.ts";
 import { sumOf } from "../format/shape.ts";
@@ -21,6 +21,7 @@ import { WebPlace } from "../io/web/place.ts";
 import { RemoteFile } from "../io/web/remote_file.ts";
 import type { Site } from "../io/web/site.ts";
 import { readSmallFile } from "../io/web/small_file.ts";
+import type { LeftBehind } from "../model/home.ts";
 import { runAsync } from "../model/place.ts";
 import { MAX_CONFIG_BYTES } from "../model/weights/settings.ts";
 

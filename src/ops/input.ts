@@ -42,6 +42,7 @@ export async function openModel(input: string | URL, options: OpenModelOptions =
     skipUnsupported: true,
     dequantize: true,
     variant: true,
+    ranks: true,
     ...JOB_OPTIONS,
   });
   const model = await openInput(

@@ -1,3 +1,5 @@
+import { isAdapter } from "../architectures/adapters.ts";
+import { layerOf } from "../architectures/row.ts";
 import { explain, Fault, UsageError } from "../format/errors.ts";
 import { type Metadata, toMetadata } from "../format/header_scanner.ts";
 import { checkOptions, listOf } from "../format/options.ts";
@@ -6,8 +8,9 @@ import { SAVE_OPTIONS, saveInputs, type SaveOptions, type Target } from "../io/f
 import { type Inputs, inputsOf, type Item } from "../model/inputs.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
 import type { Split } from "../model/select_options.ts";
+import { LAYERS_KEY, layersIn, withLayerList } from "../model/weights/markers.ts";
+import { leafOf, MODEL_MARKER } from "../model/weights/names.ts";
 import type { Saved } from "../model/write.ts";
-import { isAdapter } from "./adapters.ts";
 import { joinRanks } from "./join_ranks.ts";
 import { companionsOf } from "./scales.ts";
 
@@ -49,9 +52,13 @@ export async function merge(
     const items = axis === undefined
       ? itemsOf(sources, all, replace ? replaced : undefined)
       : await joinRanks(sources, axis, options);
-    const pairs = all.flatMap(({ metadata }) => Object.entries(metadata)), metadata = toMetadata(pairs.toReversed());
+    const layerList = unitedLayerList(all);
+    if (layerList[LAYERS_KEY] !== undefined) checkNoOldMarker(items);
+    const pairs = all.flatMap(({ metadata }) => Object.entries(metadata)).filter(([key]) => key !== LAYERS_KEY);
+    const metadata = toMetadata([...pairs.toReversed(), ...Object.entries(layerList)]);
     const conflicts = new Set(pairs.filter(([key, value]) => metadata[key] !== value).map(([key]) => key));
-    const inputs = { items, catalogs: all.flatMap(({ catalogs }) => catalogs), metadata, needed: neededByAll(all) };
+    const needed = toMetadata(Object.entries({ ...neededByAll(all), ...layerList }));
+    const inputs = { items, catalogs: all.flatMap(({ catalogs }) => catalogs), metadata, needed };
     const saved = await saveInputs(target, inputs, options);
     return {
       ...saved,
@@ -65,12 +72,37 @@ export async function merge(
 
 /** For other metadata the first value is kept. Here that would give the other model's weights a wrong meaning. */
 function neededByAll(all: readonly Inputs[]): Metadata {
-  const pairs = all.flatMap(({ needed = {} }) => Object.entries(needed)), needed = toMetadata(pairs);
+  const pairs = all.flatMap(({ needed = {} }) => Object.entries(needed)).filter(([key]) => key !== LAYERS_KEY);
+  const needed = toMetadata(pairs);
   const conflict = pairs.find(([key, value]) => needed[key] !== value);
   if (!conflict) return needed;
   throw new Fault(
     "scaled-weight",
     `their quantized weights need different values of the metadata ${quote(conflict[0])}. Keep them apart.`,
+  );
+}
+
+/** ComfyUI's lists of quantized layers as one, if any model has one. A layer is as the last model with its weight lists it. */
+function unitedLayerList(all: readonly Inputs[]): Metadata {
+  const listing = all.filter(({ metadata }) => metadata[LAYERS_KEY] !== undefined);
+  if (listing.length === 0) return toMetadata([]);
+  const layers = new Map<string, unknown>();
+  for (const { items, metadata } of all) {
+    for (const { name } of items) layers.delete(layerOf(name));
+    for (const [layer, format] of layersIn(metadata)) layers.set(layer, format);
+  }
+  return withLayerList(toMetadata([[LAYERS_KEY, listing[0].metadata[LAYERS_KEY]]]), layers);
+}
+
+/** ComfyUI does not look for its older marker in a file that has a list of layers. */
+function checkNoOldMarker(items: readonly Item[]): void {
+  const marker = items.find(({ name }) => leafOf(name) === MODEL_MARKER)?.name;
+  if (marker === undefined) return;
+  throw new Fault(
+    "scaled-weight",
+    `beside the metadata ${quote(LAYERS_KEY)}, ComfyUI would ignore the marker ${quote(marker)}, and take the codes ` +
+      "under it for weights. Quantize the file with that marker to COMFY_FP8 first, or dequantize it.",
+    marker,
   );
 }
 
@@ -92,6 +124,9 @@ function itemsOf(sources: readonly ModelSource[], all: readonly Inputs[], replac
     owners = new Map<string, number>(),
     labelOf = (i: number): string => all[i].catalogs[0].label;
   for (const [i, { items }] of all.entries()) {
+    if (replaced && i > 0 && !items.some(({ name }) => taken.has(name))) {
+      throw nothingReplaced(all[i], [...taken.keys()]);
+    }
     for (const item of items) {
       const { name } = item;
       if (taken.has(name) && !replaced) {
@@ -120,4 +155,17 @@ function itemsOf(sources: readonly ModelSource[], all: readonly Inputs[], replac
     }
   }
   return [...taken.values()];
+}
+
+/** Its tensors would lie beside those that they were meant to replace, where a loader ignores them. */
+function nothingReplaced({ items, catalogs }: Inputs, earlier: readonly string[]): Fault {
+  const name = items.at(0)?.name;
+  const longer = earlier.find((other) => other.endsWith(`.${name}`));
+  const advice = longer === undefined
+    ? "To add its tensors, join them without replacing."
+    : `If its ${quote(name!)} is for ${quote(longer)}, rename its tensors first.`;
+  return new Fault(
+    "unsupported-job",
+    `${catalogs[0].label} would replace nothing: none of its names is there. ${advice}`,
+  );
 }

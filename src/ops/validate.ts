@@ -8,10 +8,11 @@ import { isFolder, walkTree } from "../io/files/folder.ts";
 import { toPath, within } from "../io/files/paths.ts";
 import { diskPlace } from "../io/files/place.ts";
 import { chooseModel, missingIndex, modelsIn } from "../model/folder.ts";
-import { type ModelSource, tensorsOf } from "../model/model_source.ts";
+import { contentsOf, type ModelSource, tensorsOf } from "../model/model_source.ts";
 import { runSync } from "../model/place.ts";
 import { checkSchema, mismatchOf, SCHEMA_OPTIONS } from "../schema/bind.ts";
 import type { Schema, SchemaOptions, SchemaProblem } from "../schema/types.ts";
+import { findFalseDeclaration, isConfiguredModel } from "./declared/check.ts";
 import { labelOf, openInput } from "./input.ts";
 import { statistics } from "./statistics.ts";
 
@@ -61,7 +62,9 @@ async function* walk(root: string, options: ValidateOptions): AsyncGenerator<Ver
     listed.add(folder);
     const orphans = models.filter(modelOfShard);
     if (orphans.length > 0) yield { path: folder, error: missingIndex(folder, orphans) };
-    for (const path of models.map((name) => within(folder, name))) yield await judge(path, () => check(path, options));
+    for (const path of models.map((name) => within(folder, name))) {
+      yield await judge(path, () => check(path, options, isConfiguredModel(path)));
+    }
   }
   yield* judgeFolder(root);
   for (const { path, entry } of listed.has(root) ? walkTree(root, ({ path }) => listed.has(path)) : []) {
@@ -78,7 +81,8 @@ async function judge(path: string, run: () => Promise<Verdict>): Promise<Verdict
   }
 }
 
-async function check(input: string, options: ValidateOptions): Promise<Verdict> {
+/** A model `isConfigured` if a `config.json` beside it describes it. So is one that was opened by its folder. */
+async function check(input: string, options: ValidateOptions, isConfigured = false): Promise<Verdict> {
   using model = await openInput(input, { signal: options.signal, isStrict: true });
   const path = labelOf(input);
   const { schema, dimensions, allowUnexpected } = options;
@@ -91,6 +95,9 @@ async function check(input: string, options: ValidateOptions): Promise<Verdict> 
       error: explain("use", mismatchOf(problems), path),
     };
   }
+  const isInFolder = isConfigured || contentsOf(model).catalog.folder !== undefined;
+  const error = isInFolder ? await findFalseDeclaration(model, options.signal) : undefined;
+  if (error) return { path, tensors: model.size, error };
   if (!options.values) return { path, tensors: model.size };
   const nonFinite = await findNonFinite(model, options);
   if (nonFinite.length === 0) return { path, tensors: model.size, nonFinite };

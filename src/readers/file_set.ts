@@ -1,7 +1,15 @@
+import type { Config } from "../architectures/lookup.ts";
 import { Fault } from "../format/errors.ts";
 import { quoteSome } from "../format/text.ts";
 import type { Container } from "./checkpoint/container.ts";
 import type { Extent } from "./checkpoint/extent.ts";
+
+/** What is known of a checkpoint beside its files. */
+export interface JoinHints {
+  /** The number of its ranks, if the user has given it. */
+  readonly ranks?: number;
+  readonly config: Config;
+}
 
 /** A format whose tensors are spread over several files of one folder. Its methods throw a `Fault`. */
 export interface FileSet<Parsed = unknown> {
@@ -9,9 +17,11 @@ export interface FileSet<Parsed = unknown> {
   filesAmong(names: readonly string[]): string[];
   /** Whether a file holds only tensor data, so that listing the tensors does not need it. */
   isData?(name: string): boolean;
+  /** Whether `join` needs the configuration in its folder. */
+  readonly needsConfig?: boolean;
   read(file: Extent, name: string): Parsed;
   /** Makes one model of what `read` gave, by file name. */
-  join(files: ReadonlyMap<string, Parsed>): Container;
+  join(files: ReadonlyMap<string, Parsed>, hints: JoinHints): Container;
 }
 
 /** The fault for files that a set needs and its folder lacks. */

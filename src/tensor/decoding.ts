@@ -36,6 +36,15 @@ export function unpackedDown<L extends Leaf>(
   });
 }
 
+/** Words of 32 bits with 1 added to each of their fields. One that overflows wraps around, and with `carries` adds to the next. */
+export function incremented<L extends Leaf>(
+  words: Expression<L>,
+  { bits, carries }: { bits: number; carries: boolean },
+): Expression<L> {
+  const { dtype, shape } = words;
+  return applied("incrementFields", [[words, 4]], { dtype, shape, unitBytes: 4, numbers: [bits, carries] });
+}
+
 /** For each byte of `codes`, that entry of a table of 16 or 256 values. */
 export function lookedUp<L extends Leaf>(
   codes: Expression<L>,

@@ -17,6 +17,7 @@ export const STAGE_BYTES = 2 ** 24;
 export type UnitKernel =
   | "unpackStream"
   | "unpackDown"
+  | "incrementFields"
   | "lookUp"
   | "scaleGroups"
   | "scaleColumns"

@@ -161,6 +161,24 @@ for (const [title, [layer, section, valueAt]] of Object.entries(FORMATS)) {
   });
 }
 
+test("GPTQ's zero point of 0 wraps around, in its own field or, from GPTQModel, through the word", async () => {
+  using at = workplace();
+  const zeroOf = (row) => [0, 5, 0, 0, 1, 15, 8, 0][row % 8];
+  const byField = packed("I32", [GROUPS, ROWS / 8], (_, j, k) => (zeroOf(8 * j + k) + 15) % 16);
+  const byWord = packed("I32", [GROUPS, ROWS / 8], (_, j, k) => zeroOf(8 * j + k));
+  byWord.data.forEach((word, i) => byWord.data[i] = word - 0x11111111);
+  const expected = matrix(
+    ROWS,
+    COLUMNS,
+    (row, column) => (code(row, column) - zeroOf(row)) * scale(row, groupOf(column)),
+  );
+  for (const [qzeros, meta] of [[byField], [byWord, { quantizer: ["gptqmodel:5.0.0"] }]]) {
+    at.put(filesOf({ ...gptq(1, groupOf), qzeros }, { quant_method: "gptq", meta }));
+    const decoded = await open(at("m"), { mmap: false }).read({ dequantize: true });
+    assert.deepEqual(decoded.get("l.weight").data, expected.data);
+  }
+});
+
 test("a layout that the file and its configuration do not settle is refused with the cause", async () => {
   using at = workplace();
   const [gptq] = FORMATS["GPTQ INT4"],

@@ -220,9 +220,9 @@ test("ComfyUI's list of layers is obeyed, and follows a selection", () => {
   at.put({ a: serialize(model, { metadata: { format: "pt" } }), b: serialize(part) });
   assert.match(at.cli("meta a --clear --in-place"), /Kept "_quantization_metadata"/);
   assert.throws(() => open(at("a")).select({ dequantize: true }), { ...REFUSED, message: /convrot/ });
-  for (const line of ["meta a --delete _quantization_metadata -o out", "merge a b -o out"]) {
-    assert.equal(at.json(line, 1).error.code, "scaled-weight");
-  }
+  assert.equal(at.json("meta a --delete _quantization_metadata -o out", 1).error.code, "scaled-weight");
+  at.cli("merge a b -o out");
+  assert.deepEqual(JSON.parse(open(at("out")).metadata._quantization_metadata), { layers: { ...layers, x: layers.r } });
 });
 
 test("config.json settles blocks, and what it rules out stays ruled out in a copy without it", async () => {

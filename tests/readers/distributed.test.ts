@@ -8,11 +8,15 @@ import { call, checkpoint, COUNTING, dict, global, int, npy, raw, tensor, text, 
 import {
   COLUMNS,
   dcpFiles,
+  dense,
+  dtensor,
   dtensorFiles,
   gguf,
   GGUF_PACKED,
   GGUF_PLAIN,
   GGUF_VALUES,
+  meshAt,
+  rankFiles,
   u32,
   zeroFiles,
 } from "../distributed.ts";
@@ -53,6 +57,56 @@ for (const [form, files] of Object.entries(FORMS)) {
     assert(!existsSync(at("out")));
   });
 }
+
+test("groups of experts are stacked, and copies that differ between ranks are refused", async () => {
+  const joined = async (ranks, options) => {
+    using at = workplace();
+    at.put(rankFiles(ranks));
+    await convert(at(), at("out.safetensors"), options);
+    return valuesIn(open(at("out.safetensors"), { mmap: false }));
+  };
+  const grouped = (axes) =>
+    COLUMNS.chunks.flatMap(([rank, , sizes, values]) =>
+      [0, 1].map((group) => {
+        const mesh = meshAt({ [axes[0]]: rank }, meshAt({ [axes[0]]: rank, [axes[1]]: group }));
+        return [dict({ w: dtensor(mesh, sizes) }), values.map((value) => value + 6 * group)];
+      })
+    );
+  assert.deepEqual(await joined(grouped(["ep_fsdp", "ep"])), { w: [...Array(12).keys()] });
+  const differs = { code: "unsupported-checkpoint", message: /different in ".*rank_0.pt" and ".*rank_1.pt"/ };
+  await assert.rejects(joined(grouped(["dp", "other"])), differs);
+
+  const withBuffer = (rank, values) => [dict({ w: dtensor(meshAt({ dp: rank }), [2, 3]), first: dense([1]) }), values];
+  assert.deepEqual(await joined([withBuffer(0, MATRIX), withBuffer(1, [...MATRIX, 9])]), { w: MATRIX, first: [0] });
+  await assert.rejects(joined([withBuffer(0, MATRIX), withBuffer(1, MATRIX.with(5, 9))]), differs);
+  const columns = COLUMNS.chunks.map(([rank, , sizes, values]) => [
+    dict({ w: dtensor(meshAt({ dp: rank }), sizes), first: dense([1]) }),
+    values,
+  ]);
+  await assert.rejects(joined(columns), { ...differs, tensor: "first" });
+  assert.deepEqual(await joined(columns, { skipUnsupported: true }), { w: MATRIX });
+});
+
+test("DCP as safetensors is joined only if something shows that its last rank is there", () => {
+  using at = workplace();
+  const name = "model.embed_tokens.weight";
+  const put = (rank) =>
+    at.put({
+      [`m/shard-0000${rank + 1}-model-00001-of-00001.safetensors`]: serialize({ [name]: f32([2, 1], [1, 2]) }, {
+        metadata: { DCP_SHARDING_INFO: JSON.stringify({ [name]: { saved_offsets: [2 * rank, 0] } }) },
+      }),
+    });
+  put(0);
+  put(1);
+  assert.match(at.cli("convert m -o out/", 1), /--ranks/);
+  assert.match(at.cli("convert m --ranks 3 -o out/", 1), /lacks the files of shard 3 of 3/);
+  assert.match(at.cli("inspect m --ranks 2"), /\[4, 1\]/);
+  at.put({ "m/config.json": '{"vocab_size": 6, "hidden_size": 1}' });
+  assert.match(at.cli("convert m -o out/", 1), /\[4, 1\], but its configuration has 6 tokens/);
+  put(2);
+  at.cli("convert m -o out/");
+  assert.deepEqual(open(at("out")).info(name).shape, [6, 1]);
+});
 
 test("any grid of uneven chunks, in any order, is the tensor", async () => {
   const cuts = fc.array(fc.integer({ min: 1, max: 3 }), { minLength: 1, maxLength: 3 });

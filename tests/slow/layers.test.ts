@@ -12,6 +12,7 @@ const LAYERS = [
   "format",
   "ffi",
   "tensor",
+  "architectures",
   "engine",
   "model",
   "schema",

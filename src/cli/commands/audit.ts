@@ -1,9 +1,9 @@
-import { escapeText, quoteSome } from "../../format/text.ts";
+import { counted, escapeText, quoteSome } from "../../format/text.ts";
 import { ALLOWANCES, type Audit, audit as auditPath } from "../../ops/audit/audit.ts";
 import type { Declaration } from "../../ops/audit/declarations.ts";
 import type { Command, Report } from "../command.ts";
 import { withLocalCopy } from "../local_copy.ts";
-import { counted, shortened, table } from "../text.ts";
+import { shortened, table } from "../text.ts";
 import { coverageOf, DETACHED_OPTIONS, KEY_OPTIONS, ONLY_WEIGHTS_OPTION, trustOf } from "../trust.ts";
 
 function declared(rows: readonly Declaration[], otherwise: string): string[] {

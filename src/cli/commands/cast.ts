@@ -1,6 +1,7 @@
 import { writeModel } from "../../folders/save_model.ts";
 import { FACTS } from "../../format/dtype.ts";
 import { UsageError } from "../../format/errors.ts";
+import { counted } from "../../format/text.ts";
 import { contentsOf } from "../../model/model_source.ts";
 import { contextOf } from "../../model/weights/catalog.ts";
 import { matching } from "../../ops/patterns.ts";
@@ -9,7 +10,6 @@ import { firstLeafOf } from "../../tensor/expression.ts";
 import type { Command } from "../command.ts";
 import { INPUT_OPTIONS, notesOf, openOperand } from "../input.ts";
 import { MODEL_OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";
-import { counted } from "../text.ts";
 
 export const cast: Command = {
   summary: "Cast F64, F32, F16 and BF16 tensors to one dtype, leaving quantized weights alone",
@@ -47,8 +47,10 @@ export const cast: Command = {
       (sum, part) => sum + Number(part.dtype !== firstLeafOf(part).dtype),
       0,
     );
-    const notes = [...notesOf(model), `Cast ${changed} of ${counted(result.size, "tensor")} to ${dtype}.`],
-      { size: kept } = companionsOf(result);
+    const saved = await writeModel(target, result, { ...options, isCast: true });
+    const count = changed - saved.keptInF32.length;
+    const notes = [...notesOf(model), `Cast ${count} of ${counted(result.size, "tensor")} to ${dtype}.`];
+    const { size: kept } = companionsOf(result);
     const dropped = model.size - result.size;
     if (dropped > 0) notes.push(`Left out ${counted(dropped, "tensor")} that only the quantized weights needed.`);
     if (args.has("dequantize") && companionsOf(model).size === 0 && model.summary.format !== "gguf") {
@@ -63,7 +65,6 @@ export const cast: Command = {
         `${dtype} has no scales here, so small weights lose most of their precision. For scaled FP8, use quantize.`,
       );
     }
-    const saved = await writeModel(target, result, { ...options, isCast: true });
     if (dropped > 0 && kept === 0 && saved.edited.length === 0 && contextOf(contentsOf(model).catalog).settings) {
       notes.push("Remove quantization_config from the config.json that you use with it.");
     }

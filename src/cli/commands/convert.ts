@@ -1,10 +1,11 @@
 import { CONVERTING, convertOpened } from "../../convert/convert.ts";
 import type { LeftOut } from "../../convert/mod.ts";
+import { counted } from "../../format/text.ts";
 import { contentsOf } from "../../model/model_source.ts";
 import type { Command } from "../command.ts";
 import { INPUT_OPTIONS, notesOf, openOperand } from "../input.ts";
 import { MODEL_OUTPUT_OPTIONS, OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";
-import { counted, table } from "../text.ts";
+import { table } from "../text.ts";
 
 const MOST_LISTED = 20;
 

@@ -1,11 +1,11 @@
 import { collectAfter } from "../../../ffi/garbage.ts";
 import type { Description } from "../../format/shape.ts";
-import { formatShape, quote } from "../../format/text.ts";
+import { counted, formatShape, grouped, quote } from "../../format/text.ts";
 import { checkCrcs } from "../../model/checks.ts";
 import { diff as diffModels, type TensorDifference } from "../../ops/diff.ts";
 import type { Command } from "../command.ts";
 import { INPUT_OPTIONS, notesOf, openInputs } from "../input.ts";
-import { counted, figure, grouped, shortened, tableOf } from "../text.ts";
+import { figure, shortened, tableOf } from "../text.ts";
 
 /** Neighbours usually share one description. */
 let last: readonly [Description, string] | undefined;

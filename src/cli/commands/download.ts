@@ -1,10 +1,9 @@
 import { CODE_NAME } from "../../format/file_kinds.ts";
-import { escapeText, quoteSome } from "../../format/text.ts";
+import { counted, escapeText, quoteSome, size } from "../../format/text.ts";
 import { download as downloadModel } from "../../ops/download.ts";
 import type { Command } from "../command.ts";
 import { VARIANT_OPTION } from "../input.ts";
 import { leftBehindNotes } from "../output.ts";
-import { counted, size } from "../text.ts";
 
 export const download: Command = {
   summary: "Fetch one model from the Hub with its companions, to the Hub's cache or to a folder",

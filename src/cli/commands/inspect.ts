@@ -1,5 +1,5 @@
 import { NOT_SELECTED } from "../../convert/advice.ts";
-import { escapeText, formatShape } from "../../format/text.ts";
+import { counted, escapeText, formatShape, grouped, size } from "../../format/text.ts";
 import { tensorsOf } from "../../model/model_source.ts";
 import { describeMetadata } from "../../ops/describe.ts";
 import { labelOf } from "../../ops/input.ts";
@@ -9,7 +9,7 @@ import type { GgufValue } from "../../readers/gguf/values.ts";
 import type { Command } from "../command.ts";
 import { FILTER_OPTION, filterOf, filterOfOthers } from "../filter.ts";
 import { INPUT_OPTIONS, notesOf, openOperand, VARIANT_OPTION } from "../input.ts";
-import { counted, grouped, shortened, size, table, toJson } from "../text.ts";
+import { shortened, table, toJson } from "../text.ts";
 
 function amounts({ tensors, parameters, byteLength }: Totals): string[] {
   return [counted(tensors, "tensor"), counted(parameters, "parameter"), size(byteLength)];

@@ -1,12 +1,11 @@
 import { UsageError } from "../../format/errors.ts";
-import { quote } from "../../format/text.ts";
+import { counted, quote, size } from "../../format/text.ts";
 import { verified } from "../../integrity/mod.ts";
 import { checkCrcs } from "../../model/checks.ts";
 import { timeLoad } from "../../ops/load.ts";
 import type { Command } from "../command.ts";
 import { INPUT_OPTIONS, notesOf, openOperand } from "../input.ts";
 import { SPLIT_OPTIONS, splitOf } from "../split.ts";
-import { counted, size } from "../text.ts";
 import { KEY_OPTIONS, trustOf } from "../trust.ts";
 
 function deviceOf(text: string): number | undefined {

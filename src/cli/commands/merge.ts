@@ -1,7 +1,7 @@
 import type { JobOptions } from "../../engine/job_options.ts";
 import { writeModel } from "../../folders/save_model.ts";
 import { TensorfileError, UsageError } from "../../format/errors.ts";
-import { compareUtf8, quote, quoteSome } from "../../format/text.ts";
+import { compareUtf8, counted, quote, quoteSome } from "../../format/text.ts";
 import { checkCrcs } from "../../model/checks.ts";
 import { contentsOf, type ModelSource } from "../../model/model_source.ts";
 import { labelOf } from "../../ops/input.ts";
@@ -14,7 +14,6 @@ import { RESULT_DTYPE_OPTION, SCHEME_OPTIONS, writeComputed } from "../computed.
 import { INPUT_OPTIONS, notesOf, openInputs, openOperand } from "../input.ts";
 import { MODEL_OUTPUT_OPTIONS, OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";
 import { axisRuleOf, SPLIT_OPTIONS } from "../split.ts";
-import { counted } from "../text.ts";
 
 /** A shell lists `rank10` before `rank2`, and ranks in that order would be joined into a wrong model. */
 function checkRankOrder(inputs: readonly string[]): void {
@@ -121,9 +120,11 @@ export const merge: Command = {
       write: async (to, _, options) => merged = await mergeModels(to, models, { ...options, replace, axis }),
     });
     const { replaced, conflictingKeys } = merged!;
+    const added = replace ? rest.flatMap((model) => [...model.keys()]).filter((name) => !first.has(name)) : [];
     return reportSaved(saved, [
       ...notes,
       ...replaced.length > 0 ? [`Replaced ${counted(replaced.length, "tensor")}: ${quoteSome(replaced, 3)}.`] : [],
+      ...added.length > 0 ? [`Added ${quoteSome([...new Set(added)], 3)}, which the first input lacks.`] : [],
       ...conflictingKeys.map((key) => `The inputs disagree on the metadata ${quote(key)}: kept the first value.`),
     ]);
   },

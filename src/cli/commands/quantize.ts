@@ -5,10 +5,14 @@ import { INPUT_OPTIONS, openOperand } from "../input.ts";
 import { MODEL_OUTPUT_OPTIONS, outputOf } from "../output.ts";
 
 export const quantize: Command = {
-  summary: "Quantize the linear layers of a model, with no calibration",
+  summary: "Quantize the linear layers and the experts of a model, with no calibration",
   operands: ["INPUT"],
   options: { ...SCHEME_OPTIONS, ...INPUT_OPTIONS, ...MODEL_OUTPUT_OPTIONS },
-  examples: ["llama/ --scheme FP8_DYNAMIC -o llama-fp8/", "llama/ --scheme W4A16 --keep '*.layers.0.*' -o llama-w4/"],
+  examples: [
+    "llama/ --scheme FP8_DYNAMIC -o llama-fp8/",
+    "llama/ --scheme W4A16 --group-size 64 --keep '*.layers.0.*' -o llama-w4/",
+    "mixtral/ --scheme NVFP4A16 --for vllm -o mixtral-fp4/",
+  ],
   async run(args, job) {
     if (!args.has("scheme")) throw new UsageError("Give --scheme.");
     const output = outputOf(args, job);

@@ -1,10 +1,9 @@
 import { UsageError } from "../../format/errors.ts";
-import { escapeText } from "../../format/text.ts";
+import { counted, escapeText } from "../../format/text.ts";
 import { formatSchema, schemaOf, writeSchema } from "../../ops/schema.ts";
 import type { Command } from "../command.ts";
 import { INPUT_OPTIONS, openOperand } from "../input.ts";
 import { OUTPUT_OPTIONS } from "../output.ts";
-import { counted } from "../text.ts";
 
 export const schema: Command = {
   summary: "Write the schema of a model, for validate --schema or for typed weights",

@@ -2,7 +2,7 @@ import { dirname, resolve } from "node:path";
 import type { JobOptions } from "../../engine/job_options.ts";
 import { writeModel, type Writing } from "../../folders/save_model.ts";
 import { UsageError } from "../../format/errors.ts";
-import { escapeText, quoteSome } from "../../format/text.ts";
+import { counted, escapeText, quoteSome } from "../../format/text.ts";
 import { curveBitsOf, type Key, keyOf } from "../../integrity/keys.ts";
 import { type Detached, sign as signModel, signDetached, type Trust } from "../../integrity/mod.ts";
 import { isFolder } from "../../io/files/folder.ts";
@@ -15,7 +15,6 @@ import type { Arguments } from "../arguments.ts";
 import type { Command, Report } from "../command.ts";
 import { openOperand, VARIANT_OPTION } from "../input.ts";
 import { IN_PLACE_OPTION, MODEL_OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";
-import { counted } from "../text.ts";
 import { asksForDetached, DETACHED_OPTIONS, KEY_OPTIONS, trustOf } from "../trust.ts";
 
 function linesOf({ files, signature, uncovered }: Detached, key: Key): string[] {

@@ -1,5 +1,5 @@
 import type { Description } from "../../format/shape.ts";
-import { formatShape } from "../../format/text.ts";
+import { formatShape, grouped } from "../../format/text.ts";
 import { checkCrcs } from "../../model/checks.ts";
 import { contentsOf, tensorsOf } from "../../model/model_source.ts";
 import { decodedNameOf } from "../../model/weights/names.ts";
@@ -9,7 +9,7 @@ import type { Statistics } from "../../tensor/statistics.ts";
 import type { Command } from "../command.ts";
 import { FILTER_OPTION, filterOf } from "../filter.ts";
 import { INPUT_OPTIONS, notesOf, openOperand } from "../input.ts";
-import { figure, grouped, tableOf } from "../text.ts";
+import { figure, tableOf } from "../text.ts";
 
 export const stats: Command = {
   summary: "Give each tensor's range, mean, deviation, and counts of NaN, infinities and zeros",

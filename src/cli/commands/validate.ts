@@ -1,8 +1,7 @@
-import { escapeText } from "../../format/text.ts";
+import { counted, escapeText } from "../../format/text.ts";
 import { readSchema } from "../../ops/schema.ts";
 import { validate as validatePath, type Verdict } from "../../ops/validate.ts";
 import type { Command } from "../command.ts";
-import { counted } from "../text.ts";
 
 export const validate: Command = {
   summary: "Check files, or every model in a folder, against the format",

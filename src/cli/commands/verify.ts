@@ -1,12 +1,11 @@
 import { TensorfileError, UsageError } from "../../format/errors.ts";
-import { escapeText, quote } from "../../format/text.ts";
+import { counted, escapeText, quote, size } from "../../format/text.ts";
 import { type Verification, verify as verifyModel, verifyFiles } from "../../integrity/mod.ts";
 import { componentsOf } from "../../model/pipeline.ts";
 import { isUrl, kindOfInput, labelOf } from "../../ops/input.ts";
 import type { Command, Report } from "../command.ts";
 import { openOperand, VARIANT_OPTION } from "../input.ts";
 import { withLocalCopy } from "../local_copy.ts";
-import { counted, size } from "../text.ts";
 import { asksForDetached, coverageOf, DETACHED_OPTIONS, KEY_OPTIONS, ONLY_WEIGHTS_OPTION, trustOf } from "../trust.ts";
 
 function reportOf(input: string, verification: Verification, isWholeFolder = false): Report {

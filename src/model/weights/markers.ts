@@ -57,7 +57,8 @@ export function readRecord(part: Part): Uint8Array | undefined {
   return fetched.get(stored) ?? (isAtHand ? readPartSync(stored.name, stored) : undefined);
 }
 
-function layersIn(metadata: Metadata): Map<string, unknown> {
+/** The list of layers in `metadata`, by their keys. */
+export function layersIn(metadata: Metadata): Map<string, unknown> {
   if (!layerLists.has(metadata)) layerLists.set(metadata, membersOf(membersOf(metadata[LAYERS_KEY]).get("layers")));
   return layerLists.get(metadata)!;
 }
@@ -101,7 +102,13 @@ export function withLayersOf(metadata: Metadata, names: ReadonlyMap<string, stri
     const key = layerKeyOf(stored, layers);
     if (key !== undefined) kept.set(name === stored ? key : moduleOf(name).slice(0, -1), layers.get(key));
   }
-  if (kept.size === layers.size && kept.entries().every(([key, layer]) => layers.get(key) === layer)) return metadata;
-  const record = { ...Object.fromEntries(membersOf(metadata[LAYERS_KEY])), layers: Object.fromEntries(kept) };
+  return withLayerList(metadata, kept);
+}
+
+/** `metadata` with `layers` as its list. */
+export function withLayerList(metadata: Metadata, layers: ReadonlyMap<string, unknown>): Metadata {
+  const old = layersIn(metadata);
+  if (layers.size === old.size && layers.entries().every(([key, layer]) => old.get(key) === layer)) return metadata;
+  const record = { ...Object.fromEntries(membersOf(metadata[LAYERS_KEY])), layers: Object.fromEntries(layers) };
   return toMetadata(Object.entries({ ...metadata, [LAYERS_KEY]: JSON.stringify(record) }));
 }

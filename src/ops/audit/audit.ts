@@ -15,6 +15,7 @@ import { toPath, within } from "../../io/files/paths.ts";
 import { systemError } from "../../io/files/system_error.ts";
 import { listFiles } from "../../io/files/tree.ts";
 import { Model } from "../../model/model.ts";
+import { findFalseDeclaration, isConfiguredModel } from "../declared/check.ts";
 import { patternOf } from "../patterns.ts";
 import { adapterNotesOf, type Declaration, licencesOf } from "./declarations.ts";
 import { examine, LENIENTLY, type Loading } from "./examine.ts";
@@ -105,6 +106,11 @@ export async function audit(path: string, options: AuditOptions = {}): Promise<A
         job,
       ),
     );
+    if (isConfiguredModel(file) && isFolder(path)) {
+      const whole = isIndexPath(file) ? wholes.of(file) : model;
+      const error = whole && await findFalseDeclaration(whole, options.signal);
+      if (error) findings.push({ path: file, kind: "unusable", detail: error.message });
+    }
     tensors += model?.size ?? 0;
   }
   if (isFolder(path)) findings.push(...orphansAmong(files, new Set(indexOf.keys())));

@@ -1,10 +1,10 @@
 // What a delivery says of itself. None of it is verified.
 import { basename, dirname } from "node:path";
+import { isAdapter, PEFT_CONFIG } from "../../architectures/adapters.ts";
 import { membersOf } from "../../format/json.ts";
 import { quote } from "../../format/text.ts";
 import { within } from "../../io/files/paths.ts";
 import { exists } from "../../io/files/system_error.ts";
-import { isAdapter, PEFT_CONFIG } from "../adapters.ts";
 import type { Examined } from "./examine.ts";
 
 /** Something that a file declares. */

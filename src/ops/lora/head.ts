@@ -1,15 +1,13 @@
 // What adapters mean for a model's head: whether it stays tied to the embeddings, and how many tokens both have.
 
-import { EMBEDDINGS_NAME, HEAD_NAME, tiesHead } from "../../folders/ties.ts";
+import { EMBEDDINGS_NAME, HEAD_NAME } from "../../architectures/conventions.ts";
+import type { HeadTie } from "../../architectures/ties.ts";
 import { Fault } from "../../format/errors.ts";
 import { quote } from "../../format/text.ts";
 import type { Catalog } from "../../model/listing.ts";
 import type { ModelSource } from "../../model/model_source.ts";
 import type { Computed } from "../derive.ts";
 import type { Change } from "./change.ts";
-
-/** The name of the head that a tied model does not store. */
-export const TIED_HEAD = "lm_head.weight";
 
 /** One change of one adapter. */
 export interface Amendment {
@@ -20,58 +18,41 @@ export interface Amendment {
   readonly isTying: boolean;
 }
 
-/** A head that is tied to the embeddings. */
-export interface Tie {
-  readonly embeddings: string;
-  /** Whether the head is known to be called `TIED_HEAD`. */
-  readonly isNamed: boolean;
-}
-
-/** The tie of a model with tensors of these `names`, by its configuration or because it stores no head. */
-export function tieOf(names: readonly string[], config: ReadonlyMap<string, unknown>): Tie | undefined {
-  const [embeddings, other] = names.filter((name) => EMBEDDINGS_NAME.test(name)),
-    architecture = String(config.get("architectures"));
-  const isStored = names.includes(TIED_HEAD);
-  const lacksHead = /For(?:CausalLM|MaskedLM|ConditionalGeneration)|LMHeadModel/.test(architecture) &&
-    !names.some((name) => HEAD_NAME.test(name));
-  if (embeddings === undefined || other !== undefined || !(lacksHead || (isStored && tiesHead(config)))) {
-    return undefined;
-  }
-  return {
-    embeddings,
-    isNamed: isStored || (/ForCausalLM|GPT2LMHeadModel/.test(architecture) && !/Whisper|NeoX|bert/i.test(architecture)),
-  };
-}
-
 /** `steps` for a model whose head starts as a copy of its embeddings, and whether the two then differ. Throws a `Fault`. */
 export function followTie(
   steps: readonly Amendment[],
-  { embeddings, isNamed }: Tie,
+  { embeddings, head, copies }: HeadTie,
 ): { steps: Amendment[]; isUntied: boolean } {
-  // PEFT changes both together only where it is told to, where it trains tokens, or where it replaces the tensor that they share.
-  const isJoint = ({ change, isTying }: Amendment): boolean =>
-    isTying || "rows" in change || change.from.includes(".base_layer.");
+  const targetsOf = (adapter: Catalog, names: readonly string[]): Change[] =>
+    steps.filter((step) => step.adapter === adapter && names.includes(step.change.target)).map(({ change }) => change);
+  const hasOneSetOfTokens = (adapter: Catalog): boolean => {
+    const lists = targetsOf(adapter, [embeddings, ...copies]).flatMap((change) =>
+      "rows" in change ? [change.indices] : []
+    );
+    return lists.every((indices) => String(indices) === String(lists[0]));
+  };
+  // PEFT changes both together only where it is told to, where it trains the same tokens in both, or where it replaces
+  // the tensor that they share.
+  const isJoint = ({ change, isTying, adapter }: Amendment): boolean =>
+    isTying || change.from.includes(".base_layer.") || ("rows" in change && hasOneSetOfTokens(adapter));
   const kindOf = ({ change }: Amendment): string => Object.keys(change).join();
   const leads = steps.filter((step) => step.change.target === embeddings && isJoint(step));
   const repeatsLead = (step: Amendment): boolean =>
-    step.change.target === TIED_HEAD && isJoint(step) &&
+    copies.includes(step.change.target) && isJoint(step) &&
     leads.some((lead) => lead.adapter === step.adapter && kindOf(lead) === kindOf(step));
   const own = steps.filter((step) => !repeatsLead(step));
-  const isUntied = own.some((step) => [embeddings, TIED_HEAD].includes(step.change.target) && !leads.includes(step));
-  if (isUntied && !isNamed) {
-    const detail = `they change ${quote(embeddings)} apart from the head that is tied to it.`;
+  const isUntied = own.some((step) => [embeddings, ...copies].includes(step.change.target) && !leads.includes(step));
+  if (isUntied && head === undefined) {
+    const detail = `they change ${quote(embeddings)} apart from the layers that are tied to it.`;
     throw new Fault(
       "unsupported-job",
-      `${detail} Only the model's code knows that head's name, so merge with PEFT.`,
+      `${detail} Untying this model is not implemented, so merge with PEFT.`,
       embeddings,
     );
   }
-  return {
-    steps: own.flatMap((step) =>
-      leads.includes(step) ? [step, { ...step, change: { ...step.change, target: TIED_HEAD } }] : step
-    ),
-    isUntied,
-  };
+  const copiesOf = (step: Amendment): Amendment[] =>
+    copies.map((target) => ({ ...step, change: { ...step.change, target } }));
+  return { steps: own.flatMap((step) => leads.includes(step) ? [step, ...copiesOf(step)] : step), isUntied };
 }
 
 /** The number of rows that the embeddings and the head have now, if that has changed. Throws a `Fault`. */

@@ -1,17 +1,20 @@
-import { readBeside } from "../../folders/beside.ts";
+import { PEFT_CONFIG } from "../../architectures/adapters.ts";
+import { architectureOf } from "../../architectures/lookup.ts";
+import { headTieOf } from "../../architectures/ties.ts";
+import { readBeside, readConfig } from "../../folders/beside.ts";
 import type { Dtype } from "../../format/dtype.ts";
 import { explain, Fault, UsageRangeError } from "../../format/errors.ts";
 import { checkOptions, listOf } from "../../format/options.ts";
 import { quote, quoteSome } from "../../format/text.ts";
 import { contentsOf, type ModelSource, tensorsOf } from "../../model/model_source.ts";
 import { resolve } from "../../model/part.ts";
-import { CONFIG_NAME } from "../../model/weights/settings.ts";
-import { PEFT_CONFIG } from "../adapters.ts";
-import { checkResultDtype, type Computed, derive, type DerivedModel, plainOf, rounded } from "../derive.ts";
+import { checkResultDtype, derive, type DerivedModel, type Plain, plainOf, rounded } from "../derive.ts";
+import { type AdapterFolder, adapterFolderOf } from "./adapter_folder.ts";
 import { type Change, changed, misplaced } from "./change.ts";
-import { type Amendment, followTie, TIED_HEAD, tieOf, vocabularyOf } from "./head.ts";
+import { type Amendment, followTie, vocabularyOf } from "./head.ts";
 import { isKohya, kohyaChanges } from "./kohya.ts";
 import { peftChanges } from "./peft.ts";
+import { type BaseLayers, withTransposition } from "./transposition.ts";
 
 /** An adapter, and how much of it to apply. */
 export interface Adapter {
@@ -45,90 +48,104 @@ export async function mergeAdapters(
   options: MergeAdaptersOptions = {},
 ): Promise<DerivedModel> {
   checkOptions("mergeAdapters()", options, { dtype: true, signal: true });
-  const { dtype, signal } = options,
-    plain = plainOf(base),
-    all = listOf(adapters, "The adapters", "mergeAdapters(base, [{ model, strength }])"),
-    names = [...plain.values.keys()];
+  const { dtype, signal } = options;
+  const plain = plainOf(base);
+  const { values } = plain;
+  const all = listOf(adapters, "The adapters", "mergeAdapters(base, [{ model, strength }])");
   checkResultDtype(dtype);
-  const tie = tieOf(names, await readBeside(contentsOf(base).catalog, CONFIG_NAME, signal));
-  const given: Amendment[] = [], notes: string[] = [], config: Record<string, unknown> = {};
+  const baseConfig = await readConfig(contentsOf(base).catalog, signal);
+  const architecture = await architectureOf(baseConfig);
+  const tie = headTieOf([...values.keys()], baseConfig, architecture);
+  const unstoredHead = tie?.head !== undefined && !values.has(tie.head) ? tie.head : undefined;
+  if (unstoredHead) values.set(unstoredHead, values.get(tie!.embeddings)!);
+  const tensors = new Map(Array.from(values, ([name, { expression }]) => [name, expression]));
+
+  const given: Amendment[] = [];
+  const folders: AdapterFolder[] = [];
+  const notes: string[] = [];
   for (const adapter of all) {
-    const own = await stepsOf(adapter, tie && !names.includes(TIED_HEAD) ? [...names, TIED_HEAD] : names, signal),
-      [{ strength }] = own;
-    const count = new Set(own.map(({ change }) => change.target)).size;
-    for (const step of own) given.push(step);
+    const { steps, folder } = await stepsOf(adapter, { tensors, architecture }, signal);
+    const [{ strength, adapter: { label } }] = steps;
+    const count = new Set(steps.map(({ change }) => change.target)).size;
+    for (const step of steps) given.push(step);
     notes.push(
-      `Merged ${own[0].adapter.label} into ${count} of the tensors${
-        strength === 1 ? "" : `, at a strength of ${strength}`
-      }.`,
+      `Merged ${label} into ${count} of the tensors${strength === 1 ? "" : `, at a strength of ${strength}`}.`,
     );
+    if (folder) folders.push(folder);
   }
+  notes.push(...folders.flatMap((folder) => folder.notes));
   try {
-    const { steps, isUntied } = tie ? followTie(given, tie) : { steps: given, isUntied: false }, { values } = plain;
-    const lacksHead = tie !== undefined && !values.has(TIED_HEAD);
-    if (lacksHead) values.set(TIED_HEAD, values.get(tie.embeddings)!);
-    const replaced = applySteps(values, steps);
-    if (lacksHead && !isUntied) values.delete(TIED_HEAD);
+    const config: Record<string, unknown> = {};
+    const { steps, isUntied } = tie ? followTie(given, tie) : { steps: given, isUntied: false };
+    const replaced = applySteps(plain, steps);
+    if (unstoredHead && !isUntied) values.delete(unstoredHead);
     if (replaced.length > 0) notes.push(`Took ${quoteSome(replaced, 3)} whole from an adapter, whatever its strength.`);
     if (isUntied) {
       config.tie_word_embeddings = false;
-      notes.push(`The adapter changes the embeddings and the head apart, so ${quote(TIED_HEAD)} is no longer tied.`);
+      notes.push(`The adapter changes the embeddings and the head apart, so ${quote(tie!.head!)} is no longer tied.`);
     }
     const vocabulary = vocabularyOf(values, plain.source);
     if (vocabulary !== undefined) {
       config.vocab_size = vocabulary;
-      notes.push(`The vocabulary now has ${vocabulary} tokens. Use the adapter's tokenizer with the result.`);
+      const advice = folders.some(({ hasTokenizer }) => hasTokenizer) ? "" : " No adapter has its tokenizer beside it.";
+      notes.push(`The vocabulary now has ${vocabulary} tokens.${advice}`);
     }
     for (const [name, value] of values) {
-      const own = plain.dtypeOf(lacksHead && name === TIED_HEAD ? tie.embeddings : name);
+      const own = plain.dtypeOf(name === unstoredHead ? tie!.embeddings : name);
       values.set(name, { ...value, expression: rounded(value.expression, dtype ?? own, name) });
     }
-    return derive(values, { base: plain, others: all.map(({ model }) => model), notes, dtype, config });
+    const amendments = folders.flatMap(({ amendHome }) => amendHome ?? []);
+    return derive(values, { base: plain, others: all.map(({ model }) => model), notes, dtype, config, amendments });
   } catch (error) {
     throw explain("merge the adapters", error);
   }
 }
 
-/** What one adapter asks of a base whose tensors have `baseNames`. */
+/** What one adapter asks of a base, and what lies beside it if it is PEFT's. */
 async function stepsOf(
   given: Adapter,
-  baseNames: readonly string[],
+  base: BaseLayers,
   signal: AbortSignal | undefined,
-): Promise<Amendment[]> {
+): Promise<{ steps: Amendment[]; folder?: AdapterFolder }> {
   checkOptions("an adapter", given, { model: true, strength: true });
   const { model, strength = 1 } = given, { source } = plainOf(model), adapter = contentsOf(source).catalog;
   if (!Number.isFinite(strength)) throw new UsageRangeError(`The strength ${strength} is not a finite number.`);
   try {
     const settings = await readBeside(adapter, PEFT_CONFIG, signal),
       isTying = settings.get("ensure_weight_tying") === true;
-    return (await changesOf(source, settings, baseNames)).map((change) => ({ change, strength, adapter, isTying }));
+    const steps = (await changesOf(source, settings, base)).map((change) => ({ change, strength, adapter, isTying }));
+    return { steps, folder: settings.size > 0 ? await adapterFolderOf(adapter, signal) : undefined };
   } catch (error) {
     throw explain("merge", error, adapter);
   }
 }
 
 /** Changes `values`, and gives the names that were replaced. Those go first, so that they undo no other adapter. */
-function applySteps(values: Map<string, Computed>, steps: readonly Amendment[]): string[] {
+function applySteps({ values, codeBitsOf }: Plain, steps: readonly Amendment[]): string[] {
   const { whole = [], partial = [] } = Object.groupBy(
     steps,
     ({ change }) => "replacement" in change ? "whole" : "partial",
   );
+  const replaced = new Set(whole.map(({ change }) => change.target));
   for (const { change, strength, adapter } of [...whole, ...partial]) {
     const value = values.get(change.target)!;
     try {
-      values.set(change.target, { ...value, expression: changed(value.expression, change, strength) });
+      const expression = changed(value.expression, change, strength);
+      const changedCodeBits = replaced.has(change.target) ? undefined : codeBitsOf(change.target);
+      values.set(change.target, { ...value, expression, changedCodeBits });
     } catch (error) {
       throw explain("merge", error, adapter);
     }
   }
-  return [...new Set(whole.map(({ change }) => change.target))];
+  return [...replaced];
 }
 
 async function changesOf(
   adapter: ModelSource,
   settings: ReadonlyMap<string, unknown>,
-  baseNames: readonly string[],
+  base: BaseLayers,
 ): Promise<Change[]> {
+  const baseNames = [...base.tensors.keys()];
   const tensors = new Map(Array.from(contentsOf(adapter).parts, ([name, part]) => [name, resolve(part)]));
   if (tensors.size === 0) throw new Fault("unsupported-job", "it holds no tensor.");
   if (isKohya(tensors.keys())) {
@@ -150,7 +167,7 @@ async function changesOf(
   const own = new Set(baseNames),
     rest = (name: string): string => name.slice(name.indexOf(".") + 1),
     byRest = Map.groupBy(baseNames, rest);
-  return peftChanges(tensors, settings, (name, from) => {
+  const changes = peftChanges(tensors, settings, (name, from) => {
     const found = own.has(name)
       ? [name]
       : own.has(rest(name)) && rest(name).includes(".")
@@ -159,4 +176,5 @@ async function changesOf(
     if (found.length === 1) return found[0];
     throw misplaced(from, `finds no place in the base, which has no ${quote(name)}`);
   });
+  return withTransposition(changes, base, settings.get("fan_in_fan_out") === true);
 }

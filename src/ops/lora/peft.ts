@@ -1,9 +1,10 @@
 // Adapters as PEFT saves them: tensors under the names of the base's modules, and a configuration that has the scales.
 
+import { PEFT_PREFIX } from "../../architectures/adapters.ts";
 import type { Resolved } from "../../engine/source.ts";
-import { HEAD_NAME } from "../../folders/ties.ts";
 import { Fault } from "../../format/errors.ts";
 import { membersOf } from "../../format/json.ts";
+import { pythonRegExp } from "../../format/python_regexp.ts";
 import { escapeText, quote } from "../../format/text.ts";
 import { isSet } from "../../model/weights/settings.ts";
 import { type Change, misplaced } from "./change.ts";
@@ -36,11 +37,13 @@ const KNOWN_KEYS = [
 ];
 /** The other ways to start change the base, which the adapter then needs in its changed form. */
 const PLAIN_STARTS: readonly unknown[] = [true, false, undefined, "gaussian", "eva", "orthogonal"];
-const PREFIX = "base_model.model.";
 const FACTOR = /^(.*)\.(lora_[AB]\.weight|lora_B\.bias|lora_embedding_[AB]|lora_magnitude_vector(?:\.weight)?)$/s;
 const TOKENS = /^(.*?)(?:\.token_adapter)?\.trainable_tokens_delta$/s;
 
-/** The changes that a PEFT adapter asks for. `find` gives the base's name for a tensor of the model. Throws a `Fault`. */
+/**
+ * The changes that a PEFT adapter asks for. Whether a linear layer is transposed is left open. `find` gives the base's name
+ * for a tensor of the model. Throws a `Fault`.
+ */
 export function peftChanges(
   tensors: ReadonlyMap<string, Resolved>,
   config: ReadonlyMap<string, unknown>,
@@ -52,7 +55,7 @@ export function peftChanges(
   const isSuperseded = (name: string): boolean =>
     name.includes(".original_module.") && tensors.has(name.replace(".original_module.", "."));
   for (const [from, tensor] of tensors) {
-    const name = from.startsWith(PREFIX) ? from.slice(PREFIX.length) : from;
+    const name = from.startsWith(PEFT_PREFIX) ? from.slice(PEFT_PREFIX.length) : from;
     const [, module, role] = FACTOR.exec(name) ?? [], [, table] = TOKENS.exec(name) ?? [];
     if (module !== undefined) {
       (modules.get(module) ?? modules.set(module, new Map()).get(module)!).set(
@@ -90,9 +93,7 @@ export function peftChanges(
     }
     if (lengths && isEmbedding) throw misplaced(from, "is DoRA on embeddings, which is not implemented");
     const scale = alphaOf(module) / (config.get("use_rslora") ? Math.sqrt(rank) : rank);
-    // PEFT keeps one flag for all layers, but a head is never one of the transposed kind.
-    const isTransposed = isEmbedding ||
-      (config.get("fan_in_fan_out") === true && down.shape.length === 2 && !HEAD_NAME.test(`${module}.weight`));
+    const isTransposed = isEmbedding || undefined;
     changes.push({ from, target: find(`${module}.weight`, from), product: { up, down, scale, isTransposed, lengths } });
     if (bias) {
       changes.push({
@@ -127,14 +128,8 @@ function checkSettings(config: ReadonlyMap<string, unknown>): void {
 /** A number for each module. The first pattern that matches the end of its name overrides the general one. */
 function settingOf(config: ReadonlyMap<string, unknown>, key: string, patternsKey: string): (module: string) => number {
   const patterns = Array.from(membersOf(config.get(patternsKey)), ([text, value]) => {
-    // A pattern from a file must not be able to take forever.
-    const isTame = !/\)[*+{]|\\[1-9AZ]/.test(text) && (text.match(/[*+?{|]/g)?.length ?? 0) <= 16 &&
-      (text.match(/[*+{]/g)?.length ?? 0) <= 3;
-    try {
-      if (isTame) return [new RegExp(`(?:^|\\.)(?:${text})$`), value] as const;
-    } catch {
-      // It has syntax that only Python knows.
-    }
+    const pattern = pythonRegExp(text, { before: "(?:^|\\.)", after: "$" });
+    if (pattern) return [pattern, value] as const;
     throw new Fault("unsupported-job", `the pattern ${quote(text)} in its ${patternsKey} is not one that we match.`);
   });
   return (module) => {

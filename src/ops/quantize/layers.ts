@@ -1,32 +1,10 @@
-// Which layers are quantized, and how the configuration names the others.
+// Which matrices are quantized, given what a loader allows and what the user asks for.
 
+import type { LayerKind } from "../../architectures/row.ts";
+import type { Resolved } from "../../engine/source.ts";
 import { isWideFloat } from "../../format/dtype.ts";
-import { Fault } from "../../format/errors.ts";
-import { quote } from "../../format/text.ts";
 import { MAX_ROW_LENGTH } from "../../model/weights/formats/table.ts";
-import type { Computed } from "../derive.ts";
 import type { Preset } from "./schemes.ts";
-
-const IN_BLOCK = /(?:^|\.)\d+\./;
-/** Why a layer in a numbered block is left by default. */
-const EXEMPT: readonly (readonly [reason: string, name: RegExp])[] = [
-  [
-    "vision and audio towers",
-    /(?:^|[._])(?:vision|visual|audio|image_encoder|multi_modal_projector|mm_projector)(?:[._]|$)/,
-  ],
-  ["routers", /(?:^|\.)(?:gate|router|shared_expert_gate|gate\.wg|router\.\w+)\.weight$/],
-  ["norms", /norm\w*\.weight$/i],
-];
-/** Tables that are looked up. A loader never takes them for linear layers. */
-const TABLE =
-  /(?:^|\.)(?:\w*(?:embed(?:dings?|_tokens|_positions)|relative_attention_bias)|embed|wte|wpe|shared|embed_in)\.weight$/;
-/** Layers that a server joins into one matrix. */
-const FUSED = [["q_proj", "k_proj", "v_proj"], ["gate_proj", "up_proj"], ["w1", "w3"], ["wq", "wk", "wv"], [
-  "q_a_proj",
-  "kv_a_proj_with_mqa",
-]];
-/** Heads that a tied model does not store, and that a loader would expect quantized. */
-const UNSTORED_HEADS = ["proj_out", "embed_out", "vocab_projector", "predictions.decoder", "lm_head.decoder"];
 
 /** The user's patterns. */
 export interface Choice {
@@ -36,80 +14,80 @@ export interface Choice {
   readonly keep?: (name: string) => boolean;
 }
 
-/** The weights to quantize, and the other matrices with the reason for leaving each. Throws a `Fault`. */
+/** A tensor of two axes or more, or one expert's part of a stack. */
+export interface Candidate {
+  /** Its name in the result. */
+  readonly name: string;
+  /** The input's tensor that it is, or that it is a part of. */
+  readonly stored: string;
+  readonly expression: Resolved;
+  /** Absent if the loader's model is not known to have it. */
+  readonly kind: LayerKind | undefined;
+  /** The names of its layers after loading. */
+  readonly loaded: readonly string[];
+  /** The same for the layers that a loader takes all quantized, or none. */
+  readonly group: string;
+  /** Why the loader does not take it quantized, beyond its kind. */
+  readonly obstacle?: string;
+}
+
+/** The candidates to quantize, and the others with the reason for leaving each. */
+export interface ChosenLayers {
+  readonly chosen: readonly Candidate[];
+  readonly left: ReadonlyMap<Candidate, string>;
+}
+
+export const KEPT = "kept as asked";
+export const MISFIT = "widths that do not fit the scheme";
+
+const NEVER_TAKEN: Partial<Record<LayerKind, string>> = {
+  embedding: "embeddings",
+  other: "no linear layers",
+  transposed: "stored transposed, as GPT-2's layers are, which no loader takes quantized",
+  tied: "shared between layers",
+  head: "heads that were not tried",
+};
+/** The kinds that are left unless the user includes them. */
+const OPTIONAL: Partial<Record<LayerKind, string>> = {
+  router: "routers",
+  tower: "vision and audio towers",
+  outer: "outside the numbered blocks",
+};
+
+/** Including one layer of a group takes all of it, and leaving one leaves all of it. */
 export function chooseLayers(
-  values: ReadonlyMap<string, Computed>,
+  candidates: readonly Candidate[],
   scheme: Preset,
   { include, keep }: Choice,
-): { chosen: string[]; left: Map<string, string> } {
-  const chosen: string[] = [], left = new Map<string, string>(), { group = 1 } = scheme;
-  for (const [name, { expression: { dtype, shape, byteLength } }] of values) {
-    if (!isWideFloat(dtype) || shape.length < 2 || byteLength === 0) continue;
-    const misfit = shape.length > 2 || !name.endsWith(".weight")
-      ? "no linear layers"
-      : TABLE.test(name)
-      ? "embeddings"
-      : shape[1] % group !== 0 || shape[1] > MAX_ROW_LENGTH
-      ? "widths that do not fit the scheme"
-      : undefined;
-    const exempt = include?.(name)
-      ? undefined
-      : IN_BLOCK.test(name)
-      ? EXEMPT.find(([, pattern]) => pattern.test(name))?.[0]
-      : "outside the numbered blocks";
-    const reason = keep?.(name) ? "kept as asked" : misfit ?? exempt;
-    if (reason) left.set(name, reason);
-    else chosen.push(name);
+): ChosenLayers {
+  const matches = (test: Choice["keep"], { name, stored }: Candidate): boolean =>
+    test !== undefined && (test(name) || (stored !== name && test(stored)));
+  const included = new Set(candidates.filter((candidate) => matches(include, candidate)).map(({ group }) => group));
+  const left = new Map<Candidate, string>();
+  for (const candidate of candidates) {
+    const reason = matches(keep, candidate) ? KEPT : whyLeft(candidate, scheme, included.has(candidate.group));
+    if (reason) left.set(candidate, reason);
   }
-  // A linear layer has a bias for each row.
-  const turned = [...chosen, ...left.keys()].find((name) => {
-    const { shape } = values.get(name)!.expression,
-      bias = values.get(name.replace(/\.weight$/, ".bias"))?.expression.shape;
-    return /\.c_(?:attn|fc|proj)\.weight$/.test(name) && shape.length === 2 && bias?.[0] === shape[1] &&
-      shape[0] !== shape[1];
-  });
-  if (turned !== undefined) {
-    throw new Fault(
-      "unsupported-job",
-      `it stores layers such as ${quote(turned)} transposed, as GPT-2 does, and no loader takes those quantized.`,
-      turned,
-    );
+  const leftGroups = new Set(left.keys().map(({ group }) => group));
+  for (const candidate of candidates) {
+    if (left.has(candidate) || !leftGroups.has(candidate.group)) continue;
+    left.set(candidate, "a loader joins them with a layer that is left");
   }
-  if (chosen.length > 0) return { chosen, left };
-  const reasons = [...new Set(left.values())].join("; ") || "it has no matrix";
-  throw new Fault(
-    "unsupported-job",
-    `no layer is left to quantize (${reasons}). Choose another scheme, or include some.`,
-  );
+  return { chosen: candidates.filter((candidate) => !left.has(candidate)), left };
 }
 
-/** The same key for the layers that a server fuses. */
-export function fusionOf(name: string): string {
-  const [, start, layer] = /^(.*\.|)([^.]*)\.weight$/s.exec(name) ?? [];
-  return start + (FUSED.find((layers) => layers.includes(layer))?.[0] ?? layer);
+function whyLeft(candidate: Candidate, scheme: Preset, isIncluded: boolean): string | undefined {
+  const { name, kind, expression: { dtype, shape, byteLength }, obstacle } = candidate;
+  if (kind === undefined) return shape.length > 2 ? NEVER_TAKEN.other : "not known as layers of this type";
+  const reason = NEVER_TAKEN[kind] ?? (isIncluded ? undefined : OPTIONAL[kind]) ?? obstacle;
+  if (reason) return reason;
+  if (shape.length > 2 || !name.endsWith(".weight") || !isWideFloat(dtype) || byteLength === 0) {
+    return NEVER_TAKEN.other;
+  }
+  return fitsWidth(candidate, scheme) ? undefined : MISFIT;
 }
 
-/** The entries of `ignore`. Loaders change the first steps of a name, so each has the shortest ending that fits no chosen layer. */
-export function ignoreListOf(chosen: readonly string[], left: Iterable<string>, lacksHead: boolean): string[] {
-  const moduleOf = (name: string): string => name.slice(0, -".weight".length),
-    anyNumber = (module: string): string => module.replace(/(?<=^|\.)\d+(?=\.|$)/g, "#");
-  const endingsOf = (module: string): string[] => module.split(".").map((_, i, steps) => steps.slice(i).join("."));
-  const taken = new Set(
-    chosen.map(moduleOf).flatMap((module) => [...endingsOf(module), ...endingsOf(anyNumber(module))]),
-  );
-  const entryOf = (module: string): string => {
-    const steps = module.split("."), block = steps.findIndex((step) => /^\d+$/.test(step));
-    const longEnough = (name: string): string[] =>
-      endingsOf(name).slice(0, block > 0 ? block : Math.max(1, steps.length - 1)).reverse();
-    const ending = [anyNumber(module), module].flatMap(longEnough).find((ending) => !taken.has(ending));
-    const isPlain = module === "lm_head" || ending === undefined || !/^[\w.-]+$/.test(module);
-    return isPlain ? module : `re:(.*\\.)?${ending.replaceAll(".", "\\.").replaceAll("#", "\\d+")}$`;
-  };
-  const heads = lacksHead ? UNSTORED_HEADS.filter((head) => !taken.has(head)) : [];
-  const modules = [
-    ...taken.has("lm_head") ? [] : ["lm_head"],
-    ...[...left].filter((name) => name.endsWith(".weight")).map(moduleOf),
-    ...heads,
-  ];
-  return [...new Set(modules.map(entryOf))];
+/** Whether a matrix's rows are whole groups of the scheme. */
+export function fitsWidth({ expression: { shape } }: Candidate, { group = 1 }: Preset): boolean {
+  return shape[1] % group === 0 && shape[1] <= MAX_ROW_LENGTH;
 }

@@ -1,33 +1,54 @@
+import { isAdapter } from "../../architectures/adapters.ts";
+import type { Architecture } from "../../architectures/architecture.ts";
+import { type Config, libraryOf, requireArchitecture } from "../../architectures/lookup.ts";
+import { tiesOf } from "../../architectures/ties.ts";
+import { VLLM_GROUP_SIZES } from "../../architectures/vllm.ts";
 import { JOB_OPTIONS, jobOf, type JobOptions } from "../../engine/job_options.ts";
-import { readBeside } from "../../folders/beside.ts";
-import { HEAD_NAME, tiesHead } from "../../folders/ties.ts";
-import { explain, Fault, UsageError } from "../../format/errors.ts";
-import { checkOptions } from "../../format/options.ts";
+import type { Resolved } from "../../engine/source.ts";
+import { readConfig } from "../../folders/beside.ts";
+import { explain, Fault, UsageError, UsageRangeError } from "../../format/errors.ts";
+import { checkOptions, type Known } from "../../format/options.ts";
+import { elementCount } from "../../format/shape.ts";
 import { quote, quoteSome } from "../../format/text.ts";
-import { storedOf } from "../../model/listing.ts";
 import { contentsOf, type ModelSource } from "../../model/model_source.ts";
-import { readParts } from "../../model/read.ts";
-import { CONFIG_NAME, SECTION_KEY } from "../../model/weights/settings.ts";
-import { simplify } from "../../tensor/evaluate.ts";
-import { isAdapter } from "../adapters.ts";
-import { type Computed, derive, type DerivedModel, type Plain, plainOf, rounded } from "../derive.ts";
-import { type Choice, chooseLayers, fusionOf, ignoreListOf } from "./layers.ts";
-import { maximaOf, type Preset, type SchemeName, SCHEMES, sectionFor, tensorsFor } from "./schemes.ts";
+import { SECTION_KEY } from "../../model/weights/settings.ts";
+import { derive, type DerivedModel, type Plain, plainOf } from "../derive.ts";
+import { planByNames, planForComfy } from "./by_names.ts";
+import { planByTable } from "./by_table.ts";
+import type { Choice } from "./layers.ts";
+import type { Loader, QuantizePlan, QuantizeRequest } from "./plan.ts";
+import { checkNotEmpty, reportOf } from "./report.ts";
+import { SCHEME_NAMES, type SchemeName, SCHEMES, sectionFor } from "./schemes.ts";
+import { exactValuesOf, quantizedTensors } from "./tensors.ts";
 
 /** Options of {@linkcode quantize}. */
 export interface QuantizeOptions extends Choice, JobOptions {
   /** How to quantize. */
   readonly scheme: SchemeName;
+  /** The one loader that the result is for. By default it loads in transformers, and breaks no known rule of vLLM. */
+  readonly for?: Loader;
+  /** A known `model_type` that the model is built like, if its own is not known. */
+  readonly like?: string;
+  /** For `W4A16`: how many values share a scale, instead of 128. */
+  readonly groupSize?: number;
 }
 
-/** The rows whose largest magnitude is one number on the way to that of a whole weight. */
-const SCANNED_ROWS = 64;
-/** In transformers 5.17, the code of these models reads the `weight` of a layer, which a packed one lacks. */
-const NEED_WEIGHT = ["t5", "falcon", "mamba", "gpt_bigcode"];
+const QUANTIZE_OPTIONS: Known<QuantizeOptions> = {
+  ...JOB_OPTIONS,
+  scheme: true,
+  include: true,
+  keep: true,
+  for: true,
+  like: true,
+  groupSize: true,
+};
+/** The kernel packs this many codes at a time. */
+const LEAST_GROUP_SIZE = 16;
 
 /**
- * `model` with the linear layers of its numbered blocks rounded to the nearest codes, with no calibration. `saveModel`
- * gives its configuration the `quantization_config`. For `NVFP4A16` and `COMFY_FP8` the weights are read once now, for
+ * `model` with the linear layers and the experts of its numbered blocks rounded to codes, with no calibration. The
+ * `model_type` in its configuration says which those are, and a job whose result would not load is refused. `saveModel`
+ * gives the configuration its `quantization_config`. For `NVFP4A16` and `COMFY_FP8` the weights are read once now, for
  * their largest values.
  *
  * ```ts
@@ -38,100 +59,106 @@ const NEED_WEIGHT = ["t5", "falcon", "mamba", "gpt_bigcode"];
  * ```
  */
 export async function quantize(model: ModelSource, options: QuantizeOptions): Promise<DerivedModel> {
-  checkOptions("quantize()", options, { ...JOB_OPTIONS, scheme: true, include: true, keep: true });
-  if (!Object.hasOwn(SCHEMES, options.scheme)) {
-    throw new UsageError(`The scheme ${quote(String(options.scheme))} is none of ${Object.keys(SCHEMES).join(", ")}.`);
-  }
-  const scheme = SCHEMES[options.scheme], base = plainOf(model), { catalog } = contentsOf(model);
+  checkOptions("quantize()", options, QUANTIZE_OPTIONS);
+  const request = requestOf(options);
+  const base = plainOf(model);
+  const { catalog } = contentsOf(model);
   try {
     if (catalog.components) {
-      throw new Fault(
-        "unsupported-job",
-        "it is a pipeline, whose components load in different ways. Name one of its folders.",
-      );
+      const detail = "it is a pipeline, whose components load in different ways. Name one of its folders.";
+      throw new Fault("unsupported-job", detail);
     }
     if (isAdapter([...model.keys()], catalog.path)) {
       throw new Fault("unsupported-job", "it is an adapter. Merge it into its base first.");
     }
-    const config = await readBeside(catalog, CONFIG_NAME, options.signal),
-      { chosen, left } = chooseLayers(base.values, scheme, options);
-    checkLoads(config, chosen, scheme);
-    const largest = scheme.isGlobal
-      ? await largestOf(base, chosen, { ...jobOf(options), isFusing: scheme.config !== undefined })
-      : undefined;
-    const values = new Map<string, Computed>(), isChosen = new Set(chosen);
-    for (const [name, { expression, listing }] of base.values) {
-      const dtype = base.dtypeOf(name), start = name.slice(0, -"weight".length);
-      if (!isChosen.has(name)) values.set(name, { expression: rounded(expression, dtype, name), listing });
-      for (
-        const [leaf, own] of isChosen.has(name)
-          ? tensorsFor(expression, scheme, { name, dtype, largest: largest?.get(name) })
-          : []
-      ) {
-        values.set(start + leaf, { expression: simplify(own), listing });
-      }
-    }
-    const lacksHead = !base.values.keys().some((name) => HEAD_NAME.test(name)) &&
-      !/ForCausalLM/.test(String(config.get("architectures")));
-    const section = sectionFor(options.scheme, ignoreListOf(chosen, left.keys(), lacksHead));
-    const fusions = new Set(chosen.map(fusionOf)),
-      parted = [...left.keys()].filter((name) => name.endsWith(".weight") && fusions.has(fusionOf(name)));
-    const notes = [
-      `Quantized ${chosen.length} layers to ${options.scheme}.`,
-      ...Array.from(
-        Map.groupBy(left.keys(), (name) => left.get(name)!),
-        ([reason, names]) => `Left ${quoteSome(names, 3)}: ${reason}.`,
-      ),
-      ...section && parted.length > 0
-        ? [`A server that fuses ${quoteSome(parted, 1)} with its quantized neighbours will refuse the model.`]
-        : [],
-    ];
-    return derive(values, { base, notes, config: section && { [SECTION_KEY]: section } });
+    const config = await readConfig(catalog, options.signal);
+    const plan = await planFor(exactValuesOf(base), config, { ...request, like: options.like });
+    return await quantizeByPlan(base, plan, { ...request, job: jobOf(options) });
   } catch (error) {
     throw explain("quantize", error, catalog);
   }
 }
 
-function checkLoads(config: ReadonlyMap<string, unknown>, chosen: readonly string[], scheme: Preset): void {
-  const head = chosen.find((name) => HEAD_NAME.test(name)),
-    refuse = (reason: string): Fault => new Fault("unsupported-job", reason);
-  if (head !== undefined && tiesHead(config)) {
-    throw refuse(`${quote(head)} is tied to the embeddings, so a loader cannot take it quantized.`);
-  }
-  if (scheme.codes[1] > 1 && NEED_WEIGHT.includes(String(config.get("model_type")))) {
-    throw refuse(
-      `transformers cannot load a ${config.get("model_type")} model with packed weights. Choose a scheme of 8 bits.`,
-    );
-  }
-  if (scheme.config && config.has("_diffusers_version")) {
-    throw refuse("diffusers does not load compressed-tensors. For ComfyUI, choose COMFY_FP8.");
-  }
-  if (!scheme.config && config.has("model_type")) {
-    throw refuse(
-      "transformers would load ComfyUI's FP8 without its scales. Choose FP8_DYNAMIC, or quantize the file apart from its config.json.",
-    );
-  }
+/** The rest of `quantize`, once the layers are chosen. Throws a `Fault`. */
+export async function quantizeByPlan(
+  base: Plain,
+  plan: QuantizePlan,
+  request: QuantizeRequest & { readonly job: JobOptions },
+): Promise<DerivedModel> {
+  checkNotEmpty(plan, request);
+  const values = await quantizedTensors(base, plan, request);
+  const notes = reportOf(plan, request, {
+    values: base.values.values().reduce((sum, { expression }) => sum + elementCount(expression.shape), 0),
+    inputBytes: base.storedBytes,
+    outputBytes: values.values().reduce((sum, { expression }) => sum + expression.byteLength, 0),
+  });
+  const section = sectionFor(request, plan.targeting);
+  return derive(values, { base, notes, config: section && { [SECTION_KEY]: section }, isAlone: plan.isAlone });
 }
 
-/** The largest magnitude of each weight, or with `isFusing` that of all the layers that a server fuses with it. */
-async function largestOf(
-  { source, values }: Plain,
-  names: readonly string[],
-  { isFusing, ...job }: JobOptions & { isFusing: boolean },
-): Promise<Map<string, number>> {
-  const parts = new Map(names.map((name) => {
-    const { expression, listing } = values.get(name)!;
-    return [
-      name,
-      storedOf(name, simplify(maximaOf(expression, { rows: SCANNED_ROWS, group: expression.shape[1], name })), listing),
-    ];
-  }));
-  const keyOf = (name: string): string => isFusing ? fusionOf(name) : name, largest = new Map<string, number>();
-  for (const [name, { data }] of await readParts(parts, contentsOf(source).catalog, job)) {
-    largest.set(
-      keyOf(name),
-      (data as Float32Array).reduce((most, value) => Math.max(most, value), largest.get(keyOf(name)) ?? 0),
+function requestOf({ scheme: name, for: loader, like, groupSize, include, keep }: QuantizeOptions): QuantizeRequest {
+  if (!SCHEME_NAMES.includes(name)) {
+    throw new UsageError(`The scheme ${quote(String(name))} is none of ${SCHEME_NAMES.join(", ")}.`);
+  }
+  const preset = SCHEMES[name];
+  if (loader !== undefined && loader !== "transformers" && loader !== "vllm") {
+    throw new UsageError(`The loader ${quote(String(loader))} is neither transformers nor vllm.`);
+  }
+  if (!preset.config && (loader ?? like) !== undefined) {
+    throw new UsageError(`${name} is for ComfyUI, so it takes no other loader and no model type.`);
+  }
+  if (groupSize === undefined || groupSize === preset.group) return { name, scheme: preset, loader, include, keep };
+  if (!preset.hasGroupOption) throw new UsageError(`${name} has no choice of group size. W4A16 has.`);
+  const isValid = loader === "transformers"
+    ? groupSize > 0 && groupSize % LEAST_GROUP_SIZE === 0
+    : VLLM_GROUP_SIZES.includes(groupSize);
+  if (!isValid) {
+    throw new UsageRangeError(
+      `The group size must be one of ${
+        VLLM_GROUP_SIZES.join(", ")
+      }, which vLLM has kernels for, and not ${groupSize}. ` +
+        `For transformers alone, it may be any multiple of ${LEAST_GROUP_SIZE}.`,
     );
   }
-  return new Map(names.map((name) => [name, largest.get(keyOf(name))!]));
+  return { name, scheme: { ...preset, group: groupSize }, loader, include, keep };
+}
+
+async function planFor(
+  tensors: ReadonlyMap<string, Resolved>,
+  config: Config,
+  request: QuantizeRequest & { readonly like?: string },
+): Promise<QuantizePlan> {
+  if (!request.scheme.config) {
+    if (config.has("model_type") || libraryOf(config) === "timm") {
+      throw new Fault(
+        "unsupported-job",
+        "the loader that its configuration is for would take ComfyUI's FP8 without its scales. Choose FP8_DYNAMIC, or " +
+          "quantize the file apart from its config.json.",
+      );
+    }
+    const plan = planForComfy(tensors, request);
+    const note = "Wrote only the weights, as one file for ComfyUI. diffusers would load them without their scales.";
+    return libraryOf(config) ? { ...plan, isAlone: true, notes: [note] } : plan;
+  }
+  if (config.size === 0 && request.like === undefined) {
+    if (request.loader === undefined) return planByNames(tensors, request);
+    const detail = "no configuration names its type, so no loader can be promised. Name the type with --like.";
+    throw new Fault("unsupported-job", detail);
+  }
+  const architecture = await requireArchitecture(config, request.like);
+  if (request.like !== undefined) checkIsLike(tensors, architecture);
+  const plan = planByTable(tensors, architecture, request);
+  const tied = new Set([...tiesOf(architecture, config)].flat());
+  const head = plan.chosen.find(({ loaded }) => tied.has(`${loaded[0]}.weight`));
+  if (!head) return plan;
+  const detail = `${quote(head.name)} is tied to the embeddings, so a loader cannot take it quantized.`;
+  throw new Fault("unsupported-job", detail, head.name);
+}
+
+function checkIsLike(tensors: ReadonlyMap<string, Resolved>, architecture: Architecture): void {
+  const isOdd = (name: string): boolean => tensors.get(name)!.shape.length === 2 && !architecture.find(name).kind;
+  const odd = tensors.keys().filter(isOdd).toArray();
+  if (odd.length === 0) return;
+  const detail = `it is not built like a ${architecture.type} model, which has no ${quoteSome(odd, 3)}.`;
+  throw new Fault("unsupported-job", detail, odd[0]);
 }

@@ -18,6 +18,8 @@ export interface Preset {
   readonly codes: readonly [Dtype, number];
   /** The columns that share a scale, if not a whole row. */
   readonly group?: number;
+  /** Whether the user may choose that number. */
+  readonly hasGroupOption?: boolean;
   /** Whether as many rows share it too. The last block may have fewer. */
   readonly isBlock?: boolean;
   /** The dtype of the scales, if not that of the weight. */
@@ -49,7 +51,13 @@ export const SCHEMES: Readonly<Record<SchemeName, Preset>> = {
     codes: ["I8", 1],
     config: { format: "int-quantized", strategy: "channel", activations: PER_TOKEN },
   },
-  W4A16: { encoding: 2, codes: ["I32", 8], group: 128, config: { format: "pack-quantized", strategy: "group" } },
+  W4A16: {
+    encoding: 2,
+    codes: ["I32", 8],
+    group: 128,
+    hasGroupOption: true,
+    config: { format: "pack-quantized", strategy: "group" },
+  },
   NVFP4A16: {
     encoding: 3,
     codes: ["U8", 2],
@@ -67,6 +75,19 @@ export const SCHEMES: Readonly<Record<SchemeName, Preset>> = {
   },
   COMFY_FP8: { encoding: 0, codes: ["F8_E4M3", 1], isGlobal: true },
 };
+
+/** All of them. */
+export const SCHEME_NAMES = Object.keys(SCHEMES) as readonly SchemeName[];
+/** Those that transformers and vLLM read. */
+export const LOADER_SCHEMES: readonly SchemeName[] = SCHEME_NAMES.filter((name) => SCHEMES[name].config);
+
+/** Without that setting, ComfyUI clips a layer's inputs at 448 on a card with FP8 units. */
+const COMFY_MARKER = '{"format": "float8_e4m3fn", "full_precision_matrix_mult": true}';
+
+/** The width of one code. */
+export function bitsOf({ codes: [dtype, perElement] }: Preset): number {
+  return 8 * alignmentOf(dtype) / perElement;
+}
 
 /** How many bits of F32 the dtype of a scale lacks, and its least normal value. */
 const ROUNDINGS: Partial<Record<Dtype, readonly number[]>> = {
@@ -104,11 +125,22 @@ export function maximaOf(
   });
 }
 
-/** The tensors that stand for a weight, by their leaves. `largest` is needed if the scheme `isGlobal`. */
+/** What is known of one weight beside its values. */
+interface WeightOptions {
+  readonly name: string;
+  /** The dtype that it would have unquantized. */
+  readonly dtype: Dtype;
+  /** Its largest magnitude, which a scheme that `isGlobal` needs. */
+  readonly largest?: number;
+  /** Rounds up or down without bias, and not to the nearest code. */
+  readonly isStochastic: boolean;
+}
+
+/** The tensors that stand for a weight, by their leaves. */
 export function tensorsFor(
   weight: Resolved,
   scheme: Preset,
-  { name, dtype, largest = 0 }: { name: string; dtype: Dtype; largest?: number },
+  { name, dtype, largest = 0, isStochastic }: WeightOptions,
 ): [string, Resolved][] {
   const [rows, columns] = weight.shape,
     { encoding, codes: [codesDtype, perElement], group = columns, isBlock, config } = scheme;
@@ -120,7 +152,7 @@ export function tensorsFor(
   const global = Math.fround(
     largest < 2 ** -100 ? 1 : config ? FP8_LARGEST * FP4_LARGEST / largest : largest / FP8_LARGEST,
   );
-  const numbers = [encoding, ...ROUNDINGS[scaleDtype] ?? [0, 2 ** -126], global],
+  const numbers = [encoding, ...ROUNDINGS[scaleDtype] ?? [0, 2 ** -126], global, isStochastic],
     values: Fed<Bytes<Source>> = [widened(weight, name), 4 * columns];
   const scales = !config ? one(global) : applied(
     "quantizeScales",
@@ -142,7 +174,7 @@ export function tensorsFor(
     refusal,
   });
   if (!config) {
-    const marker = literalOf("U8", new TextEncoder().encode('{"format": "float8_e4m3fn"}'), weight);
+    const marker = literalOf("U8", new TextEncoder().encode(COMFY_MARKER), weight);
     return [["weight", codes], ["weight_scale", reshaped(scales, [])], ["comfy_quant", marker]];
   }
   const tensors: [string, Resolved][] = [[perElement > 1 ? "weight_packed" : "weight", codes], [
@@ -156,12 +188,21 @@ export function tensorsFor(
   return tensors;
 }
 
-/** The `quantization_config` for a model whose linear layers are all quantized, but for those that `ignore` names. */
-export function sectionFor(name: SchemeName, ignore: readonly string[]): object | undefined {
-  const { config, codes: [dtype, perElement], group = null, isBlock, scaleDtype } = SCHEMES[name];
+/** The layers that a configuration declares quantized: those that match a target, and no entry of `ignore`. */
+export interface Targeting {
+  readonly targets: readonly string[];
+  readonly ignore: readonly string[];
+}
+
+/** The `quantization_config`, if the scheme has one. */
+export function sectionFor(
+  { name, scheme }: { name: SchemeName; scheme: Preset },
+  { targets, ignore }: Targeting,
+): object | undefined {
+  const { config, codes: [dtype], group = null, isBlock, scaleDtype } = scheme;
   if (!config) return undefined;
   const { format, strategy, activations } = config,
-    common = { num_bits: perElement > 1 ? 4 : 8, type: dtype.startsWith("I") ? "int" : "float", symmetric: true };
+    common = { num_bits: bitsOf(scheme), type: dtype.startsWith("I") ? "int" : "float", symmetric: true };
   const weights = {
     ...common,
     dynamic: false,
@@ -175,7 +216,7 @@ export function sectionFor(name: SchemeName, ignore: readonly string[]): object 
     quant_method: "compressed-tensors",
     format,
     quantization_status: "compressed",
-    config_groups: { [name]: { targets: ["Linear"], format, weights, input_activations, output_activations: null } },
+    config_groups: { [name]: { targets, format, weights, input_activations, output_activations: null } },
     ignore,
     kv_cache_scheme: null,
   };

@@ -1,8 +1,9 @@
 // PyTorch's distributed checkpoints as each rank's own safetensors files. Names repeat across them, and the metadata
 // says where each part goes.
+import { UsageRangeError } from "../../format/errors.ts";
 import { readHeader } from "../../format/header_reader.ts";
 import { membersOf } from "../../format/json.ts";
-import { quote } from "../../format/text.ts";
+import { counted, quote } from "../../format/text.ts";
 import { bytesAt } from "../../tensor/expression.ts";
 import { toSizes } from "../checkpoint/array.ts";
 import { emptyContainer } from "../checkpoint/container.ts";
@@ -11,6 +12,7 @@ import { corrupt } from "../checkpoint/faults.ts";
 import type { Value } from "../checkpoint/values.ts";
 import { type FileSet, inRankOrder } from "../file_set.ts";
 import { assemble, type Fragment } from "./assemble.ts";
+import { checkNoRankIsMissing, type Gathered } from "./completeness.ts";
 
 /** The metadata key that gives each tensor's offsets. */
 export const SHARDING_KEY = "DCP_SHARDING_INFO";
@@ -30,27 +32,35 @@ export const DCP_SAFETENSORS: FileSet<Map<string, Fragment>> = {
       return [name, { offsets: toSizes(offsets), expression: bytesAt(source, entry.byteOffset, entry), file }];
     }));
   },
-  join(files) {
-    const container = emptyContainer("dcp-safetensors"), names = [...files.keys()];
-    const { length: ranks } = inRankOrder(names, RANK_SHARD_NAME, { first: 1 });
-    inRankOrder(names, /-model-(\d+)-/, { first: 1, count: Number(/-of-(\d+)/.exec(names[0])![1]) });
-    for (const [name, pairs] of Map.groupBy([...files.values()].flatMap((file) => [...file]), ([name]) => name)) {
-      const fragments = pairs.map(([, fragment]) => fragment), { dtype, shape: first } = fragments[0].expression;
-      const shape = first.map((_, axis) =>
-        fragments.reduce(
-          (end, { offsets, expression }) => Math.max(end, offsets[axis] + expression.shape[axis] || 0),
-          0,
-        )
-      );
-      const join = () => assemble({ name, dtype, shape }, fragments);
-      container.tensors.push({ path: name, group: undefined, found: { dtype, shape, join } });
+  needsConfig: true,
+  join(files, { ranks: given, config }) {
+    const names = [...files.keys()];
+    if (given !== undefined && !(Number.isSafeInteger(given) && given > 0)) {
+      throw new UsageRangeError(`The number of ranks must be a whole number above 0, not ${given}.`);
     }
-    container.notes.push(
-      `Joined the files of ${ranks} rank${
-        ranks === 1 ? "" : "s"
-      }. This form records neither the number of ranks nor the ` +
-        "whole shapes, so check that the run had no more.",
-    );
+    const { length: ranks } = inRankOrder(names, RANK_SHARD_NAME, { first: 1, count: given });
+    inRankOrder(names, /-model-(\d+)-/, { first: 1, count: Number(/-of-(\d+)/.exec(names[0])![1]) });
+    const byName = Map.groupBy([...files.values()].flatMap((file) => [...file]), ([name]) => name);
+    const tensors = Array.from(byName, ([name, pairs]) => gathered(name, pairs.map(([, fragment]) => fragment)));
+    if (given === undefined) checkNoRankIsMissing(tensors, ranks, config);
+    const container = emptyContainer("dcp-safetensors");
+    for (const tensor of tensors) {
+      const { name, dtype, shape, fragments } = tensor;
+      container.tensors.push({
+        path: name,
+        group: undefined,
+        found: { dtype, shape, join: () => assemble(tensor, fragments) },
+      });
+    }
+    container.notes.push(`Joined the files of ${counted(ranks, "rank")}.`);
     return container;
   },
 };
+
+function gathered(name: string, fragments: readonly Fragment[]): Gathered {
+  const { dtype, shape: first } = fragments[0].expression;
+  const shape = first.map((_, axis) =>
+    fragments.reduce((end, { offsets, expression }) => Math.max(end, offsets[axis] + expression.shape[axis] || 0), 0)
+  );
+  return { name, dtype, shape, fragments };
+}

@@ -1,11 +1,12 @@
 // One `torch.save` file for each rank, as verl and other trainers write them. Each holds that rank's part of every DTensor.
 import { quote } from "../../format/text.ts";
-import { expressionOf, type Found, type StoredArray, toSize, type Unsupported } from "../checkpoint/array.ts";
+import { expressionOf, type Found, toSize, type Unsupported } from "../checkpoint/array.ts";
 import { type Container, emptyContainer, readContainer } from "../checkpoint/container.ts";
 import { corrupt, unsupported } from "../checkpoint/faults.ts";
 import { attribute, Call, type Value } from "../checkpoint/values.ts";
 import { type FileSet, inRankOrder } from "../file_set.ts";
 import { assemble, type Fragment, misfit } from "./assemble.ts";
+import { differenceAmong, type Replica } from "./replicas.ts";
 
 const RANK_NAME = /rank[_-]?(\d+)\.(?:pt|pth|bin)$/, NOT_THE_MODEL = /optim|extra_state|rng|sched|^data/;
 
@@ -16,10 +17,10 @@ interface Share {
 }
 
 /** A rank's local tensor, with its place in the device mesh. */
-interface Local {
-  readonly file: string;
-  readonly array: StoredArray;
+interface Local extends Replica {
   readonly coordinate: readonly number[];
+  /** Which group of experts it is a part of, if each group is a DTensor of its own. */
+  readonly expertGroup: number;
 }
 
 /** The files of all ranks. */
@@ -55,11 +56,15 @@ function joinShares(name: string, shares: readonly Share[]): Found {
   const odd = shares.find(({ found }) => shapeOf(found) !== shapeOf(first));
   if (odd) throw misfit({ name }, `has one shape in ${quote(shares[0].file)} and another in ${quote(odd.file)}`);
   // Every rank has its own copy of a plain tensor, such as a buffer.
+  if ("extent" in first) {
+    const replicas = shares.flatMap(({ file, found }) => "extent" in found ? [{ file, array: found }] : []);
+    return differenceAmong(replicas) ?? first;
+  }
   if (!("code" in first) || !first.distributed) return first;
 
   const { shape, spec } = first.distributed,
     placements = attribute(spec, "placements"),
-    locals = new Map<string, Local>();
+    copies: Local[] = [];
   if (!Array.isArray(placements)) throw corrupt(`the DTensor ${quote(name)} has no placements`);
   const odder = placements.find((placement) => !/\.(?:Replicate|Shard|_StridedShard)$/.test((placement as Call)?.name));
   if (odder !== undefined) return refusal(`the placement ${quote(String((odder as Call)?.name))}`);
@@ -70,21 +75,25 @@ function joinShares(name: string, shares: readonly Share[]): Found {
     // A rank outside the mesh holds nothing of it.
     if (!Array.isArray(place)) continue;
     if (place.length !== placements.length) throw corrupt(`the mesh of the DTensor ${quote(name)} does not fit it`);
-    // Along a replicated axis of the mesh, the first copy is taken.
+    // Along a replicated axis of the mesh, all ranks get the same coordinate.
     const coordinate = place.map((index, axis) => dimOf(placements[axis]) === undefined ? 0 : toSize(index));
-    if (!locals.has(`${coordinate}`)) locals.set(`${coordinate}`, { file, array, coordinate });
+    copies.push({ file, array, coordinate, expertGroup: expertGroupOf(name, attribute(spec, "mesh")) });
   }
-  const [some] = locals.values();
+  const replicas = [...Map.groupBy(copies, ({ coordinate, expertGroup }) => `${expertGroup} ${coordinate}`).values()];
+  const difference = replicas.values().map(differenceAmong).find(Boolean);
+  if (difference) return difference;
+  const locals = replicas.map(([local]) => local);
+  const [some] = locals;
   if (!some) throw misfit({ name }, "is in the mesh of no rank");
   const counts = placements.map((_, axis) =>
-    locals.values().reduce((most, { coordinate }) => Math.max(most, coordinate[axis] + 1), 0)
+    locals.reduce((most, { coordinate }) => Math.max(most, coordinate[axis] + 1), 0)
   );
   const orders = shape.map((_, dim) => cuttingOrder(spec, { dim, rank: shape.length, counts }));
   if (orders.includes(undefined) || some.array.dtype === "F4") return refusal("strided or packed shards");
 
-  const fragmentOf = ({ file, array, coordinate }: Local): Fragment => {
+  const fragmentOf = ({ file, array, coordinate, expertGroup }: Local): Fragment => {
     const offsets = shape.map((length, dim) => {
-      let start = 0;
+      let start = dim === 0 ? expertGroup * length : 0;
       for (const axis of orders[dim]!) {
         // As `torch.chunk` cuts: the last ranks get less, or nothing.
         const step = Math.ceil(length / counts[axis]), skipped = Math.min(length, step * coordinate[axis]);
@@ -99,7 +108,23 @@ function joinShares(name: string, shares: readonly Share[]): Found {
     return { offsets, expression: expressionOf(array), file };
   };
   const { dtype } = some.array;
-  return { dtype, shape, join: () => assemble({ name, dtype, shape }, Array.from(locals.values(), fragmentOf)) };
+  const groups = locals.reduce((most, { expertGroup }) => Math.max(most, expertGroup + 1), 0);
+  const whole = { name, dtype, shape: shape.map((length, dim) => dim === 0 ? groups * length : length) };
+  return { dtype, shape: whole.shape, join: () => assemble(whole, locals.map(fragmentOf)) };
+}
+
+/**
+ * VeOmni gives each rank one group of the experts, as a DTensor on a part of the mesh. The rank's place on the axis `ep`
+ * of the whole mesh says which.
+ */
+function expertGroupOf(name: string, mesh: Value | undefined): number {
+  const listOf = (value: Value | undefined): Value[] => Array.isArray(value) ? value : [];
+  const axesOf = (mesh: Value | undefined): Value[] =>
+    listOf(attribute(mesh, "_mesh_dim_names") ?? attribute(mesh, "mesh_dim_names"));
+  const root = attribute(mesh, "_root_mesh");
+  const axis = axesOf(root).indexOf("ep");
+  const isGroup = !axesOf(mesh).includes("ep") && (axesOf(mesh).includes("ep_fsdp") || name.includes(".experts."));
+  return isGroup && axis >= 0 ? toSize(listOf(attribute(root, "_coordinate_on_dim"))[axis]) : 0;
 }
 
 function refusal(what: string): Unsupported {

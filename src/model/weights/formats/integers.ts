@@ -4,7 +4,16 @@ import { membersOf } from "../../../format/json.ts";
 import { elementCount } from "../../../format/shape.ts";
 import { formatShape, quote } from "../../../format/text.ts";
 import { widened } from "../../../tensor/apply.ts";
-import { FP4_VALUES, lookedUp, numbersOf, powersOf, scaled, unpacked, unpackedDown } from "../../../tensor/decoding.ts";
+import {
+  FP4_VALUES,
+  incremented,
+  lookedUp,
+  numbersOf,
+  powersOf,
+  scaled,
+  unpacked,
+  unpackedDown,
+} from "../../../tensor/decoding.ts";
 import { shapeOf } from "../../../tensor/region.ts";
 import { literalOf, reshaped, strided, transposed } from "../../../tensor/view.ts";
 import type { Part } from "../../part.ts";
@@ -117,6 +126,10 @@ export const GPTQ_AND_AWQ: PackedFormat = {
       indices || !section.get("desc_act") || section.get("static_groups") || groups === 1,
       "its configuration has desc_act, and its g_idx is missing",
     );
+    // The first version stores each zero point less one, so 0 wraps around. GPTQModel subtracts from the whole word,
+    // where that borrows from the next field.
+    const carries = /gptqmodel/i.test(String(membersOf(section.get("meta")).get("quantizer")));
+    const trueZeros = kind === "gptq" ? incremented(zeros, { bits, carries }) : zeros;
     return {
       scheme: `${isAwq ? "AWQ" : "GPTQ"} INT${bits}`,
       shape,
@@ -124,9 +137,7 @@ export const GPTQ_AND_AWQ: PackedFormat = {
         scaled(numbersOf((isAwq ? unpackedDown : unpacked)(transposed(codes), shape, { bits, isAwq }), bits), {
           scales: transposed(scales),
           group,
-          // The first version stores each zero point less one.
-          zero: kind === "gptq" ? 1 : 0,
-          zeroPoints: numbersOf(unpackedDown(transposed(zeros), [rows, groups], { bits, isAwq }), bits),
+          zeroPoints: numbersOf(unpackedDown(transposed(trueZeros), [rows, groups], { bits, isAwq }), bits),
           indices: indices ? { of: indices, name } : undefined,
         }),
       cut(region) {

@@ -1,0 +1,42 @@
+// From the name that a checkpoint stores to those that transformers loads it under.
+
+import type { Rename } from "./row.ts";
+
+/** The names that a stored tensor is loaded under. One that is split has several. */
+export interface Renamed {
+  readonly names: readonly string[];
+  /** Whether its values are joined, split or reordered too. */
+  readonly isConverted: boolean;
+}
+
+/** Applies the rules of a row. `prefix` is the first step that the bare model lacks. */
+export function renamerOf(renames: readonly Rename[], prefix: string): (stored: string) => Renamed {
+  const rules = renames.map((rename) => ({ ...rename, pattern: new RegExp(rename.from) }));
+  const plainRules = rules.filter((rule) => !rule.isConversion);
+  const conversions = rules.filter((rule) => rule.isConversion);
+
+  function apply({ pattern, to, scope }: typeof rules[number], name: string): string[] | undefined {
+    const start = scope === undefined ? "" : startsOf(scope, prefix).find((start) => name.startsWith(start));
+    if (start === undefined) return undefined;
+    const rest = name.slice(start.length);
+    const match = pattern.exec(rest);
+    if (!match) return undefined;
+    const group = match.slice(1).find((text) => text !== undefined) ?? "";
+    return to.map((target) => start + rest.replace(match[0], () => target.split("\\1").join(group)));
+  }
+
+  return (stored) => {
+    const renamed = plainRules.reduce((name, rule) => apply(rule, name)?.[0] ?? name, stored);
+    for (const rule of conversions) {
+      const converted = apply(rule, renamed);
+      if (converted) return { names: converted, isConverted: true };
+    }
+    return { names: [renamed], isConverted: false };
+  };
+}
+
+/** What the names of an inner model start with, in a model with a head and in the bare one. */
+function startsOf(scope: string, prefix: string): string[] {
+  const bare = scope && `${scope}.`;
+  return [prefix ? `${prefix}.${bare}` : bare, bare];
+}

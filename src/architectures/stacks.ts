@@ -1,0 +1,109 @@
+// Experts in their two layouts: a stack of three axes for each projection of a block, or a matrix for each expert.
+
+import { Fault } from "../format/errors.ts";
+import { formatShape, quote } from "../format/text.ts";
+import { concatOf, type Expression, type Leaf, sliceOf } from "../tensor/expression.ts";
+import { regionOfSpecs } from "../tensor/region.ts";
+import { reshaped, transposed } from "../tensor/view.ts";
+import { type Architecture, expertLayerOf } from "./architecture.ts";
+
+type Tensors<L extends Leaf> = ReadonlyMap<string, Expression<L>>;
+
+/** A stored stack that can be taken apart. */
+interface Stack {
+  readonly name: string;
+  /** The start of its experts' names. */
+  readonly parent: string;
+  readonly projections: readonly string[];
+  readonly shape: readonly number[];
+}
+
+/** For each stack among `tensors` that a loader also reads expert by expert: those matrices, by their names. Throws a `Fault`. */
+export function unstack<L extends Leaf>(tensors: Tensors<L>, architecture: Architecture): Map<string, Tensors<L>> {
+  const result = new Map<string, Tensors<L>>();
+  for (const siblings of Map.groupBy(stacksAmong(tensors, architecture), ({ parent }) => parent).values()) {
+    const isTransposed = areTransposed(siblings) ?? architecture.row.isStackTransposed;
+    for (const stack of siblings) result.set(stack.name, expertsOf(tensors.get(stack.name)!, stack, isTransposed));
+  }
+  return result;
+}
+
+function stacksAmong(tensors: Tensors<Leaf>, architecture: Architecture): Stack[] {
+  const stacks: Stack[] = [];
+  for (const [name, { shape }] of tensors) {
+    if (shape.length !== 3) continue;
+    const { kind, layers: [loaded] } = architecture.find(name);
+    const leaf = loaded.slice(loaded.lastIndexOf(".") + 1);
+    if (kind !== "experts" || !Object.hasOwn(architecture.stacks, leaf)) continue;
+    const parent = (name.endsWith(`.experts.${leaf}`) ? name : loaded).slice(0, -leaf.length - 1);
+    stacks.push({ name, parent, projections: architecture.stacks[leaf], shape });
+  }
+  return stacks;
+}
+
+/** Checkpoints of one type differ in this. With gate and up in one stack, the shapes settle it. */
+function areTransposed(siblings: readonly Stack[]): boolean | undefined {
+  const gateUp = siblings.find(({ projections }) => projections.length === 2);
+  if (!gateUp) return undefined;
+  const [, first, second] = gateUp.shape;
+  const down = String(siblings.find(({ projections }) => projections.length === 1)?.shape.slice(1));
+  if (down === String([second, first / 2])) return false;
+  if (down === String([second / 2, first])) return true;
+  const detail = `its experts ${quote(gateUp.name)} are ${
+    formatShape(gateUp.shape)
+  }, and no down projection fits that.`;
+  throw new Fault("unsupported-job", detail, gateUp.name);
+}
+
+function expertsOf<L extends Leaf>(tensor: Expression<L>, stack: Stack, isTransposed: boolean): Tensors<L> {
+  const { parent, projections, shape } = stack;
+  const outputs = shape[isTransposed ? 2 : 1] / projections.length;
+  const experts = new Map<string, Expression<L>>();
+  const oriented = isTransposed ? transposed(tensor) : tensor;
+  for (let index = 0; index < shape[0]; index++) {
+    for (const [i, projection] of projections.entries()) {
+      const region = regionOfSpecs(oriented.shape, [index, [i * outputs, (i + 1) * outputs]]);
+      experts.set(`${parent}.${index}.${projection}.weight`, sliceOf(oriented, region));
+    }
+  }
+  return experts;
+}
+
+/** `tensors` with its experts stacked, if an unquantized model of this type loads only that way. Throws a `Fault`. */
+export function restack<L extends Leaf>(tensors: Tensors<L>, architecture: Architecture): Tensors<L> {
+  if (architecture.row.expertLayout === "joined") return tensors;
+  const groups = Map.groupBy(tensors.keys(), (name) => {
+    const expert = expertLayerOf(name);
+    const stack = expert && architecture.find(name).kind === "experts" && architecture.stackOf(expert.projection);
+    return stack ? `${expert.parent}.${stack}` : name;
+  });
+  if (groups.keys().every((name) => tensors.has(name))) return tensors;
+  return new Map(
+    Array.from(groups, ([name, members]) => [
+      name,
+      members[0] === name ? tensors.get(name)! : stacked(tensors, members, architecture),
+    ]),
+  );
+}
+
+function stacked<L extends Leaf>(tensors: Tensors<L>, members: string[], architecture: Architecture): Expression<L> {
+  const { parent, projection } = expertLayerOf(members[0])!;
+  const projections = architecture.stacks[architecture.stackOf(projection)!];
+  const { dtype, shape } = tensors.get(members[0])!;
+  const { isStackTransposed } = architecture.row;
+  const experts = Array.from({ length: Math.ceil(members.length / projections.length) }, (_, index) => {
+    const matrices = projections.map((each) => {
+      const name = `${parent}.${index}.${each}.weight`;
+      const matrix = tensors.get(name);
+      if (matrix?.dtype === dtype && String(matrix.shape) === String(shape)) return matrix;
+      const detail = `its experts load only stacked, and ${quote(name)} is missing or is not ${dtype} ${
+        formatShape(shape)
+      }.`;
+      throw new Fault("unsupported-job", detail, name);
+    });
+    const joined = concatOf(matrices, 0);
+    const expert = isStackTransposed ? transposed(joined) : joined;
+    return reshaped(expert, [1, ...expert.shape]);
+  });
+  return concatOf(experts, 0);
+}

@@ -1,0 +1,51 @@
+// Which layers of a base hold their weight as inputs by outputs. PEFT goes by the class of each layer, and saves only the
+// `fan_in_fan_out` of the last one that it has wrapped.
+
+import type { Architecture } from "../../architectures/architecture.ts";
+import { findTransposed, hasTransposedName, HEAD_NAME } from "../../architectures/conventions.ts";
+import type { Description } from "../../format/shape.ts";
+import { quote } from "../../format/text.ts";
+import { type Change, misplaced, type Product } from "./change.ts";
+
+/** What is known of a base. */
+export interface BaseLayers {
+  readonly tensors: ReadonlyMap<string, Pick<Description, "shape">>;
+  readonly architecture: Architecture | undefined;
+}
+
+type ProductChange = Change & { readonly product: Product };
+
+/** Settles each product of `changes` that leaves it open. `flag` is the saved one. Throws a `Fault`. */
+export function withTransposition(changes: readonly Change[], base: BaseLayers, flag: boolean): Change[] {
+  const isOpen = (change: Change): change is ProductChange =>
+    "product" in change && change.product.isTransposed === undefined && change.product.down.shape.length === 2;
+  const open = changes.filter(isOpen);
+  const isLikeGpt2 = findTransposed(base.tensors) !== undefined;
+  const contrary = open.find((change) => !HEAD_NAME.test(change.target) && byShapes(change, base) === !flag);
+
+  function isTransposed(change: ProductChange): boolean {
+    const { target } = change;
+    const kind = base.architecture?.find(target).kind;
+    if (kind !== undefined) return kind === "transposed";
+    const settled = byShapes(change, base);
+    if (settled !== undefined) return settled;
+    if (isLikeGpt2 || HEAD_NAME.test(target)) return hasTransposedName(target);
+    if (!contrary) return flag;
+    throw misplaced(
+      change.from,
+      `is for a square layer that may be stored either way round: fan_in_fan_out is ${flag}, which does not hold for ` +
+        `${quote(contrary.target)}. Put the base's config.json beside it, or merge with PEFT`,
+    );
+  }
+
+  return changes.map((change) =>
+    isOpen(change) ? { ...change, product: { ...change.product, isTransposed: isTransposed(change) } } : change
+  );
+}
+
+/** The factors of a matrix that is not square fit it only one way round. */
+function byShapes({ target, product: { up, down } }: ProductChange, { tensors }: BaseLayers): boolean | undefined {
+  const shape = tensors.get(target)?.shape ?? [];
+  if (shape.length !== 2) return false;
+  return shape[0] === shape[1] ? undefined : shape[0] === down.shape[1] && shape[1] === up.shape[0];
+}

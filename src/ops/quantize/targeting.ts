@@ -1,0 +1,53 @@
+// How a configuration names the quantized layers. Each loader, and each class of a model, starts the names of its layers
+// in its own way. So an entry of `ignore` is the highest module that holds no quantized layer, by as few of its last
+// steps as tell it apart.
+
+import { USUAL_HEAD } from "../../architectures/conventions.ts";
+import { templateOf } from "../../architectures/row.ts";
+import { VLLM_WRAPPER_STEPS } from "../../architectures/vllm.ts";
+import type { Targeting } from "./schemes.ts";
+
+/**
+ * Declares the layers in `quantized`, and none in `left`. Both have each layer under every name that it goes by, and
+ * `left` may have templates. `prefix` is the first step that the bare model lacks.
+ */
+export function targetingOf(quantized: readonly string[], left: readonly string[], prefix = ""): Targeting {
+  const taken = new Set(VLLM_WRAPPER_STEPS);
+  for (const layer of new Set(quantized)) {
+    for (const run of [layer, templateOf(layer)].flatMap(runsOf)) taken.add(run);
+  }
+  const ignore = new Set([...new Set(left)].flatMap((layer) => entriesOf(layer, taken, prefix)));
+  // In vLLM the head is no `Linear`.
+  const head = quantized.includes(USUAL_HEAD) ? [`re:(.*\\.)?${USUAL_HEAD}$`] : [];
+  return { targets: ["Linear", ...head], ignore: [...ignore] };
+}
+
+/** Every sequence of neighbouring steps in a name. */
+function runsOf(name: string): string[] {
+  const steps = name.split(".");
+  return steps.flatMap((_, start) => steps.slice(start).map((_, i) => steps.slice(start, start + i + 1).join(".")));
+}
+
+function entriesOf(layer: string, taken: ReadonlySet<string>, prefix: string): string[] {
+  if (layer === USUAL_HEAD) return [layer];
+  const template = templateOf(layer).split(".");
+  const firstNumber = template.indexOf("#");
+  for (let end = 1; end <= template.length; end++) {
+    // A run that reaches into a block starts no later than the name of the list of blocks.
+    const latestStart = firstNumber >= 0 && firstNumber < end ? Math.max(0, firstNumber - 1) : end - 1;
+    for (const steps of [template, layer.split(".")]) {
+      for (let start = latestStart; start >= 0; start--) {
+        const run = steps.slice(start, end).join(".");
+        if (!taken.has(run)) return [`re:(.*\\.)?${sourceOf(run)}${end < steps.length ? "(\\..*)?" : ""}$`];
+      }
+    }
+  }
+  // Its whole name is a part of a quantized layer's.
+  const bare = layer.startsWith(`${prefix}.`) ? [layer.slice(prefix.length + 1)] : [];
+  return [layer, ...bare].map((name) => `re:${sourceOf(name)}$`);
+}
+
+/** A regular expression, as Python and JavaScript both read it. */
+function sourceOf(name: string): string {
+  return name.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&").replaceAll("#", "\\d+");
+}

@@ -1,0 +1,55 @@
+// DCP as safetensors records neither the number of ranks nor the whole shapes. Without its last ranks, it still looks
+// like a model, with shorter tensors. So something else must show that all ranks are there.
+import { EMBEDDINGS_NAME, HEAD_NAME } from "../../architectures/conventions.ts";
+import type { Config } from "../../architectures/lookup.ts";
+import { Fault } from "../../format/errors.ts";
+import { membersOf } from "../../format/json.ts";
+import { counted, formatShape, quote } from "../../format/text.ts";
+import type { Fragment, Whole } from "./assemble.ts";
+
+/** A tensor with the shape that its fragments add up to. */
+export interface Gathered extends Whole {
+  readonly fragments: readonly Fragment[];
+}
+
+/** Throws a `Fault` unless the tensors or the configuration show that the run had just these `ranks`. */
+export function checkNoRankIsMissing(tensors: readonly Gathered[], ranks: number, config: Config): void {
+  const text = new Map([...config, ...membersOf(config.get("text_config"))]);
+  const stated = [text.get("vocab_size"), text.get("hidden_size") ?? text.get("d_model") ?? text.get("n_embd")];
+  const tables = tensors.filter(({ name }) => EMBEDDINGS_NAME.test(name) || HEAD_NAME.test(name));
+  const whole = tables.filter(({ shape }) => String(shape) === String(stated));
+  if (ranks > 1 && whole.some((tensor) => filledOf(tensor).length === ranks)) return;
+  if (tensors.some((tensor) => showsLastRank(tensor, ranks))) return;
+  const short = tables.find(({ shape }) => shape[0] < Number(stated[0]));
+  if (short && whole.length === 0) {
+    throw new Fault(
+      "missing-shard",
+      `its ${counted(ranks, "rank")} give ${quote(short.name)} the shape ${formatShape(short.shape)}, but its ` +
+        `configuration has ${stated[0]} tokens. Copy the files of the last ranks from the machines that wrote them.`,
+      short.name,
+    );
+  }
+  throw new Fault(
+    "missing-shard",
+    `it has the files of ${
+      counted(ranks, "rank")
+    }, and nothing in it shows that the run had no more. Give the number ` +
+      "of ranks with --ranks.",
+  );
+}
+
+function filledOf({ fragments }: Gathered): Fragment[] {
+  return fragments.filter(({ expression }) => expression.byteLength > 0);
+}
+
+/** PyTorch cuts an axis into equal chunks and a shorter last one. With one more rank, the chunks would be shorter. */
+function showsLastRank(tensor: Gathered, ranks: number): boolean {
+  const filled = filledOf(tensor);
+  return filled.length === ranks && tensor.shape.some((length, axis) => {
+    const chunk = Math.ceil(length / ranks);
+    const isChunk = ({ offsets, expression }: Fragment): boolean =>
+      offsets[axis] % chunk === 0 && expression.shape[axis] === Math.min(chunk, length - offsets[axis]);
+    const isCutHere = new Set(filled.map(({ offsets }) => offsets[axis])).size === ranks && filled.every(isChunk);
+    return isCutHere && length % chunk !== 0 && Math.ceil(length / (ranks + 1)) < chunk;
+  });
+}
