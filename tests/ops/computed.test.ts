@@ -121,10 +121,10 @@ test("a quantized base, an adapter and a new scheme are one command", () => {
     const line of [
       "quantize m --scheme W4A16 --max-shard-size 20KB -o w4/",
       "merge w4 --lora a -o plain/",
-      "quantize plain --scheme FP8_BLOCK -o steps/",
+      "quantize plain --scheme FP8_DYNAMIC -o steps/",
     ]
   ) at.cli(line);
-  at.cli("merge w4 --lora a --scheme FP8_BLOCK -o once/");
+  at.cli("merge w4 --lora a --scheme FP8_DYNAMIC -o once/");
   assert.match(at.cli("diff steps once", 1), /q_proj/);
   at.cli("diff plain once --dequantize --ignore-metadata --atol 0.3");
   assert.deepEqual(Object.keys(open(at("plain")).metadata), ["format"]);

@@ -51,7 +51,7 @@ test("our own outputs pass, and fail once a layer that was left is no longer ign
       [
         modern,
         { model_type: "modernbert", architectures: ["ModernBertForMaskedLM"] },
-        {},
+        { scheme: "W8A8" },
         ["lm_head"],
         /"decoder".*tied/,
       ],

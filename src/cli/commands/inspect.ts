@@ -31,6 +31,7 @@ export const inspect: Command = {
     all: { short: "a", help: "list every tensor and all of the metadata, with nothing folded" },
     ...FILTER_OPTION,
     select: INPUT_OPTIONS.select,
+    ranks: INPUT_OPTIONS.ranks,
     ...VARIANT_OPTION,
   },
   examples: ["model.safetensors", "gpt2 --filter attn --all"],

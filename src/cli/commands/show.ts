@@ -17,6 +17,7 @@ export const show: Command = {
     all: { short: "a", help: "print every value of a large tensor, not just the ends" },
     dequantize: { help: "give the values of a quantized weight" },
     select: INPUT_OPTIONS.select,
+    ranks: INPUT_OPTIONS.ranks,
     ...VARIANT_OPTION,
   },
   examples: ["gpt2 wte.weight", "gpt2 'wte.weight[-1,:8]'"],
