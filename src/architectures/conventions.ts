@@ -54,3 +54,8 @@ export function findTransposed(tensors: ReadonlyMap<string, Pick<Description, "s
 export function hasTransposedName(name: string): boolean {
   return TRANSPOSED.test(name);
 }
+
+/** Whether a class of transformers generates text. */
+export function isGenerative(className: string): boolean {
+  return /ForCausalLM|ForConditionalGeneration|LMHeadModel/.test(className);
+}

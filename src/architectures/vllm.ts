@@ -7,6 +7,8 @@ interface Fusion {
   readonly layers: readonly string[];
   /** The model types that it is for, if not all. */
   readonly types?: RegExp;
+  /** The last step of the module, if its layers have namesakes in another. */
+  readonly module?: string;
 }
 
 /** The first that has a layer applies. */
@@ -15,6 +17,7 @@ const FUSIONS: readonly Fusion[] = [
   { types: /^glm5_next/, layers: ["q_proj", "k_proj", "v_proj", "b_proj", "f_a_proj", "g_a_proj"] },
   { types: /^bailing_hybrid$/, layers: ["q_proj", "k_proj", "v_proj", "b_proj"] },
   { types: /^olmo_hybrid$/, layers: ["q_proj", "k_proj", "v_proj", "g_proj"] },
+  { types: /^beam$/, module: "self_attn", layers: ["q_proj", "k_proj", "v_proj", "gate_proj"] },
   { layers: ["q_proj", "k_proj", "v_proj"] },
   { layers: ["query", "key", "value"] },
   { layers: ["wq", "wk", "wv"] },
@@ -45,6 +48,7 @@ export const VLLM_UNSTACKED_TYPES: readonly string[] = [
   "gemma4_text",
   "granitemoe",
   "granitemoeshared",
+  "granitemoehybrid",
 ];
 /** What it calls the layers of those experts. */
 export const VLLM_STACKS: Stacks = { gate_up_proj: ["gate_proj", "up_proj"], down_proj: ["down_proj"] };
@@ -60,7 +64,9 @@ export interface FusedPlace {
 /** Where the weight `name` goes, in a model of `type`. */
 export function fusedPlaceOf(name: string, type = ""): FusedPlace {
   const [, start, layer] = /^(.*\.|)([^.]*)\.weight$/s.exec(name) ?? [];
-  const fusion = FUSIONS.find(({ layers, types }) => layers.includes(layer) && (types?.test(type) ?? true));
+  const fusion = FUSIONS.find(({ layers, types, module }) =>
+    layers.includes(layer) && (types?.test(type) ?? true) && (!module || start.endsWith(`${module}.`))
+  );
   return fusion
     ? { key: start + fusion.layers[0], position: fusion.layers.indexOf(layer) }
     : { key: name, position: 0 };

@@ -92,7 +92,8 @@ function* locateHere(place: Place, folder: string, choosing: Choosing): Steps<Lo
   const { variant, prefersCheckpoint, isStrict } = choosing, { files, folders } = yield* wait(place.list(folder));
   // Beside its `actor`, verl saves the state of its data loader.
   const isVerlState = (name: string): boolean => name === "data.pt" && folders.includes("actor");
-  const isModel = (name: string): boolean => !isTrainingState(name) && !RANK_SHARD_NAME.test(name) && !isVerlState(name);
+  const isModel = (name: string): boolean =>
+    !isTrainingState(name) && !RANK_SHARD_NAME.test(name) && !isVerlState(name);
   const safe = ofVariant(yield* modelsIn(place, folder), variant).filter((name) =>
     isModel(name) && !modelOfShard(name)
   );

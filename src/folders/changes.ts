@@ -1,6 +1,7 @@
 // What a selection has changed about a model, as far as the files around it are concerned.
 
 import { basename } from "node:path";
+import { isPeftAdapter, PEFT_WEIGHTS } from "../architectures/adapters.ts";
 import { type Dtype, FACTS, isWideFloat, parseDtype } from "../format/dtype.ts";
 import { elementCount } from "../format/shape.ts";
 import { EXTENSION, usualNameOf } from "../format/shard_index.ts";
@@ -67,8 +68,12 @@ export function editOf(source: ModelSource, { isCast, notes }: { isCast?: boolea
 /** For a model that was computed from another: what its configuration needs even before any selection. */
 export const earlierEdits: WeakMap<Catalog["tensors"], ConfigEdit> = new WeakMap();
 
-/** The usual name without the variant, if that names a dtype which the weights no longer have. */
-export function plainNameOf(source: ModelSource, { dtype }: ConfigEdit = {}): string | undefined {
+/**
+ * What a model must be called in a folder, if not what its input was: PEFT's name for an adapter, or the usual name without
+ * a variant that names a dtype which the weights no longer have.
+ */
+export function fileNameOf(source: ModelSource, { dtype }: ConfigEdit = {}): string | undefined {
+  if (isPeftAdapter(source.keys())) return PEFT_WEIGHTS;
   const [stem, variant] = usualNameOf(basename(contentsOf(source).catalog.path ?? "")).split(".");
   return dtype && (parseDtype(variant) ?? dtype) !== dtype ? stem + EXTENSION : undefined;
 }

@@ -78,7 +78,10 @@ async function reasonOfFile(
   return isSmall ? undefined : "other weights";
 }
 
-/** The folders that the `modules.json` of sentence-transformers names. */
+/** The file in which sentence-transformers lists the parts of a model. */
+export const MODULES_NAME = "modules.json";
+
+/** The folders that such a file names. */
 export function modulesIn(text: string): string[] {
   return Array.from(membersOf(text).values(), (module) => String(membersOf(module).get("path")));
 }

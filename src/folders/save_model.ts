@@ -3,7 +3,7 @@
 import { realpathSync } from "node:fs";
 import { posix, relative, sep } from "node:path";
 import { collectAfter } from "../../ffi/garbage.ts";
-import { isPeftAdapter, isWrappedByAdapter, PEFT_CONFIG, PEFT_WEIGHTS } from "../architectures/adapters.ts";
+import { isWrappedByAdapter } from "../architectures/adapters.ts";
 import { statedTie } from "../architectures/ties.ts";
 import { explain, Fault, UsageError } from "../format/errors.ts";
 import { checkOptions, type Known } from "../format/options.ts";
@@ -19,8 +19,8 @@ import { CONFIG_NAME, SECTION_KEY } from "../model/weights/settings.ts";
 import type { Saved } from "../model/write.ts";
 import { configOf } from "./beside.ts";
 import { type Carried, Carrier } from "./carrier.ts";
-import { earlierEdits, editOf, isWholeModel, plainNameOf } from "./changes.ts";
-import { folderOf, modulesIn, sortCompanions } from "./companions.ts";
+import { earlierEdits, editOf, fileNameOf, isWholeModel } from "./changes.ts";
+import { folderOf, MODULES_NAME, modulesIn, sortCompanions } from "./companions.ts";
 import type { ConfigEdit } from "./config_edit.ts";
 import { homeOf, textIn } from "./home.ts";
 import { withExpertsStacked, withF32Kept } from "./loader_fit.ts";
@@ -154,7 +154,7 @@ export async function writeModel(target: Target, model: ModelSource, writing: Wr
         : isInPlace
         ? contentsOf(component).catalog.path!
         : carrier.stagingOf(name).labelOf(""),
-      fileName: options.fileName ?? adapterNameOf(component, home) ?? plainNameOf(component, edits.get(name)),
+      fileName: options.fileName ?? fileNameOf(component, edits.get(name)),
     }));
     const saved = await writeTogether(targets, write, options);
     await carrier.publish();
@@ -181,13 +181,6 @@ function checkIsMerged(model: ModelSource): void {
   throw explain("write", new Fault("unsupported-job", detail, wrapped), contentsOf(model).catalog);
 }
 
-/** PEFT finds an adapter only under its own name, whatever the checkpoint was called. */
-function adapterNameOf(model: ModelSource, home: Home | undefined): string | undefined {
-  const { catalog } = contentsOf(model);
-  const isCalledFor = catalog.check !== undefined || home?.files.some(({ name }) => name === PEFT_CONFIG);
-  return isCalledFor && isPeftAdapter(model.keys()) ? PEFT_WEIGHTS : undefined;
-}
-
 async function carry(
   home: Home,
   carrier: Carrier,
@@ -199,7 +192,7 @@ async function carry(
     own: new Set(catalog.ownNames ?? paths.map((path) => relative(home.root!, path ?? "").replaceAll(sep, "/"))),
     folders: [...edits.keys()],
     byteLength: () => catalog.tensors.values().reduce((sum, { byteLength }) => sum + byteLength, 0),
-    modules: modulesIn(await textIn(home, "modules.json")),
+    modules: modulesIn(await textIn(home, MODULES_NAME)),
   });
   // The output may lie in the input's folder, or be that folder.
   const inner = home.root

@@ -4,7 +4,7 @@ import { mkdtempSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join, posix } from "node:path";
 import { isCopyOf } from "../folders/carrier.ts";
-import { folderOf, modulesIn } from "../folders/companions.ts";
+import { folderOf, MODULES_NAME, modulesIn } from "../folders/companions.ts";
 import { homeOf, textIn } from "../folders/home.ts";
 import { explain, Fault } from "../format/errors.ts";
 import { isWeightsName } from "../format/file_kinds.ts";
@@ -32,7 +32,7 @@ const PICKLE_NAME = "pytorch_model.bin";
 /** Makes each file of weights that is taken along the average of that file in all folders. */
 export function averagingFiles({ others, addsUpToOne, combine }: Averaging): HomeAmendment {
   return async (first, { stack, signal }) => {
-    const modules = modulesIn(await textIn(first, "modules.json"));
+    const modules = modulesIn(await textIn(first, MODULES_NAME));
     const notes = [...first.notes ?? []];
     const homes = new Map<Catalog, Home | undefined>();
 

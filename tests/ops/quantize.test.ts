@@ -283,6 +283,20 @@ test("a model whose result would not load is not quantized", async () => {
   assert.equal(configIn(at("out")).model_type, "new");
 });
 
+test("a model that is called in parts is decoded as it loads", async () => {
+  using at = workplace();
+  const decodesOnLoad = async (config, options) => {
+    await quantized(at, llama(), { model_type: "llama", architectures: ["LlamaForCausalLM"], ...config }, options);
+    return configIn(at("out")).quantization_config.dequantize ?? false;
+  };
+  assert.equal(await decodesOnLoad({}), false);
+  assert.equal(await decodesOnLoad({ is_encoder_decoder: true }), true);
+  assert.equal(await decodesOnLoad({ architectures: ["LlamaModel"] }), true);
+  at.put({ "m/modules.json": '[{"path": ""}]' });
+  assert.equal(await decodesOnLoad({}), true);
+  assert.equal(await decodesOnLoad({}, { for: "vllm" }), false);
+});
+
 test("Mistral's own format gets the section in its params.json", () => {
   using at = workplace();
   const tensors = layersUnder("layers.0.attention.", "wq wk wv wo");

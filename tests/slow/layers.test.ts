@@ -50,6 +50,13 @@ test("imports point one way, with no cycle, types included", () => {
   for (const path of IMPORTS.keys()) visit(path, []);
 });
 
+test("the table of model types is imported in one place, and only when it is needed", () => {
+  const table = join("src", "architectures", "model_types.ts");
+  const importers = [...IMPORTS.keys()].filter((path) => IMPORTS.get(path).includes(table));
+  assert.deepEqual(importers, [join("src", "architectures", "lookup.ts")]);
+  assert.doesNotMatch(readFileSync(join(ROOT, importers[0]), "utf8"), /from "\.\/model_types/);
+});
+
 test("the documentation of the entry points names no type that they do not export", { skip: !IS_DENO }, () => {
   const text = succeed([process.execPath, "doc", ...ENTRY_POINTS], {
     cwd: ROOT,

@@ -42,7 +42,7 @@ for name in ("gelu_new", "gelu_fast", "gelu_quick"):
 
 UNFILLED = 0x5A
 # A weight-only scheme has nothing to put in these.
-OPTIONAL = r"attn\.\w+_(scale|zero_point)$|weight_shape|input_global_scale"
+OPTIONAL = r"attn[\w.]*\.(?:[qkv]|prob)_(scale|zero_point)$|weight_shape|input_global_scale"
 
 
 def is_registered(class_name):

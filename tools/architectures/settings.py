@@ -29,7 +29,7 @@ def multimodal(width, inner):
 
 
 def mamba_heads(width, inner):
-    return {"mamba_n_heads": 8, "mamba_d_head": width // 4, "mamba_d_state": 16, "mamba_chunk_size": 16}
+    return {"mamba_n_heads": 8, "mamba_d_head": width // 4, "mamba_d_state": 128, "mamba_chunk_size": 16}
 
 
 def grouped_routing(width, inner):

@@ -7,7 +7,7 @@ import { fusedPlaceOf } from "../../architectures/vllm.ts";
 import type { Resolved } from "../../engine/source.ts";
 import { Fault } from "../../format/errors.ts";
 import { quote } from "../../format/text.ts";
-import { type Candidate, chooseLayers } from "./layers.ts";
+import { type Candidate, chooseLayers, matricesAmong } from "./layers.ts";
 import type { QuantizePlan, QuantizeRequest } from "./plan.ts";
 import { targetingOf } from "./targeting.ts";
 
@@ -58,7 +58,7 @@ function candidatesOf(tensors: Tensors, obstacleOf?: (name: string) => string | 
     } transposed, as GPT-2 does, and no loader takes those quantized.`;
     throw new Fault("unsupported-job", detail, turned);
   }
-  return [...tensors].filter(([, { shape }]) => shape.length >= 2).map(([name, expression]) => ({
+  return matricesAmong(tensors).map(([name, expression]) => ({
     name,
     stored: name,
     expression,

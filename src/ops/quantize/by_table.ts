@@ -8,7 +8,7 @@ import type { Resolved } from "../../engine/source.ts";
 import { Fault } from "../../format/errors.ts";
 import { quote } from "../../format/text.ts";
 import { simplify } from "../../tensor/evaluate.ts";
-import { type Candidate, chooseLayers, type ChosenLayers, KEPT, MISFIT } from "./layers.ts";
+import { type Candidate, chooseLayers, type ChosenLayers, KEPT, matricesAmong, MISFIT } from "./layers.ts";
 import type { QuantizePlan, QuantizeRequest } from "./plan.ts";
 import { fitAdvice } from "./report.ts";
 import { SCHEME_NAMES, type SchemeName, type Targeting } from "./schemes.ts";
@@ -28,7 +28,7 @@ export function planByTable(
   checkScheme(architecture, request);
   const splits = row.expertLayout !== "stacked" || request.loader === "vllm";
   const stacks = splits ? unstack(tensors, architecture) : new Map<string, Map<string, Resolved>>();
-  const candidates = [...tensors].filter(([, { shape }]) => shape.length >= 2).flatMap(([stored, tensor]) =>
+  const candidates = matricesAmong(tensors).flatMap(([stored, tensor]) =>
     Array.from(
       stacks.get(stored) ?? [[stored, tensor] as const],
       ([name, part]) => candidateOf({ name, stored, expression: simplify(part) }, architecture, request),
@@ -102,11 +102,12 @@ function withBlockRule(candidates: Candidate[], type: string, { scheme, loader }
   });
 }
 
-/** Whether a scheme was seen to load with the model's experts, if it has any that the loader can take quantized. */
+/** Whether a scheme was seen to load with most linear layers, and with any experts that the loader can take quantized. */
 function loadsWhole({ row }: Architecture, { name, loader }: Pick<QuantizeRequest, "name" | "loader">): boolean {
   const exceptions = exceptionsIn(loader === "vllm" ? row.vllm : row.transformers, name);
   const experts = loader !== "vllm" && row.expertLayout === "stacked" ? [] : row.experts;
-  return exceptions !== undefined && !experts.some((template) => exceptions.includes(template));
+  if (exceptions === undefined || experts.some((template) => exceptions.includes(template))) return false;
+  return 2 * row.linear.filter((template) => exceptions.includes(template)).length <= row.linear.length;
 }
 
 /** Sentences on what would load instead. */
@@ -174,6 +175,9 @@ function notesOf({ left }: ChosenLayers, architecture: Architecture, { name, loa
   const { row } = architecture;
   if (loader === "vllm") {
     return ["The result is for vLLM alone. transformers may fail on it, or give it random weights."];
+  }
+  if (loader === undefined && row.vllm && !exceptionsIn(row.vllm, name)) {
+    return [`The result is for transformers alone: vLLM failed on a ${architecture.type} model as ${name}.`];
   }
   const hasStacks = row.expertLayout === "stacked" && left.keys().some(({ kind }) => kind === "experts");
   return hasStacks && loadsWhole(architecture, { name, loader: "vllm" })

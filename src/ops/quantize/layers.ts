@@ -54,6 +54,13 @@ const OPTIONAL: Partial<Record<LayerKind, string>> = {
   outer: "outside the numbered blocks",
 };
 
+/** The tensors that may be layers. A buffer of integers, such as `position_ids`, is none. */
+export function matricesAmong(tensors: ReadonlyMap<string, Resolved>): [string, Resolved][] {
+  return [...tensors].filter(([name, { dtype, shape }]) =>
+    shape.length >= 2 && (isWideFloat(dtype) || name.endsWith(".weight"))
+  );
+}
+
 /** Including one layer of a group takes all of it, and leaving one leaves all of it. */
 export function chooseLayers(
   candidates: readonly Candidate[],

@@ -1,15 +1,18 @@
 import { isAdapter } from "../../architectures/adapters.ts";
 import type { Architecture } from "../../architectures/architecture.ts";
+import { isGenerative } from "../../architectures/conventions.ts";
 import { type Config, libraryOf, requireArchitecture } from "../../architectures/lookup.ts";
 import { tiesOf } from "../../architectures/ties.ts";
 import { VLLM_GROUP_SIZES } from "../../architectures/vllm.ts";
 import { JOB_OPTIONS, jobOf, type JobOptions } from "../../engine/job_options.ts";
 import type { Resolved } from "../../engine/source.ts";
-import { readConfig } from "../../folders/beside.ts";
+import { readBeside, readConfig } from "../../folders/beside.ts";
+import { MODULES_NAME } from "../../folders/companions.ts";
 import { explain, Fault, UsageError, UsageRangeError } from "../../format/errors.ts";
 import { checkOptions, type Known } from "../../format/options.ts";
 import { elementCount } from "../../format/shape.ts";
 import { quote, quoteSome } from "../../format/text.ts";
+import type { Catalog } from "../../model/listing.ts";
 import { contentsOf, type ModelSource } from "../../model/model_source.ts";
 import { SECTION_KEY } from "../../model/weights/settings.ts";
 import { derive, type DerivedModel, type Plain, plainOf } from "../derive.ts";
@@ -73,7 +76,8 @@ export async function quantize(model: ModelSource, options: QuantizeOptions): Pr
     }
     const config = await readConfig(catalog, options.signal);
     const plan = await planFor(exactValuesOf(base), config, { ...request, like: options.like });
-    return await quantizeByPlan(base, plan, { ...request, job: jobOf(options) });
+    const decodesOnLoad = request.loader !== "vllm" && await isCalledInParts(catalog, config, options.signal);
+    return await quantizeByPlan(base, plan, { ...request, decodesOnLoad, job: jobOf(options) });
   } catch (error) {
     throw explain("quantize", error, catalog);
   }
@@ -83,7 +87,7 @@ export async function quantize(model: ModelSource, options: QuantizeOptions): Pr
 export async function quantizeByPlan(
   base: Plain,
   plan: QuantizePlan,
-  request: QuantizeRequest & { readonly job: JobOptions },
+  request: QuantizeRequest & { readonly job: JobOptions; readonly decodesOnLoad?: boolean },
 ): Promise<DerivedModel> {
   checkNotEmpty(plan, request);
   const values = await quantizedTensors(base, plan, request);
@@ -94,6 +98,16 @@ export async function quantizeByPlan(
   });
   const section = sectionFor(request, plan.targeting);
   return derive(values, { base, notes, config: section && { [SECTION_KEY]: section }, isAlone: plan.isAlone });
+}
+
+/**
+ * transformers decodes the weights at the first call of the whole model. That is too late for `generate` on an
+ * encoder-decoder, for CLIP's `get_text_features`, and for sentence-transformers, which call a part or `forward` itself.
+ */
+async function isCalledInParts(catalog: Catalog, config: Config, signal?: AbortSignal): Promise<boolean> {
+  const classes = config.get("architectures");
+  if (config.get("is_encoder_decoder") === true || (classes && !isGenerative(String(classes)))) return true;
+  return config.size > 0 && (await readBeside(catalog, MODULES_NAME, signal)).size > 0;
 }
 
 function requestOf({ scheme: name, for: loader, like, groupSize, include, keep }: QuantizeOptions): QuantizeRequest {

@@ -196,7 +196,7 @@ export interface Targeting {
 
 /** The `quantization_config`, if the scheme has one. */
 export function sectionFor(
-  { name, scheme }: { name: SchemeName; scheme: Preset },
+  { name, scheme, decodesOnLoad }: { name: SchemeName; scheme: Preset; decodesOnLoad?: boolean },
   { targets, ignore }: Targeting,
 ): object | undefined {
   const { config, codes: [dtype], group = null, isBlock, scaleDtype } = scheme;
@@ -219,5 +219,6 @@ export function sectionFor(
     config_groups: { [name]: { targets, format, weights, input_activations, output_activations: null } },
     ignore,
     kv_cache_scheme: null,
+    ...decodesOnLoad && { dequantize: true },
   };
 }

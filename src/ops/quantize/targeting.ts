@@ -38,7 +38,12 @@ function entriesOf(layer: string, taken: ReadonlySet<string>, prefix: string): s
     for (const steps of [template, layer.split(".")]) {
       for (let start = latestStart; start >= 0; start--) {
         const run = steps.slice(start, end).join(".");
-        if (!taken.has(run)) return [`re:(.*\\.)?${sourceOf(run)}${end < steps.length ? "(\\..*)?" : ""}$`];
+        if (taken.has(run)) continue;
+        if (end === steps.length) return [`re:(.*\\.)?${sourceOf(run)}$`];
+        // vLLM renames some towers, and does the same to an entry only if that has the whole path.
+        const isTower = firstNumber >= end;
+        const path = isTower ? [`re:${sourceOf(steps.slice(0, end).join("."))}\\..*`] : [];
+        return [`re:(.*\\.)?${sourceOf(run)}(\\..*)?$`, ...path];
       }
     }
   }
