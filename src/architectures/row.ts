@@ -133,3 +133,8 @@ export function layerOf(name: string): string {
 export function templateOf(name: string): string {
   return layerOf(name).replace(/(?<=^|\.)\d+(?=\.|$)/g, "#");
 }
+
+/** The module that holds a layer. */
+export function parentOf(layer: string): string {
+  return layer.slice(0, layer.lastIndexOf("."));
+}

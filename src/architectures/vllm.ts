@@ -76,3 +76,9 @@ export function fusedPlaceOf(name: string, type = ""): FusedPlace {
 export function isRestrictedInVllm(name: string, scheme: string): boolean {
   return RESTRICTED.some((rule) => rule.name.test(name) && !rule.schemes.includes(scheme));
 }
+
+/** Further names under which vLLM looks a layer up in `ignore`. It files BERT's fused attention under `output`. */
+export function vllmNamesOf(layer: string): string[] {
+  const fused = layer.replace(/\.attention\.self\.(?:query|key|value)$/, ".attention.output.qkv_proj");
+  return fused === layer ? [] : [fused];
+}

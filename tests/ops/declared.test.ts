@@ -85,6 +85,12 @@ test("codes must be declared, and be of the declared format and group size", asy
   assert.equal(await after({ ignore: ["re:(a+)+$"] }), "none");
 });
 
+test("the experts of a block are all quantized, or none", async () => {
+  const some = await quantize(modelOf(MIXTRAL), { scheme: "W4A16", keep: (name) => name.includes("experts.0.") });
+  const config = { model_type: "mixtral", quantization_config: JSON.parse(some.metadata.quantization_config) };
+  assert.match(await faultOf(await some.read(), config), /experts.0.w1" unquantized/);
+});
+
 test("Llama 4's stacks, and plain weights under any method, are not what is declared", async () => {
   const stacks = { [`${L}feed_forward.experts.down_proj`]: wavy([2, 8, 8]) };
   const ignoreAll = { quant_method: "compressed-tensors", ignore: ["re:.*"] };

@@ -157,6 +157,15 @@ test("ignore has the names after loading, the tied head, and the layers of the t
   assert.deepEqual(layers.map(bert.isIgnored), [true, true, true, false]);
 });
 
+test("BERT's attention is ignored under the name that vLLM gives it, and only if it is left", async () => {
+  using at = workplace();
+  const tensors = layersUnder("bert.encoder.layer.0.", "attention.self.query attention.output.dense output.dense");
+  for (const kept of ["query", "attention.output"]) {
+    const { isIgnored } = await quantized(at, tensors, { model_type: "bert" }, { keep: (name) => name.includes(kept) });
+    assert.equal(isIgnored("model.encoder.layer.0.attention.output.qkv_proj"), kept === "query");
+  }
+});
+
 test("an inner model is taken for the type that the configuration gives it", async () => {
   using at = workplace();
   const tensors = {

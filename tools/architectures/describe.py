@@ -78,7 +78,7 @@ def layers_of(model, routers=frozenset()):
         elif is_tower(model, path):
             kind = "tower"
         else:
-            kind = "router" if path in routers else "linear"
+            kind = "router" if path in routers or "router" in path else "linear"
         layers[template(name)] = kind
     return layers
 

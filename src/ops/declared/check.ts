@@ -2,6 +2,7 @@
 // A scale that nothing fills then gives NaN, and codes that have none are taken for weights.
 
 import { architectureOf, type Config } from "../../architectures/lookup.ts";
+import { parentOf } from "../../architectures/row.ts";
 import { readConfig } from "../../folders/beside.ts";
 import { explain, Fault, type TensorfileError } from "../../format/errors.ts";
 import { lastStepOf } from "../../format/file_kinds.ts";
@@ -51,8 +52,19 @@ export async function findFalseDeclaration(
     const mismatch = mismatchOf(layer);
     if (mismatch) return refuse(mismatch, layer.tensor);
   }
+  const odd = findOddExpert(layers);
+  if (odd) {
+    return refuse(`leaves ${quote(odd.name)} unquantized, but loaders take the experts of a block as one`, odd.tensor);
+  }
   const isPlain = declaresWeights && groupingOf(catalog).weights.size === 0;
   return isPlain ? refuse(`names the method ${quote(method)}, but no weight is quantized`) : undefined;
+}
+
+/** An expert that is not quantized although another of its block is. */
+function findOddExpert(layers: readonly DeclaredLayer[]): DeclaredLayer | undefined {
+  const experts = layers.filter(({ kind }) => kind === "experts");
+  const blocks = new Set(experts.filter(({ isQuantized }) => isQuantized).map(({ loaded }) => parentOf(loaded[0])));
+  return experts.find(({ isQuantized, loaded }) => !isQuantized && blocks.has(parentOf(loaded[0])));
 }
 
 function sectionOf(config: Config): Map<string, unknown> {

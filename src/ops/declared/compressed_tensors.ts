@@ -1,6 +1,6 @@
 // compressed-tensors declares a layer quantized if it matches a target of some group, and no entry of `ignore`.
 
-import type { LayerKind } from "../../architectures/row.ts";
+import { type LayerKind, parentOf } from "../../architectures/row.ts";
 import { VLLM_STACKS } from "../../architectures/vllm.ts";
 import { membersOf } from "../../format/json.ts";
 import { pythonRegExp } from "../../format/python_regexp.ts";
@@ -97,9 +97,10 @@ function spellingsOf({ name, kind, loaded, optionalPrefix = "", mayBeStacked }: 
   if (kind !== "experts") {
     return loaded.map((each) => each.startsWith(optionalPrefix) ? [each, each.slice(optionalPrefix.length)] : [each]);
   }
-  const parent = loaded[0].slice(0, loaded[0].lastIndexOf("."));
+  const parent = parentOf(loaded[0]);
   const first = Object.values(VLLM_STACKS).flat().map((projection) => `${parent}.0.${projection}`);
-  return [[name, loaded[0], parent, ...mayBeStacked ? first : []]];
+  // vLLM tests the name of the first expert, also where the checkpoint has a stack.
+  return [[...mayBeStacked ? first : [name, loaded[0]], parent]];
 }
 
 /** `settings` are those of the layer's group, over those of the section. */

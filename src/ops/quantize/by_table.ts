@@ -1,9 +1,17 @@
 // The plan for a model whose type the table has.
 
 import { type Architecture, expertLayerOf } from "../../architectures/architecture.ts";
-import { exceptionsIn, type LayerKind, layerOf, templateOf } from "../../architectures/row.ts";
+import {
+  exceptionsIn,
+  type LayerKind,
+  layerOf,
+  parentOf,
+  type Row,
+  templateOf,
+  type Trials,
+} from "../../architectures/row.ts";
 import { unstack } from "../../architectures/stacks.ts";
-import { fusedPlaceOf, isRestrictedInVllm } from "../../architectures/vllm.ts";
+import { fusedPlaceOf, isRestrictedInVllm, vllmNamesOf } from "../../architectures/vllm.ts";
 import type { Resolved } from "../../engine/source.ts";
 import { Fault } from "../../format/errors.ts";
 import { quote } from "../../format/text.ts";
@@ -55,7 +63,7 @@ export function planByTable(
 /** The same for the layers that the loaders of `request` take all quantized, or none. */
 export function groupOf(name: string, architecture: Architecture, { loader }: Pick<QuantizeRequest, "loader">): string {
   const { kind, layers: [loaded] } = architecture.find(name);
-  if (kind === "experts") return loaded.slice(0, loaded.lastIndexOf("."));
+  if (kind === "experts") return parentOf(loaded);
   if (loader === "transformers") return loaded;
   return expertLayerOf(name)?.parent ?? fusedPlaceOf(name, architecture.type).key;
 }
@@ -83,7 +91,10 @@ function loaderRefusing(
 ): string | undefined {
   if (loader !== "vllm" && exceptionsIn(row.transformers, scheme)?.includes(template)) return "transformers";
   if (loader === "transformers") return undefined;
-  return isRestrictedInVllm(name, scheme) || exceptionsIn(row.vllm, scheme)?.includes(template) ? "vLLM" : undefined;
+  const hasFailed = exceptionsIn(row.vllm, scheme)?.includes(template);
+  // Where vLLM fails on most layers, leaving them would serve neither loader.
+  const counts = hasFailed && (loader === "vllm" || takesMost(row, row.vllm, scheme));
+  return counts || isRestrictedInVllm(name, scheme) ? "vLLM" : undefined;
 }
 
 /** In vLLM, each part of a fused layer but the last must be whole blocks. */
@@ -102,12 +113,18 @@ function withBlockRule(candidates: Candidate[], type: string, { scheme, loader }
   });
 }
 
-/** Whether a scheme was seen to load with most linear layers, and with any experts that the loader can take quantized. */
+/** Whether a scheme was seen to load with most of the layers that are taken by default. */
+function takesMost({ linear }: Row, trials: Trials | null, scheme: SchemeName): boolean {
+  const exceptions = exceptionsIn(trials, scheme);
+  return exceptions !== undefined &&
+    2 * linear.filter((template) => exceptions.includes(template)).length <= linear.length;
+}
+
+/** The same, with any experts that the loader can take quantized. */
 function loadsWhole({ row }: Architecture, { name, loader }: Pick<QuantizeRequest, "name" | "loader">): boolean {
-  const exceptions = exceptionsIn(loader === "vllm" ? row.vllm : row.transformers, name);
+  const trials = loader === "vllm" ? row.vllm : row.transformers;
   const experts = loader !== "vllm" && row.expertLayout === "stacked" ? [] : row.experts;
-  if (exceptions === undefined || experts.some((template) => exceptions.includes(template))) return false;
-  return 2 * row.linear.filter((template) => exceptions.includes(template)).length <= row.linear.length;
+  return takesMost(row, trials, name) && !experts.some((template) => exceptionsIn(trials, name)!.includes(template));
 }
 
 /** Sentences on what would load instead. */
@@ -163,7 +180,7 @@ function checkConvertedWeights({ left }: ChosenLayers, architecture: Architectur
 function targetingFor({ chosen, left }: ChosenLayers, { row }: Architecture): Targeting {
   // The experts of a block are all quantized or all left, so the first stands for tens of thousands.
   const namesOf = ({ name, kind, loaded }: Candidate): string[] =>
-    kind === "experts" && expertLayerOf(name)?.index ? [] : [...loaded, layerOf(name)];
+    kind === "experts" && expertLayerOf(name)?.index ? [] : [...loaded, layerOf(name), ...vllmNamesOf(layerOf(name))];
   const mayBeLinear = ({ name, kind }: Candidate): boolean => name.endsWith(".weight") || (kind ?? "other") !== "other";
   const quantized = chosen.flatMap(namesOf);
   const templates = new Set(quantized.map(templateOf));
@@ -176,7 +193,7 @@ function notesOf({ left }: ChosenLayers, architecture: Architecture, { name, loa
   if (loader === "vllm") {
     return ["The result is for vLLM alone. transformers may fail on it, or give it random weights."];
   }
-  if (loader === undefined && row.vllm && !exceptionsIn(row.vllm, name)) {
+  if (loader === undefined && row.vllm && !takesMost(row, row.vllm, name)) {
     return [`The result is for transformers alone: vLLM failed on a ${architecture.type} model as ${name}.`];
   }
   const hasStacks = row.expertLayout === "stacked" && left.keys().some(({ kind }) => kind === "experts");

@@ -18,7 +18,7 @@ import { SECTION_KEY } from "../../model/weights/settings.ts";
 import { derive, type DerivedModel, type Plain, plainOf } from "../derive.ts";
 import { planByNames, planForComfy } from "./by_names.ts";
 import { planByTable } from "./by_table.ts";
-import type { Choice } from "./layers.ts";
+import { type Choice, matricesAmong } from "./layers.ts";
 import type { Loader, QuantizePlan, QuantizeRequest } from "./plan.ts";
 import { checkNotEmpty, reportOf } from "./report.ts";
 import { SCHEME_NAMES, type SchemeName, SCHEMES, sectionFor } from "./schemes.ts";
@@ -170,8 +170,11 @@ async function planFor(
 }
 
 function checkIsLike(tensors: ReadonlyMap<string, Resolved>, architecture: Architecture): void {
-  const isOdd = (name: string): boolean => tensors.get(name)!.shape.length === 2 && !architecture.find(name).kind;
-  const odd = tensors.keys().filter(isOdd).toArray();
+  // The table has no convolutions.
+  const isListed = ([name, { shape }]: [string, Resolved]): boolean => shape.length === 2 || name.includes("experts");
+  const odd = matricesAmong(tensors).filter(isListed).map(([name]) => name).filter((name) =>
+    !architecture.find(name).kind
+  );
   if (odd.length === 0) return;
   const detail = `it is not built like a ${architecture.type} model, which has no ${quoteSome(odd, 3)}.`;
   throw new Fault("unsupported-job", detail, odd[0]);
