@@ -33,10 +33,26 @@ function turnWords(a: v128, b: v128, c: v128, d: v128, to: usize, rowBytes: usiz
   v128.store(to + 3 * rowBytes, v128.shuffle<u64>(ba, dc, 1, 3));
 }
 
-/** Four words, each of which is one item of 4 bytes, or one of 2 bytes from each of two columns. */
-function wordsAt(from: usize, stride: isize, size: usize): v128 {
-  if (size == 4) return v128.load(from);
-  return v128.shuffle<u16>(v128.load64_zero(from), v128.load64_zero(from + stride), 0, 8, 1, 9, 2, 10, 3, 11);
+/** Turns eight columns of eight items of 2 bytes. Two neighbouring columns make one of words. */
+function turnHalves(from: usize, stride: isize, to: usize, rowBytes: usize): void {
+  const a = v128.load(from);
+  const b = v128.load(from + stride);
+  const c = v128.load(from + 2 * stride);
+  const d = v128.load(from + 3 * stride);
+  const e = v128.load(from + 4 * stride);
+  const f = v128.load(from + 5 * stride);
+  const g = v128.load(from + 6 * stride);
+  const h = v128.load(from + 7 * stride);
+  turnWords(firstWords(a, b), firstWords(c, d), firstWords(e, f), firstWords(g, h), to, rowBytes);
+  turnWords(lastWords(a, b), lastWords(c, d), lastWords(e, f), lastWords(g, h), to + 4 * rowBytes, rowBytes);
+}
+
+function firstWords(low: v128, high: v128): v128 {
+  return v128.shuffle<u16>(low, high, 0, 8, 1, 9, 2, 10, 3, 11);
+}
+
+function lastWords(low: v128, high: v128): v128 {
+  return v128.shuffle<u16>(low, high, 4, 12, 5, 13, 6, 14, 7, 15);
 }
 
 /**
@@ -44,29 +60,32 @@ function wordsAt(from: usize, stride: isize, size: usize): v128 {
  * in tiles: walking along a row would miss the cache at every step, since the columns are often a power of two apart.
  */
 export function transpose(from: usize, to: usize, rows: usize, columns: usize, stride: isize, size: usize): void {
-  const TILE: usize = 32, rowBytes = columns * size, lanes: usize = size == 2 ? 8 : 4;
+  const TILE: usize = 32;
+  const rowBytes = columns * size;
+  const lanes: usize = size == 2 ? 8 : 4;
   for (let top: usize = 0; top < rows; top += TILE) {
     for (let left: usize = 0; left < columns; left += TILE) {
-      const height = min(TILE, rows - top), width = min(TILE, columns - left);
-      const source = from + top * size + left * stride, target = to + top * rowBytes + left * size;
-      if ((size != 2 && size != 4) || height % 4 != 0 || width % lanes != 0) {
+      const height = min(TILE, rows - top);
+      const width = min(TILE, columns - left);
+      const source = from + top * size + left * stride;
+      const target = to + top * rowBytes + left * size;
+      if ((size != 2 && size != 4) || height < lanes || width % lanes != 0) {
         for (let row: usize = 0; row < height; row++) {
           gather(source + row * size, target + row * rowBytes, width, stride, size);
         }
         continue;
       }
-      for (let row: usize = 0; row < height; row += 4) {
-        for (let column: usize = 0; column < width; column += lanes) {
-          const first = source + row * size + column * stride, place = target + row * rowBytes + column * size;
-          const step = stride * (lanes / 4), a = wordsAt(first, stride, size), b = wordsAt(first + step, stride, size);
-          turnWords(
-            a,
-            b,
-            wordsAt(first + 2 * step, stride, size),
-            wordsAt(first + 3 * step, stride, size),
-            place,
-            rowBytes,
-          );
+      for (let column: usize = 0; column < width; column += lanes) {
+        for (let next: usize = 0; next < height; next += lanes) {
+          // The last square may overlap the one before it.
+          const row = min(next, height - lanes);
+          const at = source + row * size + column * stride;
+          const place = target + row * rowBytes + column * size;
+          if (size == 2) turnHalves(at, stride, place, rowBytes);
+          else {
+            const third = at + 2 * stride;
+            turnWords(v128.load(at), v128.load(at + stride), v128.load(third), v128.load(third + stride), place, rowBytes);
+          }
         }
       }
     }
