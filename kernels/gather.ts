@@ -84,7 +84,14 @@ export function transpose(from: usize, to: usize, rows: usize, columns: usize, s
           if (size == 2) turnHalves(at, stride, place, rowBytes);
           else {
             const third = at + 2 * stride;
-            turnWords(v128.load(at), v128.load(at + stride), v128.load(third), v128.load(third + stride), place, rowBytes);
+            turnWords(
+              v128.load(at),
+              v128.load(at + stride),
+              v128.load(third),
+              v128.load(third + stride),
+              place,
+              rowBytes,
+            );
           }
         }
       }
