@@ -1,13 +1,11 @@
 // The other files of the folder that a model was opened by, wherever that is.
 
-import type { Awaitable } from "./place.ts";
-
 /** A file in or below a model's folder. */
 export interface FolderFile {
   /** Its path from that folder, with `/` between the steps. */
   readonly name: string;
   /** Asked only of a file of weights that the names do not settle. */
-  byteLength(): Awaitable<number>;
+  byteLength(): number | Promise<number>;
 }
 
 /** A file or a folder that was not taken along. */

@@ -184,13 +184,14 @@ const folderCase = (filesOf) => (random, path) => {
   readAll(path);
 };
 
+// The last chunk is the shorter one, which shows that no rank is missing.
 function rankShards(_, random) {
   return Object.fromEntries([0, 2].map((offset, rank) => {
     const sharding = `{"w":{"saved_offsets":[0,${offset}]}}`;
     const metadata = { DCP_SHARDING_INFO: random(2) ? mutate(random, [sharding], JSON_WORDS) : sharding };
     return [
       `shard-0000${rank + 1}-model-00001-of-00001.safetensors`,
-      serialize({ w: f32([1, 2], [0, 1]) }, { metadata }),
+      serialize({ w: rank ? f32([1, 1], [2]) : f32([1, 2], [0, 1]) }, { metadata }),
     ];
   }));
 }

@@ -19,14 +19,15 @@ for (const ranks of [1, 2, 3, 4]) {
     const launch = ["-m", "torch.distributed.run", "--master-addr=127.0.0.1", `--nproc-per-node=${ranks}`];
     succeed([python, ...launch, join(ROOT, "tests/owners/save.py"), at()], { env });
     for (const form of FORMS) {
-      using expected = open(at(`${form}.safetensors`)), model = await openModel(at(form));
-      at.cli(`convert ${form} -o out.safetensors --force`);
+      // The safetensors form does not record how many ranks there were.
+      const [options, flag] = form === "dcp-safetensors" ? [{ ranks }, ` --ranks ${ranks}`] : [{}, ""];
+      using expected = open(at(`${form}.safetensors`)), model = await openModel(at(form), options);
+      at.cli(`convert ${form} -o out.safetensors --force${flag}`);
       assertSameTensors(open(at("out.safetensors")), expected);
       const share = { split: { rank: 1, worldSize: 2, axis: -1 } };
       assertSameTensors(await model.read(share), await expected.read(share));
 
-      // The safetensors form does not record how many ranks there were.
-      const lost = form === "dcp-safetensors" ? 0 : ranks - 1;
+      const lost = ranks - 1;
       if (ranks === 1) continue;
       cpSync(at(form), at("partial"), { recursive: true });
       const pattern = new RegExp(`__${lost}_\\d|rank_${lost}(\\.pt|_mp)|shard-0000${lost + 1}`);
@@ -35,7 +36,7 @@ for (const ranks of [1, 2, 3, 4]) {
       }
       const { code, message } = at.json("convert partial -o none.safetensors", 1).error;
       assert.equal(code, "missing-shard", form);
-      assert.match(message, new RegExp(`__${lost}_|rank ${lost} |shard 1 `));
+      assert.match(message, new RegExp(`__${lost}_|rank ${lost} |shard ${ranks} |--ranks`));
       assert(!existsSync(at("none.safetensors")));
       rmSync(at("partial"), { recursive: true });
     }
