@@ -4,7 +4,7 @@ import { filesOf } from "../convert/locate.ts";
 import { locateOnSite } from "../convert/locate_on_site.ts";
 import { JOB_OPTIONS, type JobOptions } from "../engine/job_options.ts";
 import { Limiter, settleAll } from "../engine/limiter.ts";
-import { MODULES_NAME, modulesIn, sortCompanions } from "../folders/companions.ts";
+import { modulesIn, sortCompanions } from "../folders/companions.ts";
 import { explain, Fault, UsageError } from "../format/errors.ts";
 import { checkOptions, type Known } from "../format/options.ts";
 import { sumOf } from "../format/shape.ts";
