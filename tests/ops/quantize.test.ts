@@ -118,6 +118,23 @@ test("with no configuration, layers go by their names, and fused ones share a gl
   await assert.rejects(quantize(modelOf(tensors), { scheme: "W8A8", for: "vllm" }), refusal(/--like/));
 });
 
+test("what was quantized with no configuration can be merged into and quantized again", async () => {
+  using at = workplace();
+  const layer = `${L}mlp.up_proj`;
+  at.put({
+    "bare.safetensors": serialize({ [`${layer}.weight`]: wavy([4, 128]) }),
+    "adapter/adapter_config.json": '{"r": 1, "lora_alpha": 1}',
+    "adapter/adapter_model.safetensors": serialize({
+      [`${layer}.lora_A.weight`]: wavy([1, 128]),
+      [`${layer}.lora_B.weight`]: wavy([4, 1]),
+    }),
+  });
+  at.cli("quantize bare.safetensors --scheme W4A16 -o w4/");
+  at.cli("merge w4 --lora adapter --scheme FP8_DYNAMIC -o fp8/");
+  using model = open(at("fp8"));
+  assert.equal(model.get(`${layer}.weight`).dtype, "F8_E4M3");
+});
+
 test("a layer that is kept takes those that vLLM fuses with it along, and exactly those are ignored", async () => {
   using at = workplace();
   const keep = (name) => name === `${L}self_attn.k_proj.weight`;

@@ -154,7 +154,9 @@ async function planFor(
     const note = "Wrote only the weights, as one file for ComfyUI. diffusers would load them without their scales.";
     return libraryOf(config) ? { ...plan, isAlone: true, notes: [note] } : plan;
   }
-  if (config.size === 0 && request.like === undefined) {
+  // A file that was quantized with no configuration has one afterwards, which holds only the scheme.
+  const isDescribed = config.keys().some((key) => key !== "quantization_config");
+  if (!isDescribed && request.like === undefined) {
     if (request.loader === undefined) return planByNames(tensors, request);
     const detail = "no configuration names its type, so no loader can be promised. Name the type with --like.";
     throw new Fault("unsupported-job", detail);
