@@ -1,6 +1,6 @@
-import { size } from "../format/text.ts";
 import process from "node:process";
 import type { JobOptions } from "../engine/job_options.ts";
+import { size } from "../format/text.ts";
 import { IS_WINDOWS } from "../io/files/paths.ts";
 
 /** Windows sends SIGBREAK for Ctrl-Break, and SIGHUP when the console is closed. */

@@ -3,6 +3,7 @@ import type { NamingOptions } from "../convert/naming.ts";
 import type { WebOptions } from "../convert/open_web.ts";
 import { AnyModel, checkSelectApplies, plainlyOpened } from "../convert/summary.ts";
 import { JOB_OPTIONS, type JobOptions } from "../engine/job_options.ts";
+import { isOnWeb } from "../folders/beside.ts";
 import { readHeader } from "../format/header_reader.ts";
 import { checkOptions } from "../format/options.ts";
 import { redactUrls } from "../format/text.ts";
@@ -16,7 +17,7 @@ export type { AnyModel };
 
 /** Whether an input is on the web. */
 export function isUrl(input: string): boolean {
-  return /^(https?|hf):\/\//i.test(input) || (/^(hf|huggingface)\.co\//.test(input) && !exists(input.split("/")[0]));
+  return isOnWeb(input) || (/^(hf|huggingface)\.co\//.test(input) && !exists(input.split("/")[0]));
 }
 
 /** An input as it may be shown: a URL loses its query and its password. */

@@ -1,7 +1,7 @@
 // What an adapter asks to be done to one tensor of its base, in whichever format it says so.
 
-import type { Resolved } from "../../engine/source.ts";
 import { EMBEDDINGS_NAME, HEAD_NAME } from "../../architectures/conventions.ts";
+import type { Resolved } from "../../engine/source.ts";
 import { isWideFloat } from "../../format/dtype.ts";
 import { Fault } from "../../format/errors.ts";
 import { elementCount } from "../../format/shape.ts";

@@ -155,7 +155,7 @@ async function planFor(
     return libraryOf(config) ? { ...plan, isAlone: true, notes: [note] } : plan;
   }
   // A file that was quantized with no configuration has one afterwards, which holds only the scheme.
-  const isDescribed = config.keys().some((key) => key !== "quantization_config");
+  const isDescribed = config.keys().some((key) => key !== SECTION_KEY);
   if (!isDescribed && request.like === undefined) {
     if (request.loader === undefined) return planByNames(tensors, request);
     const detail = "no configuration names its type, so no loader can be promised. Name the type with --like.";
