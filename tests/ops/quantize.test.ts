@@ -118,7 +118,7 @@ test("with no configuration, layers go by their names, and fused ones share a gl
   await assert.rejects(quantize(modelOf(tensors), { scheme: "W8A8", for: "vllm" }), refusal(/--like/));
 });
 
-test("what was quantized with no configuration can be merged into and quantized again", async () => {
+test("what was quantized with no configuration can be merged into and quantized again", () => {
   using at = workplace();
   const layer = `${L}mlp.up_proj`;
   at.put({
