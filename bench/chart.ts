@@ -2,7 +2,10 @@
 import type { Result } from "./measure.ts";
 import { digits, median } from "./report.ts";
 
-const WIDTH = 760, LABEL = 215, NOTE = 80, ROW = 19;
+const WIDTH = 760;
+const LABEL = 215;
+const NOTE = 80;
+const ROW = 19;
 const COLOURS = { ours: "#2563eb", peer: "#9aa3af", limit: "#d7dbe0" };
 
 function text(x: number, y: number, content: string, attributes = ""): string {
@@ -19,7 +22,8 @@ export function chartOf(jobs: readonly { title: string; results: readonly Result
     const longest = Math.max(...results.map(median));
     parts.push(text(12, y += 24, title, 'font-weight="600" font-size="14"'));
     for (const result of results.toSorted((a, b) => median(a) - median(b))) {
-      const { name } = result, length = (WIDTH - LABEL - NOTE) * median(result) / longest;
+      const { name } = result;
+      const length = (WIDTH - LABEL - NOTE) * median(result) / longest;
       const colour =
         COLOURS[/^(Deno|Bun|executable)/.test(name) ? "ours" : name.startsWith("limit") ? "limit" : "peer"];
       parts.push(

@@ -46,10 +46,10 @@ export function computingWorks(model: Subject): Work[] {
       title: `${title}, whole process (${model.name})`,
       targets: peer ? [[/^(PEFT|llmcompressor|compressed-tensors)$/, factor], ...pairwise("cast", 0.5)] : [],
       contest() {
-        const args = line(),
-          [, source] = args,
-          reads = args.filter((word) => word.startsWith("/")),
-          [name, ...more] = peer?.() ?? [];
+        const args = line();
+        const [, source] = args;
+        const reads = args.filter((word) => word.startsWith("/"));
+        const [name, ...more] = peer?.() ?? [];
         const others: Contender[] = name === undefined ? [] : [
           ...renamed(
             "cast",

@@ -82,7 +82,8 @@ export function python(
   model: Subject | string,
   ...args: string[]
 ): Contender {
-  const [name, form] = LOADERS[loader], path = typeof model === "string" ? model : form ? model.as(form) : model.path;
+  const [name, form] = LOADERS[loader];
+  const path = typeof model === "string" ? model : form ? model.as(form) : model.path;
   return { name, command: [peer("python"), "bench/peers.py", work, loader, path, ...args], reads: [path] };
 }
 

@@ -13,7 +13,8 @@ export function convertingWork(model: Subject, form: string): Work {
     title: `convert ${form}, whole process (${model.name})`,
     targets: scripts.map((script, i) => [new RegExp(`^Python ${script}$`), easy ? 3 - i : 1]),
     contest() {
-      const source = model.as(form), reads = [source];
+      const source = model.as(form);
+      const reads = [source];
       return {
         contenders: [
           ...commandLine(["convert", source, "-o", OUTPUT], reads),

@@ -45,8 +45,8 @@ export function cornerWorks(): Work[] {
     title: `cast, whole process (${name})`,
     targets: [[/^Python/, 1]],
     contest() {
-      const reads = [INPUTS[name]()],
-        script = { name: "Python", command: [peer("python"), "bench/scripts.py", "cast", ...reads, OUTPUT], reads };
+      const reads = [INPUTS[name]()];
+      const script = { name: "Python", command: [peer("python"), "bench/scripts.py", "cast", ...reads, OUTPUT], reads };
       return {
         contenders: [...commandLine(["cast", ...reads, "-t", "F16", "-o", OUTPUT], reads), script],
         digestOutput,

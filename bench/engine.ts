@@ -41,8 +41,8 @@ function castWorks(model: Subject, { former, bare }: Yardsticks): Work[] {
     title: `${title} (${model.name})`,
     targets: [...pairwise("bare loop", 1 / 1.2, 10), ...variants, [/^Node, before/, 1.3, /^Node$/]],
     contest() {
-      const path = model.as(dtype),
-        checkpoint = path === model.path ? model.as("pt") : input(`${model.name}.${dtype}.pt`, "pt", path);
+      const path = model.as(dtype);
+      const checkpoint = path === model.path ? model.as("pt") : input(`${model.name}.${dtype}.pt`, "pt", path);
       const node = work === "cast"
         ? [{
           name: "Node",
@@ -85,7 +85,8 @@ function crowdWork(): Work {
         const [all, one] = [runtime, `${runtime}, one job`].map((name) =>
           results.find((result) => result.name === name)!
         );
-        const threads = all.threads - one.threads, memory = all.anonymous / one.anonymous;
+        const threads = all.threads - one.threads;
+        const memory = all.anonymous / one.anonymous;
         return [
           `${runtime}: ${threads} more threads, target 8; ${digits(memory)}x the memory, target 3`,
           threads <= 8 && memory <= 3,
@@ -100,8 +101,8 @@ function commandWork(many: Subject): Work {
     targets: [],
     runs: 0,
     contest() {
-      const { path } = many,
-        signed = made("many.signed", (to) => [...BUN, "src/cli/main.ts", "sign", path, "--checksums", "-o", to]);
+      const { path } = many;
+      const signed = made("many.signed", (to) => [...BUN, "src/cli/main.ts", "sign", path, "--checksums", "-o", to]);
       const lines = [
         ["inspect", path],
         ["inspect", path, "--json"],

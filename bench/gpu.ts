@@ -36,11 +36,12 @@ const TO_PICKLE =
   "import sys, torch; from safetensors.torch import load_file; torch.save(load_file(sys.argv[1]), sys.argv[2])";
 
 async function makeModel(path: string): Promise<void> {
-  const noise = randomFillSync(new Uint8Array(2 * 14336 * 4096 + 2 ** 16)),
-    layers = Math.ceil(Number(values.gigabytes) / 0.4375);
+  const noise = randomFillSync(new Uint8Array(2 * 14336 * 4096 + 2 ** 16));
+  const layers = Math.ceil(Number(values.gigabytes) / 0.4375);
   const tensors = Array.from({ length: layers }, () => Object.entries(LAYER)).flatMap((layer, i) =>
     layer.map(([name, shape], j): [string, Tensor] => {
-      const start = 2 * (8 * i + j) % 2 ** 16, end = start + shape.reduce((a, b) => a * b, 2);
+      const start = 2 * (8 * i + j) % 2 ** 16;
+      const end = start + shape.reduce((a, b) => a * b, 2);
       return [`layers.${i}.${name}`, new Tensor("BF16", shape, noise.subarray(start, end))];
     })
   );
@@ -64,9 +65,9 @@ for (const { test: [program, ...args] } of runtimes) {
   execFileSync(program, [...args, "./tests/cuda/any_driver.test.ts"], { stdio: "inherit" });
 }
 
-const folder = mkdtempSync(join(tmpdir(), "tensorfile-gpu-")),
-  path = join(folder, "m.safetensors"),
-  pickle = join(folder, "m.pt");
+const folder = mkdtempSync(join(tmpdir(), "tensorfile-gpu-"));
+const path = join(folder, "m.safetensors");
+const pickle = join(folder, "m.pt");
 try {
   await makeModel(path);
   execFileSync(values.python, ["-c", TO_PICKLE, path, pickle]);

@@ -9,9 +9,9 @@ export const FOLDER = join(CACHE, "bench");
 
 /** Where contenders write. It is deleted before each run. */
 export const OUTPUT = join(FOLDER, "output");
-export const DENO = ["node_modules/.bin/deno", "run", "-A"],
-  BUN = ["node_modules/.bin/bun"],
-  EXECUTABLE = "dist/tensorfile";
+export const DENO = ["node_modules/.bin/deno", "run", "-A"];
+export const BUN = ["node_modules/.bin/bun"];
+export const EXECUTABLE = "dist/tensorfile";
 
 /** The file `name`, which `command` makes if it is not there yet. */
 export function made(name: string, command: (path: string) => string[]): string {

@@ -4,7 +4,8 @@ import { peer } from "../tools/peers.ts";
 import { allLoaders, alsoTuned, commandLine, library, limit, python, renamed, type Work } from "./contenders.ts";
 import { input, OUTPUT, type Subject } from "./inputs.ts";
 
-const REFERENCE = /^safetensors mmap$/, TORCH = /^torch\.load$/;
+const REFERENCE = /^safetensors mmap$/;
+const TORCH = /^torch\.load$/;
 const ONE_LINER = "import sys; from safetensors import safe_open; f = safe_open(sys.argv[1], 'np'); " +
   "[print(k, f.get_slice(k).get_dtype(), f.get_slice(k).get_shape()) for k in f.keys()]";
 

@@ -76,13 +76,15 @@ async function reportSharing(model: Subject): Promise<void> {
   }
 }
 
-const only = new RegExp(values.only), jobs: { title: string; results: Result[] }[] = [];
+const only = new RegExp(values.only);
+const jobs: { title: string; results: Result[] }[] = [];
 const machine = `${cpus().length} x ${cpus()[0].model}, ${(totalmem() / 2 ** 30).toFixed(0)} GiB, kernel ${release()}`;
 console.log(machine);
 for (const work of SUITES[values.suite]().filter(({ title }) => only.test(title))) {
   await using contest = { [Symbol.asyncDispose]: async () => {}, ...await work.contest() };
   // Against an earlier commit, or against Node, the peers are left out.
-  const { against, node } = values, given = contest.contenders;
+  const { against, node } = values;
+  const given = contest.contenders;
   const rivals = node ? onNode(given) : values.suite !== "engine" && against && formerly(treeAt(against), given);
   const contenders = rivals ? [...given.filter(({ name }) => OURS.test(name)), ...rivals] : given;
   const results = await measure({ ...contest, contenders }, work.runs ?? Number(values.runs));

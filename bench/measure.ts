@@ -92,12 +92,14 @@ async function runInProcess(
   contest: Contest,
   check: boolean,
 ): Promise<Run> {
-  const { child, line } = startContender(contender.command), exited = once(child, "close");
+  const { child, line } = startContender(contender.command);
+  const exited = once(child, "close");
   const before = JSON.parse(await line() ?? "");
   prime(contest);
   const peak = check ? watch(child) : () => ({ anonymous: 0, threads: 0 });
   child.stdin!.end(check ? "check\n" : "go\n");
-  const after = JSON.parse(await line() ?? ""), { anonymous, threads } = peak();
+  const after = JSON.parse(await line() ?? "");
+  const { anonymous, threads } = peak();
   const { digest } = JSON.parse(await line() ?? "{}");
   await exited;
   return { ms: after.ms, anonymous: Math.max(anonymous, after.anonymous) - before.anonymous, threads, digest };
@@ -110,13 +112,15 @@ async function runWhole(
 ): Promise<Run> {
   prime(contest);
   if (check) {
-    const child = spawn(command[0], command.slice(1), { stdio: ["ignore", "ignore", "inherit"] }),
-      peak = watch(child);
-    const [status] = await once(child, "close"), peaks = peak();
+    const child = spawn(command[0], command.slice(1), { stdio: ["ignore", "ignore", "inherit"] });
+    const peak = watch(child);
+    const [status] = await once(child, "close");
+    const peaks = peak();
     assert.equal(status, expected, command.join(" "));
     return { ms: NaN, ...peaks, digest: contest.digestOutput!() };
   }
-  const quoted = command.map((word) => `'${word.replaceAll("'", "'\\''")}'`).join(" "), report = `${OUTPUT}.json`;
+  const quoted = command.map((word) => `'${word.replaceAll("'", "'\\''")}'`).join(" ");
+  const report = `${OUTPUT}.json`;
   execFileSync(peer("hyperfine"), [
     "-N",
     ...expected === 0 ? [] : ["-i"],
@@ -136,9 +140,9 @@ async function runWhole(
 
 /** A first, untimed round warms up, measures memory and compares the results. The timed rounds are interleaved. */
 export async function measure(contest: Contest, runs: number): Promise<Result[]> {
-  const { contenders } = contest,
-    run = contest.digestOutput ? runWhole : runInProcess,
-    digests = new Map<string, unknown>();
+  const { contenders } = contest;
+  const run = contest.digestOutput ? runWhole : runInProcess;
+  const digests = new Map<string, unknown>();
   const results = contenders.map(({ name }): Result => ({ name, times: [], anonymous: NaN, threads: NaN }));
   // However an earlier job filled the cache, all contenders find it as plain reads leave it.
   evict([...new Set(contenders.flatMap(({ reads }) => reads))]);

@@ -15,7 +15,9 @@ function python(...args: string[]): string[] {
 }
 
 function joiningWork(model: Subject, kind: string): Work {
-  const isZero = kind.startsWith("zero"), owner = isZero ? "zero_to_fp32" : "dcp_to_torch_save", ranks = isZero ? 2 : 4;
+  const isZero = kind.startsWith("zero");
+  const owner = isZero ? "zero_to_fp32" : "dcp_to_torch_save";
+  const ranks = isZero ? 2 : 4;
   return {
     title: `convert ${kind} of ${ranks} ranks, whole process (${model.name})`,
     targets: [...pairwise("plain copy", 1 / 1.3), [new RegExp(owner), 4]],
@@ -55,7 +57,8 @@ function downloadWork(model: Subject, form: "one file" | "shards"): Work {
         `${model.name}.folder`,
         (path) => ["sh", "-c", 'mkdir "$1" && ln -L "$0" "$1/model.safetensors"', model.path, path],
       );
-      const hub = await startHub(folder), hf = [peer("hf"), "download", "o/r", "--quiet"];
+      const hub = await startHub(folder);
+      const hf = [peer("hf"), "download", "o/r", "--quiet"];
       const env = [
         "env",
         `HF_ENDPOINT=${hub.origin}`,

@@ -30,7 +30,9 @@ function touch(): number {
 }
 
 function take(): (call: number) => Tensor {
-  const table = open(path).get(rest[0]), [height, width] = table.shape, length = Number(rest[1]);
+  const table = open(path).get(rest[0]);
+  const [height, width] = table.shape;
+  const length = Number(rest[1]);
   const batches = Array.from(
     { length: 64 },
     (_, batch) => Array.from({ length }, (_, i) => (batch * 1000 + i) * 2654435761 % height),
@@ -40,7 +42,8 @@ function take(): (call: number) => Tensor {
 }
 
 async function once<T>(job: () => T | Promise<T>, digest: (result: T) => number | undefined): Promise<Timing> {
-  const start = performance.now(), result = await job();
+  const start = performance.now();
+  const result = await job();
   return [performance.now() - start, () => digest(result)];
 }
 
@@ -76,9 +79,11 @@ function awaitLine(): string {
 /** The host half of a load to a GPU: its slabs are filled, and go nowhere. */
 async function slabs(): Promise<() => Promise<void>> {
   const { layOut, pump, SLAB_BYTES } = await import("../src/cuda/pipeline.ts");
-  const { ioLanes } = await import("../src/engine/tuning.ts"), { allocate } = await import("../ffi/mapping.ts");
+  const { ioLanes } = await import("../src/engine/tuning.ts");
+  const { allocate } = await import("../ffi/mapping.ts");
   return () => {
-    const layout = layOut(open(path)), idle: { bytes: Uint8Array }[] = [];
+    const layout = layOut(open(path));
+    const idle: { bytes: Uint8Array }[] = [];
     const take = (): { bytes: Uint8Array } => idle.shift() ?? { bytes: allocate(SLAB_BYTES) };
     return pump(layout, { lanes: ioLanes(), take, send() {}, giveBack: (slab) => void idle.push(slab) }, {});
   };
@@ -110,7 +115,8 @@ async function prepare(): Promise<(() => Promise<Iterable<[string, Tensor]> | nu
     };
   }
   if (!work.startsWith("verif")) return undefined;
-  const { readKey, verified, verify } = await import("../src/integrity/mod.ts"), key = readKey(rest[0]);
+  const { readKey, verified, verify } = await import("../src/integrity/mod.ts");
+  const key = readKey(rest[0]);
   if (work === "verify") return async () => void await verify(open(path), { key });
   return async () =>
     void await verified(open(path), { key }).read({ names: rest.length > 1 ? rest.slice(1) : undefined });
@@ -138,7 +144,8 @@ async function saveMany(): Promise<void> {
   await Promise.all(jobs);
 }
 
-const prepared = await prepare(), opened = await opener();
+const prepared = await prepare();
+const opened = await opener();
 const count = (list: unknown[]): number => list.length;
 const saved = work !== "save" ? [] : rest.includes("mapped") ? views() : await open(path).read();
 const lookUp = work === "take" ? take() : undefined;

@@ -21,7 +21,8 @@ function served(
   return {
     ...work,
     async contest() {
-      const { root, primeBytes } = path(), nginx = await startNginx(root);
+      const { root, primeBytes } = path();
+      const nginx = await startNginx(root);
       return { ...nginx, primeBytes, contenders: contenders(nginx.origin).map((one) => ({ ...one, reads: [] })) };
     },
   };

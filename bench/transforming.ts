@@ -70,8 +70,10 @@ export function transformingWorks(model: Subject): Work[] {
     title: title(`${command}, whole process`),
     targets: [[/^Python/, 3]],
     contest() {
-      const source = command === "merge" ? model.as("sharded") : model.path, isDiff = command === "diff";
-      const target = isDiff ? model.as("nudged") : OUTPUT, reads = isDiff ? [source, target] : [source];
+      const source = command === "merge" ? model.as("sharded") : model.path;
+      const isDiff = command === "diff";
+      const target = isDiff ? model.as("nudged") : OUTPUT;
+      const reads = isDiff ? [source, target] : [source];
       return {
         contenders: [
           ...commandLine(argumentsOf(command, source, target, model.byteLength), reads),

@@ -51,7 +51,8 @@ function floats({ bytes }: Tensor<"F32">): DataView {
 }
 
 function row(tensor: Tensor<"F32">, index = 0): Float32Array {
-  const values = floats(tensor), length = tensor.shape.at(-1)!;
+  const values = floats(tensor);
+  const length = tensor.shape.at(-1)!;
   return new Float32Array(length).map((_, i) => values.getFloat32(4 * (index * length + i), true));
 }
 
@@ -60,13 +61,15 @@ function add(left: Float32Array, right: Float32Array): Float32Array {
 }
 
 function normalize(x: Float32Array, { weight, bias }: Layer): Float32Array {
-  const mean = x.reduce((sum, value) => sum + value) / width, gains = row(weight);
+  const mean = x.reduce((sum, value) => sum + value) / width;
+  const gains = row(weight);
   const deviation = Math.sqrt(x.reduce((sum, value) => sum + (value - mean) ** 2, 0) / width + epsilon);
   return add(x.map((value, i) => (value - mean) / deviation * gains[i]), row(bias));
 }
 
 function project(x: Float32Array, { weight, bias }: Layer): Float32Array {
-  const matrix = floats(weight), y = row(bias);
+  const matrix = floats(weight);
+  const y = row(bias);
   for (let i = 0, at = 0; i < x.length; i++) {
     for (let j = 0; j < y.length; j++, at += 4) y[j] += x[i] * matrix.getFloat32(at, true);
   }
@@ -74,13 +77,15 @@ function project(x: Float32Array, { weight, bias }: Layer): Float32Array {
 }
 
 function attend(tokens: readonly Float32Array[]): Float32Array {
-  const size = width / heads, y = new Float32Array(width);
+  const size = width / heads;
+  const y = new Float32Array(width);
   for (let start = 0; start < width; start += size) {
     const query = tokens.at(-1)!.subarray(start, start + size);
     const scores = tokens.map((other) =>
       query.reduce((sum, q, i) => sum + q * other[width + start + i], 0) / Math.sqrt(size)
     );
-    const most = Math.max(...scores), shares = scores.map((score) => Math.exp(score - most));
+    const most = Math.max(...scores);
+    const shares = scores.map((score) => Math.exp(score - most));
     const total = shares.reduce((a, b) => a + b);
     for (const [t, other] of tokens.entries()) {
       for (let i = start; i < start + size; i++) y[i] += shares[t] / total * other[2 * width + i];

@@ -5,7 +5,10 @@ import { readFileSync } from "node:fs";
 import { open } from "../mod.ts";
 import { loadToDevice } from "../src/cuda/mod.ts";
 
-const U32 = "u32", OUT = "buffer", HANDLE = "u64", THREADS = 128;
+const U32 = "u32";
+const OUT = "buffer";
+const HANDLE = "u64";
+const THREADS = 128;
 const { symbols: cuda } = Deno.dlopen("libcuda.so.1", {
   cuDeviceGet: { parameters: [OUT, "i32"], result: "i32" },
   cuDevicePrimaryCtxRetain: { parameters: [OUT, "i32"], result: "i32" },
@@ -23,7 +26,8 @@ const { symbols: cuda } = Deno.dlopen("libcuda.so.1", {
 
 /** Makes a call, and returns what it has put in `out`. */
 function call(run: (out: BigUint64Array<ArrayBuffer>) => number): bigint {
-  const out = new BigUint64Array(1), status = run(out);
+  const out = new BigUint64Array(1);
+  const status = run(out);
   if (status !== 0) throw new Error(`CUDA error ${status} in ${run}`);
   return out[0];
 }
@@ -42,7 +46,8 @@ call(() => cuda.cuCtxPushCurrent_v2(context));
 const ptx = cString(readFileSync(new URL("row_sums.ptx", import.meta.url), "utf8"));
 const module = call((out) => cuda.cuModuleLoadData(out, ptx));
 const kernel = call((out) => cuda.cuModuleGetFunction(out, module, cString("row_sums")));
-const sums = new Float32Array(rows), deviceSums = call((out) => cuda.cuMemAlloc_v2(out, BigInt(sums.byteLength)));
+const sums = new Float32Array(rows);
+const deviceSums = call((out) => cuda.cuMemAlloc_v2(out, BigInt(sums.byteLength)));
 
 // The driver takes the address of each parameter.
 const values = new BigUint64Array([pointer, deviceSums, BigInt(rows), BigInt(columns)]);

@@ -29,7 +29,8 @@ function matMulGraph(): Uint8Array {
 
 const [path, name, output] = process.argv.slice(2);
 using model = open(path);
-const w = toOnnx(model.get(name)), x = new ort.Tensor(new Float32Array(w.dims[0]).fill(1), [1, w.dims[0]]);
+const w = toOnnx(model.get(name));
+const x = new ort.Tensor(new Float32Array(w.dims[0]).fill(1), [1, w.dims[0]]);
 
 ort.env.wasm.numThreads = 1;
 const session = await ort.InferenceSession.create(matMulGraph());

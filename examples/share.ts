@@ -19,9 +19,10 @@ function ownMegabytes(): number {
 
 /** Holds the whole model, and looks at every byte. */
 function work(path: string): string {
-  const before = ownMegabytes(), tensors = [...open(path)].map(([, { bytes }]) => bytes);
-  const checksum = tensors.reduce((sum, bytes) => crc32(bytes, sum), 0),
-    held = tensors.reduce((sum, { length }) => sum + length, 0);
+  const before = ownMegabytes();
+  const tensors = [...open(path)].map(([, { bytes }]) => bytes);
+  const checksum = tensors.reduce((sum, bytes) => crc32(bytes, sum), 0);
+  const held = tensors.reduce((sum, { length }) => sum + length, 0);
   return `holds ${Math.round(held / 1e6)} MB with the checksum ${checksum}, in ${
     Math.round(ownMegabytes() - before)
   } MB of its own`;

@@ -3,7 +3,8 @@
 //   deno run -A --unstable-webgpu examples/webgpu.ts model.safetensors NAME
 import { open } from "../mod.ts";
 
-const [path, name] = Deno.args, THREADS = 64;
+const [path, name] = Deno.args;
+const THREADS = 64;
 using model = open(path);
 const { dtype, shape: [rows, columns, third], bytes } = model.get(name);
 const ELEMENT: Record<string, string | undefined> = {
@@ -42,7 +43,8 @@ const pipeline = device.createComputePipeline({
   compute: { module: device.createShaderModule({ code }) },
 });
 const entries = [words, sums].map((buffer, binding) => ({ binding, resource: { buffer } }));
-const encoder = device.createCommandEncoder(), pass = encoder.beginComputePass();
+const encoder = device.createCommandEncoder();
+const pass = encoder.beginComputePass();
 pass.setPipeline(pipeline);
 pass.setBindGroup(0, device.createBindGroup({ layout: pipeline.getBindGroupLayout(0), entries }));
 pass.dispatchWorkgroups(Math.ceil(rows / THREADS));

@@ -33,9 +33,14 @@ export const CUDA_SYMBOLS = {
 } as const;
 
 /** Constants of cuda.h. */
-export const CUDA_ERROR_INVALID_VALUE = 1, CUDA_ERROR_OUT_OF_MEMORY = 2, CUDA_ERROR_OPERATING_SYSTEM = 304;
-export const CUDA_ERROR_NOT_READY = 600, CUDA_ERROR_NOT_PERMITTED = 800, CUDA_ERROR_NOT_SUPPORTED = 801;
-export const CU_STREAM_NON_BLOCKING = 1, CU_EVENT_DISABLE_TIMING = 2;
+export const CUDA_ERROR_INVALID_VALUE = 1;
+export const CUDA_ERROR_OUT_OF_MEMORY = 2;
+export const CUDA_ERROR_OPERATING_SYSTEM = 304;
+export const CUDA_ERROR_NOT_READY = 600;
+export const CUDA_ERROR_NOT_PERMITTED = 800;
+export const CUDA_ERROR_NOT_SUPPORTED = 801;
+export const CU_STREAM_NON_BLOCKING = 1;
+export const CU_EVENT_DISABLE_TIMING = 2;
 
 /** The name of a driver call. */
 export type CudaCall = keyof typeof CUDA_SYMBOLS;

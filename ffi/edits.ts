@@ -2,10 +2,14 @@
 import { addressOf, linuxCall, native } from "./libc.ts";
 import { isAllowed, nodeProcess, PAGE_MULTIPLE } from "./runtime.ts";
 
-const PAGEMAP = "/proc/self/pagemap", PAGEMAP_SCAN = 0xc0606610;
-const PAGE_IS_FILE = 4, PAGE_IS_PRESENT = 8, PAGE_IS_SWAPPED = 16;
+const PAGEMAP = "/proc/self/pagemap";
+const PAGEMAP_SCAN = 0xc0606610;
+const PAGE_IS_FILE = 4;
+const PAGE_IS_PRESENT = 8;
+const PAGE_IS_SWAPPED = 16;
 /** The sizes of `struct pm_scan_arg` and `struct page_region`, in words of 64 bits. */
-const ARGUMENT_WORDS = 12, REGION_WORDS = 3;
+const ARGUMENT_WORDS = 12;
+const REGION_WORDS = 3;
 
 let canScan: boolean | undefined;
 /** The kernel writes to it, so it must not be collected meanwhile. */
@@ -21,9 +25,12 @@ export function isUnedited(bytes: Uint8Array): boolean {
 
 /** Stops counting at 1. Gives -1 if the system does not tell. */
 function countCopies(bytes: Uint8Array): number {
-  const libc = native()!, ioctl = linuxCall(libc, "ioctl"), fs = nodeProcess()!.getBuiltinModule("node:fs");
+  const libc = native()!;
+  const ioctl = linuxCall(libc, "ioctl");
+  const fs = nodeProcess()!.getBuiltinModule("node:fs");
   words ??= new BigUint64Array(new ArrayBuffer(8 * (ARGUMENT_WORDS + REGION_WORDS)));
-  const argument = addressOf(libc, words), address = addressOf(libc, bytes);
+  const argument = addressOf(libc, words);
+  const address = addressOf(libc, bytes);
   const fields = {
     size: 8 * ARGUMENT_WORDS,
     flags: 0,

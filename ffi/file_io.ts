@@ -50,9 +50,11 @@ function withMapping(range: FileRange, use: (libc: Native, address: number) => b
  * calls every page cached for a user who neither owns the file nor may write to it.
  */
 export function isUncached(fd: number, byteOffset: number): boolean {
-  const libc = native(), start = byteOffset - byteOffset % PAGE_MULTIPLE;
+  const libc = native();
+  const start = byteOffset - byteOffset % PAGE_MULTIPLE;
   if (!libc) return false;
-  const answer = oneByte ??= new Uint8Array(new ArrayBuffer(1)), answerAt = addressOf(libc, answer);
+  const answer = oneByte ??= new Uint8Array(new ArrayBuffer(1));
+  const answerAt = addressOf(libc, answer);
   const readsAtOnce = (at: number): boolean =>
     Number(linuxCall(libc, "preadv2")?.(fd, ioVectors(libc, answerAt, 1), 1, at, RWF_NOWAIT)) === 1;
   const isAbsent = (_: Native, address: number): boolean =>
@@ -87,7 +89,9 @@ export function tryRead(fd: number, target: Uint8Array, byteOffset: number): boo
 
 /** Reads from `fd` to a position in `memory`, as a hot loop should: with no view. Calls `otherwise` if that fails. */
 export function readerInto(memory: Uint8Array, fd: number, otherwise: PositionedRead): PositionedRead {
-  const libc = native()!, pread = posixCall(libc, "pread"), base = addressOf(libc, memory);
+  const libc = native()!;
+  const pread = posixCall(libc, "pread");
+  const base = addressOf(libc, memory);
   return (at, byteOffset, byteLength) => {
     if (pread(fd, base + at, byteLength, byteOffset) !== byteLength) otherwise(at, byteOffset, byteLength);
   };

@@ -9,7 +9,8 @@ const MAX_GARBAGE_BYTES = 2 ** 25;
 const MANY = 2 ** 16;
 
 const { Bun: bun } = globalThis as { Bun?: { gc(wait: boolean): void } };
-let shortLivedBytes = 0, droppedBytes = 0;
+let shortLivedBytes = 0;
+let droppedBytes = 0;
 
 function collect(): void {
   if (bun) bun.gc(true);

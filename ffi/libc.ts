@@ -35,10 +35,16 @@ const LINUX_SYMBOLS = {
 } as const;
 
 /** Constants that only Linux has. */
-export const MREMAP_MAYMOVE = 1, MREMAP_FIXED = 2, MREMAP_DONTUNMAP = 4, RWF_NOWAIT = 8;
+export const MREMAP_MAYMOVE = 1;
+export const MREMAP_FIXED = 2;
+export const MREMAP_DONTUNMAP = 4;
+export const RWF_NOWAIT = 8;
 
 /** Constants that Linux and macOS share. */
-export const PROT_READ = 1, PROT_WRITE = 2, MAP_PRIVATE = 2, MAP_FIXED = 0x10;
+export const PROT_READ = 1;
+export const PROT_WRITE = 2;
+export const MAP_PRIVATE = 2;
+export const MAP_FIXED = 0x10;
 
 /** What differs between systems. x64 and arm64 agree on all of it. */
 interface Platform {
@@ -109,7 +115,8 @@ export function ioVectors(libc: Native, ...fields: number[]): number {
 }
 
 function load(): Native | null {
-  const { arch, platform: name = "" } = system(), platform = (arch === "x64" || arch === "arm64") && PLATFORMS[name];
+  const { arch, platform: name = "" } = system();
+  const platform = (arch === "x64" || arch === "arm64") && PLATFORMS[name];
   if (!platform) return null;
   try {
     const runtime = HOST === "deno" ? denoRuntime() : HOST === "bun" ? bunRuntime(platform.path) : nodeRuntime();

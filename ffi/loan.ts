@@ -49,12 +49,16 @@ export function borrow({ address, byteLength }: Omit<Loan, "replaceable">): Uint
   return native()!.runtime.borrow(address, byteLength);
 }
 
-let pid: number | undefined, mayCopyFrom: boolean | undefined, canMovePages = true, isStageAdvised = false;
+let pid: number | undefined;
+let mayCopyFrom: boolean | undefined;
+let canMovePages = true;
+let isStageAdvised = false;
 let isStageKept: boolean | undefined;
 
 /** Whether `copyFrom` works. Only Linux has the call, and a container may forbid it. */
 export function canCopyFrom(): boolean {
-  const probe = new Uint8Array(new ArrayBuffer(1)), libc = native();
+  const probe = new Uint8Array(new ArrayBuffer(1));
+  const libc = native();
   return mayCopyFrom ??= libc !== null && copyFrom(addressOf(libc, probe), probe);
 }
 
@@ -63,7 +67,9 @@ export function canCopyFrom(): boolean {
  * unmapped, or maps a file that has shrunk, this fails where a plain copy would crash.
  */
 export function copyFrom(address: number, target: Uint8Array): boolean {
-  const libc = native()!, call = linuxCall(libc, "process_vm_readv"), { length } = target;
+  const libc = native()!;
+  const call = linuxCall(libc, "process_vm_readv");
+  const { length } = target;
   if (!call || length === 0) return length === 0;
   const vectors = ioVectors(libc, addressOf(libc, target), length, address, length);
   return Number(call(pid ??= system().pid!, vectors, 1, vectors + IOVEC_BYTES, 1, 0)) === length;
@@ -75,17 +81,22 @@ export function copyFrom(address: number, target: Uint8Array): boolean {
  * write to the stage.
  */
 export function fillLoan(loan: Loan, stage: Uint8Array, fill: (target: Uint8Array, start: number) => void): void {
-  const libc = native()!, { address, byteLength } = loan, end = address + byteLength;
+  const libc = native()!;
+  const { address, byteLength } = loan;
+  const end = address + byteLength;
   const mremap = loan.replaceable && canMovePages && linuxCall(libc, "mremap");
   if (!mremap) return fill(borrow(loan), 0);
-  const base = addressOf(libc, stage), pages = roundUp(base, HUGE_PAGE_BYTES), memcpy = posixCall(libc, "memcpy");
+  const base = addressOf(libc, stage);
+  const pages = roundUp(base, HUGE_PAGE_BYTES);
+  const memcpy = posixCall(libc, "memcpy");
   const room = roundUp(base + stage.length + 1, HUGE_PAGE_BYTES) - HUGE_PAGE_BYTES - pages;
   isStageAdvised ||= libc.c.madvise(pages, room, libc.MADV_HUGEPAGE!) === 0;
   for (let at = address, next; at < end; at = next) {
     next = Math.min(end, at - at % HUGE_PAGE_BYTES + room);
     // An address of the loan plus `shift` is its place on the stage.
     const shift = pages - (at - at % HUGE_PAGE_BYTES);
-    const first = roundUp(at, HUGE_PAGE_BYTES), last = next - next % HUGE_PAGE_BYTES;
+    const first = roundUp(at, HUGE_PAGE_BYTES);
+    const last = next - next % HUGE_PAGE_BYTES;
     fill(stage.subarray(at + shift - base, next + shift - base), at - address);
     if (first < last && canMovePages && movePages(mremap, first + shift, first, last - first)) {
       memcpy(at, at + shift, first - at);
@@ -109,6 +120,7 @@ function movePages(mremap: Call, from: number, to: number, byteLength: number): 
 }
 
 function isMapped(page: number): boolean {
-  const libc = native()!, state = new Uint8Array(new ArrayBuffer(1));
+  const libc = native()!;
+  const state = new Uint8Array(new ArrayBuffer(1));
   return posixCall(libc, "mincore")(page, 1, addressOf(libc, state)) === 0;
 }

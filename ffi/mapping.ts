@@ -49,7 +49,8 @@ export function allocate(byteLength: number): Uint8Array {
 export function adviseHugePages(bytes: Uint8Array): void {
   const libc = bytes.length >= 2 * HUGE_PAGE_BYTES ? native() : null;
   if (!libc?.MADV_HUGEPAGE) return;
-  const address = addressOf(libc, bytes), start = Math.ceil(address / HUGE_PAGE_BYTES) * HUGE_PAGE_BYTES;
+  const address = addressOf(libc, bytes);
+  const start = Math.ceil(address / HUGE_PAGE_BYTES) * HUGE_PAGE_BYTES;
   const length = Math.floor((address + bytes.length - start) / HUGE_PAGE_BYTES) * HUGE_PAGE_BYTES;
   libc.c.madvise(start, length, libc.MADV_HUGEPAGE);
 }

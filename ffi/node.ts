@@ -17,7 +17,8 @@ const libraries: object[] = [];
 
 /** Loads the module without the warning that Node would print on its behalf. */
 function loadQuietly(): NodeFfi | undefined {
-  const process = nodeProcess()!, { emitWarning } = process;
+  const process = nodeProcess()!;
+  const { emitWarning } = process;
   process.emitWarning = () => {};
   try {
     return process.getBuiltinModule("node:ffi") as NodeFfi | undefined;
@@ -36,7 +37,8 @@ export function nodeRuntime(): Runtime | undefined {
       const library = new ffi.DynamicLibrary(path);
       libraries.push(library);
       const calls = Object.entries(table).map(([name, { parameters, result }]) => {
-        const types = parameters.map((type) => TYPES[type]), isWide = types.map((type) => type.endsWith("64"));
+        const types = parameters.map((type) => TYPES[type]);
+        const isWide = types.map((type) => type.endsWith("64"));
         const call = library.getFunction(name, { arguments: types, return: TYPES[result] });
         // Early versions of Node 26 take no number for 64 bits.
         return [name, (...values: number[]) => call(...values.map((value, i) => isWide[i] ? BigInt(value) : value))];

@@ -8,13 +8,16 @@ const RUNTIME_THREADS = 12;
 /** A worker brings a helper thread along. */
 const THREADS_PER_WORKER = 2;
 /** Room for `sem_t` and the name of `sem_wait`, after which come the threads' handles. */
-const NAME_AT = 64, HANDLES_AT = 128;
+const NAME_AT = 64;
+const HANDLES_AT = 128;
 
 /** Trying takes 3 ms, and is left out under limits that are higher than this. */
 const AMPLE_LIMIT = 2 ** 13;
-const RLIMIT_NPROC = 6, CGROUP_LIMIT = "/sys/fs/cgroup/pids.max";
+const RLIMIT_NPROC = 6;
+const CGROUP_LIMIT = "/sys/fs/cgroup/pids.max";
 
-let knownRoom: number | undefined, knownLimit = Infinity;
+let knownRoom: number | undefined;
+let knownLimit = Infinity;
 
 /** Whether the runtime's own threads could start, and so many `workers` too. Without libc, that is assumed. */
 export function hasRoomForThreads(workers = 0): boolean {
@@ -28,7 +31,8 @@ export function hasRoomForThreads(workers = 0): boolean {
 }
 
 function isLimited(): boolean {
-  const libc = native(), limits = new BigUint64Array(new ArrayBuffer(16));
+  const libc = native();
+  const limits = new BigUint64Array(new ArrayBuffer(16));
   if (!libc || linuxCall(libc, "getrlimit")?.(RLIMIT_NPROC, addressOf(libc, limits)) !== 0) return false;
   return Math.min(Number(limits[0]), cgroupLimit()) <= AMPLE_LIMIT;
 }
@@ -48,11 +52,13 @@ function cgroupLimit(): number {
 }
 
 function startable(count: number): number {
-  const libc = native(), names = ["dlsym", "sem_init", "sem_post", "pthread_create", "pthread_join"] as const;
+  const libc = native();
+  const names = ["dlsym", "sem_init", "sem_post", "pthread_create", "pthread_join"] as const;
   const calls = libc ? names.flatMap((name) => linuxCall(libc, name) ?? []) : [];
   if (calls.length < names.length) return Infinity;
   const [dlsym, semInit, semPost, create, join] = calls;
-  const memory = new Uint8Array(new ArrayBuffer(HANDLES_AT + 8 * count)), semaphore = addressOf(libc!, memory);
+  const memory = new Uint8Array(new ArrayBuffer(HANDLES_AT + 8 * count));
+  const semaphore = addressOf(libc!, memory);
   memory.set(Array.from("sem_wait", (letter) => letter.charCodeAt(0)), NAME_AT);
   const wait = Number(dlsym(0, semaphore + NAME_AT));
   if (wait === 0 || semInit(semaphore, 0, 0) !== 0) return Infinity;

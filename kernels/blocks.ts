@@ -2,7 +2,8 @@
 import { field } from "./lanes";
 
 function halfAt(at: usize): f32 {
-  const bits = load<u16>(at) as u32, moved = (bits & 0x7fff) << 13;
+  const bits = load<u16>(at) as u32;
+  const moved = (bits & 0x7fff) << 13;
   const magnitude = moved >= 0x0f800000
     ? reinterpret<f32>(moved | 0x7f800000)
     : reinterpret<f32>(moved) * reinterpret<f32>(0x77800000);
@@ -15,7 +16,8 @@ function emitEight(to: usize, codes: v128, scales: v128, leasts: v128): void {
 }
 
 function emit(to: usize, codes: v128, scale: f32, least: f32): void {
-  const scales = f32x4.splat(scale), leasts = f32x4.splat(least);
+  const scales = f32x4.splat(scale);
+  const leasts = f32x4.splat(least);
   emitEight(to, i16x8.extend_low_i8x16_s(codes), scales, leasts);
   emitEight(to + 32, i16x8.extend_high_i8x16_s(codes), scales, leasts);
 }
@@ -31,14 +33,16 @@ function topped(low: v128, high: v128, shift: u32, mask: u32, place: u32): v128 
 
 /** Q4_0, Q4_1, Q5_0 and Q5_1: a scale, perhaps a minimum, perhaps 32 fifth bits, and nibbles that hold the two halves. */
 export function ggufNibbles(to: usize, units: usize, hasMinimum: bool, hasFifth: bool, from: usize): bool {
-  const fifthAt: usize = hasMinimum ? 4 : 2,
-    nibblesAt = fifthAt + (hasFifth ? 4 : 0),
-    offset = hasMinimum ? 0 : hasFifth ? 16 : 8;
-  const owners = i64x2(0, 0x0101010101010101),
-    bits = i64x2.splat(0x8040201008040201),
-    sixteen = i8x16.splat(hasFifth ? 16 : 0);
+  const fifthAt: usize = hasMinimum ? 4 : 2;
+  const nibblesAt = fifthAt + (hasFifth ? 4 : 0);
+  const offset = hasMinimum ? 0 : hasFifth ? 16 : 8;
+  const owners = i64x2(0, 0x0101010101010101);
+  const bits = i64x2.splat(0x8040201008040201);
+  const sixteen = i8x16.splat(hasFifth ? 16 : 0);
   for (const end = to + units * 128; to < end; from += nibblesAt + 16) {
-    const scale = halfAt(from), least: f32 = hasMinimum ? -halfAt(from + 2) : 0, nibbles = v128.load(from + nibblesAt);
+    const scale = halfAt(from);
+    const least: f32 = hasMinimum ? -halfAt(from + 2) : 0;
+    const nibbles = v128.load(from + nibblesAt);
     for (let half: u32 = 0; half < 2; half++, to += 64) {
       const fifths = i8x16.eq(
         v128.and(i8x16.swizzle(v128.load16_splat(from + fifthAt + 2 * half), owners), bits),
@@ -67,7 +71,8 @@ function pairsOf(at: usize, run: u32): v128 {
 /** Q2_K. */
 export function ggufTwoBits(to: usize, units: usize, from: usize): bool {
   for (const end = to + units * 1024; to < end; from += 84) {
-    const scale = halfAt(from + 80), least = halfAt(from + 82);
+    const scale = halfAt(from + 80);
+    const least = halfAt(from + 82);
     for (let run: u32 = 0; run < 16; run++, to += 64) {
       const both = load<u8>(from + run) as u32;
       emit(to, pairsOf(from + 16, run), scale * ((both & 15) as f32), least * ((both >> 4) as f32));
@@ -100,9 +105,11 @@ function sixBitsOf(at: usize, part: u32, kind: u32): f32 {
 export function ggufFourBits(to: usize, units: usize, hasFifth: bool, from: usize): bool {
   const nibblesAt: usize = hasFifth ? 48 : 16;
   for (const end = to + units * 1024; to < end; from += nibblesAt + 128) {
-    const allScale = halfAt(from), allLeast = halfAt(from + 2);
+    const allScale = halfAt(from);
+    const allLeast = halfAt(from + 2);
     for (let part: u32 = 0; part < 8; part++) {
-      const scale = allScale * sixBitsOf(from + 4, part, 0), least = allLeast * sixBitsOf(from + 4, part, 4);
+      const scale = allScale * sixBitsOf(from + 4, part, 0);
+      const least = allLeast * sixBitsOf(from + 4, part, 4);
       for (let at = from; at < from + 32; at += 16, to += 64) {
         const nibbles = field(v128.load(at + nibblesAt + 32 * (part >> 1)), 4 * (part & 1), 15);
         emit(to, hasFifth ? topped(nibbles, v128.load(at, 16), part, 1, 4) : nibbles, scale, least);
@@ -141,7 +148,9 @@ export function ggufNonLinear(to: usize, units: usize, isLarge: bool, from: usiz
     emitLookedUp(to, v128.load(from, 2), table, halfAt(from));
   }
   for (; units > 0; units--, from += 136) {
-    const scale = halfAt(from), highs = load<u16>(from, 2) as u32, lows = load<u32>(from, 4);
+    const scale = halfAt(from);
+    const highs = load<u16>(from, 2) as u32;
+    const lows = load<u32>(from, 4);
     for (let part: u32 = 0; part < 8; part++, to += 128) {
       const own = ((lows >> (4 * part)) & 15) | (((highs >> (2 * part)) & 3) << 4);
       emitLookedUp(to, v128.load(from + 8 + 16 * part), table, scale * ((own as i32 - 32) as f32));

@@ -2,7 +2,8 @@
 
 /** A unit is 16 bytes of `left * a + right * b`, in F32 or F64. */
 export function weightedSum(to: usize, units: usize, isF64: bool, a: f64, b: f64, left: usize, right: usize): bool {
-  const first = isF64 ? f64x2.splat(a) : f32x4.splat(a as f32), second = isF64 ? f64x2.splat(b) : f32x4.splat(b as f32);
+  const first = isF64 ? f64x2.splat(a) : f32x4.splat(a as f32);
+  const second = isF64 ? f64x2.splat(b) : f32x4.splat(b as f32);
   for (let at: usize = 0; !isF64 && at < units * 16; at += 16) {
     v128.store(to + at, f32x4.add(f32x4.mul(v128.load(left + at), first), f32x4.mul(v128.load(right + at), second)));
   }
@@ -27,7 +28,9 @@ export function addLowRank(
   up: usize,
   down: usize,
 ): bool {
-  const rowBytes = columns * 4, upBytes = rank * 4, last = units - 1;
+  const rowBytes = columns * 4;
+  const upBytes = rank * 4;
+  const last = units - 1;
   const panelBytes = max<usize>(32, PANEL_BYTES / rank / 32 * 32);
   for (let i: usize = 0; columns < 8 && i < units * columns; i++) {
     let sum: f32 = 0;
@@ -47,10 +50,10 @@ export function addLowRank(
       }
     }
     for (let row: usize = 0; row < units; row += 4) {
-      const second = min(row + 1, last),
-        third = min(row + 2, last),
-        fourth = min(row + 3, last),
-        ups = spare + rank * panelBytes;
+      const second = min(row + 1, last);
+      const third = min(row + 2, last);
+      const fourth = min(row + 3, last);
+      const ups = spare + rank * panelBytes;
       for (let k: usize = 0; k < upBytes; k += 4) {
         store<u32>(ups + k * 4, load<u32>(up + row * upBytes + k));
         store<u32>(ups + k * 4, load<u32>(up + second * upBytes + k), 4);
@@ -58,9 +61,17 @@ export function addLowRank(
         store<u32>(ups + k * 4, load<u32>(up + fourth * upBytes + k), 12);
       }
       for (let at = panel, packed = spare; at < end; at += 32) {
-        let a0 = f32x4.splat(0), a1 = a0, b0 = a0, b1 = a0, c0 = a0, c1 = a0, d0 = a0, d1 = a0;
+        let a0 = f32x4.splat(0);
+        let a1 = a0;
+        let b0 = a0;
+        let b1 = a0;
+        let c0 = a0;
+        let c1 = a0;
+        let d0 = a0;
+        let d1 = a0;
         for (let factors = ups, stop = ups + rank * 16; factors < stop; factors += 16, packed += 32) {
-          const left = v128.load(packed), right = v128.load(packed, 16);
+          const left = v128.load(packed);
+          const right = v128.load(packed, 16);
           const a = v128.load32_splat(factors);
           a0 = f32x4.add(a0, f32x4.mul(a, left));
           a1 = f32x4.add(a1, f32x4.mul(a, right));
@@ -74,7 +85,8 @@ export function addLowRank(
           d0 = f32x4.add(d0, f32x4.mul(d, left));
           d1 = f32x4.add(d1, f32x4.mul(d, right));
         }
-        const column = min(at, rowBytes - 32), scales = f32x4.splat(scale);
+        const column = min(at, rowBytes - 32);
+        const scales = f32x4.splat(scale);
         addEight(to, from, row * rowBytes + column, f32x4.mul(a0, scales), f32x4.mul(a1, scales));
         addEight(to, from, second * rowBytes + column, f32x4.mul(b0, scales), f32x4.mul(b1, scales));
         addEight(to, from, third * rowBytes + column, f32x4.mul(c0, scales), f32x4.mul(c1, scales));
@@ -93,7 +105,9 @@ function addEight(to: usize, from: usize, at: usize, first: v128, second: v128):
 /** A unit is a row, which is brought to its length in `lengths`. A row of zeros stays one. */
 export function setRowLengths(to: usize, units: usize, columns: usize, from: usize, lengths: usize): bool {
   for (let row: usize = 0; row < units; row++, from += columns * 4, to += columns * 4) {
-    let squares = f32x4.splat(0), sum: f64 = 0, at: usize = 0;
+    let squares = f32x4.splat(0);
+    let sum: f64 = 0;
+    let at: usize = 0;
     for (; at + 16 <= columns * 4; at += 16) {
       squares = f32x4.add(squares, f32x4.mul(v128.load(from + at), v128.load(from + at)));
     }

@@ -5,7 +5,8 @@ import { firstPairs, lastPairs } from "./lanes";
 export function bf16ToF32(from: usize, to: usize, count: usize): bool {
   const zero = splat16(0);
   for (const end = from + count * 2; from < end; from += 32, to += 64) {
-    const a = v128.load(from), b = v128.load(from, 16);
+    const a = v128.load(from);
+    const b = v128.load(from, 16);
     v128.store(to, v128.shuffle<u16>(zero, a, 0, 8, 1, 9, 2, 10, 3, 11));
     v128.store(to, v128.shuffle<u16>(zero, a, 4, 12, 5, 13, 6, 14, 7, 15), 16);
     v128.store(to, v128.shuffle<u16>(zero, b, 0, 8, 1, 9, 2, 10, 3, 11), 32);
@@ -15,8 +16,12 @@ export function bf16ToF32(from: usize, to: usize, count: usize): bool {
 }
 
 export function f16ToF32(from: usize, to: usize, count: usize): bool {
-  const magnitudeMask = splat32(0x7fff), signMask = splat32(0x80000000), rebias = splat32(112 << 23);
-  const leastNormal = splat32(113 << 23), largest = splat32(0x7bff), infinity = splat32(0x7f800000);
+  const magnitudeMask = splat32(0x7fff);
+  const signMask = splat32(0x80000000);
+  const rebias = splat32(112 << 23);
+  const leastNormal = splat32(113 << 23);
+  const largest = splat32(0x7bff);
+  const infinity = splat32(0x7f800000);
   for (const end = from + count * 2; from < end; from += 8, to += 16) {
     const half = v128.load16x4_s(from);
     const magnitude = v128.and(half, magnitudeMask);
@@ -43,10 +48,18 @@ export function fp8ToBf16(
   nan: u32,
   table: usize,
 ): bool {
-  const magnitudeMask = splat16(mask * 0x101), four = splat16(0x404), nans = splat16(nan * 0x101), zero = splat16(0);
-  const rebiases = splat16(rebias), factor = splat16(1 << shift), lows = v128.load(table), highs = v128.load(table, 16);
+  const magnitudeMask = splat16(mask * 0x101);
+  const four = splat16(0x404);
+  const nans = splat16(nan * 0x101);
+  const zero = splat16(0);
+  const rebiases = splat16(rebias);
+  const factor = splat16(1 << shift);
+  const lows = v128.load(table);
+  const highs = v128.load(table, 16);
   for (const end = from + count; from < end; from += 16, to += 32) {
-    const codes = v128.load(from), magnitudes = v128.and(codes, magnitudeMask), isNan = i8x16.eq(codes, nans);
+    const codes = v128.load(from);
+    const magnitudes = v128.and(codes, magnitudeMask);
+    const isNan = i8x16.eq(codes, nans);
     const places = v128.and(i8x16.add(magnitudes, four), magnitudeMask);
     const low = i8x16.swizzle(lows, places);
     const high = i8x16.add(i8x16.swizzle(highs, places), v128.xor(codes, magnitudes));

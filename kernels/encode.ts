@@ -30,7 +30,8 @@ function mend(
 ): bool {
   let overflow = false;
   for (let i: usize = 0; i < count; i++) {
-    const bits = load<u32>(from + i * 4), magnitude = bits & 0x7fffffff;
+    const bits = load<u32>(from + i * 4);
+    const magnitude = bits & 0x7fffffff;
     if (magnitude < limit) continue;
     const sign = (bits >> 31) << (bytes as u32 * 8 - 1);
     let code = nan;
@@ -48,11 +49,14 @@ function roundToBf16(bits: v128, one: v128, belowHalf: v128): v128 {
 }
 
 export function f32ToBf16(from: usize, to: usize, count: usize, saturate: bool): bool {
-  const one = splat32(1), belowHalf = splat32(0x7fff);
+  const one = splat32(1);
+  const belowHalf = splat32(0x7fff);
   // Signed and unsigned maxima find the largest positive and negative values without masking each.
-  let signedMost = splat32(0), unsignedMost = signedMost;
+  let signedMost = splat32(0);
+  let unsignedMost = signedMost;
   for (let source = from, target = to, end = from + count * 4; source < end; source += 32, target += 16) {
-    const a = v128.load(source), b = v128.load(source, 16);
+    const a = v128.load(source);
+    const b = v128.load(source, 16);
     signedMost = i32x4.max_s(signedMost, i32x4.max_s(a, b));
     unsignedMost = i32x4.max_u(unsignedMost, i32x4.max_u(a, b));
     v128.store(target, i16x8.narrow_i32x4_s(roundToBf16(a, one, belowHalf), roundToBf16(b, one, belowHalf)));
@@ -73,12 +77,18 @@ function roundMagnitude(magnitude: v128, exponentMask: v128, lift: v128, leastAn
 }
 
 export function f32ToF16(from: usize, to: usize, count: usize, saturate: bool): bool {
-  const magnitudeMask = splat32(0x7fffffff), exponentMask = splat32(F32_INFINITY), signMask = splat16(0x8000);
-  const lift = splat32(13 << 23), leastAnchor = splat32((113 + 13) << 23), weights = splat32(8 << 16 | 1);
+  const magnitudeMask = splat32(0x7fffffff);
+  const exponentMask = splat32(F32_INFINITY);
+  const signMask = splat16(0x8000);
+  const lift = splat32(13 << 23);
+  const leastAnchor = splat32((113 + 13) << 23);
+  const weights = splat32(8 << 16 | 1);
   let most = splat32(0);
   for (let source = from, target = to, end = from + count * 4; source < end; source += 32, target += 16) {
-    const a = v128.load(source), b = v128.load(source, 16);
-    const magnitudeA = v128.and(a, magnitudeMask), magnitudeB = v128.and(b, magnitudeMask);
+    const a = v128.load(source);
+    const b = v128.load(source, 16);
+    const magnitudeA = v128.and(a, magnitudeMask);
+    const magnitudeB = v128.and(b, magnitudeMask);
     most = i32x4.max_u(most, i32x4.max_u(magnitudeA, magnitudeB));
     const codes = i16x8.narrow_i32x4_u(
       roundMagnitude(magnitudeA, exponentMask, lift, leastAnchor, weights),
@@ -102,24 +112,32 @@ export function f32ToFp8(
   infinity: u32,
   nan: u32,
 ): bool {
-  const shift = 23 - mantissaBits, magnitudeMask = splat32(0x7fffffff), exponentMask = splat32(F32_INFINITY);
-  const lift = splat32(shift << 23), leastAnchor = splat32((128 - bias + shift) << 23);
+  const shift = 23 - mantissaBits;
+  const magnitudeMask = splat32(0x7fffffff);
+  const exponentMask = splat32(F32_INFINITY);
+  const lift = splat32(shift << 23);
+  const leastAnchor = splat32((128 - bias + shift) << 23);
   // These weights give 128 times the code.
-  const weights = splat32(1 << mantissaBits << 16 | 128), signMask = splat16(0x8080);
+  const weights = splat32(1 << mantissaBits << 16 | 128);
+  const signMask = splat16(0x8080);
   // The code that takes no sign: zero, or else one that never occurs.
   const unsigned = splat16(nan == 0x80 ? 0 : 0x8080);
   let most = splat32(0);
   for (let source = from, target = to, end = from + count * 4; source < end; source += 64, target += 16) {
-    const a = v128.load(source), b = v128.load(source, 16);
-    const magnitudeA = v128.and(a, magnitudeMask), magnitudeB = v128.and(b, magnitudeMask);
+    const a = v128.load(source);
+    const b = v128.load(source, 16);
+    const magnitudeA = v128.and(a, magnitudeMask);
+    const magnitudeB = v128.and(b, magnitudeMask);
     most = i32x4.max_u(most, i32x4.max_u(magnitudeA, magnitudeB));
     const lowSigns = i16x8.narrow_i32x4_s(a, b);
     const low = i16x8.narrow_i32x4_u(
       roundMagnitude(magnitudeA, exponentMask, lift, leastAnchor, weights),
       roundMagnitude(magnitudeB, exponentMask, lift, leastAnchor, weights),
     );
-    const c = v128.load(source, 32), d = v128.load(source, 48);
-    const magnitudeC = v128.and(c, magnitudeMask), magnitudeD = v128.and(d, magnitudeMask);
+    const c = v128.load(source, 32);
+    const d = v128.load(source, 48);
+    const magnitudeC = v128.and(c, magnitudeMask);
+    const magnitudeD = v128.and(d, magnitudeMask);
     most = i32x4.max_u(most, i32x4.max_u(magnitudeC, magnitudeD));
     const signs = v128.and(i8x16.narrow_i16x8_s(lowSigns, i16x8.narrow_i32x4_s(c, d)), signMask);
     const high = i16x8.narrow_i32x4_u(
@@ -138,11 +156,15 @@ export function f32ToFp8(
  * collected, without a branch, and take the general path. `spare` has room for 7 bytes per element.
  */
 export function bf16ToF16(from: usize, to: usize, count: usize, saturate: bool, spare: usize): bool {
-  const magnitudeMask = splat16(0x7fff), rebias = splat16(0x3800), zero = splat16(0);
-  const leastNormal = splat16(0x3880), normalSpan = splat16(0x477f - 0x3880);
+  const magnitudeMask = splat16(0x7fff);
+  const rebias = splat16(0x3800);
+  const zero = splat16(0);
+  const leastNormal = splat16(0x3880);
+  const normalSpan = splat16(0x477f - 0x3880);
   let listEnd = spare;
   for (let at: usize = 0; at < count * 2; at += 16) {
-    const bits = v128.load(from + at), magnitude = v128.and(bits, magnitudeMask);
+    const bits = v128.load(from + at);
+    const magnitude = v128.and(bits, magnitudeMask);
     const shifted = i16x8.shl(i16x8.sub_sat_u(magnitude, rebias), 3);
     v128.store(to + at, v128.or(shifted, v128.xor(bits, magnitude)));
     const outside = i16x8.sub_sat_u(i16x8.sub(magnitude, leastNormal), normalSpan);
@@ -150,7 +172,9 @@ export function bf16ToF16(from: usize, to: usize, count: usize, saturate: bool, 
     listEnd += (v128.any_true(v128.andnot(outside, i16x8.eq(magnitude, zero))) as usize) << 2;
   }
 
-  const groups = (listEnd - spare) / 4, packed = (listEnd + 15) & ~15, wide = packed + groups * 16;
+  const groups = (listEnd - spare) / 4;
+  const packed = (listEnd + 15) & ~15;
+  const wide = packed + groups * 16;
   for (let i: usize = 0; i < groups; i++) v128.store(packed + i * 16, v128.load(from + load<u32>(spare + i * 4)));
   bf16ToF32(packed, wide, groups * 8);
   const overflow = f32ToF16(wide, packed, groups * 8, saturate);
@@ -169,11 +193,13 @@ function mendF32(bits: u32, exact: f64, to: usize): bool {
  * rounding once: F32 holds it exactly down to 2^-137, and anything smaller becomes zero in all of them.
  */
 export function f64ToF32(from: usize, to: usize, count: usize, saturate: bool, toOdd: bool): bool {
-  const magnitudeMask = splat32(0x7fffffff), dropped = i64x2.splat(toOdd ? 0xffffffffff : 0);
+  const magnitudeMask = splat32(0x7fffffff);
+  const dropped = i64x2.splat(toOdd ? 0xffffffffff : 0);
   const kept = v128.not(dropped);
   let most = splat32(0);
   for (let source = from, target = to, end = from + count * 8; source < end; source += 32, target += 16) {
-    const a = v128.load(source), b = v128.load(source, 16);
+    const a = v128.load(source);
+    const b = v128.load(source, 16);
     const bits = v128.shuffle<u64>(
       f32x4.demote_f64x2_zero(v128.and(v128.or(a, i64x2.add(v128.and(a, dropped), dropped)), kept)),
       f32x4.demote_f64x2_zero(v128.and(v128.or(b, i64x2.add(v128.and(b, dropped), dropped)), kept)),

@@ -25,8 +25,10 @@ export function gather(from: usize, to: usize, count: usize, stride: isize, leng
 
 /** Stores four columns of four 32-bit words as rows. */
 function turnWords(a: v128, b: v128, c: v128, d: v128, to: usize, rowBytes: usize): void {
-  const ab = v128.shuffle<u32>(a, b, 0, 4, 1, 5), cd = v128.shuffle<u32>(c, d, 0, 4, 1, 5);
-  const ba = v128.shuffle<u32>(a, b, 2, 6, 3, 7), dc = v128.shuffle<u32>(c, d, 2, 6, 3, 7);
+  const ab = v128.shuffle<u32>(a, b, 0, 4, 1, 5);
+  const cd = v128.shuffle<u32>(c, d, 0, 4, 1, 5);
+  const ba = v128.shuffle<u32>(a, b, 2, 6, 3, 7);
+  const dc = v128.shuffle<u32>(c, d, 2, 6, 3, 7);
   v128.store(to, v128.shuffle<u64>(ab, cd, 0, 2));
   v128.store(to + rowBytes, v128.shuffle<u64>(ab, cd, 1, 3));
   v128.store(to + 2 * rowBytes, v128.shuffle<u64>(ba, dc, 0, 2));

@@ -1,24 +1,36 @@
 // AssemblyScript, and a module of its own, so that opening a file does not compile the other kernels. It cuts a window of a
 // header into entries. The caller checks the forms and decodes the names.
 
-const QUOTE: u8 = 0x22, COMMA: u8 = 0x2c, SPACE: u8 = 0x20, ZERO: u8 = 0x30, OPEN_ARRAY: u8 = 0x5b;
+const QUOTE: u8 = 0x22;
+const COMMA: u8 = 0x2c;
+const SPACE: u8 = 0x20;
+const ZERO: u8 = 0x30;
+const OPEN_ARRAY: u8 = 0x5b;
 const CLOSE_OBJECT: u8 = 0x7d;
 /** The first `o` of an entry is that of `data_offsets`. */
 const LETTER_O: u8 = 0x6f;
-const FORM_SLOTS: u32 = 512, MAX_DIGITS: usize = 15;
+const FORM_SLOTS: u32 = 512;
+const MAX_DIGITS: usize = 15;
 
 /** The header's text. A zero and a `}` must follow it, which end every search. */
-export const WINDOW: usize = 0x24000, WINDOW_BYTES: usize = 0x20000;
+export const WINDOW: usize = 0x24000;
+export const WINDOW_BYTES: usize = 0x20000;
 /** For each entry: its two offsets, the hash of its name, and the number of its form. */
-export const OFFSETS: usize = 0, HASHES: usize = 0x10000, FORM_IDS: usize = 0x14000;
-const FORM_STARTS: usize = 0x18000, SLOTS: usize = 0x20000, MAX_ENTRIES: u32 = 0x1000;
+export const OFFSETS: usize = 0;
+export const HASHES: usize = 0x10000;
+export const FORM_IDS: usize = 0x14000;
+const FORM_STARTS: usize = 0x18000;
+const SLOTS: usize = 0x20000;
+const MAX_ENTRIES: u32 = 0x1000;
 /** The names, each followed by a quote, which none of them holds. */
 export const NAMES: usize = 0x45000;
 /** The text of each form: an entry without its name and the numbers of its offsets. Each ends at its only `}`. */
 export const FORMS: usize = 0x66000;
 
 /** Where the last whole entry ends, and how long the names and the forms are. */
-export let position: usize = 0, namesLength: usize = 0, formsLength: usize = 0;
+export let position: usize = 0;
+export let namesLength: usize = 0;
+export let formsLength: usize = 0;
 let formCount: u32 = 0;
 
 /** `secret` is odd, and unknown to a file's author, who could otherwise choose names that all collide. */
@@ -70,9 +82,11 @@ function formOf(length: usize): u32 {
     mixed = i64x2.add(i64x2.add(i64x2.shl(mixed, 5), mixed), v128.load(start + i));
   }
   const hash = <u64> (i64x2.extract_lane(mixed, 0) + 31 * i64x2.extract_lane(mixed, 1)) * 0x9e3779b97f4a7c15;
-  const slot = SLOTS + 4 * (<u32> (hash >> 55) % FORM_SLOTS), known = load<u32>(slot);
+  const slot = SLOTS + 4 * (<u32> (hash >> 55) % FORM_SLOTS);
+  const known = load<u32>(slot);
   store<usize>(FORM_STARTS + 4 * formCount, start);
-  const from = load<usize>(FORM_STARTS + 4 * known), to = load<usize>(FORM_STARTS + 4 * known, 4);
+  const from = load<usize>(FORM_STARTS + 4 * known);
+  const to = load<usize>(FORM_STARTS + 4 * known, 4);
   if (known < formCount && to - from == length && isSame(from, start, length)) return known;
   formsLength += length;
   store<u32>(slot, formCount);
@@ -87,7 +101,8 @@ function afterSpace(at: usize): usize {
 
 /** Stores a whole number at `to`, and returns where the next token starts, or 0 if there is no number. */
 function readInteger(start: usize, to: usize): usize {
-  let at = start, value: u64 = 0;
+  let at = start;
+  let value: u64 = 0;
   for (let digit: u32; (digit = <u32> load<u8>(at) - ZERO) < 10; at++) value = value * 10 + digit;
   store<f64>(to, <f64> <i64> value);
   return at == start || at - start > MAX_DIGITS || (load<u8>(start) == ZERO && at > start + 1) ? 0 : afterSpace(at);
@@ -113,7 +128,8 @@ export function scan(length: usize, firstForm: u32, secret: u64): u32 {
     const nameEnd = copyName(start + 1, NAMES + namesLength);
     if (load<u8>(nameEnd) != QUOTE) break;
     // Adding `shift` to a place in the entry gives its place in the form.
-    const shift = FORMS + formsLength - (nameEnd + 1), key = copyUntil(nameEnd + 1, nameEnd + 1 + shift, LETTER_O);
+    const shift = FORMS + formsLength - (nameEnd + 1);
+    const key = copyUntil(nameEnd + 1, nameEnd + 1 + shift, LETTER_O);
     const bracket = copyUntil(key, key + shift, OPEN_ARRAY);
     if (load<u8>(bracket) != OPEN_ARRAY) break;
     const second = afterComma(readInteger(afterSpace(bracket + 1), OFFSETS + 16 * count));

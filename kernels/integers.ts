@@ -34,7 +34,8 @@ export function narrowInteger(
 /** With `toOdd`, bits that F64 would drop are folded into a kept one, so that rounding again equals rounding once. */
 export function integerToF64(from: usize, to: usize, count: usize, signed: bool, toOdd: bool): bool {
   for (let at: usize = 0; at < count * 8; at += 8) {
-    const value = load<i64>(from + at), negative = signed && value < 0;
+    const value = load<i64>(from + at);
+    const negative = signed && value < 0;
     let magnitude = (negative ? -value : value) as u64;
     if (toOdd && magnitude >> 53 != 0 && (magnitude & 0x7ff) != 0) magnitude = (magnitude & ~0x7ff) | 0x800;
     store<f64>(to + at, negative ? -(magnitude as f64) : magnitude as f64);
@@ -44,7 +45,8 @@ export function integerToF64(from: usize, to: usize, count: usize, signed: bool,
 
 /** Drops the fraction, as PyTorch and NumPy do. NaN and the infinities are out of range; NaN saturates to 0. */
 export function f64ToInteger(from: usize, to: usize, count: usize, saturate: bool, signed: bool): bool {
-  const least: f64 = signed ? -9223372036854775808.0 : 0, limit: f64 = signed ? -least : 18446744073709551616.0;
+  const least: f64 = signed ? -9223372036854775808.0 : 0;
+  const limit: f64 = signed ? -least : 18446744073709551616.0;
   let overflow = false;
   for (let at: usize = 0; at < count * 8; at += 8) {
     const whole = trunc(load<f64>(from + at));

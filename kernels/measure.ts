@@ -15,20 +15,29 @@ function countOf(lanes: v128): f64 {
  */
 export function moments(from: usize, count: usize, out: usize): void {
   // Sums are taken about the first value, which keeps the variance exact enough when the mean is far from zero.
-  const first = load<f64>(from), origin = f64x2.splat(first), zero = splat32(0);
+  const first = load<f64>(from);
+  const origin = f64x2.splat(first);
+  const zero = splat32(0);
   const padding: usize = (4 - count % 4) % 4;
   for (let i: usize = 0; i < padding; i++) store<f64>(from + (count + i) * 8, first);
-  let least = origin, most = origin, sum = zero, squares = zero, zeros = zero;
+  let least = origin;
+  let most = origin;
+  let sum = zero;
+  let squares = zero;
+  let zeros = zero;
   for (const end = from + count * 8; from < end; from += 32) {
-    const a = v128.load(from), b = v128.load(from, 16);
+    const a = v128.load(from);
+    const b = v128.load(from, 16);
     least = f64x2.pmin(least, f64x2.pmin(a, b));
     most = f64x2.pmax(most, f64x2.pmax(a, b));
     zeros = i64x2.sub(zeros, i64x2.add(f64x2.eq(a, zero), f64x2.eq(b, zero)));
-    const offA = f64x2.sub(a, origin), offB = f64x2.sub(b, origin);
+    const offA = f64x2.sub(a, origin);
+    const offB = f64x2.sub(b, origin);
     sum = f64x2.add(sum, f64x2.add(offA, offB));
     squares = f64x2.add(squares, f64x2.add(f64x2.mul(offA, offA), f64x2.mul(offB, offB)));
   }
-  const meanOffset = sumOf(sum) / (count as f64), total = sumOf(squares);
+  const meanOffset = sumOf(sum) / (count as f64);
+  const total = sumOf(squares);
   store<f64>(out, min(f64x2.extract_lane(least, 0), f64x2.extract_lane(least, 1)));
   store<f64>(out, max(f64x2.extract_lane(most, 0), f64x2.extract_lane(most, 1)), 8);
   store<f64>(out, first + meanOffset, 16);
@@ -38,7 +47,8 @@ export function moments(from: usize, count: usize, out: usize): void {
 
 /** Moves the finite F64 values to the front and returns their number. Stores the number of NaNs. */
 export function keepFinite(from: usize, count: usize, out: usize): usize {
-  let kept: usize = 0, nans: usize = 0;
+  let kept: usize = 0;
+  let nans: usize = 0;
   for (let i: usize = 0; i < count; i++) {
     const value = load<f64>(from + i * 8);
     store<f64>(from + kept * 8, value);
@@ -83,14 +93,24 @@ function sumDifferences(
   out: usize,
   isCareful: bool,
 ): void {
-  const zero = splat32(0), infinity = v128.or(zero, f64x2.splat(Infinity));
+  const zero = splat32(0);
+  const infinity = v128.or(zero, f64x2.splat(Infinity));
   const magnitude = v128.or(zero, i64x2.splat(i64.MAX_VALUE));
-  const absolutes = f64x2.splat(absolute), relatives = f64x2.splat(relative);
-  let most = zero, sum = zero, differing = zero, notFinite = zero, beyond = zero;
-  let lefts = zero, rights = zero, squares = zero;
+  const absolutes = f64x2.splat(absolute);
+  const relatives = f64x2.splat(relative);
+  let most = zero;
+  let sum = zero;
+  let differing = zero;
+  let notFinite = zero;
+  let beyond = zero;
+  let lefts = zero;
+  let rights = zero;
+  let squares = zero;
   for (let at: usize = 0; at < count * 8; at += 16) {
-    let a = v128.load(left + at), b = v128.load(right + at);
-    let differs = f64x2.ne(a, b), distance = v128.and(f64x2.sub(a, b), magnitude);
+    let a = v128.load(left + at);
+    let b = v128.load(right + at);
+    let differs = f64x2.ne(a, b);
+    let distance = v128.and(f64x2.sub(a, b), magnitude);
     let within = f64x2.le(distance, f64x2.add(absolutes, f64x2.mul(relatives, v128.and(b, magnitude))));
     if (isCareful) {
       const finite = f64x2.lt(distance, infinity);

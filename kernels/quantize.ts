@@ -4,7 +4,11 @@ import { f32ToFp8 } from "./encode";
 import { roundStochastically } from "./stochastic";
 
 /** The encodings, as src/ops/quantize/schemes.ts numbers them. */
-const FP8 = 0, INT8 = 1, INT4 = 2, NVFP4 = 3, MXFP4 = 4;
+const FP8 = 0;
+const INT8 = 1;
+const INT4 = 2;
+const NVFP4 = 3;
+const MXFP4 = 4;
 const F32_INFINITY: u32 = 0x7f800000;
 
 /** The bits of the largest magnitude. Those of a NaN are above an infinity's. */
@@ -47,7 +51,8 @@ export function columnMaxima(to: usize, units: usize, columns: usize, rows: usiz
 
 /** Rounds a positive value to a float with `shift` fewer bits than F32, and no normal value below `leastNormal`. */
 function rounded(value: f32, shift: u32, leastNormal: f32): f32 {
-  const bits = reinterpret<u32>(value), anchor = reinterpret<f32>(reinterpret<u32>(leastNormal) + (shift << 23));
+  const bits = reinterpret<u32>(value);
+  const anchor = reinterpret<f32>(reinterpret<u32>(leastNormal) + (shift << 23));
   if (shift == 0) return value;
   if (value < leastNormal) return value + anchor - anchor;
   return reinterpret<f32>((bits + (1 << (shift - 1)) - 1 + ((bits >> shift) & 1)) >> shift << shift);
@@ -57,8 +62,8 @@ function rounded(value: f32, shift: u32, leastNormal: f32): f32 {
 function scaleOf(largest: u32, encoding: u32, shift: u32, leastNormal: f32, tensorScale: f32): f32 {
   // A significand of 1.75 or more counts as the next power of two.
   if (encoding == MXFP4) return max(1, ((largest + 0x200000) >> 23) as i32 - 2) as f32;
-  const value = reinterpret<f32>(largest),
-    limit: f32 = encoding == FP8 ? 448 : encoding == INT8 ? 127.5 : encoding == INT4 ? 7.5 : 6;
+  const value = reinterpret<f32>(largest);
+  const limit: f32 = encoding == FP8 ? 448 : encoding == INT8 ? 127.5 : encoding == INT4 ? 7.5 : 6;
   const exact = encoding == NVFP4 ? value / limit * tensorScale : value / limit;
   const scale = rounded(encoding == NVFP4 && exact > 448 ? 448 : exact, shift, leastNormal);
   return scale > 0 ? scale : leastNormal;
@@ -133,7 +138,8 @@ export function quantizeCodes(
   for (let row = from, stop = from + units * columns * 4; row < stop; row += columns * 4) {
     for (let first: usize = 0, index: usize = 0; first < columns; first += group, index += 4) {
       let at = row + first * 4;
-      const end = row + min(columns, first + group) * 4, largest: u32 = scales ? 0 : largestIn(at, end, mask);
+      const end = row + min(columns, first + group) * 4;
+      const largest: u32 = scales ? 0 : largestIn(at, end, mask);
       if (largest >= F32_INFINITY) return true;
       const reach = isStochastic && isInteger ? integerReach(at, end, encoding) : largest;
       const scale = scales ? load<f32>(scales + index) : scaleOf(reach, encoding, shift, leastNormal, tensorScale);
@@ -183,19 +189,29 @@ function integersAt(from: usize, magic: v128): v128 {
 
 /** The codes of E2M1 rise along three lines, by 2, 1 and 1/2 for each unit of the magnitude. */
 function floatCode(values: v128, mask: v128, two: v128, half: v128, magic: v128): v128 {
-  const magnitude = v128.and(values, mask), middle = f32x4.add(magnitude, two);
+  const magnitude = v128.and(values, mask);
+  const middle = f32x4.add(magnitude, two);
   const upper = f32x4.add(f32x4.mul(magnitude, half), f32x4.add(two, two));
   return whole(f32x4.pmin(f32x4.pmin(f32x4.add(magnitude, magnitude), middle), upper), magic);
 }
 
 function packNibbles(from: usize, to: usize, count: usize, isInteger: bool): void {
-  const magic = splat32(MAGIC), mask = splat32(0x7fffffff), two = splat32(0x40000000), half = splat32(0x3f000000);
-  const seven = splat16(0x0707), eight = splat16(0x0808), zero = splat32(0), lowByte = splat16(0xff);
+  const magic = splat32(MAGIC);
+  const mask = splat32(0x7fffffff);
+  const two = splat32(0x40000000);
+  const half = splat32(0x3f000000);
+  const seven = splat16(0x0707);
+  const eight = splat16(0x0808);
+  const zero = splat32(0);
+  const lowByte = splat16(0xff);
   for (const end = from + count * 4; from < end; from += 64, to += 8) {
     let codes: v128;
     if (isInteger) codes = i8x16.max_s(i8x16.add(i8x16.min_s(integersAt(from, magic), seven), eight), zero);
     else {
-      const a = v128.load(from), b = v128.load(from, 16), c = v128.load(from, 32), d = v128.load(from, 48);
+      const a = v128.load(from);
+      const b = v128.load(from, 16);
+      const c = v128.load(from, 32);
+      const d = v128.load(from, 48);
       const magnitudes = i8x16.narrow_i16x8_s(
         i16x8.narrow_i32x4_s(floatCode(a, mask, two, half, magic), floatCode(b, mask, two, half, magic)),
         i16x8.narrow_i32x4_s(floatCode(c, mask, two, half, magic), floatCode(d, mask, two, half, magic)),

@@ -5,14 +5,19 @@ import { field, firstPairs, lastPairs } from "./lanes";
 
 /** A unit is eight codes of a stream of bits, which starts at the lowest. Nibbles may come in the other order. */
 export function unpackStream(to: usize, units: usize, bits: u32, isHighFirst: bool, from: usize): bool {
-  const end = to + units * 8, mask: u64 = (1 << bits) - 1, shift: u32 = isHighFirst ? 4 : 0;
+  const end = to + units * 8;
+  const mask: u64 = (1 << bits) - 1;
+  const shift: u32 = isHighFirst ? 4 : 0;
   for (; bits == 4 && to < end; from += 16, to += 32) {
-    const bytes = v128.load(from), first = field(bytes, shift, 15), second = field(bytes, 4 - shift, 15);
+    const bytes = v128.load(from);
+    const first = field(bytes, shift, 15);
+    const second = field(bytes, 4 - shift, 15);
     v128.store(to, firstPairs(first, second));
     v128.store(to, lastPairs(first, second), 16);
   }
   // Three steps spread the halves of the word, then the quarters, then the eighths.
-  const halves: u64 = ((1 as u64) << (4 * bits)) - 1, quarters: u64 = (((1 as u64) << (2 * bits)) - 1) * 0x100000001;
+  const halves: u64 = ((1 as u64) << (4 * bits)) - 1;
+  const quarters: u64 = (((1 as u64) << (2 * bits)) - 1) * 0x100000001;
   const eighths = mask * 0x0001000100010001;
   for (; to < end; from += bits, to += 8) {
     let word = load<u64>(from);
@@ -33,7 +38,9 @@ export function unpackDown(
   isAwq: bool,
   from: usize,
 ): bool {
-  const mask: u32 = (1 << bits) - 1, masks = splat32(mask), fields = wordBytes as u32 * 8 / bits;
+  const mask: u32 = (1 << bits) - 1;
+  const masks = splat32(mask);
+  const fields = wordBytes as u32 * 8 / bits;
   for (let unit: usize = 0; unit < units; unit++, from += columns * wordBytes) {
     for (let row: u32 = 0; row < fields; row++, to += columns) {
       const shift = bits * (isAwq ? (row >> 1) + 4 * (row & 1) : row);
@@ -74,13 +81,16 @@ export function lookUp(to: usize, units: usize, entries: u32, from: usize, table
   if (entries > 16) return bytesToF32(from, to, units * 16, table);
   // The padding after the table takes a vector for each of the four bytes of its values.
   for (let i: usize = 0; i < 64; i++) store<u8>(table + 64 + (i & 3) * 16 + (i >> 2), load<u8>(table + i));
-  const a = v128.load(table, 64), b = v128.load(table, 80), c = v128.load(table, 96), d = v128.load(table, 112);
+  const a = v128.load(table, 64);
+  const b = v128.load(table, 80);
+  const c = v128.load(table, 96);
+  const d = v128.load(table, 112);
   for (const end = from + units * 16; from < end; from += 16, to += 64) {
     const codes = v128.load(from);
-    const first = i8x16.swizzle(a, codes),
-      second = i8x16.swizzle(b, codes),
-      third = i8x16.swizzle(c, codes),
-      fourth = i8x16.swizzle(d, codes);
+    const first = i8x16.swizzle(a, codes);
+    const second = i8x16.swizzle(b, codes);
+    const third = i8x16.swizzle(c, codes);
+    const fourth = i8x16.swizzle(d, codes);
     storeHalves(to, firstPairs(first, second), firstPairs(third, fourth));
     storeHalves(to + 32, lastPairs(first, second), lastPairs(third, fourth));
   }
@@ -92,7 +102,8 @@ function storeHalves(to: usize, low: v128, high: v128): void {
   v128.store(to, v128.shuffle<u16>(low, high, 4, 12, 5, 13, 6, 14, 7, 15), 16);
 }
 
-const ZERO_POINTS = 1, BIASES = 2;
+const ZERO_POINTS = 1;
+const BIASES = 2;
 
 /**
  * A unit is a row, and gives `(value - zero) * scale + bias` with one scale for each `group` of columns. A third input
@@ -126,11 +137,13 @@ export function scaleGroups(
     row++, from += columns * 4, to += columns * 4, scales += groups * 4, third += groups * 4
   ) {
     for (let at: usize = 0; isShuffled && at < columns * 4; at += 4) {
-      const index = load<u32>(indices + at) << 2, own = terms == ZERO_POINTS ? zero + load<f32>(third + index) : zero;
+      const index = load<u32>(indices + at) << 2;
+      const own = terms == ZERO_POINTS ? zero + load<f32>(third + index) : zero;
       store<f32>(to + at, (load<f32>(from + at) - own) * load<f32>(scales + index));
     }
     for (let index: usize = 0; !isShuffled && index < groups; index++) {
-      const factors = v128.load32_splat(scales + index * 4), end = min(columns, (index + 1) * group) * 4;
+      const factors = v128.load32_splat(scales + index * 4);
+      const end = min(columns, (index + 1) * group) * 4;
       const zeros = f32x4.splat(terms == ZERO_POINTS ? zero + load<f32>(third + index * 4) : zero);
       const biases = f32x4.splat(terms == BIASES ? load<f32>(third + index * 4) : bias);
       for (let at = index * group * 4; at < end; at += 32) {

@@ -19,9 +19,9 @@ import { COLUMNS, dcpFiles, dtensorFiles, gguf, GGUF_PLAIN, GGUF_VALUES, u64, ze
 
 /** Longer than all that is read ahead, and of a length that no step of a CRC divides. */
 const PADDING = raw(new Uint8Array(600_001).map((_, i) => i * i % 251));
-const MATRIX = tensor([2, 3], [3, 1]),
-  ARRAY = npy("<f4", [2, 3], COUNTING),
-  FILLER = npy("|u1", [PADDING.length], PADDING);
+const MATRIX = tensor([2, 3], [3, 1]);
+const ARRAY = npy("<f4", [2, 3], COUNTING);
+const FILLER = npy("|u1", [PADDING.length], PADDING);
 const STATE = dict({ padding: tensor([PADDING.length], [1], { from: storage("1", "Byte") }), w: MATRIX });
 const LEGACY = [
   "\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19",

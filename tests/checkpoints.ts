@@ -41,9 +41,11 @@ export const module = (parameters, modules = {}, attributes = {}) =>
 
 /** `claims` overrides the size that a member claims to have. */
 export function zip(members, { deflate = false, claims = {} } = {}) {
-  let body = "", directory = "";
+  let body = "";
+  let directory = "";
   for (const [name, content] of Symbol.iterator in members ? members : Object.entries(members)) {
-    const bytes = Buffer.from(content, "latin1"), packed = deflate ? raw(deflateRawSync(bytes)) : content;
+    const bytes = Buffer.from(content, "latin1");
+    const packed = deflate ? raw(deflateRawSync(bytes)) : content;
     const common = field(4, 20) + field(2, deflate ? 8 : 0) + field(4, 0) + field(4, crc32(bytes)) +
       field(4, packed.length) +
       field(4, claims[name] ?? content.length) + field(2, name.length) + field(2, 0);

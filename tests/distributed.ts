@@ -11,10 +11,12 @@ const DCP = "torch.distributed.checkpoint.metadata.";
 
 /** The files of a DCP folder. Each tensor is `{ shape, chunks }`, and each chunk `[rank, offsets, sizes, values]`. */
 export function dcpFiles(tensors, change = (pickle) => pickle) {
-  const files = {}, locations = [];
+  const files = {};
+  const locations = [];
   const entries = Object.entries(tensors).map(([name, { shape, chunks }]) => {
     for (const [rank, offsets, sizes, values] of chunks) {
-      const file = `__${rank}_0.distcp`, bytes = raw(checkpoint(dense(sizes), { "data/0": floats(values) }));
+      const file = `__${rank}_0.distcp`;
+      const bytes = raw(checkpoint(dense(sizes), { "data/0": floats(values) }));
       locations.push(
         object(`${DCP}MetadataIndex`, { fqn: text(name), offset: size(offsets) }),
         object("torch.distributed.checkpoint.filesystem._StorageInfo", {
@@ -117,13 +119,15 @@ export function zeroFiles(stage, change = (pickle) => pickle) {
   return files;
 }
 
-export const u32 = (value) => raw(new Uint32Array([value])), u64 = (value) => raw(new BigUint64Array([BigInt(value)]));
+export const u32 = (value) => raw(new Uint32Array([value]));
+export const u64 = (value) => raw(new BigUint64Array([BigInt(value)]));
 export const ggufString = (value) => u64(Buffer.byteLength(value)) + raw(Buffer.from(value));
 
 /** A GGUF file. `values` are encoded with their types, and each tensor is `[name, shape, type, data]`. */
 export function gguf(values, tensors) {
   const padded = (bytes) => bytes.padEnd(32 * Math.ceil(bytes.length / 32), "\0");
-  let head = `GGUF${u32(3)}${u64(tensors.length)}${u64(Object.keys(values).length)}`, data = "";
+  let head = `GGUF${u32(3)}${u64(tensors.length)}${u64(Object.keys(values).length)}`;
+  let data = "";
   for (const [key, value] of Object.entries(values)) head += ggufString(key) + value;
   for (const [name, shape, type, bytes] of tensors) {
     head += ggufString(name) + u32(shape.length) + shape.toReversed().map(u64).join("") + u32(type) + u64(data.length);
@@ -138,5 +142,5 @@ export const GGUF_VALUES = {
   seed: u32(10) + u64(2n ** 63n + 1n),
   tokens: u32(9) + u32(8) + u64(2) + ggufString("a") + ggufString("\x1b[é"),
 };
-export const GGUF_PLAIN = ["w", [2, 3], 0, floats([0, 1, 2, 3, 4, 5])],
-  GGUF_PACKED = ["q", [2, 32], 8, "\0".repeat(68)];
+export const GGUF_PLAIN = ["w", [2, 3], 0, floats([0, 1, 2, 3, 4, 5])];
+export const GGUF_PACKED = ["q", [2, 32], 8, "\0".repeat(68)];

@@ -5,13 +5,15 @@ export const COMMIT = "c".repeat(40);
 
 /** A Hub on loopback with one repository, whose files of 1,000 bytes or more are on another host. */
 export async function serveHub(repository, files) {
-  const stack = new AsyncDisposableStack(), cdn = stack.use(await serve(files));
+  const stack = new AsyncDisposableStack();
+  const cdn = stack.use(await serve(files));
   const hashOf = (algorithm, ...parts) =>
     `"${parts.reduce((hash, part) => hash.update(part), createHash(algorithm)).digest("hex")}"`;
   const hub = stack.use(
     await serve({}, (exchange) => {
       const [, name] = new RegExp(`^${repository}/resolve/\\w+/(.*)`).exec(exchange.path) ?? [];
-      const file = files[name], headers = { "x-repo-commit": COMMIT };
+      const file = files[name];
+      const headers = { "x-repo-commit": COMMIT };
       if (exchange.path.startsWith(`api/models/${repository}/`)) {
         const siblings = Object.keys(files).map((rfilename) => ({ rfilename }));
         Object.assign(exchange, {

@@ -8,9 +8,11 @@ import { createServer } from "node:http";
  * `status`, `headers` and `body`, and `cut` or `stall`, the number of bytes after which it hangs up or falls silent.
  */
 export async function serve(files = {}, fault = undefined) {
-  const tags = new WeakMap(), sockets = new Set();
+  const tags = new WeakMap();
+  const sockets = new Set();
   const server = createServer(async (request, response) => {
-    const url = new URL(request.url, "http://x"), path = decodeURIComponent(url.pathname.slice(1));
+    const url = new URL(request.url, "http://x");
+    const path = decodeURIComponent(url.pathname.slice(1));
     const exchange = {
       path,
       url,
@@ -34,7 +36,8 @@ export async function serve(files = {}, fault = undefined) {
   function answer(file, range) {
     if (!file) return { status: 404, headers: {} };
     if (!tags.has(file)) tags.set(file, `"${createHash("md5").update(file).digest("hex")}"`);
-    const headers = { etag: tags.get(file) }, [, first, last] = /^bytes=(\d+)-(\d+)$/.exec(range ?? "") ?? [];
+    const headers = { etag: tags.get(file) };
+    const [, first, last] = /^bytes=(\d+)-(\d+)$/.exec(range ?? "") ?? [];
     if (first === undefined) return { status: 200, headers, body: file, file };
     if (+first >= file.length) return { status: 416, headers: { "content-range": `bytes */${file.length}` }, file };
     const body = file.subarray(+first, +last + 1);

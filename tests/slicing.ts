@@ -21,7 +21,8 @@ export function sliceCase(shapes = fc.array(fc.nat(9), { maxLength: 4 })) {
 function indicesOf(spec, length) {
   const wrap = (index) => index < 0 ? index + length : index;
   if (typeof spec === "number") return [wrap(spec)];
-  const [start, end, givenStep] = spec ?? [], step = givenStep ?? 1;
+  const [start, end, givenStep] = spec ?? [];
+  const step = givenStep ?? 1;
   const all = Array.from({ length }, (_, i) => i);
   const within = step > 0
     ? all.filter((i) => i >= wrap(start ?? 0) && i < wrap(end ?? length))

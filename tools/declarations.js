@@ -15,7 +15,8 @@ function standInsFor(imported) {
 }
 
 for (const name of readdirSync(FOLDER, { recursive: true }).filter((name) => name.endsWith(".d.ts"))) {
-  const path = join(FOLDER, name), text = readFileSync(path, "utf8");
+  const path = join(FOLDER, name);
+  const text = readFileSync(path, "utf8");
   if (text.startsWith("#!")) continue;
   const libs = Object.keys(LIBS).filter((lib) => LIBS[lib].test(text)).map((lib) => `/// <reference lib="${lib}" />\n`);
   writeFileSync(

@@ -21,7 +21,8 @@ function emit(path: string, source: string, name: string, value: string): void {
 
 /** The module that is built from `source`, as the JSON of its bytes. */
 function compile(source: string): string {
-  const folder = mkdtempSync(join(tmpdir(), "tensorfile-")), wasm = join(folder, "kernels.wasm");
+  const folder = mkdtempSync(join(tmpdir(), "tensorfile-"));
+  const wasm = join(folder, "kernels.wasm");
   run(
     "asc",
     `${source} -o ${wasm} -O3 --enable simd --runtime stub --noAssert --use abort= --importMemory --disableWarning 112`,

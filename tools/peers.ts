@@ -78,7 +78,8 @@ const OWNER_PACKAGES = [
 
 /** A Python that has those too. The first call installs them. */
 export function ownersPython(): string {
-  const prefix = join(peer("python"), "../../owners"), python = join(prefix, "bin/python");
+  const prefix = join(peer("python"), "../../owners");
+  const python = join(prefix, "bin/python");
   if (!existsSync(join(prefix, "complete"))) {
     execFileSync(peer("python"), ["-m", "venv", "--system-site-packages", prefix]);
     execFileSync(python, ["-m", "pip", "install", "--quiet", "--no-build-isolation", ...OWNER_PACKAGES], {

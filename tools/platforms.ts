@@ -39,7 +39,8 @@ function compile(system?: string, entry = CLI_ENTRY): string {
 
 /** Node under Wine cannot write to a pipe or a terminal, so the output goes through a file. */
 async function passes([program, ...args]: string[], variables: Record<string, string>): Promise<boolean> {
-  const log = join(CACHE, `platforms-${process.pid}.log`), fd = openSync(log, "w");
+  const log = join(CACHE, `platforms-${process.pid}.log`);
+  const fd = openSync(log, "w");
   const { status, error } = spawnSync(program, args, {
     stdio: ["ignore", fd, fd],
     env: { ...process.env, ...variables },
@@ -52,10 +53,12 @@ async function passes([program, ...args]: string[], variables: Record<string, st
 }
 
 async function failuresOn(platform: string, given: string[]): Promise<string[]> {
-  const [system, kind] = platform.split("-"),
-    isExecutable = kind === "executable",
-    runtime = isExecutable ? "bun" : kind;
-  const launcher = LAUNCHERS[system](), executable = isExecutable ? compile(system) : "", failures = [];
+  const [system, kind] = platform.split("-");
+  const isExecutable = kind === "executable";
+  const runtime = isExecutable ? "bun" : kind;
+  const launcher = LAUNCHERS[system]();
+  const executable = isExecutable ? compile(system) : "";
+  const failures = [];
   const command = [...launcher, programOf(`${system}-${runtime}` as Build), ...TEST_COMMANDS[runtime]];
   for (const file of given.length > 0 ? given : globSync(isExecutable ? EXECUTABLE_TESTS : LIBRARY_TESTS).sort()) {
     console.log(`\n== ${platform}: ${file}`);
@@ -74,7 +77,8 @@ async function failuresOn(platform: string, given: string[]): Promise<string[]> 
   return failures;
 }
 
-const [wanted, ...files] = process.argv.slice(2), failures = [];
+const [wanted, ...files] = process.argv.slice(2);
+const failures = [];
 const chosen = PLATFORMS.filter((name) => !wanted || name === wanted || name.startsWith(`${wanted}-`));
 if (chosen.length === 0) throw new Error(`Give one of ${PLATFORMS.join(", ")}.`);
 for (const platform of chosen) failures.push(...await failuresOn(platform, files));

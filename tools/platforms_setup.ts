@@ -61,7 +61,8 @@ export function programOf(build: Build): string {
 
 /** The words before a command that make it see Debian's programs in place of the machine's, and all else as it is. */
 function inDebian(variables: Record<string, string>): string[] {
-  const root = debian(), settings = Object.entries(variables).flatMap((pair) => ["--setenv", ...pair]);
+  const root = debian();
+  const settings = Object.entries(variables).flatMap((pair) => ["--setenv", ...pair]);
   return ["bwrap", "--dev-bind", "/", "/", "--ro-bind", `${root}/usr`, "/usr", "--ro-bind", `${root}/etc`, "/etc"]
     .concat(settings);
 }

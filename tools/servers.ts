@@ -27,8 +27,8 @@ async function launch(
   [program, ...args]: string[],
   { folder, port }: { folder: string; port: number },
 ): Promise<Server> {
-  const child = spawn(program, args, { cwd: folder, stdio: ["ignore", "ignore", "pipe"] }),
-    closed = once(child, "close");
+  const child = spawn(program, args, { cwd: folder, stdio: ["ignore", "ignore", "pipe"] });
+  const closed = once(child, "close");
   const origin = `http://127.0.0.1:${port}`;
   let said = "";
   child.stderr.on("data", (text) => said = (said + text).slice(-4000));
@@ -50,7 +50,8 @@ async function launch(
  * repository as on the Hub. `more` is added to its configuration, and `sentBytes` adds up its log.
  */
 export async function startNginx(root: string, more = ""): Promise<Server & { sentBytes(): number }> {
-  const folder = mkdtempSync(join(tmpdir(), "tensorfile-nginx-")), [port] = await freePorts(1);
+  const folder = mkdtempSync(join(tmpdir(), "tensorfile-nginx-"));
+  const [port] = await freePorts(1);
   const temporaries = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map((name) =>
     `${name}_temp_path ${folder};`
   );
@@ -84,8 +85,8 @@ export async function startNginx(root: string, more = ""): Promise<Server & { se
 export async function startHub(root: string): Promise<Server & { commit: string }> {
   const commit = "c".repeat(40);
   const files = readdirSync(root).map((path) => {
-    const oid = execFileSync("sha256sum", [join(root, path)], { encoding: "utf8" }).slice(0, 64),
-      { size } = statSync(join(root, path));
+    const oid = execFileSync("sha256sum", [join(root, path)], { encoding: "utf8" }).slice(0, 64);
+    const { size } = statSync(join(root, path));
     return { type: "file", path, size, oid, lfs: { oid, size, pointerSize: 0 } };
   });
   const answers = {
@@ -106,7 +107,8 @@ export async function startHub(root: string): Promise<Server & { commit: string 
 
 /** SeaweedFS as an S3 store that takes only requests signed with `S3_KEYS`. */
 export async function startS3(): Promise<Server> {
-  const folder = mkdtempSync(join(tmpdir(), "tensorfile-s3-")), ports = await freePorts(8);
+  const folder = mkdtempSync(join(tmpdir(), "tensorfile-s3-"));
+  const ports = await freePorts(8);
   const credentials = [{ accessKey: S3_KEYS.accessKeyId, secretKey: S3_KEYS.secretAccessKey }];
   const identities = [{ name: "tester", credentials, actions: ["Admin", "Read", "Write"] }];
   writeFileSync(join(folder, "s3.json"), JSON.stringify({ identities }));

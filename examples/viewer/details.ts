@@ -8,13 +8,16 @@ import { describe } from "./tree.ts";
 
 /** Measures a local tensor at once. For one that must be downloaded, it gives the cost and waits to be asked. */
 export function showDetails(model: Shown, row: Row): void {
-  const place = byId("values"), cost = row.byteLength === 0 ? undefined : model.costOf(row);
+  const place = byId("values");
+  const cost = row.byteLength === 0 ? undefined : model.costOf(row);
   const ask = button(cost === undefined ? "Measure" : "Download and measure", measure);
   function measure(): void {
-    const activity = new Activity(place, "Measuring"), { signal } = activity;
+    const activity = new Activity(place, "Measuring");
+    const { signal } = activity;
     if (document.activeElement === ask) byId("details").focus();
     activity.run(async () => {
-      const tally = new Tally(), onProgress = activity.showProgress.bind(activity);
+      const tally = new Tally();
+      const onProgress = activity.showProgress.bind(activity);
       for await (const piece of readPieces(await model.holderOf(row, signal), row.name, { signal, onProgress })) {
         tally.add(piece);
       }

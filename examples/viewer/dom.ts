@@ -61,7 +61,8 @@ export function counted(count: number, noun: string): string {
 }
 
 export function size(byteLength: number): string {
-  const rounded = Number(byteLength.toPrecision(3)), power = Math.min(4, Math.floor(Math.log10(rounded || 1) / 3));
+  const rounded = Number(byteLength.toPrecision(3));
+  const power = Math.min(4, Math.floor(Math.log10(rounded || 1) / 3));
   return `${number(rounded / 1000 ** power)} ${["B", "kB", "MB", "GB", "TB"][power]}`;
 }
 

@@ -5,7 +5,8 @@ type Found = [path: string, file: File];
 /** The files of a drop with their paths, those in its folders included. It must be called during the event. */
 export async function droppedFiles({ items }: DataTransfer): Promise<Found[]> {
   const files = await flatten(items, async (item) => {
-    const entry = item.webkitGetAsEntry(), file = item.getAsFile();
+    const entry = item.webkitGetAsEntry();
+    const file = item.getAsFile();
     if (!entry?.isDirectory) return file ? [[file.name, file]] : [];
     // Only Chromium has handles, and only they work there in a page that was opened from a disk.
     const handle = await (item as { getAsFileSystemHandle?(): Promise<FileSystemHandle> }).getAsFileSystemHandle?.();
@@ -34,7 +35,8 @@ async function filesOfEntry(entry: FileSystemEntry): Promise<Found[]> {
   if (entry.isFile) {
     return [[entry.fullPath, await new Promise((...ends) => (entry as FileSystemFileEntry).file(...ends))]];
   }
-  const reader = (entry as FileSystemDirectoryEntry).createReader(), entries: FileSystemEntry[] = [];
+  const reader = (entry as FileSystemDirectoryEntry).createReader();
+  const entries: FileSystemEntry[] = [];
   const next = (): Promise<FileSystemEntry[]> => new Promise((...ends) => reader.readEntries(...ends));
   for (let some; !isHidden(entry) && (some = await next()).length > 0;) entries.push(...some);
   return await flatten(entries, filesOfEntry);

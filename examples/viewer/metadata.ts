@@ -6,7 +6,8 @@ const FIRST_CHARACTERS = 1000;
 
 export function metadataList(entries: Shown["metadata"]): HTMLElement {
   return paged(entries, ([key, value]) => {
-    const text = element("div", "value"), more = button("", () => show(100 * shown));
+    const text = element("div", "value");
+    const more = button("", () => show(100 * shown));
     const entry = element("div", "entry", element("b", "", clipped(key, FIRST_CHARACTERS)), text, more);
     let shown = 0;
     function show(length: number): void {

@@ -6,7 +6,8 @@ import { metadataList } from "./metadata.ts";
 import type { Shown } from "./shown.ts";
 import { type Choose, leafOf, sizeOf, treeOf } from "./tree.ts";
 
-const TITLE = document.title, TABS = ["tensors", "metadata"] as const;
+const TITLE = document.title;
+const TABS = ["tensors", "metadata"] as const;
 const search = byId<HTMLInputElement>("search");
 let chosen: HTMLElement | undefined;
 
@@ -33,7 +34,8 @@ export function showModel(model: Shown): void {
 
 /** Lists what has every word of the search. */
 function showLists(model: Shown): void {
-  const words = search.value.toLowerCase().split(/\s+/).filter(Boolean), isAll = words.length === 0;
+  const words = search.value.toLowerCase().split(/\s+/).filter(Boolean);
+  const isAll = words.length === 0;
   const hasWords = (text: string): boolean => words.every((word) => text.includes(word));
   const rows = model.rows.filter(({ name, type = "" }) => isAll || hasWords(`${name} ${type}`.toLowerCase()));
   const metadata = model.metadata.filter((entry) => isAll || hasWords(entry.join(" ").toLowerCase()));
@@ -82,7 +84,8 @@ function stops(): HTMLElement[] {
 for (const tab of TABS) byId(`${tab}-tab`).onclick = () => showTab(tab);
 byId("close").onclick = closeDetails;
 document.onkeydown = (event) => {
-  const { key } = event, target = event.target as HTMLElement;
+  const { key } = event;
+  const target = event.target as HTMLElement;
   if (byId("model").hidden || event.ctrlKey || event.metaKey || event.altKey) return;
   if (key === "Escape" && !byId("details").hidden) closeDetails();
   else if (key === "/" && !(target instanceof HTMLInputElement)) search.select();
@@ -91,7 +94,8 @@ document.onkeydown = (event) => {
     first?.focus();
     first?.click();
   } else if (key === "ArrowDown" || key === "ArrowUp") {
-    const all = stops(), at = all.indexOf(byId("details").contains(target) ? chosen! : target);
+    const all = stops();
+    const at = all.indexOf(byId("details").contains(target) ? chosen! : target);
     if (at < 0) return;
     all[at + (key === "ArrowDown" ? 1 : -1)]?.focus();
   } else return;

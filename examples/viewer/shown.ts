@@ -30,19 +30,21 @@ export interface Shown {
 }
 
 export async function openShown(input: Blobs | string, given: string, signal: AbortSignal): Promise<Shown> {
-  let ignoresRanges = false, decoded: AnyModel | undefined;
+  let ignoresRanges = false;
+  let decoded: AnyModel | undefined;
   function onWait(wait: Wait): void {
     ignoresRanges ||= wait.kind === "no-ranges" && !wait.path.endsWith(".json");
     Activity.current?.showWait(wait);
   }
-  const options = { skipUnsupported: true, onWait }, model = await openModel(input, { ...options, signal });
+  const options = { skipUnsupported: true, onWait };
+  const model = await openModel(input, { ...options, signal });
   const { format, notes, skipped, prefix = "", wrapperPrefix = "" } = model.summary;
   const rows: Row[] = [
     ...Array.from(model.keys(), (name) => model.info(name)).map((info) => ({ ...info, type: info.dtype })),
     ...skipped.map(({ path, what, packed }) => ({ name: path, byteLength: 0, ...packed, problem: `It is ${what}.` })),
   ];
-  const paths = [...new Set(rows.flatMap(({ path }) => path ?? []))],
-    dropped = (prefix && `${prefix}.`) + wrapperPrefix;
+  const paths = [...new Set(rows.flatMap(({ path }) => path ?? []))];
+  const dropped = (prefix && `${prefix}.`) + wrapperPrefix;
   return {
     name: typeof input === "string" || paths.length === 0 ? given : nameOf(paths),
     format,

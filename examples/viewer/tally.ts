@@ -1,6 +1,7 @@
 import type { Tensor } from "../../src/browser.ts";
 
-const MAX_BINS = 96, FIRST_VALUES = 8;
+const MAX_BINS = 96;
+const FIRST_VALUES = 8;
 
 /** The statistics and the histogram of a tensor that comes in pieces. */
 export class Tally {
@@ -25,7 +26,8 @@ export class Tally {
   }
 
   add(piece: Tensor): void {
-    const { count, nans, infinities, zeros, min, max, mean, std } = piece.stats(), finite = count - nans - infinities;
+    const { count, nans, infinities, zeros, min, max, mean, std } = piece.stats();
+    const finite = count - nans - infinities;
     // A complex number counts as its two parts.
     const values = piece.dtype === "C64" ? piece.data : piece.to("F64").data;
     const wide = piece.dtype === "I64" || piece.dtype === "U64" ? piece.data : undefined;
@@ -36,7 +38,8 @@ export class Tally {
     this.zeros += zeros;
     if (finite === 0) return;
 
-    const shift = mean - this.mean, share = finite / (this.finite + finite);
+    const shift = mean - this.mean;
+    const share = finite / (this.finite + finite);
     this.#squares += std * std * finite + shift * this.finite * share * shift;
     this.mean += shift * share;
     this.finite += finite;
@@ -55,7 +58,8 @@ export class Tally {
     const [min, max] = [Number(this.min), Number(this.max)];
     // The last bound keeps the numbers of the bins exact.
     const least = Math.max(leastWidth, this.width, max / MAX_BINS - min / MAX_BINS, Math.abs(max) / 2 ** 44);
-    const width = 2 ** Math.ceil(Math.log2(least)), firstBin = Math.floor(min / width);
+    const width = 2 ** Math.ceil(Math.log2(least));
+    const firstBin = Math.floor(min / width);
     const bins = Array<number>(Math.floor(max / width) - firstBin + 1).fill(0);
     this.bins.forEach((count, i) =>
       bins[Math.max(0, Math.floor((this.firstBin + i) * (this.width / width)) - firstBin)] += count

@@ -9,7 +9,8 @@ import { openShown } from "./shown.ts";
 const address = byId<HTMLInputElement>("url");
 
 function open(input: string | Blobs | Promise<Blobs>, name: string): void {
-  const activity = new Activity(byId("status"), `Opening ${visible(clipped(name))}`), { signal } = activity;
+  const activity = new Activity(byId("status"), `Opening ${visible(clipped(name))}`);
+  const { signal } = activity;
   const isAddress = typeof input === "string";
   const advice = isAddress ? "Add its name to the address." : "Drop or choose just that one.";
   if (!isAddress) address.value = "";

@@ -58,7 +58,8 @@ export class Arguments {
     );
     const { values, positionals, tokens } = parse({ args: words, options, allowPositionals: true, tokens: true });
     this.#given = tokens!.flatMap((token) => token.kind === "option" ? [[token.name, token.value!] as const] : []);
-    const { length } = usage.operands, repeats = usage.operands.at(-1)?.endsWith("...");
+    const { length } = usage.operands;
+    const repeats = usage.operands.at(-1)?.endsWith("...");
     this.operands = repeats && IS_WINDOWS ? positionals.flatMap(expandWildcards) : positionals;
     this.#values = values;
     if (!this.has("help") && (repeats ? this.operands.length < length : positionals.length !== length)) {
@@ -97,7 +98,8 @@ export class Arguments {
   }
 
   dtype(name: string): Dtype | undefined {
-    const text = this.one(name), dtype = parseDtype(text ?? "");
+    const text = this.one(name);
+    const dtype = parseDtype(text ?? "");
     if (text === undefined || dtype) return dtype;
     throw new UsageError(`--${name} is ${quote(text!)}, which is none of ${DTYPES.join(", ")}.`);
   }

@@ -11,7 +11,8 @@ export async function withLocalCopy(
   const { copies, path } = await (await import("../io/hub/copies.ts")).copyOf(input, { wanted, ...job() });
   using _ = copies;
   try {
-    const report = await use(path), rename = (text: string): string => copies.rename(text);
+    const report = await use(path);
+    const rename = (text: string): string => copies.rename(text);
     const json = JSON.parse(
       JSON.stringify(report.json),
       (_, value) => typeof value === "string" ? rename(value) : value,

@@ -86,7 +86,9 @@ async function reportFailure(error: unknown, words: readonly string[], command: 
 
 /** Runs one command line, prints its result, and returns the exit status. */
 export async function main(words: readonly string[]): Promise<number> {
-  const [name, ...rest] = words, command = await commandOf(name), terminal = new Terminal();
+  const [name, ...rest] = words;
+  const command = await commandOf(name);
+  const terminal = new Terminal();
   try {
     const args = command && new Arguments(rest, command);
     if (!args || args.has("help")) {

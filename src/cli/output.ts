@@ -39,7 +39,9 @@ export interface Output {
 
 /** Checks the options of the output now. The result says how to save what was made of a model. */
 export function outputOf(args: Arguments, job: () => JobOptions): (model?: ModelSource) => Output {
-  const inPlace = args.has("in-place"), output = args.one("output"), maxShardSize = args.one("max-shard-size");
+  const inPlace = args.has("in-place");
+  const output = args.one("output");
+  const maxShardSize = args.one("max-shard-size");
   if (inPlace === (output !== undefined)) {
     throw new UsageError(inPlace ? "Give -o or --in-place, not both." : "Give -o OUTPUT.");
   }
@@ -53,7 +55,8 @@ export function outputOf(args: Arguments, job: () => JobOptions): (model?: Model
     };
     if (!model) return { target: output!, options };
     if (model.size === 0) throw new TensorfileError("unsupported-job", "Cannot write: the input holds no tensor.");
-    const { path, sharded } = locationOf(model), target = output ?? path;
+    const { path, sharded } = locationOf(model);
+    const target = output ?? path;
     return { target, options: { ...options, keepShards: sharded && !target.endsWith(".safetensors") } };
   };
 }
@@ -79,7 +82,8 @@ export function reportSaved(
 }
 
 function folderNotesOf({ carried, edited, leftBehind, tied, duplicates, notes }: SavedModel): string[] {
-  const code = carried.filter((name) => CODE_NAME.test(name)), { names, byteLength } = duplicates;
+  const code = carried.filter((name) => CODE_NAME.test(name));
+  const { names, byteLength } = duplicates;
   return [
     ...notes,
     ...tied.map(({ head, embeddings }) =>

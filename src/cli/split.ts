@@ -15,7 +15,8 @@ export const SPLIT_OPTIONS: Usage["options"] = {
 /** The `split` that the options ask for. */
 export function splitOf(args: Arguments, model: ModelSource): Split | undefined {
   if (!Object.keys(SPLIT_OPTIONS).some((name) => args.has(name))) return undefined;
-  const rank = args.number("rank"), worldSize = args.number("world-size");
+  const rank = args.number("rank");
+  const worldSize = args.number("world-size");
   if (rank === undefined || worldSize === undefined) throw new UsageError("Give both --rank and --world-size.");
   return { rank, worldSize, axis: axisRuleOf(args, model) };
 }

@@ -39,7 +39,8 @@ export function catalogOfShards(
   path: string,
   options: Joining,
 ): Opened {
-  const containers = shards.map(({ container }) => container), listings = shards.map(({ listing }) => listing);
+  const containers = shards.map(({ container }) => container);
+  const listings = shards.map(({ listing }) => listing);
   collectAfter(containers.reduce((sum, { tensors }) => sum + tensors.length, 0));
   // The containers stay with the model, and need not hold each tensor a second time.
   const listed = shards.flatMap(({ listing, container }) =>

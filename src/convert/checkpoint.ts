@@ -33,7 +33,8 @@ export class Checkpoint extends Model {
  */
 export function openCheckpoint(path: string | URL, options: CheckpointOptions = {}): Checkpoint {
   checkOptions("openCheckpoint()", options, { ...NAMING_OPTIONS, mmap: true, variant: true, checkCrcs: true });
-  const opened = openOnDisk(toPath(path), { ...options, prefersCheckpoint: true }), { catalog } = opened;
+  const opened = openOnDisk(toPath(path), { ...options, prefersCheckpoint: true });
+  const { catalog } = opened;
   const model = new Checkpoint(opened);
   try {
     checkSelectApplies(options.select, [opened]);

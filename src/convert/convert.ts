@@ -36,7 +36,8 @@ export async function convert(input: string | URL, target: Target, options: Conv
     keep: true,
     saturate: true,
   });
-  const { select, skipUnsupported, variant, ranks, ...rest } = options, { dequantize } = options;
+  const { select, skipUnsupported, variant, ranks, ...rest } = options;
+  const { dequantize } = options;
   const opened = openOnDisk(toPath(input), { select, skipUnsupported, variant, ranks, dequantize, ...CONVERTING });
   try {
     checkSelectApplies(select, [opened]);

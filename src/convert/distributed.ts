@@ -41,7 +41,8 @@ export function checkIsWhole(
   { select }: NamingOptions,
   namesBeside: () => string[],
 ): void {
-  const { prefix = "", skipped, others } = summary, isPartition = (path: string): boolean => ZERO_PARTITION.test(path);
+  const { prefix = "", skipped, others } = summary;
+  const isPartition = (path: string): boolean => ZERO_PARTITION.test(path);
   if (others.some(({ what }) => what === "torch.distributed.checkpoint.metadata.Metadata")) {
     throw partOfCheckpoint("the table of contents of a PyTorch distributed checkpoint");
   }

@@ -89,7 +89,8 @@ function* tagOf(place: Place, folder: string): Steps<string> {
 }
 
 function* locateHere(place: Place, folder: string, choosing: Choosing): Steps<Located | undefined> {
-  const { variant, prefersCheckpoint, isStrict } = choosing, { files, folders } = yield* wait(place.list(folder));
+  const { variant, prefersCheckpoint, isStrict } = choosing;
+  const { files, folders } = yield* wait(place.list(folder));
   // Beside its `actor`, verl saves the state of its data loader.
   const isVerlState = (name: string): boolean => name === "data.pt" && folders.includes("actor");
   const isModel = (name: string): boolean =>
@@ -108,8 +109,8 @@ function* locateHere(place: Place, folder: string, choosing: Choosing): Steps<Lo
     const chosen = plain.get(chooseAmong(place.nameOf(folder), [...plain.keys()], usual)!);
     return chosen === undefined ? undefined : locateFile(place, place.within(folder, chosen));
   };
-  const takeSafe = (): Located | undefined => choose(safe, USUAL_NAMES),
-    takeOther = () => choose(others, USUAL_PICKLES);
+  const takeSafe = (): Located | undefined => choose(safe, USUAL_NAMES);
+  const takeOther = () => choose(others, USUAL_PICKLES);
   const hasUsual = (names: readonly string[]): boolean => names.some((name) => USUAL_STEM.test(name));
   const set = isStrict || hasUsual(safe) || hasUsual(others)
     ? undefined
@@ -126,9 +127,10 @@ function* notesOn(
   folder: string,
   { path, files }: { path: string; files: readonly string[] },
 ): Steps<string[]> {
-  const name = files.find((file) => place.within(folder, file) === path) ?? "", model = modelOfIndex(name) ?? name;
-  const hidden = files.filter((file) => file !== name && modelOfIndex(file) === model),
-    shown = quote(place.nameOf(path));
+  const name = files.find((file) => place.within(folder, file) === path) ?? "";
+  const model = modelOfIndex(name) ?? name;
+  const hidden = files.filter((file) => file !== name && modelOfIndex(file) === model);
+  const shown = quote(place.nameOf(path));
   if (hidden.length > 0 && model === name) {
     return [
       `${shown} hides the index ${quoteSome(hidden)}, as it does in transformers. To use the shards, name the index.`,
@@ -159,9 +161,12 @@ export function* configIn(place: Place, folder: string): Steps<Map<string, unkno
 /** Each folder that the pipeline's index names and that holds weights. As in diffusers, one may lack the variant. */
 function* locatePipeline(place: Place, folder: string, choosing: Choosing): Steps<Located | undefined> {
   const index = yield* membersIn(place, place.within(folder, PIPELINE_INDEX));
-  const components = new Map<string, Located>(), notes: string[] = [], plain: string[] = [];
+  const components = new Map<string, Located>();
+  const notes: string[] = [];
+  const plain: string[] = [];
   for (const name of (yield* wait(place.list(folder))).folders.filter((name) => index.has(name))) {
-    const inner = place.within(folder, name), { files } = yield* wait(place.list(inner));
+    const inner = place.within(folder, name);
+    const { files } = yield* wait(place.list(inner));
     const hasVariant = ofVariant(files, choosing.variant).some((file) => isWeightsName(file) || isIndexPath(file));
     if (!files.some((file) => isWeightsName(file) || modelOfIndex(file))) continue;
     if (!hasVariant) plain.push(name);

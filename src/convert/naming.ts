@@ -67,11 +67,13 @@ export function nameTensors<T extends Listed>(
   options: NamingOptions & { readonly unwrap?: boolean },
   add: (name: string, found: Exclude<Found, Unsupported>, tensor: T) => void,
 ): Naming {
-  const { select, skipUnsupported } = options, groups = [...new Set(listed.map(({ group }) => group))];
+  const { select, skipUnsupported } = options;
+  const groups = [...new Set(listed.map(({ group }) => group))];
   const prefix = select ?? (groups.length === 1 && WRAPPERS.includes(groups[0]!) ? groups[0] : undefined);
-  const choices = groups.filter((group): group is string => Boolean(group)),
-    isOpen = prefix === undefined && choices.length > 0;
-  const suggestions = isOpen ? suggestionsFor(listed) : [], skipped: LeftOut[] = [];
+  const choices = groups.filter((group): group is string => Boolean(group));
+  const isOpen = prefix === undefined && choices.length > 0;
+  const suggestions = isOpen ? suggestionsFor(listed) : [];
+  const skipped: LeftOut[] = [];
   const nameOf = ({ path }: Listed): string | undefined =>
     prefix === undefined || path === prefix
       ? path
@@ -90,7 +92,8 @@ export function nameTensors<T extends Listed>(
     name !== undefined && !("code" in listed[i].found);
   const wrappers = wrappersOf(options.unwrap ? names.filter(isTaken) : []);
   listed.forEach((tensor, i) => {
-    const { path, found } = tensor, name = names[i];
+    const { path, found } = tensor;
+    const name = names[i];
     if (name === undefined) skipped.push({ path, what: NOT_SELECTED });
     else if (!("code" in found)) add(wrappers.unwrap(name), found, tensor);
     else if (found.decoded && options.dequantize) add(wrappers.unwrap(name), found.decoded, tensor);
@@ -121,7 +124,8 @@ function suggestionsFor(listed: readonly Listed[]): string[] {
     listed.filter((tensor) => tensor.group === path.split(".")[0] && tensor.path.startsWith(`${path}.`));
   const best = WEIGHTS_PATHS.find((path) => under(path).length > 0);
   if (best === undefined) return [];
-  const rests = under(best).map(({ path }) => path.slice(best.length + 1).split(".")), [[step]] = rests;
+  const rests = under(best).map(({ path }) => path.slice(best.length + 1).split("."));
+  const [[step]] = rests;
   return best === "state_dict" && rests.every((rest) => rest.length > 1 && rest[0] === step)
     ? [best, `${best}.${step}`]
     : [best];

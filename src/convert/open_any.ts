@@ -20,7 +20,8 @@ export interface AnyOptions extends OpenOptions, LocatedOptions {}
 
 /** Opens a file, an index or a folder on a disk. */
 export function openOnDisk(given: string, options: AnyOptions): Opened {
-  const path = resolveCached(given), place = diskPlace(options);
+  const path = resolveCached(given);
+  const place = diskPlace(options);
   if (!isFolder(path)) return openLocatedOnDisk(locateFile(place, path), options);
   return inFolder(openLocatedOnDisk(runSync(locate(place, path, options)), options), { folder: anchored(path) });
 }

@@ -49,7 +49,8 @@ export async function openModel(input: Blobs | string | URL, options: PageModelO
 }
 
 function notesOnShards({ path = "", listings, metadata, components }: Catalog): string[] {
-  const name = lastStepOf(path), keys = components ? [] : listings.flatMap(({ metadata }) => Object.keys(metadata));
+  const name = lastStepOf(path);
+  const keys = components ? [] : listings.flatMap(({ metadata }) => Object.keys(metadata));
   const disputed = [...new Set(keys)].filter((key) => !(key in metadata));
   if (modelOfShard(name) && !/-of-0*1\b/.test(name)) return [`${quote(name)} is only one shard of a model.`];
   return disputed.length > 0 ? [`The metadata leaves out ${quoteSome(disputed)}, in which the shards differ.`] : [];
@@ -65,11 +66,13 @@ async function openBlobs(blobs: Blobs, options: PageModelOptions): Promise<Opene
   using place = new BlobPlace(blobs, options.signal);
   const paths = [...place.blobs.keys()];
   if (paths.length === 1) return await openAt(place, locateFile(place, paths[0]), options);
-  let folder = "", names;
+  let folder = "";
+  let names;
   while ((names = place.list(folder)).files.length === 0 && names.folders.length === 1) {
     folder = place.within(folder, names.folders[0]);
   }
-  const weights = names.files.filter(isWeightsName), pathOf = (name: string): string => place.within(folder, name);
+  const weights = names.files.filter(isWeightsName);
+  const pathOf = (name: string): string => place.within(folder, name);
   // People pick the shards and leave their index. The numbers in their names then show whether they are whole.
   const areShards = weights.length > 0 && options.variant === undefined &&
     weights.every((name) => name.endsWith(EXTENSION) && modelOfShard(name));
@@ -77,7 +80,8 @@ async function openBlobs(blobs: Blobs, options: PageModelOptions): Promise<Opene
     const shards = weights.map(pathOf).map((path) => [path, place.blobs.get(path)!] as const);
     return plainlyOpened(await withSurroundings(await catalogOfBlobs(shards), place, shards[0][0]));
   }
-  const located = await runAsync(locate(place, folder, options)), opened = await openAt(place, located, options);
+  const located = await runAsync(locate(place, folder, options));
+  const opened = await openAt(place, located, options);
   const own = new Set(await runAsync(filesOf(place, located)));
   const others = weights.filter((name) => !own.has(pathOf(name)) && !located.notes.some((note) => note.includes(name)));
   return withNotes(

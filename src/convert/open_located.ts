@@ -90,7 +90,8 @@ function* openPipeline({ path, components }: Located, where: Whereabouts, option
 
 /** The format is told from the content. */
 function* openFile(path: string, where: Whereabouts, options: LocatedOptions): Steps<Opened> {
-  const { place } = where, name = place.nameOf(path);
+  const { place } = where;
+  const name = place.nameOf(path);
   try {
     if (options.isWhole && !options.isStrict) checkNameIsWhole(name);
     const catalog = yield* wait(where.openSafetensors(path));
@@ -106,8 +107,8 @@ function* openFile(path: string, where: Whereabouts, options: LocatedOptions): S
     if (options.isStrict || (error as Partial<Fault>).code !== "not-safetensors") throw explain("open", error, name);
   }
   const reader: Reader<Shard> = (file, listing) => {
-    const extent = extentOf(file as Candidate & ByteSource),
-      foreign = foreignFormatOf(listing.path ?? "", headOf(extent, SNIFF_BYTES));
+    const extent = extentOf(file as Candidate & ByteSource);
+    const foreign = foreignFormatOf(listing.path ?? "", headOf(extent, SNIFF_BYTES));
     if (foreign) throw unsupported(`it is ${foreign}, which we do not read`);
     return { ...noHeader(), container: readContainer(extent, options.usage) };
   };
@@ -146,7 +147,9 @@ function unwrapped(catalog: Catalog): Opened {
 }
 
 function* openSet({ path, set }: Located, where: Whereabouts, options: LocatedOptions): Steps<Opened> {
-  const { place, isListingOnly } = where, { format, names: all } = set!, label = place.nameOf(path);
+  const { place, isListingOnly } = where;
+  const { format, names: all } = set!;
+  const label = place.nameOf(path);
   const names = new Map(
     all.filter((name) => !(isListingOnly && format.isData?.(name))).map((name) => [place.within(path, name), name]),
   );

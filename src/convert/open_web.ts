@@ -36,7 +36,8 @@ export async function openOnWeb(url: string, options: WebOptions): Promise<Opene
   try {
     return await openOnSite(site, options);
   } catch (error) {
-    const address = site.hub?.address, cached = address && cachedPath(address, cachedCommit(address), address.path);
+    const address = site.hub?.address;
+    const cached = address && cachedPath(address, cachedCommit(address), address.path);
     if (!cached || codeOf(error) !== "network-error") throw error;
     const opened = await Promise.try(() => openOnDisk(cached, options)).catch(() => Promise.reject(error));
     const note = "The Hub could not be reached, so this is the cached copy, which may be out of date.";
@@ -45,9 +46,11 @@ export async function openOnWeb(url: string, options: WebOptions): Promise<Opene
 }
 
 async function openOnSite(site: Site, options: WebOptions): Promise<Opened> {
-  const { hub } = site, { signal, isListingOnly } = options;
+  const { hub } = site;
+  const { signal, isListingOnly } = options;
   using place = new WebPlace(site, signal);
-  const { located, isFolder, all = [] } = await locateOnSite(site, place, options), snapshot = hub?.cached("");
+  const { located, isFolder, all = [] } = await locateOnSite(site, place, options);
+  const snapshot = hub?.cached("");
   const files = hub && (isFolder || snapshot) ? await runAsync(filesOf(place, located)) : undefined;
   // The configuration can say how weights are quantized.
   const configs = [...new Set(files?.map((file) => place.within(place.folderOf(file), CONFIG_NAME)))].filter((path) =>
@@ -79,7 +82,8 @@ async function openOnSite(site: Site, options: WebOptions): Promise<Opened> {
 
   const opened = await openAnyhow();
   if (!isFolder) return opened;
-  const prefix = site.path && `${site.path}/`, { kind, repository, revision = "main" } = hub?.address ?? {};
+  const prefix = site.path && `${site.path}/`;
+  const { kind, repository, revision = "main" } = hub?.address ?? {};
   const folder = hub
     ? `hf://${kind}${repository}@${hub.commit() ?? encodeURIComponent(revision)}/${site.path}`
     : site.nameOf(site.path);
@@ -91,13 +95,15 @@ async function openCopies(
   { site, paths }: { site: Site; paths: readonly string[] },
   options: WebOptions,
 ): Promise<Opened> {
-  const copies = new TemporaryCopies(site, options), remove = (): void => copies[Symbol.dispose]();
+  const copies = new TemporaryCopies(site, options);
+  const remove = (): void => copies[Symbol.dispose]();
   let opened: Opened | undefined;
   try {
     for (const path of paths) await copies.fetch(path);
     const { catalog, summary } = opened = openLocatedOnDisk(relocate(located, (path) => copies.pathOf(path)), options);
     await checkCrcs(new ModelSource(catalog, catalog.tensors), options.signal);
-    const path = site.nameOf(located.path), notes = summary.notes.map((note) => copies.rename(note));
+    const path = site.nameOf(located.path);
+    const notes = summary.notes.map((note) => copies.rename(note));
     return {
       ...opened,
       catalog: { ...catalog, path, label: quote(path), onClose: remove },

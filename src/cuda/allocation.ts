@@ -43,7 +43,8 @@ export class Allocation implements Disposable {
   }
 
   #allocate(): number {
-    const { context, byteLength } = this, { index, name, freeBytes, totalBytes } = context.describe();
+    const { context, byteLength } = this;
+    const { index, name, freeBytes, totalBytes } = context.describe();
     const address = new Result();
     const status = byteLength > freeBytes ? undefined : context.enter((cuda) => {
       const status = cuda.attempt("cuMemAlloc_v2", address.bytes, byteLength);

@@ -51,7 +51,8 @@ export class Context implements Disposable {
   }
 
   describe(): DeviceInfo {
-    const total = new Result(), freeBytes = this.enter((cuda) => cuda.make("cuMemGetInfo_v2", total.bytes));
+    const total = new Result();
+    const freeBytes = this.enter((cuda) => cuda.make("cuMemGetInfo_v2", total.bytes));
     return { index: this.index, name: this.#cuda.deviceName(this.#device), totalBytes: total.value, freeBytes };
   }
 
@@ -62,7 +63,8 @@ export class Context implements Disposable {
 
 /** Lists the GPUs. Throws `cuda-unavailable` if there is no driver or no device. */
 export function devices(): DeviceInfo[] {
-  const cuda = driver(), length = cuda.make("cuDeviceGetCount");
+  const cuda = driver();
+  const length = cuda.make("cuDeviceGetCount");
   if (length === 0) throw unavailable("the driver sees no device.");
   return Array.from({ length }, (_, index) => {
     try {
@@ -71,7 +73,8 @@ export function devices(): DeviceInfo[] {
     } catch (error) {
       if (!(error instanceof TensorfileError)) throw error;
       // The free memory takes a context, which needs some memory itself. The rest does not.
-      const device = cuda.make("cuDeviceGet", index), totalBytes = cuda.make("cuDeviceTotalMem_v2", device);
+      const device = cuda.make("cuDeviceGet", index);
+      const totalBytes = cuda.make("cuDeviceTotalMem_v2", device);
       return { index, name: cuda.deviceName(device), totalBytes, freeBytes: 0, unavailable: error.message };
     }
   });

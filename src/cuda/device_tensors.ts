@@ -97,7 +97,9 @@ export class DeviceTensors extends Map<string, DeviceTensor> implements Disposab
 
   /** The tensors as they are on the device, for `save`, `diff` or `statistics` to read in constant memory. */
   asModel(): ModelSource {
-    const label = `the model on device ${this.device}`, tenancy = tenancyOf(this), { address } = tenancy.current(label);
+    const label = `the model on device ${this.device}`;
+    const tenancy = tenancyOf(this);
+    const { address } = tenancy.current(label);
     const readIntoSync = (target: Uint8Array, at: number): void => tenancy.current(label).readInto(target, at);
     const source: ByteSource = {
       byteLength: this.byteLength,

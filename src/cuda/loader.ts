@@ -73,9 +73,11 @@ export class DeviceLoader implements Disposable {
     const { label, path } = contentsOf(model).catalog;
     this.#users++;
     try {
-      const layout = layOut(model), turn = this.#queue.then(() => this.#fill(layout, options));
+      const layout = layOut(model);
+      const turn = this.#queue.then(() => this.#fill(layout, options));
       this.#queue = turn.catch(() => {});
-      const allocation = await turn, byName = new Map(layout.tensors.map((tensor) => [tensor.name, tensor]));
+      const allocation = await turn;
+      const byName = new Map(layout.tensors.map((tensor) => [tensor.name, tensor]));
       return new DeviceTensors(model.keys().map((name) => byName.get(name)!), allocation);
     } catch (error) {
       throw explain("load", error, { label: `${label} to the GPU`, path });
@@ -104,7 +106,8 @@ export class DeviceLoader implements Disposable {
 
   async #fill(layout: DeviceLayout, options: LoadOptions): Promise<Allocation> {
     options.signal?.throwIfAborted();
-    const { into, minByteLength = 0 } = options, ring = this.#held.ring ??= new PinnedRing(this.#held.context);
+    const { into, minByteLength = 0 } = options;
+    const ring = this.#held.ring ??= new PinnedRing(this.#held.context);
     if (into && into.byteLength < layout.byteLength) {
       throw new Fault("out-of-memory", `it needs ${layout.byteLength} bytes, and into has ${into.byteLength}.`);
     }
@@ -128,7 +131,8 @@ export class DeviceLoader implements Disposable {
   }
 
   #takeOver(former: Tenancy): Allocation {
-    const { allocation } = former, { index } = this.#held.context;
+    const { allocation } = former;
+    const { index } = this.#held.context;
     if (!allocation) throw new UsageError(`Cannot load into memory that was ${former.ended}.`);
     if (allocation.context.index !== index) {
       throw new UsageError(`Cannot load to device ${index} into memory of device ${allocation.context.index}.`);
@@ -152,7 +156,8 @@ export class DeviceLoader implements Disposable {
 export async function loadToDevice(model: ModelSource, options: LoadToDeviceOptions = {}): Promise<DeviceTensors> {
   checkOptions("loadToDevice()", options, { ...LOAD_OPTIONS, device: true });
   contentsOf(model);
-  const { device, ...rest } = options, { into } = rest;
+  const { device, ...rest } = options;
+  const { into } = rest;
   using loader = new DeviceLoader(device ?? (into instanceof DeviceTensors ? into.device : 0));
   return await loader.load(model, rest);
 }

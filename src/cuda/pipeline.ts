@@ -34,7 +34,8 @@ export interface DeviceLayout {
 
 /** Places the tensors of `model`, as they are now. */
 export function layOut(model: ModelSource): DeviceLayout {
-  const { catalog, parts } = contentsOf(model), tensors = planReads(parts, catalog);
+  const { catalog, parts } = contentsOf(model);
+  const tensors = planReads(parts, catalog);
   let byteLength = 0;
   for (const tensor of tensors) {
     tensor.byteOffset = byteLength;
@@ -54,7 +55,9 @@ export async function pump<Slab extends { readonly bytes: Uint8Array }>(
     chunksOf(tensors, SLAB_BYTES - PAGE_BYTES, SLAB_PIECES),
     ring.lanes,
     async ({ stretches: [stretch], dataBytes }) => {
-      const slab = ring.take(), { pieces, byteOffset, byteLength } = stretch, [{ expression, start }] = pieces;
+      const slab = ring.take();
+      const { pieces, byteOffset, byteLength } = stretch;
+      const [{ expression, start }] = pieces;
       try {
         // At the same place within a page as in the file, cold bytes come straight from the disk.
         const phase = isPlain(expression) ? (expression.byteOffset + start) % PAGE_BYTES : 0;

@@ -86,9 +86,11 @@ export class PinnedRing implements Disposable {
   }
 
   #take(cuda: Driver, maxSlabs: number): PinnedSlab {
-    const oldest = this.#idle.at(0), isFull = this.#slabs.length >= maxSlabs;
+    const oldest = this.#idle.at(0);
+    const isFull = this.#slabs.length >= maxSlabs;
     if (!oldest) return this.#grow(cuda);
-    const wait = isFull ? "cuEventSynchronize" : "cuEventQuery", status = cuda.attempt(wait, oldest.event);
+    const wait = isFull ? "cuEventSynchronize" : "cuEventQuery";
+    const status = cuda.attempt(wait, oldest.event);
     if (status === CUDA_ERROR_NOT_READY) return this.#grow(cuda);
     cuda.check(wait, status);
     return this.#idle.shift()!;
@@ -96,7 +98,8 @@ export class PinnedRing implements Disposable {
 
   /** The memory is the engine's, not the driver's, so that no view of it can outlive it. */
   #grow(cuda: Driver): PinnedSlab {
-    const bytes = allocate(SLAB_BYTES), event = cuda.make("cuEventCreate", CU_EVENT_DISABLE_TIMING);
+    const bytes = allocate(SLAB_BYTES);
+    const event = cuda.make("cuEventCreate", CU_EVENT_DISABLE_TIMING);
     const status = cuda.attempt("cuMemHostRegister_v2", bytes, bytes.length, 0);
     if (status !== 0 && !CANNOT_PIN.includes(status)) {
       cuda.attempt("cuEventDestroy_v2", event);

@@ -59,9 +59,11 @@ export function* chunksOf<D>(
     return chunk;
   };
   for (const { expression, byteOffset, destination } of placements) {
-    const step = expression.byteLength > 0 ? stepOf(expression, chunkBytes) : 0, leaf = simpleLeafOf(expression);
+    const step = expression.byteLength > 0 ? stepOf(expression, chunkBytes) : 0;
+    const leaf = simpleLeafOf(expression);
     for (let start = 0, end; start < expression.byteLength; start = end) {
-      const position = byteOffset + start, cell = position - position % step;
+      const position = byteOffset + start;
+      const cell = position - position % step;
       let stretch = open.get(destination);
       const isFull = stretch
         ? stretch.byteOffset < cell || stretch.pieces.length >= maxPieces || stretch.unjoined.length >= 4 * maxPieces
@@ -88,7 +90,9 @@ interface OpenStretch<D> extends Omit<Stretch<D>, "byteLength"> {
 
 /** A piece joins the run if it goes on where that ends, in both source and destination, and is copied or cast alike. */
 function addPiece(stretch: OpenStretch<unknown>, piece: Piece, to: Bytes<Source> | undefined): void {
-  const { pieces, last, leaf: from } = stretch, before = last?.expression, after = piece.expression;
+  const { pieces, last, leaf: from } = stretch;
+  const before = last?.expression;
+  const after = piece.expression;
   const continues = last && from && from.source === to?.source && from.byteOffset + from.byteLength === to.byteOffset &&
     last.end === before!.byteLength && piece.start === 0 && piece.at === last.at + last.end - last.start &&
     before!.kind === after.kind &&
@@ -116,9 +120,11 @@ function simpleLeafOf(expression: Resolved): Bytes<Source> | undefined {
 
 /** One piece in place of a run of them, each of which continues the one before. */
 function joined(first: Piece, last: Piece): Piece {
-  const { expression: before, start, at } = first, from = simpleLeafOf(before)!, to = simpleLeafOf(last.expression)!;
-  const dtype = before.kind === "cast" ? from.dtype : "U8",
-    byteLength = to.byteOffset + to.byteLength - from.byteOffset;
+  const { expression: before, start, at } = first;
+  const from = simpleLeafOf(before)!;
+  const to = simpleLeafOf(last.expression)!;
+  const dtype = before.kind === "cast" ? from.dtype : "U8";
+  const byteLength = to.byteOffset + to.byteLength - from.byteOffset;
   const leaf = bytesAt(from.source, from.byteOffset, {
     dtype,
     shape: [byteLength * 8 / FACTS[dtype].bits],

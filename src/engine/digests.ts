@@ -80,8 +80,10 @@ export function* overlapsOf(
   { start, end, chunkBytes }: Chunking,
 ): Generator<Overlap> {
   for (let done = 0; done < bytes.length;) {
-    const index = Math.floor((byteOffset + done - start) / chunkBytes), chunkOffset = start + index * chunkBytes;
-    const skip = byteOffset + done - chunkOffset, part = bytes.subarray(done, done + chunkBytes - skip);
+    const index = Math.floor((byteOffset + done - start) / chunkBytes);
+    const chunkOffset = start + index * chunkBytes;
+    const skip = byteOffset + done - chunkOffset;
+    const part = bytes.subarray(done, done + chunkBytes - skip);
     yield { index, chunkOffset, chunkLength: Math.min(chunkBytes, end - chunkOffset), bytes: part, skip };
     done += part.length;
   }
@@ -95,7 +97,8 @@ export function checkedReader(input: Input, sums: Checksums, damage: (chunks: nu
   }
 
   function keptChunk(overlap: Overlap): Uint8Array {
-    const key = `${overlap.index} ${sums.id}`, known = kept.findIndex((chunk) => chunk.key === key);
+    const key = `${overlap.index} ${sums.id}`;
+    const known = kept.findIndex((chunk) => chunk.key === key);
     const [chunk = { bytes: new Uint8Array() }] = kept.splice(known < 0 ? KEPT_CHUNKS - 1 : known, 1);
     if (known < 0) {
       if (chunk.bytes.length < overlap.chunkLength) chunk.bytes = new Uint8Array(overlap.chunkLength);

@@ -8,8 +8,10 @@ import { type ByteSource, fetchingOf, someLeaf, type Source } from "./source.ts"
 import { needsOf, type Piece } from "./task.ts";
 
 /** The requests of one job that are in flight, and those of all jobs together. */
-const JOB_REQUESTS = 16, PROCESS_REQUESTS = 64;
-const MIN_REQUEST_BYTES = 2 ** 18, MAX_REQUEST_BYTES = 2 ** 23;
+const JOB_REQUESTS = 16;
+const PROCESS_REQUESTS = 64;
+const MIN_REQUEST_BYTES = 2 ** 18;
+const MAX_REQUEST_BYTES = 2 ** 23;
 /** A slice by columns is read through its gaps, or it would take a request for every row. */
 const STRIDED_GAP_BYTES = 2 ** 18;
 
@@ -61,12 +63,14 @@ export class Fetcher {
   }
 
   async #fetchAll(wants: readonly Want[], leastGapBytes: number): Promise<void> {
-    const most = this.#requestBytes, requests: Promise<void>[] = [];
+    const most = this.#requestBytes;
+    const requests: Promise<void>[] = [];
     let hasFailed = false;
     for (const [source, whole] of Map.groupBy(wants, ({ source }) => source)) {
       const parts = whole.flatMap((want) =>
         Array.from({ length: Math.ceil(want.target.length / most) }, (_, i): Want => {
-          const target = want.target.subarray(i * most, (i + 1) * most), start = want.start + i * most;
+          const target = want.target.subarray(i * most, (i + 1) * most);
+          const start = want.start + i * most;
           return { source, start, end: start + target.length, target };
         })
       );

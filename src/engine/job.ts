@@ -37,10 +37,11 @@ export class Job implements Disposable {
   constructor(workload: Workload, options: JobOptions) {
     options.signal?.throwIfAborted();
     this.#options = options;
-    const { isBlank, waitsForCaller } = workload,
-      { totalBytes, workBytes, isFetched } = this.survey = surveyOf(workload);
+    const { isBlank, waitsForCaller } = workload;
+    const { totalBytes, workBytes, isFetched } = this.survey = surveyOf(workload);
     if (isFetched) {
-      const stop = new AbortController(), signal = AbortSignal.any([stop.signal, options.signal ?? stop.signal]);
+      const stop = new AbortController();
+      const signal = AbortSignal.any([stop.signal, options.signal ?? stop.signal]);
       this.#fetches = { fetcher: new Fetcher(totalBytes, signal, () => pool.jobs), stop };
     }
     this.#chunks = this.#fetches || waitsForCaller
@@ -92,7 +93,8 @@ export class Job implements Disposable {
 
   /** Does a task that has no target. */
   run<K extends Kind>(task: Task<Source, K>): Promise<Outcome<K>> {
-    const pieces = fromFiles(task.pieces), asGiven = (): Promise<Outcome<K>> => this.#run(task);
+    const pieces = fromFiles(task.pieces);
+    const asGiven = (): Promise<Outcome<K>> => this.#run(task);
     // A mapping outlives its file, and has errors of its own.
     return pieces === task.pieces ? asGiven() : this.#run({ ...task, pieces }).catch(asGiven);
   }
@@ -111,7 +113,8 @@ export class Job implements Disposable {
   }
 
   async #run<K extends Kind>(task: Task<Source, K>): Promise<Outcome<K>> {
-    const { pieces } = task, fetcher = this.#fetches?.fetcher;
+    const { pieces } = task;
+    const fetcher = this.#fetches?.fetcher;
     const outcome =
       await (fetcher?.withStaged(pieces, [], (staged) => pool.run({ task, staged })) ?? pool.run({ task }));
     verifySources(task);
@@ -119,7 +122,8 @@ export class Job implements Disposable {
   }
 
   async #fill(fillings: readonly Filling[]): Promise<void> {
-    const wants: Want[] = [], orders: Order<"fill">[] = [];
+    const wants: Want[] = [];
+    const orders: Order<"fill">[] = [];
     for (const filling of fillings) divide(filling, wants, orders);
     const { true: fetched = [], false: local = [] } = Object.groupBy(
       wants,
@@ -150,7 +154,8 @@ export class Job implements Disposable {
  * costs several times the cast, so it is left to the runtime's I/O threads: they read the start of the file into it.
  */
 async function touchPages({ task, target }: Order<"fill">): Promise<void> {
-  const { source } = firstLeafOf(task.pieces[0].expression), { bytes } = target!;
+  const { source } = firstLeafOf(task.pieces[0].expression);
+  const { bytes } = target!;
   if (source instanceof Uint8Array || source.fetching || !source.readInto) return;
   const step = Math.min(TUNING.chunkBytes, source.byteLength);
   for (let at = 0; step >= TUNING.asyncReadBytes && bytes.length - at >= TUNING.asyncReadBytes; at += step) {
@@ -160,7 +165,8 @@ async function touchPages({ task, target }: Order<"fill">): Promise<void> {
 
 /** Sorts the pieces of a filling into reads that go straight to their place, and a task for each run of the others. */
 function divide({ pieces, bytes, isBlank }: Filling, wants: Want[], orders: Order<"fill">[]): void {
-  let run: Piece[] = [], runAt = 0;
+  let run: Piece[] = [];
+  let runAt = 0;
   const endRun = (): void => {
     const last = run.at(-1);
     if (!last) return;

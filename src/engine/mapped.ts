@@ -43,7 +43,8 @@ export function fromFiles(pieces: readonly Piece[]): readonly Piece[] {
   const moved = (leaf: Bytes<Source>): Bytes<Source> => {
     const { dtype, shape, byteLength, source, strided } = leaf;
     if (!isMapped(source) || !spans.has(source.buffer)) return leaf;
-    const { file, shift } = origins!.get(source.buffer)!, byteOffset = leaf.byteOffset + source.byteOffset + shift;
+    const { file, shift } = origins!.get(source.buffer)!;
+    const byteOffset = leaf.byteOffset + source.byteOffset + shift;
     return { dtype, shape, byteLength, source: file, byteOffset, strided: strided && { ...strided, byteOffset } };
   };
   return spans.size === 0

@@ -69,12 +69,15 @@ export function verifySources(task: Pick<Task, "pieces">): void {
 
 /** Does an order on this thread. */
 export function runHere({ task, target, staged }: Order, isLarge = false): Outcome {
-  const inputs = new Map<Source, Input>(), shares: Share[] = [], sources = byteSourcesOf(task);
+  const inputs = new Map<Source, Input>();
+  const shares: Share[] = [];
+  const sources = byteSourcesOf(task);
   // Holding a descriptor for a long task spares each read the search for one.
   const holdsDescriptors = isLarge && sources.size <= MAX_SOURCES;
   try {
     for (const source of sources) {
-      const fetched = staged?.get(source), plain = fetched ? mappedReader(fetched.bytes, fetched.map) : inputOf(source);
+      const fetched = staged?.get(source);
+      const plain = fetched ? mappedReader(fetched.bytes, fetched.map) : inputOf(source);
       const share = holdsDescriptors && !fetched ? source.share?.() : undefined;
       if (share) shares.push(share);
       inputs.set(source, share && "fd" in share.handle ? descriptorInput(share.handle.fd, plain as Read) : plain);
@@ -97,7 +100,10 @@ export function handleOf(bytes: Uint8Array): Handle | undefined {
 
 /** Describes an order to another thread, or gives `undefined` if that is impossible. */
 export function ship({ task, target, staged }: Order): Shipment | undefined {
-  const { pieces } = task, sources = [...sourcesOf(task)], handles: Handle[] = [], releases: (() => void)[] = [];
+  const { pieces } = task;
+  const sources = [...sourcesOf(task)];
+  const handles: Handle[] = [];
+  const releases: (() => void)[] = [];
   if (!isFew(sources, task)) return undefined;
 
   const release = (): void => releases.forEach((undo) => undo());
@@ -109,13 +115,15 @@ export function ship({ task, target, staged }: Order): Shipment | undefined {
 
   function copyOf(source: Uint8Array): Handle {
     const { byteLength, maps } = planStaging(needsOf(pieces, (other) => other === source));
-    const bytes = borrowBuffer(byteLength || 1), map = maps.get(source) ?? { starts: [], places: [0] };
+    const bytes = borrowBuffer(byteLength || 1);
+    const map = maps.get(source) ?? { starts: [], places: [0] };
     readRanges(source, map, bytes);
     return { staged: handleOf(bytes)!, map };
   }
 
   function handleFor(source: Source): Handle | undefined {
-    const fetched = staged?.get(source), inner = fetched && handleOf(fetched.bytes);
+    const fetched = staged?.get(source);
+    const inner = fetched && handleOf(fetched.bytes);
     if (fetched) return inner && { staged: inner, map: fetched.map };
     if (source instanceof Uint8Array) return handleOf(source) ?? copyOf(source);
     const share = source.share?.();

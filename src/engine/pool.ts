@@ -87,7 +87,8 @@ class Pool {
 
   /** Settles once no worker is starting, or after a while, since a worker may never start. */
   async ready(): Promise<void> {
-    const { promise, resolve } = Promise.withResolvers<void>(), timer = setTimeout(resolve, IDLE_MS);
+    const { promise, resolve } = Promise.withResolvers<void>();
+    const timer = setTimeout(resolve, IDLE_MS);
     const check = (): void =>
       this.#threads.some(({ state }) => state === "starting") ? void this.#watchers.push(check) : resolve();
     check();
@@ -97,7 +98,8 @@ class Pool {
 
   /** Starts a hash on the thread that has the fewest. */
   openStream(): HashStream {
-    const load = this.#streamLoad, loadOf = (thread: Thread | null): number => load.get(thread) ?? 0;
+    const load = this.#streamLoad;
+    const loadOf = (thread: Thread | null): number => load.get(thread) ?? 0;
     const [thread] = [...this.#threads.filter(({ state }) => state === "ready"), null].sort((a, b) =>
       loadOf(a) - loadOf(b)
     );
@@ -128,7 +130,8 @@ class Pool {
 
   #enqueue(order: Order, thread: Entry["thread"]): Promise<Outcome> {
     const { promise, resolve, reject } = Promise.withResolvers<Outcome>();
-    const { pieces } = order.task, workBytes = pieces.reduce((sum, piece) => sum + workBytesOf(piece), 0);
+    const { pieces } = order.task;
+    const workBytes = pieces.reduce((sum, piece) => sum + workBytesOf(piece), 0);
     const isLarge = workBytes >= (pieces.length + MESSAGE_PIECES) * TUNING.sharedPieceBytes;
     this.#queue.push({ order, isLarge, thread: thread === undefined && !isLarge ? null : thread, resolve, reject });
     this.#grow();
@@ -177,7 +180,8 @@ class Pool {
 
   /** Returns whether the order has left the queue's care. */
   #send(entry: Entry, thread: Thread): boolean {
-    const { order, resolve, reject } = entry, isPinned = entry.thread !== undefined;
+    const { order, resolve, reject } = entry;
+    const isPinned = entry.thread !== undefined;
     const lost = (): void => reject(new TensorfileError("io-error", "Cannot hash: a thread has failed."));
     const shipment = thread.state === "ended" ? undefined : ship(order);
     if (!shipment && isPinned) lost();

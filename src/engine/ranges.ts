@@ -56,7 +56,8 @@ export function readRanges(input: Input, { starts, places }: RangeMap, buffer: U
 /** Reads a source through `bytes`, which hold some of its ranges. Any other range goes to `otherwise`. */
 export function mappedReader(bytes: Input, { starts, places }: RangeMap, otherwise?: Input): Read {
   return (target, byteOffset) => {
-    const i = lastAtMost(starts, byteOffset), place = places[i] + byteOffset - starts[i];
+    const i = lastAtMost(starts, byteOffset);
+    const place = places[i] + byteOffset - starts[i];
     if (i >= 0 && place + target.length <= places[i + 1]) readFrom(bytes, target, place);
     else if (otherwise) readFrom(otherwise, target, byteOffset);
     else if (target.length > 0) throw new Error(`Bytes from ${byteOffset} on were read without being asked for.`);

@@ -35,7 +35,8 @@ interface Batch {
 
 /** Runs a scan on all cores. */
 export async function runScan<K extends "measure" | "compare">(scan: Scan<K>, options: JobOptions): Promise<void> {
-  const { columns } = scan, unfinished = new Map<number, { results: Result<K>[]; count: number }>();
+  const { columns } = scan;
+  const unfinished = new Map<number, { results: Result<K>[]; count: number }>();
   const totalBytes = columns[0].reduce((sum, { byteLength }) => sum + byteLength, 0);
   using job = new Job({ expressions: columns.flat(), totalBytes, scans: true }, options);
   await job.forEach(batchesOf(columns), job.lanes, async ({ pieces, places }) => {
@@ -57,17 +58,19 @@ export async function runScan<K extends "measure" | "compare">(scan: Scan<K>, op
 function* batchesOf(columns: readonly (readonly Resolved[])[]): Generator<Batch> {
   let batch: Batch | undefined;
   for (let row = 0; row < columns[0].length; row++) {
-    const { byteLength, dtype } = columns[0][row], total = byteLength * 8 / FACTS[dtype].bits;
+    const { byteLength, dtype } = columns[0][row];
+    const total = byteLength * 8 / FACTS[dtype].bits;
     let step = total > 0 ? TASK_ELEMENTS : 0;
     for (const { [row]: expression } of total > 0 ? columns : []) {
       const elementBytes = FACTS[expression.dtype].bits / 8;
       step = Math.min(step, 4 * Math.ceil(stepOf(expression, step * elementBytes) / elementBytes / 4));
     }
     for (let first = 0; first < total; first += step) {
-      const end = Math.min(total, first + step),
-        { pieces } = batch ??= { pieces: columns.map(() => []), places: [], load: 0 };
+      const end = Math.min(total, first + step);
+      const { pieces } = batch ??= { pieces: columns.map(() => []), places: [], load: 0 };
       for (let column = 0; column < columns.length; column++) {
-        const expression = columns[column][row], elementBytes = FACTS[expression.dtype].bits / 8;
+        const expression = columns[column][row];
+        const elementBytes = FACTS[expression.dtype].bits / 8;
         pieces[column].push({ expression, start: first * elementBytes, end: end * elementBytes, at: 0 });
       }
       batch.places.push({ row, cut: first / step, cuts: Math.ceil(total / step) });
@@ -86,7 +89,8 @@ export async function areIdentical(
   rights: readonly Resolved[],
   options: JobOptions,
 ): Promise<boolean[]> {
-  const results = lefts.map(() => true), tolerance = { absolute: 0, relative: 0 };
+  const results = lefts.map(() => true);
+  const tolerance = { absolute: 0, relative: 0 };
   await runScan<"compare">({
     columns: [lefts, rights],
     taskOf: (pieces) => ({ kind: "compare", pieces, tolerance }),

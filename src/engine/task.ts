@@ -41,7 +41,8 @@ export type Task<S = Source, K extends Kind = Kind> = {
 export type Outcome<K extends Kind = Kind> = Kinds[K]["gives"];
 
 /** Neighbouring pieces that each read at most this much are read together, so many at a time. */
-const SMALL_BYTES = 2 ** 14, BATCH_PIECES = 128;
+const SMALL_BYTES = 2 ** 14;
+const BATCH_PIECES = 128;
 /** For fewer than this, planning the reads takes longer than making them. */
 const MIN_BATCHED = 64;
 
@@ -66,7 +67,8 @@ export function needsOf<S>(pieces: readonly Piece<S>[], test: (source: S) => unk
 
 /** Does `task` on this thread. Throws a `Fault`. */
 export function runTask<S>(task: Task<S>, inputOf: (source: S) => Input, target?: Uint8Array | Loan): Outcome {
-  const { pieces } = task, [first] = pieces;
+  const { pieces } = task;
+  const [first] = pieces;
   switch (task.kind) {
     case "fill":
       if (target instanceof Uint8Array) return void fill(pieces, inputOf, target);
@@ -97,7 +99,9 @@ export function forgetStream(id: number): void {
 /** `target` stands for the places from `from` on. */
 function fill<S>(pieces: readonly Piece<S>[], inputOf: (source: S) => Input, target: Uint8Array, from = 0): void {
   for (let i = 0, filled = 0, batched = inputOf, batchEnd = 0; i < pieces.length && filled < target.length; i++) {
-    const { expression, start, end, at } = pieces[i], first = Math.max(0, at - from), last = at + end - start - from;
+    const { expression, start, end, at } = pieces[i];
+    const first = Math.max(0, at - from);
+    const last = at + end - start - from;
     if (last <= 0) continue;
     if (i >= batchEnd) [batched, batchEnd] = [batchedAt(pieces, i, inputOf), i + BATCH_PIECES];
     if (first > filled) target.fill(0, filled, first);
@@ -112,7 +116,8 @@ function* valuesOf<S>(
   side = 0,
 ): Generator<Values, undefined> {
   for (let i = 0, batched = inputOf; i < pieces.length; i++) {
-    const piece = pieces[i], { expression, start, end } = piece;
+    const piece = pieces[i];
+    const { expression, start, end } = piece;
     if (i % BATCH_PIECES === 0) batched = batchedAt(pieces, i, inputOf, side);
     yield {
       load: evaluate(expression, piece, batched),
@@ -144,7 +149,8 @@ function batchedAt<S>(
   if (small.length < MIN_BATCHED) return inputOf;
   const { byteLength, maps } = planStaging(needsOf(small, (source) => typeof inputOf(source) === "function"));
   if (batchBuffers[side].length < byteLength) batchBuffers[side] = new Uint8Array(byteLength);
-  const buffer = batchBuffers[side], batch = new Map<S, Input>();
+  const buffer = batchBuffers[side];
+  const batch = new Map<S, Input>();
   for (const [source, map] of maps) {
     readRanges(inputOf(source), map, buffer);
     batch.set(source, mappedReader(buffer, map, inputOf(source)));

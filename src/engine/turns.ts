@@ -3,7 +3,8 @@
 /** The longest that it works without a pause, beyond the task that it is on. */
 const TURN_MS = 4;
 
-let pausedAt: number | undefined, pausing: Promise<void> | undefined;
+let pausedAt: number | undefined;
+let pausing: Promise<void> | undefined;
 
 /** Lets timers, messages and I/O run. All callers wait for the same pause. */
 export function pause(): Promise<void> {

@@ -26,8 +26,8 @@ function must(succeeded: boolean): void {
 }
 
 function fileReader({ path, stamp }: { path: string; stamp: string }, opened: number[]): Read {
-  const fs = nodeProcess()!.getBuiltinModule("node:fs"),
-    fd = fs.openSync(path, fs.constants.O_RDONLY | fs.constants.O_NONBLOCK);
+  const fs = nodeProcess()!.getBuiltinModule("node:fs");
+  const fd = fs.openSync(path, fs.constants.O_RDONLY | fs.constants.O_NONBLOCK);
   opened.push(fd);
   must(stampOf(fs.fstatSync(fd)) === stamp);
   return (target, byteOffset) => must(fs.readSync(fd, target, 0, target.length, byteOffset) === target.length);
@@ -61,7 +61,8 @@ function send(reply: TaskReply): void {
   Atomics.add(setup.messages, 0, 1);
 }
 
-let setup: Setup, requests = 0;
+let setup: Setup;
+let requests = 0;
 
 port.addEventListener("message", ({ data }) => {
   if ("task" in data) {

@@ -43,7 +43,9 @@ export function isCopied(expression: Resolved): expression is Bytes<ByteSource> 
 /** Goes through the tensors once, since there may be a million. */
 export function surveyOf({ expressions, totalBytes, scans }: Workload): Survey {
   const sources = new Set<ByteSource>();
-  let sumBytes = 0, workBytes = 0, isBoxed = false;
+  let sumBytes = 0;
+  let workBytes = 0;
+  let isBoxed = false;
   const note = ({ source, strided }: Bytes<Source>): void => {
     if (!(source instanceof Uint8Array)) sources.add(source);
     if (strided?.isBoxed) isBoxed = true;
@@ -55,7 +57,9 @@ export function surveyOf({ expressions, totalBytes, scans }: Workload): Survey {
     const cost = scans || (isCopied(expression) && !expression.source.isHashed) ? 0 : costOf(expression);
     if (cost >= TUNING.sharedPieceBytes) workBytes += cost;
   }
-  let isFetched = false, isSequential = false, hintBytes = isBoxed ? STAGE_BYTES : 0;
+  let isFetched = false;
+  let isSequential = false;
+  let hintBytes = isBoxed ? STAGE_BYTES : 0;
   for (const { fetching, chunkHint = 0 } of sources) {
     isFetched ||= fetching !== undefined;
     isSequential ||= fetching?.sequential === true;

@@ -40,10 +40,14 @@ export class Carrier extends StagingTree {
 
   /** Stages a copy of the file at `path` as `name`. With `edit`, it is a configuration. */
   async add(name: string, path: string, edit?: ConfigEdit): Promise<void> {
-    const staging = this.stagingOf(posix.dirname(name)), last = posix.basename(name), source = new OpenFile(path);
+    const staging = this.stagingOf(posix.dirname(name));
+    const last = posix.basename(name);
+    const source = new OpenFile(path);
     try {
-      const edited = edit && editedConfig(source, edit), { changes = [] } = edited ?? {};
-      const isThere = staging.existing(last) !== undefined, isSame = isThere && isCopyOf(staging.pathOf(last), source);
+      const edited = edit && editedConfig(source, edit);
+      const { changes = [] } = edited ?? {};
+      const isThere = staging.existing(last) !== undefined;
+      const isSame = isThere && isCopyOf(staging.pathOf(last), source);
       if (isSame && changes.length === 0) return;
       if (isThere && !isSame && this.#options.overwrite === false) {
         // The weights would be misread with any other configuration.

@@ -37,8 +37,11 @@ function isWholeComponent(source: ModelSource): boolean {
 
 /** What a component's configuration must say now. Its dtype is the one that most of its plain floats have. */
 export function editOf(source: ModelSource, { isCast, notes }: { isCast?: boolean; notes: string[] }): ConfigEdit {
-  const { parts, catalog } = contentsOf(source), grouping = groupingOf(catalog), counts = new Map<Dtype, number>();
-  let changed = 0, decoded = 0;
+  const { parts, catalog } = contentsOf(source);
+  const grouping = groupingOf(catalog);
+  const counts = new Map<Dtype, number>();
+  let changed = 0;
+  let decoded = 0;
   for (const part of parts.values()) {
     const stored = firstLeafOf(part);
     if (part.dtype !== stored.dtype) changed++;
@@ -56,7 +59,8 @@ export function editOf(source: ModelSource, { isCast, notes }: { isCast?: boolea
       "Some weights are still quantized, so the configuration keeps its quantization. Make it exempt the others.",
     );
   }
-  const earlier = earlierEdits.get(catalog.tensors), { [SECTION_KEY]: _, ...plainValues } = earlier?.values ?? {};
+  const earlier = earlierEdits.get(catalog.tensors);
+  const { [SECTION_KEY]: _, ...plainValues } = earlier?.values ?? {};
   return {
     dtype: dtype && isWideFloat(dtype) ? dtype : earlier?.dtype,
     isMixed: counts.size > 1 || earlier?.isMixed,

@@ -21,7 +21,8 @@ export interface Weights {
   readonly isCopy?: boolean;
 }
 
-const OTHER_FORMAT = "the weights in another format or variant", TRAINING = "the state of a training run";
+const OTHER_FORMAT = "the weights in another format or variant";
+const TRAINING = "the state of a training run";
 const WEIGHTS_STEM =
   /^(?:(?:pytorch_|diffusion_pytorch_|adapter_|tf_|flax_|diffusion_flax_|rust_|openvino_)model|model|consolidated)(?:[._-]|$)/;
 /** No loader of safetensors reads these. */
@@ -39,7 +40,9 @@ export async function sortCompanions<File extends FolderFile>(
   files: readonly File[],
   weights: Weights,
 ): Promise<{ taken: File[]; left: LeftBehind[] }> {
-  const taken: File[] = [], left = new Map<string, string>(), whyUnfit = nameChecker();
+  const taken: File[] = [];
+  const left = new Map<string, string>();
+  const whyUnfit = nameChecker();
   for (const name of weights.own) whyUnfit(name);
   for (const file of files) {
     const steps = file.name.split("/");
@@ -62,7 +65,8 @@ async function reasonOfFile(
   file: FolderFile,
   { folders, modules, byteLength, isCopy }: Weights,
 ): Promise<string | undefined> {
-  const last = posix.basename(file.name), folder = folderOf(file.name);
+  const last = posix.basename(file.name);
+  const folder = folderOf(file.name);
   if (isTrainingState(last) || /_model_states\.pt$|rank_?\d+\.pt$|^shard-\d+-model-/.test(last)) return TRAINING;
   if (!isCopy && (SIGNATURE_NAME.test(last) || isChecksumList(last))) {
     return "a signature or checksums that no longer hold";

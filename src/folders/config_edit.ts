@@ -43,16 +43,20 @@ export function editConfig(
   bytes: Uint8Array,
   { dtype, isMixed, isDequantized, values = {} }: ConfigEdit,
 ): { bytes: Uint8Array; changes: string[] } {
-  const json = new JsonScanner(bytes, { nonFinite: true }), name = dtype && TORCH_NAMES[dtype];
-  const splices: { start: number; end: number; text: string }[] = [], changes = new Set<string>();
+  const json = new JsonScanner(bytes, { nonFinite: true });
+  const name = dtype && TORCH_NAMES[dtype];
+  const splices: { start: number; end: number; text: string }[] = [];
+  const changes = new Set<string>();
 
   function visitObject(depth: number, isDtype: boolean, takesValues = depth === 0): void {
     const members: Member[] = [];
     json.expect(OPEN_OBJECT);
     for (let more = !json.take(CLOSE_OBJECT); more; more = json.more(CLOSE_OBJECT)) {
-      const start = (json.peek(), json.position), key = json.key(), isSection = SECTION_KEYS.includes(key);
-      const isSet = takesValues && Object.hasOwn(values, key) && (depth === 0 || !isSection),
-        valueStart = (json.peek(), json.position);
+      const start = (json.peek(), json.position);
+      const key = json.key();
+      const isSection = SECTION_KEYS.includes(key);
+      const isSet = takesValues && Object.hasOwn(values, key) && (depth === 0 || !isSection);
+      const valueStart = (json.peek(), json.position);
       const isRemoved = !isSet && (isSection ? isDequantized === true : depth === 0 && key === FILE_KEY);
       if (isRemoved) changes.add(`removed ${key}`);
       // A quantization's own dtypes are those of its scales and its arithmetic.
@@ -68,7 +72,8 @@ export function editConfig(
       ? []
       : Object.entries({ ...lacksDtype && { dtype: name }, ...values }).filter(([key]) => !has(key));
     if (added.length > 0) {
-      const last = members.findLast(({ isRemoved }) => !isRemoved), at = last?.end ?? json.position - 1;
+      const last = members.findLast(({ isRemoved }) => !isRemoved);
+      const at = last?.end ?? json.position - 1;
       const text = added.map(([key, value]) => `\n  "${key}": ${textOf(key, value)}`).join(",");
       splices.push({ start: at, end: at, text: last ? `,${text}` : text });
     }
@@ -90,7 +95,8 @@ export function editConfig(
     if (depth < MAX_DEPTH && json.take(OPEN_ARRAY)) {
       for (let more = !json.take(CLOSE_ARRAY); more; more = json.more(CLOSE_ARRAY)) visit(depth + 1, false);
     } else if (isDtype && name && json.peek() === QUOTE) {
-      const start = json.position, [old, prefix = ""] = FLOAT_NAME.exec(json.string()) ?? [];
+      const start = json.position;
+      const [old, prefix = ""] = FLOAT_NAME.exec(json.string()) ?? [];
       if (old === undefined || old === prefix + name) return;
       splices.push({ start, end: json.position, text: `"${prefix}${name}"` });
       changes.add(`set the dtype to ${name}`);

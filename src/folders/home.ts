@@ -68,8 +68,8 @@ function homeOnDisk(folder: string): Home {
 function mayFollow(file: string, folder: string): boolean {
   const [target, base] = [file, folder].map((path) => path.replaceAll(sep, "/").replace(/\/$/, ""));
   if (target.startsWith(`${base}/`)) return !target.slice(base.length).includes("/.");
-  const [, cache, repository] = SNAPSHOT.exec(base) ?? [],
-    [, store] = /^(.*)\/(?:[0-9a-f]{40}|[0-9a-f]{64})$/s.exec(target) ?? [];
+  const [, cache, repository] = SNAPSHOT.exec(base) ?? [];
+  const [, store] = /^(.*)\/(?:[0-9a-f]{40}|[0-9a-f]{64})$/s.exec(target) ?? [];
   // Repositories can also share one store of blobs, which has a folder for each first byte.
   return cache !== undefined && (store === `${cache}/${repository}/blobs` || store?.slice(0, -2) === `${cache}/blobs/`);
 }

@@ -9,7 +9,9 @@ import { MAX_CONFIG_BYTES } from "../model/weights/settings.ts";
 
 /** Lists a folder on the Hub. Gives `undefined` for one on another server, which cannot be listed. */
 export async function homeOnWeb(url: string, signal: AbortSignal | undefined): Promise<Home | undefined> {
-  const site = siteOf(url, {}), paths = await site.list?.(signal), prefix = site.path && `${site.path}/`;
+  const site = siteOf(url, {});
+  const paths = await site.list?.(signal);
+  const prefix = site.path && `${site.path}/`;
   if (!paths) return undefined;
   const copies = new TemporaryCopies(site, { signal });
   const files = paths.filter((path) => path.startsWith(prefix)).map((path): HomeFile => ({

@@ -92,8 +92,11 @@ export async function saveModel(
 
 /** The inside of `saveModel`. */
 export async function writeModel(target: Target, model: ModelSource, writing: Writing): Promise<SavedModel> {
-  const { onlyWeights, write = save, isCast, keepsTensors, ...options } = writing, { catalog } = contentsOf(model);
-  const components = componentsOf(model), notes: string[] = [], tied: SavedModel["tied"][number][] = [];
+  const { onlyWeights, write = save, isCast, keepsTensors, ...options } = writing;
+  const { catalog } = contentsOf(model);
+  const components = componentsOf(model);
+  const notes: string[] = [];
+  const tied: SavedModel["tied"][number][] = [];
   const isSharded = options.maxShardSize !== undefined || options.keepShards === true ||
     catalog.components !== undefined;
   const folder = !(target instanceof WritableStream) && isFolderTarget(toPath(target), isSharded)
@@ -133,7 +136,8 @@ export async function writeModel(target: Target, model: ModelSource, writing: Wr
   }
   if (keptInF32.length > 0) notes.push(`Left ${quoteSome(keptInF32, 3)} in F32, as transformers does.`);
 
-  const carrier = new Carrier(folder ?? "", options), isInPlace = keepsTensors && target === catalog.path;
+  const carrier = new Carrier(folder ?? "", options);
+  const isInPlace = keepsTensors && target === catalog.path;
   try {
     const edits = new Map(
       Array.from(home ? components : [], ([name, component]) => [name, editOf(component, { isCast, notes })]),
@@ -201,7 +205,9 @@ async function carry(
   const isOfOutput = ({ name }: { name: string }): boolean => name.startsWith(`${inner.replaceAll(sep, "/")}/`);
   if (inner !== "") carrier.report.leftBehind.push(...left.filter((file) => !isOfOutput(file)));
   for (const file of taken.filter((file) => !isOfOutput(file))) {
-    const { name } = file, last = posix.basename(name), edit = edits.get(folderOf(name));
+    const { name } = file;
+    const last = posix.basename(name);
+    const edit = edits.get(folderOf(name));
     const isStale = edit?.isDequantized && QUANTIZATION_FILES.includes(last);
     const path = isStale ? { name, reason: "the settings of a quantization that is gone" } : await file.locate();
     const own = last === CONFIG_NAME ? edit : undefined;

@@ -14,10 +14,11 @@ export async function findTiedHead(
   source: ModelSource,
   signal?: AbortSignal,
 ): Promise<{ head: string; embeddings: string } | undefined> {
-  const { parts, catalog } = contentsOf(source),
-    names = [...parts.keys()],
-    heads = names.filter((name) => HEAD_NAME.test(name));
-  const [head] = heads, part = heads.length === 1 ? parts.get(head)! : undefined;
+  const { parts, catalog } = contentsOf(source);
+  const names = [...parts.keys()];
+  const heads = names.filter((name) => HEAD_NAME.test(name));
+  const [head] = heads;
+  const part = heads.length === 1 ? parts.get(head)! : undefined;
   if (!part || part.byteLength === 0 || weightOf(part, groupingOf(catalog))) return undefined;
   for (const embeddings of names.filter((name) => EMBEDDINGS_NAME.test(name))) {
     const other = parts.get(embeddings)!;
@@ -29,11 +30,15 @@ export async function findTiedHead(
 
 /** The tensors that a checkpoint stores as further names of another, with the bytes that their copies take. */
 export function duplicatesOf(source: ModelSource): { names: string[]; byteLength: number } {
-  const { parts, catalog } = contentsOf(source), seen = new Map<Source, Map<number, Stored>>(), names: string[] = [];
+  const { parts, catalog } = contentsOf(source);
+  const seen = new Map<Source, Map<number, Stored>>();
+  const names: string[] = [];
   let byteLength = 0;
   for (const [name, part] of catalog.check ? parts : []) {
-    const stored = firstLeafOf(part), { source, byteOffset } = firstLeafOf(stored.expression ?? stored);
-    const starts = seen.get(source) ?? seen.set(source, new Map()).get(source)!, first = starts.get(byteOffset);
+    const stored = firstLeafOf(part);
+    const { source, byteOffset } = firstLeafOf(stored.expression ?? stored);
+    const starts = seen.get(source) ?? seen.set(source, new Map()).get(source)!;
+    const first = starts.get(byteOffset);
     if (part.byteLength === 0) continue;
     if (!first) starts.set(byteOffset, stored);
     else if (first.byteLength === stored.byteLength) {

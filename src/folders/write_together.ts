@@ -13,15 +13,16 @@ export async function writeTogether(
   write: WriteComponent,
   options: SaveOptions,
 ): Promise<Saved> {
-  const stop = new AbortController(), signal = AbortSignal.any([stop.signal, options.signal ?? stop.signal]);
+  const stop = new AbortController();
+  const signal = AbortSignal.any([stop.signal, options.signal ?? stop.signal]);
   const sizes = targets.map(({ component }) =>
     contentsOf(component).parts.values().reduce((sum, part) => sum + part.byteLength, 0)
   );
   const results: Saved[] = [];
   const writeFrom = async (i: number): Promise<void> => {
-    const { target, component, fileName } = targets[i],
-      checking = checkCrcs(component, signal),
-      before = sumOf(sizes.slice(0, i));
+    const { target, component, fileName } = targets[i];
+    const checking = checkCrcs(component, signal);
+    const before = sumOf(sizes.slice(0, i));
     checking.catch((error) => stop.abort(error));
     try {
       results[i] = await write(target, component, {

@@ -6,7 +6,8 @@ import { matchLongHeader } from "./long_header.ts";
 import { byteLengthOf } from "./shape.ts";
 
 /** Compiling the kernel pays once headers add up to this, and calling it pays for all but the shortest. */
-const COMPILE_BYTES = 2 ** 17, CALL_BYTES = 2 ** 13;
+const COMPILE_BYTES = 2 ** 17;
+const CALL_BYTES = 2 ** 13;
 /** A header with more forms than this probably has one for each tensor, and looking them up would gain nothing. */
 const MAX_SHARED_FORMS = 4096;
 
@@ -44,7 +45,8 @@ export function matchEntries(rest: Uint8Array): Run | undefined {
 }
 
 function parseForm(text: string): Form | undefined {
-  const match = FORM.exec(text), hasEachOnce = match && !match[1] !== !match[5] && !match[2] !== !match[4];
+  const match = FORM.exec(text);
+  const hasEachOnce = match && !match[1] !== !match[5] && !match[2] !== !match[4];
   const dtype = hasEachOnce && DTYPES[DTYPES.indexOf((match[2] ?? match[4]) as Dtype)];
   if (!dtype) return undefined;
   const shape = JSON.parse(match[3]);
@@ -52,7 +54,10 @@ function parseForm(text: string): Form | undefined {
 }
 
 function matchShortHeader(rest: Uint8Array, formOf: (text: string) => Form | undefined): Run | undefined {
-  const text = decoder.decode(rest), list: string[] = [], forms: Form[] = [], offsets: number[] = [];
+  const text = decoder.decode(rest);
+  const list: string[] = [];
+  const forms: Form[] = [];
+  const offsets: number[] = [];
   let end = ENTRY.lastIndex = 0;
   for (let match, form; (match = ENTRY.exec(text)) && (form = formOf(match[2] + match[5]));) {
     list.push(match[1]);

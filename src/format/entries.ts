@@ -59,7 +59,8 @@ export function columnsOf(parts: readonly Rows[]): Columns {
 
 function joined(parts: readonly Rows[]): Rows {
   const list = ([] as string[]).concat(...parts.map(({ list }) => list));
-  const forms = Array<Form>(list.length), offsets = new Float64Array(2 * list.length);
+  const forms = Array<Form>(list.length);
+  const offsets = new Float64Array(2 * list.length);
   let at = 0;
   for (const part of parts) {
     for (let row = 0; row < part.list.length; row++, at++) {
@@ -99,11 +100,12 @@ export class Entries<Listing extends Owner> implements ByName<Entry<Listing>> {
   at(row: number): Entry<Listing> {
     const known = this.#made[row];
     if (known) return known;
-    const { names, formAt, offsets } = this.columns,
-      { dtype, shape, byteLength } = formAt(row),
-      listing = this.#listing;
+    const { names, formAt, offsets } = this.columns;
+    const { dtype, shape, byteLength } = formAt(row);
+    const listing = this.#listing;
     // V8 boxes a number from a Float64Array, until it has been rounded.
-    const byteOffset = Math.trunc(this.#dataOffset + offsets[2 * row]), name = names.list[row];
+    const byteOffset = Math.trunc(this.#dataOffset + offsets[2 * row]);
+    const name = names.list[row];
     return this.#made[row] = { name, dtype, shape, byteOffset, byteLength, source: listing.source, listing };
   }
 

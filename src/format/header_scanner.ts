@@ -38,8 +38,11 @@ export function scanHeader<Listing extends Owner>(
   context: ScanContext<Listing>,
   shortCuts = SHORT_CUTS,
 ): Scanned<Listing> {
-  const json = new JsonScanner(bytes), parts: Rows[] = [];
-  let metadata: Metadata | undefined, scanner: EntryScanner | undefined, unknownField: string | undefined;
+  const json = new JsonScanner(bytes);
+  const parts: Rows[] = [];
+  let metadata: Metadata | undefined;
+  let scanner: EntryScanner | undefined;
+  let unknownField: string | undefined;
   json.expect(OPEN_OBJECT);
   for (let more = !json.take(CLOSE_OBJECT); more; more = json.more(CLOSE_OBJECT)) {
     const run = !json.isAt(`"${METADATA_KEY}"`) && shortCuts-- > 0 && matchEntries(bytes.subarray(json.position));
@@ -60,7 +63,8 @@ export function scanHeader<Listing extends Owner>(
     unknownField ??= scanner.unknownField;
   }
   if (json.peek() >= 0) throw unexpectedPadding(json);
-  const columns = columnsOf(parts), { names } = columns;
+  const columns = columnsOf(parts);
+  const { names } = columns;
   if (names.repeated !== undefined) throw duplicate("tensor", names.repeated);
   // The short cut has taken metadata for a tensor, because it looks like one.
   if (names.indexOf(METADATA_KEY) >= 0) return scanHeader(bytes, context, 0);
@@ -139,7 +143,9 @@ class EntryScanner implements Rows {
 
   #scanFields(): Form {
     const json = this.#json;
-    let dtype: Dtype | undefined, shape: number[] | undefined, hasOffsets = false;
+    let dtype: Dtype | undefined;
+    let shape: number[] | undefined;
+    let hasOffsets = false;
     if (!json.take(OPEN_OBJECT)) throw this.#bad(`must be an object, but is ${json.found()}`);
     for (let more = !json.take(CLOSE_OBJECT); more; more = json.more(CLOSE_OBJECT)) {
       const field = json.key();
@@ -160,8 +166,8 @@ class EntryScanner implements Rows {
     if (!dtype || !shape || !hasOffsets) {
       throw this.#bad(`has no "${!dtype ? "dtype" : !shape ? "shape" : "data_offsets"}"`);
     }
-    const key = `${dtype} ${shape}`,
-      form = this.#known.get(key) ?? { dtype, shape, byteLength: byteLengthOf(dtype, shape) };
+    const key = `${dtype} ${shape}`;
+    const form = this.#known.get(key) ?? { dtype, shape, byteLength: byteLengthOf(dtype, shape) };
     this.#known.set(key, form);
     return form;
   }
@@ -179,7 +185,9 @@ class EntryScanner implements Rows {
   }
 
   #scanOffsets(): boolean {
-    const json = this.#json, { offsets } = this, at = 2 * this.list.length;
+    const json = this.#json;
+    const { offsets } = this;
+    const at = 2 * this.list.length;
     return json.take(OPEN_ARRAY) && (offsets[at] = json.integer()) >= 0 && json.take(COMMA) &&
       (offsets[at + 1] = json.integer()) >= 0 && json.take(CLOSE_ARRAY);
   }

@@ -60,9 +60,12 @@ export function startOfHeader(metadata: Metadata): string {
 
 /** Lays a file out byte for byte as the reference does. `tensors` are in its order. Throws a `Fault`. */
 export function planLayout<T extends Declared>(tensors: readonly T[], metadata: Metadata): Layout<T> {
-  const json = new TextBuilder(Math.min(MAX_HEADER_BYTES, tensors.length * ROOMY_ENTRY_BYTES)),
-    start = startOfHeader(metadata);
-  let comma = start.length > 1 ? "," : "", end = 0, last: Declared | undefined, form = "";
+  const json = new TextBuilder(Math.min(MAX_HEADER_BYTES, tensors.length * ROOMY_ENTRY_BYTES));
+  const start = startOfHeader(metadata);
+  let comma = start.length > 1 ? "," : "";
+  let end = 0;
+  let last: Declared | undefined;
+  let form = "";
   json.add(" ".repeat(LENGTH_BYTES) + start);
   for (const tensor of tensors) {
     const { name, dtype, shape, byteLength } = tensor;
@@ -75,9 +78,9 @@ export function planLayout<T extends Declared>(tensors: readonly T[], metadata: 
   }
   json.add("}".padEnd(8));
 
-  const { bytes } = json,
-    header = bytes.subarray(0, bytes.length - bytes.length % 8),
-    length = header.length - LENGTH_BYTES;
+  const { bytes } = json;
+  const header = bytes.subarray(0, bytes.length - bytes.length % 8);
+  const length = header.length - LENGTH_BYTES;
   if (length > MAX_HEADER_BYTES) {
     throw new Fault(
       "header-too-large",

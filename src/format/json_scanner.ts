@@ -5,14 +5,21 @@ import { quote } from "./text.ts";
 const MAX_DEPTH = 127;
 
 /** The bytes of JSON's punctuation. */
-export const QUOTE = 0x22, COMMA = 0x2c, COLON = 0x3a, BACKSLASH = 0x5c;
-export const OPEN_ARRAY = 0x5b, CLOSE_ARRAY = 0x5d, OPEN_OBJECT = 0x7b, CLOSE_OBJECT = 0x7d;
+export const QUOTE = 0x22;
+export const COMMA = 0x2c;
+export const COLON = 0x3a;
+export const BACKSLASH = 0x5c;
+export const OPEN_ARRAY = 0x5b;
+export const CLOSE_ARRAY = 0x5d;
+export const OPEN_OBJECT = 0x7b;
+export const CLOSE_OBJECT = 0x7d;
 const ZERO = 0x30;
 const LITERAL = /^(?:true|false|null|-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?)$/;
 /** The rest of a string that is its own spelling. */
 const PLAIN_STRING = /[ !#-[\]-~]*"/y;
 /** Text is decoded this much at a time, and again when less than a usual string is left. */
-const WINDOW_BYTES = 2 ** 14, SHORT_STRING_BYTES = 256;
+const WINDOW_BYTES = 2 ** 14;
+const SHORT_STRING_BYTES = 256;
 
 const lenient = new TextDecoder("utf-8", { ignoreBOM: true });
 const strict = new TextDecoder("utf-8", { ignoreBOM: true, fatal: true });
@@ -100,8 +107,11 @@ export class JsonScanner {
 
   /** Reads a whole number below 2^53, or returns -1 and stays where it is. */
   integer(): number {
-    const first = this.peek(), { bytes, position } = this;
-    let at = position, value = 0, byte = first;
+    const first = this.peek();
+    const { bytes, position } = this;
+    let at = position;
+    let value = 0;
+    let byte = first;
     while (byte >= ZERO && byte <= ZERO + 9) {
       value = value * 10 + (byte - ZERO);
       byte = ++at < bytes.length ? bytes[at] : -1;
@@ -161,7 +171,8 @@ export class JsonScanner {
   }
 
   #moveWindow(): void {
-    const part = this.bytes.subarray(this.position, this.position + WINDOW_BYTES), text = lenient.decode(part);
+    const part = this.bytes.subarray(this.position, this.position + WINDOW_BYTES);
+    const text = lenient.decode(part);
     // Any other byte than ASCII either shortens the text or becomes a character that is not plain.
     this.#window = text.length === part.length ? text : "";
     this.#windowAt = this.position;
@@ -199,7 +210,9 @@ function endOfString(words: DataView, at: number): number {
   while (at < byteLength) {
     // Four bytes at a time, while none of them is a quote or a backslash.
     for (; at + 4 <= byteLength; at += 4) {
-      const word = words.getInt32(at, true), quotes = word ^ 0x22222222, slashes = word ^ 0x5c5c5c5c;
+      const word = words.getInt32(at, true);
+      const quotes = word ^ 0x22222222;
+      const slashes = word ^ 0x5c5c5c5c;
       if (((quotes - 0x01010101 & ~quotes | slashes - 0x01010101 & ~slashes) & 0x80808080) !== 0) break;
     }
     for (const stop = Math.min(at + 4, byteLength); at < stop; at++) {

@@ -35,7 +35,8 @@ function wrongSpan({ names, formAt, offsets }: Columns, row: number): Fault {
 /** Checks that ranges in any order leave no gap and do not overlap, and returns where they end. */
 function checkCover(columns: Columns): number {
   const { names: { list }, offsets } = columns;
-  let end = 0, previous = 0;
+  let end = 0;
+  let previous = 0;
   for (const row of dataOrder(columns)) {
     const start = offsets[2 * row];
     if (start !== end) {

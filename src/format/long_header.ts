@@ -13,7 +13,8 @@ interface Kernel extends Record<Place | "position" | "namesLength" | "formsLengt
 }
 
 const SHORTEST_ENTRY = '"":{"dtype":"U8","shape":[],"data_offsets":[0,1]}'.length;
-const STOPS = [0, CLOSE_OBJECT], MEMORY_PAGES = 9;
+const STOPS = [0, CLOSE_OBJECT];
+const MEMORY_PAGES = 9;
 
 /** All use of it is synchronous, so one is enough. */
 let made: { exports: Kernel; memory: WebAssembly.Memory } | undefined;
@@ -26,13 +27,20 @@ export function matchLongHeader(rest: Uint8Array, formOf: (text: string) => Form
     // A page may forbid wasm, and `ulimit -v` may leave it no room.
     return undefined;
   }
-  const { exports: kernel, memory: { buffer } } = made, heap = new Uint8Array(buffer);
+  const { exports: kernel, memory: { buffer } } = made;
+  const heap = new Uint8Array(buffer);
   const window = new Uint8Array(buffer, kernel.WINDOW.value, kernel.WINDOW_BYTES.value);
   const secret = BigInt(Math.floor(Math.random() * 2 ** 53)) << 11n | 1n;
   // Memory for this many costs nothing until it is used.
-  const capacity = Math.ceil(rest.length / SHORTEST_ENTRY), text = new Uint8Array(rest.length), forms: Form[] = [];
-  const offsets = new Float64Array(2 * capacity), hashes = new Int32Array(capacity), formIds = new Int32Array(capacity);
-  let at = 0, rows = 0, textLength = 0;
+  const capacity = Math.ceil(rest.length / SHORTEST_ENTRY);
+  const text = new Uint8Array(rest.length);
+  const forms: Form[] = [];
+  const offsets = new Float64Array(2 * capacity);
+  const hashes = new Int32Array(capacity);
+  const formIds = new Int32Array(capacity);
+  let at = 0;
+  let rows = 0;
+  let textLength = 0;
   for (;;) {
     const part = rest.subarray(at, at + window.length);
     window.set(part);
@@ -63,6 +71,7 @@ function lookUp(forms: readonly Form[], ids: Int32Array): Columns["formAt"] {
 }
 
 function hasher({ hashOf }: Kernel, window: Uint8Array, secret: bigint): (name: string) => number {
-  const encoder = new TextEncoder(), start = window.byteOffset;
+  const encoder = new TextEncoder();
+  const start = window.byteOffset;
   return (name) => hashOf(start, start + encoder.encodeInto(name, window).written, secret);
 }

@@ -18,7 +18,8 @@ export function mappedNames(list: readonly string[]): Names {
 /** Indexes names whose hashes are known. For 100,000, filling a `Map` would take as long as the rest of opening. */
 export function hashedNames(list: readonly string[], hashes: Int32Array, hashOf: (name: string) => number): Names {
   // Open addressing. A slot holds a position plus one.
-  const slots = new Int32Array(2 ** (33 - Math.clz32(list.length))), mask = slots.length - 1;
+  const slots = new Int32Array(2 ** (33 - Math.clz32(list.length)));
+  const mask = slots.length - 1;
   const repeated = list[fillSlots(slots, list, hashes)];
   const indexOf = (name: string): number => {
     if (typeof name !== "string") return -1;
@@ -32,7 +33,8 @@ export function hashedNames(list: readonly string[], hashes: Int32Array, hashOf:
 
 /** Stops at the first name that is there already, and returns its position. */
 function fillSlots(slots: Int32Array, list: readonly string[], hashes: Int32Array): number {
-  const mask = slots.length - 1, { length } = list;
+  const mask = slots.length - 1;
+  const { length } = list;
   for (let row = 0; row < length; row++) {
     let slot = hashes[row] & mask;
     for (; slots[slot] !== 0; slot = (slot + 1) & mask) {

@@ -65,7 +65,8 @@ export function checkOptions(call: string, options: unknown, known: Readonly<Rec
       const [near] = nearNames(key, Object.keys(known));
       throw new UsageError(`${call} has no option ${quote(key)}. ${near ? `Did you mean ${near}?` : namesIn(known)}`);
     }
-    const kind = kindByName.get(key), value = options[key];
+    const kind = kindByName.get(key);
+    const value = options[key];
     if (!kind || value === undefined || (value === null && key !== "names") || kind[1](value)) continue;
     const test = ["names", "keep", "include", "allowUnexpected"].includes(key) && testFor(value, key);
     throw mustBe(`The option ${key} of ${call}`, kind[0], value, test ? `Write ${key}: ${test}.` : "");

@@ -37,7 +37,8 @@ export function fileIn(data: Uint8Array | DataView | ArrayBufferLike): { source:
 
 /** Makes the same checks as `deserialize`, and gives plain objects. They have no methods, which keeps a bundle small. */
 export function deserializeRaw(data: Uint8Array | DataView | ArrayBufferLike): RawFile {
-  const { source, file } = fileIn(data), tensors = new Map<string, RawTensor>();
+  const { source, file } = fileIn(data);
+  const tensors = new Map<string, RawTensor>();
   try {
     const { metadata, entries } = readHeader(file, { source });
     for (const [name, { dtype, shape, byteOffset, byteLength }] of entries) {

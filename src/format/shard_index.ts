@@ -127,7 +127,9 @@ function invalid(detail: string): Fault {
 
 /** Writes the index of `shards`, each a file name with its tensors, in the form that transformers uses. */
 export function encodeIndex(shards: readonly (readonly [string, readonly Declared[]])[]): Uint8Array {
-  const names: string[] = [], files: string[] = [], json = new TextBuilder();
+  const names: string[] = [];
+  const files: string[] = [];
+  const json = new TextBuilder();
   let total = 0;
   for (const [file, tensors] of shards) {
     const quoted = JSON.stringify(file);

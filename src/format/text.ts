@@ -108,6 +108,7 @@ export function counted(count: number, noun: string): string {
 
 /** A size in decimal units, as Hugging Face shows it. */
 export function size(byteLength: number): string {
-  const rounded = Number(byteLength.toPrecision(3)), power = Math.floor((String(rounded).length - 1) / 3);
+  const rounded = Number(byteLength.toPrecision(3));
+  const power = Math.floor((String(rounded).length - 1) / 3);
   return power === 0 ? `${byteLength} B` : `${(rounded / 1000 ** power).toPrecision(3)} ${"kMGTP"[power - 1]}B`;
 }

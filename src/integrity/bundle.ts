@@ -6,8 +6,10 @@ import { quote } from "../format/text.ts";
 import { curveBitsOf, fingerprintOf } from "./keys.ts";
 import { checkHint, refusal } from "./trust.ts";
 
-const MEDIA_TYPE = "application/vnd.dev.sigstore.bundle.v0.3+json", PAYLOAD_TYPE = "application/vnd.in-toto+json";
-const STATEMENT_TYPE = "https://in-toto.io/Statement/v1", PREDICATE_TYPE = "https://model_signing/signature/v1.0";
+const MEDIA_TYPE = "application/vnd.dev.sigstore.bundle.v0.3+json";
+const PAYLOAD_TYPE = "application/vnd.in-toto+json";
+const STATEMENT_TYPE = "https://in-toto.io/Statement/v1";
+const PREDICATE_TYPE = "https://model_signing/signature/v1.0";
 /** `model-signing` 1.1.1 adds the size of a shard. */
 const SHA256 = /^sha256(-sharded-\d+)?$/;
 
@@ -62,7 +64,9 @@ export function encodeBundle(manifest: Manifest, key: KeyObject, about: { name: 
 
 /** Checks a bundle's signature, and only then reads what it says. Throws a `Fault`. */
 export function decodeBundle(bytes: Uint8Array, key: KeyObject): Manifest {
-  const bundle = parse(bytes), hash = hashOfKey(key), envelope = at(bundle, "dsseEnvelope");
+  const bundle = parse(bytes);
+  const hash = hashOfKey(key);
+  const envelope = at(bundle, "dsseEnvelope");
   if (at(bundle, "mediaType") !== MEDIA_TYPE || at(envelope, "payloadType") !== PAYLOAD_TYPE) throw malformed();
   const hint = at(bundle, "verificationMaterial", "publicKey", "hint");
   if (hint) checkHint(text(hint), fingerprintOf(key));
@@ -83,7 +87,8 @@ export function decodeBundle(bytes: Uint8Array, key: KeyObject): Manifest {
 
 function manifestOf(statement: unknown): Manifest {
   if (at(statement, "_type") !== STATEMENT_TYPE || at(statement, "predicateType") !== PREDICATE_TYPE) throw malformed();
-  const settings = at(statement, "predicate", "serialization"), digests = new Map<string, string>();
+  const settings = at(statement, "predicate", "serialization");
+  const digests = new Map<string, string>();
   for (const resource of list(at(statement, "predicate", "resources"))) {
     const [name, algorithm, digest] = ["name", "algorithm", "digest"].map((field) => text(at(resource, field)));
     if (!SHA256.test(algorithm)) {
@@ -92,7 +97,8 @@ function manifestOf(statement: unknown): Manifest {
     if (digests.has(name) || !/^[0-9a-f]{64}$/.test(digest)) throw malformed();
     digests.set(name, digest);
   }
-  const subjects = list(at(statement, "subject")), method = at(settings, "method");
+  const subjects = list(at(statement, "subject"));
+  const method = at(settings, "method");
   const shardBytes = method === "shards" ? Number(at(settings, "shard_size")) : undefined;
   const isKnown = method === "files" || (Number.isSafeInteger(shardBytes) && shardBytes! > 0);
   if (!isKnown || subjects.length !== 1 || at(subjects[0], "digest", "sha256") !== rootOf(digests.values())) {

@@ -76,7 +76,9 @@ export function* sealsOf(catalog: Catalog, cryptography: Cryptography): Steps<Se
 
 function problemOfSet(paths: readonly string[], seals: readonly Seal[]): string | undefined {
   if (seals.length === 0) return "it has no shard, and so no seal";
-  const first = seals[0].membership, count = first?.count ?? 1, numbers = new Set<number>();
+  const first = seals[0].membership;
+  const count = first?.count ?? 1;
+  const numbers = new Set<number>();
   for (const [i, { membership }] of seals.entries()) {
     const number = membership?.number ?? 1;
     if (membership?.set !== first?.set || membership?.count !== first?.count || numbers.has(number)) {

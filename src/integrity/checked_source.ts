@@ -50,7 +50,9 @@ export function damageOf(
   { start, chunkBytes }: Chunking,
   chunks: readonly number[],
 ): TensorfileError {
-  const bad = new Set(chunks), names: string[] = [], offsetOf = (index: number): number => start + index * chunkBytes;
+  const bad = new Set(chunks);
+  const names: string[] = [];
+  const offsetOf = (index: number): number => start + index * chunkBytes;
   for (const { name, byteOffset, byteLength } of entries.values()) {
     let index = Math.floor((byteOffset - start) / chunkBytes);
     while (offsetOf(index) < byteOffset + byteLength && !bad.has(index)) index++;
@@ -73,10 +75,10 @@ export function checkedSource(
   seal: Seal,
   { cache, digest }: { cache: ChunkCache; digest?: Digesting },
 ): ByteSource {
-  const { source: inner } = listing,
-    sums = checksumsOf(listing, seal),
-    { chunkBytes } = sums,
-    fetching = fetchingOf(inner) ?? (digest && { asyncOnly: true });
+  const { source: inner } = listing;
+  const sums = checksumsOf(listing, seal);
+  const { chunkBytes } = sums;
+  const fetching = fetchingOf(inner) ?? (digest && { asyncOnly: true });
   const damage = (chunks: readonly number[]): Error => damageOf(listing, sums, chunks);
   const checked: ByteSource = {
     byteLength: inner.byteLength,
@@ -122,8 +124,8 @@ export function checkedSource(
       return settleAll(overlaps.map((overlap) => {
         if (overlap.bytes.length < overlap.chunkLength) return fetchPart(overlap, signal);
         if (overlap !== whole[0]) return undefined;
-        const start = overlap.chunkOffset - byteOffset,
-          end = whole.reduce((sum, { chunkLength }) => sum + chunkLength, start);
+        const start = overlap.chunkOffset - byteOffset;
+        const end = whole.reduce((sum, { chunkLength }) => sum + chunkLength, start);
         return fetchChunks(target.subarray(start, end), overlap, signal);
       }));
     },

@@ -41,7 +41,8 @@ export function holdsWeights({ name, path, isShard, clutter }: ListedFile): bool
  * unless it is of a kind that they do not.
  */
 export function couldBeLoaded(file: ListedFile, isIgnored: boolean): boolean {
-  const { name, path, isLink, clutter } = file, last = posix.basename(name);
+  const { name, path, isLink, clutter } = file;
+  const last = posix.basename(name);
   if (clutter !== undefined) return false;
   if (holdsWeights(file) || (isLink && isFolder(path))) return true;
   if (GIT_PATHS.includes(name.split("/")[0])) return false;

@@ -52,11 +52,12 @@ const DOWNLOAD_RECORDS = ".cache/huggingface";
 /** Signs every file in a folder, or one file, by OpenSSF Model Signing. */
 export async function signDetached(model: string | URL, options: DetachedOptions): Promise<Detached> {
   checkOptions("signDetached()", options, DETACHED_OPTIONS);
-  const path = toPath(model),
-    key = keyOf(options, "private")!,
-    { signature = bundlePathOf(path), overwrite = true } = options;
+  const path = toPath(model);
+  const key = keyOf(options, "private")!;
+  const { signature = bundlePathOf(path), overwrite = true } = options;
   hashOfKey(key);
-  const staging = new Staging(dirname(signature)), name = basename(signature);
+  const staging = new Staging(dirname(signature));
+  const name = basename(signature);
   try {
     staging.checkNotOfModel(name);
     if (staging.existing(name) && !isBundle(signature)) {
@@ -101,13 +102,14 @@ function chooseFiles(
     const isLink = lstatSync(path, { throwIfNoEntry: false })?.isSymbolicLink() ?? false;
     return { signed: [{ name: LONE_FILE, path, isLink }], uncovered: [], ignoredPaths: [...GIT_PATHS] };
   }
-  const all = listFiles(path), clutter = all.flatMap(({ clutter }) => clutter ?? []);
+  const all = listFiles(path);
+  const clutter = all.flatMap(({ clutter }) => clutter ?? []);
   const ignoredPaths = [
     ...new Set([...GIT_PATHS, DOWNLOAD_RECORDS, ...clutter, ...namesIn(path, [resolve(signature), ...ignore])]),
   ];
-  const isIgnored = under(ignoredPaths),
-    ignored = all.filter(isIgnored),
-    signed = all.filter((file) => !isIgnored(file));
+  const isIgnored = under(ignoredPaths);
+  const ignored = all.filter(isIgnored);
+  const signed = all.filter((file) => !isIgnored(file));
   return {
     signed,
     uncovered: ignored.filter((file) => couldBeLoaded(file, true)).map(({ name }) => name),

@@ -17,7 +17,8 @@ export interface Hashed {
   readonly end: number;
 }
 
-const SLAB_BYTES = 2 ** 22, SLABS_PER_RANGE = 3;
+const SLAB_BYTES = 2 ** 22;
+const SLABS_PER_RANGE = 3;
 
 interface Reading {
   readonly row: number;
@@ -32,9 +33,9 @@ export async function hashRanges(ranges: readonly Hashed[], options: JobOptions)
   const expressions = ranges.map(({ source, starts, end }) => rawBytesAt(source, starts[0], end - starts[0]));
   using job = new Job({ expressions, scans: true }, options);
   await pool.ready();
-  const width = Math.max(1, Math.min(pool.size, ranges.length)),
-    digests: string[][] = [],
-    streams = new Set<HashStream>();
+  const width = Math.max(1, Math.min(pool.size, ranges.length));
+  const digests: string[][] = [];
+  const streams = new Set<HashStream>();
 
   function startReading(row: number): Reading {
     const own = ranges[row].starts.map(() => pool.openStream());
@@ -44,11 +45,12 @@ export async function hashRanges(ranges: readonly Hashed[], options: JobOptions)
 
   /** Takes turns among `width` ranges. The longest go first, so that none is left alone at the end. */
   function* chunks(): Generator<[Reading, Piece]> {
-    const rows = [...ranges.keys()].sort((a, b) => expressions[a].byteLength - expressions[b].byteLength),
-      open: Reading[] = [];
+    const rows = [...ranges.keys()].sort((a, b) => expressions[a].byteLength - expressions[b].byteLength);
+    const open: Reading[] = [];
     while (rows.length + open.length > 0) {
       const reading = open.length < width && rows.length > 0 ? startReading(rows.pop()!) : open.shift()!;
-      const expression = expressions[reading.row], start = reading.position;
+      const expression = expressions[reading.row];
+      const start = reading.position;
       reading.position = Math.min(expression.byteLength, start + SLAB_BYTES);
       if (reading.position < expression.byteLength) open.push(reading);
       else for (const stream of reading.streams) stream.unload();
@@ -62,9 +64,9 @@ export async function hashRanges(ranges: readonly Hashed[], options: JobOptions)
       Math.max(SLABS_PER_RANGE * width, job.lanes),
       ([reading, piece]) =>
         withBuffer(piece.end - piece.start, async (bytes) => {
-          const { row, fed: earlier } = reading,
-            { starts } = ranges[row],
-            isEnd = piece.end === expressions[row].byteLength;
+          const { row, fed: earlier } = reading;
+          const { starts } = ranges[row];
+          const isEnd = piece.end === expressions[row].byteLength;
           const feed = async (stream: HashStream, i: number): Promise<void> => {
             const digest = await stream.add(bytes.subarray(Math.max(0, starts[i] - starts[0] - piece.start)), isEnd);
             if (digest) (digests[row] ??= [])[i] = Buffer.from(digest).toString("hex");

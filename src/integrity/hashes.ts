@@ -24,7 +24,8 @@ export interface FileHashes {
 /** Hashes each of a model's files as it is stored, from one read. */
 export async function hashes(model: ModelSource, options: JobOptions = {}): Promise<FileHashes[]> {
   checkOptions("hashes()", options, JOB_OPTIONS);
-  const { catalog } = contentsOf(model), { listings } = catalog;
+  const { catalog } = contentsOf(model);
+  const { listings } = catalog;
   try {
     const ranges = listings.map(({ source, dataOffset }) => ({
       source,

@@ -52,7 +52,8 @@ export function generateKeys(algorithm: Algorithm = "ecdsa-p256"): KeyPair {
 
 /** Writes `NAME.key`, which only its owner can read, and `NAME.pub`. It never replaces a key, and returns the paths. */
 export function saveKeys(name: string, { privateKey, publicKey }: KeyPair): [privatePath: string, publicPath: string] {
-  const paths: [string, string] = [`${name}.key`, `${name}.pub`], taken = paths.find((path) => exists(path));
+  const paths: [string, string] = [`${name}.key`, `${name}.pub`];
+  const taken = paths.find((path) => exists(path));
   if (taken !== undefined) {
     throw new TensorfileError(
       "output-exists",

@@ -9,9 +9,11 @@ import { type Steps, wait } from "../model/place.ts";
 import { isSealed, isSigned, SEAL_PREFIX } from "../model/stale.ts";
 import { checkHint, type Cryptography, hexOf, refusal } from "./trust.ts";
 
-export const VERSION = "1", SIGNATURE_BYTES = 64;
+export const VERSION = "1";
+export const SIGNATURE_BYTES = 64;
 const DOMAIN = "tensorfile seal";
-const MIN_CHUNK_BYTES = 2 ** 12, MAX_CHUNK_BYTES = 2 ** 26;
+const MIN_CHUNK_BYTES = 2 ** 12;
+const MAX_CHUNK_BYTES = 2 ** 26;
 /** The two that are made from the message, and so are not in it. */
 const OUTSIDE = [`${SEAL_PREFIX}checksum`, `${SEAL_PREFIX}signature`];
 
@@ -68,10 +70,11 @@ export function* checkSeal(header: Header, dataBytes: number, { signer, digest }
 
   const chunkBytes = /^[1-9]\d*$/.test(field("chunk_size") ?? "") ? Number(field("chunk_size")) : 0;
   const digests = decode(field("digests"), DIGEST_BYTES * Math.ceil(dataBytes / chunkBytes));
-  const set = field("set"),
-    shard = field("shard"),
-    [, number, count] = /^([1-9]\d*)\/([1-9]\d*)$/.exec(shard ?? "") ?? [];
-  const isMember = set !== undefined || shard !== undefined, hasPlace = set !== undefined && +number <= +count;
+  const set = field("set");
+  const shard = field("shard");
+  const [, number, count] = /^([1-9]\d*)\/([1-9]\d*)$/.exec(shard ?? "") ?? [];
+  const isMember = set !== undefined || shard !== undefined;
+  const hasPlace = set !== undefined && +number <= +count;
   if (chunkBytes < MIN_CHUNK_BYTES || chunkBytes > MAX_CHUNK_BYTES || !digests || isMember !== hasPlace) {
     throw refusal("its seal is malformed");
   }
@@ -107,10 +110,12 @@ export function messageOf(tensors: readonly Sealed[], metadata: Metadata, dataOf
     for (const key of keys) [key, metadata[key]].forEach(add);
   }
 
-  let room = 0, end = 0;
+  let room = 0;
+  let end = 0;
   // A UTF-16 unit takes at most three bytes of UTF-8.
   forEachField((field) => room += 8 + (typeof field === "string" ? 3 * field.length : 0));
-  const message = new Uint8Array(room), numbers = new DataView(message.buffer);
+  const message = new Uint8Array(room);
+  const numbers = new DataView(message.buffer);
   forEachField((field) => {
     const value = typeof field === "string" ? writeText(field, message, end + 8) : field;
     numbers.setUint32(end, value % 2 ** 32, true);

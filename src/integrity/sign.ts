@@ -42,19 +42,22 @@ export async function sign<Given = never>(
   options: SignOptions,
 ): Promise<Saved> {
   checkOptions("sign()", options ?? {}, { ...SAVE_OPTIONS, ...TRUST_OPTIONS });
-  const key = keyOf(options ?? {}, "private"), set = crypto.randomUUID(), seals: Seal[] = [];
+  const key = keyOf(options ?? {}, "private");
+  const set = crypto.randomUUID();
+  const seals: Seal[] = [];
   if (key) algorithmOf(key);
   if (target instanceof WritableStream) throw new UsageError("A seal is written last, so it cannot go to a stream.");
   const reserve: Reserve = ({ metadata, tensors }, index, count) => {
-    const dataBytes = tensors.reduce((sum, { byteLength }) => sum + byteLength, 0),
-      chunkBytes = chunkBytesFor(dataBytes);
+    const dataBytes = tensors.reduce((sum, { byteLength }) => sum + byteLength, 0);
+    const chunkBytes = chunkBytesFor(dataBytes);
     const digests = new Uint8Array(DIGEST_BYTES * Math.ceil(dataBytes / chunkBytes));
     seals[index] = { chunkBytes, digests, membership: count > 1 ? { set, number: index + 1, count } : undefined };
     // Loaders refuse metadata that lacks `format`.
     return withSeal(Object.keys(metadata).length > 0 ? metadata : FIRST_METADATA, seals[index], { key });
   };
   try {
-    const inputs = inputsOf(tensors as Savable), files = destinationOf(target, options, inputs.catalogs);
+    const inputs = inputsOf(tensors as Savable);
+    const files = destinationOf(target, options, inputs.catalogs);
     const destination: Destination = {
       ...files,
       scans: true,
@@ -106,7 +109,8 @@ function sealing(
   layout: Layout,
   { seal, key }: { seal: Seal; key: KeyObject | undefined },
 ): Sink {
-  const { chunkBytes, digests } = seal, chunking = { start: layout.header.length, end: layout.byteLength, chunkBytes };
+  const { chunkBytes, digests } = seal;
+  const chunking = { start: layout.header.length, end: layout.byteLength, chunkBytes };
   const filling = new Map<number, { buffer: Uint8Array; filled: number }>();
 
   /** Hashes and writes whole chunks from memory of ours. A user's could change between the two. */
@@ -138,7 +142,8 @@ function sealing(
     async write(bytes, byteOffset) {
       if (byteOffset < chunking.start) return await sink.write(bytes, byteOffset);
       const overlaps = [...overlapsOf(bytes, byteOffset, chunking)];
-      const whole = overlaps.filter(({ bytes }) => bytes.length === chunkBytes), [first] = whole;
+      const whole = overlaps.filter(({ bytes }) => bytes.length === chunkBytes);
+      const [first] = whole;
       const run = first && bytes.subarray(first.chunkOffset - byteOffset).subarray(0, whole.length * chunkBytes);
       await settleAll([
         run && addRun(run, first.index),

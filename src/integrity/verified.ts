@@ -26,7 +26,8 @@ export function verified(model: Model, trust: Trust): Model;
 export function verified(model: ModelSource, trust: Trust): ModelSource;
 export function verified(model: ModelSource, trust: Trust): ModelSource {
   checkOptions("verified()", trust ?? {}, TRUST_OPTIONS);
-  const { catalog } = contentsOf(model), seals = checkSeals(catalog, keyOf(trust ?? {}, "public"));
+  const { catalog } = contentsOf(model);
+  const seals = checkSeals(catalog, keyOf(trust ?? {}, "public"));
   const checked = checkedCatalog(catalog, seals);
   return model instanceof Model ? new Model(checked) : checkedSelection(model, checked);
 }

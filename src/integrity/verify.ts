@@ -50,7 +50,9 @@ const TASK_BYTES = 2 ** 23;
  */
 export async function verify(model: ModelSource, options: VerifyOptions): Promise<Verification> {
   checkOptions("verify()", options ?? {}, { ...TRUST_OPTIONS, ...JOB_OPTIONS, sha256: true });
-  const { catalog } = contentsOf(model), { listings } = catalog, { sha256, checksums } = options ?? {};
+  const { catalog } = contentsOf(model);
+  const { listings } = catalog;
+  const { sha256, checksums } = options ?? {};
   if (sha256 !== undefined && (!/^[0-9a-f]{64}$/i.test(sha256) || listings.length !== 1)) {
     throw new UsageError("sha256 must be 64 hexadecimal digits, and is for one file.");
   }
@@ -81,7 +83,8 @@ export async function verify(model: ModelSource, options: VerifyOptions): Promis
 
 /** Some loaders take every shard in a folder, whatever the index says. */
 function checkNoStrayShards(listings: readonly Listing[]): void {
-  const { source } = listings[0], model = source instanceof OpenFile && modelOfShard(basename(source.path));
+  const { source } = listings[0];
+  const model = source instanceof OpenFile && modelOfShard(basename(source.path));
   if (!model) return;
   const known = new Set(listings.map(({ path }) => basename(path!)));
   const strays = visibleNames(dirname(source.path)).filter((name) => modelOfShard(name) === model && !known.has(name));
@@ -99,13 +102,14 @@ function checkAllIndexed({ tensors, weightMap }: Catalog): void {
 /** Checks all data against `seals`, and names every damaged tensor. */
 export async function checkChunks({ listings }: Catalog, seals: readonly Seal[], options: JobOptions): Promise<void> {
   const files = listings.map((listing, i) => {
-    const sums = checksumsOf(listing, seals[i]),
-      expression = rawBytesAt(listing.source, sums.start, sums.end - sums.start);
+    const sums = checksumsOf(listing, seals[i]);
+    const expression = rawBytesAt(listing.source, sums.start, sums.end - sums.start);
     return { listing, sums, expression, damaged: [] as number[] };
   });
   function* chunks(): Generator<[typeof files[number], Piece]> {
     for (const file of files) {
-      const { expression } = file, step = roundUp(TASK_BYTES, file.sums.chunkBytes);
+      const { expression } = file;
+      const step = roundUp(TASK_BYTES, file.sums.chunkBytes);
       for (let start = 0; start < expression.byteLength; start += step) {
         yield [file, { expression, start, end: Math.min(expression.byteLength, start + step), at: 0 }];
       }
@@ -113,7 +117,9 @@ export async function checkChunks({ listings }: Catalog, seals: readonly Seal[],
   }
   using job = new Job({ expressions: files.map(({ expression }) => expression), scans: true }, options);
   await job.forEach(chunks(), job.lanes, async ([{ listing, sums, damaged }, piece]) => {
-    const { chunkBytes } = sums, byteLength = piece.end - piece.start, byteOffset = sums.start + piece.start;
+    const { chunkBytes } = sums;
+    const byteLength = piece.end - piece.start;
+    const byteOffset = sums.start + piece.start;
     // Cold bytes are better fetched from here, where several reads can be under way for each thread that hashes.
     const digests = (listing.source as ByteSource).isCold?.(byteOffset, byteLength)
       ? await withBuffer(byteLength + PAGE_BYTES, async (buffer) => {
@@ -149,7 +155,8 @@ async function checkHashes(listings: readonly Listing[], { sha256, ...job }: Ver
   const digests = await hashRanges(files, job);
   for (const [i, { path, claims, starts }] of files.entries()) {
     for (const { name, start, digest } of claims) {
-      const actual = digests[i][starts.indexOf(start)], what = start === 0 ? "the file" : "the data";
+      const actual = digests[i][starts.indexOf(start)];
+      const what = start === 0 ? "the file" : "the data";
       if (actual === digest) continue;
       throw refusal(
         `the SHA-256 of ${what}${listings.length > 1 ? ` of ${quote(path ?? "")}` : ""} is ${actual}, ` +

@@ -47,7 +47,9 @@ type Named = Pick<ListedFile, "name" | "path">;
  */
 export async function verifyFiles(model: string | URL, options: VerifyFilesOptions): Promise<Verification> {
   checkOptions("verifyFiles()", options, { ...DETACHED_OPTIONS, detached: true, onlyWeights: true });
-  const path = toPath(model), key = keyOf(options, "public")!, { signature = bundlePathOf(path) } = options;
+  const path = toPath(model);
+  const key = keyOf(options, "public")!;
+  const { signature = bundlePathOf(path) } = options;
   const check = {
     ...options,
     key,
@@ -77,7 +79,8 @@ async function checkFile(path: string, check: Check): Promise<Verification[]> {
   if (!check.needsBundle && (!exists(check.signature) || isSealedBy(check.key, path))) {
     return [await checkSeals(path, check)];
   }
-  const manifest = decodeBundle(readBundle(check.signature), check.key), signed = filesOf(manifest);
+  const manifest = decodeBundle(readBundle(check.signature), check.key);
+  const signed = filesOf(manifest);
   const shards = isIndexPath(path) ? shardsNamedBy(path) : [];
   // The specification calls a lone file by its name.
   const files = [
@@ -92,7 +95,8 @@ async function checkFile(path: string, check: Check): Promise<Verification[]> {
 async function checkFolder(folder: string, check: Check): Promise<Verification[]> {
   const { key, signature, ignore = [], onlyWeights } = check;
   const manifest = check.needsBundle || exists(signature) ? decodeBundle(readBundle(signature), key) : undefined;
-  const signed = manifest ? filesOf(manifest) : new Set<string>(), isLone = signed.has(LONE_FILE);
+  const signed = manifest ? filesOf(manifest) : new Set<string>();
+  const isLone = signed.has(LONE_FILE);
   const isIgnored = under([
     ...GIT_PATHS,
     ...manifest?.ignoredPaths ?? [],
@@ -107,11 +111,12 @@ async function checkFolder(folder: string, check: Check): Promise<Verification[]
     all.filter((file) => signed.has(nameOf(file)) || (isStrict && file.clutter === undefined && !isIgnored(file))),
   );
   const rest = all.filter((file) => !bundled.has(file) && couldBeLoaded(file, isIgnored(file)));
-  const models = sealedAmong(rest, manifest !== undefined), results: Verification[] = [];
+  const models = sealedAmong(rest, manifest !== undefined);
+  const results: Verification[] = [];
   if (models.length + bundled.size === 0) throw refusal("it holds nothing that is signed");
   if (manifest) {
-    const files = Array.from(bundled, (file) => ({ name: nameOf(file), path: file.path })),
-      names = new Set(files.map(({ name }) => name));
+    const files = Array.from(bundled, (file) => ({ name: nameOf(file), path: file.path }));
+    const names = new Set(files.map(({ name }) => name));
     results.push(
       await checkBundle(manifest, files, {
         ...check,
@@ -125,7 +130,8 @@ async function checkFolder(folder: string, check: Check): Promise<Verification[]
 
 /** The files and indexes whose seals would cover all of `files`. Throws a `Fault` if some cannot be covered that way. */
 function sealedAmong(files: readonly ListedFile[], hasBundle: boolean): ListedFile[] {
-  const covered = new Set<string>(), models: ListedFile[] = [];
+  const covered = new Set<string>();
+  const models: ListedFile[] = [];
   for (
     const file of [
       ...files.filter(({ name }) => isIndexPath(name)),
@@ -186,8 +192,8 @@ async function checkBundle(
   files: readonly Named[],
   check: Check & { isExpected(name: string): boolean },
 ): Promise<Verification> {
-  const { digests: signed, shardBytes } = manifest,
-    expected = [...signed.keys()].filter((name) => check.isExpected(fileOf(name, manifest)));
+  const { digests: signed, shardBytes } = manifest;
+  const expected = [...signed.keys()].filter((name) => check.isExpected(fileOf(name, manifest)));
   using opened = new BundleFiles(files.map(({ name, path }) => [name, path]), { shardBytes, most: signed.size });
   refuseAny(
     "lacks what was signed",

@@ -23,7 +23,8 @@ const ALGORITHMS = {
   "ecdsa-p256": { name: "ECDSA", namedCurve: "P-256", hash: "SHA-256" },
   ed25519: { name: "Ed25519", namedCurve: undefined },
 } as const satisfies Record<Algorithm, object>;
-const BEGIN = "-----BEGIN PUBLIC KEY-----", END = "-----END PUBLIC KEY-----";
+const BEGIN = "-----BEGIN PUBLIC KEY-----";
+const END = "-----END PUBLIC KEY-----";
 
 /**
  * Checks the headers, and gives a model that checks every byte before it delivers it, through WebCrypto. Only the chunks
@@ -45,7 +46,8 @@ export async function verified(model: ModelSource, trust: PageTrust): Promise<Mo
     const message = "Cannot verify: browsers give WebCrypto only to pages on https: or localhost. Serve it from there.";
     throw new TensorfileError("unsupported-job", message);
   }
-  const { catalog } = contentsOf(model), signer = trust.key === undefined ? undefined : await signerOf(trust.key);
+  const { catalog } = contentsOf(model);
+  const signer = trust.key === undefined ? undefined : await signerOf(trust.key);
   const checked = checkedCatalog(catalog, await runAsync(sealsOf(catalog, { signer, digest })), digestChunks);
   await fetchMarkers(checked, groupingOf(checked).weights.values());
   return checkedSelection(model, checked);
@@ -58,7 +60,8 @@ async function digest(bytes: Uint8Array): Promise<Uint8Array> {
 }
 
 async function digestChunks(bytes: Uint8Array, chunkBytes: number): Promise<Uint8Array> {
-  const count = Math.ceil(bytes.length / chunkBytes), digests = new Uint8Array(DIGEST_BYTES * count);
+  const count = Math.ceil(bytes.length / chunkBytes);
+  const digests = new Uint8Array(DIGEST_BYTES * count);
   await settleAll(Array.from({ length: count }, async (_, i) => {
     digests.set(await digest(bytes.subarray(i * chunkBytes, (i + 1) * chunkBytes)), i * DIGEST_BYTES);
   }));

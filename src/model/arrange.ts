@@ -73,7 +73,8 @@ export function arrange(
     return { tensors: inFileOrder(shard), metadata: toMetadata(pairs) };
   });
 
-  const { reserve } = options, leftOut = new Set([...unshared.values()].flat().map(([key]) => key));
+  const { reserve } = options;
+  const leftOut = new Set([...unshared.values()].flat().map(([key]) => key));
   const dropsSeal = drafts.some((draft) => isSealed(draft.metadata)) &&
     (reserve !== undefined || !keepsSeal(drafts, listings));
   const staleKeys = new Set([...leftOut].filter(isSealKey));

@@ -7,7 +7,8 @@ const BATCH_BYTES = 2 ** 26;
 
 /** `parts` in their order, in groups that are each read by one job. */
 export function* batchesOf(parts: ByName<Part>): Generator<ByName<Part>> {
-  let batch = new Map<string, Part>(), byteLength = 0;
+  let batch = new Map<string, Part>();
+  let byteLength = 0;
   for (const [name, part] of parts) {
     // From a server that ignores ranges, each job would fetch the file from its start again.
     const isFull = byteLength > 0 && byteLength + part.byteLength > BATCH_BYTES &&

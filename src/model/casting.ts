@@ -47,8 +47,10 @@ export class Caster {
   apply(name: string, part: Part): Part | undefined {
     const { dtype, dequantize, keep } = this.#options;
     if ((dtype === undefined && !dequantize) || keep?.(name, infoOf(name, part))) return part;
-    const stored = firstLeafOf(part), { parameters, strays } = this.#grouping;
-    const weight = weightOf(part, this.#grouping), chosen = this.#dtypeOf?.(name, part) ?? undefined;
+    const stored = firstLeafOf(part);
+    const { parameters, strays } = this.#grouping;
+    const weight = weightOf(part, this.#grouping);
+    const chosen = this.#dtypeOf?.(name, part) ?? undefined;
     const single = this.#dtypeOf ? undefined : dtype as Dtype;
     if (weight && dequantize) return this.#decode(weight, part, single ?? chosen ?? "F32");
     if (weight) return chosen === undefined || chosen === part.dtype ? part : this.#castCodes(weight, part, chosen);
@@ -94,7 +96,9 @@ export class Caster {
     const reason = typeof scheme === "string" ? scheme : scheme.undecodable;
     if (typeof scheme === "string" || reason) throw refusal(weight.codes, "dequantized", reason!);
     if (!scheme.scale) return { ...this.#castNode(part, to), isDecoded: true };
-    const { stored, ...blocks } = scheme.scale, { shape } = part, { saturate = false } = this.#options;
+    const { stored, ...blocks } = scheme.scale;
+    const { shape } = part;
+    const { saturate = false } = this.#options;
     const inputs = [part, castOf(stored, "F32", { saturate: false, name: stored.name })];
     const form = { dtype: "F32", shape, byteLength: byteLengthOf("F32", shape) } as const;
     return this.#cast({
@@ -110,7 +114,8 @@ export class Caster {
 
   /** Codes that stand alone are ordinary numbers. */
   #castCodes(weight: Weight<Stored>, part: Part, to: Dtype): Part {
-    const scheme = schemeOf(weight, contextOf(this.#catalog)), [companion] = weight.companions;
+    const scheme = schemeOf(weight, contextOf(this.#catalog));
+    const [companion] = weight.companions;
     if (companion) {
       const name = quote(companion.tensor.name);
       throw refusal(

@@ -74,7 +74,8 @@ export function splitter(split: Split | undefined, parts: Parts): Chooser<Region
   // The tensors of a header share a few shapes.
   const known = new Map<readonly number[], Region[]>();
   return (name, part) => {
-    const chosen = axisOf(name, part), { shape } = part;
+    const chosen = axisOf(name, part);
+    const { shape } = part;
     if (chosen === undefined) return undefined;
     return (known.get(shape) ?? known.set(shape, []).get(shape)!)[chosen] ??= shareOf(shape, chosen);
   };

@@ -10,8 +10,10 @@ const NUMBER = /-(\d{5,})-of-(\d{5,})(?=[^/]*$)/;
 
 /** The indexes of a folder, and its safetensors files that belong to none of them. */
 export function* modelsIn(place: Place, folder: string): Steps<string[]> {
-  const { files: names } = yield* wait(place.list(folder)), indexes = names.filter(modelOfIndex);
-  const indexed = indexes.map(modelOfIndex), shards = new Set<string>();
+  const { files: names } = yield* wait(place.list(folder));
+  const indexes = names.filter(modelOfIndex);
+  const indexed = indexes.map(modelOfIndex);
+  const shards = new Set<string>();
   const files = names.filter((name) => name.endsWith(EXTENSION) && !indexed.includes(modelOfShard(name) ?? ""));
   for (const index of files.length > 0 ? indexes : []) {
     for (const shard of yield* wait(place.shardsNamedBy(place.within(folder, index)))) shards.add(shard);
@@ -21,9 +23,9 @@ export function* modelsIn(place: Place, folder: string): Steps<string[]> {
 
 /** The path of the one safetensors model that `folder` stands for. */
 export function* chooseModel(place: Place, folder: string, variant?: string): Steps<string> {
-  const all = yield* modelsIn(place, folder),
-    path = place.nameOf(folder),
-    chosen = chooseAmong(path, ofVariant(all, variant), USUAL_NAMES);
+  const all = yield* modelsIn(place, folder);
+  const path = place.nameOf(folder);
+  const chosen = chooseAmong(path, ofVariant(all, variant), USUAL_NAMES);
   if (chosen !== undefined) return place.within(folder, chosen);
   if (all.length > 0 && variant !== undefined) throw noVariant(path, variant, all);
   if (all.length > 0) throw missingIndex(path, all);
@@ -77,7 +79,9 @@ export function missingIndex(path: string, shards: readonly string[]): Tensorfil
 export function checkNumbering(paths: readonly string[]): void {
   const first = paths.find((path) => NUMBER.test(path));
   if (first === undefined) return;
-  const [, digits, total] = NUMBER.exec(first)!, given = new Set(paths), missing: string[] = [];
+  const [, digits, total] = NUMBER.exec(first)!;
+  const given = new Set(paths);
+  const missing: string[] = [];
   const nameOf = (number: number): string =>
     first.replace(NUMBER, `-${String(number).padStart(digits.length, "0")}-of-${total}`);
   const strays = paths.filter((path) => nameOf(Number(NUMBER.exec(path)?.[1])) !== path);

@@ -58,7 +58,8 @@ export function settleGrowing(layout: Layout, filledBytesOf: (name: string) => n
     const byteLength = filledBytesOf(tensor.name);
     return { ...tensor, shape: tensor.shape.with(0, byteLength / rowBytesOf(tensor)), byteLength };
   });
-  const tight = planLayout(tensors, layout.metadata), header = new Uint8Array(layout.header.length).fill(0x20);
+  const tight = planLayout(tensors, layout.metadata);
+  const header = new Uint8Array(layout.header.length).fill(0x20);
   header.set(tight.header);
   new DataView(header.buffer).setBigUint64(0, BigInt(header.length - LENGTH_BYTES), true);
   return { ...tight, header, byteLength: tight.byteLength - tight.header.length + header.length };
@@ -66,7 +67,8 @@ export function settleGrowing(layout: Layout, filledBytesOf: (name: string) => n
 
 /** With no total to check at the end, rows of the wrong width must be noticed now. Only raw bytes may end inside a row. */
 export function checkWholeRows(tensor: Declared, data: Tensor | ArrayBufferView): void {
-  const row = tensor.shape.slice(1), axes = data instanceof Tensor && data.shape.length > 1 ? data.shape : undefined;
+  const row = tensor.shape.slice(1);
+  const axes = data instanceof Tensor && data.shape.length > 1 ? data.shape : undefined;
   const isShaped = !axes || [axes, axes.slice(1)].some((shape) => String(shape) === String(row));
   if (data instanceof Uint8Array || (isShaped && data.byteLength % rowBytesOf(tensor) === 0)) return;
   throw new UsageRangeError(

@@ -54,7 +54,8 @@ class Handouts {
   /** A copy is kept for good only once a user has its bytes, so a loop that just looks at tensors does not hold them all. */
   #copy(name: string, part: Part): Tensor {
     const { latest, originals } = this.#copies ??= { latest: new Cache(KEPT_COPY_BYTES), originals: new WeakMap() };
-    const known = originals.get(part), original = known && !known.bytes ? known : {};
+    const known = originals.get(part);
+    const original = known && !known.bytes ? known : {};
     originals.set(part, original);
     const read = (): Tensor => {
       countDropped(part.byteLength);

@@ -38,7 +38,8 @@ export function modelOver(
   source: Source,
   tensors: Iterable<Omit<Stored, "listing" | "source">>,
 ): ModelSource {
-  const entries = new Map<string, Stored>(), listing = { source, entries, metadata: toMetadata([]), dataOffset: 0 };
+  const entries = new Map<string, Stored>();
+  const listing = { source, entries, metadata: toMetadata([]), dataOffset: 0 };
   for (const tensor of tensors) entries.set(tensor.name, { ...tensor, source, listing });
   return new ModelSource(catalogOf({ label }, [listing]), entries);
 }

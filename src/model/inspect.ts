@@ -5,7 +5,9 @@ import { quote } from "../format/text.ts";
 import { formatDescription } from "../tensor/inspect.ts";
 import type { Part } from "./part.ts";
 
-const SHOWN_TENSORS = 20, SHOWN_KEYS = 5, SHOWN_CHARACTERS = 120;
+const SHOWN_TENSORS = 20;
+const SHOWN_KEYS = 5;
+const SHOWN_CHARACTERS = 120;
 
 interface About {
   readonly label: string;
@@ -17,7 +19,8 @@ interface About {
 
 /** Where a model is from and its size, then the start of its metadata and of its tensors. */
 export function formatModel(parts: ByName<Part>, { label, metadata, isClosed, isBrief }: About): string {
-  const tensors: string[] = [], keys = Object.keys(metadata);
+  const tensors: string[] = [];
+  const keys = Object.keys(metadata);
   let byteLength = 0;
   for (const [name, part] of parts) {
     if (tensors.length < SHOWN_TENSORS) tensors.push(`${brief(name)}: ${formatDescription(part)}`);

@@ -107,7 +107,8 @@ function joinEntries(listings: readonly Listing[]): Map<string, Stored> {
   const tensors = new Map<string, Stored>();
   for (const listing of listings) {
     for (const entry of listing.entries.values()) {
-      const { name } = entry, twin = tensors.get(name);
+      const { name } = entry;
+      const twin = tensors.get(name);
       if (twin) {
         const [first, second] = [twin.listing, listing].map(({ path = "" }) => quote(path));
         throw new Fault("duplicate-name", `the tensor ${quote(name)} is in both ${first} and ${second}.`, name);
@@ -125,7 +126,9 @@ function agreedMetadata([first = {}, ...rest]: readonly Metadata[]): Metadata {
 
 /** The entry of a tensor that `expression` gives. */
 export function storedOf(name: string, expression: Resolved, listing: Listing): Stored {
-  const { dtype, shape, byteLength } = expression, { source } = listing, leaf = firstLeafOf(expression);
+  const { dtype, shape, byteLength } = expression;
+  const { source } = listing;
+  const leaf = firstLeafOf(expression);
   const stored = {
     name,
     dtype,

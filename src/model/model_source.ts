@@ -195,7 +195,8 @@ export class ModelSource implements Disposable, Iterable<[string, Tensor]>, Asyn
 
   /** @ignore */
   [INSPECT](depth: number | null): string {
-    const { label, closed } = this.#catalog, isClosed = closed || this.#isClosed;
+    const { label, closed } = this.#catalog;
+    const isClosed = closed || this.#isClosed;
     return formatModel(this.#parts, { label, isClosed, metadata: this.metadata, isBrief: (depth ?? 0) < 0 });
   }
 

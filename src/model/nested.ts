@@ -64,7 +64,8 @@ export function pairsOf<T>(named: Named<T>, what = "The metadata"): (readonly [s
 
 /** Every tensor in `tensors`, with its full name. Nothing is copied, and no value is passed over. */
 export function flatten(tensors: Exclude<Savable, ModelSource>): [string, Tensor | LazyTensor][] {
-  const found: [string, Tensor | LazyTensor][] = [], enclosing = new Set<unknown>();
+  const found: [string, Tensor | LazyTensor][] = [];
+  const enclosing = new Set<unknown>();
 
   function enter(group: object, pairs: Iterable<readonly [string, unknown]>, outer?: string): void {
     if (enclosing.has(group)) throw new UsageError(`The value of ${quote(outer ?? "")} holds itself.`);
@@ -80,7 +81,8 @@ export function flatten(tensors: Exclude<Savable, ModelSource>): [string, Tensor
   }
 
   function visit(value: unknown, path: string | undefined): void {
-    const name = path ?? "", tensor = tensorOf(name, value);
+    const name = path ?? "";
+    const tensor = tensorOf(name, value);
     if (tensor) return void found.push([name, tensor]);
     const isGroup = isRecord(value) || value instanceof Map || (Array.isArray(value) && typeof value[0] !== "number");
     const pairs = !isGroup ? [] : value instanceof Map ? [...value] : Object.entries(value);

@@ -17,7 +17,8 @@ const PENDING_BYTES = 2 ** 20;
 /** Shorter arrays cost less to copy together than to write one by one. */
 const MIN_UNSTAGED_BYTES = 2 ** 18;
 /** Bounds the memory of one save. While a chunk is being written, one more is being made. */
-const MAX_LANES = 12, WRITING_LANES = 1;
+const MAX_LANES = 12;
+const WRITING_LANES = 1;
 
 /** The job that whole tensors are written for. */
 export interface Pouring {
@@ -55,7 +56,8 @@ export class Output {
   /** Writes `bytes`, which the caller may reuse afterwards. */
   async put(bytes: Uint8Array, byteOffset: number): Promise<void> {
     if (bytes.length === 0) return;
-    const sink = this.#sink ?? await this.#start(), pending = this.#pending;
+    const sink = this.#sink ?? await this.#start();
+    const pending = this.#pending;
     if (
       pending && (pending.byteOffset + pending.length !== byteOffset || pending.length + bytes.length > PENDING_BYTES)
     ) {
@@ -80,7 +82,8 @@ export class Output {
     if (total === 0) return;
     const sink = this.#sink ?? await this.#start();
     await this.#flush();
-    const { leastChunkBytes, isSequential } = job.survey, chunkBytes = Math.max(TUNING.chunkBytes, leastChunkBytes);
+    const { leastChunkBytes, isSequential } = job.survey;
+    const chunkBytes = Math.max(TUNING.chunkBytes, leastChunkBytes);
     const placements = endToEnd(expressions, this.position);
     const chunks = isSequential && !this.#isOrdered
       ? chunksInSourceOrder([...placements], chunkBytes)
@@ -140,7 +143,8 @@ function* endToEnd(expressions: readonly Resolved[], byteOffset: number): Genera
 function* chunksInSourceOrder(placements: readonly Placement[], chunkBytes: number): Generator<Chunk> {
   const leafOf = ({ expression }: Placement): Bytes<Source> => firstLeafOf(expression);
   for (const ofSource of Map.groupBy(placements, (placement) => leafOf(placement).source).values()) {
-    let run: Placement[] = [], end = 0;
+    let run: Placement[] = [];
+    let end = 0;
     for (const placement of ofSource.sort((a, b) => leafOf(a).byteOffset - leafOf(b).byteOffset)) {
       if (placement.byteOffset !== end) {
         yield* chunksOf(run, chunkBytes);
@@ -159,8 +163,8 @@ async function writeUnchanged({ pieces, byteOffset, byteLength }: Stretch, sink:
   const isInMemory = ({ expression }: Piece): boolean => isPlain(expression) && expression.source instanceof Uint8Array;
   if (isLong && pieces.every(isInMemory)) {
     for (const { expression, start, end, at } of pieces) {
-      const { source, byteOffset: from } = expression as Bytes<Uint8Array>,
-        bytes = source.subarray(from + start, from + end);
+      const { source, byteOffset: from } = expression as Bytes<Uint8Array>;
+      const bytes = source.subarray(from + start, from + end);
       if (bytes.length < end - start) throw detached();
       await sink.write(bytes, byteOffset + at);
     }

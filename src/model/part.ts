@@ -76,7 +76,9 @@ export function movedTo(part: Part, storedFor: (stored: Stored) => Stored): Part
 
 /** The public description of `part`. */
 export function infoOf(name: string, part: Part): TensorInfo {
-  const { dtype, byteLength } = part, shape = frozenShape(part.shape), { path } = firstLeafOf(part).listing;
+  const { dtype, byteLength } = part;
+  const shape = frozenShape(part.shape);
+  const { path } = firstLeafOf(part).listing;
   const byteOffset = part.kind === undefined && !part.expression ? part.byteOffset : undefined;
   return { name, dtype, shape, byteLength, path, byteOffset };
 }

@@ -12,7 +12,8 @@ import { unreadableSettings } from "./weights/settings.ts";
 
 /** One catalog of several. `path` is the pipeline's folder. */
 export function pipelineOf(path: string, components: ReadonlyMap<string, Catalog>): Catalog {
-  const tensors = new Map<string, Stored>(), all = [...components];
+  const tensors = new Map<string, Stored>();
+  const all = [...components];
   for (const [folder, catalog] of all) {
     for (const stored of catalog.tensors.values()) {
       const name = `${folder}/${stored.name}`;
@@ -47,9 +48,9 @@ export function componentsOf(source: ModelSource): Map<string, ModelSource> {
   if (!components) return new Map([["", source]]);
   const shares = new Map(Array.from(components.keys(), (folder) => [folder, new Map<string, Part>()]));
   for (const [name, part] of parts) {
-    const [folder] = firstLeafOf(part).name.split("/", 1),
-      { tensors } = components.get(folder)!,
-      start = folder.length + 1;
+    const [folder] = firstLeafOf(part).name.split("/", 1);
+    const { tensors } = components.get(folder)!;
+    const start = folder.length + 1;
     if (!name.startsWith(`${folder}/`)) {
       throw new UsageError(`${quote(name)} must go on starting with ${quote(`${folder}/`)}.`);
     }

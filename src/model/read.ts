@@ -49,9 +49,11 @@ export interface Planned<D = undefined> extends Placement<D> {
 /** `parts` in an order that reads each file once, front to back. */
 export function inStoredOrder(parts: ByName<Part>, { listings }: Catalog): { names: string[]; parts: Part[] } {
   const rank = new Map(listings.map((listing, index) => [listing, index]));
-  const names = [...parts.keys()], all = [...parts.values()];
+  const names = [...parts.keys()];
+  const all = [...parts.values()];
   const compare = (a: number, b: number): number => {
-    const left = firstLeafOf(all[a]), right = firstLeafOf(all[b]);
+    const left = firstLeafOf(all[a]);
+    const right = firstLeafOf(all[b]);
     return left.listing === right.listing
       ? left.byteOffset - right.byteOffset
       : rank.get(left.listing)! - rank.get(right.listing)!;
@@ -65,7 +67,8 @@ export function inStoredOrder(parts: ByName<Part>, { listings }: Catalog): { nam
 
 /** Resolves `parts` as of now, in the order of their bytes. Their places are still to be chosen. */
 export function planReads<D = undefined>(parts: ByName<Part>, catalog: Catalog): Planned<D>[] {
-  const { names, parts: ordered } = inStoredOrder(parts, catalog), plan: Planned<D>[] = [];
+  const { names, parts: ordered } = inStoredOrder(parts, catalog);
+  const plan: Planned<D>[] = [];
   for (let i = 0; i < names.length; i++) {
     plan.push({ name: names[i], expression: resolve(ordered[i]), byteOffset: 0, destination: undefined });
   }
@@ -116,9 +119,11 @@ export async function readParts(
   catalog: Catalog,
   options: JobOptions & { readonly shared?: boolean },
 ): Promise<Map<string, Tensor>> {
-  const plan = planReads<Arena>(parts, catalog), expressions = plan.map(({ expression }) => expression);
+  const plan = planReads<Arena>(parts, catalog);
+  const expressions = plan.map(({ expression }) => expression);
   // Every thread can write to shared memory as it is.
-  const { shared = false } = options, isBlank = !shared;
+  const { shared = false } = options;
+  const isBlank = !shared;
   using job = new Job({ expressions, isBlank }, options);
   checkFits(job.survey.totalBytes);
   const arenas = packArenas(plan);
@@ -149,7 +154,8 @@ async function fillAtOnce(job: Job, arenas: readonly Arena[]): Promise<void> {
 
 /** With a list for each arena, chunks are whole huge pages. A server is better asked for neighbours together. */
 function fillInChunks(job: Job, lists: readonly Planned<Arena>[][], isBlank: boolean): Promise<void> {
-  const { totalBytes, isFetched, leastChunkBytes } = job.survey, lanes = Math.max(ioLanes(), job.lanes);
+  const { totalBytes, isFetched, leastChunkBytes } = job.survey;
+  const lanes = Math.max(ioLanes(), job.lanes);
   const share = roundUp(1 + totalBytes / CHUNKS_PER_LANE / lanes, TUNING.chunkBytes);
   // A long chunk is written in its place. A small read does not load libc to find out whether that is possible.
   const mostBytes = share > STAGE_BYTES && !isFetched && canLend() ? MAX_READ_BYTES : STAGE_BYTES;
@@ -177,7 +183,9 @@ function checkFits(totalBytes: number): void {
 function packArenas(plan: readonly Planned<Arena>[]): Arena[] {
   const arenas = CLASSES.map((): Arena[] => []);
   for (const tensor of plan) {
-    const { expression } = tensor, { byteLength } = expression, alignment = alignmentOf(expression.dtype);
+    const { expression } = tensor;
+    const { byteLength } = expression;
+    const alignment = alignmentOf(expression.dtype);
     let rank = 0;
     while (byteLength < CLASSES[rank][0]) rank++;
     const most = CLASSES[rank][1];

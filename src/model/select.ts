@@ -23,7 +23,8 @@ import { isQuantizationKey } from "./weights/settings.ts";
 
 /** Applies `names` and `slices` to tensors as they are stored, with no regard for weights. Throws a `Fault`. */
 export function selectTensors(parts: Parts, { names, slices }: Pick<SelectOptions, "names" | "slices">): Parts {
-  const named = keepNames(parts, names), specsOf = chooser("slices", slices, parts);
+  const named = keepNames(parts, names);
+  const specsOf = chooser("slices", slices, parts);
   return slices ? new Map(Array.from(named, ([name, part]) => [name, slice(name, part, specsOf(name, part))])) : named;
 }
 
@@ -38,7 +39,8 @@ export function selectParts(parts: Parts, options: SelectOptions, catalog: Catal
 export function metadataOf(parts: Parts, catalog: Catalog): Metadata {
   const { metadata } = catalog;
   if (parts === catalog.tensors || !Object.keys(metadata).some(isQuantizationKey)) return metadata;
-  const grouping = groupingOf(catalog), names = new Map<string, string>();
+  const grouping = groupingOf(catalog);
+  const names = new Map<string, string>();
   if (grouping.weights.size === 0) return metadata;
   for (const [name, part] of parts) if (weightOf(part, grouping)) names.set(firstLeafOf(part).name, name);
   if (names.size > 0) return withLayersOf(metadata, names);
@@ -75,13 +77,19 @@ class Selection {
   }
 
   run(): Parts {
-    const result = this.#result, followers = new Set<Stored>(), hasWeights = this.#grouping.weights.size > 0;
+    const result = this.#result;
+    const followers = new Set<Stored>();
+    const hasWeights = this.#grouping.weights.size > 0;
     for (const part of hasWeights ? this.#named.values() : []) {
       for (const { tensor } of weightOf(part, this.#grouping)?.companions ?? []) followers.add(tensor);
     }
-    const names = [...this.#named.keys()], parts = [...this.#named.values()], { slices, split } = this.#options;
+    const names = [...this.#named.keys()];
+    const parts = [...this.#named.values()];
+    const { slices, split } = this.#options;
     for (let i = 0; i < names.length; i++) {
-      const name = names[i], part = parts[i], weight = hasWeights ? weightOf(part, this.#grouping) : undefined;
+      const name = names[i];
+      const part = parts[i];
+      const weight = hasWeights ? weightOf(part, this.#grouping) : undefined;
       if (weight) this.#addWeight(name, part, weight);
       else if (!hasWeights || !followers.has(firstLeafOf(part))) {
         const selected = this.#caster.apply(name, slices || split ? this.#cutAlone(name, part) : part);
@@ -113,16 +121,18 @@ class Selection {
 
   /** Handles a weight of a packed format, unless it is only to be taken or cut as it is stored. Returns whether it has. */
   #addPacked(name: string, original: Part, weight: Weight<Stored>): boolean {
-    const isDecoding = this.#isDecoding(name, original) && !this.#keptPacked.has(name),
-      { slices, split } = this.#options;
+    const isDecoding = this.#isDecoding(name, original) && !this.#keptPacked.has(name);
+    const { slices, split } = this.#options;
     if (!isDecoding && !slices && !split) return false;
     const partOf = (tensor: Stored): Part | undefined =>
       tensor === weight.codes ? original : this.#parts.get(this.#nameOf(tensor)!);
     const layout = layoutOf(weight, contextOf(this.#catalog), partOf);
     if (isDecoding && typeof layout === "string") throw refusal(weight.codes, "dequantized", layout);
     if (typeof layout !== "object" || !(isDecoding || layout.cut)) return false;
-    const whole = layout.decode(), sliced = slice(name, whole, this.#specsOf(name, whole));
-    const values = cut(name, sliced, this.#shareOfWeight(name, sliced)), region = regionOf(values);
+    const whole = layout.decode();
+    const sliced = slice(name, whole, this.#specsOf(name, whole));
+    const values = cut(name, sliced, this.#shareOfWeight(name, sliced));
+    const region = regionOf(values);
     if (isDecoding) return Boolean(this.#result.set(name, this.#caster.applyToDecoded(name, values)));
     const cuts = isSameRegion(region, regionOf(whole)) ? new Map<string, Part>() : settle(() => layout.cut!(region));
     if (typeof cuts === "string") throw refusal(weight.codes, "cut", cuts);
@@ -153,22 +163,23 @@ class Selection {
 
   #addWeight(name: string, original: Part, weight: Weight<Stored>): void {
     if (this.#addPacked(name, original, weight)) return;
-    const sliced = slice(name, original, this.#specsOf(name, original)),
-      share = cut(name, sliced, this.#shareOfWeight(name, sliced));
+    const sliced = slice(name, original, this.#specsOf(name, original));
+    const share = cut(name, sliced, this.#shareOfWeight(name, sliced));
     const isKept = this.#keptPacked.has(name) && !this.#parts.has(decodedNameOf(name));
     const part = isKept ? share : this.#caster.apply(name, share)!;
     this.#result.set(name, part);
     if (!weightOf(part, this.#grouping)) return;
 
-    const [unsliced, unsplit, region] = [original, sliced, part].map(regionOf),
-      worldSize = this.#options.split?.worldSize ?? 1;
+    const [unsliced, unsplit, region] = [original, sliced, part].map(regionOf);
+    const worldSize = this.#options.split?.worldSize ?? 1;
     const regions = isSameRegion(unsliced, region)
       ? undefined
       : followCut(weight, { region, unsliced, unsplit, worldSize }, contextOf(this.#catalog));
     for (const { tensor, role } of weight.companions) {
       const own = this.#nameOf(tensor);
       if (own === undefined) continue;
-      const before = this.#parts.get(own)!, after = withRegion(before, regions?.get(tensor));
+      const before = this.#parts.get(own)!;
+      const after = withRegion(before, regions?.get(tensor));
       if (this.#named.has(own) && this.#isCutOtherwise(own, { before, after, isUnknown: role === "unknown" })) {
         throw refusal(weight.codes, "cut", `${quote(own)} belongs to it, and cannot be cut apart from it`);
       }
@@ -202,16 +213,17 @@ class Selection {
   }
 
   #renamed(parts: Parts): Parts {
-    const nameOf = chooser("rename", this.#options.rename, this.#parts),
-      chosen = new Map<string, string>(),
-      result = new Map<string, Part>();
+    const nameOf = chooser("rename", this.#options.rename, this.#parts);
+    const chosen = new Map<string, string>();
+    const result = new Map<string, Part>();
     for (const [name, part] of parts) {
       const newName = this.#named.has(name) ? nameOf(name, part) ?? name : name;
       if (typeof newName !== "string") throw new UsageError(`The new name of ${quote(name)} must be a string.`);
       if (newName !== name) chosen.set(name, newName);
     }
     for (const [name, part] of parts) {
-      const from = this.#leaders.get(name), to = from && chosen.get(from);
+      const from = this.#leaders.get(name);
+      const to = from && chosen.get(from);
       const newName = chosen.get(name) ?? (to && followRename(name, { from: from!, to }) || name);
       if (result.has(newName)) {
         throw new Fault("duplicate-name", `two tensors would be named ${quote(newName)}.`, newName);
@@ -237,7 +249,8 @@ function slice(name: string, part: Part, specs: readonly SliceSpec[] | null | un
 
 function cut(name: string, part: Part, region: Region | null | undefined): Part {
   if (!region) return part;
-  const sliced = sliceOf(part, region), stored = firstLeafOf(part);
+  const sliced = sliceOf(part, region);
+  const stored = firstLeafOf(part);
   // Refuses a cut inside a byte now, not when it is read.
   if (FACTS[stored.dtype].bits < 8) aboutTensor(name, () => checkWholeBytes(stored, regionOf(sliced)));
   return sliced;

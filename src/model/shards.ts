@@ -25,7 +25,8 @@ export interface OpenFiles<More> {
 }
 
 /** What an entry of a header takes beside its name, and room for metadata. */
-const ENTRY_BYTES = 96, SLACK_BYTES = 2 ** 14;
+const ENTRY_BYTES = 96;
+const SLACK_BYTES = 2 ** 14;
 
 /** Opens the file or the index at `path`, and passes the result to `finish`. After a failure nothing stays open. */
 export function* openFiles<More, T>(
@@ -64,10 +65,12 @@ function* openShards<More>(
   { path, weightMap, reader, names, holds }: Opening<More> & { path: string; weightMap: ReadonlyMap<string, string> },
   listings: Map<string, Listing & More>,
 ): Steps<void> {
-  const sizes = shardsFor(weightMap, names), folder = place.folderOf(path);
+  const sizes = shardsFor(weightMap, names);
+  const folder = place.folderOf(path);
   const paths = new Map(Array.from(sizes.keys(), (shard) => [shard, place.within(folder, shard)]));
   // Two spellings may lead to one file.
-  const shards = new Map(Array.from(paths, ([shard, path]) => [path, shard])), count = shards.size;
+  const shards = new Map(Array.from(paths, ([shard, path]) => [path, shard]));
+  const count = shards.size;
   const open = (path: string): Awaitable<Listing & More> => place.open(path, reader, sizes.get(shards.get(path)!));
   const missing = (yield* openEach([...shards.keys()], { place, open }, listings)).map((path) => shards.get(path)!);
   if (missing.length > 0) {
@@ -88,7 +91,8 @@ export function* openEach<T>(
   { place, open }: { place: Place; open(path: string): Awaitable<T> },
   listings: Map<string, T>,
 ): Steps<string[]> {
-  const queue = paths.toSorted().reverse(), missing: string[] = [];
+  const queue = paths.toSorted().reverse();
+  const missing: string[] = [];
   function* lane(): Steps<void> {
     for (let path; (path = queue.pop()) !== undefined;) {
       try {

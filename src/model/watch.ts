@@ -10,15 +10,18 @@ import type { Item } from "./inputs.ts";
 /** Up to this much in all, every byte is looked at. */
 const EXACT_BYTES = 2 ** 20;
 /** Beyond it, one word in 16 of each array, within these bounds. A step of training changes nearly all of them. */
-const MIN_SAMPLES = 4, MAX_SAMPLES = 32;
+const MIN_SAMPLES = 4;
+const MAX_SAMPLES = 32;
 /** Where each sample lies in its share of an array. Even steps could land in one column, or in one half of every F64. */
 const PLACES = Float64Array.from({ length: MAX_SAMPLES }, (_, i) => i + i * 0.6180339887 % 1);
 
 /** A hash of `bytes`: of all of them if there are at most `exactBytes`, and else of samples. */
 export function fingerprintOf(bytes: Uint8Array, exactBytes = 0): number {
-  const { length } = bytes, words = Math.ceil(length / 4);
+  const { length } = bytes;
+  const words = Math.ceil(length / 4);
   const samples = Math.min(MAX_SAMPLES, Math.max(MIN_SAMPLES, Math.ceil(words / 16)));
-  const count = length <= exactBytes ? words : Math.min(words, samples), share = words / count;
+  const count = length <= exactBytes ? words : Math.min(words, samples);
+  const share = words / count;
   let hash = length;
   for (let i = 0; i < count; i++) {
     const at = 4 * (count === words ? i : i === count - 1 ? words - 1 : Math.floor(PLACES[i] * share));

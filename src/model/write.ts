@@ -54,7 +54,8 @@ export async function writeInputs(
     if (items.length === 0 && inputs.catalogs.some(({ tensors }) => tensors.size > 0)) {
       throw new Fault("unsupported-job", "there is no tensor to write.");
     }
-    const { layouts, ...omissions } = arrange(inputs, options), watch = new Watch(items, options);
+    const { layouts, ...omissions } = arrange(inputs, options);
+    const watch = new Watch(items, options);
     const expressions = items.map(({ content }) => content).filter((content): content is Resolved =>
       !("load" in content)
     );

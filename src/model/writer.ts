@@ -116,8 +116,8 @@ export class StreamingWriter implements Writer {
     return this.#enqueue(async () => {
       const short = this.#short;
       if (short) {
-        const { tensor, filledBytes } = short,
-          size = isGrowing(tensor) ? `rows of ${rowBytesOf(tensor)}` : tensor.byteLength;
+        const { tensor, filledBytes } = short;
+        const size = isGrowing(tensor) ? `rows of ${rowBytesOf(tensor)}` : tensor.byteLength;
         throw new UsageRangeError(
           `Cannot finish: the tensor ${quote(tensor.name)} takes ${size} bytes but got ${filledBytes}.`,
         );
@@ -180,7 +180,8 @@ export class StreamingWriter implements Writer {
 
   /** Takes the next `byteLength` bytes of a slot, and returns their offset in the file. */
   #claim(slot: Slot, byteLength: number): number {
-    const { tensor, filledBytes } = slot, byteOffset = slot.byteOffset + filledBytes;
+    const { tensor, filledBytes } = slot;
+    const byteOffset = slot.byteOffset + filledBytes;
     if (filledBytes + byteLength > tensor.byteLength) {
       throw new UsageRangeError(
         `The tensor ${quote(tensor.name)} takes ${tensor.byteLength} bytes but got ${filledBytes + byteLength}.`,

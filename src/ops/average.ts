@@ -29,16 +29,18 @@ export interface AverageOptions {
 export function average(models: Iterable<ModelSource>, options: AverageOptions = {}): DerivedModel {
   const given = listOf(models, "The models", "average([a, b])");
   checkOptions("average()", options, { weights: true, dtype: true });
-  const all = given.map(plainOf), [base] = all, { weights = all.map(() => 1 / all.length), dtype } = options;
+  const all = given.map(plainOf);
+  const [base] = all;
+  const { weights = all.map(() => 1 / all.length), dtype } = options;
   checkResultDtype(dtype);
   if (all.length === 0 || weights.length !== all.length || !weights.every(Number.isFinite)) {
     throw new UsageRangeError(
       `Give at least one model, and a finite weight for each: there are ${all.length} and ${weights.length}.`,
     );
   }
-  const labels = all.map(({ source }) => contentsOf(source).catalog.label),
-    values = new Map<string, Computed>(),
-    copied: string[] = [];
+  const labels = all.map(({ source }) => contentsOf(source).catalog.label);
+  const values = new Map<string, Computed>();
+  const copied: string[] = [];
   const refuse = (name: string, detail: string): Error =>
     explain("average the models", new Fault("unsupported-job", `the tensor ${quote(name)} ${detail}.`, name));
   for (const [i, other] of all.entries()) {
@@ -48,8 +50,8 @@ export function average(models: Iterable<ModelSource>, options: AverageOptions =
     if (odd !== undefined) throw refuse(odd, `is in only one of ${labels[0]} and ${labels[i]}`);
   }
   for (const [name, first] of base.values) {
-    const terms = all.map(({ values }, i) => [values.get(name)!.expression, weights[i]] as const),
-      { expression } = first;
+    const terms = all.map(({ values }, i) => [values.get(name)!.expression, weights[i]] as const);
+    const { expression } = first;
     const kindOf = ({ dtype, shape }: Description): string => `${FACTS[dtype].kind === "float"} ${shape}`;
     const odd = terms.findIndex(([term]) => kindOf(term) !== kindOf(expression));
     if (odd >= 0) {
@@ -61,7 +63,8 @@ export function average(models: Iterable<ModelSource>, options: AverageOptions =
       );
     }
     if (expression.dtype === "C64") throw refuse(name, "is complex");
-    const isFloat = FACTS[expression.dtype].kind === "float", own = base.dtypeOf(name);
+    const isFloat = FACTS[expression.dtype].kind === "float";
+    const own = base.dtypeOf(name);
     if (!isFloat) copied.push(name);
     // A model with no weight must not bring its infinities in.
     const counted = terms.filter(([, weight], i) => weight !== 0 || (i === 0 && !weights.some(Boolean)));

@@ -55,11 +55,12 @@ export interface Plain {
 
 /** Decodes `model`. Its quantized weights will take the dtype that most of its other floats have. */
 export function plainOf(model: ModelSource): Plain {
-  const { parts: stored, catalog } = contentsOf(model), grouping = groupingOf(catalog);
+  const { parts: stored, catalog } = contentsOf(model);
+  const grouping = groupingOf(catalog);
   const isQuantized = stored.values().some((part) => weightOf(part, grouping));
-  const source = isQuantized ? model.select({ dequantize: true }) : model,
-    { parts } = contentsOf(source),
-    counts = new Map<Dtype, number>();
+  const source = isQuantized ? model.select({ dequantize: true }) : model;
+  const { parts } = contentsOf(source);
+  const counts = new Map<Dtype, number>();
   const wasQuantized = (name: string): boolean => isQuantized && parts.get(name) !== stored.get(name);
   for (const [name, { dtype, byteLength }] of parts) {
     if (isWideFloat(dtype) && !wasQuantized(name)) {
@@ -117,10 +118,11 @@ export function derive(
   values: ReadonlyMap<string, Computed>,
   { base, others = [], notes, dtype, config, isAlone, amendments = [] }: Derivation,
 ): DerivedModel {
-  const { catalog } = contentsOf(base.source),
-    inputs = [base.source, ...others],
-    catalogs = inputs.map((input) => contentsOf(input).catalog);
-  const shares = componentsOf(base.source), section = config?.[SECTION_KEY];
+  const { catalog } = contentsOf(base.source);
+  const inputs = [base.source, ...others];
+  const catalogs = inputs.map((input) => contentsOf(input).catalog);
+  const shares = componentsOf(base.source);
+  const section = config?.[SECTION_KEY];
   const isWhole = !isAlone && isWholeModel(catalog, shares);
   const checked = inputs.flatMap((input) => [...componentsOf(input).values()].map(contentsOf)).filter(({ catalog }) =>
     catalog.check
@@ -129,14 +131,18 @@ export function derive(
     for (const { catalog, parts } of checked) yield* catalog.check!(leavesOf(parts));
   }
   const components = new Map(Array.from(shares, ([folder, share]): [string, Catalog] => {
-    const prefix = folder && `${folder}/`, tensors = new Map<string, Stored>(), own = contentsOf(share).catalog;
+    const prefix = folder && `${folder}/`;
+    const tensors = new Map<string, Stored>();
+    const own = contentsOf(share).catalog;
     for (const [full, { expression, listing, changedCodeBits }] of values) {
       if (!full.startsWith(prefix)) continue;
       const stored = storedOf(full.slice(prefix.length), expression, listing);
       tensors.set(stored.name, changedCodeBits === undefined ? stored : { ...stored, changedCodeBits });
     }
-    const edit = editOf(share, { notes: [] }), isDecoded = base.notes.length > 0;
-    const { [SECTION_KEY]: _, ...earlier } = edit.values ?? {}, all = { ...earlier, ...config };
+    const edit = editOf(share, { notes: [] });
+    const isDecoded = base.notes.length > 0;
+    const { [SECTION_KEY]: _, ...earlier } = edit.values ?? {};
+    const all = { ...earlier, ...config };
     earlierEdits.set(tensors, {
       ...edit,
       // Decoding has made F32 of the weights only on their way.

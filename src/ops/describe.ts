@@ -43,14 +43,15 @@ const KOHYA_SETTINGS: Readonly<Record<string, string>> = {
 
 /** Reads ModelSpec, kohya's training records, quantization and a seal. A convention that a model lacks is left out. */
 export function describeMetadata(model: ModelSource): MetadataSection[] {
-  const { metadata } = model, all = Object.keys(metadata);
+  const { metadata } = model;
+  const all = Object.keys(metadata);
   const section = (
     title: string,
     isOwn: (key: string) => boolean,
     rowsOf: (keys: string[]) => Row[],
   ): MetadataSection[] => {
-    const keys = all.filter(isOwn),
-      rows = rowsOf(keys).filter((row): row is [string, string] => !!row[1] && row[1] !== "None");
+    const keys = all.filter(isOwn);
+    const rows = rowsOf(keys).filter((row): row is [string, string] => !!row[1] && row[1] !== "None");
     return rows.length > 0 ? [{ title, rows, keys }] : [];
   };
   return [
@@ -110,7 +111,8 @@ function quantizationRows(model: ModelSource, keys: readonly string[]): Row[] {
   const text = (value: unknown): string =>
     typeof value === "object" && value !== null ? `${Object.keys(value).length} entries` : String(value);
   const declared = keys.flatMap((key): Row[] => {
-    const value = model.metadata[key], members = [...membersOf(value)];
+    const value = model.metadata[key];
+    const members = [...membersOf(value)];
     if (members.length === 0) return [[labelOf(key), value]];
     // ComfyUI names a format for each layer.
     const formatOf = (layer: unknown): string =>

@@ -85,22 +85,27 @@ export async function diff(left: ModelSource, right: ModelSource, options: DiffO
   if (!((atol ?? 0) >= 0 && (rtol ?? 0) >= 0)) {
     throw new UsageRangeError("A tolerance must be a number that is not negative.");
   }
-  const { catalog, parts: lefts } = contentsOf(left),
-    { catalog: other, parts: rights } = contentsOf(right),
-    tensors: TensorDifference[] = [];
-  const names: string[] = [], columns: [Part[], Part[]] = [[], []], describe = describer();
+  const { catalog, parts: lefts } = contentsOf(left);
+  const { catalog: other, parts: rights } = contentsOf(right);
+  const tensors: TensorDifference[] = [];
+  const names: string[] = [];
+  const columns: [Part[], Part[]] = [[], []];
+  const describe = describer();
   const judge = (name: string, a: Part, b: Part, distance?: Distance): void => {
     countGarbage(PAIR_GARBAGE_BYTES);
     const sameDtype = a.dtype === b.dtype;
     if (sameDtype && (distance?.identical ?? true)) return;
     const byValue = sameDtype ? atol !== undefined || rtol !== undefined : ignoreDtype === true;
-    const values = distance && valuesOf(distance, a), tolerated = byValue && !distance?.beyondTolerance;
+    const values = distance && valuesOf(distance, a);
+    const tolerated = byValue && !distance?.beyondTolerance;
     tensors.push({ name, left: describe(a), right: describe(b), values, tolerated });
   };
   let shared = 0;
   const ordered = inStoredOrder(lefts, catalog);
   for (let i = 0; i < ordered.names.length; i++) {
-    const name = ordered.names[i], a = ordered.parts[i], b = rights.get(name);
+    const name = ordered.names[i];
+    const a = ordered.parts[i];
+    const b = rights.get(name);
     if (b) shared++;
     if (!b || !isComparable(a, b)) tensors.push({ name, left: describe(a), right: b && describe(b), tolerated: false });
     else if (headersOnly || a.byteLength === 0) judge(name, a, b, headersOnly ? undefined : noDistance());
@@ -176,7 +181,8 @@ function valuesOf(
   { dtype, shape }: Description,
 ): ValueDifference {
   const count = elementCount(shape) * (dtype === "C64" ? 2 : 1);
-  const mean = sum / Math.max(1, count - notFinite), relativeError = squares && Math.sqrt(squares / leftSquares);
+  const mean = sum / Math.max(1, count - notFinite);
+  const relativeError = squares && Math.sqrt(squares / leftSquares);
   const norms = Math.sqrt(leftSquares) * Math.sqrt(rightSquares);
   const cosine = norms > 0 ? Math.max(-1, Math.min(1, (leftSquares + rightSquares - squares) / 2 / norms)) : NaN;
   return { count, differing, beyondTolerance, notFinite, max, mean, relativeError, cosine };

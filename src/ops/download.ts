@@ -56,7 +56,9 @@ export interface Downloaded {
 /** How many small requests are under way at once. */
 const QUESTIONS = 8;
 /** Larger files share the connections, each of which holds a piece in memory. */
-const SMALL_BYTES = 2 ** 21, LARGE_FILES = 4, CONNECTIONS = 8;
+const SMALL_BYTES = 2 ** 21;
+const LARGE_FILES = 4;
+const CONNECTIONS = 8;
 
 const DOWNLOAD_OPTIONS: Known<DownloadOptions> = {
   ...JOB_OPTIONS,
@@ -82,10 +84,13 @@ const DOWNLOAD_OPTIONS: Known<DownloadOptions> = {
  */
 export async function download(address: string | URL, options: DownloadOptions = {}): Promise<Downloaded> {
   checkOptions("download()", options, DOWNLOAD_OPTIONS);
-  const site = siteOf(address, options), { hub, path } = site, { signal, overwrite = true } = options;
+  const site = siteOf(address, options);
+  const { hub, path } = site;
+  const { signal, overwrite = true } = options;
   if (!hub) throw new UsageError(`${quote(site.nameOf(path))} is not on the Hub. Give hf://owner/repo.`);
   try {
-    const { isFolder, paths, ...about } = await choose(site, options), commit = hub.commit();
+    const { isFolder, paths, ...about } = await choose(site, options);
+    const commit = hub.commit();
     if (commit === undefined) throw badAnswer(site.nameOf(path), "the server names no commit");
     checkNames(paths);
     const prefix = isFolder ? path && `${path}/` : path.replace(/[^/]*$/, "");
@@ -114,13 +119,16 @@ async function choose(
   { variant, signal }: DownloadOptions,
 ): Promise<Pick<Downloaded, "leftBehind" | "notes"> & { paths: string[]; isFolder: boolean }> {
   using place = new WebPlace(site, signal);
-  const all = await place.listAll() ?? [], { located, isFolder } = await locateOnSite(site, place, { variant });
-  const own = await runAsync(filesOf(place, located)), { notes } = located, prefix = site.path && `${site.path}/`;
+  const all = await place.listAll() ?? [];
+  const { located, isFolder } = await locateOnSite(site, place, { variant });
+  const own = await runAsync(filesOf(place, located));
+  const { notes } = located;
+  const prefix = site.path && `${site.path}/`;
   if (!isFolder) return { paths: own, isFolder, leftBehind: [], notes };
   const modules = all.includes(`${prefix}modules.json`) &&
     await readSmallFile(new RemoteFile(site, `${prefix}modules.json`, signal), MAX_CONFIG_BYTES);
-  const limiter = new Limiter(() => QUESTIONS),
-    sizeOf = (path: string): Promise<number> => limiter.run(() => sizeOnHub(site, path, signal));
+  const limiter = new Limiter(() => QUESTIONS);
+  const sizeOf = (path: string): Promise<number> => limiter.run(() => sizeOnHub(site, path, signal));
   let total: Promise<number> | undefined;
   const { taken, left } = await sortCompanions(
     all.filter((path) => path.startsWith(prefix)).map((path) => ({
@@ -143,7 +151,8 @@ async function fetchAll(
   { site, store }: { site: Site; store: Store },
   options: JobOptions,
 ): Promise<Pick<Downloaded, "byteLength" | "fetchedBytes">> {
-  const stop = new AbortController(), signal = AbortSignal.any([stop.signal, options.signal ?? stop.signal]);
+  const stop = new AbortController();
+  const signal = AbortSignal.any([stop.signal, options.signal ?? stop.signal]);
   /** The first failure stops the others, and is thrown once they have all settled. */
   async function inParallel<T>(items: readonly T[], width: number, call: (item: T) => Promise<void>): Promise<void> {
     const limiter = new Limiter(() => width);
@@ -155,11 +164,13 @@ async function fetchAll(
     signal.throwIfAborted();
   }
   const wanted: { path: string; file: HubFile }[] = [];
-  let totalBytes = 0, doneBytes = 0, fetchedBytes = 0;
+  let totalBytes = 0;
+  let doneBytes = 0;
+  let fetchedBytes = 0;
   try {
     await inParallel(paths, QUESTIONS, async (path) => {
-      const known = store.sizeOf(path),
-        file = known === undefined ? await describeHubFile(site, path, signal) : undefined;
+      const known = store.sizeOf(path);
+      const file = known === undefined ? await describeHubFile(site, path, signal) : undefined;
       totalBytes += known ?? file!.byteLength;
       if (file && !await store.has(path, file, signal)) wanted.push({ path, file });
       else doneBytes += known ?? file!.byteLength;

@@ -77,7 +77,8 @@ export async function openInput(input: string, given: WebOptions = {}): Promise<
 /** Whether an input is a file or a folder. The files of a folder on a plain web server cannot be listed. */
 export async function kindOfInput(input: string): Promise<"file" | "folder" | "unlisted folder"> {
   if (!isUrl(input)) return isFolder(input) ? "folder" : "file";
-  const { namesFile, siteOf } = await import("../io/web/address.ts"), site = siteOf(input, {});
+  const { namesFile, siteOf } = await import("../io/web/address.ts");
+  const site = siteOf(input, {});
   if (namesFile(site)) return "file";
   if (!site.list) return "unlisted folder";
   return (await site.list()).includes(site.path) ? "file" : "folder";

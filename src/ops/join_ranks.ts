@@ -20,7 +20,9 @@ export async function joinRanks(
   rule: Split["axis"],
   { signal }: JobOptions,
 ): Promise<Item[]> {
-  const all = ranks.map(contentsOf), items: Item[] = [], labelOf = (rank: number): string => all[rank].catalog.label;
+  const all = ranks.map(contentsOf);
+  const items: Item[] = [];
+  const labelOf = (rank: number): string => all[rank].catalog.label;
   const copies: { name: string; rank: number; first: Resolved; other: Resolved }[] = [];
   for (const [rank, source] of ranks.entries()) {
     const odd = source.keys().find((name) => !ranks[0].has(name)) ?? ranks[0].keys().find((name) => !source.has(name));
@@ -39,11 +41,13 @@ export async function joinRanks(
       )
     ),
   );
-  const parts = all.at(0)?.parts ?? new Map<string, Part>(), axisOf = axisChooser(rule, parts);
+  const parts = all.at(0)?.parts ?? new Map<string, Part>();
+  const axisOf = axisChooser(rule, parts);
   for (const [name, part] of parts) {
-    const shares = all.map(({ parts }) => resolve(parts.get(name)!)), [first] = shares;
-    const axis = axisOf(name, part) ?? null,
-      rest = ({ dtype, shape }: Description): string => `${dtype} ${axis === null ? shape : shape.with(axis, 0)}`;
+    const shares = all.map(({ parts }) => resolve(parts.get(name)!));
+    const [first] = shares;
+    const axis = axisOf(name, part) ?? null;
+    const rest = ({ dtype, shape }: Description): string => `${dtype} ${axis === null ? shape : shape.with(axis, 0)}`;
     const unlike = shares.findIndex((share) =>
       share.shape.length !== first.shape.length || rest(share) !== rest(first)
     );
@@ -64,7 +68,8 @@ export async function joinRanks(
         name,
       );
     }
-    const content = axis === null ? first : joined(name, shares, axis), { dtype, shape, byteLength } = content;
+    const content = axis === null ? first : joined(name, shares, axis);
+    const { dtype, shape, byteLength } = content;
     items.push({ name, dtype, shape, byteLength, content, listing: firstLeafOf(part).listing });
   }
   const results = await areIdentical(copies.map(({ first }) => first), copies.map(({ other }) => other), { signal });

@@ -32,12 +32,14 @@ export interface LoadTiming {
 /** Loads a model, measures that, and lets it go. */
 export async function timeLoad(model: ModelSource, options: TimeLoadOptions = {}): Promise<LoadTiming> {
   checkOptions("timeLoad()", options, { ...JOB_OPTIONS, device: true, check: true });
-  const { device, check } = options, job = jobOf(options);
+  const { device, check } = options;
+  const job = jobOf(options);
   using loader = device === undefined ? undefined : new (await import("../cuda/mod.ts")).DeviceLoader(device);
   const start = performance.now();
   using onDevice = await loader?.load(model, job);
   const onHost = onDevice ? [] : await model.read(job);
-  const seconds = (performance.now() - start) / 1000, peakHostBytes = 1024 * process.resourceUsage().maxRSS;
+  const seconds = (performance.now() - start) / 1000;
+  const peakHostBytes = 1024 * process.resourceUsage().maxRSS;
   if (check) {
     const copy = onDevice?.asModel() ??
       modelOver(

@@ -36,7 +36,9 @@ const NUMBERS = /-(\d{5,})-of-(\d{5,})/;
 export function shardSetAt(path: string, variant: string | undefined): ShardSet | undefined {
   const index = isFolder(path) ? indexIn(path, variant) : path;
   if (!isIndexPath(index)) return undefined;
-  const folder = dirname(index), rows = rowsOf(index), named = [...new Set(rows?.values())];
+  const folder = dirname(index);
+  const rows = rowsOf(index);
+  const named = [...new Set(rows?.values())];
   const numbered = visibleNames(folder).filter((name) =>
     modelOfNumbered(name) === (modelOfIndex(basename(index)) ?? "")
   );
@@ -64,7 +66,8 @@ function modelOfNumbered(name: string): string | undefined {
 }
 
 function indexIn(folder: string, variant: string | undefined): string {
-  const place = diskPlace(), names = runSync(modelsIn(place, folder));
+  const place = diskPlace();
+  const names = runSync(modelsIn(place, folder));
   const indexes = names.flatMap((name) => modelOfNumbered(name) ?? []).map(indexOfModel);
   const chosen = chooseAmong(folder, ofVariant([...names, ...indexes], variant), USUAL_NAMES);
   return chosen === undefined ? folder : within(folder, chosen);
@@ -89,8 +92,8 @@ export function indexChanges(
   const found = new Map(
     shards.flatMap(([shard, tensors]) => tensors.map(({ name }) => [name, normalize(shard)] as const)),
   );
-  const absent = [...rows.keys()].filter((name) => !found.has(name)),
-    added = [...found.keys()].filter((name) => !rows.has(name));
+  const absent = [...rows.keys()].filter((name) => !found.has(name));
+  const added = [...found.keys()].filter((name) => !rows.has(name));
   const moved = [...rows].filter(([name, shard]) => (found.get(name) ?? normalize(shard)) !== normalize(shard)).map((
     [name],
   ) => name);

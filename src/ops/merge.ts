@@ -43,11 +43,13 @@ export async function merge(
   options: MergeOptions = {},
 ): Promise<Merged> {
   checkOptions("merge()", options, { ...SAVE_OPTIONS, replace: true, axis: true });
-  const { replace, axis } = options, sources = listOf(models, "The models", "merge(target, [a, b])");
+  const { replace, axis } = options;
+  const sources = listOf(models, "The models", "merge(target, [a, b])");
   sources.forEach(contentsOf);
   if (replace && axis !== undefined) throw new UsageError("Either replace tensors, or join them along an axis.");
   try {
-    const all = sources.map((model) => inputsOf(model)), replaced: string[] = [];
+    const all = sources.map((model) => inputsOf(model));
+    const replaced: string[] = [];
     checkNoAdapterAndBase(all);
     const items = axis === undefined
       ? itemsOf(sources, all, replace ? replaced : undefined)
@@ -109,7 +111,8 @@ function checkNoOldMarker(items: readonly Item[]): void {
 /** Joining would only put an adapter's tensors beside the weights, where loaders ignore them. */
 function checkNoAdapterAndBase(all: readonly Inputs[]): void {
   const kinds = all.map(({ items, catalogs }) => isAdapter(items.map(({ name }) => name), catalogs[0].path));
-  const adapter = all[kinds.indexOf(true)], base = all[kinds.indexOf(false)];
+  const adapter = all[kinds.indexOf(true)];
+  const base = all[kinds.indexOf(false)];
   if (!adapter || !base) return;
   throw new Fault(
     "unsupported-job",
@@ -120,9 +123,9 @@ function checkNoAdapterAndBase(all: readonly Inputs[]): void {
 
 /** The tensors of all models. With `replaced`, the last of each name is taken, and the name is added to that. */
 function itemsOf(sources: readonly ModelSource[], all: readonly Inputs[], replaced: string[] | undefined): Item[] {
-  const taken = new Map<string, Item>(),
-    owners = new Map<string, number>(),
-    labelOf = (i: number): string => all[i].catalogs[0].label;
+  const taken = new Map<string, Item>();
+  const owners = new Map<string, number>();
+  const labelOf = (i: number): string => all[i].catalogs[0].label;
   for (const [i, { items }] of all.entries()) {
     if (replaced && i > 0 && !items.some(({ name }) => taken.has(name))) {
       throw nothingReplaced(all[i], [...taken.keys()]);

@@ -29,7 +29,8 @@ export function editMetadata(metadata: Metadata, edit: MetadataEdit): Metadata {
 /** Those of `keys` that `patterns` name. Each must name one. Only its own name takes `format`, which loaders need. */
 export function keysMatching(patterns: readonly string[], keys: readonly string[]): string[] {
   return patterns.flatMap((text) => {
-    const pattern = patternOf(text), found = keys.includes(text) ? [text] : keys.filter((key) => pattern.test(key));
+    const pattern = patternOf(text);
+    const found = keys.includes(text) ? [text] : keys.filter((key) => pattern.test(key));
     if (found.length > 0) return found.filter((key) => key !== "format" || key === text);
     throw new TensorfileError("metadata-not-found", `Cannot delete ${quote(text)}: there is no such key.`);
   });
@@ -42,7 +43,8 @@ export function readMetadata(path: string): Metadata {
     if (typeof value !== "object" || value === null || Array.isArray(value)) {
       throw new Fault("invalid-metadata", "it is not a JSON object.");
     }
-    const pairs = Object.entries(value), loose = pairs.find(([, text]) => typeof text !== "string");
+    const pairs = Object.entries(value);
+    const loose = pairs.find(([, text]) => typeof text !== "string");
     if (loose) {
       throw new Fault("invalid-metadata", `the value of ${quote(loose[0])} is not a string. Put it in quotes.`);
     }

@@ -41,16 +41,19 @@ function shortest(value: number, round: (value: number) => number): number {
 /** Gives all `values` one width, with their points in line. */
 function floatFormatter(values: readonly number[], dtype: Dtype, plus: string): (value: number) => string {
   const [round, large] = dtype === "F64" ? [Number, 1e8] : dtype === "F16" ? [Math.f16round, 1e3] : [Math.fround, 1e6];
-  const finite = values.filter(Number.isFinite), magnitudes = finite.map(Math.abs).filter((value) => value > 0);
-  const most = magnitudes.reduce((a, b) => Math.max(a, b), 0),
-    least = magnitudes.reduce((a, b) => Math.min(a, b), Infinity);
+  const finite = values.filter(Number.isFinite);
+  const magnitudes = finite.map(Math.abs).filter((value) => value > 0);
+  const most = magnitudes.reduce((a, b) => Math.max(a, b), 0);
+  const least = magnitudes.reduce((a, b) => Math.min(a, b), Infinity);
   const scientific = most >= large || least < round(1e-4) || round(most / least) > 1000;
   const signOf = (value: number): string => value < 0 || Object.is(value, -0) ? "-" : plus;
 
   function split(value: number, decimals?: number): { whole: string; fraction: string; exponent: string } {
-    const magnitude = Math.abs(value), brief = shortest(magnitude, round);
+    const magnitude = Math.abs(value);
+    const brief = shortest(magnitude, round);
     const briefText = scientific ? brief.toExponential() : String(brief);
-    const needed = /\.(\d+)/.exec(briefText)?.[1].length ?? 0, places = decimals ?? Math.min(needed, MAX_DECIMALS);
+    const needed = /\.(\d+)/.exec(briefText)?.[1].length ?? 0;
+    const places = decimals ?? Math.min(needed, MAX_DECIMALS);
     const text = places === needed
       ? briefText
       : scientific
@@ -65,7 +68,8 @@ function floatFormatter(values: readonly number[], dtype: Dtype, plus: string): 
   }
   const special = (value: number): string => Number.isNaN(value) ? `${plus}nan` : `${signOf(value)}inf`;
 
-  const parts = finite.map((value) => split(value)), decimals = widest(parts.map(({ fraction }) => fraction));
+  const parts = finite.map((value) => split(value));
+  const decimals = widest(parts.map(({ fraction }) => fraction));
   const exponentDigits = Math.max(2, widest(parts.map(({ exponent }) => exponent)) - 1);
   const tail = 1 + decimals + (scientific ? 2 + exponentDigits : 0);
   const specials = values.filter((value) => !Number.isFinite(value)).map(special);
@@ -86,7 +90,8 @@ function depthOf(values: Values | null): number {
 function layOut(values: Values | null, format: (value: Value) => string, indent: number, width: number): string {
   if (values === null) return "...";
   if (!Array.isArray(values)) return format(values as Value);
-  const margin = " ".repeat(indent), depth = depthOf(values);
+  const margin = " ".repeat(indent);
+  const depth = depthOf(values);
   const items = values.map((item) => layOut(item, format, indent + 1, width - 1));
   if (depth > 1) return `[${items.join("\n".repeat(depth - 1) + margin)}]`;
   const lines = [items[0] ?? ""];

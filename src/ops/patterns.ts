@@ -25,7 +25,8 @@ function compile(pattern: string, names: readonly string[]): RegExp {
 
 /** A test for names that match any of `patterns`. Each must match in `model`. */
 export function matching(patterns: readonly string[], model: { keys(): Iterable<string> }): (name: string) => boolean {
-  const names = [...model.keys()], compiled = patterns.map((pattern) => compile(pattern, names));
+  const names = [...model.keys()];
+  const compiled = patterns.map((pattern) => compile(pattern, names));
   return (name) => compiled.some((pattern) => pattern.test(name));
 }
 

@@ -25,13 +25,16 @@ const PIECE_ELEMENTS = 2 ** 21;
  */
 export async function* readPieces(model: ModelSource, name: string, options: JobOptions = {}): AsyncGenerator<Tensor> {
   checkOptions("readPieces()", options, JOB_OPTIONS);
-  const { catalog, parts } = contentsOf(model), expression = resolveValues(parts.get(model.info(name).name)!, catalog);
-  const { dtype, byteLength } = expression, elementBytes = FACTS[dtype].bits / 8;
+  const { catalog, parts } = contentsOf(model);
+  const expression = resolveValues(parts.get(model.info(name).name)!, catalog);
+  const { dtype, byteLength } = expression;
+  const elementBytes = FACTS[dtype].bits / 8;
   const step = roundUp(stepOf(expression, PIECE_ELEMENTS * elementBytes), 4 * elementBytes);
   try {
     using job = new Job({ expressions: [expression], waitsForCaller: true }, options);
     for (let start = 0; start < byteLength; start += step) {
-      const end = Math.min(byteLength, start + step), bytes = new Uint8Array(end - start);
+      const end = Math.min(byteLength, start + step);
+      const bytes = new Uint8Array(end - start);
       await job.fill([{ pieces: [{ expression, start, end, at: 0 }], bytes }]);
       job.advance(bytes.length);
       yield adopt(dtype, [bytes.length / elementBytes], bytes);

@@ -19,7 +19,8 @@ export interface Preview extends Description {
 }
 
 /** NumPy's defaults. */
-const SUMMARY_ABOVE = 1000, EDGE_ITEMS = 3;
+const SUMMARY_ABOVE = 1000;
+const EDGE_ITEMS = 3;
 /** Up to this, one read beats one per row. */
 const WHOLE_BYTES = 2 ** 22;
 const MAX_SHOWN = 2 ** 22;
@@ -32,7 +33,8 @@ export async function preview(
 ): Promise<Preview> {
   checkOptions("preview()", options, { all: true });
   const { all = false } = options;
-  const { dtype, shape, byteLength } = model.info(name), summary = !all && elementCount(shape) > SUMMARY_ABOVE;
+  const { dtype, shape, byteLength } = model.info(name);
+  const summary = !all && elementCount(shape) > SUMMARY_ABOVE;
   const isCut = (length: number): boolean => summary && length > 2 * EDGE_ITEMS;
   if (elementCount(shape) === 0) return { dtype, shape, values: [] };
   if (shape.length > 64 || elementCount(shape.map((length) => isCut(length) ? 2 * EDGE_ITEMS : length)) > MAX_SHOWN) {
@@ -45,13 +47,15 @@ export async function preview(
   async function valueAt(indices: readonly number[]): Promise<Value> {
     if (whole) return whole(indices.reduce((flat, index, axis) => flat * shape[axis] + index, 0));
     // Four elements start on a byte in every dtype.
-    const column = indices.at(-1)!, first = column - column % 4;
+    const column = indices.at(-1)!;
+    const first = column - column % 4;
     return (await read([...indices.slice(0, -1), [first, first + 4]]))(column - first);
   }
 
   async function nest(indices: readonly number[]): Promise<Values> {
     if (indices.length === shape.length) return valueAt(indices);
-    const length = shape[indices.length], items: (Values | null)[] = [];
+    const length = shape[indices.length];
+    const items: (Values | null)[] = [];
     for (let index = 0; index < length; index++) {
       if (index === EDGE_ITEMS && isCut(length)) {
         items.push(null);
@@ -65,7 +69,8 @@ export async function preview(
 }
 
 function valuesOf(tensor: Tensor): (index: number) => Value {
-  const { kind } = FACTS[tensor.dtype], { data } = kind === "float" ? tensor.to("F64") : tensor;
+  const { kind } = FACTS[tensor.dtype];
+  const { data } = kind === "float" ? tensor.to("F64") : tensor;
   if (kind === "complex") return (index) => ({ real: Number(data[2 * index]), imaginary: Number(data[2 * index + 1]) });
   return kind === "bool" ? (index) => data[index] !== 0 : (index) => data[index];
 }

@@ -41,8 +41,10 @@ export function openMended(
   options: { readonly salvage?: boolean; readonly variant?: string } = {},
 ): Mended {
   checkOptions("openMended()", options, { salvage: true, variant: true });
-  const { salvage = false, variant } = options, given = toPath(path);
-  const changes: { path: string; change: string }[] = [], lost = new Set<string>();
+  const { salvage = false, variant } = options;
+  const given = toPath(path);
+  const changes: { path: string; change: string }[] = [];
+  const lost = new Set<string>();
   const reader = (file: Candidate, listing: Listing): Header<Listing> => {
     const note = (change: string): void => void changes.push({ path: listing.path!, change });
     try {
@@ -51,7 +53,8 @@ export function openMended(
       throw diagnosed(error, file);
     }
   };
-  const listings = new Map<string, Listing>(), place = diskPlace({ mmap: false });
+  const listings = new Map<string, Listing>();
+  const place = diskPlace({ mmap: false });
   try {
     const set = shardSetAt(given, variant);
     if (!set) {
@@ -79,9 +82,9 @@ export function openMended(
 
 /** Writes the index of a sharded model again, beside its shards, which stay as they are. */
 export async function rewriteIndex(model: ModelSource): Promise<void> {
-  const { path = "", listings } = contentsOf(model).catalog,
-    staging = new Staging(dirname(path)),
-    name = basename(path);
+  const { path = "", listings } = contentsOf(model).catalog;
+  const staging = new Staging(dirname(path));
+  const name = basename(path);
   const shards = listings.map((shard) =>
     [relative(dirname(path), shard.path!).replaceAll(sep, "/"), [...shard.entries.values()]] as const
   );
@@ -100,7 +103,8 @@ interface Leniency {
 }
 
 function readLeniently(file: Candidate, listing: Listing, { salvage, lost, note }: Leniency): Header<Listing> {
-  const json = locateHeader(file), dataOffset = LENGTH_BYTES + json.length;
+  const json = locateHeader(file);
+  const dataOffset = LENGTH_BYTES + json.length;
   const end = json.findLastIndex((byte) => byte !== 0 && byte !== 0x20) + 1;
   if (json.includes(0, end)) note("replaced NUL padding in the header");
   const loose: string[] = [];
@@ -145,7 +149,8 @@ function readLeniently(file: Candidate, listing: Listing, { salvage, lost, note 
 
 /** Reports gaps and overlaps, and returns where the last tensor ends. */
 function noteRanges(ordered: readonly Entry<Listing>[], dataOffset: number, note: Leniency["note"]): number {
-  let end = dataOffset, holder = "";
+  let end = dataOffset;
+  let holder = "";
   for (const { name, byteOffset, byteLength } of ordered) {
     if (byteOffset > end) note(`dropped a gap of ${byteOffset - end} bytes before ${quote(name)}`);
     if (byteOffset < end) note(`gave ${quote(name)} its own copy of the bytes that it shared with ${quote(holder)}`);

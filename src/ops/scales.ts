@@ -9,9 +9,9 @@ import { firstLeafOf } from "../tensor/expression.ts";
 
 /** The companions of each weight of `model` that is still quantized, by the weight's name. */
 export function companionsOf(model: ModelSource): Map<string, readonly Companion<Stored>[]> {
-  const { catalog, parts } = contentsOf(model),
-    grouping = groupingOf(catalog),
-    found = new Map<string, Companion<Stored>[]>();
+  const { catalog, parts } = contentsOf(model);
+  const grouping = groupingOf(catalog);
+  const found = new Map<string, Companion<Stored>[]>();
   for (const [name, part] of grouping.weights.size > 0 ? parts : []) {
     const weight = weightOf(part, grouping);
     if (weight) found.set(name, weight.companions);
@@ -38,11 +38,14 @@ export interface Described {
 
 /** The quantized weights of `model` by name. Their companions are listed with no scheme, as no parameters. */
 export function describeWeights(model: ModelSource): Map<string, Described> {
-  const { catalog, parts } = contentsOf(model), grouping = groupingOf(catalog), found = new Map<string, Described>();
+  const { catalog, parts } = contentsOf(model);
+  const grouping = groupingOf(catalog);
+  const found = new Map<string, Described>();
   if (grouping.weights.size === 0) return found;
   const context = contextOf(catalog);
   for (const [name, part] of parts) {
-    const weight = weightOf(part, grouping), layout = weight && layoutOf(weight, context);
+    const weight = weightOf(part, grouping);
+    const layout = weight && layoutOf(weight, context);
     const plain = weight && layout === undefined ? schemeOf(weight, context) : undefined;
     if (grouping.parameters.has(firstLeafOf(part))) found.set(name, { scheme: "", parameters: 0 });
     else if (typeof layout === "object") {

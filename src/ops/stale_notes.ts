@@ -11,9 +11,9 @@ export function staleNotesOf(
   { isResigned = false }: { readonly isResigned?: boolean } = {},
 ): string[] {
   const bundle = files.length > 0 ? bundlePathOf(files[0]) : "";
-  const last = files.at(-1) ?? "",
-    single = modelOfIndex(last),
-    isHidden = single !== undefined && !files.includes(single) && exists(single);
+  const last = files.at(-1) ?? "";
+  const single = modelOfIndex(last);
+  const isHidden = single !== undefined && !files.includes(single) && exists(single);
   return [
     ...isHidden
       ? [`${quote(single)} is another model and was left alone. Loaders that are given the folder take that one.`]

@@ -12,8 +12,10 @@ export async function statistics(model: ModelSource, options: JobOptions = {}): 
   checkOptions("statistics()", options, JOB_OPTIONS);
   const { catalog, parts } = contentsOf(model);
   try {
-    const { names, parts: ordered } = inStoredOrder(parts, catalog), empty = toStatistics(noMoments());
-    const column = ordered.map((part) => resolveValues(part, catalog)), results = new Map<string, Statistics>();
+    const { names, parts: ordered } = inStoredOrder(parts, catalog);
+    const empty = toStatistics(noMoments());
+    const column = ordered.map((part) => resolveValues(part, catalog));
+    const results = new Map<string, Statistics>();
     // The keys go in first, so that the result has the order of the data.
     names.forEach((name, row) => results.set(name, column[row].byteLength === 0 ? { ...empty } : empty));
     await runScan<"measure">({

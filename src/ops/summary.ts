@@ -53,7 +53,8 @@ function isDigit(code: number): boolean {
 export function compareNames(left: string, right: string): number {
   let at = 0;
   while (at < left.length && left.charCodeAt(at) === right.charCodeAt(at)) at++;
-  let leftEnd = at, rightEnd = at;
+  let leftEnd = at;
+  let rightEnd = at;
   while (isDigit(left.charCodeAt(leftEnd))) leftEnd++;
   while (isDigit(right.charCodeAt(rightEnd))) rightEnd++;
   const inNumbers = isDigit(left.charCodeAt(at - 1)) || (leftEnd > at && rightEnd > at);
@@ -86,9 +87,9 @@ export function summarize(listed: readonly ListedTensor[], quantized?: ReadonlyM
 export function foldLayers(tensors: readonly ListedTensor[]): Fold[] {
   const families = new Map<string, { first: ListedTensor; texts: string[]; members: Row[] }>();
   for (const tensor of tensors) {
-    const pieces = tensor.name.length > MAX_FOLDED_LENGTH ? [tensor.name] : tensor.name.split(LAYER_NUMBER),
-      texts: string[] = [],
-      numbers: string[] = [];
+    const pieces = tensor.name.length > MAX_FOLDED_LENGTH ? [tensor.name] : tensor.name.split(LAYER_NUMBER);
+    const texts: string[] = [];
+    const numbers: string[] = [];
     for (let i = 0; i < pieces.length; i += 3) {
       texts.push(pieces[i] + (pieces[i + 1] ?? ""));
       if (i + 2 < pieces.length) numbers.push(pieces[i + 2]);

@@ -38,7 +38,8 @@ export function inRankOrder(
   pattern: RegExp,
   { first = 0, count }: { first?: number; count?: number } = {},
 ): string[][] {
-  const byRank = Map.groupBy(names, (name) => Number(pattern.exec(name)![1]) - first), missing: number[] = [];
+  const byRank = Map.groupBy(names, (name) => Number(pattern.exec(name)![1]) - first);
+  const missing: number[] = [];
   const total = count ?? byRank.keys().reduce((most, rank) => Math.max(most, rank + 1), 0);
   for (let rank = 0; rank < total && missing.length < 8; rank++) if (!byRank.has(rank)) missing.push(rank + first);
   if (missing.length > 0) {

@@ -7,10 +7,13 @@ import { type Steps, wait } from "../model/place.ts";
 import type { Range } from "../tensor/expression.ts";
 
 /** A read further on fetches at least this much, and twice as much each time that it goes on from the last. */
-const LEAST_BYTES = 2 ** 17, MOST_AHEAD_BYTES = 2 ** 22;
+const LEAST_BYTES = 2 ** 17;
+const MOST_AHEAD_BYTES = 2 ** 22;
 /** What listing one file may fetch beyond its start. */
-const MAX_ROUNDS = 2000, MAX_FETCHED_BYTES = 2 ** 29;
-const MAX_GAP_BYTES = 2 ** 12, REQUESTS = 16;
+const MAX_ROUNDS = 2000;
+const MAX_FETCHED_BYTES = 2 ** 29;
+const MAX_GAP_BYTES = 2 ** 12;
+const REQUESTS = 16;
 
 /** Bytes that must be waited for. */
 export type Awaiting = Pick<ByteSource, "byteLength" | "readInto" | "fetching">;
@@ -93,7 +96,8 @@ export class Preview {
 
   /** Brings `ranges` to hand, several at a time. */
   async fetch(ranges: Range[]): Promise<void> {
-    const groups = groupRanges(ranges, MAX_GAP_BYTES), requests = new Limiter(() => REQUESTS);
+    const groups = groupRanges(ranges, MAX_GAP_BYTES);
+    const requests = new Limiter(() => REQUESTS);
     for (const { start, end } of groups) this.#fetchedBytes += end - start;
     if (this.#file.byteLength === Infinity || ++this.#rounds > MAX_ROUNDS || this.#fetchedBytes > MAX_FETCHED_BYTES) {
       const detail = "its tensors cannot be listed from a few parts of it. Open it by its path on a disk.";
@@ -107,7 +111,9 @@ export class Preview {
   }
 
   #read(target: Uint8Array, start: number): void {
-    const end = start + target.length, piece = this.#pieceOf({ start, end }), last = this.#latest;
+    const end = start + target.length;
+    const piece = this.#pieceOf({ start, end });
+    const last = this.#latest;
     if (piece) return target.set(piece.bytes.subarray(start - piece.start, end - piece.start));
     if (end === start) return;
     const goesOn = start >= last.start && start <= last.end;

@@ -61,7 +61,8 @@ export async function bindCopies<const S extends Schema>(
   options: SchemaOptions & JobOptions = {},
 ): Promise<Bound<S>> {
   checkOptions("bindCopies()", options, { ...SCHEMA_OPTIONS, ...JOB_OPTIONS });
-  const model = modelOf(source), matched = insist(model, schema, options);
+  const model = modelOf(source);
+  const matched = insist(model, schema, options);
   const tensors = await model.read({ names: matched.slots.map(({ filledBy }) => filledBy!), ...jobOf(options) });
   return boundOf(schema, matched, (name) => tensors.get(name)!);
 }

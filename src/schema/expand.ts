@@ -31,7 +31,8 @@ export function expand(
   dimensions: Map<string, number>,
 ): { tree: Tree; slots: Slot[] } {
   const slots: Slot[] = [];
-  let numbers: Map<string, Set<number>> | undefined, visits = 0;
+  let numbers: Map<string, Set<number>> | undefined;
+  let visits = 0;
 
   function countOf({ $repeat: count }: RepeatSchema, steps: readonly string[], isOptional: boolean): number {
     if (typeof count === "number") return count;
@@ -46,7 +47,8 @@ export function expand(
     if (++visits > 10 * model.size + MAX_MISSING) {
       throw new Fault("schema-mismatch", `it lacks over ${MAX_MISSING} of the parts that the schema describes.`);
     }
-    const steps = [...outer, ...stepsOf(key, node)], first = slots.length;
+    const steps = [...outer, ...stepsOf(key, node)];
+    const first = slots.length;
     let tree: Tree;
     if (isTensor(node)) {
       const slot = tree = new Slot(steps.join("."), node);

@@ -32,11 +32,12 @@ export function match(model: ModelSource, schema: Schema, options: SchemaOptions
       throw new UsageRangeError(`The dimension ${name} must be a whole number, not ${value}.`);
     }
   }
-  const { tree, slots } = expand(schema, model, dimensions), { allowUnexpected = false } = options;
-  const filled = slots.filter(({ filledBy }) => filledBy !== undefined),
-    open = solve(usesIn(filled, model), dimensions);
-  const used = new Set(filled.map(({ filledBy }) => filledBy)),
-    missing = slots.filter(({ filledBy }) => filledBy === undefined);
+  const { tree, slots } = expand(schema, model, dimensions);
+  const { allowUnexpected = false } = options;
+  const filled = slots.filter(({ filledBy }) => filledBy !== undefined);
+  const open = solve(usesIn(filled, model), dimensions);
+  const used = new Set(filled.map(({ filledBy }) => filledBy));
+  const missing = slots.filter(({ filledBy }) => filledBy === undefined);
   const others = [...model.keys().filter((name) => !used.has(name))];
   const hintFor = (name: string): string => {
     const [near] = missing.length * others.length <= MAX_HINT_WORK ? nearNames(name, others) : [];
@@ -79,13 +80,15 @@ function usesIn(slots: readonly Slot[], model: ModelSource): Uses {
 /** Gives each name the value that most tensors agree on, so that the odd one is blamed. Returns the names left open. */
 function solve(uses: Uses, dimensions: Map<string, number>): string[] {
   for (;;) {
-    const votes = new Map<string, Map<number, number>>(), open = new Set<string>();
+    const votes = new Map<string, Map<number, number>>();
+    const open = new Set<string>();
     for (const [dimension, counts] of uses) {
-      const { known, unknown } = evaluate(dimension, dimensions), [name] = unknown;
+      const { known, unknown } = evaluate(dimension, dimensions);
+      const [name] = unknown;
       unknown.forEach((one) => open.add(one));
       for (const [length, count] of new Set(unknown).size === 1 ? counts : []) {
-        const value = Math.round((length / known) ** (1 / unknown.length)),
-          tally = votes.get(name) ?? new Map<number, number>();
+        const value = Math.round((length / known) ** (1 / unknown.length));
+        const tally = votes.get(name) ?? new Map<number, number>();
         if (known * value ** unknown.length === length) {
           votes.set(name, tally.set(value, (tally.get(value) ?? 0) + count));
         }
@@ -117,7 +120,8 @@ function misfitOf(
   model: ModelSource,
   dimensions: ReadonlyMap<string, number>,
 ): SchemaProblem[] {
-  const { dtype, shape } = model.info(filledBy!), dtypes = [schema.dtype ?? dtype].flat();
+  const { dtype, shape } = model.info(filledBy!);
+  const dtypes = [schema.dtype ?? dtype].flat();
   const fits = (dimension: Dimension, axis: number): boolean => {
     if (dimension === null) return true;
     const { known, unknown } = evaluate(dimension, dimensions);

@@ -4,7 +4,8 @@ import { quote } from "../format/text.ts";
 import type { Dimension, GroupSchema, RepeatSchema, Schema, TensorSchema } from "./types.ts";
 
 const MAX_DEPTH = 100;
-const NAME = /^[A-Za-z_]\w*$/, COUNT = /^[1-9]\d{0,14}$/;
+const NAME = /^[A-Za-z_]\w*$/;
+const COUNT = /^[1-9]\d{0,14}$/;
 const OPTIONS = ["$name", "$optional"];
 
 /** A group's parts are objects, so only a tensor has an array. */
@@ -61,7 +62,8 @@ export function checkSyntax(value: unknown, path: readonly string[] = []): asser
     "must be a group, a repeat, or a tensor with a shape",
   );
   need(path.length <= MAX_DEPTH, `nests deeper than ${MAX_DEPTH} levels`);
-  const node = value as Schema, keys = Object.keys(node).filter((key) => !OPTIONS.includes(key));
+  const node = value as Schema;
+  const keys = Object.keys(node).filter((key) => !OPTIONS.includes(key));
   const allow = (isKnown: (key: string) => boolean): void => {
     const unknown = keys.find((key) => !isKnown(key));
     need(unknown === undefined, `has the unknown option ${quote(unknown ?? "")}`);

@@ -17,19 +17,24 @@ export const APPLY: Codec<Apply> = {
   slice: sliceLast,
   inputRanges: (node, range) => node.feeds.map((_, i) => feedRange(node, i, unitsOf(node, range))),
   loader(node, inputs, { range }) {
-    const { kernels, heap } = workspace(), { unitBytes, feeds, leastUnits = 1 } = node, all = unitsOf(node, range);
+    const { kernels, heap } = workspace();
+    const { unitBytes, feeds, leastUnits = 1 } = node;
+    const all = unitsOf(node, range);
     const bytesPerUnit = feeds.reduce((sum, { bytes, every }) => sum + (every ? 0 : bytes), unitBytes);
     const wanted = Math.max(TILE_BYTES, Math.min(MAX_TILE_BYTES, leastUnits * bytesPerUnit));
     const most = Math.max(1, Math.min(all.end - all.start, Math.floor(wanted / bytesPerUnit)));
     // The room has the result of the last tile, and then each input.
-    const sizes = [most * unitBytes, ...feeds.map(({ bytes, every }) => every ? bytes : most * bytes)], places = [0];
+    const sizes = [most * unitBytes, ...feeds.map(({ bytes, every }) => every ? bytes : most * bytes)];
+    const places = [0];
     for (const size of sizes) places.push(places.at(-1)! + roundUp(size + ROOM_PADDING_BYTES, 64));
     const room = new Room<{ tile?: Range; starts: number[] }>(places.at(-1)!);
 
     function compute(tile: Range, base: number, to: number): void {
-      const { starts } = room.holds!, addresses = feeds.map((_, i) => base + places[i + 1]);
+      const { starts } = room.holds!;
+      const addresses = feeds.map((_, i) => base + places[i + 1]);
       feeds.forEach(({ bytes, every }, i) => {
-        const { start, end } = feedRange(node, i, tile), full = every ? bytes : (tile.end - tile.start) * bytes;
+        const { start, end } = feedRange(node, i, tile);
+        const full = every ? bytes : (tile.end - tile.start) * bytes;
         if (every && starts[i] === start) return;
         starts[i] = -1;
         inputs[i](addresses[i], start, end - start);
@@ -47,12 +52,15 @@ export const APPLY: Codec<Apply> = {
     }
 
     return (address, byteOffset, byteLength) => {
-      const base = room.enter(), state = room.holds ??= { starts: [] }, end = byteOffset + byteLength;
+      const base = room.enter();
+      const state = room.holds ??= { starts: [] };
+      const end = byteOffset + byteLength;
       try {
         for (let at = byteOffset; at < end;) {
-          const unit = Math.floor(at / unitBytes),
-            isKept = state.tile && unit >= state.tile.start && unit < state.tile.end;
-          const tile = isKept ? state.tile! : tileFrom(unit), to = address + at - byteOffset;
+          const unit = Math.floor(at / unitBytes);
+          const isKept = state.tile && unit >= state.tile.start && unit < state.tile.end;
+          const tile = isKept ? state.tile! : tileFrom(unit);
+          const to = address + at - byteOffset;
           const [first, last] = [tile.start * unitBytes, tile.end * unitBytes];
           if (!isKept && first === at && last <= end) compute(tile, base, to);
           else {
@@ -75,7 +83,8 @@ function unitsOf({ unitBytes }: Apply, { start, end }: Range): Range {
 }
 
 function feedRange({ feeds, inputs }: Apply, i: number, units: Range): Range {
-  const { bytes, every = 1 } = feeds[i], isWhole = every === Infinity;
+  const { bytes, every = 1 } = feeds[i];
+  const isWhole = every === Infinity;
   const [start, end] = isWhole
     ? [0, Math.sign(units.end)]
     : [Math.floor(units.start / every), Math.ceil(units.end / every)];

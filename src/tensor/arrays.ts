@@ -42,7 +42,8 @@ export function rawBytes(dtype: Dtype, data: ArrayBufferView | ArrayBufferLike, 
   if (ArrayBuffer.isView(data) && canHold(tag!, dtype)) {
     return new Uint8Array(data.buffer, data.byteOffset, data.byteLength);
   }
-  const { array } = FACTS[dtype], own = dtypeOfArray(tag);
+  const { array } = FACTS[dtype];
+  const own = dtypeOfArray(tag);
   const advice = own
     ? `To cast, use new Tensor("${own}", shape, data).to("${dtype}").`
     : Array.isArray(data)

@@ -18,8 +18,11 @@ interface Box extends Range {
 function boxesOf({ byteOffset, runBytes, axes }: Grid, range: Range): Box[] {
   const itemBytesOf = (axis: number): number =>
     axes.slice(axis + 1).reduce((bytes, { count }) => bytes * count, runBytes);
-  const cut = axes.findIndex((_, axis) => itemBytesOf(axis) <= STAGE_BYTES), itemBytes = itemBytesOf(cut);
-  const { count: length, strideBytes } = axes[cut], endItem = Math.ceil(range.end / itemBytes), all: Box[] = [];
+  const cut = axes.findIndex((_, axis) => itemBytesOf(axis) <= STAGE_BYTES);
+  const itemBytes = itemBytesOf(cut);
+  const { count: length, strideBytes } = axes[cut];
+  const endItem = Math.ceil(range.end / itemBytes);
+  const all: Box[] = [];
   // An item's number runs on through the axes outside the cut one.
   for (let item = Math.floor(range.start / itemBytes), count; item < endItem; item += count) {
     count = Math.min(Math.floor(STAGE_BYTES / itemBytes), length - item % length, endItem - item);
@@ -53,7 +56,8 @@ export function boxNeeds(grid: Grid, range: Range, visit: (start: number, end: n
 
 /** Presents `range` of a permuted grid. `fetch` presents a grid of its input. */
 export function boxed(fetch: (grid: Grid) => Load, grid: Grid, range: Range): Load {
-  const { heap } = workspace(), boxes = boxesOf(grid, range);
+  const { heap } = workspace();
+  const boxes = boxesOf(grid, range);
   const walker: Walker = {
     run: (to, from, byteLength) => heap.copyWithin(to, from, from + byteLength),
     items: copyItems,
@@ -64,7 +68,8 @@ export function boxed(fetch: (grid: Grid) => Load, grid: Grid, range: Range): Lo
     const from = room.enter();
     try {
       for (const box of boxes) {
-        const first = Math.max(start, box.start), end = Math.min(start + byteLength, box.end);
+        const first = Math.max(start, box.start);
+        const end = Math.min(start + byteLength, box.end);
         if (first >= end) continue;
         if (room.holds !== box) {
           room.holds = undefined;

@@ -42,7 +42,8 @@ export function elementRangeOf(node: Elementwise, { start, end }: Range): Range 
 
 /** The bytes of the first input that hold those elements. */
 export function inputRangeOf(node: Elementwise, range: Range): Range {
-  const { fromBytes } = widthsOf(node), { start, end } = elementRangeOf(node, range);
+  const { fromBytes } = widthsOf(node);
+  const { start, end } = elementRangeOf(node, range);
   return { start: start * fromBytes, end: Math.ceil(end * fromBytes) };
 }
 
@@ -56,7 +57,8 @@ export interface Conversion {
 
 /** Presents the result of `node`, computed from `input` one block at a time. */
 export function converted(node: Elementwise, input: Load, { steps, depth, prepare }: Conversion): Load {
-  const { fromBytes, toBytes, group } = widthsOf(node), frame = frameAt(depth);
+  const { fromBytes, toBytes, group } = widthsOf(node);
+  const frame = frameAt(depth);
   const most = steps.length > 1 || prepare ? BLOCK_ELEMENTS : BLOCK_BYTES / Math.max(fromBytes, toBytes);
   const convert = (first: number, count: number, end?: number): number => {
     loadPadded(input, frame[0], first * fromBytes, Math.ceil(count * fromBytes));
@@ -66,7 +68,8 @@ export function converted(node: Elementwise, input: Load, { steps, depth, prepar
   return (address, byteOffset, byteLength) => {
     const end = Math.ceil((byteOffset + byteLength) / toBytes);
     for (let first = Math.floor(byteOffset / toBytes / group) * group; first < end; first += most) {
-      const count = Math.min(most, end - first), skip = byteOffset - first * toBytes;
+      const count = Math.min(most, end - first);
+      const skip = byteOffset - first * toBytes;
       const result = convert(first, count, skip > 0 ? undefined : address - skip);
       if (result < 0) throw overflow(node, { first, count, convert, input, frame });
       // The range starts inside an element, or inside a group of them.
@@ -86,7 +89,8 @@ function overflow(
     frame: number[];
   },
 ): Fault {
-  const { fromBytes, group } = widthsOf(node), { dtype: from } = node.inputs[0];
+  const { fromBytes, group } = widthsOf(node);
+  const { dtype: from } = node.inputs[0];
   while (count > group) {
     const half = Math.ceil(count / 2 / group) * group;
     if (convert(first, half) < 0) count = half;

@@ -62,9 +62,13 @@ export function mergeDistances(total: Distance, more: Distance): void {
 
 /** Compares two sides that hold equally many elements, both complex or both real. */
 export function compare(left: Values, right: Values, tolerance: Tolerance): Distance {
-  const { kernels, results } = workspace(), a = frameAt(0), b = frameAt(1);
-  const leftType = measuredAs(left.dtype), rightType = measuredAs(right.dtype);
-  const leftBytes = FACTS[leftType].bits / 8, rightBytes = FACTS[rightType].bits / 8;
+  const { kernels, results } = workspace();
+  const a = frameAt(0);
+  const b = frameAt(1);
+  const leftType = measuredAs(left.dtype);
+  const rightType = measuredAs(right.dtype);
+  const leftBytes = FACTS[leftType].bits / 8;
+  const rightBytes = FACTS[rightType].bits / 8;
   const total = noDistance();
   for (let first = 0; first * leftBytes < left.byteLength; first += BLOCK_ELEMENTS) {
     const count = Math.min(BLOCK_ELEMENTS, left.byteLength / leftBytes - first);
@@ -81,7 +85,8 @@ export function compare(left: Values, right: Values, tolerance: Tolerance): Dist
       );
       continue;
     }
-    const lefts = runSteps(route(leftType, "F64"), a, count), rights = runSteps(route(rightType, "F64"), b, count);
+    const lefts = runSteps(route(leftType, "F64"), a, count);
+    const rights = runSteps(route(rightType, "F64"), b, count);
     kernels.differences(lefts, rights, count, tolerance.absolute, tolerance.relative, results.byteOffset);
     total.identical = false;
     total.max = Math.max(total.max, results[0]);

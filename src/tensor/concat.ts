@@ -5,7 +5,8 @@ import { BLOCK_BYTES, workspace } from "./workspace.ts";
 
 /** A row of the result is one row of each input in turn, where a row spans the joined axis and those inside it. */
 function rowsOf({ shape, axis, inputs, byteLength }: Concat): { rowBytes: number; starts: number[]; widths: number[] } {
-  const rows = elementCount(shape.slice(0, axis)), widths = inputs.map((input) => input.byteLength / rows);
+  const rows = elementCount(shape.slice(0, axis));
+  const widths = inputs.map((input) => input.byteLength / rows);
   let end = 0;
   return { rowBytes: byteLength / rows, starts: widths.map((width) => (end += width) - width), widths };
 }
@@ -16,7 +17,8 @@ export const CONCAT: Codec<Concat> = {
     const { start, step, count, dropped } = region[node.axis];
     let low = 0;
     const inputs = node.inputs.flatMap((input) => {
-      const first = low, high = low += input.shape[node.axis];
+      const first = low;
+      const high = low += input.shape[node.axis];
       const [entry, exit] = step > 0 ? [first, high] : [high - 1, first - 1];
       const skipped = Math.max(0, Math.ceil((entry - start) / step));
       const taken = Math.min(count, Math.ceil((exit - start) / step)) - skipped;
@@ -39,7 +41,8 @@ export const CONCAT: Codec<Concat> = {
 
   loader(node, inputs) {
     const { rowBytes, starts, widths } = rowsOf(node);
-    const { heap } = workspace(), most = Math.floor(BLOCK_BYTES / rowBytes);
+    const { heap } = workspace();
+    const most = Math.floor(BLOCK_BYTES / rowBytes);
     const room = new Room(most * rowBytes);
     /** Loads so many whole rows with one call for each input, and then deals them out. */
     function loadRows(address: number, row: number, count: number): void {
@@ -61,14 +64,16 @@ export const CONCAT: Codec<Concat> = {
     }
     return (address, byteOffset, byteLength) => {
       for (let done = 0, length; done < byteLength; done += length) {
-        const row = Math.floor((byteOffset + done) / rowBytes), column = (byteOffset + done) % rowBytes;
+        const row = Math.floor((byteOffset + done) / rowBytes);
+        const column = (byteOffset + done) % rowBytes;
         const count = column > 0 ? 0 : Math.min(most, Math.floor((byteLength - done) / rowBytes));
         if (count > 1) {
           loadRows(address + done, row, count);
           length = count * rowBytes;
           continue;
         }
-        const i = starts.findLastIndex((start) => start <= column), skip = column - starts[i];
+        const i = starts.findLastIndex((start) => start <= column);
+        const skip = column - starts[i];
         inputs[i](address + done, row * widths[i] + skip, length = Math.min(widths[i] - skip, byteLength - done));
       }
     };

@@ -27,7 +27,9 @@ export function unpackedDown<L extends Leaf>(
   shape: readonly number[],
   { bits, isAwq = false }: { bits: number; isAwq?: boolean },
 ): Expression<L> {
-  const columns = shape.at(-1)!, wordBytes = alignmentOf(packed.dtype), numbers = [columns, wordBytes, bits, isAwq];
+  const columns = shape.at(-1)!;
+  const wordBytes = alignmentOf(packed.dtype);
+  const numbers = [columns, wordBytes, bits, isAwq];
   return applied("unpackDown", [[packed, columns * wordBytes]], {
     dtype: "U8",
     shape,
@@ -88,7 +90,8 @@ export interface Groups<L extends Leaf> {
 export function scaled<L extends Leaf>(values: Expression<L>, options: Groups<L>): Expression<L> {
   // Adding -0 changes no value, not even the sign of a zero.
   const { scales, group, columns = values.shape.at(-1)!, zero = 0, bias = -0, zeroPoints, biases, indices } = options;
-  const groups = Math.ceil(columns / group), terms = zeroPoints ?? biases;
+  const groups = Math.ceil(columns / group);
+  const terms = zeroPoints ?? biases;
   const inputs: Fed<L>[] = [[values, 4 * columns], [widened(scales), 4 * groups]];
   if (terms) inputs.push([widened(terms), 4 * groups]);
   if (indices) inputs.push([indices.of]);

@@ -49,7 +49,8 @@ export function simplify<Source>(expression: Of<Source>): Exclude<Of<Source>, { 
   }
   if (expression.kind === "view") return simplifyView(mapInputs(expression, simplify) as View<Bytes<Source>>);
   if (expression.kind !== "slice") return mapInputs(expression, simplify) as Computed & Of<Source>;
-  const input = simplify(expression.inputs[0]), { region } = expression;
+  const input = simplify(expression.inputs[0]);
+  const { region } = expression;
   if (expression.byteLength === 0) return bytesAt(firstLeafOf(input).source, 0, expression);
   return input.kind === undefined
     ? sliceBytes(input, region)
@@ -59,7 +60,8 @@ export function simplify<Source>(expression: Of<Source>): Exclude<Of<Source>, { 
 function simplifyView<Source>(node: View<Bytes<Source>>): Bytes<Source> | View<Bytes<Source>> {
   const { layout, inputs: [input] } = node;
   if (!isPlain(input)) return node;
-  const { source } = input, byteOffset = input.byteOffset + layout.byteOffset;
+  const { source } = input;
+  const byteOffset = input.byteOffset + layout.byteOffset;
   return layout.strided
     ? stridedAt(source, byteOffset, layout, layout.strided.strides)
     : bytesAt(source, byteOffset, layout);
@@ -105,14 +107,18 @@ function present<Source>(
   depth: number,
 ): Load {
   if (expression.kind === undefined) {
-    const { strided, byteOffset } = expression, input = inputOf(expression.source), load = loadOf(input);
+    const { strided, byteOffset } = expression;
+    const input = inputOf(expression.source);
+    const load = loadOf(input);
     if (!strided) return (address, start, byteLength) => load(address, byteOffset + start, byteLength);
     return strided.isBoxed
       ? boxed((grid) => gathered(load, grid), strided, range)
       : gathered(load, strided, { isInMemory: typeof input !== "function" });
   }
   if (expression.kind === "slice") return present(simplify(expression), range, inputOf, depth);
-  const codec = codecOf(expression), ranges = codec.inputRanges(expression, range), inputs: Load[] = [];
+  const codec = codecOf(expression);
+  const ranges = codec.inputRanges(expression, range);
+  const inputs: Load[] = [];
   for (let i = 0; i < ranges.length; i++) {
     inputs[i] = present(expression.inputs[i], ranges[i], inputOf, codec.usesFrame ? depth + 1 : depth);
   }

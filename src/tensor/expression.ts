@@ -194,8 +194,8 @@ export function castOf<L extends Leaf>(input: Expression<L>, dtype: Dtype, { sat
 /** `inputs` side by side along `axis`. They agree in dtype and in their other axes, and their rows are whole bytes. */
 export function concatOf<L extends Leaf>(inputs: readonly Expression<L>[], axis: number): Expression<L> {
   if (inputs.length === 1) return inputs[0];
-  const [{ dtype, shape: first }] = inputs,
-    shape = first.with(axis, inputs.reduce((sum, input) => sum + input.shape[axis], 0));
+  const [{ dtype, shape: first }] = inputs;
+  const shape = first.with(axis, inputs.reduce((sum, input) => sum + input.shape[axis], 0));
   return { kind: "concat", dtype, shape, byteLength: byteLengthOf(dtype, shape), inputs, axis };
 }
 

@@ -34,9 +34,10 @@ export interface Walker {
 export function levelsOf({ axes, runBytes }: Grid, maxGapBytes: number): Level | undefined {
   let inner: Level | undefined;
   for (let axis = axes.length - 1; axis >= 0; axis--) {
-    const { count, strideBytes } = axes[axis], reach: number = inner ? (inner.count - 1) * inner.strideBytes : 0;
-    const low: number = (inner?.low ?? 0) + Math.min(0, reach),
-      high: number = (inner?.high ?? runBytes) + Math.max(0, reach);
+    const { count, strideBytes } = axes[axis];
+    const reach: number = inner ? (inner.count - 1) * inner.strideBytes : 0;
+    const low: number = (inner?.low ?? 0) + Math.min(0, reach);
+    const high: number = (inner?.high ?? runBytes) + Math.max(0, reach);
     const isDense: boolean = (inner?.isDense ?? true) && Math.abs(strideBytes) - (high - low) < maxGapBytes;
     inner = {
       count,
@@ -63,7 +64,8 @@ export function walkGrid(
   if (!level) return walker.run(to, from + start, end - start);
   const { itemBytes, strideBytes, inner } = level;
   while (start < end) {
-    const item = from + Math.floor(start / itemBytes) * strideBytes, skip = start % itemBytes;
+    const item = from + Math.floor(start / itemBytes) * strideBytes;
+    const skip = start % itemBytes;
     const whole = skip === 0 ? Math.floor((end - start) / itemBytes) : 0;
     const length = whole > 0 ? whole * itemBytes : Math.min(itemBytes - skip, end - start);
     if (whole > 0) walker.items(level, item, whole, to);
@@ -80,7 +82,9 @@ function windowed(load: Load, copy: Walker["items"], windowAt = SPARE_AT): Walke
     const batch = level.isDense ? Math.floor((BLOCK_BYTES - (high - low)) / (Math.abs(strideBytes) || 1)) + 1 : 0;
     if (batch > 1) {
       for (let done = 0; done < count; done += batch) {
-        const taken = Math.min(batch, count - done), reach = (taken - 1) * strideBytes, lead = low + Math.min(0, reach);
+        const taken = Math.min(batch, count - done);
+        const reach = (taken - 1) * strideBytes;
+        const lead = low + Math.min(0, reach);
         load(windowAt, from + done * strideBytes + lead, high - low + Math.abs(reach));
         copy(level, windowAt - lead, taken, to + done * itemBytes);
       }
@@ -93,7 +97,8 @@ function windowed(load: Load, copy: Walker["items"], windowAt = SPARE_AT): Walke
 
 /** Copies whole items of `level` within the heap. */
 export function copyItems(level: Level, from: number, count: number, to: number): void {
-  const { strideBytes, itemBytes, inner } = level, { kernels } = workspace();
+  const { strideBytes, itemBytes, inner } = level;
+  const { kernels } = workspace();
   if (!inner) kernels.gather(from, to, count, strideBytes, itemBytes);
   else if (!inner.inner && strideBytes === inner.itemBytes) {
     kernels.transpose(from, to, count, inner.count, inner.strideBytes, strideBytes);
@@ -112,7 +117,7 @@ export function gathered(
   grid: Grid,
   { isInMemory, windowAt }: { isInMemory?: boolean; windowAt?: number } = {},
 ): Load {
-  const top = levelsOf(grid, isInMemory ? MAX_MEMORY_GAP_BYTES : MAX_GAP_BYTES),
-    walker = windowed(load, copyItems, windowAt);
+  const top = levelsOf(grid, isInMemory ? MAX_MEMORY_GAP_BYTES : MAX_GAP_BYTES);
+  const walker = windowed(load, copyItems, windowAt);
   return (address, start, byteLength) => walkGrid(top, grid.byteOffset, start, start + byteLength, address, walker);
 }

@@ -72,7 +72,8 @@ export class Movable {
 
   /** An aligned view for a user to keep. */
   exposeAligned(): Uint8Array {
-    const shared = this.#shared, { bytes } = shared;
+    const shared = this.#shared;
+    const { bytes } = shared;
     if (bytes.byteOffset % shared.elementBytes !== 0) {
       shared.bytes = new Uint8Array(bytes);
       if (shared.exposed) shared.former = { bytes, snapshot: new Uint8Array(bytes) };
@@ -87,7 +88,8 @@ export class Movable {
     const { bytes: old, snapshot } = former;
     for (let at = this.#start; at < this.#end; at++) {
       if (old[at] === snapshot[at]) continue;
-      const first = at - at % elementBytes, element = old.subarray(first, first + elementBytes);
+      const first = at - at % elementBytes;
+      const element = old.subarray(first, first + elementBytes);
       // An element that was edited in both places keeps the value in the copy, which is the one that the tensor shows.
       if (element.every((_, i) => bytes[first + i] === snapshot[first + i])) bytes.set(element, first);
       snapshot.set(element, first);

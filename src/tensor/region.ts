@@ -68,7 +68,8 @@ function resolve(spec: SliceSpec, length: number, axis: number): Span {
   const [low, high] = step > 0 ? [0, length] : [-1, length - 1];
   const clamp = (bound: number | null | undefined, otherwise: number): number =>
     typeof bound === "number" ? Math.min(high, Math.max(low, bound < 0 ? bound + length : bound)) : otherwise;
-  const start = clamp(range[0], step > 0 ? low : high), end = clamp(range[1], step > 0 ? high : low);
+  const start = clamp(range[0], step > 0 ? low : high);
+  const end = clamp(range[1], step > 0 ? high : low);
   const count = Math.max(0, Math.ceil((end - start) / step));
   return { start, step: count > 1 ? step : 1, count, dropped: false };
 }

@@ -5,7 +5,8 @@ import { workspace } from "./workspace.ts";
 /** Changes how the bytes of each element are understood. It is read in whole elements. */
 export const REINTERPRET: Codec<Reinterpret> = {
   slice(node, region) {
-    const [input] = node.inputs, last = region.at(-1)!;
+    const [input] = node.inputs;
+    const last = region.at(-1)!;
     // An input element may hold several of the result's along the last axis, as PyTorch's pairs of F4 do.
     const packing = FACTS[input.dtype].bits / FACTS[node.dtype].bits;
     const stored = packing === 1
@@ -16,8 +17,8 @@ export const REINTERPRET: Codec<Reinterpret> = {
   inputRanges: (_, range) => [range],
   loader: (node, [input]) => (address, byteOffset, byteLength) => {
     input(address, byteOffset, byteLength);
-    const target = workspace().heap.subarray(address, address + byteLength),
-      size = node.dtype === "C64" ? 4 : alignmentOf(node.dtype);
+    const target = workspace().heap.subarray(address, address + byteLength);
+    const size = node.dtype === "C64" ? 4 : alignmentOf(node.dtype);
     if (node.bigEndian) reverseBytes(target, size);
     if (node.conjugated) flipSigns(target, 8);
     if (!node.negated) return;

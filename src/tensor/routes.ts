@@ -28,8 +28,10 @@ export function route(from: Dtype, to: Dtype, saturate = false): readonly Step[]
 
 function findRoute(from: Dtype, to: Dtype, saturate: boolean): Step[] {
   const { kernels: k } = workspace();
-  const source = FACTS[from], target = FACTS[to];
-  const fromSigned = source.kind === "signed", toSigned = target.kind === "signed";
+  const source = FACTS[from];
+  const target = FACTS[to];
+  const fromSigned = source.kind === "signed";
+  const toSigned = target.kind === "signed";
   if (source.minifloat && source.bits === 8) {
     return to === "BF16" ? [fp8Decoder(from)] : [...route(from, "BF16"), ...route("BF16", to, saturate)];
   }
@@ -71,9 +73,13 @@ function decodeToF32(dtype: Dtype): Step[] {
 }
 
 function fp8Decoder(dtype: Dtype): Step {
-  const { kernels: k, keepTable } = workspace(), minifloat = FACTS[dtype].minifloat!;
-  const { exponentBits, mantissaBits, bias } = minifloat, { nan } = specialCodes(minifloat);
-  const mask = 2 ** (exponentBits + mantissaBits) - 1, shift = 7 - mantissaBits, rebias = (127 - bias) << 7;
+  const { kernels: k, keepTable } = workspace();
+  const minifloat = FACTS[dtype].minifloat!;
+  const { exponentBits, mantissaBits, bias } = minifloat;
+  const { nan } = specialCodes(minifloat);
+  const mask = 2 ** (exponentBits + mantissaBits) - 1;
+  const shift = 7 - mantissaBits;
+  const rebias = (127 - bias) << 7;
   const codes = Array.from({ length: 16 }, (_, place) => (place - 4) & mask);
   const bits = new Uint32Array(Float32Array.from(codes, (code) => valueOf(dtype, code)).buffer);
   const corrections = codes.map((code, i) => (bits[i] >>> 16) - (code << shift) - rebias);
@@ -86,7 +92,8 @@ function encodeFromF32(dtype: Dtype, saturate: boolean): Step[] {
   if (dtype === "F32") return [];
   if (dtype === "BF16") return [(a, b, n) => k.f32ToBf16(a, b, n, saturate)];
   if (dtype === "F16") return [(a, b, n) => k.f32ToF16(a, b, n, saturate)];
-  const minifloat = FACTS[dtype].minifloat!, { mantissaBits, bias } = minifloat;
+  const minifloat = FACTS[dtype].minifloat!;
+  const { mantissaBits, bias } = minifloat;
   const { largest, infinity, nan } = specialCodes(minifloat);
   return [(a, b, n) => k.f32ToFp8(a, b, n, saturate, mantissaBits, bias, largest, infinity, nan)];
 }
@@ -111,7 +118,8 @@ function valueOf(dtype: Dtype, code: number): number {
   const magnitude = code % 2 ** (exponentBits + mantissaBits);
   const sign = magnitude === code ? 1 : -1;
   if (code === nan || magnitude > largest) return magnitude === infinity && infinity > 0 ? sign * Infinity : NaN;
-  const exponent = magnitude >> mantissaBits, fraction = magnitude / 2 ** mantissaBits - exponent;
+  const exponent = magnitude >> mantissaBits;
+  const fraction = magnitude / 2 ** mantissaBits - exponent;
   // E8M0 has no mantissa, and so neither subnormals nor a zero.
   const subnormal = exponent === 0 && mantissaBits > 0;
   return sign * (subnormal ? fraction * 2 ** (1 - bias) : (1 + fraction) * 2 ** (exponent - bias));

@@ -58,10 +58,10 @@ export class RowReader {
       this.#fill = (target) => copyRows(target, 0, 0, target.length);
       return;
     }
-    const { heap } = workspace(),
-      stored: Load = (address, start, byteLength) => copyRows(heap, address, start, byteLength);
-    const steps = route(dtype, cast.to, cast.saturate),
-      node = castOf({ dtype, shape: [], byteLength: 0 }, cast.to, cast);
+    const { heap } = workspace();
+    const stored: Load = (address, start, byteLength) => copyRows(heap, address, start, byteLength);
+    const steps = route(dtype, cast.to, cast.saturate);
+    const node = castOf({ dtype, shape: [], byteLength: 0 }, cast.to, cast);
     const load = converted(node, stored, { steps, depth: FIRST_DEPTH });
     this.#fill = (target) => loadInto(target, load, 0);
   }

@@ -28,7 +28,8 @@ export const SCALE: Codec<Scale> = {
   usesFrame: true,
 
   loader(node, [codes, scales], { range, depth }) {
-    const { kernels, heap } = workspace(), [spreadAt, windowAt] = frameAt(depth).map((address) => address + FACTORS_AT);
+    const { kernels, heap } = workspace();
+    const [spreadAt, windowAt] = frameAt(depth).map((address) => address + FACTORS_AT);
     const target = new Float32Array(heap.buffer, spreadAt, BLOCK_ELEMENTS + 16);
     const factorAt = factorReader(scales, factorRangeOf(node, range), windowAt);
     const multiply: Step = (from, to, count) => kernels.multiply(from, to, count, node.saturate, spreadAt);
@@ -43,7 +44,8 @@ export const SCALE: Codec<Scale> = {
 
 /** The indices of the factors for a range of the result, and of those that lie between them. */
 function factorRangeOf(node: Scale, range: Range): Range {
-  const { region, blocks: { shape, blockShape } } = node, elements = elementRangeOf(node, range);
+  const { region, blocks: { shape, blockShape } } = node;
+  const elements = elementRangeOf(node, range);
   let [start, end, stride, inner] = [0, 1, elementCount(shape), elementCount(node.shape)];
   // Along the outer axes on which the first and the last element agree, just their one block is needed.
   let [first, last, isNarrow] = [elements.start, elements.end - 1, true];
@@ -63,7 +65,8 @@ function factorRangeOf(node: Scale, range: Range): Range {
 /** Gives a way to look factors up, which is good for one block: between blocks, another operation may use the window. */
 function factorReader(load: Load, { start, end }: Range, address: number): () => (index: number) => number {
   const window = new Float32Array(workspace().heap.buffer, address, WINDOW_FACTORS);
-  let low = 0, high = 0;
+  let low = 0;
+  let high = 0;
   const factorAt = (index: number): number => {
     if (index < low || index >= high) {
       low = index - (index - start) % WINDOW_FACTORS;
@@ -82,15 +85,19 @@ function spreadFactors(
   { first, count, target }: { first: number; count: number; target: Float32Array },
 ): void {
   if (elementCount(shape) === 1) return void target.fill(factorAt(0), 0, count);
-  const last = region.length - 1, { start, step, count: rowLength } = region[last], block = blockShape[last];
+  const last = region.length - 1;
+  const { start, step, count: rowLength } = region[last];
+  const block = blockShape[last];
   for (let done = 0; done < count;) {
-    let row = Math.floor((first + done) / rowLength), rowBase = 0;
+    let row = Math.floor((first + done) / rowLength);
+    let rowBase = 0;
     for (let axis = last - 1, stride = shape[last]; axis >= 0; stride *= shape[axis--]) {
       const span = region[axis];
       rowBase += Math.floor((span.start + row % span.count * span.step) / blockShape[axis]) * stride;
       row = Math.floor(row / span.count);
     }
-    const inRow = (first + done) % rowLength, rowEnd = Math.min(count, done + rowLength - inRow);
+    const inRow = (first + done) % rowLength;
+    const rowEnd = Math.min(count, done + rowLength - inRow);
     for (let column = start + inRow * step; done < rowEnd;) {
       const leftInBlock = step > 0 ? block - column % block : column % block + 1;
       const length = Math.min(rowEnd - done, Math.ceil(leftInBlock / Math.abs(step)));

@@ -45,7 +45,8 @@ export function mergeMoments(total: Moments, more: Moments): void {
   total.nans += more.nans;
   total.infinities += more.infinities;
   if (more.finite === 0) return;
-  const shift = more.mean - total.mean, share = more.finite / (total.finite + more.finite);
+  const shift = more.mean - total.mean;
+  const share = more.finite / (total.finite + more.finite);
   total.squares += more.squares + shift * total.finite * share * shift;
   total.mean += shift * share;
   total.finite += more.finite;
@@ -69,21 +70,28 @@ export interface Values {
 
 /** Measures some values. */
 export function measure({ load, dtype, byteOffset, byteLength }: Values): Moments {
-  const { kernels, results } = workspace(), frame = frameAt(0);
-  const steps = route(measuredAs(dtype), "F64"), elementBytes = FACTS[measuredAs(dtype)].bits / 8;
+  const { kernels, results } = workspace();
+  const frame = frameAt(0);
+  const steps = route(measuredAs(dtype), "F64");
+  const elementBytes = FACTS[measuredAs(dtype)].bits / 8;
   const total = noMoments();
   for (let done = 0; done < byteLength; done += BLOCK_ELEMENTS * elementBytes) {
     const count = Math.min(BLOCK_ELEMENTS, (byteLength - done) / elementBytes);
     loadPadded(load, frame[0], byteOffset + done, count * elementBytes);
     const address = runSteps(steps, frame, count);
     kernels.moments(address, count, results.byteOffset);
-    let finite = count, nans = 0;
+    let finite = count;
+    let nans = 0;
     if (!Number.isFinite(results[2])) {
       finite = kernels.keepFinite(address, count, results.byteOffset);
       nans = results[0];
       if (finite > 0) kernels.moments(address, finite, results.byteOffset);
     }
-    const min = results[0], max = results[1], mean = results[2], squares = results[3], zeros = results[4];
+    const min = results[0];
+    const max = results[1];
+    const mean = results[2];
+    const squares = results[3];
+    const zeros = results[4];
     mergeMoments(total, { finite, min, max, mean, squares, nans, infinities: count - finite - nans, zeros });
   }
   return total;

@@ -22,7 +22,8 @@ export function gridOfAxes(byteOffset: number, itemBytes: number, all: readonly 
   const axes: { count: number; strideBytes: number }[] = [];
   let runBytes = itemBytes;
   for (let axis = all.length - 1; axis >= 0; axis--) {
-    const { count, strideBytes } = all[axis], inner = axes.at(0);
+    const { count, strideBytes } = all[axis];
+    const inner = axes.at(0);
     if (count === 1) continue;
     if (!inner && strideBytes === runBytes) runBytes *= count;
     else if (inner && strideBytes === inner.strideBytes * inner.count) inner.count *= count;
@@ -38,13 +39,15 @@ export function stridedAt<Source>(
   form: Form,
   strides: readonly number[],
 ): Bytes<Source> {
-  const { dtype, shape, byteLength } = form, all: GridAxis[] = [];
+  const { dtype, shape, byteLength } = form;
+  const all: GridAxis[] = [];
   for (let axis = 0; byteLength > 0 && axis < shape.length; axis++) {
     all[axis] = { count: shape[axis], strideBytes: strides[axis] };
   }
   const { runBytes, axes } = gridOfAxes(byteOffset, FACTS[dtype].bits / 8, all);
   if (axes.length === 0) return { dtype, shape, byteLength, source, byteOffset };
-  let span = runBytes, isPermuted = false;
+  let span = runBytes;
+  let isPermuted = false;
   for (let i = axes.length - 1, inner = 0; i >= 0; i--) {
     const step = Math.abs(axes[i].strideBytes);
     span += (axes[i].count - 1) * step;
@@ -66,7 +69,8 @@ export function stridedAt<Source>(
 
 /** `region` of a leaf. */
 export function sliceBytes<Source>(leaf: Bytes<Source>, region: Region): Bytes<Source> {
-  const all = leaf.strided?.strides ?? denseStrides(leaf.shape, FACTS[leaf.dtype].bits / 8), strides: number[] = [];
+  const all = leaf.strided?.strides ?? denseStrides(leaf.shape, FACTS[leaf.dtype].bits / 8);
+  const strides: number[] = [];
   const form = formOf(leaf.dtype, region);
   let { byteOffset } = leaf;
   for (let axis = 0; form.byteLength > 0 && axis < region.length; axis++) {
@@ -79,8 +83,8 @@ export function sliceBytes<Source>(leaf: Bytes<Source>, region: Region): Bytes<S
 /** Throws unless `region` of a row-major tensor starts and ends on whole bytes. */
 export function checkWholeBytes(form: Form, region: Region): void {
   if (FACTS[form.dtype].bits >= 8) return;
-  const part = sliceBytes(bytesAt(null, 0, form), region),
-    { runBytes = part.byteLength, axes = [] } = part.strided ?? {};
+  const part = sliceBytes(bytesAt(null, 0, form), region);
+  const { runBytes = part.byteLength, axes = [] } = part.strided ?? {};
   if ([part.byteOffset, runBytes, ...axes.map((axis) => axis.strideBytes)].every(Number.isInteger)) return;
   throw new UsageRangeError(
     `Cannot slice ${form.dtype} ${formatShape(form.shape)} inside a byte. Move the bounds to whole bytes.`,

@@ -12,9 +12,9 @@ export function weightedSum<L extends Leaf>(
 ): Expression<L> {
   const sideOf = (some: typeof terms): readonly [Expression<L>, number] =>
     some.length > 1 ? [weightedSum(some, dtype), 1] : [castOf(some[0][0], dtype, { saturate: false }), some[0][1]];
-  const half = terms.length >> 1,
-    [left, a] = half > 0 ? sideOf(terms.slice(0, half)) : [undefined, 0],
-    [right, b] = sideOf(terms.slice(half));
+  const half = terms.length >> 1;
+  const [left, a] = half > 0 ? sideOf(terms.slice(0, half)) : [undefined, 0];
+  const [right, b] = sideOf(terms.slice(half));
   // A single term is two halves of itself.
   const numbers = [dtype === "F64", ...left ? [a, b] : [b / 2, b / 2]];
   return applied("weightedSum", [[left ?? right, 16], [right, 16]], {
@@ -35,7 +35,10 @@ export function withProduct<L extends Leaf>(
   base: Expression<L>,
   { up, down, scale }: { up: Expression<L>; down: Expression<L>; scale: number },
 ): Expression<L> {
-  const { shape } = base, columns = elementCount(shape.slice(1)), [rank] = down.shape, unitBytes = 4 * columns;
+  const { shape } = base;
+  const columns = elementCount(shape.slice(1));
+  const [rank] = down.shape;
+  const unitBytes = 4 * columns;
   const numbers = [columns, rank, scale, SPARE_AT];
   return applied("addLowRank", [[widened(base), unitBytes], [widened(up), 4 * rank], [widened(down)]], {
     shape,
@@ -47,7 +50,9 @@ export function withProduct<L extends Leaf>(
 
 /** `matrix` with each row brought to its length in `lengths`. */
 export function withRowLengths<L extends Leaf>(matrix: Expression<L>, lengths: Expression<L>): Expression<L> {
-  const { shape } = matrix, columns = elementCount(shape.slice(1)), unitBytes = 4 * columns;
+  const { shape } = matrix;
+  const columns = elementCount(shape.slice(1));
+  const unitBytes = 4 * columns;
   return applied("setRowLengths", [[widened(matrix), unitBytes], [widened(lengths), 4]], {
     shape,
     unitBytes,

@@ -106,7 +106,8 @@ export class TensorOf<D extends Dtype> {
    * an aligned copy first. Throws a `TypeError` for BF16, FP8, F6 and F4, which have no typed array.
    */
   get data(): DataOf<D> {
-    const { byteLength } = this, memory = this.#memory;
+    const { byteLength } = this;
+    const memory = this.#memory;
     if (this.#data?.byteLength === byteLength) return this.#data as DataOf<D>;
     const name = FACTS[this.dtype].array;
     const type = name && (globalThis as unknown as Partial<Record<string, Uint8ArrayConstructor>>)[name];
@@ -143,7 +144,8 @@ export class TensorOf<D extends Dtype> {
   /** A view with another shape. One length may be -1, for whatever is left. */
   reshape(shape: readonly number[]): Tensor<D> {
     checkLengths(shape, "Write reshape([rows, columns]).");
-    const count = elementCount(this.shape), free = shape.indexOf(-1);
+    const count = elementCount(this.shape);
+    const free = shape.indexOf(-1);
     const full = free < 0 ? [...shape] : shape.with(free, count / elementCount(shape.with(free, 1)));
     if (!full.every((length) => Number.isSafeInteger(length) && length >= 0) || elementCount(full) !== count) {
       throw new UsageRangeError(`Cannot reshape ${formatShape(this.shape)} to ${formatShape(shape)}.`);
@@ -164,7 +166,8 @@ export class TensorOf<D extends Dtype> {
   take(rows: Rows, options: TakeOptions<Dtype> = {}): TensorOf<Dtype> {
     checkOptions("take()", options, TAKE_OPTIONS);
     const { out, saturate = false } = options;
-    const tag = tagOf(out), dtype = options.dtype ?? (out instanceof Tensor ? out.dtype : dtypeIn(tag, this.dtype));
+    const tag = tagOf(out);
+    const dtype = options.dtype ?? (out instanceof Tensor ? out.dtype : dtypeIn(tag, this.dtype));
     checkRows(rows);
     if (out instanceof Tensor && out.dtype !== dtype) throw new UsageError(`out is ${out.dtype}, not ${dtype}.`);
     let reader = rowReaders.get(this);
@@ -204,7 +207,9 @@ export class TensorOf<D extends Dtype> {
 
   /** @ignore */
   [INSPECT](): string {
-    const { dtype } = this, count = elementCount(this.shape), shown = Math.min(count, SHOWN_VALUES);
+    const { dtype } = this;
+    const count = elementCount(this.shape);
+    const shown = Math.min(count, SHOWN_VALUES);
     const start = `Tensor ${formatDescription(this)}`;
     if (isDetached(this)) return `${start} (detached)`;
     const { data } = view(this as TensorOf<Dtype>, [shown], 0, byteLengthOf(dtype, [shown])).to(shownAs(dtype));
@@ -246,7 +251,8 @@ function computed(expression: Expression<Bytes<Uint8Array>>): Uint8Array {
 
 function checkedMemory(dtype: Dtype, shape: readonly number[], data: ArrayBufferView | ArrayBufferLike): Memory {
   if (typeof dtype !== "string") throw mustBe("A dtype", "a string", dtype, 'Write new Tensor("F32", shape, data).');
-  const byteLength = checkDescription(dtype, shape), bytes = rawBytes(dtype, data);
+  const byteLength = checkDescription(dtype, shape);
+  const bytes = rawBytes(dtype, data);
   if (bytes.length === byteLength) return toMemory(dtype, bytes, true);
   throw new UsageRangeError(
     `${dtype} ${formatShape(shape)} takes ${byteLength} bytes, but ${bytes.length} were given.`,
@@ -254,7 +260,8 @@ function checkedMemory(dtype: Dtype, shape: readonly number[], data: ArrayBuffer
 }
 
 function toMemory(dtype: Dtype, bytes: Uint8Array, exposed: boolean): Memory {
-  const { array, bits, kind } = FACTS[dtype], elementBytes = array ? bits / (kind === "complex" ? 16 : 8) : 1;
+  const { array, bits, kind } = FACTS[dtype];
+  const elementBytes = array ? bits / (kind === "complex" ? 16 : 8) : 1;
   return bytes.byteOffset % elementBytes === 0 ? bytes : Movable.misaligned(bytes, elementBytes, exposed);
 }
 

@@ -89,7 +89,8 @@ export function strided<L extends Leaf>(
   shape: readonly number[],
   strides: readonly number[],
 ): View<L> {
-  const { dtype } = input, form = { dtype, shape, byteLength: byteLengthOf(dtype, shape) };
+  const { dtype } = input;
+  const form = { dtype, shape, byteLength: byteLengthOf(dtype, shape) };
   return viewOf(input, stridedAt(null, 0, form, strides.map((stride) => stride * alignmentOf(dtype))));
 }
 
@@ -101,8 +102,8 @@ export function transposed<L extends Leaf>(input: Expression<L>): View<L> {
 
 /** A tensor of `data`. With `stored`, it takes that one's place. */
 export function literalOf<L extends Leaf>(dtype: Dtype, data: ArrayBufferView, stored?: Expression<L>): Literal<L> {
-  const bytes = new Uint8Array(data.buffer.slice(data.byteOffset, data.byteOffset + data.byteLength)),
-    { byteLength } = bytes;
+  const bytes = new Uint8Array(data.buffer.slice(data.byteOffset, data.byteOffset + data.byteLength));
+  const { byteLength } = bytes;
   return {
     kind: "literal",
     dtype,

@@ -69,7 +69,8 @@ export type Step = (from: number, to: number, count: number) => number;
  */
 export type Load = (address: number, byteOffset: number, byteLength: number) => void;
 
-const PADDING_BYTES = 128, REGION_BYTES = BLOCK_BYTES + 4096;
+const PADDING_BYTES = 128;
+const REGION_BYTES = BLOCK_BYTES + 4096;
 /**
  * Regions start in the middle of a page. On AMD's Zen 3 and 4, a copy is over ten times slower if it lands 1 to 31 bytes
  * further into a page than it comes from, and most buffers start just inside one.
@@ -77,7 +78,8 @@ const PADDING_BYTES = 128, REGION_BYTES = BLOCK_BYTES + 4096;
 const FIRST_REGION = 2 ** 14 + 2048;
 /** V8 runs a full garbage collection for 64 MiB of new memory, and the heap stays below that. */
 const FRAMES = 11;
-const ROOMS_AT = FIRST_REGION + (2 + 2 * FRAMES) * REGION_BYTES, STAGE_AT = ROOMS_AT + 2 * (STAGE_BYTES + 4096);
+const ROOMS_AT = FIRST_REGION + (2 + 2 * FRAMES) * REGION_BYTES;
+const STAGE_AT = ROOMS_AT + 2 * (STAGE_BYTES + 4096);
 /** The stage has room to be aligned to a huge page. */
 const HEAP_BYTES = STAGE_AT + STAGE_BYTES + 2 ** 21 + 2 ** 16;
 
@@ -110,7 +112,8 @@ export interface Workspace {
   keepTable(values: Float32Array | Uint8Array): number;
 }
 
-let made: Workspace | undefined, copied: Uint8Array | undefined;
+let made: Workspace | undefined;
+let copied: Uint8Array | undefined;
 
 /** Makes the workspace on first use. A worker is given the `module` that the calling thread has compiled. */
 export function workspace(module?: WebAssembly.Module): Workspace {
@@ -170,7 +173,9 @@ export function runSteps(steps: readonly Step[], frame: readonly number[], count
 
 /** Fills `target` from `byteOffset` of what `load` gives: in place if it lies on the stage, and else block by block. */
 export function loadInto(target: Uint8Array, load: Load, byteOffset: number): void {
-  const { heap } = workspace(), { length } = target, address = FIRST_REGION + 2 * REGION_BYTES;
+  const { heap } = workspace();
+  const { length } = target;
+  const address = FIRST_REGION + 2 * REGION_BYTES;
   // Asking a small array for its buffer would move it out of the JavaScript heap, which takes longer than the work.
   if (length > BLOCK_ELEMENTS && target.buffer === heap.buffer) return load(target.byteOffset, byteOffset, length);
   for (let done = 0; done < length; done += BLOCK_BYTES / 2) {

@@ -17,7 +17,9 @@ const FRAMEWORKS = {
 };
 
 function install(name, packages) {
-  const folder = join(CACHE, `binding-${name}`), python = join(folder, "bin/python"), mark = join(folder, "complete");
+  const folder = join(CACHE, `binding-${name}`);
+  const python = join(folder, "bin/python");
+  const mark = join(folder, "complete");
   if (existsSync(mark)) return python;
   succeed([peer("python"), "-m", "venv", folder]);
   if (

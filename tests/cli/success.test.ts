@@ -28,7 +28,8 @@ import {
   workplace,
 } from "../support.ts";
 
-const T = tensor(), W = f32([2], [1, 2]);
+const T = tensor();
+const W = f32([2], [1, 2]);
 
 test("a model is not cast to integers, though a tensor may be", () => {
   using at = workplace();
@@ -47,8 +48,8 @@ test("an adapter is not joined to a base, but adapters join each other", async (
     "base_model.model.head.weight",
     "base_model.model.head.bias",
   );
-  const kohya = modelOf("lora_unet_q.lora_down.weight", "lora_unet_q.alpha"),
-    base = modelOf("q.weight", "w_lora.0.weight", "r.weight");
+  const kohya = modelOf("lora_unet_q.lora_down.weight", "lora_unet_q.alpha");
+  const base = modelOf("q.weight", "w_lora.0.weight", "r.weight");
   for (const adapter of [peft, kohya]) {
     await assert.rejects(ops.merge(at("out"), [base, adapter]), {
       code: "unsupported-job",
@@ -140,7 +141,8 @@ test("a TorchScript module gives its parameters and buffers, and no other attrib
 
 test("a cast of a column slice is right for a tensor that is stored through a cast", async () => {
   using at = workplace();
-  const values = counting("F32", [700, 300]), stored = tensor([700, 300], [300, 1]);
+  const values = counting("F32", [700, 300]);
+  const stored = tensor([700, 300], [300, 1]);
   const w = call(
     "torch._utils._rebuild_device_tensor_from_cpu_tensor",
     stored,
@@ -218,10 +220,10 @@ test("rename rules apply in turn", () => {
 test("every call refuses an option that it does not have", async () => {
   using at = workplace();
   await save(at("m"), { w: W });
-  const path = at("m"),
-    model = open(path),
-    schema = { w: { shape: ["width"] } },
-    { privateKey: key } = integrity.generateKeys();
+  const path = at("m");
+  const model = open(path);
+  const schema = { w: { shape: ["width"] } };
+  const { privateKey: key } = integrity.generateKeys();
   const calls = [
     ...[open, openCheckpoint, ops.audit, ops.openMended].map((call) => (options) => call(path, options)),
     ...[serialize, loadToDevice, integrity.hashes, ops.statistics].map((call) => (options) => call(model, options)),
@@ -262,7 +264,8 @@ test("every call refuses an option that it does not have", async () => {
 test("a new tensor owns an exact buffer that can be transferred, at every size", async () => {
   using at = workplace();
   for (const rows of [2, 3000]) {
-    const w = counting("F32", [rows, 1001]), all = Array.from({ length: rows }, (_, i) => i);
+    const w = counting("F32", [rows, 1001]);
+    const all = Array.from({ length: rows }, (_, i) => i);
     await save(at("m"), { w });
     for (
       const { bytes, byteLength } of [

@@ -45,7 +45,8 @@ test("every dtype, odd sizes, empty tensors and an empty model arrive whole", as
 
 test("a model many times the ring arrives whole, with progress that ends at its size", async () => {
   using at = scratch();
-  const sizes = [150e6 + 1, 3, 2 ** 24, 140e6, 70e3, 130e6 + 7], steps = [];
+  const sizes = [150e6 + 1, 3, 2 ** 24, 140e6, 70e3, 130e6 + 7];
+  const steps = [];
   await save(at("m"), sizes.map((size, i) => [`t${i}`, noise("U8", [size])]));
   await assertLoads(open(at("m")), { onProgress: ({ doneBytes }) => steps.push(doneBytes) });
   assert(steps.length > 20);
@@ -83,7 +84,8 @@ test("a later model takes over the memory of an earlier one, whose tensors then 
   const [small, large] = [1000, 5000].map((size) => deserialize(serialize({ w: noise("U8", [size]) })));
   using loader = new DeviceLoader();
   using first = await loader.load(small, { minByteLength: 5120 });
-  const old = first.get("w"), { pointer } = old;
+  const old = first.get("w");
+  const { pointer } = old;
   using second = await loader.load(large, { into: first });
   assert.equal(second.get("w").pointer, pointer);
   assert.throws(() => old.toHost(), /overwritten by a later load/);
@@ -98,7 +100,9 @@ test("a later model takes over the memory of an earlier one, whose tensors then 
 
 test("memory that something else owns is filled, and left to its owner", async () => {
   using owner = await loadToDevice(deserialize(serialize({ a: noise("U8", [256]), b: noise("U8", [512]) })));
-  const w = noise("U8", [512]), model = deserialize(serialize({ w })), into = owner.get("b");
+  const w = noise("U8", [512]);
+  const model = deserialize(serialize({ w }));
+  const into = owner.get("b");
   (await loadToDevice(model, { into })).dispose();
   assertSameBytes(into.toHost().bytes, w.bytes);
   await assert.rejects(loadToDevice(model, { into: { pointer: into.pointer + 1n, byteLength: 512 } }), RangeError);
@@ -119,10 +123,13 @@ test("each GPU takes its own part at the same time, and can be saved from", asyn
 });
 
 test("use after dispose throws", async () => {
-  const model = deserialize(serialize({ w: noise("U8", [8]) })), loader = new DeviceLoader();
+  const model = deserialize(serialize({ w: noise("U8", [8]) }));
+  const loader = new DeviceLoader();
   const loading = loader.load(model);
   loader.dispose();
-  const tensors = await loading, w = tensors.get("w"), view = tensors.asModel();
+  const tensors = await loading;
+  const w = tensors.get("w");
+  const view = tensors.asModel();
   assertSameTensors(onHost(tensors), model);
   tensors.dispose();
   tensors.dispose();

@@ -8,7 +8,9 @@ import { deserialize, open, save, serialize } from "../../mod.ts";
 import { DeviceLoader, loadToDevice } from "../../src/cuda/mod.ts";
 import { assertSameBytes, CLI, counting, noise, run, scratch, script, sparseFile, succeed } from "../support.ts";
 
-const OUT_OF_MEMORY = 2, ILLEGAL_ADDRESS = 700, COUNT = { parameters: [], result: "i32" };
+const OUT_OF_MEMORY = 2;
+const ILLEGAL_ADDRESS = 700;
+const COUNT = { parameters: [], result: "i32" };
 const standIn = native().runtime.load("libcuda.so.1", {
   standInFail: { parameters: ["i32", "i32"], result: "i32" },
   standInCountdown: COUNT,
@@ -30,7 +32,8 @@ test("whichever call fails, the error has its CUDA name and nothing is left behi
   let nth = 1;
   for (;; nth++) {
     standIn.standInFail(nth, ILLEGAL_ADDRESS);
-    const outcome = await loadToDevice(model).catch((error) => error), wasReached = standIn.standInCountdown() === 0;
+    const outcome = await loadToDevice(model).catch((error) => error);
+    const wasReached = standIn.standInCountdown() === 0;
     standIn.standInFail(0, 0);
     if (!wasReached) {
       outcome.dispose();
@@ -59,7 +62,9 @@ test("an abort, a file that shrinks and a value out of range leave nothing behin
 });
 
 test("a swap that fails hands the memory back, or frees it if its owner is gone", async () => {
-  const w = noise("U8", [4e7]), model = deserialize(serialize({ w })), fail = () => assert.fail("stop");
+  const w = noise("U8", [4e7]);
+  const model = deserialize(serialize({ w }));
+  const fail = () => assert.fail("stop");
   using first = await loadToDevice(model);
   await assert.rejects(loadToDevice(model, { into: first, onProgress: fail }), /stop/);
   assert.throws(() => first.get("w").pointer, /overwritten/);

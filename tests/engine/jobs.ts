@@ -18,7 +18,8 @@ export async function eagerPool({ waits = true } = {}) {
   const usual = { ...TUNING };
   Object.assign(TUNING, { cores: 3, threadBytes: 1, sharedPieceBytes: 64, chunkBytes: 2 ** 18 });
   pool.enter(2 ** 30);
-  const timer = setInterval(() => {}, 1000), held = pool.openStream();
+  const timer = setInterval(() => {}, 1000);
+  const held = pool.openStream();
   for (let tries = 0; waits && tries < 40; tries++) await pool.ready();
   return {
     [Symbol.dispose]() {
@@ -32,21 +33,24 @@ export async function eagerPool({ waits = true } = {}) {
 
 /** Runs `job`, and fails unless workers did some of it and failed at none. Redoing a task here would hide that. */
 export async function onWorkers(what, job) {
-  const before = { ...pool.counts }, result = await job();
+  const before = { ...pool.counts };
+  const result = await job();
   assert.equal(pool.counts.failedOnWorkers, before.failedOnWorkers, `a worker failed at ${what}`);
   assert(pool.counts.onWorkers > before.onWorkers, `no worker did any of ${what}`);
   return result;
 }
 
 export async function checkEveryJob() {
-  using at = scratch(), _ = await eagerPool();
+  using at = scratch();
+  using _ = await eagerPool();
   const tensors = {
     a: counting("F32", [1201, 1024]),
     b: noise("U8", [701, 333]).to("F32"),
     c: counting("F32", [3, 5]),
   };
   await sign(at("m"), tensors, { checksums: true });
-  const names = Object.keys(tensors), file = readFileSync(at("m"));
+  const names = Object.keys(tensors);
+  const file = readFileSync(at("m"));
   const turned = ({ shape: [rows, columns], data }) =>
     data.map((_, i) => data[i % rows * columns + Math.floor(i / rows)]);
   const root = names.map((
@@ -57,7 +61,8 @@ export async function checkEveryJob() {
   const handedOut = open(at("m"));
   for (const [, { bytes }] of handedOut) void bytes;
 
-  const reference = deserialize(serialize(tensors)), specs = [[1, null], [3, 300]];
+  const reference = deserialize(serialize(tensors));
+  const specs = [[1, null], [3, 300]];
   for (
     const [source, model] of Object.entries({
       "a file": open(at("m")),

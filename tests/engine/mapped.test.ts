@@ -28,8 +28,10 @@ function residentBytes(path) {
 }
 
 test("jobs take tensors that were handed out, and not edited, from the file", SCANS, async () => {
-  using at = scratch(), model = await handedOut(at("m"));
-  const { c } = weights(), names = ["c"];
+  using at = scratch();
+  using model = await handedOut(at("m"));
+  const { c } = weights();
+  const names = ["c"];
   assertSameTensors(await model.read({ names, dtype: "F64" }), { c: c.to("F64") });
   assertSameTensors(await model.read({ names, slices: { c: [[null, null, -1], [5, 99]] } }), {
     c: c.slice([null, null, -1], [5, 99]),
@@ -39,7 +41,8 @@ test("jobs take tensors that were handed out, and not edited, from the file", SC
 });
 
 test("an edit of one value reaches every job, wherever it lies", async () => {
-  using at = scratch(), _ = await eagerPool();
+  using at = scratch();
+  using _ = await eagerPool();
   for (const index of [0, 1023, 65535, 65536, 1_000_001, 900 * 2048 - 1]) {
     using model = await handedOut(at(`m${index}`));
     const expected = weights();
@@ -49,7 +52,8 @@ test("an edit of one value reaches every job, wherever it lies", async () => {
     const c = (await model.read({ dtype: "F64", slices: { c: [null, [null, null, -1]] } })).get("c");
     assertSameTensors({ c }, { c: expected.c.slice(null, [null, null, -1]).to("F64") });
     await save(at("out"), model.select({ dtype: "F64" }));
-    using saved = open(at("out")), stored = open(at(`m${index}`));
+    using saved = open(at("out"));
+    using stored = open(at(`m${index}`));
     assert.equal(saved.get("c").data[index], -7);
     assert.equal((await statistics(model)).get("c").min, -7);
     assert.deepEqual((await diff(model, stored)).tensors.map(({ values }) => values.differing), [1]);
@@ -57,8 +61,10 @@ test("an edit of one value reaches every job, wherever it lies", async () => {
 });
 
 test("mapped tensors outlive their file, and do not take the bytes of its successor", MAPPING, async () => {
-  using at = scratch(), model = await handedOut(at("m"));
-  const { a, b, c } = weights(), widened = { a: a.to("F64"), b: b.to("F64"), c: c.to("F64") };
+  using at = scratch();
+  using model = await handedOut(at("m"));
+  const { a, b, c } = weights();
+  const widened = { a: a.to("F64"), b: b.to("F64"), c: c.to("F64") };
   await save(at("m"), { a, b, c: new Tensor("F32", c.shape, new Float32Array(c.data.length)) });
   // So many other files push the model's descriptor out.
   const others = Array.from({ length: 60 }, () => open(at("m")));

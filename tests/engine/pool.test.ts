@@ -25,7 +25,8 @@ const WEIGHTS = { w: counting("F32", [2e6]) };
 
 /** Runs `body` with workers that run `source` in place of ours. */
 async function withWorkersOf(source, body) {
-  const home = IS_NODE ? threads : globalThis, { Worker } = home;
+  const home = IS_NODE ? threads : globalThis;
+  const { Worker } = home;
   const forNode =
     `const { parentPort: port } = require("node:worker_threads"), postMessage = (data) => port.postMessage(data);
     port.on("message", (data) => onmessage({ data })); var ${source}`;
@@ -81,10 +82,11 @@ test("requests to workers that never become ready are taken back", async () => {
 });
 
 test("a fault on a worker is reported with its tensor and value, also among neighbours that are cast as one", async () => {
-  using at = scratch(), _ = await eagerPool();
+  using at = scratch();
+  using _ = await eagerPool();
   // It makes a single task, which is never taken back from a worker.
-  const values = new Float32Array(1e5).fill(70000, 7, 8),
-    small = Array.from({ length: 500 }, (_, i) => [`t${i}`, f32([2], [1, i === 321 ? 1e6 : 2])]);
+  const values = new Float32Array(1e5).fill(70000, 7, 8);
+  const small = Array.from({ length: 500 }, (_, i) => [`t${i}`, f32([2], [1, i === 321 ? 1e6 : 2])]);
   await save(at("m"), { culprit: new Tensor("F32", [1e5], values) });
   await save(at("small"), small);
   const before = pool.counts.failedOnWorkers;
@@ -102,7 +104,8 @@ test("a fault on a worker is reported with its tensor and value, also among neig
 });
 
 test("a worker delivers no byte that is damaged, cut off or no longer there", async () => {
-  using at = scratch(), _ = await eagerPool();
+  using at = scratch();
+  using _ = await eagerPool();
   await sign(at("m"), WEIGHTS, { checksums: true });
   writeFileSync(at("bad"), flipped(readFileSync(at("m")), 70_000));
   await assert.rejects(verified(open(at("bad")), { checksums: true }).read({ dtype: "F64" }), {
@@ -110,7 +113,8 @@ test("a worker delivers no byte that is damaged, cut off or no longer there", as
     tensor: "w",
   });
 
-  const bytes = serialize(WEIGHTS), free = () => bytes.length > 0 && bytes.buffer.transfer(0);
+  const bytes = serialize(WEIGHTS);
+  const free = () => bytes.length > 0 && bytes.buffer.transfer(0);
   await assert.rejects(deserialize(bytes).read({ dtype: "F64", onProgress: free }), /transferred/);
   await assert.rejects(open(at("m")).read({ dtype: "F64", onProgress: () => truncateSync(at("m"), 1e6) }), {
     code: "file-changed",
@@ -119,7 +123,8 @@ test("a worker delivers no byte that is damaged, cut off or no longer there", as
 
 test("timers run during a job, and an aborted one settles with no task under way", async () => {
   using _ = await eagerPool();
-  const model = deserialize(serialize({ w: new Float32Array(3e7) })), stop = new AbortController();
+  const model = deserialize(serialize({ w: new Float32Array(3e7) }));
+  const stop = new AbortController();
   let turns = 0;
   const turn = () => turns++ < 3 ? setImmediate(turn) : stop.abort(new Error("enough"));
   turn();
@@ -133,7 +138,8 @@ test("a brief read needs no task, and still reports progress, names a fault, sto
   using at = scratch();
   await save(at("m"), { a: f32([2, 2], [1, 2, 3, 4]), none: f32([0], []), b: f32([1], [1e9]) });
   using model = open(at("m"));
-  const before = { ...pool.counts }, reports = [];
+  const before = { ...pool.counts };
+  const reports = [];
   const tensors = await model.read({ dtype: "F64", slices: { a: [null, 1] }, onProgress: (at) => reports.push(at) });
   assert.deepEqual(Array.from(tensors, ([name, { data }]) => [name, [...data]]).sort(), [
     ["a", [2, 4]],
@@ -143,7 +149,8 @@ test("a brief read needs no task, and still reports progress, names a fault, sto
   assert.deepEqual([reports, pool.counts], [[{ doneBytes: 24, totalBytes: 24 }], before]);
   await assert.rejects(model.read({ dtype: "F16" }), { code: "out-of-range", tensor: "b" });
 
-  const stop = new AbortController(), reading = model.read({ signal: stop.signal });
+  const stop = new AbortController();
+  const reading = model.read({ signal: stop.signal });
   stop.abort(new Error("enough"));
   await assert.rejects(reading, /enough/);
 

@@ -145,7 +145,8 @@ const named = (value) => fc.uniqueArray(fc.tuple(text, value), { selector: ([nam
 test("any model survives a round trip, in any order", () => {
   fc.assert(
     fc.property(named(tensor), named(text), (tensors, metadata) => {
-      const bytes = serialize(tensors, { metadata }), model = deserialize(bytes);
+      const bytes = serialize(tensors, { metadata });
+      const model = deserialize(bytes);
       assertSameTensors(model, tensors);
       assert.deepEqual(new Map(Object.entries(model.metadata)), new Map(metadata));
       assertSameBytes(serialize(tensors.toReversed(), { metadata: metadata.toReversed() }), bytes);
@@ -164,7 +165,8 @@ test("a mutated header is refused with a TensorfileError, or read as JSON.parse 
       named(text),
       fc.array(edit, { minLength: 1, maxLength: 2 }),
       (tensors, metadata, edits) => {
-        const file = Buffer.from(serialize(tensors, { metadata })), end = 8 + file.readUInt32LE(0);
+        const file = Buffer.from(serialize(tensors, { metadata }));
+        const end = 8 + file.readUInt32LE(0);
         const json = edits.reduce((json, [place, length, insert]) => {
           const at = place % (json.length + 1);
           return json.slice(0, at) + insert + json.slice(at + length);
@@ -199,8 +201,10 @@ test("a mutated header is refused with a TensorfileError, or read as JSON.parse 
 function manyRows(count) {
   let end = 0;
   return Array.from({ length: count }, (_, i) => {
-    const shape = [i % 1700, ...Array(i % 3).fill(1)], dtype = i % 2 ? "U8" : "BOOL";
-    const form = i % 5 ? { dtype, shape } : { shape, dtype }, place = { data_offsets: [end, end += shape[0]] };
+    const shape = [i % 1700, ...Array(i % 3).fill(1)];
+    const dtype = i % 2 ? "U8" : "BOOL";
+    const form = i % 5 ? { dtype, shape } : { shape, dtype };
+    const place = { data_offsets: [end, end += shape[0]] };
     return [`${"é[o}".repeat(i % 41)}n${i}`, i % 7 ? { ...form, ...place } : { ...place, ...form }];
   });
 }
@@ -223,7 +227,9 @@ for (const [spelling, spell] of Object.entries(SPELLINGS)) {
 
   test(`the short cuts take all of a short or a long header that is ${spelling}`, () => {
     for (const count of [3, 9000]) {
-      const rows = manyRows(count), text = membersOf(rows), run = matchEntries(Buffer.from(`${text} }  `));
+      const rows = manyRows(count);
+      const text = membersOf(rows);
+      const run = matchEntries(Buffer.from(`${text} }  `));
       assert.deepEqual([rowsOf(run), run.byteLength], [rows, Buffer.byteLength(text)]);
       // Only the kernel indexes names.
       assert.deepEqual(
@@ -243,9 +249,11 @@ for (const [spelling, spell] of Object.entries(SPELLINGS)) {
   });
 
   test(`metadata and unusual entries may lie anywhere in a header that is ${spelling}`, () => {
-    const odd = '"a\\n":{"dtype":"U8","data_offsets":[0,0],"shape":[0]}', metadata = '"__metadata__":{"o":"[1]"}';
+    const odd = '"a\\n":{"dtype":"U8","data_offsets":[0,0],"shape":[0]}';
+    const metadata = '"__metadata__":{"o":"[1]"}';
     for (const count of [7, 9000]) {
-      const rows = manyRows(count), [front, back] = [rows.slice(0, count / 2), rows.slice(count / 2)];
+      const rows = manyRows(count);
+      const [front, back] = [rows.slice(0, count / 2), rows.slice(count / 2)];
       const scan = (...members) => scanHeader(Buffer.from(`{${members}}`), { listing: {}, dataOffset: 0 });
       const { entries: { columns }, metadata: read } = scan(membersOf(front), odd, metadata, membersOf(back));
       const between = ["a\n", { dtype: "U8", shape: [0], data_offsets: [0, 0] }];

@@ -28,13 +28,13 @@ export function mutate(random, seeds, words) {
   const pick = (list) => list[random(list.length)];
   let text = pick(seeds);
   for (let left = 1 + random(3) * random(2); left > 0; left--) {
-    const at = random(text.length + 1),
-      length = 1 + random(random(2) ? 4 : 40),
-      other = pick(seeds),
-      from = random(other.length);
-    const tokens = [...text.matchAll(/"[^"]*"|'[^']*'|\d+|\w+/g)],
-      token = pick(tokens) ?? { 0: "", index: at },
-      edge = pick(EDGES);
+    const at = random(text.length + 1);
+    const length = 1 + random(random(2) ? 4 : 40);
+    const other = pick(seeds);
+    const from = random(other.length);
+    const tokens = [...text.matchAll(/"[^"]*"|'[^']*'|\d+|\w+/g)];
+    const token = pick(tokens) ?? { 0: "", index: at };
+    const edge = pick(EDGES);
     const [start, removed, inserted] = pick([
       [at, 1, String.fromCharCode((text.charCodeAt(at) || 0) ^ 1 << random(8))],
       [at, 1, String.fromCharCode(random(256))],

@@ -14,7 +14,8 @@ const BATCH = 20_000;
 /** Runs the cases from `first` on. Gives how many ended in each way, and those that threw something else. */
 export async function fuzz(name, { first = 0, cases }) {
   using at = scratch();
-  const outcomes = {}, failures = [];
+  const outcomes = {};
+  const failures = [];
   for (let number = first; number < first + cases; number++) {
     // Without a turn for events, what a runtime frees on the next one piles up.
     if (number % 200 === 0) await setImmediate();
@@ -32,7 +33,8 @@ export async function fuzz(name, { first = 0, cases }) {
 
 function ourVerdict(file) {
   try {
-    const sorted = (pairs) => pairs.sort(([a], [b]) => compareUtf8(a, b)), model = deserialize(file);
+    const sorted = (pairs) => pairs.sort(([a], [b]) => compareUtf8(a, b));
+    const model = deserialize(file);
     return JSON.stringify(
       sorted(
         [...model].map(([name, { dtype, shape, bytes }]) => [name, dtype, shape, Buffer.from(bytes).toString("hex")]),
@@ -54,7 +56,8 @@ const RULES = {
 /** Compares our verdict on headers with the reference's. Gives the counts, and the disagreements that no rule explains. */
 export function fuzzAgainstReference({ first = 0, cases }) {
   using at = scratch();
-  const outcomes = {}, failures = [];
+  const outcomes = {};
+  const failures = [];
   for (let start = first; start < first + cases; start += BATCH) {
     const files = Array.from(
       { length: Math.min(BATCH, first + cases - start) },
@@ -63,9 +66,9 @@ export function fuzzAgainstReference({ first = 0, cases }) {
     writeFileSync(at("cases"), files.map((file) => `${file.toString("hex")}\n`).join(""));
     const theirs = succeed([peer("python"), join(ROOT, "tests/fuzz/reference.py"), at("cases")]).split("\n");
     for (const [i, file] of files.entries()) {
-      const ours = ourVerdict(file),
-        refused = ours instanceof Error,
-        rule = refused && Object.keys(RULES).find((name) => RULES[name](ours));
+      const ours = ourVerdict(file);
+      const refused = ours instanceof Error;
+      const rule = refused && Object.keys(RULES).find((name) => RULES[name](ours));
       const same = refused ? theirs[i] === "null" : ours === JSON.stringify(JSON.parse(theirs[i]));
       const outcome = same ? `both ${refused ? "refuse" : "accept"}` : rule || "FAILED";
       if (outcome === "FAILED" && failures.length < 10) {

@@ -17,7 +17,8 @@ import * as ranks from "../distributed.ts";
 import { f32, rawFile, ROOT } from "../support.ts";
 import { mutate } from "./mutate.ts";
 
-const bytesOf = (text) => Buffer.from(text, "latin1"), textOf = (bytes) => Buffer.from(bytes).toString("latin1");
+const bytesOf = (text) => Buffer.from(text, "latin1");
+const textOf = (bytes) => Buffer.from(bytes).toString("latin1");
 const NUMBERS = "0 1 2 4 8 -1 -0 1.0 1e0 01 4294967296 9007199254740992 18446744073709551615 18446744073709551616 1e999"
   .split(" ");
 const JSON_WORDS = [
@@ -131,10 +132,11 @@ const ZIP_WORDS = [
   "\x08\0",
 ];
 
-const KEPT = join(ROOT, "tests/signed/v1/ed25519"),
-  SIGNED = readFileSync(`${KEPT}.safetensors`),
-  SIGNER = createPublicKey(readFileSync(`${KEPT}.pub`));
-const SIGNED_END = 8 + SIGNED.readUInt32LE(0), SEAL = "tensorfile.seal.";
+const KEPT = join(ROOT, "tests/signed/v1/ed25519");
+const SIGNED = readFileSync(`${KEPT}.safetensors`);
+const SIGNER = createPublicKey(readFileSync(`${KEPT}.pub`));
+const SIGNED_END = 8 + SIGNED.readUInt32LE(0);
+const SEAL = "tensorfile.seal.";
 const SEAL_WORDS = [
   ...NUMBERS.map((number) => `"${number}"`),
   '""',
@@ -146,7 +148,8 @@ const SEAL_WORDS = [
   "=",
   ...JSON_WORDS,
 ];
-const bundleKey = createPrivateKey(generateKeys().privateKey), bundlePublicKey = createPublicKey(bundleKey);
+const bundleKey = createPrivateKey(generateKeys().privateKey);
+const bundlePublicKey = createPublicKey(bundleKey);
 const BUNDLE = encodeBundle(
   { digests: new Map([["a", "00".repeat(32)], ["b/c", "ff".repeat(32)]]), ignoredPaths: [".git"] },
   bundleKey,
@@ -209,10 +212,12 @@ function readAll(path, options = {}) {
 
 /** Half the cases get a right checksum again, so that they reach what is checked after it. */
 function checkSealed(random) {
-  let json = mutate(random, [textOf(SIGNED.subarray(8, SIGNED_END))], SEAL_WORDS), trust = { key: SIGNER };
+  let json = mutate(random, [textOf(SIGNED.subarray(8, SIGNED_END))], SEAL_WORDS);
+  let trust = { key: SIGNER };
   const open = () => deserialize(rawFile(bytesOf(json), SIGNED.subarray(SIGNED_END)));
   if (random(2)) {
-    const model = open(), dataOffset = 8 + json.length;
+    const model = open();
+    const dataOffset = 8 + json.length;
     const tensors = Array.from(
       model.keys(),
       (name) => ({ ...model.info(name), byteOffset: model.info(name).byteOffset - dataOffset }),
@@ -228,10 +233,11 @@ function checkSealed(random) {
 
 /** Half the cases are signed again, for the same reason. */
 function checkBundle(random) {
-  const words = [...JSON_WORDS, '"shards","shard_size":0', '"blake3"'], bundle = JSON.parse(BUNDLE);
+  const words = [...JSON_WORDS, '"shards","shard_size":0', '"blake3"'];
+  const bundle = JSON.parse(BUNDLE);
   if (random(2)) return decodeBundle(bytesOf(mutate(random, [BUNDLE], words)), bundlePublicKey);
-  const payload = mutate(random, [STATEMENT], words),
-    signed = `DSSEv1 28 application/vnd.in-toto+json ${payload.length} ${payload}`;
+  const payload = mutate(random, [STATEMENT], words);
+  const signed = `DSSEv1 28 application/vnd.in-toto+json ${payload.length} ${payload}`;
   Object.assign(bundle.dsseEnvelope, {
     payload: btoa(payload),
     signatures: [{ sig: sign("sha256", bytesOf(signed), bundleKey).toString("base64") }],
@@ -253,7 +259,8 @@ export const TARGETS = {
   header: (random) => serialize(deserialize(headerCase(random))),
   index: inner((random) => parseIndex(bytesOf(mutate(random, INDEXES, JSON_WORDS)))),
   pickle(random, path) {
-    const root = mutate(random, PICKLES, PICKLE_WORDS), kind = random(4);
+    const root = mutate(random, PICKLES, PICKLE_WORDS);
+    const kind = random(4);
     convert(
       kind === 0 ? bytesOf(`\x80\x04${root}.`) : kind === 1 ? bytesOf(LEGACY(root)) : make.checkpoint(root),
       path,

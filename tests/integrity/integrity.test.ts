@@ -24,7 +24,8 @@ import {
   SEEDED,
 } from "../support.ts";
 
-const { privateKey, publicKey: key } = generateKeys("ed25519"), INTEGRITY = { code: "integrity" };
+const { privateKey, publicKey: key } = generateKeys("ed25519");
+const INTEGRITY = { code: "integrity" };
 const SMALL = {
   a: f32([2, 2], [1, 2, 3, 4]),
   b: f32([2, 2], [5, 6, 7, 8]),
@@ -42,16 +43,18 @@ async function signed(tensors, options = { key: privateKey }) {
 
 /** `file` after `edit` has changed its parsed header. */
 function edited(file, edit) {
-  const end = 8 + file.readUInt32LE(0), header = JSON.parse(file.subarray(8, end));
+  const end = 8 + file.readUInt32LE(0);
+  const header = JSON.parse(file.subarray(8, end));
   edit(header);
   return rawFile(header, file.subarray(end));
 }
 
 for (const algorithm of ["ed25519", "ecdsa-p256", "checksums"]) {
   test(`${algorithm}: a flipped bit fails, or changes nothing that a reader sees`, async () => {
-    const keys = algorithm !== "checksums" && generateKeys(algorithm),
-      trust = keys ? { key: keys.publicKey } : { checksums: true };
-    const file = await signed(SMALL, keys ? { key: keys.privateKey } : trust), meaning = serialize(deserialize(file));
+    const keys = algorithm !== "checksums" && generateKeys(algorithm);
+    const trust = keys ? { key: keys.publicKey } : { checksums: true };
+    const file = await signed(SMALL, keys ? { key: keys.privateKey } : trust);
+    const meaning = serialize(deserialize(file));
     assertSameBytes(meaning, file);
     await fc.assert(
       fc.asyncProperty(fc.noBias(fc.nat(8 * file.length - 1)), async (bit) => {
@@ -69,7 +72,8 @@ for (const algorithm of ["ed25519", "ecdsa-p256", "checksums"]) {
 }
 
 test("every edit of a header that leaves it valid fails before any data is read", async () => {
-  const file = await signed(SMALL), stranger = await signed(SMALL, { key: generateKeys("ed25519").privateKey });
+  const file = await signed(SMALL);
+  const stranger = await signed(SMALL, { key: generateKeys("ed25519").privateKey });
   const seal = (header) => Object.keys(header.__metadata__).filter((name) => name.startsWith("tensorfile.seal."));
   for (
     const edit of [
@@ -93,7 +97,8 @@ test("every edit of a header that leaves it valid fails before any data is read"
 });
 
 test("a forgotten key never passes, and neither does a file with nothing to check", async () => {
-  const sealed = deserialize(await signed(SMALL, { checksums: true })), bare = deserialize(serialize(SMALL));
+  const sealed = deserialize(await signed(SMALL, { checksums: true }));
+  const bare = deserialize(serialize(SMALL));
   for (
     const trust of [undefined, {}, { key: undefined }, { checksums: false }, { key, checksums: true }, { key: "a.pub" }]
   ) {
@@ -110,13 +115,13 @@ test("a forgotten key never passes, and neither does a file with nothing to chec
 
 test("a verified model checks what it delivers, names the damaged tensor, and reads no other chunk", async () => {
   using at = scratch();
-  const file = await signed(LARGE),
-    damaged = flipped(file, file.length - 5e6),
-    named = { code: "integrity", message: /the tensor "b"\./ };
+  const file = await signed(LARGE);
+  const damaged = flipped(file, file.length - 5e6);
+  const named = { code: "integrity", message: /the tensor "b"\./ };
   writeFileSync(at("good"), file);
   writeFileSync(at("bad"), damaged);
-  await using server = await serve({ good: file, bad: damaged }),
-    plain = await serve({ good: file, bad: damaged }, ignoreRange);
+  await using server = await serve({ good: file, bad: damaged });
+  await using plain = await serve({ good: file, bad: damaged }, ignoreRange);
   const selections = [{}, { dtype: "BF16" }, { split: { rank: 1, worldSize: 3, axis: -1 } }];
   for (
     const opener of [
@@ -125,7 +130,8 @@ test("a verified model checks what it delivers, names the damaged tensor, and re
       (name) => openRemote(plain.url(name)),
     ]
   ) {
-    const good = verified(await opener("good"), { key }), bad = verified(await opener("bad"), { key });
+    const good = verified(await opener("good"), { key });
+    const bad = verified(await opener("bad"), { key });
     for (const options of selections) {
       assertSameTensors(await good.read(options), await deserialize(file).read(options));
       assertSameTensors(
@@ -144,7 +150,8 @@ test("a verified model checks what it delivers, names the damaged tensor, and re
   assert.throws(() => bad.get("b"), named);
   assert.throws(() => bad.slice("b", [700, 800]), named);
   assertSameBytes(bad.slice("b", 0).bytes, LARGE.b.slice(0).bytes);
-  const model = verified(await openRemote(server.url("good")), { key }), before = server.sentBytes;
+  const model = verified(await openRemote(server.url("good")), { key });
+  const before = server.sentBytes;
   await model.read({ names: ["c"] });
   assert(server.sentBytes - before <= 2 ** 18);
 });
@@ -154,7 +161,8 @@ test("a verified get is a copy, so a later change to the file or to an unverifie
   await sign(at("m"), LARGE, { key: privateKey });
   const plain = open(at("m"));
   plain.get("a").bytes.fill(9);
-  const model = verified(plain, { key }), a = model.get("a");
+  const model = verified(plain, { key });
+  const a = model.get("a");
   writeSync(openSync(at("m"), "r+"), Buffer.alloc(8e6, 1), 0, 8e6, 4000);
   assertSameBytes(a.bytes, LARGE.a.bytes);
   assert.throws(() => model.get("b"), INTEGRITY);
@@ -164,14 +172,14 @@ test("a verified get is a copy, so a later change to the file or to an unverifie
 
 test("a set of shards fails with one missing, extra, or from another signed model", async () => {
   using at = scratch();
-  const shard = (set, n) => at(set, `model-0000${n}-of-00003.safetensors`),
-    index = at("x/model.safetensors.index.json");
+  const shard = (set, n) => at(set, `model-0000${n}-of-00003.safetensors`);
+  const index = at("x/model.safetensors.index.json");
   for (const set of ["x", "y"]) {
     await sign(at(set), { a: SMALL.a, b: SMALL.b, c: SMALL.a }, { key: privateKey, maxShardSize: 1 });
   }
   await sign(at("x/extra"), { d: SMALL.a }, { key: privateKey });
-  const map = JSON.parse(readFileSync(index)).weight_map,
-    setMap = (weight_map) => writeFileSync(index, JSON.stringify({ weight_map }));
+  const map = JSON.parse(readFileSync(index)).weight_map;
+  const setMap = (weight_map) => writeFileSync(index, JSON.stringify({ weight_map }));
   assert.equal((await verify(open(at("x")), { key })).files, 3);
   assert.throws(() => verified(open(shard("x", 1)), { key }), { code: "integrity", message: /1 of the 3 shards/ });
   for (const weightMap of [{ a: map.a, c: map.c }, { ...map, d: "extra" }, {}]) {
@@ -195,7 +203,9 @@ test("a copy keeps its signature, and any edit removes it", async () => {
   await save(at("copies"), verified(open(at("set")), { key }), { keepShards: true });
   for (const path of ["copy", "copies"]) await verify(open(at(path)), { key });
 
-  const model = open(at("m")), { metadata } = model, touched = open(at("m"));
+  const model = open(at("m"));
+  const { metadata } = model;
+  const touched = open(at("m"));
   touched.get("a").data[0] = 9;
   const saves = [
     [model.select({ dtype: "F16" })],
@@ -219,7 +229,8 @@ test("a copy keeps its signature, and any edit removes it", async () => {
 
 test("lazy tensors, shared memory, an empty model and a model over itself are signed", async () => {
   using at = scratch();
-  const shared = new Tensor("U8", [1e6], new SharedArrayBuffer(1e6)), lazy = { ...LARGE.b, load: () => LARGE.b };
+  const shared = new Tensor("U8", [1e6], new SharedArrayBuffer(1e6));
+  const lazy = { ...LARGE.b, load: () => LARGE.b };
   const second = generateKeys();
   for (const tensors of [{ shared, lazy, c: LARGE.c }, {}]) {
     await sign(at("m"), tensors, { key: privateKey });
@@ -235,7 +246,8 @@ test("the seal of a terabyte takes under 3 MB", () => {
 
 test("files that version 1 signed verify for good", async () => {
   for (const [name, keyName] of [["ed25519.safetensors", "ed25519.pub"], ["ecdsa-p256", "ecdsa-p256.pub"]]) {
-    const model = open(join(ROOT, "tests/signed/v1", name)), key = readFileSync(join(ROOT, "tests/signed/v1", keyName));
+    const model = open(join(ROOT, "tests/signed/v1", name));
+    const key = readFileSync(join(ROOT, "tests/signed/v1", keyName));
     await verify(model, { key });
     assert.deepEqual([model.size, ...verified(model, { key }).get("b").data], [4, 5, 6, 7, 8]);
   }
@@ -244,7 +256,8 @@ test("files that version 1 signed verify for good", async () => {
 test("hashes are those that people publish, and those that a file carries are checked", async () => {
   using at = scratch();
   for (const size of [0, 10, 4e7]) {
-    const w = noise("U8", [size]), data = sha256(w.bytes);
+    const w = noise("U8", [size]);
+    const data = sha256(w.bytes);
     const metadata = {
       "modelspec.hash_sha256": `0x${data.toUpperCase()}`,
       sshs_model_hash: data,

@@ -9,7 +9,8 @@ import { serve } from "../server.ts";
 import { counting, flipped, IS_DENO, ROOT, scratch, succeed, valuesOf } from "../support.ts";
 import { allowPages, launch, withPage } from "./browser_support.ts";
 
-const encode = (text) => new TextEncoder().encode(text), SIGNED = join(ROOT, "tests/signed/v1");
+const encode = (text) => new TextEncoder().encode(text);
+const SIGNED = join(ROOT, "tests/signed/v1");
 const TENSORS = { a: counting("F32", [300_000]), b: counting("F32", [300_000]) };
 /** What the page has beside the library. `outcome` gives an error as data. */
 const SCRIPT = `import * as library from "/library.js";
@@ -43,8 +44,8 @@ test("in Chromium", { skip: !IS_DENO }, async (t) => {
   });
   // A name that is no secure context, for the same server.
   await using browser = await launch("--host-resolver-rules=MAP plain.test 127.0.0.1", "--no-proxy-server");
-  const home = server.url("app/page.html"),
-    step = (name, use, url = home) => t.test(name, () => withPage(browser, { url }, use));
+  const home = server.url("app/page.html");
+  const step = (name, use, url = home) => t.test(name, () => withPage(browser, { url }, use));
 
   await step("relative and blob: URLs work", async (page) => {
     const results = await page.evaluate(async () => {
@@ -113,7 +114,8 @@ test("in Chromium", { skip: !IS_DENO }, async (t) => {
       files[`set/${name}`] = readFileSync(join(SIGNED, "ecdsa-p256", name));
     }
     using set = open(join(SIGNED, "ecdsa-p256"));
-    const [name] = set.keys(), key = readFileSync(join(SIGNED, "ecdsa-p256.pub"), "utf8");
+    const [name] = set.keys();
+    const key = readFileSync(join(SIGNED, "ecdsa-p256.pub"), "utf8");
     const values = await page.evaluate(
       async ([key, name]) => await valuesOf(await verified(await openRemote("/set/"), { key }), name),
       [key, name],
@@ -147,7 +149,8 @@ test("in Chromium", { skip: !IS_DENO }, async (t) => {
     await step(`with script-src ${sources}, copying works, and a cast works or says what to allow`, async (page) => {
       files.many = serialize(Array.from({ length: 6000 }, (_, i) => [`tensor.${i}`, counting("U8", [1])]));
       const [sizes, ...casts] = await page.evaluate(async () => {
-        const model = await openRemote("/models/"), all = await model.read();
+        const model = await openRemote("/models/");
+        const all = await model.read();
         const many = deserialize(await (await blobAt("/many")).bytes());
         return [
           [all.size, many.size],

@@ -11,7 +11,8 @@ export async function launch(...args) {
 
 /** Calls `use` with a new page at `url`, and fails if anything there is thrown and not caught. */
 export async function withPage(browser, { url, ...options }, use) {
-  const page = await browser.newPage(options), errors = [];
+  const page = await browser.newPage(options);
+  const errors = [];
   try {
     page.setDefaultTimeout(20_000);
     page.on("pageerror", (error) => errors.push(error));

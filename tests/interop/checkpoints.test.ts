@@ -16,7 +16,8 @@ async function assertConverts(files) {
   assert(Object.keys(files).length > 1);
   for (const [path, expected] of Object.entries(files)) {
     await convert(path, `${path}.safetensors`);
-    using checkpoint = openCheckpoint(path), converted = open(`${path}.safetensors`);
+    using checkpoint = openCheckpoint(path);
+    using converted = open(`${path}.safetensors`);
     for (const model of [checkpoint, converted]) assert.deepEqual([path, digestsOf(model)], [path, expected]);
   }
 }

@@ -25,7 +25,9 @@ const SHAPES = {
 };
 
 async function setUp() {
-  const stack = new AsyncDisposableStack(), at = stack.use(workplace()), keys = generateKeys();
+  const stack = new AsyncDisposableStack();
+  const at = stack.use(workplace());
+  const keys = generateKeys();
   await save(at("gpt2/"), Object.entries(SHAPES).map(([name, shape]) => [name, counting("F32", shape)]), {
     metadata: { format: "pt" },
   });
@@ -36,8 +38,8 @@ async function setUp() {
   at.put(
     Object.fromEntries(Object.entries(zeroFiles(3)).map(([name, content]) => [`checkpoint-500/${name}`, content])),
   );
-  const layer = "model.layers.0.mlp.up_proj",
-    wavy = (rows, columns) => f32([rows, columns], Array.from({ length: rows * columns }, (_, i) => Math.sin(i)));
+  const layer = "model.layers.0.mlp.up_proj";
+  const wavy = (rows, columns) => f32([rows, columns], Array.from({ length: rows * columns }, (_, i) => Math.sin(i)));
   at.put({
     "llama/model.safetensors": serialize({ [`${layer}.weight`]: wavy(4, 128) }),
     "llama/config.json": "{}",

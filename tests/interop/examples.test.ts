@@ -8,8 +8,8 @@ import { counting, IS_DENO, ROOT, RUNTIME, scratch, succeed } from "../support.t
 import { pythonIn } from "./support.ts";
 
 test("GPT-2 from the mapping gives the greedy tokens of transformers", () => {
-  const folder = realModel("openai-community/gpt2", "tokenizer.json", "tokenizer_config.json"),
-    prompt = "Alan Turing believed that";
+  const folder = realModel("openai-community/gpt2", "tokenizer.json", "tokenizer_config.json");
+  const prompt = "Alan Turing believed that";
   const output = succeed([...RUNTIME, join(ROOT, "examples/gpt2.ts"), folder, prompt, "16"]);
   const [text, ids] = pythonIn("peer.py")("greedy", folder, prompt, "16");
   assert.equal(output, `${text}\n\nTokens: ${ids.join(" ")}\n`);

@@ -11,7 +11,8 @@ import { serve } from "../server.ts";
 import { assertSameTensors, counting, IS_DENO, ROOT, runAsync, scratch, succeed } from "../support.ts";
 
 // Each of these runs every runtime itself.
-const ONCE = { skip: !IS_DENO }, NAME = "@tensorfile/tensorfile";
+const ONCE = { skip: !IS_DENO };
+const NAME = "@tensorfile/tensorfile";
 const [DENO, BUN] = ["deno", "bun"].map((name) => join(ROOT, "node_modules/.bin", name));
 const COMPILERS = ["typescript", "typescript-5.9"].map((name) => join(ROOT, "node_modules", name, "bin/tsc"));
 const EXPORTS = JSON.parse(readFileSync(join(ROOT, "deno.json"), "utf8")).exports;
@@ -77,7 +78,9 @@ test("on Node, workers do every kind of job on every kind of source", ONCE, () =
 });
 
 test("from a git URL: with Bun, where there is no Node, and with npm", ONCE, () => {
-  using repository = scratch(), forBun = scratch(), forNpm = scratch();
+  using repository = scratch();
+  using forBun = scratch();
+  using forNpm = scratch();
   for (const file of sourceFiles()) cpSync(join(ROOT, file), repository(file));
   for (const line of ["init -q", "add -A", "-c user.name=test -c user.email=test@example.com commit -qm test"]) {
     succeed(["git", ...line.split(" ")], { cwd: repository() });
@@ -113,8 +116,8 @@ test("the executable, copied alone, with its threads and kernels", ONCE, async (
   succeed([DENO, "task", "compile", "--outfile", at("built")], { cwd: ROOT });
   using alone = scratch();
   copyFileSync(at("built"), alone("tensorfile"));
-  const w = counting("F32", [3e7]),
-    cli = (line) => succeed([alone("tensorfile"), ...line.split(" ")], { cwd: alone(), env: {} });
+  const w = counting("F32", [3e7]);
+  const cli = (line) => succeed([alone("tensorfile"), ...line.split(" ")], { cwd: alone(), env: {} });
   await save(alone("m"), { w });
   for (
     const line of [

@@ -60,8 +60,10 @@ test("the reference reads rows that were not counted beforehand", async () => {
 for (const name of ["openai-community/gpt2", MINI, "google/flan-t5-base"]) {
   test(`every tensor of ${name} equals the reference's: mapped, unmapped, read and saved`, async () => {
     using at = scratch();
-    const folder = realModel(name), expected = python("digests", join(folder, "model.safetensors"));
-    using mapped = open(folder), unmapped = open(folder, { mmap: false });
+    const folder = realModel(name);
+    const expected = python("digests", join(folder, "model.safetensors"));
+    using mapped = open(folder);
+    using unmapped = open(folder, { mmap: false });
     await save(at("copy"), mapped);
     for (const tensors of [await mapped.read(), mapped, unmapped]) assert.deepEqual(digestsOf(tensors), expected);
     assert.deepEqual(python("digests", at("copy")), expected);
@@ -75,7 +77,8 @@ test("casts equal PyTorch's bit for bit, over every pattern of the small types",
   const names = [...model.keys()].filter((name) => !name.endsWith("="));
   assert(names.length > 200);
   for (const name of names) {
-    const expected = model.get(`${name}=`), actual = model.get(name).to(expected.dtype);
+    const expected = model.get(`${name}=`);
+    const actual = model.get(name).to(expected.dtype);
     // Equal values have equal bits, except that any NaN stands for a NaN.
     const [got, wanted] = [actual, expected].map((t) => FACTS[t.dtype].kind === "float" ? t.to("F64").data : t.data);
     assert.equal(got.length, wanted.length);
@@ -107,7 +110,8 @@ test("values print as NumPy prints them", async () => {
 });
 
 test("statistics of a real model equal NumPy's", async () => {
-  const path = join(realModel(MINI), "model.safetensors"), expected = python("statistics", path);
+  const path = join(realModel(MINI), "model.safetensors");
+  const expected = python("statistics", path);
   using model = open(path);
   for (const [name, { min, max, mean, std, zeros }] of await statistics(model)) {
     [min, max, mean, std, zeros].forEach((value, i) => assert(Math.abs(value - expected[name][i]) < 1e-10, name));
@@ -117,7 +121,8 @@ test("statistics of a real model equal NumPy's", async () => {
 test("block scales give PyTorch's product", async () => {
   using at = scratch();
   python("write_dequantized", at("fp8"), at("expected"));
-  using model = open(at("fp8")), expected = open(at("expected"));
+  using model = open(at("fp8"));
+  using expected = open(at("expected"));
   assertSameTensors(await model.read({ dequantize: true, dtype: "BF16" }), expected);
 });
 

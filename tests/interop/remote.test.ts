@@ -13,7 +13,8 @@ import { assertSameBytes, assertSameTensors, CLI, runAsync, scratch } from "../s
 import { MINI } from "./support.ts";
 
 test("from nginx, with ranges and without, a real model reads as it does locally", async () => {
-  const folder = realModel(MINI), options = { dtype: "BF16", split: { rank: 1, worldSize: 2, axis: 1 } };
+  const folder = realModel(MINI);
+  const options = { dtype: "BF16", split: { rank: 1, worldSize: 2, axis: 1 } };
   await using nginx = await startNginx(folder);
   for (const path of ["model.safetensors", "whole/model.safetensors"]) {
     const model = await openRemote(`${nginx.origin}/${path}`);
@@ -24,7 +25,8 @@ test("from nginx, with ranges and without, a real model reads as it does locally
 
 test("four processes fetch little more than the model between them, and their parts rebuild it", async () => {
   using at = scratch();
-  const folder = realModel("openai-community/gpt2"), ranks = ["0", "1", "2", "3"];
+  const folder = realModel("openai-community/gpt2");
+  const ranks = ["0", "1", "2", "3"];
   await using nginx = await startNginx(folder);
   const results = await Promise.all(
     ranks.map((rank) =>
@@ -42,8 +44,8 @@ test("four processes fetch little more than the model between them, and their pa
     ),
   );
   for (const { status, stderr } of results) assert.equal(status, 0, stderr);
-  const ratio = nginx.sentBytes() / statSync(join(folder, "model.safetensors")).size,
-    parts = ranks.map((rank) => open(at(rank)));
+  const ratio = nginx.sentBytes() / statSync(join(folder, "model.safetensors")).size;
+  const parts = ranks.map((rank) => open(at(rank)));
   assert(ratio >= 1 && ratio <= 1.05, `they fetched ${ratio} times the model`);
   for (const [name, { bytes }] of open(folder)) {
     assertSameBytes(Buffer.concat(parts.map((part) => part.get(name).bytes)), bytes, name);
@@ -53,8 +55,8 @@ test("four processes fetch little more than the model between them, and their pa
 test("from an S3 store, presigned URLs and signed requests read shards, and a replaced object is noticed", async () => {
   using at = scratch();
   await using s3 = await startS3();
-  const client = new AwsClient({ ...S3_KEYS, service: "s3", region: "us-east-1", retries: 12 }),
-    local = open(realModel(MINI));
+  const client = new AwsClient({ ...S3_KEYS, service: "s3", region: "us-east-1", retries: 12 });
+  const local = open(realModel(MINI));
   const put = async (name, body) => {
     const response = await client.fetch(`${s3.origin}/models${name}`, { method: "PUT", body });
     assert(response.ok, await response.text());
@@ -62,7 +64,8 @@ test("from an S3 store, presigned URLs and signed requests read shards, and a re
   const presign = async (name) => (await client.sign(`${s3.origin}/models/${name}`, { aws: { signQuery: true } })).url;
   await save(at(), local, { maxShardSize: "50MB" });
   await put("");
-  const names = readdirSync(at()).sort(), urls = new Map();
+  const names = readdirSync(at()).sort();
+  const urls = new Map();
   for (const name of names) {
     await put(`/${name}`, readFileSync(at(name)));
     urls.set(name, await presign(name));
@@ -85,13 +88,15 @@ test("from an S3 store, presigned URLs and signed requests read shards, and a re
 
 /** `@huggingface/hub` insists on an ETag, which some mirrors leave out of their answers to ranges. */
 async function fetchWithTag(...args) {
-  const response = await fetch(...args), headers = new Headers(response.headers);
+  const response = await fetch(...args);
+  const headers = new Headers(response.headers);
   if (!headers.has("etag")) headers.set("etag", '"none"');
   return new Response(response.body, { status: response.status, headers });
 }
 
 test("a model on huggingface.co has the header that @huggingface/hub finds, and the bytes of its download", async () => {
-  const repo = "openai-community/gpt2", model = await openRemote(`hf://${repo}`);
+  const repo = "openai-community/gpt2";
+  const model = await openRemote(`hf://${repo}`);
   const { header: { __metadata__, ...entries } } = await parseSafetensorsMetadata({
     repo,
     path: "model.safetensors",

@@ -16,7 +16,8 @@ const commandsIn = (at) => (program, line, status = 0) => {
 
 test("the reference and transformers load a signed real model, and a verifier written from the page accepts it", () => {
   using at = scratch();
-  const call = commandsIn(at), original = realModel(MINI);
+  const call = commandsIn(at);
+  const original = realModel(MINI);
   call("tensorfile", "keygen -o k");
   call("tensorfile", `sign ${original} -k k.key --max-shard-size 50MB -o set`);
   call("tensorfile", `sign ${original} -k k.key -o one`);

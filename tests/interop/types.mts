@@ -9,7 +9,9 @@ function is<A>() {
 }
 
 using model = open("gpt2");
-const any = model.get("w"), wide = model.get("w", "F32"), half = any.to("BF16");
+const any = model.get("w");
+const wide = model.get("w", "F32");
+const half = any.to("BF16");
 
 for (const view of [any.bytes, any.data, wide.data, any.to("F16").data, serialize(model)]) {
   new Response(view), new Blob([view]), await crypto.subtle.digest("SHA-256", view);

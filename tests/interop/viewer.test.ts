@@ -15,14 +15,15 @@ import { allowPages, launch, withPage } from "./browser_support.ts";
 
 const VIEWER = pathToFileURL(join(ROOT, "dist/viewer/index.html")).href;
 const SCREENS = { desktop: { width: 1280, height: 800 }, phone: { width: 375, height: 667 } };
-const MARKUP = "<img src=x onerror=document.title='owned'>", LARGE = 5_000_000;
+const MARKUP = "<img src=x onerror=document.title='owned'>";
+const LARGE = 5_000_000;
 
 async function makeFiles(at) {
   // The greatest value, the NaN and the least value are each in a piece of their own.
   const values = new Float32Array(LARGE).map((_, i) => Math.sin(i) + Math.sin(i * i) + Math.cos(i / 7));
   Object.assign(values, { 2_500_000: 17.1, [LARGE - 2]: NaN, [LARGE - 1]: -Infinity, 1_000_000: -9.5 });
-  const large = new Tensor("F32", [1000, 5000], values),
-    keys = Array.from({ length: 1500 }, (_, i) => [`key${i}`, "x"]);
+  const large = new Tensor("F32", [1000, 5000], values);
+  const keys = Array.from({ length: 1500 }, (_, i) => [`key${i}`, "x"]);
   at.put({
     "large.safetensors": serialize({ large, tail: new Tensor("U8", [3], Uint8Array.of(1, 2, 3)) }),
     "a.safetensors": serialize(filled(1, 300), {
@@ -98,7 +99,8 @@ const JOBS = {
   async "a local tensor is measured whole, with progress"({ page, user, expected }) {
     await user.pick("large.safetensors");
     await page.evaluate(() => {
-      const values = document.getElementById("values"), seen = globalThis.seen = new Set();
+      const values = document.getElementById("values");
+      const seen = globalThis.seen = new Set();
       new MutationObserver(() => seen.add(values.querySelector(".activity span")?.textContent))
         .observe(values, { subtree: true, childList: true });
     });
@@ -306,9 +308,11 @@ const JOBS = {
 
 test("the viewer's tally of pieces is that of the whole tensor, in every dtype", () => {
   for (const dtype of DTYPES) {
-    const whole = dtype === "F64" ? noise("F32", [4000]).to("F64") : noise(dtype, [4000]), tally = new Tally();
+    const whole = dtype === "F64" ? noise("F32", [4000]).to("F64") : noise(dtype, [4000]);
+    const tally = new Tally();
     for (const range of [[0, 4], [4, 8], [8, 4000]]) tally.add(whole.slice(range));
-    const { mean, std, ...exact } = whole.stats(), bins = tally.bins.map(() => 0);
+    const { mean, std, ...exact } = whole.stats();
+    const bins = tally.bins.map(() => 0);
     for (const [key, value] of Object.entries(exact)) assert.equal(Number(tally[key]), value, `${key} of ${dtype}`);
     assert(Math.abs(tally.mean - mean) + Math.abs(tally.std - std) <= 1e-9 * std, dtype);
     for (const value of (dtype === "C64" ? [...whole.data] : valuesOf(whole)).filter(Number.isFinite)) {
@@ -321,9 +325,11 @@ test("the viewer's tally of pieces is that of the whole tensor, in every dtype",
 test("the viewer", { skip: !IS_DENO }, async (t) => {
   using at = workplace();
   succeed([process.execPath, "task", "viewer"], { cwd: ROOT });
-  const expected = await makeFiles(at), file = readFileSync(at("large.safetensors"));
+  const expected = await makeFiles(at);
+  const file = readFileSync(at("large.safetensors"));
   mkdirSync(at("empty"));
-  await using nginx = await startNginx(realModel("openai-community/gpt2")), browser = await launch();
+  await using nginx = await startNginx(realModel("openai-community/gpt2"));
+  await using browser = await launch();
   for (const [screen, viewport] of Object.entries(SCREENS)) {
     for (const [name, job] of Object.entries(JOBS)) {
       await t.test(`on a ${screen}, ${name}`, () =>

@@ -35,11 +35,14 @@ for (const [kind, files] of Object.entries(SAMPLES)) {
   test(`${kind} gives from blobs and from a URL what it gives on a disk`, async () => {
     using at = workplace();
     at.put(files);
-    await using server = await serve(files), whole = await serve(files, ignoreRange);
+    await using server = await serve(files);
+    await using whole = await serve(files, ignoreRange);
     using local = await openOnDisk(at(), { dequantize: true });
-    const [first] = Object.keys(files), urls = /^(m|pytorch_model)\./.test(first) ? [server, whole] : [];
+    const [first] = Object.keys(files);
+    const urls = /^(m|pytorch_model)\./.test(first) ? [server, whole] : [];
     for (const input of [blobsOf(files), ...urls.map(({ url }) => url(first))]) {
-      const model = await openModel(input, { dequantize: true }), all = await model.read();
+      const model = await openModel(input, { dequantize: true });
+      const all = await model.read();
       assert.deepEqual(valuesOf(all.get("w")), [0, 1, 2, 3, 4, 5]);
       assert.equal(model.summary.format, local.summary.format);
       assertSameTensors(all, await local.read());
@@ -50,7 +53,8 @@ for (const [kind, files] of Object.entries(SAMPLES)) {
 }
 
 test("a damaged member is refused when any part of it is read, and the others are not", async () => {
-  const file = SAMPLES["a PyTorch zip"]["m.pt"], model = await openModel(new Blob([flipped(file, 400_000)]));
+  const file = SAMPLES["a PyTorch zip"]["m.pt"];
+  const model = await openModel(new Blob([flipped(file, 400_000)]));
   for (const options of [{}, { slices: { padding: [[0, 1]] } }, { dtype: { padding: "F32" } }]) {
     await assert.rejects(model.read(options), { code: "corrupt-checkpoint", message: /data\/1" fails its CRC/ });
   }
@@ -62,7 +66,8 @@ test("a damaged member is refused when any part of it is read, and the others ar
 });
 
 test("opening a checkpoint fetches none of its data, however many tensors it has", async () => {
-  const keys = Array.from({ length: 2500 }, (_, i) => `${i + 1}`), data = COUNTING.padEnd(10_000, "x");
+  const keys = Array.from({ length: 2500 }, (_, i) => `${i + 1}`);
+  const data = COUNTING.padEnd(10_000, "x");
   const file = checkpoint(
     dict(Object.fromEntries(keys.map((key) => [key, tensor([6], [1], { from: storage(key) })]))),
     Object.fromEntries(keys.map((key) => [`data/${key}`, data])),
@@ -76,8 +81,10 @@ test("opening a checkpoint fetches none of its data, however many tensors it has
 });
 
 test("among several files, the model is chosen as in a folder", async () => {
-  const set = await filesOf((folder) => save(folder, filled(1), { maxShardSize: 8 })), one = serialize(filled(2, 1));
-  const bare = without(set, /index/), notesOf = async (files) => (await openModel(blobsOf(files))).summary.notes;
+  const set = await filesOf((folder) => save(folder, filled(1), { maxShardSize: 8 }));
+  const one = serialize(filled(2, 1));
+  const bare = without(set, /index/);
+  const notesOf = async (files) => (await openModel(blobsOf(files))).summary.notes;
   for (const files of [set, bare, { ...bare, "config.json": "{}", ".hidden.safetensors": one }]) {
     assertSameTensors(await (await openModel(blobsOf(files))).read(), filled(1));
   }
@@ -108,13 +115,14 @@ test("a blob: URL is read like its blob", async () => {
 });
 
 test("onWait tells of retries, and of a server that ignores ranges", async () => {
-  const waits = [], file = serialize({ a: noise("U8", [2e6]), b: noise("U8", [8]) });
+  const waits = [];
+  const file = serialize({ a: noise("U8", [2e6]), b: noise("U8", [8]) });
   await using server = await serve(
     { m: file },
     (exchange) => exchange.number ? ignoreRange(exchange) : exchange.status = 429,
   );
-  const model = await openRemote(server.url("m?secret"), { onWait: (wait) => waits.push(wait) }),
-    path = server.url("m");
+  const model = await openRemote(server.url("m?secret"), { onWait: (wait) => waits.push(wait) });
+  const path = server.url("m");
   await model.read({ names: ["b"] });
   assert.deepEqual([waits[0].reason, waits[0].delayMs > 0, waits[1]], ["the server answered 429", true, {
     kind: "no-ranges",
@@ -128,7 +136,8 @@ test("readPieces() gives every value once and in order, in one pass of a server 
   await using server = await serve({ m: serialize(tensors) }, ignoreRange);
   const model = await openRemote(server.url("m"));
   for (const [name, { bytes, dtype }] of Object.entries(tensors)) {
-    const requests = server.log.length, pieces = await Array.fromAsync(readPieces(model, name));
+    const requests = server.log.length;
+    const pieces = await Array.fromAsync(readPieces(model, name));
     assertSameBytes(new Uint8Array(await new Blob(pieces.map(({ bytes }) => bytes)).arrayBuffer()), bytes);
     assert.deepEqual([pieces.length, pieces[0].dtype], [name === "c" ? 1 : 3, dtype]);
     assert(server.log.length - requests <= 1);
@@ -138,8 +147,8 @@ test("readPieces() gives every value once and in order, in one pass of a server 
 
 for (const algorithm of ["ecdsa-p256", "ed25519"]) {
   test(`verified() checks ${algorithm} through WebCrypto`, async () => {
-    const { privateKey, publicKey } = generateKeys(algorithm),
-      tensors = { a: counting("F32", [200_000]), "é😀": noise("U8", [3]) };
+    const { privateKey, publicKey } = generateKeys(algorithm);
+    const tensors = { a: counting("F32", [200_000]), "é😀": noise("U8", [3]) };
     const [file] = Object.values(await filesOf((folder) => sign(folder, tensors, { key: privateKey })));
     const read = async (bytes, key = publicKey) =>
       await (await verified(await openBlob(new Blob([bytes])), { key })).read();
@@ -150,8 +159,8 @@ for (const algorithm of ["ecdsa-p256", "ed25519"]) {
       assertSameTensors(await read(file, key), tensors);
     }
     assertSameTensors(await (await verified(deserialize(file), { checksums: true })).read(), tensors);
-    const damaged = flipped(file, file.length - 500_000),
-      held = await verified(deserialize(damaged), { key: publicKey });
+    const damaged = flipped(file, file.length - 500_000);
+    const held = await verified(deserialize(damaged), { key: publicKey });
     assert.throws(() => held.get("a"), /read\(\)/);
     await assert.rejects(read(damaged), { code: "integrity", tensor: "a" });
     await assert.rejects(held.read(), { code: "integrity" });

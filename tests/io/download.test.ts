@@ -26,8 +26,8 @@ import {
 } from "../support.ts";
 
 const SNAPSHOT = `cache/models--o--r/snapshots/${COMMIT}`;
-const LARGE = serialize({ w: noise("U8", [20_000_000]), x: f32([2], [1, 2]) }),
-  bytesOf = (text) => Buffer.from(text, "latin1");
+const LARGE = serialize({ w: noise("U8", [20_000_000]), x: f32([2], [1, 2]) });
+const bytesOf = (text) => Buffer.from(text, "latin1");
 const MODEL = {
   "model.safetensors": LARGE,
   "config.json": bytesOf('{"dtype": "float32"}'),
@@ -42,7 +42,9 @@ const DUPLICATES = {
 
 /** The repository `o/r`, and an empty cache. */
 async function hubOf(files) {
-  const stack = await serveHub("o/r", files), at = stack.use(scratch()), { hub } = stack;
+  const stack = await serveHub("o/r", files);
+  const at = stack.use(scratch());
+  const { hub } = stack;
   const env = {
     HF_ENDPOINT: hub.origin,
     HF_HUB_CACHE: at("cache"),
@@ -74,8 +76,8 @@ test("a download fills the cache with one model, which then opens without the ne
   const { path, files, leftBehind } = await download("hf://o/r");
   assert.deepEqual([path, files, leftBehind.length], [at(SNAPSHOT), Object.keys(MODEL), 3]);
   for (const name of files) assertSameBytes(readFileSync(`${path}/${name}`), MODEL[name]);
-  const weights = join(path, "model.safetensors"),
-    blob = join("../../blobs", createHash("sha256").update(LARGE).digest("hex"));
+  const weights = join(path, "model.safetensors");
+  const blob = join("../../blobs", createHash("sha256").update(LARGE).digest("hex"));
   if (hasSymlinks()) assert.equal(readlinkSync(weights), blob);
   else assert.equal(statSync(weights).ino, statSync(join(path, blob)).ino);
   assert.equal(readFileSync(at("cache/models--o--r/refs/main"), "utf8"), COMMIT);
@@ -105,7 +107,9 @@ test("a download fills the cache with one model, which then opens without the ne
 test("a download that was cut short shows nothing, and goes on where it stopped", async () => {
   for (const folder of [undefined, "out"]) {
     await using world = await hubOf(MODEL);
-    const { at, cdn } = world, options = { folder: folder && at(folder), retries: 0 }, target = at(folder ?? SNAPSHOT);
+    const { at, cdn } = world;
+    const options = { folder: folder && at(folder), retries: 0 };
+    const target = at(folder ?? SNAPSHOT);
     cdn.fault = (exchange) => exchange.request.range.startsWith("bytes=0-") || (exchange.status = 503);
     await assert.rejects(download("hf://o/r", options), { code: "network-error" });
     assert(!existsSync(`${target}/config.json`) && !existsSync(`${target}/model.safetensors`));
@@ -118,7 +122,8 @@ test("a download that was cut short shows nothing, and goes on where it stopped"
 
 test("wrong bytes from the server are refused, and wrong ones of an earlier run are fetched again", async () => {
   await using world = await hubOf(MODEL);
-  const { at, cdn } = world, blobs = at("cache/models--o--r/blobs");
+  const { at, cdn } = world;
+  const blobs = at("cache/models--o--r/blobs");
   cdn.fault = (exchange) => exchange.body = flipped(exchange.body, 5);
   await assert.rejects(download("hf://o/r"), { code: "integrity", path: "hf://o/r/model.safetensors" });
   assert(!existsSync(at(SNAPSHOT)) && readdirSync(blobs).every((name) => name.length === 40));
@@ -164,7 +169,8 @@ test("inspect fetches little of a checkpoint, and other commands download it for
 
 test("a cache that has files in place of links serves offline too", async () => {
   await using world = await hubOf(MODEL);
-  const { at } = world, { path } = await download("hf://o/r");
+  const { at } = world;
+  const { path } = await download("hf://o/r");
   for (const [name, bytes] of Object.entries(MODEL)) {
     rmSync(join(path, name));
     writeFileSync(join(path, name), bytes);
@@ -178,7 +184,8 @@ test("a cache that has files in place of links serves offline too", async () => 
 test("on Windows, a download makes no file whose name means something else there", { skip: !IS_WINDOWS }, async () => {
   const unfit = ["CONFIG.JSON", "GIT~1/config", "a\\.git\\config", "config.json.", "nul.txt", "what*.md"];
   await using world = await hubOf({ ...MODEL, ...Object.fromEntries(unfit.map((name) => [name, bytesOf("x")])) });
-  const { at } = world, { files, leftBehind } = await download("hf://o/r", { folder: at("out") });
+  const { at } = world;
+  const { files, leftBehind } = await download("hf://o/r", { folder: at("out") });
   assert.deepEqual([files, leftBehind.map(({ name }) => name)], [Object.keys(MODEL), unfit]);
   assert.deepEqual(treeOf(at("out")), ["a", ...Object.keys(MODEL)].sort());
   await assert.rejects(download("hf://o/r/nul.txt"), { code: "io-error", message: /Windows does not allow/ });

@@ -37,8 +37,8 @@ for (const mmap of [true, false]) {
   for (const aligned of [true, false]) {
     test(`an edit is read and saved, and never reaches the file (${how}, ${aligned ? "aligned" : "misaligned"})`, async () => {
       using at = scratch();
-      const w = f32([3], [1, 2, 3]),
-        file = aligned ? serialize({ w }) : misalignedFile({ w: entry("F32", [3], 0, 12) }, w.bytes);
+      const w = f32([3], [1, 2, 3]);
+      const file = aligned ? serialize({ w }) : misalignedFile({ w: entry("F32", [3], 0, 12) }, w.bytes);
       writeFileSync(at("m"), file);
       using model = open(at("m"), { mmap });
       const tail = model.select({ slices: { w: [[1]] }, dtype: "F16" });
@@ -52,14 +52,17 @@ for (const mmap of [true, false]) {
 
   test(`offsets past 4 GiB are right, in a file of 100 GB (${how})`, async () => {
     using at = scratch();
-    const sizes = { a: 3e9, near: 4, b: 3e9, far: 4, huge: 94e9, last: 4 }, dataOffset = sparseFile(at("m"), sizes);
-    const marks = { near: 3e9, far: 6e9 + 4, huge: 100e9 + 4, last: 100e9 + 8 }, fd = openSync(at("m"), "r+");
+    const sizes = { a: 3e9, near: 4, b: 3e9, far: 4, huge: 94e9, last: 4 };
+    const dataOffset = sparseFile(at("m"), sizes);
+    const marks = { near: 3e9, far: 6e9 + 4, huge: 100e9 + 4, last: 100e9 + 8 };
+    const fd = openSync(at("m"), "r+");
     for (const [name, offset] of Object.entries(marks)) {
       writeSync(fd, new TextEncoder().encode(name.padEnd(4)), 0, 4, dataOffset + offset);
     }
     closeSync(fd);
     using model = open(at("m"), { mmap });
-    const text = ({ bytes }) => new TextDecoder().decode(bytes).trim(), names = ["near", "far", "last"];
+    const text = ({ bytes }) => new TextDecoder().decode(bytes).trim();
+    const names = ["near", "far", "last"];
     assert.deepEqual([...(await model.read({ names })).values()].map(text), names);
     assert.deepEqual(names.map((name) => text(model.get(name))), names);
     assert.equal(text(model.slice("huge", [-4])), "huge");
@@ -68,7 +71,8 @@ for (const mmap of [true, false]) {
 
   test(`a file that is rewritten in place is never read through the old header (${how})`, async () => {
     using at = scratch();
-    const changed = { code: "file-changed" }, [a, b] = [f32([1], [1]), f32([1], [2])];
+    const changed = { code: "file-changed" };
+    const [a, b] = [f32([1], [1]), f32([1], [2])];
     for (let i = 0; i < 200; i++) {
       writeFileSync(at("m"), serialize({ a, b }));
       using model = open(at("m"), { mmap });
@@ -84,7 +88,9 @@ test("a model keeps its file when another is renamed over it, until its descript
   using at = scratch();
   const old = { w: noise("U8", [30e6]) };
   await save(at("m"), old);
-  using kept = open(at("m")), evicted = open(at("m")), mapped = open(at("m"));
+  using kept = open(at("m"));
+  using evicted = open(at("m"));
+  using mapped = open(at("m"));
   await save(at("m"), { w: noise("U8", [30e6]) });
   assertSameTensors(await kept.read(), old);
   mapped.get("w");

@@ -26,7 +26,8 @@ const TENSORS = {
   wide: noise("I64", [3, 70_000]),
   none: noise("F16", [0]),
 };
-const FILE = serialize(TENSORS, { metadata: { format: "pt" } }), LOCAL = deserialize(FILE);
+const FILE = serialize(TENSORS, { metadata: { format: "pt" } });
+const LOCAL = deserialize(FILE);
 const SELECTIONS = [
   {},
   { dtype: "BF16", dequantize: true },
@@ -93,8 +94,10 @@ test("a job that fetches more than it holds at a time gives what it gives locall
 });
 
 test("any slice and cast of a blob equals the local one", async () => {
-  const bytes = serialize({ w: counting("I32", [5, 70, 1100]) }), model = await openBlob(new Blob([bytes]));
-  const bound = fc.option(fc.integer({ min: -1200, max: 1200 })), step = fc.constantFrom(1, 1, 2, 65, -1, -3);
+  const bytes = serialize({ w: counting("I32", [5, 70, 1100]) });
+  const model = await openBlob(new Blob([bytes]));
+  const bound = fc.option(fc.integer({ min: -1200, max: 1200 }));
+  const step = fc.constantFrom(1, 1, 2, 65, -1, -3);
   await fc.assert(
     fc.asyncProperty(
       fc.array(fc.tuple(bound, bound, step), { maxLength: 3 }),
@@ -109,7 +112,8 @@ test("any slice and cast of a blob equals the local one", async () => {
 });
 
 test("without ranges, a read or a save is one pass, even of a file in another order", async () => {
-  const sizes = { c: 5e6, b: 100, a: 9e6, d: 3e6 }, data = noise("U8", [17e6 + 100]).bytes;
+  const sizes = { c: 5e6, b: 100, a: 9e6, d: 3e6 };
+  const data = noise("U8", [17e6 + 100]).bytes;
   let end = 0;
   const file = rawFile(
     Object.fromEntries(Object.entries(sizes).map(([name, n]) => [name, entry("U8", [n], end, end += n)])),
@@ -117,7 +121,8 @@ test("without ranges, a read or a save is one pass, even of a file in another or
   );
   await using server = await serve({ m: file, usual: FILE }, ignoreRange);
   using at = scratch();
-  const model = await openRemote(server.url("m")), usual = await openRemote(server.url("usual"));
+  const model = await openRemote(server.url("m"));
+  const usual = await openRemote(server.url("usual"));
   await save(at("out"), model);
   assertSameTensors(open(at("out")), deserialize(file));
   await model.read();
@@ -138,7 +143,8 @@ test("a usual header takes one request of under 1 MiB, and any other takes two",
 test("near ranges are merged, large ones are split, and far ones fetch nothing between them", async () => {
   const small = Array.from({ length: 3000 }, (_, i) => [`t${i}`, counting("F32", [200])]);
   await using server = await serve({ m: FILE, small: serialize(small) });
-  const model = await openRemote(server.url("m")), many = await openRemote(server.url("small"));
+  const model = await openRemote(server.url("m"));
+  const many = await openRemote(server.url("small"));
   const cost = async (job) => {
     const [requests, bytes] = [server.log.length, server.sentBytes];
     await job();
@@ -151,7 +157,8 @@ test("near ranges are merged, large ones are split, and far ones fetch nothing b
 });
 
 test("shards are opened together, or only those that the names and their scales need", async () => {
-  const files = await shardsOf(TENSORS, 1), shards = Object.keys(files).length - 1;
+  const files = await shardsOf(TENSORS, 1);
+  const shards = Object.keys(files).length - 1;
   const allAsked = Promise.withResolvers();
   await using server = await serve(files, async ({ number }) => {
     if (number === shards) allAsked.resolve();
@@ -172,7 +179,8 @@ test("shards are opened together, or only those that the names and their scales 
 });
 
 test("a folder's other usual names are asked for together, once the likeliest is known to be absent", async () => {
-  const allAsked = Promise.withResolvers(), files = { "d/adapter_model.safetensors": serialize({ w: f32([1], [1]) }) };
+  const allAsked = Promise.withResolvers();
+  const files = { "d/adapter_model.safetensors": serialize({ w: f32([1], [1]) }) };
   await using server = await serve(files, async ({ number }) => {
     if (number === 5) allAsked.resolve();
     if (number > 0) await allAsked.promise;
@@ -183,7 +191,8 @@ test("a folder's other usual names are asked for together, once the likeliest is
 
 test("a shard's name stays a name in its folder, and keeps a folder's token but not an object's signature", async () => {
   const indexOf = (shard) => new TextEncoder().encode(JSON.stringify({ weight_map: { w: shard } }));
-  const name = "%2e%2e/a?b#c d", w = serialize({ w: f32([1], [1]) });
+  const name = "%2e%2e/a?b#c d";
+  const w = serialize({ w: f32([1], [1]) });
   await using server = await serve({
     "x/a.index.json": indexOf(name),
     [`x/${name}`]: w,
@@ -198,7 +207,8 @@ test("a shard's name stays a name in its folder, and keeps a folder's token but 
 });
 
 test("a wrong or damaged file gets the error that it gets locally", async () => {
-  const text = (value) => new TextEncoder().encode(value), small = serialize({ w: noise("U8", [2e6]) });
+  const text = (value) => new TextEncoder().encode(value);
+  const small = serialize({ w: noise("U8", [2e6]) });
   const files = {
     empty: new Uint8Array(),
     page: text("<!doctype html><title>Sign in</title>"),
@@ -218,7 +228,8 @@ test("a wrong or damaged file gets the error that it gets locally", async () => 
 });
 
 test("a stream gives tensor after tensor, reads no further than it must, and is cancelled on a break", async () => {
-  let position = 0, cancelled = false;
+  let position = 0;
+  let cancelled = false;
   const streamOf = (step) =>
     new ReadableStream({
       start: () => position = 0,

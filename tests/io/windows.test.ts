@@ -8,8 +8,10 @@ import { test } from "node:test";
 import { open, save, serialize } from "../../mod.ts";
 import { assertSameTensors, filled, IS_WINDOWS, ROOT, scratch, script, start, treeOf, workplace } from "../support.ts";
 
-const ON_WINDOWS = { skip: !IS_WINDOWS }, IGNORING_CASE = { skip: !existsSync(`${ROOT}MOD.TS`) };
-const INDEX = "model.safetensors.index.json", IN_USE = { code: "io-error", message: /another program has it open/ };
+const ON_WINDOWS = { skip: !IS_WINDOWS };
+const IGNORING_CASE = { skip: !existsSync(`${ROOT}MOD.TS`) };
+const INDEX = "model.safetensors.index.json";
+const IN_USE = { code: "io-error", message: /another program has it open/ };
 
 const contentsOf = (folder) => readdirSync(folder).sort().map((name) => [name, readFileSync(`${folder}/${name}`)]);
 
@@ -83,7 +85,8 @@ test(
   async () => {
     using at = scratch();
     await save(at("set"), filled(1), { maxShardSize: 8 });
-    const before = contentsOf(at("set")), shard = at("set", before[1][0]);
+    const before = contentsOf(at("set"));
+    const shard = at("set", before[1][0]);
     // Python opens files so: others may read and write, but not rename or delete.
     const { CreateFileW, CloseHandle } = process.getBuiltinModule("bun:ffi").dlopen("kernel32.dll", {
       CreateFileW: { args: ["ptr", "u32", "u32", "ptr", "u32", "u32", "ptr"], returns: "i64" },
@@ -97,8 +100,11 @@ test(
 );
 
 test("every spelling of a path means the same file, after a change of folder too", ON_WINDOWS, async () => {
-  using at = scratch(), stack = new DisposableStack();
-  const home = process.cwd(), drive = at().slice(0, 2), long = at("x".repeat(150), "y".repeat(150));
+  using at = scratch();
+  using stack = new DisposableStack();
+  const home = process.cwd();
+  const drive = at().slice(0, 2);
+  const long = at("x".repeat(150), "y".repeat(150));
   stack.defer(() => process.chdir(home));
   const spellings = [
     (name) => at(name).slice(2),

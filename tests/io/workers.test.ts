@@ -34,7 +34,8 @@ async function startWorker(at, code) {
     `import { parentPort } from "node:worker_threads"; import { open } from "${MOD}";
     const path = ${JSON.stringify(at("m"))}; ${code}`,
   );
-  const worker = new Worker(at("worker.mjs")), ended = new Promise((resolve) => worker.on("exit", resolve));
+  const worker = new Worker(at("worker.mjs"));
+  const ended = new Promise((resolve) => worker.on("exit", resolve));
   return { worker, ended, said: (await once(worker, "message"))[0] };
 }
 

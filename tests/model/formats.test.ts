@@ -11,17 +11,22 @@ import { gguf } from "../distributed.ts";
 import { serve } from "../server.ts";
 import { assertSameTensors, f32, noise, SEEDED, workplace } from "../support.ts";
 
-const ROWS = 32, COLUMNS = 128, GROUP = 32, GROUPS = COLUMNS / GROUP, FP4 = [0, 0.5, 1, 1.5, 2, 3, 4, 6];
-const code = (row, column) => (row * 5 + column * 7 + (column >> 3)) % 16,
-  zero = (row, group) => 1 + (row + 3 * group) % 14;
-const scale = (row, group) => 2 ** ((row + group) % 5 - 2), fp4 = (code) => code < 8 ? FP4[code] : -FP4[code - 8];
+const ROWS = 32;
+const COLUMNS = 128;
+const GROUP = 32;
+const GROUPS = COLUMNS / GROUP;
+const FP4 = [0, 0.5, 1, 1.5, 2, 3, 4, 6];
+const code = (row, column) => (row * 5 + column * 7 + (column >> 3)) % 16;
+const zero = (row, group) => 1 + (row + 3 * group) % 14;
+const scale = (row, group) => 2 ** ((row + group) % 5 - 2);
+const fp4 = (code) => code < 8 ? FP4[code] : -FP4[code - 8];
 const grid = (rows, columns, valueAt) =>
   Array.from({ length: rows * columns }, (_, i) => valueAt(Math.floor(i / columns), i % columns));
 const matrix = (rows, columns, valueAt, dtype = "F32") => f32([rows, columns], grid(rows, columns, valueAt)).to(dtype);
 /** Each element has `count` nibbles, the first in the lowest bits. */
 const packed = (dtype, [rows, columns], nibbleAt) => {
-  const count = dtype.endsWith("32") ? 8 : 2,
-    word = (i, j) => [...Array(count).keys()].reduce((sum, k) => sum | nibbleAt(i, j, k) << 4 * k, 0);
+  const count = dtype.endsWith("32") ? 8 : 2;
+  const word = (i, j) => [...Array(count).keys()].reduce((sum, k) => sum | nibbleAt(i, j, k) << 4 * k, 0);
   return new Tensor(
     dtype,
     [rows, columns],
@@ -29,16 +34,16 @@ const packed = (dtype, [rows, columns], nibbleAt) => {
   );
 };
 const json = (value) => new Tensor("U8", [JSON.stringify(value).length], Buffer.from(JSON.stringify(value)));
-const flat = (tensor) => tensor.reshape([-1]),
-  groupOf = (column) => Math.floor(column / GROUP),
-  shuffled = (column) => column * 3 % GROUPS;
+const flat = (tensor) => tensor.reshape([-1]);
+const groupOf = (column) => Math.floor(column / GROUP);
+const shuffled = (column) => column * 3 % GROUPS;
 
-const BYTES = packed("U8", [ROWS, COLUMNS / 2], (row, j, k) => code(row, 2 * j + k)),
-  WORDS = (dtype) => packed(dtype, [ROWS, COLUMNS / 8], (row, j, k) => code(row, 8 * j + k));
-const SCALES = matrix(ROWS, GROUPS, scale),
-  EXPONENTS = matrix(ROWS, GROUPS, (row, group) => 127 + Math.log2(scale(row, group)), "U8");
-const TURNED_SCALES = matrix(GROUPS, ROWS, (group, row) => scale(row, group), "F16"),
-  AWQ_ORDER = [0, 2, 4, 6, 1, 3, 5, 7];
+const BYTES = packed("U8", [ROWS, COLUMNS / 2], (row, j, k) => code(row, 2 * j + k));
+const WORDS = (dtype) => packed(dtype, [ROWS, COLUMNS / 8], (row, j, k) => code(row, 8 * j + k));
+const SCALES = matrix(ROWS, GROUPS, scale);
+const EXPONENTS = matrix(ROWS, GROUPS, (row, group) => 127 + Math.log2(scale(row, group)), "U8");
+const TURNED_SCALES = matrix(GROUPS, ROWS, (group, row) => scale(row, group), "F16");
+const AWQ_ORDER = [0, 2, 4, 6, 1, 3, 5, 7];
 const gptq = (less, indexOf) => ({
   qweight: packed("I32", [COLUMNS / 8, ROWS], (i, row, k) => code(row, 8 * i + k)),
   qzeros: packed("I32", [GROUPS, ROWS / 8], (group, j, k) => zero(8 * j + k, group) - less),
@@ -127,7 +132,8 @@ function filesOf(layer, section) {
 for (const [title, [layer, section, valueAt]] of Object.entries(FORMATS)) {
   test(`${title} is decoded whole, in slices, by rank and from a server`, async () => {
     using at = workplace();
-    const files = filesOf(layer, section), expected = matrix(ROWS, COLUMNS, valueAt);
+    const files = filesOf(layer, section);
+    const expected = matrix(ROWS, COLUMNS, valueAt);
     at.put(files);
     using model = open(at("m"), { mmap: false });
     assertSameTensors(await model.read({ dequantize: true }), { "l.weight": expected });
@@ -141,8 +147,8 @@ for (const [title, [layer, section, valueAt]] of Object.entries(FORMATS)) {
     });
 
     for (const axis of [0, 1]) {
-      const cut = (worldSize) => model.select({ split: { rank: 1, worldSize, axis } }),
-        share = axis === 0 ? [[16]] : [null, [64]];
+      const cut = (worldSize) => model.select({ split: { rank: 1, worldSize, axis } });
+      const share = axis === 0 ? [[16]] : [null, [64]];
       if (axis === 1 && title.endsWith("reordered")) {
         assert.throws(() => cut(2), { code: "scaled-weight", message: /any order/ });
       } else {
@@ -181,9 +187,9 @@ test("GPTQ's zero point of 0 wraps around, in its own field or, from GPTQModel, 
 
 test("a layout that the file and its configuration do not settle is refused with the cause", async () => {
   using at = workplace();
-  const [gptq] = FORMATS["GPTQ INT4"],
-    [integers] = FORMATS["compressed-tensors INT4"],
-    { weight_zero_point: _, ...symmetric } = integers;
+  const [gptq] = FORMATS["GPTQ INT4"];
+  const [integers] = FORMATS["compressed-tensors INT4"];
+  const { weight_zero_point: _, ...symmetric } = integers;
   for (
     const [layer, section, message] of [
       [gptq, undefined, /only its config.json says how/],
@@ -215,7 +221,8 @@ test("a packed weight with a tensor of any other dtype or shape is decoded or re
       dtypes,
       fc.option(lengths),
       async ([layer, section], pick, dtype, shape) => {
-        const leaves = Object.keys(layer), leaf = leaves[pick % leaves.length];
+        const leaves = Object.keys(layer);
+        const leaf = leaves[pick % leaves.length];
         const tensors = Object.entries({
           ...layer,
           [leaf]: noise(dtype ?? layer[leaf].dtype, shape ?? layer[leaf].shape),
@@ -244,8 +251,8 @@ test("gpt-oss's experts are decoded to their transposes", async () => {
 
 test("GGUF's blocks are decoded on request, and the commands look at the values", () => {
   using at = workplace();
-  const half = raw(new Float16Array([0.5])),
-    nibbles = raw(Uint8Array.from({ length: 16 }, (_, i) => i + 16 * (15 - i)));
+  const half = raw(new Float16Array([0.5]));
+  const nibbles = raw(Uint8Array.from({ length: 16 }, (_, i) => i + 16 * (15 - i)));
   const expected = f32([1, 32], [...Array(32).keys()].map((i) => 0.5 * ((i < 16 ? i : 31 - i) - 8)));
   at.put({
     "m.gguf": gguf({}, [["q", [1, 32], 2, half + nibbles]]),

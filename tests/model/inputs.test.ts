@@ -10,7 +10,8 @@ test("a typed array is a tensor of one axis, and { dtype, shape, data } is one o
   const dtypes = ["U8", "I8", "I16", "U16", "F16", "I32", "U32", "F32", "F64", "I64", "U64"];
   const tensors = Object.fromEntries(dtypes.map((dtype) => [dtype, counting(dtype, [5]).slice([1, 4])]));
   assertSameBytes(serialize(dtypes.map((dtype) => [dtype, tensors[dtype].data])), serialize(tensors));
-  const half = counting("BF16", [2, 2]), bytes = counting("U8", [2]);
+  const half = counting("BF16", [2, 2]);
+  const bytes = counting("U8", [2]);
   assertSameTensors(
     deserialize(serialize({
       a: { dtype: "BF16", shape: [2, 2], data: half.bytes },
@@ -23,7 +24,8 @@ test("a typed array is a tensor of one axis, and { dtype, shape, data } is one o
 });
 
 test("deserializeRaw gives views that serialize takes back, and refuses what deserialize refuses", () => {
-  const w = counting("BF16", [2, 2]), file = serialize({ w, n: counting("I64", [1]) }, { metadata: { format: "pt" } });
+  const w = counting("BF16", [2, 2]);
+  const file = serialize({ w, n: counting("I64", [1]) }, { metadata: { format: "pt" } });
   const { tensors, metadata } = deserializeRaw(new DataView(Uint8Array.of(0, ...file).buffer, 1));
   assert.deepEqual(tensors.get("w"), { dtype: "BF16", shape: [2, 2], data: w.bytes });
   assert.equal(deserializeRaw(file.buffer).tensors.get("n").data.buffer, file.buffer);
@@ -33,7 +35,8 @@ test("deserializeRaw gives views that serialize takes back, and refuses what des
 
 test("nested records, maps, arrays and instances join their keys with dots", async () => {
   using at = scratch();
-  const w = f32([1], [1]), lazy = { dtype: "F32", shape: [1], load: () => w };
+  const w = f32([1], [1]);
+  const lazy = { dtype: "F32", shape: [1], load: () => w };
   const layer = new (class {
     weight = w.data;
   })();
@@ -43,14 +46,16 @@ test("nested records, maps, arrays and instances join their keys with dots", asy
 });
 
 test("an object that can be iterated over gives pairs, and is not taken for an empty record", () => {
-  const tensors = { w: f32([1], [1]) }, pairs = () => Object.entries(tensors).values();
+  const tensors = { w: f32([1], [1]) };
+  const pairs = () => Object.entries(tensors).values();
   assertSameBytes(serialize({ [Symbol.iterator]: pairs }), serialize(tensors));
   assert.throws(() => serialize({ [Symbol.asyncIterator]: pairs }), /must be a record/);
 });
 
 test("what bind gives is saved under the names that it came with", () => {
   const names = ["m.wte.weight", "m.h.0.in.bias", "m.h.1.in.bias", "m.$odd", "m.flat"];
-  const file = serialize(names.map((name, i) => [name, f32([1], [i])])), one = { shape: [1] };
+  const file = serialize(names.map((name, i) => [name, f32([1], [i])]));
+  const one = { shape: [1] };
   const bound = bind(deserialize(file), {
     $name: "m",
     embeddings: { ...one, $name: "wte.weight" },
@@ -68,7 +73,8 @@ test("what bind gives is saved under the names that it came with", () => {
 });
 
 test("a value that is no tensor is refused by its name, and never passed over", () => {
-  const w = f32([1], [1]), circle = { w };
+  const w = f32([1], [1]);
+  const circle = { w };
   circle.again = circle;
   for (const value of [undefined, null, 1, "a", [], {}, [1, 2], new Date(), new Set([w]), new ArrayBuffer(4)]) {
     assert.throws(() => serialize({ w, a: { b: value } }), { name: "TypeError", message: /"a\.b" must be a tensor/ });
@@ -82,7 +88,8 @@ test("a value that is no tensor is refused by its name, and never passed over", 
 
 test("missing folders are made, and taken back by a save that fails", async () => {
   using at = scratch();
-  const w = f32([1], [1]), bad = { dtype: "F32", shape: [1], load: () => Promise.reject(new Error("no")) };
+  const w = f32([1], [1]);
+  const bad = { dtype: "F32", shape: [1], load: () => Promise.reject(new Error("no")) };
   for (const path of ["a/b/m.safetensors", "a/b/", "a/b/c/"]) {
     await assert.rejects(save(at(path), { a: w, bad }), /no/);
     assert.deepEqual(readdirSync(at()), []);
@@ -94,15 +101,17 @@ test("missing folders are made, and taken back by a save that fails", async () =
 test("rows whose number is known at the end go straight to their place, with every tensor aligned", async () => {
   for (const count of [0, 1, 1001]) {
     using at = scratch();
-    const rows = noise("F64", [count, 300]),
-      fixed = { a: noise("U8", [3]), b: noise("F16", [1]), c: noise("F32", [1]) };
+    const rows = noise("F64", [count, 300]);
+    const fixed = { a: noise("U8", [3]), b: noise("F16", [1]), c: noise("F32", [1]) };
     const writer = createWriter(at("new/m"), { rows: { dtype: "F64", shape: [null, 300] }, ...fixed }, {
       metadata: { format: "pt" },
     });
     for (let row = 0; row < count; row += 100) await writer.write("rows", rows.slice([row, row + 100]));
     for (const name in fixed) await writer.write(name, fixed[name]);
-    const [hidden, ...others] = readdirSync(at("new")), { ino } = statSync(at("new", hidden));
-    const written = await writer.close(), stats = statSync(at("new/m"));
+    const [hidden, ...others] = readdirSync(at("new"));
+    const { ino } = statSync(at("new", hidden));
+    const written = await writer.close();
+    const stats = statSync(at("new/m"));
     assert.deepEqual([others, stats.ino, stats.size, written.tensors], [[], ino, written.byteLength, 4]);
     using model = open(at("new/m"));
     assertSameTensors(model, { rows, ...fixed });
@@ -131,8 +140,8 @@ test("several such tensors can grow side by side, in one file or in shards", asy
 test("a writer of uncounted rows refuses what would give a wrong file, and leaves the old one", async () => {
   using at = scratch();
   await save(at("m"), { old: f32([1], [1]) });
-  const old = readFileSync(at("m")),
-    declared = { w: { dtype: "F32", shape: [null, 4] }, n: { dtype: "U8", shape: [null] } };
+  const old = readFileSync(at("m"));
+  const declared = { w: { dtype: "F32", shape: [null, 4] }, n: { dtype: "U8", shape: [null] } };
   const mistakes = [
     [(writer) => writer.write("w", new Float32Array(2)), /whole rows of \[4\]/],
     [(writer) => writer.write("w", counting("F32", [4, 2])), /but got \[4, 2\]/],

@@ -29,7 +29,8 @@ import {
   workplace,
 } from "../support.ts";
 
-const TENSORS = { n: counting("I64", [2]), w: counting("F32", [2, 3]) }, FILE = serialize(TENSORS);
+const TENSORS = { n: counting("I64", [2]), w: counting("F32", [2, 3]) };
+const FILE = serialize(TENSORS);
 const SCHEMA = { n: { shape: [2] }, w: { dtype: "F32", shape: ["rows", 3] } };
 
 test("every model that is at hand can get, slice, iterate, bind and close", async () => {
@@ -89,7 +90,8 @@ test("a remote model iterates with for await, closes, and names the call that it
 test("for await reads a large model in parts, in its order", async () => {
   using at = scratch();
   sparseFile(at("m"), { c: 2 ** 25, a: 2 ** 25, b: 2 ** 25 });
-  const model = open(at("m")), names = [];
+  const model = open(at("m"));
+  const names = [];
   await assert.rejects(async () => {
     for await (const [name] of model) names.push(name), model.close();
   }, /it is closed/);
@@ -97,7 +99,8 @@ test("for await reads a large model in parts, in its order", async () => {
 });
 
 test("closing a selection or a computed model leaves its source open, but not the other way round", () => {
-  const model = deserialize(FILE), other = model.select({ dtype: "F16" });
+  const model = deserialize(FILE);
+  const other = model.select({ dtype: "F16" });
   for (const made of [model.select(), model.select({ names: ["w"] }), average([model, model])]) made.close();
   assertSameTensors(model, TENSORS);
   assert.equal(other.get("w").dtype, "F16");
@@ -109,9 +112,9 @@ test("no edit is lost, whichever model or selection has handed the tensor out", 
   using at = workplace();
   await save(at("pipeline/unet/diffusion_pytorch_model.safetensors"), TENSORS);
   for (const mmap of [true, false]) {
-    const model = open(at("pipeline/unet"), { mmap }),
-      wide = model.select({ dtype: "F64" }),
-      row = wide.select({ slices: { w: [0] } });
+    const model = open(at("pipeline/unet"), { mmap });
+    const wide = model.select({ dtype: "F64" });
+    const row = wide.select({ slices: { w: [0] } });
     assert.equal(wide.get("w").shape.length, 2);
     model.select({ rename: { w: "v" } }).get("v").data[0] = 7;
     wide.get("w").data[1] = 8;
@@ -119,7 +122,8 @@ test("no edit is lost, whichever model or selection has handed the tensor out", 
     assert.deepEqual([...deserialize(serialize(row)).get("w").data], [7, 8, 2]);
   }
   at.put({ "pipeline/model_index.json": '{"unet": ["diffusers", "UNet"]}', "pipeline/unet/config.json": "{}" });
-  const pipeline = await openModel(at("pipeline")), wide = pipeline.select({ dtype: "F64" });
+  const pipeline = await openModel(at("pipeline"));
+  const wide = pipeline.select({ dtype: "F64" });
   pipeline.get("unet/n").data[0] = 9n;
   wide.get("unet/w").data[0] = 9;
   await saveModel(at("copy/"), wide);
@@ -127,7 +131,8 @@ test("no edit is lost, whichever model or selection has handed the tensor out", 
 });
 
 test("bind, bindCopies and checkSchema take the result of read", async () => {
-  const tensors = await deserialize(FILE).read(), { weights, dimensions } = bind(tensors, SCHEMA);
+  const tensors = await deserialize(FILE).read();
+  const { weights, dimensions } = bind(tensors, SCHEMA);
   assert.deepEqual([weights.w === tensors.get("w"), dimensions], [true, { rows: 2 }]);
   assertSameTensors((await bindCopies(tensors, SCHEMA)).weights, TENSORS);
   assert.deepEqual(checkSchema(tensors, { w: SCHEMA.w }).map(({ kind, name }) => [kind, name]), [["unexpected", "n"]]);
@@ -179,7 +184,9 @@ test("console.log shows a tensor's first values, and a model's first tensors wit
 test("a wrong argument is a TypeError that names the right call", async () => {
   using at = scratch();
   await using server = await serve({ "m.safetensors": FILE });
-  const model = deserialize(FILE), { w, n } = TENSORS, path = at("m");
+  const model = deserialize(FILE);
+  const { w, n } = TENSORS;
+  const path = at("m");
   const cases = [
     [() => model.read("a"), 'Write { names: ["a"] }, or use get("a").'],
     [() => model.read(["a"]), "Write { names: list }."],
@@ -252,8 +259,8 @@ test("a wrong argument is a TypeError that names the right call", async () => {
 
 test("mapped bytes go into a Response, a Blob and a digest, and a save into a Node stream that is wrapped", async () => {
   using at = scratch();
-  const w = counting("F32", [2 ** 20]),
-    digestOf = async (view) => new Uint8Array(await crypto.subtle.digest("SHA-256", view));
+  const w = counting("F32", [2 ** 20]);
+  const digestOf = async (view) => new Uint8Array(await crypto.subtle.digest("SHA-256", view));
   const stream = createWriteStream(at("m"));
   await save(Writable.toWeb(stream), { w });
   await finished(stream);

@@ -23,13 +23,14 @@ import {
 
 test("read() gives aligned copies in the model's order, with progress", async () => {
   using at = scratch();
-  const w = noise("F32", [9e6]),
-    header = { z: entry("F32", [9e6], 3, 36e6 + 3), a: entry("U8", [3], 0, 3), e: entry("F64", [0], 3, 3) };
+  const w = noise("F32", [9e6]);
+  const header = { z: entry("F32", [9e6], 3, 36e6 + 3), a: entry("U8", [3], 0, 3), e: entry("F64", [0], 3, 3) };
   const data = new Uint8Array(36e6 + 3);
   data.set(w.bytes, 3);
   writeFileSync(at("m"), misalignedFile(header, data));
   using model = open(at("m"));
-  const seen = [], tensors = await model.read({ onProgress: (progress) => seen.push(progress) });
+  const seen = [];
+  const tensors = await model.read({ onProgress: (progress) => seen.push(progress) });
   assert.deepEqual([...tensors.keys()], ["z", "a", "e"]);
   assert.equal(tensors.get("z").bytes.byteOffset % 4, 0);
   assert(seen.length > 2 && seen.every(({ doneBytes }, i) => i === 0 || doneBytes > seen[i - 1].doneBytes));
@@ -75,7 +76,8 @@ test("a slice of a model equals taking its elements one by one", async () => {
   using model = open(at("m"));
   await fc.assert(
     fc.asyncProperty(sliceCase(fc.constantFrom(...shapes)), async ([shape, specs]) => {
-      const name = String(shape), expected = sliceByIndices(tensors[name], specs);
+      const name = String(shape);
+      const expected = sliceByIndices(tensors[name], specs);
       const part = model.select({ names: [name], slices: { [name]: specs } });
       assertSameTensors({ [name]: model.slice(name, ...specs) }, { [name]: expected });
       const again = expected.shape.map(() => [null, null, -2]);
@@ -139,7 +141,10 @@ test("a small tensor from read() shares its buffer only with other small ones", 
 test("copies from get() share their edits, outlive their file, and are saved as edited", async () => {
   using at = scratch();
   await save(at("m"), { a: counting("F32", [4]), big: noise("U8", [34e6]), c: counting("F32", [4]) });
-  const model = open(at("m"), { mmap: false }), early = model.get("a"), row = early.slice([1, 3]), c = model.get("c");
+  const model = open(at("m"), { mmap: false });
+  const early = model.get("a");
+  const row = early.slice([1, 3]);
+  const c = model.get("c");
   model.get("big");
   const late = model.get("a");
   late.data[1] = -1;

@@ -41,12 +41,14 @@ test("save() writes what serialize() makes, from tensors, lazy tensors and model
     none: noise("U8", [0]),
     tiny: noise("U8", [3]),
   };
-  const options = { metadata: { format: "pt" } }, expected = serialize(tensors, options);
+  const options = { metadata: { format: "pt" } };
+  const expected = serialize(tensors, options);
   writeFileSync(at("source"), expected);
   using model = open(at("source"));
   const lazy = (name) => ({ ...model.info(name), load: () => Promise.resolve(tensors[name].bytes) });
   for (const input of [tensors, model, { ...tensors, mid: lazy("mid"), tiny: lazy("tiny") }]) {
-    const stream = collector(), saved = await save(at("m"), input, options);
+    const stream = collector();
+    const saved = await save(at("m"), input, options);
     assert.deepEqual(saved, {
       files: [at("m")],
       tensors: 4,
@@ -75,7 +77,8 @@ test("a model can be saved over its own mapped file", async () => {
 
 test("lazy tensors load one at a time, and may share a buffer", async () => {
   using at = scratch();
-  const buffer = new Float32Array(2), lazy = (value) => ({ dtype: "F32", shape: [2], load: () => buffer.fill(value) });
+  const buffer = new Float32Array(2);
+  const lazy = (value) => ({ dtype: "F32", shape: [2], load: () => buffer.fill(value) });
   await save(at("m"), { b: lazy(2), a: lazy(1) });
   assertSameBytes(readFileSync(at("m")), serialize({ a: f32([2], [1, 1]), b: f32([2], [2, 2]) }));
 });
@@ -83,9 +86,9 @@ test("lazy tensors load one at a time, and may share a buffer", async () => {
 test("a failed or aborted save leaves the old file and nothing else", async () => {
   using at = scratch();
   writeFileSync(at("m"), OLD);
-  const a = noise("F32", [5e6]),
-    lazy = (load) => ({ a, z: { dtype: "F32", shape: [2], load } }),
-    controller = new AbortController();
+  const a = noise("F32", [5e6]);
+  const lazy = (load) => ({ a, z: { dtype: "F32", shape: [2], load } });
+  const controller = new AbortController();
   await assert.rejects(save(at("m"), lazy(() => assert.fail("broken"))), /broken/);
   await assert.rejects(save(at("m"), lazy(() => f32([1, 2], [1, 2]))), /declared as F32 \[2\]/);
   await assert.rejects(save(at("m"), { a }, { signal: controller.signal, onProgress: () => controller.abort() }), {
@@ -195,7 +198,8 @@ test("a writer refuses too much, too little and the wrong type, and leaves nothi
 });
 
 test("a stream needs the order of names, and is aborted on failure", async () => {
-  const tensors = { byte: counting("U8", [2]), wide: counting("F64", [2]) }, stream = collector();
+  const tensors = { byte: counting("U8", [2]), wide: counting("F64", [2]) };
+  const stream = collector();
   const writer = createWriter(stream, tensors);
   for (const name of writer.names) await writer.write(name, tensors[name]);
   await writer.close();

@@ -30,8 +30,8 @@ const problemsOf = (changes, options) =>
   checkSchema(modelOf({ ...SHAPES, ...changes }), SCHEMA, options).map(({ kind, name }) => `${kind} ${name}`);
 
 test("bind gives views in the schema's structure, with the dimensions solved", async () => {
-  const model = modelOf({ ...SHAPES, "h.1.lora.a": [2, 4], "h.1.lora.b": [4, 2] }),
-    { weights, dimensions } = bind(model, SCHEMA);
+  const model = modelOf({ ...SHAPES, "h.1.lora.a": [2, 4], "h.1.lora.b": [4, 2] });
+  const { weights, dimensions } = bind(model, SCHEMA);
   assert.deepEqual(dimensions, { layers: 3, vocabulary: 10, width: 4, rank: 2 });
   assert(weights.h[2].experts[1] === model.get("h.2.experts.1") && weights.head === weights.embed);
   assert.deepEqual(weights.h.map(({ lora }) => lora?.b.shape), [undefined, [4, 2], undefined]);
@@ -82,7 +82,8 @@ test("an optional part is whole or absent, and either of two tied tensors may be
 });
 
 test("products are solved where the shapes settle them, and never guessed", () => {
-  const model = modelOf({ w: [12, 9] }), schema = { w: { shape: ["heads*size", "side*side"] } };
+  const model = modelOf({ w: [12, 9] });
+  const schema = { w: { shape: ["heads*size", "side*side"] } };
   assert.throws(() => bind(model, schema), /do not settle the dimensions heads, size/);
   assert.deepEqual(bind(model, schema, { dimensions: { heads: 4 } }).dimensions, { heads: 4, size: 3, side: 3 });
   assert.throws(() => bind(model, schema, { dimensions: { heads: 5 } }), { code: "schema-mismatch" });
@@ -118,8 +119,8 @@ test("any model fits the schema that is made of it, and no model with one change
   });
   fc.assert(
     fc.property(names, (all) => {
-      const shapes = Object.fromEntries(all.map((name) => [name, [2]])),
-        text = formatSchema(schemaOf(modelOf(shapes))).join("\n");
+      const shapes = Object.fromEntries(all.map((name) => [name, [2]]));
+      const text = formatSchema(schemaOf(modelOf(shapes))).join("\n");
       assert(!text.includes("\x1b"));
       assert.deepEqual(checkSchema(modelOf(shapes), JSON.parse(text)), []);
       for (const shape of [null, [3]]) {

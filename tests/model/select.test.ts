@@ -98,7 +98,8 @@ test("scales apply per tensor, per channel and per block, also to slices", async
     [[2, 8, 8], [2, 2, 2], [1, 4, 4]],
   ];
   for (const [shape, scaleShape, block] of cases) {
-    const weight = noise("F8_E4M3", shape), model = modelOf({ weight, weight_scale_inv: counting("BF16", scaleShape) });
+    const weight = noise("F8_E4M3", shape);
+    const model = modelOf({ weight, weight_scale_inv: counting("BF16", scaleShape) });
     const factorAt = (flat) =>
       shape.reduce((index, length, axis) => {
         const coordinate = Math.floor(flat / shape.slice(axis + 1).reduce((a, b) => a * b, 1)) % length;

@@ -49,7 +49,9 @@ test("save() with maxShardSize writes the layout of transformers", async () => {
 
 test("folders open as transformers, diffusers and PEFT lay them out", () => {
   using at = scratch();
-  const { t0, t1 } = filled(1), other = filled(2), both = { t0, t1 };
+  const { t0, t1 } = filled(1);
+  const other = filled(2);
+  const both = { t0, t1 };
   const layouts = [
     { "adapter_model.safetensors": both, "._adapter_model.safetensors": other },
     { "anything.safetensors": both },

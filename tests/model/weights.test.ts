@@ -12,7 +12,8 @@ import { openBlob, openRemote } from "../../src/remote.ts";
 import { serve } from "../server.ts";
 import { assertSameTensors, counting, f32, noise, SEEDED, valuesOf, workplace } from "../support.ts";
 
-const REFUSED = { code: "scaled-weight" }, ONE = f32([], [2]);
+const REFUSED = { code: "scaled-weight" };
+const ONE = f32([], [2]);
 const count = (shape) => shape.reduce((a, b) => a * b, 1);
 const cycling = (shape, period, first = 0) =>
   f32(shape, Array.from({ length: count(shape) }, (_, i) => first + i * 7 % period));
@@ -79,7 +80,8 @@ const SETTLED = ["nvfp4", "deepSeekFp4", "llmInt8"];
 
 test("no cast touches a part of a quantized weight, and none is dequantized by a guess", () => {
   for (const [kind, layer] of Object.entries({ ...OPAQUE, ...PACKED, ...WITH_TERMS })) {
-    const tensors = inLayer(layer), model = modelOf({ ...tensors, "l.bias": scales([8]), "norm.weight": scales([8]) });
+    const tensors = inLayer(layer);
+    const model = modelOf({ ...tensors, "l.bias": scales([8]), "norm.weight": scales([8]) });
     const cast = { "l.bias": scales([8], "F64"), "norm.weight": scales([8], "F64") };
     assertSameTensors(deserialize(serialize(model.select({ dtype: "F64" }))), { ...tensors, ...cast });
     if (SETTLED.includes(kind)) assert.equal(model.select({ dequantize: true }).size, 3);
@@ -93,7 +95,8 @@ test("no cast touches a part of a quantized weight, and none is dequantized by a
 
 test("a weight whose layout is not known is not cut, though its tensors can be looked at", () => {
   for (const [kind, layer] of Object.entries(OPAQUE)) {
-    const model = modelOf(inLayer(layer)), name = `l.${Object.keys(layer)[0]}`;
+    const model = modelOf(inLayer(layer));
+    const name = `l.${Object.keys(layer)[0]}`;
     assert.throws(() => model.select(half(0)), REFUSED, kind);
     assert.throws(() => model.select({ slices: { [name]: [[0, 1]] } }), REFUSED, kind);
     assert.equal(model.slice(name, [0, 1]).shape[0], 1);
@@ -131,8 +134,8 @@ test("zero points follow a cut as scales do, and packed weights split into equal
 });
 
 test("a scale follows its weight's cut between blocks, and a scale of the whole stays whole", async () => {
-  const scale = scales([3, 2]),
-    model = modelOf(inLayer({ weight: codes([320, 256]), weight_scale_inv: scale, input_scale: scales([1]) }));
+  const scale = scales([3, 2]);
+  const model = modelOf(inLayer({ weight: codes([320, 256]), weight_scale_inv: scale, input_scale: scales([1]) }));
   const part = await model.read({ slices: { "l.weight": [[128], [128]] } });
   assert.deepEqual(valuesOf(part.get("l.weight_scale_inv")), valuesOf(scale.slice([1], [1])));
   assert.deepEqual(shapesOf(model.select(half(1))), {
@@ -165,7 +168,8 @@ test("companions follow a new name, and a save refuses names that would part the
 });
 
 test("dequantizing leaves no companion or marker, and widens FP8 that stands alone", async () => {
-  const weight = codes([2, 2]), twice = f32([2, 2], valuesOf(weight).map((value) => 2 * value));
+  const weight = codes([2, 2]);
+  const twice = f32([2, 2], valuesOf(weight).map((value) => 2 * value));
   const layers = JSON.stringify({ format_version: "1.0", layers: { l: { format: "float8_e4m3fn" } } });
   for (
     const [tensors, metadata] of [
@@ -227,8 +231,8 @@ test("ComfyUI's list of layers is obeyed, and follows a selection", () => {
 
 test("config.json settles blocks, and what it rules out stays ruled out in a copy without it", async () => {
   using at = workplace();
-  const short = inLayer({ weight: codes([192, 192]), weight_scale_inv: scales([2, 2]) }),
-    fp8 = { quant_method: "fp8", weight_block_size: [128, 128] };
+  const short = inLayer({ weight: codes([192, 192]), weight_scale_inv: scales([2, 2]) });
+  const fp8 = { quant_method: "fp8", weight_block_size: [128, 128] };
   const expected = await modelOf(short).read({ dequantize: { blockShape: [128, 128] } });
   assertSameTensors(await withConfig(at, short, fp8).read({ dequantize: true }), expected);
   await using server = await serve({
@@ -312,7 +316,8 @@ const anySelection = fc.record({
 
 /** A layer's tensors, and its weight's values as plain arithmetic gives them. */
 function build({ dtype, experts, shape: [rows, columns], cover, scale, hasInputScale }, module, block) {
-  const lead = experts === null ? [] : [experts], shape = [...lead, rows, columns];
+  const lead = experts === null ? [] : [experts];
+  const shape = [...lead, rows, columns];
   const [height, width] = {
     tensor: [rows, columns],
     row: [1, columns],
@@ -322,9 +327,11 @@ function build({ dtype, experts, shape: [rows, columns], cover, scale, hasInputS
     group: [1, block[1]],
   }[cover];
   const grid = [Math.ceil(rows / height), Math.ceil(columns / width)];
-  const weight = codes(shape, dtype), factors = scales([...lead, ...cover === "flat row" ? [rows] : grid]);
+  const weight = codes(shape, dtype);
+  const factors = scales([...lead, ...cover === "flat row" ? [rows] : grid]);
   const values = valuesOf(weight).map((code, i) => {
-    const row = Math.floor(i / columns), expert = Math.floor(row / rows);
+    const row = Math.floor(i / columns);
+    const expert = Math.floor(row / rows);
     return code *
       factors.data[(expert * grid[0] + Math.floor(row % rows / height)) * grid[1] + Math.floor(i % columns / width)];
   });
@@ -356,14 +363,15 @@ test("any selection of a quantized model, saved and dequantized, is that selecti
       anyBlock,
       fc.array(anySelection, { minLength: 1, maxLength: 2 }),
       async (layers, block, steps) => {
-        const built = layers.map((layer, i) => build(layer, `l${i}`, block)),
-          all = (side) => Object.assign({}, ...built.map((layer) => layer[side]));
+        const built = layers.map((layer, i) => build(layer, `l${i}`, block));
+        const all = (side) => Object.assign({}, ...built.map((layer) => layer[side]));
         const section = { quant_method: "compressed-tensors", weight_block_size: block };
         using quantized = withConfig(at, all("stored"), section);
         // A later step leaves the names alone, since an earlier one may have changed them.
         const options = steps.map((step, i) => optionsOf(i === 0 ? step : { ...step, taken: undefined }));
         const select = (model) => options.reduce((part, step) => part.select(step), model);
-        let expected, actual;
+        let expected;
+        let actual;
         try {
           expected = await select(modelOf(all("decoded"))).read();
         } catch (error) {

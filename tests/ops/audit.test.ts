@@ -54,7 +54,9 @@ test("each file is classed by what its loader must do", async () => {
 
 test("a safetensors file that is also a pickle is not tensor data", async () => {
   // The length field reads as a text of 0x7f bytes. Then a "V" in the name takes the rest of the header as a line.
-  const payload = Buffer.from(`${CALL}.`, "latin1"), length = 0x7f58, skipped = 5 + 0x7f - 8;
+  const payload = Buffer.from(`${CALL}.`, "latin1");
+  const length = 0x7f58;
+  const skipped = 5 + 0x7f - 8;
   const header = JSON.stringify({ [`${"x".repeat(skipped - 2)}VA`]: entry("U8", [payload.length], 0, payload.length) });
   const { loading } = await auditOf({ "model.safetensors": rawFile(`${header.padEnd(length - 1)}\n`, payload) });
   assert.deepEqual([loading[0].need, loading[0].globals], ["unknown", ["builtins.print"]]);

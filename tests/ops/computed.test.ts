@@ -141,8 +141,8 @@ test("an average takes any weights, keeps the first model's integers, and refuse
       steps: f32([1], [value]).to("I64"),
       ...more,
     });
-  const mean = average([1, 2, 6].map((value) => model(value))),
-    sum = average([model(1), model(3)], { weights: [-1, 2], dtype: "F64" });
+  const mean = average([1, 2, 6].map((value) => model(value)));
+  const sum = average([model(1), model(3)], { weights: [-1, 2], dtype: "F64" });
   assert.deepEqual(valuesOf((await mean.read()).get("w")), Array(5).fill(3));
   assert.match(mean.notes.join(), /"steps" from the first/);
   const result = await sum.read();
@@ -158,7 +158,8 @@ test("an average takes any weights, keeps the first model's integers, and refuse
   assert.throws(() => average([model(1), model(1, { x: f32([], [0]) })]), { message: /"x" is in only one/ });
   assert.throws(() => average([model(1), model(1, { w: f32([1, 5], Array(5).fill(0)) })]), { message: /\[1, 5\]/ });
   assert.throws(() => average([model(1), model(1)], { weights: [1] }), RangeError);
-  const closed = model(1), late = average([model(1), closed]);
+  const closed = model(1);
+  const late = average([model(1), closed]);
   closed.close();
   await assert.rejects(late.read(), /closed/);
 });

@@ -86,9 +86,9 @@ test(
   { skip: !hasSymlinks() },
   async () => {
     using at = workplace();
-    const repository = "hub/models--o--r",
-      snapshot = `${repository}/snapshots/${"c".repeat(40)}`,
-      blob = "b".repeat(40);
+    const repository = "hub/models--o--r";
+    const snapshot = `${repository}/snapshots/${"c".repeat(40)}`;
+    const blob = "b".repeat(40);
     at.put({
       secret: "private",
       [`${repository}/blobs/${blob}`]: "{}",

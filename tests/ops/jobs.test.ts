@@ -78,8 +78,8 @@ test("later inputs replace tensors if asked to, but never half of a quantized we
 });
 
 test("the relative error and the cosine cover all of a tensor that differs in a part", async () => {
-  const ones = new Float32Array(10 ** 6).fill(1),
-    tensorOf = (data) => modelOf({ w: new Tensor("F32", [data.length], data) });
+  const ones = new Float32Array(10 ** 6).fill(1);
+  const tensorOf = (data) => modelOf({ w: new Tensor("F32", [data.length], data) });
   const [{ values }] = (await diff(tensorOf(ones), tensorOf(ones.with(500_000, 101)))).tensors;
   assert.equal(values.relativeError, 0.1);
   assert(Math.abs(values.cosine - (10 ** 6 + 100) / 1000 / Math.sqrt(10 ** 6 + 10200)) < 1e-12);
@@ -117,10 +117,11 @@ test("repair rebuilds an index from its shards, unless one is missing", () => {
   using at = workplace();
   at.put({ in: serialize({ a: f32([1], [1]), b: f32([1], [2]), c: f32([1], [3]) }) });
   at.cli("shard in --max-shard-size 4 -o m/");
-  const index = at("m/model.safetensors.index.json"),
-    right = readFileSync(index, "utf8"),
-    shard = at("m/model-00002-of-00003.safetensors");
-  const { ino } = statSync(shard), mapOf = (weight_map) => JSON.stringify({ weight_map });
+  const index = at("m/model.safetensors.index.json");
+  const right = readFileSync(index, "utf8");
+  const shard = at("m/model-00002-of-00003.safetensors");
+  const { ino } = statSync(shard);
+  const mapOf = (weight_map) => JSON.stringify({ weight_map });
   for (
     const wrong of [
       undefined,

@@ -45,7 +45,8 @@ test("statistics on the pool agree with those of each tensor", async () => {
   using model = open(at("m"));
   const results = await statistics(model);
   for (const [name, tensor] of Object.entries(tensors)) {
-    const { mean, std, ...exact } = tensor.stats(), { mean: pooledMean, std: pooledStd, ...pooled } = results.get(name);
+    const { mean, std, ...exact } = tensor.stats();
+    const { mean: pooledMean, std: pooledStd, ...pooled } = results.get(name);
     assert.deepEqual(pooled, exact);
     if (name !== "none") assert(Math.abs(pooledMean - mean) < 1e-9 * std && Math.abs(pooledStd - std) < 1e-9 * std);
   }
@@ -72,8 +73,8 @@ test("diff() finds every kind of difference", async () => {
     wide: i64(2n ** 60n + 1n),
     zero: f32([1], [-0]),
   }, { a: "2" });
-  const { equal, tensors, metadata } = await diff(left, right),
-    byName = Object.fromEntries(tensors.map((row) => [row.name, row]));
+  const { equal, tensors, metadata } = await diff(left, right);
+  const byName = Object.fromEntries(tensors.map((row) => [row.name, row]));
   assert.deepEqual([equal, Object.keys(byName)], [false, ["gone", "new", "shape", "type", "values", "wide", "zero"]]);
   assert.deepEqual(metadata, [{ key: "a", left: "1", right: "2" }]);
   const { relativeError, cosine, ...counts } = byName.values.values;
@@ -93,7 +94,8 @@ test("diff() on the pool finds one changed value, and compares across dtypes", a
   await save(at("a"), { w });
   w.data[12e6] += 2;
   await save(at("b"), { w });
-  using a = open(at("a")), b = open(at("b"));
+  using a = open(at("a"));
+  using b = open(at("b"));
   assert.deepEqual((await diff(a, b)).tensors.map(({ values }) => [values.differing, values.max]), [[1, 2]]);
   assert.equal((await diff(a, b, { atol: 2 })).equal, true);
   assert.equal((await diff(a, a.select({ dtype: "BF16" }), { ignoreDtype: true, rtol: 2 ** -8 })).equal, true);

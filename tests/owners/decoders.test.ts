@@ -15,7 +15,8 @@ function assertClose(actual, expected, name) {
   const tolerance = TOLERANCES.find(([pattern]) => pattern.test(name))?.[1] ?? 0;
   assert.deepEqual([...actual.keys()].sort(), [...expected.keys()].sort(), name);
   for (const [key, { shape, data }] of expected) {
-    const ours = actual.get(key), floor = /affine/.test(name) ? 4 : 0;
+    const ours = actual.get(key);
+    const floor = /affine/.test(name) ? 4 : 0;
     assert.deepEqual(ours.shape, shape, `${name} ${key}`);
     const at = data.findIndex((value, i) =>
       !(Object.is(value, ours.data[i]) ||
@@ -28,13 +29,16 @@ function assertClose(actual, expected, name) {
 test("every decoder gives its owner's values, for a whole weight and for a rank's share", async () => {
   using at = scratch();
   succeed([ownersPython(), join(ROOT, "tests/owners/decoders.py"), at()]);
-  const names = readdirSync(at()).flatMap((name) => /(.*)\.expected$/.exec(name)?.[1] ?? []), refused = [];
+  const names = readdirSync(at()).flatMap((name) => /(.*)\.expected$/.exec(name)?.[1] ?? []);
+  const refused = [];
   assert.equal(names.length, 39);
   for (const name of names) {
-    using model = await openModel(at(name), { dequantize: true }), expected = open(at(`${name}.expected`));
+    using model = await openModel(at(name), { dequantize: true });
+    using expected = open(at(`${name}.expected`));
     assertClose(await model.read({ dequantize: true }), await expected.read(), name);
     for (const axis of [0, 1]) {
-      const split = { rank: 1, worldSize: 2, axis }, share = await expected.read({ split });
+      const split = { rank: 1, worldSize: 2, axis };
+      const share = await expected.read({ split });
       assertClose(await model.read({ dequantize: true, split }), share, name);
       try {
         await save(at("rank"), model.select({ split }));

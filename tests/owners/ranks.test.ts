@@ -15,13 +15,15 @@ const FORMS = ["dcp", "dcp-trainer", "dcp-safetensors", "dtensor", ...ZERO];
 for (const ranks of [1, 2, 3, 4]) {
   test(`what ${ranks} ranks have saved equals its own consolidation`, async () => {
     using at = workplace();
-    const python = ownersPython(), env = { ...process.env, PATH: `${join(python, "..")}:${process.env.PATH}` };
+    const python = ownersPython();
+    const env = { ...process.env, PATH: `${join(python, "..")}:${process.env.PATH}` };
     const launch = ["-m", "torch.distributed.run", "--master-addr=127.0.0.1", `--nproc-per-node=${ranks}`];
     succeed([python, ...launch, join(ROOT, "tests/owners/save.py"), at()], { env });
     for (const form of FORMS) {
       // The safetensors form does not record how many ranks there were.
       const [options, flag] = form === "dcp-safetensors" ? [{ ranks }, ` --ranks ${ranks}`] : [{}, ""];
-      using expected = open(at(`${form}.safetensors`)), model = await openModel(at(form), options);
+      using expected = open(at(`${form}.safetensors`));
+      using model = await openModel(at(form), options);
       at.cli(`convert ${form} -o out.safetensors --force${flag}`);
       assertSameTensors(open(at("out.safetensors")), expected);
       const share = { split: { rank: 1, worldSize: 2, axis: -1 } };

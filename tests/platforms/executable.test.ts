@@ -53,12 +53,14 @@ const LINES = [
 ];
 
 test("every command says the same, and writes the same bytes", async () => {
-  using here = workplace(), there = scratch();
+  using here = workplace();
+  using there = scratch();
   await using world = await serveHub("o/r", {
     "model.safetensors": WEIGHTS,
     "config.json": new TextEncoder().encode(CONFIG),
   });
-  const { privateKey, publicKey } = generateKeys("ed25519"), adapter = `base_model.model.${LAYER}`;
+  const { privateKey, publicKey } = generateKeys("ed25519");
+  const adapter = `base_model.model.${LAYER}`;
   here.put({
     "in/model.safetensors": WEIGHTS,
     "in/config.json": CONFIG,

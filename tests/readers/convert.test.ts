@@ -62,30 +62,34 @@ test("offsets, strides and expanded views give the right values, stored or defla
 
 test("a permuted tensor larger than one box is right, also when sliced and cast", async () => {
   using at = scratch();
-  const [a, b, c] = [2, 3001, 3003], source = counting("I32", [a * b * c]);
+  const [a, b, c] = [2, 3001, 3003];
+  const source = counting("I32", [a * b * c]);
   writeFileSync(
     at("c"),
     checkpoint(tensor([a, c, b], [1, a, a * c], { from: storage("0", "Int") }), { "data/0": raw(source.bytes) }),
   );
   await convert(at("c"), at("out"));
-  using converted = open(at("out")), model = openCheckpoint(at("c"));
+  using converted = open(at("out"));
+  using model = openCheckpoint(at("c"));
   const wrong = converted.get("tensor").data.findIndex((value, i) =>
     value !== Math.floor(i / b / c) + Math.floor(i / b) % c * a + i % b * a * c
   );
   assert.equal(wrong, -1);
-  const specs = [1, [5, null, 2], [null, 9]], part = await model.read({ slices: () => specs, dtype: () => "F64" });
+  const specs = [1, [5, null, 2], [null, 9]];
+  const part = await model.read({ slices: () => specs, dtype: () => "F64" });
   assertSameBytes(part.get("tensor").bytes, converted.get("tensor").slice(...specs).to("F64").bytes);
 });
 
 test("byte order and the lazy signs are applied", () => {
-  const neg = dict({ neg: "\x88" }), complex = { from: storage("0", "ComplexFloat"), flags: dict({ conj: "\x88" }) };
+  const neg = dict({ neg: "\x88" });
+  const complex = { from: storage("0", "ComplexFloat"), flags: dict({ conj: "\x88" }) };
   const root = dict({
     f: tensor([2], [1], { offset: 1, flags: neg }),
     c: tensor([2], [1], complex),
     i: tensor([3], [1], { from: storage("1", "Short"), flags: neg }),
   });
-  const expected = { f: [-1, -2], c: [0, -1, 2, -3], i: [-256, 0, 3] },
-    shorts = Buffer.from(new Int16Array([256, 0, -3]).buffer);
+  const expected = { f: [-1, -2], c: [0, -1, 2, -3], i: [-256, 0, 3] };
+  const shorts = Buffer.from(new Int16Array([256, 0, -3]).buffer);
   assert.deepEqual(read(checkpoint(root, { "data/1": raw(shorts) })).values, expected);
   const big = {
     byteorder: "big",
@@ -170,7 +174,8 @@ test("a tensor that cannot be represented fails by name, unless it is skipped", 
     ],
   ];
   for (const [odd, code] of cases) {
-    const bytes = checkpoint(dict({ fine: T, odd })), { names, skipped } = read(bytes, { skipUnsupported: true });
+    const bytes = checkpoint(dict({ fine: T, odd }));
+    const { names, skipped } = read(bytes, { skipUnsupported: true });
     assert.throws(() => read(bytes), { code, message: /"odd"/ });
     assert.deepEqual([names, skipped.map(({ path }) => path)], [["fine"], ["odd"]]);
   }
@@ -185,8 +190,8 @@ test("cycles and repeated references do not blow up", () => {
 });
 
 test("many objects that share one large state take no time of their own", () => {
-  const state = `}q\0(${`${text("k")}N`.repeat(200_000)}u0${global("x.Y")}q\x010`,
-    objects = "h\x01)\x81h\0b".repeat(100_000);
+  const state = `}q\0(${`${text("k")}N`.repeat(200_000)}u0${global("x.Y")}q\x010`;
+  const objects = "h\x01)\x81h\0b".repeat(100_000);
   assert.deepEqual(read(checkpoint(state + dict({ objects: `](${objects}e`, w: T }))).names, ["w"]);
 });
 
@@ -207,7 +212,8 @@ test("each limit is named when it is passed", () => {
 
 test("damage is corrupt-checkpoint, and leaves no output", async () => {
   using at = scratch();
-  const good = checkpoint(tensor()), flipped = Buffer.from(good);
+  const good = checkpoint(tensor());
+  const flipped = Buffer.from(good);
   flipped[good.indexOf(COUNTING, 0, "latin1") + 9] ^= 1;
   const twice = zip({ "a/data.pkl": `${T}.`, "a/DATA.pkl": "N.", "a/data/0": COUNTING });
   for (
@@ -279,8 +285,8 @@ test("the command converts a sharded folder, and accepts safetensors under any n
     3,
   );
   using model = open(at("out"));
-  const tensors = { a: counting("F16", [6]), b: counting("F16", [6]) },
-    expected = serialize(tensors, { metadata: { format: "pt" } });
+  const tensors = { a: counting("F16", [6]), b: counting("F16", [6]) };
+  const expected = serialize(tensors, { metadata: { format: "pt" } });
   assertSameBytes(serialize(model), expected);
   writeFileSync(at("old.ckpt"), serialize(tensors));
   succeed([...CLI, "convert", at("old.ckpt"), "-o", at("new")]);
@@ -303,7 +309,8 @@ test("among many small members, and after a large one, the one that fails its CR
   writeFileSync(at("whole"), file);
   openCheckpoint(at("whole")).close();
   for (const i of [0, 1, 149, 150, 151, 273, 399]) {
-    const bytes = Buffer.from(marked(sizes[i], i), "latin1"), damaged = Buffer.from(file);
+    const bytes = Buffer.from(marked(sizes[i], i), "latin1");
+    const damaged = Buffer.from(file);
     damaged[file.indexOf(bytes) + bytes.length - 1] ^= 1;
     writeFileSync(at("damaged"), damaged);
     assert.throws(() => openCheckpoint(at("damaged")), { message: new RegExp(`data/${i}" fails its CRC`) });

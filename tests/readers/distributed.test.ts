@@ -113,8 +113,8 @@ test("any grid of uneven chunks, in any order, is the tensor", async () => {
   await fc.assert(
     fc.asyncProperty(cuts, cuts, fc.boolean(), async (heights, widths, isReversed) => {
       using at = workplace();
-      const startOf = (lengths, i) => lengths.slice(0, i).reduce((a, b) => a + b, 0),
-        shape = [heights, widths].map((all) => startOf(all));
+      const startOf = (lengths, i) => lengths.slice(0, i).reduce((a, b) => a + b, 0);
+      const shape = [heights, widths].map((all) => startOf(all));
       const chunks = heights.flatMap((height, i) =>
         widths.map((width, j) => {
           const [top, left] = [startOf(heights, i), startOf(widths, j)];

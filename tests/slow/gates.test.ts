@@ -13,7 +13,9 @@ import { checkpoint, tensor } from "../checkpoints.ts";
 import { serve } from "../server.ts";
 import { counting, f32, workplace } from "../support.ts";
 
-const TENSORS = { a: f32([2], [1, 2]), b: f32([2], [3, 4]) }, WEIGHTS = serialize(TENSORS), KEYS = generateKeys();
+const TENSORS = { a: f32([2], [1, 2]), b: f32([2], [3, 4]) };
+const WEIGHTS = serialize(TENSORS);
+const KEYS = generateKeys();
 const MODEL = { "m/model.safetensors": WEIGHTS, "m/config.json": "{}", "m/tokenizer.json": "{}" };
 const APPLE_DOUBLE = "\0\x05\x16\x07\0\x02\0\0Mac OS X";
 
@@ -112,7 +114,8 @@ test("an index that leaves out a signed tensor fails on the web as it does on a 
   using at = workplace();
   const { files } = await sign(at("m"), { ...TENSORS, c: TENSORS.a }, { key: KEYS.privateKey, maxShardSize: 16 });
   const served = Object.fromEntries(files.map((file) => [basename(file), readFileSync(file)]));
-  const name = basename(files.at(-1)), index = JSON.parse(String(served[name]));
+  const name = basename(files.at(-1));
+  const index = JSON.parse(String(served[name]));
   await using server = await serve(served);
   const check = async () => await verify(await openRemote(server.url(name)), { key: KEYS.publicKey });
   assert.deepEqual((await check()).checks, ["signature"]);
@@ -167,12 +170,12 @@ test("a downloaded folder, a lone signed file and another's seal get one verdict
 
 test("audit fails weights with no elements, and only notes an empty placeholder", async () => {
   using at = workplace();
-  const empty = counting("F32", [0]),
-    kinds = async (tensors) => {
-      await save(at("m"), tensors);
-      const { numbers, objections } = await audit(at("m"));
-      return [numbers.findings.map(({ kind }) => kind), objections.length > 0];
-    };
+  const empty = counting("F32", [0]);
+  const kinds = async (tensors) => {
+    await save(at("m"), tensors);
+    const { numbers, objections } = await audit(at("m"));
+    return [numbers.findings.map(({ kind }) => kind), objections.length > 0];
+  };
   for (
     const tensors of [{ x: empty }, { ...TENSORS, "l.weight": empty }, { ...TENSORS, "q.lora_A.default": empty }, {}]
   ) {

@@ -28,7 +28,8 @@ const WRITERS = [
 const CAN_MOUNT = { skip: run(["unshare", "-rm", "mount", "-t", "tmpfs", "none", "/mnt"]).status !== 0 };
 
 async function setUp() {
-  const at = scratch(), w = counting("F32", [2e6]);
+  const at = scratch();
+  const w = counting("F32", [2e6]);
   await save(at("m"), Array.from({ length: 5 }, (_, i) => [`t${i}`, w]));
   await save(at("old"), Array.from({ length: 5 }, (_, i) => [`old${i}`, f32([1], [i])]), { maxShardSize: 1 });
   writeFileSync(at("w.npy"), npy("<f4", [1e7], raw(w.bytes).repeat(5)), "latin1");
@@ -59,7 +60,8 @@ async function untilWriting(child, folder) {
 
 test("killed or interrupted at any moment, a command leaves the old output whole or the new one", async () => {
   using at = await setUp();
-  const random = randomFrom(2027), old = contentOf(at("old"));
+  const random = randomFrom(2027);
+  const old = contentOf(at("old"));
   const begin = async (line) => {
     rmSync(at("out"), { recursive: true, force: true });
     cpSync(at("old"), at("out"), { recursive: true });
@@ -68,11 +70,14 @@ test("killed or interrupted at any moment, a command leaves the old output whole
     return child;
   };
   for (const line of WRITERS) {
-    const whole = await begin(line), started = performance.now();
+    const whole = await begin(line);
+    const started = performance.now();
     assert.equal((await whole.ended).status, 0, line);
-    const span = performance.now() - started, fresh = contentOf(at("out"));
+    const span = performance.now() - started;
+    const fresh = contentOf(at("out"));
     for (let round = 0; round < ROUNDS; round++) {
-      const child = await begin(line), signal = round % 2 ? "SIGINT" : "SIGKILL";
+      const child = await begin(line);
+      const signal = round % 2 ? "SIGINT" : "SIGKILL";
       await setTimeout(random(span));
       child.kill(signal);
       await child.ended;

@@ -30,15 +30,16 @@ const ENTRY_POINTS = Object.values(JSON.parse(readFileSync(join(ROOT, "deno.json
 const IMPORTS = new Map(
   ["src", "ffi"].flatMap((top) =>
     readdirSync(join(ROOT, top), { recursive: true }).filter((name) => name.endsWith(".ts")).map((name) => {
-      const path = join(top, name),
-        found = readFileSync(join(ROOT, path), "utf8").matchAll(/(?:from |import\()"(\.[^"]*\.ts)"/g);
+      const path = join(top, name);
+      const found = readFileSync(join(ROOT, path), "utf8").matchAll(/(?:from |import\()"(\.[^"]*\.ts)"/g);
       return [path, Array.from(found, ([, target]) => join(dirname(path), target))];
     })
   ),
 );
 
 test("imports point one way, with no cycle, types included", () => {
-  const rankOf = (path) => LAYERS.indexOf(path.replace(/^src\//, "").split("/")[0]) >>> 0, done = new Set();
+  const rankOf = (path) => LAYERS.indexOf(path.replace(/^src\//, "").split("/")[0]) >>> 0;
+  const done = new Set();
   const visit = (path, trail) => {
     assert(!trail.includes(path), [...trail, path].join(" -> "));
     for (const target of done.has(path) ? [] : IMPORTS.get(path)) {

@@ -33,7 +33,8 @@ test("lazy tensors made from a mapped model are let go", ON_LINUX, () => {
 
 test("dequantizing holds no more than a window of the scales", ON_LINUX, () => {
   using at = scratch();
-  const header = {}, [rows, columns] = [4096, 8192];
+  const header = {};
+  const [rows, columns] = [4096, 8192];
   let end = 0;
   for (let i = 0; i < 12; i++) {
     header[`l${i}.weight`] = entry("F8_E4M3", [rows, columns], end, end += rows * columns);

@@ -12,12 +12,14 @@ import { counting, IS_DENO, IS_NODE, ROOT, scratch, script, succeed } from "../s
 
 test("each job runs with its least Deno permissions, and names the one that it lacks", { skip: !IS_DENO }, async () => {
   using at = scratch();
-  const tensors = { w: counting("F32", [9e6]), b: counting("F32", [2]) }, file = serialize(tensors);
+  const tensors = { w: counting("F32", [9e6]), b: counting("F32", [2]) };
+  const file = serialize(tensors);
   await save(at("in/"), tensors, { maxShardSize: "1MB" });
   writeFileSync(at("in/w.npy"), npy("|u1", [1], "a"), "latin1");
   for (const folder of ["out", "keys", "tmp"]) mkdirSync(at(folder));
   await using server = await serve({ "m": file, "o/r/resolve/main/model.safetensors": file });
-  const net = `--allow-net=${new URL(server.origin).host}`, write = ["--allow-write=out"];
+  const net = `--allow-net=${new URL(server.origin).host}`;
+  const write = ["--allow-write=out"];
   const env = { ...process.env, HF_ENDPOINT: server.origin, TMPDIR: at("tmp") };
   // Deno's node:child_process would grant everything to a Deno that is started without a permission.
   const cli = async (line, flags) => {

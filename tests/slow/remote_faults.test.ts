@@ -8,7 +8,9 @@ import { openRemote } from "../../src/remote.ts";
 import { ignoreRange, serve } from "../server.ts";
 import { assertSameBytes, assertSameTensors, CLI, counting, noise, runAsync, scratch } from "../support.ts";
 
-const TENSORS = { w: noise("U8", [3e6]) }, FILE = serialize(TENSORS), OTHER = serialize({ w: noise("U8", [3e6]) });
+const TENSORS = { w: noise("U8", [3e6]) };
+const FILE = serialize(TENSORS);
+const OTHER = serialize({ w: noise("U8", [3e6]) });
 const COMMIT = "a".repeat(40);
 const answer = (status, headers = {}) => (exchange) => Object.assign(exchange, { status, headers, body: undefined });
 
@@ -140,7 +142,9 @@ async function hubOf(files) {
         body: new TextEncoder().encode(JSON.stringify({ sha: COMMIT, siblings })),
       });}
   });
-  const at = scratch(), stack = new AsyncDisposableStack(), inherited = { ...process.env };
+  const at = scratch();
+  const stack = new AsyncDisposableStack();
+  const inherited = { ...process.env };
   for (const resource of [cdn, hub, at]) stack.use(resource);
   const env = { HF_ENDPOINT: `${hub.origin}/`, HF_HOME: at("home"), HF_TOKEN: "hf_SECRET" };
   Object.assign(process.env, env);
@@ -160,7 +164,8 @@ async function hubOf(files) {
 
 test("the Hub: its token stays at home, its commit is pinned, and an expired redirect is renewed", async () => {
   await using world = await hubOf({ "model.safetensors": FILE });
-  const { hub, cdn } = world, model = await openRemote("hf://o/r", { headers: { "x-key": "SECRET" } });
+  const { hub, cdn } = world;
+  const model = await openRemote("hf://o/r", { headers: { "x-key": "SECRET" } });
   await model.read();
   const resolves = () => hub.log.filter(({ path }) => path.endsWith("/model.safetensors")).length;
   assert.equal(resolves(), 1);
@@ -253,7 +258,8 @@ test("a validator that vanishes or appears is a change, and a coding that means 
     );
     return await (await openRemote(server.url("m"))).read().then(() => "read", ({ code }) => code);
   };
-  const dated = { etag: undefined, "last-modified": DATE }, bare = { etag: undefined };
+  const dated = { etag: undefined, "last-modified": DATE };
+  const bare = { etag: undefined };
   for (
     const [first, later] of [[{}, bare], [{ "last-modified": DATE }, dated], [dated, bare], [dated, {}], [bare, {}]]
   ) {
@@ -275,7 +281,8 @@ test("the Hub's RateLimit says how long to wait", async () => {
 
 test("a folder that open() calls ambiguous is ambiguous on the web, and a gate there sees all of it", async () => {
   const files = { "model.safetensors": FILE, "adapter_model.safetensors": FILE, "one/vae/x.safetensors": FILE };
-  await using world = await hubOf(files), server = await serve(files);
+  await using world = await hubOf(files);
+  await using server = await serve(files);
   for (const address of ["hf://o/r", "hf://o/r/one", server.url("")]) {
     await assert.rejects(openRemote(address), { code: "ambiguous-folder" });
   }

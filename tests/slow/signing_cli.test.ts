@@ -15,7 +15,8 @@ import { save } from "../../mod.ts";
 import { counting, flipped, hasSymlinks, IS_WINDOWS, workplace } from "../support.ts";
 
 async function setUp() {
-  const at = workplace(), tensors = { a: counting("F32", [4]), b: counting("F32", [4]) };
+  const at = workplace();
+  const tensors = { a: counting("F32", [4]), b: counting("F32", [4]) };
   await save(at("m.safetensors"), tensors);
   await save(at("set"), tensors, { maxShardSize: 1 });
   at.cli("keygen -o k");

@@ -72,7 +72,8 @@ test("writers that race leave one whole model, and a reader among them always op
 
 test("of writers that may not overwrite, exactly one succeeds", async () => {
   using at = workplace();
-  const ROUNDS = 40, values = [1, 2];
+  const ROUNDS = 40;
+  const values = [1, 2];
   const results = await Promise.all(values.map((value) =>
     runAsync(script(
       at,
@@ -219,8 +220,8 @@ test("an output that would not load, or would take the place of something else, 
   });
   symlinkSync("/proc/self/fd/1", at("stdout"));
   at.cli("keygen -o k");
-  const state = () => readdirSync(at(), { recursive: true }).sort().map((name) => [name, lstatSync(at(name)).ino]),
-    before = state();
+  const state = () => readdirSync(at(), { recursive: true }).sort().map((name) => [name, lstatSync(at(name)).ino]);
+  const before = state();
   for (
     const line of [
       ...["x.gguf", "x.bin", "x.PT", "m/config.json", "m/model-00001-of-00002.safetensors"].map((output) =>
@@ -268,7 +269,8 @@ test("a complete writer that is not closed says so, and an aborted or unfinished
 test("arrays that change during a save fail it, unless it took a snapshot", async () => {
   using at = workplace();
   for (const length of [4, 5e6]) {
-    const data = new Float64Array(length).fill(1), tensors = { w: new Tensor("F64", [length], data) };
+    const data = new Float64Array(length).fill(1);
+    const tensors = { w: new Tensor("F64", [length], data) };
     const failing = save(at("m"), tensors);
     data.fill(2);
     await assert.rejects(failing, { code: "tensor-changed", message: /"w".*snapshot/ });
@@ -278,10 +280,12 @@ test("arrays that change during a save fail it, unless it took a snapshot", asyn
     assert.deepEqual(open(at("m")).get("w").stats().max, 2);
 
     using model = open(at("m"));
-    const view = model.get("w").data, cast = save(at("cast"), model.select({ dtype: "F16" }));
+    const view = model.get("w").data;
+    const cast = save(at("cast"), model.select({ dtype: "F16" }));
     view.fill(4);
     await assert.rejects(cast, { code: "tensor-changed" });
-    const writer = createWriter(at("rows"), tensors), written = writer.write("w", data);
+    const writer = createWriter(at("rows"), tensors);
+    const written = writer.write("w", data);
     data.fill(5);
     await assert.rejects(written, { code: "tensor-changed" });
   }
@@ -290,7 +294,8 @@ test("arrays that change during a save fail it, unless it took a snapshot", asyn
 
 test("sign hashes the bytes that it writes, even if a change escapes the samples", async () => {
   using at = workplace();
-  const data = new Uint8Array(2 ** 25), { privateKey, publicKey } = generateKeys();
+  const data = new Uint8Array(2 ** 25);
+  const { privateKey, publicKey } = generateKeys();
   let signing = true;
   const scribbling = (async () => {
     for (; signing; await setTimeout(0)) for (let at = 1001; at < data.length; at += 2 ** 16) data[at]++;

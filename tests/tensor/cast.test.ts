@@ -44,12 +44,13 @@ test("the smallest types decode to the values of their specifications", () => {
 
 for (const [dtype, largest] of Object.entries(LARGEST)) {
   test(`${dtype} rounds once, to nearest even, around every midpoint`, () => {
-    const values = valuesOf(everyPattern(dtype)), ladder = values.slice(0, values.indexOf(largest) + 1);
+    const values = valuesOf(everyPattern(dtype));
+    const ladder = values.slice(0, values.indexOf(largest) + 1);
     for (const [from, nudge] of [["F32", 2 ** -23], ["F64", 2 ** -50]]) {
       const cases = ladder.slice(1).flatMap((high, code) => {
-        const low = ladder[code],
-          middle = (low + high) / 2,
-          step = Math.max(middle * nudge, from === "F32" ? 2 ** -149 : 0);
+        const low = ladder[code];
+        const middle = (low + high) / 2;
+        const step = Math.max(middle * nudge, from === "F32" ? 2 ** -149 : 0);
         return [[high, high], [middle - step, low], [middle + step, high], [middle, code % 2 ? high : low]];
       }).flatMap(([input, output]) => [[input, output], [-input, output === 0 && dtype.endsWith("UZ") ? 0 : -output]]);
       const inputs = new Tensor("F64", [cases.length], Float64Array.from(cases, ([input]) => input)).to(from);

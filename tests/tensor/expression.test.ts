@@ -19,7 +19,8 @@ const ARRAYS = {
   F32: Float32Array,
   F64: Float64Array,
 };
-const DTYPES = Object.keys(ARRAYS), widthOf = (dtype) => ARRAYS[dtype].BYTES_PER_ELEMENT;
+const DTYPES = Object.keys(ARRAYS);
+const widthOf = (dtype) => ARRAYS[dtype].BYTES_PER_ELEMENT;
 const countOf = (shape) => shape.reduce((a, b) => a * b, 1);
 const formOf = (dtype, shape) => ({ dtype, shape, byteLength: countOf(shape) * widthOf(dtype) });
 
@@ -45,16 +46,20 @@ function round(dtype, value) {
 /** Each gives an expression of `dtype` and `shape` with its values. `random(n)` is a whole number below `n`. */
 const MAKERS = {
   leaf(dtype, shape, { random }) {
-    const strides = shape.map(() => 0), order = [...shape.keys()].sort(() => random(3) > 0 ? 1 : -1);
-    let size = 1, first = random(9);
+    const strides = shape.map(() => 0);
+    const order = [...shape.keys()].sort(() => random(3) > 0 ? 1 : -1);
+    let size = 1;
+    let first = random(9);
     for (const axis of order.toReversed()) {
       const step = size * [1, 1, 1, 2, 0][random(5)] + [0, 0, 0, 3, size > 8 && shape[axis] < 99 ? 2100 : 0][random(5)];
       strides[axis] = random(6) === 0 ? -step : step;
       if (strides[axis] < 0) first += step * (shape[axis] - 1);
       size += step * (shape[axis] - 1);
     }
-    const seed = random(1000), stored = new ARRAYS[dtype](size + 9).map((_, i) => (i * 7919 + seed) % 201 / 2 - 50);
-    const source = new Uint8Array(stored.buffer), width = widthOf(dtype);
+    const seed = random(1000);
+    const stored = new ARRAYS[dtype](size + 9).map((_, i) => (i * 7919 + seed) % 201 / 2 - 50);
+    const source = new Uint8Array(stored.buffer);
+    const width = widthOf(dtype);
     return {
       expression: stridedAt(source, first * width, formOf(dtype, shape), strides.map((stride) => stride * width)),
       values: tabulate(shape, (index) => stored[index.reduce((sum, i, axis) => sum + i * strides[axis], first)]),
@@ -70,12 +75,14 @@ const MAKERS = {
   },
 
   slice(dtype, shape, { random, make }) {
-    const outer = [],
-      specs = shape.map((count) => {
-        const step = [1, 1, 2, -1][random(4)], low = random(3), high = low + (count - 1) * Math.abs(step);
-        outer.push(high + 1 + random(3));
-        return step > 0 ? [low, high + 1, step] : [high, low > 0 ? low - 1 : null, step];
-      });
+    const outer = [];
+    const specs = shape.map((count) => {
+      const step = [1, 1, 2, -1][random(4)];
+      const low = random(3);
+      const high = low + (count - 1) * Math.abs(step);
+      outer.push(high + 1 + random(3));
+      return step > 0 ? [low, high + 1, step] : [high, low > 0 ? low - 1 : null, step];
+    });
     const dropped = shape.length < 3 && random(2) ? random(shape.length + 1) : -1;
     if (dropped >= 0) [outer, specs].forEach((list, i) => list.splice(dropped, 0, 2 - i));
     const input = make(dtype, outer);
@@ -87,7 +94,8 @@ const MAKERS = {
   },
 
   concat(dtype, shape, { random, make }) {
-    const axis = random(shape.length), cut = random(shape[axis]);
+    const axis = random(shape.length);
+    const cut = random(shape[axis]);
     if (cut === 0) return make(dtype, shape);
     const [left, right] = [cut, shape[axis] - cut].map((length) => make(dtype, shape.with(axis, length)));
     return {
@@ -102,7 +110,8 @@ const MAKERS = {
   scale(dtype, shape, { random, make }) {
     const blockShape = shape.map((length) => 1 + random(random(2) ? 4 : length));
     const blocks = { blockShape, shape: shape.map((length, axis) => Math.ceil(length / blockShape[axis])) };
-    const codes = make(["I8", "F16", "F32"][random(3)], shape), factors = make("F32", blocks.shape);
+    const codes = make(["I8", "F16", "F32"][random(3)], shape);
+    const factors = make("F32", blocks.shape);
     const inputs = [codes.expression, factors.expression];
     const product = {
       kind: "scale",
@@ -124,7 +133,8 @@ const MAKERS = {
       const { expression, values } = make(dtype, [countOf(shape) + random(3)]);
       return { expression: reshaped(expression, shape), values: values.slice(0, countOf(shape)) };
     }
-    const swap = (list) => [...list.slice(0, -2), list.at(-1), list.at(-2)], input = make(dtype, swap(shape));
+    const swap = (list) => [...list.slice(0, -2), list.at(-1), list.at(-2)];
+    const input = make(dtype, swap(shape));
     return { expression: transposed(input.expression), values: tabulate(shape, (index) => at(input, swap(index))) };
   },
 
@@ -137,7 +147,8 @@ const MAKERS = {
   },
 
   product(dtype, shape, { random, make }) {
-    const rank = 1 + random(3), columns = countOf(shape.slice(1));
+    const rank = 1 + random(3);
+    const columns = countOf(shape.slice(1));
     const [base, up, down] = [make("I8", shape), make("I8", [shape[0], rank]), make("I8", [rank, columns])];
     const valueOf = (value, i) =>
       value +
@@ -168,8 +179,10 @@ function checkRandomExpression(seed, shape, mostDepth) {
     const kinds = depth < mostDepth ? Object.keys(MAKERS) : ["leaf"];
     return MAKERS[kinds[random(kinds.length)]](dtype, shape, { random, make: makerAt(depth + 1) });
   };
-  const dtype = DTYPES[random(DTYPES.length)], { expression, values } = makerAt(0)(dtype, shape);
-  const expected = new Uint8Array(ARRAYS[dtype].from(values).buffer), first = random(values.length);
+  const dtype = DTYPES[random(DTYPES.length)];
+  const { expression, values } = makerAt(0)(dtype, shape);
+  const expected = new Uint8Array(ARRAYS[dtype].from(values).buffer);
+  const first = random(values.length);
   const [start, end] = [first, first + 1 + random(values.length - first)].map((element) => element * widthOf(dtype));
 
   const whole = new Uint8Array(expected.length);
@@ -182,9 +195,9 @@ function checkRandomExpression(seed, shape, mostDepth) {
     assert(0 <= start && start < end && end <= source.length);
     wanted.set(source, wanted.get(source) ?? []).get(source).push({ start, end });
   });
-  const { byteLength, maps } = planStaging(wanted),
-    staged = new Uint8Array(byteLength),
-    part = new Uint8Array(end - start);
+  const { byteLength, maps } = planStaging(wanted);
+  const staged = new Uint8Array(byteLength);
+  const part = new Uint8Array(end - start);
   for (const [source, map] of maps) readRanges(source, map, staged);
   evaluateInto(
     part,
@@ -212,7 +225,8 @@ test("so does one that is larger than a block, a window and a tile", () => {
 });
 
 test("a slice of a cast needs, and converts, only its own elements", () => {
-  const values = new Float32Array(40_000).fill(1e9).fill(2, 3000, 3002).fill(3, 23_000, 23_002), ranges = [];
+  const values = new Float32Array(40_000).fill(1e9).fill(2, 3000, 3002).fill(3, 23_000, 23_002);
+  const ranges = [];
   const leaf = { ...formOf("F32", [2, 20_000]), source: new Uint8Array(values.buffer), byteOffset: 0 };
   const part = sliceOf(castOf(leaf, "F16", { saturate: false }), regionOfSpecs(leaf.shape, [null, [3000, 3002]]));
   needs(part, { start: 0, end: 8 }, (_, start, end) => ranges.push([start, end]));

@@ -40,7 +40,9 @@ test("a tensor whose buffer was transferred is an error, not an empty tensor", (
 
 test("no edit of a misaligned tensor is lost, whichever view it went through", () => {
   const model = deserialize(misalignedFile({ w: entry("I32", [4], 0, 16) }, new Uint8Array(16)));
-  const tensor = model.get("w"), early = tensor.bytes, tail = tensor.slice([3]);
+  const tensor = model.get("w");
+  const early = tensor.bytes;
+  const tail = tensor.slice([3]);
   early[0] = 1;
   tensor.data[1] = 2;
   early[8] = 3;
@@ -50,8 +52,8 @@ test("no edit of a misaligned tensor is lost, whichever view it went through", (
 });
 
 test("slices follow NumPy", () => {
-  const tensor = counting("I16", [3, 4]),
-    sliced = (...specs) => [tensor.slice(...specs).shape, valuesOf(tensor.slice(...specs))];
+  const tensor = counting("I16", [3, 4]);
+  const sliced = (...specs) => [tensor.slice(...specs).shape, valuesOf(tensor.slice(...specs))];
   assert.deepEqual(sliced(-1, [1, 3]), [[2], [9, 10]]);
   assert.deepEqual(sliced(1, 2), [[], [6]]);
   assert.deepEqual(sliced([null, null, -2], [-1, 0, -2]), [[2, 2], [11, 9, 3, 1]]);
@@ -66,7 +68,9 @@ test("slices follow NumPy", () => {
 test("any slice equals taking its elements one by one", () => {
   fc.assert(
     fc.property(fc.constantFrom("U8", "I16", "F32", "I64"), sliceCase(), (dtype, [shape, specs]) => {
-      const tensor = noise(dtype, shape), actual = tensor.slice(...specs), expected = sliceByIndices(tensor, specs);
+      const tensor = noise(dtype, shape);
+      const actual = tensor.slice(...specs);
+      const expected = sliceByIndices(tensor, specs);
       assert.deepEqual([actual.shape, actual.bytes], [expected.shape, expected.bytes]);
     }),
     { ...SEEDED, numRuns: 2000 },
@@ -107,7 +111,8 @@ test("take() copies rows, casts them, and fills a given buffer", () => {
 });
 
 test("take() is right for rows that cross blocks", () => {
-  const table = counting("I32", [4, 10_007]), taken = table.take([3, 0, 2], { dtype: "F64" });
+  const table = counting("I32", [4, 10_007]);
+  const taken = table.take([3, 0, 2], { dtype: "F64" });
   assert.deepEqual(valuesOf(taken), [3, 0, 2].flatMap((row) => valuesOf(table.slice(row))));
 });
 
@@ -137,17 +142,19 @@ test("stats() counts what is not finite, and describes the rest", () => {
 });
 
 test("stats() stays exact far from zero, across blocks", () => {
-  const n = 100_001,
-    { mean, std, min, max } = new Tensor("F64", [n], new Float64Array(n).map((_, i) => 1e12 + i)).stats();
+  const n = 100_001;
+  const { mean, std, min, max } = new Tensor("F64", [n], new Float64Array(n).map((_, i) => 1e12 + i)).stats();
   assert.deepEqual([min, max], [1e12, 1e12 + n - 1]);
   assert(Math.abs(mean - (1e12 + 50_000)) < 1e-3);
   assert(Math.abs(std / Math.sqrt((n * n - 1) / 12) - 1) < 1e-9);
 });
 
 test("take() into a typed array gives its dtype, unless that array holds the source's own bytes or bits", () => {
-  const half = counting("BF16", [3, 2]), wide = half.to("F32");
+  const half = counting("BF16", [3, 2]);
+  const wide = half.to("F32");
   for (const dtype of ["F16", "F32", "F64", "I8", "I16", "I32", "U32", "I64", "U64"]) {
-    const out = counting(dtype, [5]).data, rows = half.take([2, 0], { out });
+    const out = counting(dtype, [5]).data;
+    const rows = half.take([2, 0], { out });
     assert.deepEqual([rows.dtype, rows.shape, Array.from(out, Number)], [dtype, [2, 2], [4, 5, 0, 1, 4]]);
   }
   assert.deepEqual([...wide.take([2], { out: new Uint16Array(2) }).data], [4, 5]);

@@ -13,7 +13,8 @@ function declared(rows: readonly Declaration[], otherwise: string): string[] {
 }
 
 function loadingLines({ loading }: Audit): string[] {
-  const files = loading.filter(({ need }) => need !== "document"), documents = loading.length - files.length;
+  const files = loading.filter(({ need }) => need !== "document");
+  const documents = loading.length - files.length;
   const lines = table(files.map(({ path, need, detail }) => [`  ${path}`, need, detail]));
   return [
     ...files.flatMap(({ need, globals = [], globalsBeyond }, i) => [
@@ -27,7 +28,8 @@ function loadingLines({ loading }: Audit): string[] {
 }
 
 function reportOf(result: Audit): Report {
-  const { origin, numbers, licences, ignored, notes, objections } = result, failed = objections.length > 0;
+  const { origin, numbers, licences, ignored, notes, objections } = result;
+  const failed = objections.length > 0;
   const error = failed
     ? { code: "audit-failed", message: `The delivery does not meet the policy: ${objections.join("; ")}.` }
     : undefined;
@@ -84,7 +86,8 @@ export const audit: Command = {
   examples: ["downloads/model/", "downloads/model/ --allow weights-only,unknown --require-license --json"],
   async run(args, job) {
     const allow = args.all("allow").flatMap((list) => list.split(","));
-    const key = args.has("key") ? trustOf(args).key : undefined, requireLicence = args.has("require-license");
+    const key = args.has("key") ? trustOf(args).key : undefined;
+    const requireLicence = args.has("require-license");
     return await withLocalCopy(
       { input: args.operands[0], wanted: /./, job },
       async (path) =>

@@ -16,8 +16,8 @@ export const average: Command = {
   },
   examples: ["step-1000/ step-2000/ -o mean/", "base/ tuned/ --weights 0.25,0.75 -o mixed/"],
   async run(args, job) {
-    const output = outputOf(args, job),
-      weights = args.one("weights")?.split(",").map((text) => text.trim() === "" ? NaN : Number(text));
+    const output = outputOf(args, job);
+    const weights = args.one("weights")?.split(",").map((text) => text.trim() === "" ? NaN : Number(text));
     using inputs = await openInputs(args, args.operands, { job, dequantize: true });
     return await writeComputed(args, averageModels(inputs, { weights, dtype: args.dtype("dtype") }), {
       inputs,

@@ -32,7 +32,8 @@ export const cast: Command = {
     "fp8/ --dequantize --dtype BF16 -o bf16/",
   ],
   async run(args, job) {
-    const dtype = args.dtype("dtype"), blockShape = args.one("block-shape")?.split(/[,x]/).map(Number);
+    const dtype = args.dtype("dtype");
+    const blockShape = args.one("block-shape")?.split(/[,x]/).map(Number);
     if (!dtype) throw new UsageError("Give --dtype.");
     const output = outputOf(args, job);
     using model = await openOperand(args, { job });

@@ -35,9 +35,12 @@ export const convert: Command = {
     "last.ckpt --select state_dict --dtype BF16 -o model.safetensors",
   ],
   async run(args, job) {
-    const { target, options } = outputOf(args, job)(), dtype = args.dtype("dtype");
+    const { target, options } = outputOf(args, job)();
+    const dtype = args.dtype("dtype");
     using model = await openOperand(args, { ...CONVERTING, job });
-    const { summary } = model, { others, skipped } = summary, { catalog } = contentsOf(model);
+    const { summary } = model;
+    const { others, skipped } = summary;
+    const { catalog } = contentsOf(model);
     return reportSaved(
       await convertOpened({ catalog, summary }, target, {
         dtype,

@@ -17,7 +17,8 @@ function describe(tensor: Description): string {
 
 function rowOf({ name, left, right, tolerated }: TensorDifference): string[] {
   if (!left || !right) return [left ? "-" : "+", name, describe((left ?? right)!)];
-  const before = describe(left), after = describe(right);
+  const before = describe(left);
+  const after = describe(right);
   return [tolerated ? "=" : "~", name, before === after ? before : `${before} -> ${after}`];
 }
 
@@ -81,7 +82,8 @@ export const diff: Command = {
   troubleStatus: 2,
   async run(args, job) {
     using models = await openInputs(args, args.operands, { job, isListingOnly: args.has("headers") });
-    const dequantize = args.has("dequantize"), [left, right] = models.map((model) => model.select({ dequantize }));
+    const dequantize = args.has("dequantize");
+    const [left, right] = models.map((model) => model.select({ dequantize }));
     for (const model of args.has("headers") ? [] : models) await checkCrcs(model, job().signal);
     const result = await diffModels(left, right, {
       atol: args.number("atol"),
@@ -92,9 +94,9 @@ export const diff: Command = {
       ...job(),
     });
     collectAfter(result.tensors.length);
-    const { equal, metadata } = result,
-      tensors = worstFirst(result.tensors),
-      tolerated = tensors.filter((row) => row.tolerated).length;
+    const { equal, metadata } = result;
+    const tensors = worstFirst(result.tensors);
+    const tolerated = tensors.filter((row) => row.tolerated).length;
     const text = (value: string | undefined): string => value === undefined ? "absent" : quote(shortened(value));
     const verdict = equal
       ? `The ${args.has("headers") ? "headers" : "models"} are equal`

@@ -17,8 +17,8 @@ export const download: Command = {
   async run(args, job) {
     const options = { folder: args.one("output"), overwrite: args.has("force"), variant: args.one("variant") };
     const result = await downloadModel(args.operands[0], { ...options, ...job() });
-    const { path, files, byteLength, fetchedBytes, leftBehind } = result,
-      code = files.filter((name) => CODE_NAME.test(name));
+    const { path, files, byteLength, fetchedBytes, leftBehind } = result;
+    const code = files.filter((name) => CODE_NAME.test(name));
     // Standard output has only the path, for a script to use.
     return {
       json: result,

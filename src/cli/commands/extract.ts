@@ -28,10 +28,11 @@ export const extract: Command = {
     const { target, options } = output(model);
     const included = args.has("include") ? matching(args.all("include"), model) : () => true;
     const excluded = matching(args.all("exclude"), model);
-    const named = new Set(model.keys().filter((name) => included(name) && !excluded(name))),
-      chosen = model.select({ names: named });
+    const named = new Set(model.keys().filter((name) => included(name) && !excluded(name)));
+    const chosen = model.select({ names: named });
     if (chosen.size === 0 && model.size > 0) throw new UsageRangeError("The patterns leave no tensor.");
-    const added = [...chosen.keys().filter((name) => !named.has(name))], unwanted = added.filter(excluded);
+    const added = [...chosen.keys().filter((name) => !named.has(name))];
+    const unwanted = added.filter(excluded);
     if (unwanted.length > 0) {
       throw new TensorfileError(
         "scaled-weight",

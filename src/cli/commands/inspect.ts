@@ -36,14 +36,18 @@ export const inspect: Command = {
   },
   examples: ["model.safetensors", "gpt2 --filter attn --all"],
   async run(args) {
-    const [input] = args.operands, path = labelOf(input), all = args.has("all");
+    const [input] = args.operands;
+    const path = labelOf(input);
+    const all = args.has("all");
     using model = await openOperand(args, { isListingOnly: true, skipUnsupported: true });
-    const { metadata, summary } = model, { format, gguf } = summary;
-    const isListed = filterOfOthers(args),
-      unread = summary.skipped.filter(({ path, what }) => what !== NOT_SELECTED && isListed(path));
+    const { metadata, summary } = model;
+    const { format, gguf } = summary;
+    const isListed = filterOfOthers(args);
+    const unread = summary.skipped.filter(({ path, what }) => what !== NOT_SELECTED && isListed(path));
     const chosen = tensorsOf(model, { names: unread.length > 0 ? isListed : filterOf(args, model) });
     const infos = Array.from(chosen.keys(), (name) => chosen.info(name));
-    const described = describeMetadata(model), explained = new Set(all ? [] : described.flatMap(({ keys }) => keys));
+    const described = describeMetadata(model);
+    const explained = new Set(all ? [] : described.flatMap(({ keys }) => keys));
     const pairs = gguf
       ? Object.entries(gguf).map(([key, value]) => [`  ${key}`, value.type, ggufText(value, all)])
       : Object.entries(metadata).filter(([key]) => !explained.has(key)).map((
@@ -52,8 +56,8 @@ export const inspect: Command = {
     const packed = unread.flatMap(({ path: name, packed }) =>
       packed ? { name, dtype: packed.type, shape: packed.shape, byteLength: packed.byteLength } : []
     );
-    const { totals, dtypes, tensors } = summarize([...infos, ...packed], describeWeights(chosen)),
-      others = unread.filter(({ packed }) => !packed);
+    const { totals, dtypes, tensors } = summarize([...infos, ...packed], describeWeights(chosen));
+    const others = unread.filter(({ packed }) => !packed);
     const section = (title: string, lines: string[]): string[] => lines.length > 0 ? ["", title, ...lines] : [];
     return {
       json: {

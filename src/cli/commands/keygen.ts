@@ -16,7 +16,8 @@ export const keygen: Command = {
   },
   examples: ["-o release"],
   run(args) {
-    const name = args.one("output"), algorithm = (args.one("algorithm") ?? "ecdsa-p256") as Algorithm;
+    const name = args.one("output");
+    const algorithm = (args.one("algorithm") ?? "ecdsa-p256") as Algorithm;
     if (!name) throw new UsageError("Give -o NAME.");
     const [privateKey, publicKey] = saveKeys(name, generateKeys(algorithm));
     return {

@@ -28,17 +28,17 @@ export const load: Command = {
   },
   examples: ["model.safetensors", "llama/ --device cuda:0 --check"],
   async run(args, job) {
-    const name = args.one("device") ?? "cpu",
-      device = deviceOf(name),
-      dtype = args.dtype("dtype"),
-      check = args.has("check");
+    const name = args.one("device") ?? "cpu";
+    const device = deviceOf(name);
+    const dtype = args.dtype("dtype");
+    const check = args.has("check");
     const trust = args.has("key") || args.has("checksums") ? trustOf(args) : undefined;
     using model = await openOperand(args, { job });
     await checkCrcs(model, job().signal);
     const source = trust ? verified(model, trust) : model;
     const timing = await timeLoad(source.select({ dtype, split: splitOf(args, model) }), { device, check, ...job() });
-    const { tensors, byteLength, seconds, peakHostBytes, deviceBytes } = timing,
-      rate = Math.round(byteLength / seconds);
+    const { tensors, byteLength, seconds, peakHostBytes, deviceBytes } = timing;
+    const rate = Math.round(byteLength / seconds);
     return {
       json: { device: name, ...timing, bytesPerSecond: rate, checked: check },
       notes: notesOf(model),

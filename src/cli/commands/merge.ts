@@ -45,7 +45,8 @@ async function mergeLoras(args: Arguments, job: () => JobOptions): Promise<Repor
   if (args.operands.length > 1 || args.has("axis") || args.has("replace")) {
     throw new UsageError("With --lora, give one base, and no --axis or --replace.");
   }
-  const output = outputOf(args, job), strengths = strengthsOf(args);
+  const output = outputOf(args, job);
+  const strengths = strengthsOf(args);
   using base = await openOperand(args, { job, dequantize: true });
   using adapters = await openInputs(args, args.all("lora"), {
     job,
@@ -87,10 +88,13 @@ export const merge: Command = {
     if (args.has("lora")) return await mergeLoras(args, job);
     const idle = ["strength", "dtype", ...Object.keys(SCHEME_OPTIONS)].find((name) => args.has(name));
     if (idle) throw new UsageError(`--${idle} needs --lora. For a model alone, use cast or quantize.`);
-    const output = outputOf(args, job), replace = args.has("replace");
+    const output = outputOf(args, job);
+    const replace = args.has("replace");
     if (args.has("axis")) checkRankOrder(args.operands);
     using models = await openInputs(args, args.operands, { job });
-    const [first, ...rest] = models, { target, options } = output(first), notes = models.flatMap(notesOf);
+    const [first, ...rest] = models;
+    const { target, options } = output(first);
+    const notes = models.flatMap(notesOf);
     if (rest.length === 0) {
       return reportSaved(await writeModel(target, first, { ...options, keepShards: false }), notes);
     }

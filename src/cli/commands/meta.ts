@@ -55,11 +55,12 @@ export const meta: Command = {
       ...args.all("from-json").flatMap((path) => Object.entries(readMetadata(path))),
       ...args.all("set").map(pairOf),
     ]);
-    const keys = [...componentsOf(model).values()].flatMap(({ metadata }) => Object.keys(metadata)),
-      notes: string[] = [];
+    const keys = [...componentsOf(model).values()].flatMap(({ metadata }) => Object.keys(metadata));
+    const notes: string[] = [];
     const edit = { clear: args.has("clear"), delete: keysMatching(args.all("delete"), keys), set };
     const write: Writing["write"] = (to, component, options) => {
-      const metadata = editMetadata(component.metadata, edit), { parts, catalog } = contentsOf(component);
+      const metadata = editMetadata(component.metadata, edit);
+      const { parts, catalog } = contentsOf(component);
       if ("format" in metadata && !("format" in component.metadata) && !set.has("format")) {
         notes.push("Added format=pt, because loaders refuse metadata without it.");
       }

@@ -22,14 +22,16 @@ export const repair: Command = {
     "shards/ --in-place",
   ],
   run(args, job) {
-    const output = outputOf(args, job), inPlace = args.has("in-place");
+    const output = outputOf(args, job);
+    const inPlace = args.has("in-place");
     return withLocalCopy({ input: args.operands[0], wanted: /^[^/]*\.safetensors[^/]*$/, job }, async (input) => {
       const { model, changes, lost } = openMended(input, {
         salvage: args.has("salvage"),
         variant: args.one("variant"),
       });
       using mended = model;
-      const { target, options } = output(model), { path, sharded } = locationOf(model);
+      const { target, options } = output(model);
+      const { path, sharded } = locationOf(model);
       const notes = changes.length > 0
         ? changes.map(({ path, change }) => `${escapeText(path)}: ${change}`)
         : ["Nothing was wrong."];

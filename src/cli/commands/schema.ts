@@ -16,10 +16,12 @@ export const schema: Command = {
   },
   examples: ["gpt2 -o gpt2.schema.json", "gpt2 --typescript"],
   async run(args) {
-    const path = args.one("output"), typescript = args.has("typescript");
+    const path = args.one("output");
+    const typescript = args.has("typescript");
     if (typescript && path?.endsWith(".ts") === false) throw new UsageError("With --typescript, -o must end in .ts.");
     using model = await openOperand(args, { isListingOnly: true });
-    const found = schemaOf(model), tensors = model.size;
+    const found = schemaOf(model);
+    const tensors = model.size;
     if (path === undefined) return { json: found, lines: () => formatSchema(found, { typescript }) };
     await writeSchema(path, found, { overwrite: args.has("force") });
     return {

@@ -41,7 +41,10 @@ function hasMore(folder: string, { files }: Saved): boolean {
 
 /** Seals the weights. If a folder goes to a folder, a detached signature then covers whatever else is in that. */
 async function seal(args: Arguments, trust: Trust, job: () => JobOptions): Promise<Report> {
-  const [input] = args.operands, { key } = trust, inPlace = args.has("in-place"), output = outputOf(args, job);
+  const [input] = args.operands;
+  const { key } = trust;
+  const inPlace = args.has("in-place");
+  const output = outputOf(args, job);
   const signFolder = (folder: string): Promise<Detached> =>
     signDetached(folder, { key: key!, ignore: args.all("ignore"), overwrite: inPlace || args.has("force"), ...job() });
   const coversFolder = key !== undefined && isFolder(input);
@@ -56,14 +59,16 @@ async function seal(args: Arguments, trust: Trust, job: () => JobOptions): Promi
     ]);
   }
 
-  const { target, options } = output(model),
-    write: Writing["write"] = (to, component, options) => signModel(to as string, component, { ...options, ...trust });
+  const { target, options } = output(model);
+  const write: Writing["write"] = (to, component, options) =>
+    signModel(to as string, component, { ...options, ...trust });
   const saved = await writeModel(target, model, { ...options, write, keepsTensors: true });
   if (!key) return reportSaved(saved, ["Added checksums, which say nothing of origin."]);
-  const folder = contentsOf(model).catalog.components ? target : dirname(saved.files[0]),
-    isWhole = coversFolder && (inPlace || isFolder(target));
+  const folder = contentsOf(model).catalog.components ? target : dirname(saved.files[0]);
+  const isWhole = coversFolder && (inPlace || isFolder(target));
   if (!isWhole || !hasMore(folder, saved)) return reportSaved(saved, ["Signed the weights, and no other file."]);
-  const detached = await signFolder(folder), result = { ...saved, detached };
+  const detached = await signFolder(folder);
+  const result = { ...saved, detached };
   return reportSaved(result, ["Signed the weights.", ...linesOf(detached, key)], { isResigned: true });
 }
 
@@ -81,7 +86,9 @@ export const sign: Command = {
   },
   examples: ["model.safetensors --key release.key -o signed.safetensors", "llama/ --key release.key --in-place"],
   async run(args, job) {
-    const [input] = args.operands, trust = trustOf(args), { key } = trust;
+    const [input] = args.operands;
+    const trust = trustOf(args);
+    const { key } = trust;
     const ignoresInPlace = key && args.has("in-place") && !args.has("detached") && !args.has("signature");
     if (!asksForDetached(args) || ignoresInPlace) return await seal(args, trust, job);
     if (!key || isUrl(input) || args.has("in-place") || args.has("max-shard-size")) {

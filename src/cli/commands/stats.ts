@@ -27,10 +27,11 @@ export const stats: Command = {
       : tensorsOf(model, { names: filterOf(args, model) });
     await checkCrcs(chosen, job().signal);
     const results = await statistics(chosen, job());
-    const names = [...results.keys()].sort(compareNames), { parts } = contentsOf(chosen);
+    const names = [...results.keys()].sort(compareNames);
+    const { parts } = contentsOf(chosen);
     const recordOf = (name: string): Statistics & Description & { name: string } => {
-      const { dtype, shape } = parts.get(name)!,
-        { count, min, max, mean, std, nans, infinities, zeros } = results.get(name)!;
+      const { dtype, shape } = parts.get(name)!;
+      const { count, min, max, mean, std, nans, infinities, zeros } = results.get(name)!;
       return { name, dtype, shape, count, min, max, mean, std, nans, infinities, zeros };
     };
     const rowOf = (name: string | undefined): string[] => {

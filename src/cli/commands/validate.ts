@@ -13,7 +13,8 @@ export const validate: Command = {
   },
   examples: ["*.safetensors", "downloads/ --values", "tuned.safetensors --schema gpt2.schema.json"],
   async run(args, job) {
-    const verdicts: Verdict[] = [], schemaPath = args.one("schema");
+    const verdicts: Verdict[] = [];
+    const schemaPath = args.one("schema");
     const options = {
       schema: schemaPath === undefined ? undefined : readSchema(schemaPath),
       allowUnexpected: args.has("allow-unexpected"),

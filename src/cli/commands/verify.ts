@@ -9,7 +9,8 @@ import { withLocalCopy } from "../local_copy.ts";
 import { asksForDetached, coverageOf, DETACHED_OPTIONS, KEY_OPTIONS, ONLY_WEIGHTS_OPTION, trustOf } from "../trust.ts";
 
 function reportOf(input: string, verification: Verification, isWholeFolder = false): Report {
-  const { signedBy, checks, files, byteLength } = verification, path = labelOf(input);
+  const { signedBy, checks, files, byteLength } = verification;
+  const path = labelOf(input);
   const isDataOnly = !checks.some((check) => /signature|checksums|^sha256$/.test(check));
   const scope = isWholeFolder ? "every file that a loader could use" : "the weights, and no other file";
   return {
@@ -42,13 +43,17 @@ export const verify: Command = {
     "lora.safetensors --checksums",
   ],
   async run(args, job) {
-    const [input] = args.operands, sha256 = args.one("sha256");
+    const [input] = args.operands;
+    const sha256 = args.one("sha256");
     const trust = sha256 === undefined || args.has("key") || args.has("checksums") ? trustOf(args) : {};
-    const { key } = trust, coverage = coverageOf(args), isDetached = asksForDetached(args);
+    const { key } = trust;
+    const coverage = coverageOf(args);
+    const isDetached = asksForDetached(args);
     if (isDetached && (!key || sha256 !== undefined)) {
       throw new UsageError("A detached signature needs --key, and takes no --sha256.");
     }
-    const kind = key && await kindOfInput(input), isWholeFolder = kind !== "file" && !coverage.onlyWeights;
+    const kind = key && await kindOfInput(input);
+    const isWholeFolder = kind !== "file" && !coverage.onlyWeights;
     if (key && kind === "unlisted folder" && isWholeFolder) {
       throw new TensorfileError(
         "integrity",

@@ -22,7 +22,8 @@ export class Changes {
 
   /** Frees `name`. Unlike a rename over it, that works on Windows while a model is reading the file. */
   async hide(name: string): Promise<void> {
-    const staging = this.#staging, hidden = this.hidden.get(name);
+    const staging = this.#staging;
+    const hidden = this.hidden.get(name);
     this.#lock.renew();
     if (hidden === undefined) return;
     await this.#replacing(name, moveFile(staging.pathOf(name), staging.pathOf(hidden)));
@@ -31,7 +32,9 @@ export class Changes {
 
   /** Makes `file` the index `name`, or deletes that index. */
   async setIndex(name: string, file: TemporaryFile | undefined): Promise<void> {
-    const staging = this.#staging, path = staging.pathOf(name), isFirst = !this.#changedIndexes.has(name);
+    const staging = this.#staging;
+    const path = staging.pathOf(name);
+    const isFirst = !this.#changedIndexes.has(name);
     // A copy comes back, and not the file itself: a reader that has it open must see that shards may have changed.
     const copy = isFirst && exists(path) ? await staging.stageCopy(path, name) : undefined;
     staging.sync();

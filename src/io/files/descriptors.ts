@@ -19,7 +19,8 @@ export interface Descriptor {
 const idle = new Set<Descriptor>();
 
 /** In a Worker that would leave them open, descriptors wait to be tied to its life, and then have their own way to close. */
-const untied = new Set<Descriptor>(), closers = new Map<Descriptor, () => void>();
+const untied = new Set<Descriptor>();
+const closers = new Map<Descriptor, () => void>();
 let tying: Promise<void> | undefined;
 
 /** Adds a new descriptor, which is in use, to those of its file. */

@@ -24,9 +24,13 @@ export interface DestinationOptions extends PathOptions {
 
 /** A file or a set of shards at `path`. Nothing is created before the first write. Throws a `Fault`. */
 export function fileDestination(path: string, options: DestinationOptions): Destination {
-  const output = interpret(path, options), { name, isSet, replaced } = output, { overwrite, signal } = options;
-  const staging = new Staging(output.folder), files: TemporaryFile[] = [];
-  let former: Stats | undefined, firstPlan: SetPlan | undefined;
+  const output = interpret(path, options);
+  const { name, isSet, replaced } = output;
+  const { overwrite, signal } = options;
+  const staging = new Staging(output.folder);
+  const files: TemporaryFile[] = [];
+  let former: Stats | undefined;
+  let firstPlan: SetPlan | undefined;
 
   /** Looks at what is there, and throws unless it may be replaced. */
   function survey(): OldSet {

@@ -33,16 +33,16 @@ export class DirectReader {
       file.isCold(byteOffset, target.length);
     if (!worthwhile) return file.readOnThread(target, byteOffset, false);
 
-    const head = (BLOCK_BYTES - byteOffset % BLOCK_BYTES) % BLOCK_BYTES,
-      landing = bytesBeforeAligned(target, BLOCK_BYTES);
+    const head = (BLOCK_BYTES - byteOffset % BLOCK_BYTES) % BLOCK_BYTES;
+    const landing = bytesBeforeAligned(target, BLOCK_BYTES);
     const length = Math.floor((target.length - Math.max(head, landing)) / BLOCK_BYTES) * BLOCK_BYTES;
     // Bun has one reading thread per core. With the pages ready, those threads only wait for the disk.
     for (let at = 0; at < target.length; at += HUGE_PAGE_BYTES) target[at] = 0;
-    const started = performance.now(),
-      readEdges = (): Promise<void>[] => [
-        file.readOnThread(target.subarray(0, head), byteOffset, false),
-        file.readOnThread(target.subarray(head + length), byteOffset + head + length, false),
-      ];
+    const started = performance.now();
+    const readEdges = (): Promise<void>[] => [
+      file.readOnThread(target.subarray(0, head), byteOffset, false),
+      file.readOnThread(target.subarray(head + length), byteOffset + head + length, false),
+    ];
     const middle = file.readOnThread(target.subarray(landing, landing + length), byteOffset + head, true);
     const results = await Promise.allSettled([middle, ...landing === head ? readEdges() : []]);
     if (results.some(({ status }) => status === "rejected")) {

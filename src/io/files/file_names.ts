@@ -24,7 +24,8 @@ function folded(name: string): string {
 
 /** A function that takes the paths of a folder's new files in turn, and says why one cannot be made. */
 export function nameChecker(): (name: string) => string | undefined {
-  const seen = new Map<string, string>(), ignoresCase = IS_WINDOWS || process.platform === "darwin";
+  const seen = new Map<string, string>();
+  const ignoresCase = IS_WINDOWS || process.platform === "darwin";
   return (name) => {
     if (!isFitName(name)) return UNFIT_NAME;
     const first = seen.get(folded(name)) ?? name;

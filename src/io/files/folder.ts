@@ -19,7 +19,8 @@ export function isFolder(path: string): boolean {
  */
 export function makeFolder(path: string): string[] {
   if (isFolder(path)) return [];
-  const first = mkdirSync(anchored(path), { recursive: true }), made: string[] = [];
+  const first = mkdirSync(anchored(path), { recursive: true });
+  const made: string[] = [];
   const isMade = (at: string): boolean => toNamespacedPath(at).startsWith(toNamespacedPath(resolve(first!)));
   for (let at = resolve(path); first !== undefined && isMade(at); at = dirname(at)) made.unshift(at);
   return made;

@@ -23,7 +23,8 @@ export interface FolderLock extends Disposable {
 
 /** Waits until no other writer holds the lock of `folder`. */
 export async function lockFolder(folder: string, signal?: AbortSignal): Promise<FolderLock> {
-  const name = scratchName("lock"), path = within(folder, name);
+  const name = scratchName("lock");
+  const path = within(folder, name);
   const release = (): void => rmSync(path, { force: true });
   for (;;) {
     writeFileSync(path, "", { flag: "wx" });
@@ -43,10 +44,12 @@ export async function lockFolder(folder: string, signal?: AbortSignal): Promise<
 
 /** Whether `name` is the lock of a living writer. A dead one's is deleted. */
 function isHeld(folder: string, name: string, now: number): boolean {
-  const scratch = parseScratchName(name), path = within(folder, name);
+  const scratch = parseScratchName(name);
+  const path = within(folder, name);
   const stats = scratch?.kind === "lock" && statsOf(path);
   if (!stats) return false;
-  const running = isRunning(scratch.owner), limit = running ? RUNNING_LIMIT_MS : UNSEEN_LIMIT_MS;
+  const running = isRunning(scratch.owner);
+  const limit = running ? RUNNING_LIMIT_MS : UNSEEN_LIMIT_MS;
   if (running !== false && Math.abs(now - stats.mtimeMs) < limit) return true;
   removeIfAllowed(path);
   return false;

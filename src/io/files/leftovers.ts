@@ -21,7 +21,8 @@ export interface Journal {
 /** A writer that cannot be seen from here is taken for dead once it has written nothing for a day. */
 const ABANDONED_MS = 86_400_000;
 /** Listing a folder of more names than this is done once a minute, or saving many files in it would take ever longer. */
-const LARGE_FOLDER = 1000, LARGE_FOLDER_PAUSE_MS = 60_000;
+const LARGE_FOLDER = 1000;
+const LARGE_FOLDER_PAUSE_MS = 60_000;
 
 const largeFolders = new Map<string, number>();
 
@@ -73,7 +74,8 @@ async function settle(folder: string, { single, files }: Journal, placed?: Reado
   );
   const remove = (path: string): Promise<void> =>
     removeFile(path).catch((error) => Promise.reject(systemError("delete the unused file", path, error)));
-  const winner = present.find(({ name }) => name === single), indexes = present.filter(({ name }) => isIndexPath(name));
+  const winner = present.find(({ name }) => name === single);
+  const indexes = present.filter(({ name }) => isIndexPath(name));
   // A single file hides an index of the same name, so while there is one, its side has won.
   for (const { name, isNew } of indexes) if (winner && isNew !== winner.isNew) await remove(within(folder, name));
   const spare = present.filter(({ name }) => name !== single && !isIndexPath(name) && !placed?.has(name));

@@ -102,7 +102,8 @@ export class OpenFile implements ByteSource {
 
   /** Once no read is under way, one is enough to keep: it goes on reading this file after another is renamed over it. */
   #dropSpares(): void {
-    const all = [...this.#descriptors], kept = all.find(({ direct }) => !direct);
+    const all = [...this.#descriptors];
+    const kept = all.find(({ direct }) => !direct);
     if (all.some(({ users }) => users > 0)) return;
     for (const spare of all) if (spare !== kept) closeIfIdle(spare);
   }

@@ -11,7 +11,9 @@ const READ_BYTES = 2 ** 20;
 
 /** `files`, whose `folder` need not exist yet. A write that fails takes back the folders that it made. */
 export function withFolder(folder: string, files: Destination): Destination {
-  const full = anchored(folder), { path = folder } = files, made: string[] = [];
+  const full = anchored(folder);
+  const { path = folder } = files;
+  const made: string[] = [];
 
   function make(): void {
     try {

@@ -56,8 +56,10 @@ export function interpret(path: string, { sharded, fileName, sources }: PathOpti
   if (fileName !== undefined && (basename(fileName) !== fileName || !fileName.endsWith(EXTENSION))) {
     throw new UsageError(`The fileName ${quote(fileName)} must be a plain name that ends in ${EXTENSION}.`);
   }
-  const isSpelledAsFolder = isFolderTarget(path, false), last = basename(path);
-  const isIndex = !isSpelledAsFolder && isIndexPath(last), meansFolder = isFolderTarget(path, sharded);
+  const isSpelledAsFolder = isFolderTarget(path, false);
+  const last = basename(path);
+  const isIndex = !isSpelledAsFolder && isIndexPath(last);
+  const meansFolder = isFolderTarget(path, sharded);
   const folder = meansFolder ? path : dirname(path);
   const neighbours = sources.flatMap(({ origin }) => origin && liesIn(folder, origin.path) ? origin : []);
   const at = (name: string): Provenance | undefined =>
@@ -74,13 +76,13 @@ export function interpret(path: string, { sharded, fileName, sources }: PathOpti
   if (!meansFolder && !sharded) return { folder, name: last, isSet: false, replaced: at(last) };
 
   // A sharded model that is saved into its own folder keeps any name. A single file of another name is left as it is.
-  const [first] = sources,
-    own = basename(first?.path ?? ""),
-    isOwnSet = sources.length === 1 && at(own) && isIndexPath(own);
+  const [first] = sources;
+  const own = basename(first?.path ?? "");
+  const isOwnSet = sources.length === 1 && at(own) && isIndexPath(own);
   const name = meansFolder ? fileName ?? (isOwnSet ? modelOf(own) : usualNameOf(own)) : last;
   const replaced = neighbours.find((origin) => modelOf(basename(origin.path)) === name) ?? at(name) ??
-      at(indexOfModel(name)),
-    entry = basename(replaced?.path ?? "");
+    at(indexOfModel(name));
+  const entry = basename(replaced?.path ?? "");
   // Loaders look for the variant of a usual name in one place only.
   const keepsIndex = isIndexPath(entry) && (usualNameOf(entry) !== name || !entry.startsWith(name));
   return { folder, name, isSet: true, index: keepsIndex ? entry : undefined, replaced };

@@ -32,7 +32,8 @@ export function diskPlace({ mmap = true } = {}): Place {
 
 /** Opens a file and lists it. With `mmap`, its tensors can be viewed. */
 export function listFile<More>(path: string, reader: Reader<More>, mmap = true): Listing & More {
-  const source = new OpenFile(path), windows = new Windows(source, mmap);
+  const source = new OpenFile(path);
+  const windows = new Windows(source, mmap);
   try {
     const listing = listWith(reader, source, {
       path,

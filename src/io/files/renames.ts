@@ -39,7 +39,9 @@ async function patiently(change: () => void): Promise<void> {
 function renameOnWindows(from: string, to: string): void {
   const old = lstatSync(to, { bigint: true, throwIfNoEntry: false });
   if (!old?.isFile()) return renameSync(from, to);
-  const mode = Number(old.mode), isReadOnly = !(mode & OWNER_WRITES), link = within(dirname(to), scratchName("tmp"));
+  const mode = Number(old.mode);
+  const isReadOnly = !(mode & OWNER_WRITES);
+  const link = within(dirname(to), scratchName("tmp"));
   if (isReadOnly) chmodSync(to, mode | OWNER_WRITES);
   const resume = suspend(old);
   try {

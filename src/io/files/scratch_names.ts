@@ -53,7 +53,8 @@ export function parseScratchName(name: string): Scratch | undefined {
 
 /** Whether the process `owner` is running, or `undefined` if that cannot be seen from here. */
 export function isRunning(owner: string): boolean | undefined {
-  const [tag, id] = owner.split("-"), pid = parseInt(id, 16);
+  const [tag, id] = owner.split("-");
+  const pid = parseInt(id, 16);
   if (tag === UNKNOWN_MACHINE || tag !== machineTag() || !(pid > 0)) return undefined;
   try {
     process.kill(pid, 0);

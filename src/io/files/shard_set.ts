@@ -49,7 +49,8 @@ export interface SetPlan {
 /** Looks at what the folder has of the model. */
 export function findOldSet(staging: Staging, { name, index }: OutputPath): OldSet {
   // Where case is ignored, the model's files may be listed under other names than ours.
-  const spelled = spellingIn(staging.folder), own = [name, index ?? indexOfModel(name)];
+  const spelled = spellingIn(staging.folder);
+  const own = [name, index ?? indexOfModel(name)];
   const asOurs = (file: string): string => own.find((ours) => spelled(ours) === file) ?? file;
   const names = exists(staging.folder) ? readdirSync(staging.folder).map(asOurs) : [];
   const indexes = names.filter((file) => file === index || modelOfIndex(file) === name).sort();
@@ -74,8 +75,8 @@ function isOwnShard(staging: Staging, shard: string): boolean {
 export function planSet(output: OutputPath, { hasSingle, indexes, shards }: OldSet, count: number): SetPlan {
   const { name, index, replaced } = output;
   // A folder can hold a single file and an index of one name as two models. If one of them is meant, the other stays.
-  const areTwo = hasSingle && indexes.length > 0 && !shards.includes(name),
-    byIndex = replaced && isIndexPath(replaced.path);
+  const areTwo = hasSingle && indexes.length > 0 && !shards.includes(name);
+  const byIndex = replaced && isIndexPath(replaced.path);
   const sparesSingle = areTwo && (index !== undefined || byIndex === true);
   const sparesIndex = areTwo && byIndex === false && count === 1;
   const isNumbered = count > 1 || sparesSingle;
@@ -106,7 +107,8 @@ export interface NewSet {
  * single file hiding an index of the same name. A failure puts the old one back.
  */
 export async function replaceSet(set: NewSet): Promise<void> {
-  const { staging, lock, plan, files } = set, { shards, index, single, old, oldIndexes } = plan;
+  const { staging, lock, plan, files } = set;
+  const { shards, index, single, old, oldIndexes } = plan;
   const taken = shards.filter((shard) => exists(staging.pathOf(shard)));
   checkUnshared(staging, taken.filter((shard) => shard !== single), oldIndexes);
   // If the old index needs the names that the new shards are to have, a first new index uses the temporary ones.
@@ -159,8 +161,8 @@ export async function replaceSet(set: NewSet): Promise<void> {
 }
 
 function checkUnshared(staging: Staging, names: readonly string[], ownIndexes: readonly string[]): void {
-  const used = names.length > 0 ? shardsInUse(staging.folder, ownIndexes) : undefined,
-    shared = used && names.map(spellingIn(staging.folder)).find((name) => used.has(name));
+  const used = names.length > 0 ? shardsInUse(staging.folder, ownIndexes) : undefined;
+  const shared = used && names.map(spellingIn(staging.folder)).find((name) => used.has(name));
   if (shared === undefined) return;
   throw new TensorfileError(
     "output-exists",

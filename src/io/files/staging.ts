@@ -52,7 +52,8 @@ export class Staging {
   existing(name: string): Stats | undefined {
     if (!isFitName(name)) throw explain("write", new Fault("io-error", `it has ${UNFIT_NAME}.`), this.labelOf(name));
     try {
-      const path = this.pathOf(name), stats = statSync(path, { throwIfNoEntry: false });
+      const path = this.pathOf(name);
+      const stats = statSync(path, { throwIfNoEntry: false });
       if ((!stats || stats.isFile()) && !leadsToDescriptor(path)) return stats;
     } catch (error) {
       throw systemError("write", this.labelOf(name), error);
@@ -122,7 +123,8 @@ export class Staging {
   ): Promise<TemporaryFile> {
     const source = new OpenFile(path);
     try {
-      const file = this.create(name, otherwise), buffer = new Uint8Array(Math.min(COPY_BYTES, source.byteLength));
+      const file = this.create(name, otherwise);
+      const buffer = new Uint8Array(Math.min(COPY_BYTES, source.byteLength));
       for (let at = 0; at < source.byteLength; at += COPY_BYTES) {
         const bytes = buffer.subarray(0, source.byteLength - at);
         signal?.throwIfAborted();

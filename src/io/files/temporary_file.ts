@@ -25,7 +25,8 @@ import { systemError } from "./system_error.ts";
 const FLUSH_BYTES = 2 ** 25;
 
 /** Each call in flight takes one of the runtime's threads, so all jobs share these. */
-const writes = new Limiter(() => 4), syncs = new Limiter(() => 3);
+const writes = new Limiter(() => 4);
+const syncs = new Limiter(() => 3);
 
 /** A new file that becomes durable before anything is renamed. */
 export class TemporaryFile implements Sink {
@@ -53,7 +54,9 @@ export class TemporaryFile implements Sink {
   async write(bytes: Uint8Array, byteOffset: number): Promise<void> {
     try {
       for (let done = 0; done < bytes.length;) {
-        const [fd] = this.#fds, rest = bytes.subarray(done), at = byteOffset + done;
+        const [fd] = this.#fds;
+        const rest = bytes.subarray(done);
+        const at = byteOffset + done;
         done += hasRoomForThreads()
           ? await writes.run(() => onThread(write, fd, rest, at))
           : writeSync(fd, rest, 0, rest.length, at);

@@ -36,7 +36,8 @@ export class Windows {
     if (!this.#mayMap) return undefined;
     const { byteOffset, byteLength, listing } = stored;
     if (byteLength === 0) return new Uint8Array();
-    const size = this.#file.byteLength, { dataOffset } = listing;
+    const size = this.#file.byteLength;
+    const { dataOffset } = listing;
     const window = size > WINDOW_BYTES
       ? this.#windowOf(stored)
       : (this.#windows ??= [{ byteOffset: dataOffset, byteLength: size - dataOffset }])[0];

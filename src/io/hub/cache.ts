@@ -15,14 +15,15 @@ const fs = (): typeof import("node:fs") => nodeProcess()!.getBuiltinModule("node
 
 /** The folder that the cache has, or would have, for a repository. `undefined` if there is none that may be read. */
 export function repositoryFolder({ kind, repository }: HubAddress): string | undefined {
-  const root = hubCacheFolder(),
-    folder = root && `${root}/${`${kind || "models/"}${repository}`.replaceAll("/", "--")}`;
+  const root = hubCacheFolder();
+  const folder = root && `${root}/${`${kind || "models/"}${repository}`.replaceAll("/", "--")}`;
   return folder && isAllowed({ name: "read", path: folder }) ? folder : undefined;
 }
 
 /** The commit that the address's revision stood for when it was last downloaded. */
 export function cachedCommit(address: HubAddress): string | undefined {
-  const { revision = "main" } = address, folder = repositoryFolder(address);
+  const { revision = "main" } = address;
+  const folder = repositoryFolder(address);
   if (COMMIT.test(revision)) return revision;
   const commit = folder && staysInside(revision) ? textIfThere(`${folder}/refs/${revision}`)?.trim() : undefined;
   return COMMIT.exec(commit ?? "")?.[0];
@@ -30,7 +31,8 @@ export function cachedCommit(address: HubAddress): string | undefined {
 
 /** Where a commit's file or folder is in the cache, if it is there. */
 export function cachedPath(address: HubAddress, commit: string | undefined, path: string): string | undefined {
-  const folder = commit && repositoryFolder(address), full = `${folder}/snapshots/${commit}${path && `/${path}`}`;
+  const folder = commit && repositoryFolder(address);
+  const full = `${folder}/snapshots/${commit}${path && `/${path}`}`;
   if (!folder || !fs().existsSync(full)) return undefined;
   return nodeProcess()!.platform === "win32" ? full.replaceAll("/", "\\") : full;
 }
@@ -70,7 +72,8 @@ export function streamCached(
 /** The path in the cache of what an `hf://` address names. Any other path stays as it is. */
 export function resolveCached(path: string): string {
   if (!path.startsWith("hf://")) return path;
-  const address = parseHubAddress(path, "")!, cached = cachedPath(address, cachedCommit(address), address.path);
+  const address = parseHubAddress(path, "")!;
+  const cached = cachedPath(address, cachedCommit(address), address.path);
   if (cached !== undefined) return cached;
   throw explain(
     "open",

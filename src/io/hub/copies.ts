@@ -38,7 +38,9 @@ export class TemporaryCopies implements Disposable {
 
   /** Downloads a file unless it is there, and gives its path. */
   async fetch(path: string): Promise<string> {
-    const file = new RemoteFile(this.#site, path), target = this.pathOf(path), { signal, onProgress } = this.#options;
+    const file = new RemoteFile(this.#site, path);
+    const target = this.pathOf(path);
+    const { signal, onProgress } = this.#options;
     if (!staysInside(path)) {
       throw explain("download", new Fault("file-not-found", "it names no file to read."), file.name);
     }
@@ -88,10 +90,14 @@ export async function copyOf(
   url: string,
   { wanted, ...job }: JobOptions & { wanted: RegExp },
 ): Promise<{ copies: TemporaryCopies; path: string }> {
-  const site = siteOf(url, {}), { path } = site, prefix = path && `${path}/`, copies = new TemporaryCopies(site, job);
+  const site = siteOf(url, {});
+  const { path } = site;
+  const prefix = path && `${path}/`;
+  const copies = new TemporaryCopies(site, job);
   using place = new WebPlace(site, job.signal);
   try {
-    const files = await place.listAll(), isFile = !files || files.includes(path);
+    const files = await place.listAll();
+    const isFile = !files || files.includes(path);
     const index = isFile && isIndexPath(path) ? await place.openIndex(path) : undefined;
     const paths = isFile
       ? [path, ...Array.from(index?.weightMap.values() ?? [], (shard) => place.within(place.folderOf(path), shard))]

@@ -17,10 +17,12 @@ export interface HubFile {
 
 /** Asks for the size and the hash of the file at `path`. */
 export async function describeHubFile(site: Site, path: string, signal?: AbortSignal): Promise<HubFile> {
-  const { client, hub } = site, name = site.nameOf(path);
+  const { client, hub } = site;
+  const name = site.nameOf(path);
   if (hub?.isOffline) return await describeCached(site, path, signal);
   for (let failures = 1;; failures++) {
-    const stall = new AbortController(), timer = setTimeout(() => stall.abort(silence(client.stallMs)), client.stallMs);
+    const stall = new AbortController();
+    const timer = setTimeout(() => stall.abort(silence(client.stallMs)), client.stallMs);
     try {
       const asking = { name, signal: AbortSignal.any([stall.signal, signal ?? stall.signal]) };
       const { response, url, trail } = await client.locate(site.urlOf(path), asking);
@@ -44,7 +46,8 @@ export async function describeHubFile(site: Site, path: string, signal?: AbortSi
 
 /** In the cache, a file is a link to a blob that is named by its hash. Where there are no links, it must be read. */
 async function describeCached(site: Site, path: string, signal: AbortSignal | undefined): Promise<HubFile> {
-  const cached = site.hub!.cached(path), remote = new RemoteFile(site, path);
+  const cached = site.hub!.cached(path);
+  const remote = new RemoteFile(site, path);
   if (!cached) throw notCached(remote.name);
   const hash = /[0-9a-f]{40,64}$/.exec(await readlink(cached).catch(() => ""))?.[0] ?? await sha256Of(cached, signal);
   return { byteLength: remote.byteLength = statSync(cached).size, hash, remote };

@@ -10,7 +10,8 @@ import type { HubFile } from "./describe.ts";
 import { FileHash } from "./file_hash.ts";
 
 /** huggingface_hub's own ending, so that its commands for clearing the cache know these files. */
-const ENDING = ".incomplete", PAUSED = ".tensorfile";
+const ENDING = ".incomplete";
+const PAUSED = ".tensorfile";
 /** A writer that cannot be seen from here is taken for dead after this long without a byte. */
 const IDLE_MS = 120_000;
 
@@ -61,10 +62,12 @@ export class Incoming {
   #claim(): boolean {
     const { hash, byteLength } = this.#file;
     for (const name of readdirSync(this.#folder).filter((name) => name.startsWith(hash) && name.endsWith(ENDING))) {
-      const path = within(this.#folder, name), middle = name.slice(hash.length, -ENDING.length);
+      const path = within(this.#folder, name);
+      const middle = name.slice(hash.length, -ENDING.length);
       const owner = parseScratchName(middle)?.owner;
       try {
-        const stats = lstatSync(path), isIdle = Date.now() - stats.mtimeMs > IDLE_MS;
+        const stats = lstatSync(path);
+        const isIdle = Date.now() - stats.mtimeMs > IDLE_MS;
         const isLeft = owner === undefined ? middle === PAUSED : !(isRunning(owner) ?? !isIdle);
         if (!isLeft || !stats.isFile() || stats.nlink > 1 || stats.size > byteLength) continue;
         renameSync(path, this.path);

@@ -34,19 +34,23 @@ const WORK_FOLDER = [".cache", "huggingface", "download"];
 
 /** The cache's folder for a repository at `commit`. */
 export function cacheStore(address: HubAddress, commit: string): Store {
-  const folder = repositoryFolder(address), revision = address.revision ?? "main";
+  const folder = repositoryFolder(address);
+  const revision = address.revision ?? "main";
   if (folder === undefined) {
     throw new Fault(
       "io-error",
       "the Hub's cache is not known, or may not be read. Set HF_HUB_CACHE, or give a folder.",
     );
   }
-  const root = join(folder, "snapshots", commit), blobs = join(folder, "blobs");
-  const links = new Map<string, string>(), adding = new Map<string, Promise<void>>();
+  const root = join(folder, "snapshots", commit);
+  const blobs = join(folder, "blobs");
+  const links = new Map<string, string>();
+  const adding = new Map<string, Promise<void>>();
   const hasBlob = ({ hash, byteLength }: HubFile): boolean =>
     statSync(join(blobs, hash), { throwIfNoEntry: false })?.size === byteLength;
   async function addBlob(file: HubFile, options: IncomingOptions): Promise<void> {
-    const incoming = new Incoming(blobs, file), blob = join(blobs, file.hash);
+    const incoming = new Incoming(blobs, file);
+    const blob = join(blobs, file.hash);
     try {
       mkdirSync(blobs, { recursive: true });
       await incoming.fetch(options);
@@ -75,7 +79,8 @@ export function cacheStore(address: HubAddress, commit: string): Store {
       if (links.size > 0) new Staging(blobs).sync();
       for (const path of inOrderOfAppearance([...links.keys()])) await link(join(root, path), links.get(path)!);
       if (revision === commit || !staysInside(revision) || cachedCommit(address) === commit) return;
-      const ref = join(folder, "refs", revision), staging = new Staging(dirname(ref));
+      const ref = join(folder, "refs", revision);
+      const staging = new Staging(dirname(ref));
       mkdirSync(staging.folder, { recursive: true });
       await staging.publish(await staging.stage(new TextEncoder().encode(commit), basename(ref)), basename(ref));
     },
@@ -84,7 +89,8 @@ export function cacheStore(address: HubAddress, commit: string): Store {
 }
 
 async function link(path: string, blob: string): Promise<void> {
-  const staging = new Staging(dirname(path)), fresh = staging.freshPath();
+  const staging = new Staging(dirname(path));
+  const fresh = staging.freshPath();
   mkdirSync(staging.folder, { recursive: true });
   try {
     symlinkSync(relative(staging.folder, blob), fresh, "file");
@@ -98,14 +104,18 @@ async function link(path: string, blob: string): Promise<void> {
 
 /** A folder that gets the files below `prefix` of a repository. */
 export function folderStore(folder: string, { prefix, overwrite }: { prefix: string; overwrite: boolean }): Store {
-  const work = join(folder, ...WORK_FOLDER), arrived = new Map<string, Incoming>(), tree = new StagingTree(folder);
+  const work = join(folder, ...WORK_FOLDER);
+  const arrived = new Map<string, Incoming>();
+  const tree = new StagingTree(folder);
   const nameOf = (path: string): string => path.slice(prefix.length);
   const tidy = (): void => removeEmpty(WORK_FOLDER.map((_, i) => join(folder, ...WORK_FOLDER.slice(0, i + 1))));
   return {
     root: folder,
     sizeOf: () => undefined,
     async has(path, file, signal) {
-      const name = nameOf(path), staging = tree.stagingOf(posix.dirname(name)), last = posix.basename(name);
+      const name = nameOf(path);
+      const staging = tree.stagingOf(posix.dirname(name));
+      const last = posix.basename(name);
       if (!staging.existing(last)) return false;
       const isSame = await isCopyOfHubFile(staging.pathOf(last), file, signal);
       if (!isSame && !overwrite) throw outputExists(staging.labelOf(last));

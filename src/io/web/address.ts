@@ -29,18 +29,21 @@ export function siteOf(address: string | URL, options: SiteOptions): Site {
       "For bytes, use deserialize(). For a Blob, use openBlob().",
     );
   }
-  const text = String(address).replace(/^(?:hf|huggingface)\.co\//, "https://$&"),
-    parsed = text.trim() === "" ? null : URL.parse(text, baseUrl()),
-    url = /^https?:$/.test(parsed?.protocol ?? "") ? parsed : null;
+  const text = String(address).replace(/^(?:hf|huggingface)\.co\//, "https://$&");
+  const parsed = text.trim() === "" ? null : URL.parse(text, baseUrl());
+  const url = /^https?:$/.test(parsed?.protocol ?? "") ? parsed : null;
   if (!url && !text.startsWith("hf://")) {
     throw new UsageError(`${quote(redactUrls(text))} is not an http://, https:// or hf:// address.`);
   }
-  const endpoint = hubEndpoint(), onHub = parseHubAddress(url ?? text, endpoint);
+  const endpoint = hubEndpoint();
+  const onHub = parseHubAddress(url ?? text, endpoint);
   return onHub ? hubSite(onHub, endpoint, options) : webSite(url!, options);
 }
 
 function webSite(given: URL, options: SiteOptions): Site {
-  const url = new URL(given), { username, password } = url, path = unescapeStep(url.pathname.split("/").at(-1)!);
+  const url = new URL(given);
+  const { username, password } = url;
+  const path = unescapeStep(url.pathname.split("/").at(-1)!);
   url.username = url.password = url.hash = "";
   const login = new TextEncoder().encode(`${unescapeStep(username)}:${unescapeStep(password)}`);
   const authorization = username || password ? `Basic ${btoa(String.fromCharCode(...login))}` : undefined;

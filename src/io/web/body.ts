@@ -12,7 +12,8 @@ interface Reader {
 
 /** Reads into one buffer again and again, where Deno's usual reader would make a new one for each 64 KiB. */
 function refilling(stream: ReadableStream<Uint8Array>): Reader | undefined {
-  let reader: ReadableStreamBYOBReader, buffer = new ArrayBuffer(0);
+  let reader: ReadableStreamBYOBReader;
+  let buffer = new ArrayBuffer(0);
   try {
     reader = stream.getReader({ mode: "byob" });
   } catch {

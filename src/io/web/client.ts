@@ -88,7 +88,8 @@ export class Client {
   ): Promise<Answer> {
     const trail: Headers[] = [];
     for (let hops = 0; hops <= MAX_REDIRECTS; hops++) {
-      const isHome = url.origin === this.#home, headers = new Headers(isHome ? this.#headers : {});
+      const isHome = url.origin === this.#home;
+      const headers = new Headers(isHome ? this.#headers : {});
       if (range) headers.set("range", range);
       if (nodeProcess()) headers.set("accept-encoding", "identity");
       // Chromium's cache starts concurrent requests for one file again, and so downloads many ranges twice.

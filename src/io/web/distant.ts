@@ -26,8 +26,10 @@ export async function readDistant<T>(
   read: (file: Candidate & ByteSource) => T,
   { firstBytes, signal, isReadable }: DistantOptions,
 ): Promise<T> {
-  const preview = new Preview(file, signal), { source } = preview;
-  let first: Uint8Array, byteLength: number;
+  const preview = new Preview(file, signal);
+  const { source } = preview;
+  let first: Uint8Array;
+  let byteLength: number;
   async function fetchStart(end: number): Promise<void> {
     preview.setStart(first = await file.start(end));
     byteLength = first.length < end ? first.length : file.byteLength;

@@ -47,7 +47,9 @@ export abstract class DistantPlace implements Place, Disposable {
 
 /** What `folder` holds and does not hide, given the `paths` of all files. */
 export function namesIn(folder: string, paths: Iterable<string>): { files: string[]; folders: string[] } {
-  const prefix = folder === "" ? "" : `${folder}/`, files = new Set<string>(), folders = new Set<string>();
+  const prefix = folder === "" ? "" : `${folder}/`;
+  const files = new Set<string>();
+  const folders = new Set<string>();
   for (const path of paths) {
     const [name, inner] = path.slice(prefix.length).split("/");
     if (path.startsWith(prefix) && !name.startsWith(".")) (inner === undefined ? files : folders).add(name);

@@ -3,7 +3,8 @@ import { nodeProcess } from "../../../ffi/runtime.ts";
 import { type ErrorCode, TensorfileError } from "../../format/errors.ts";
 import { escapeText, quote, redactUrls } from "../../format/text.ts";
 
-const FIRST_DELAY_MS = 200, MAX_DELAY_MS = 10_000;
+const FIRST_DELAY_MS = 200;
+const MAX_DELAY_MS = 10_000;
 /** The Hub's limits are counted in windows of five minutes. */
 const MAX_RETRY_AFTER_MS = 330_000;
 
@@ -80,7 +81,8 @@ export function failureOf({ status, headers }: Response, about: { name: string; 
   if (status === 408 || status === 429 || (status >= 500 && status !== 501)) {
     return new Transient(`the server answered ${status}`, waitOf(headers));
   }
-  const { name, hub } = about, reason = headers.get("x-error-code");
+  const { name, hub } = about;
+  const reason = headers.get("x-error-code");
   const fail = (code: ErrorCode, advice: string, isAbsent = false): Error =>
     new RemoteError(code, { name, detail: `the server answered ${status}. ${advice}`, isAbsent });
   const logIn = nodeProcess() ? "set HF_TOKEN or run `hf auth login`" : "download it while you are logged in";
@@ -131,7 +133,8 @@ export async function backOff(
   const delayMs = Math.max(0, retryAfterMs) + delay;
   onWait?.({ kind: "retry", path: name, reason: message, delayMs });
   signal?.throwIfAborted();
-  const { promise, resolve } = Promise.withResolvers<unknown>(), timer = setTimeout(resolve, delayMs);
+  const { promise, resolve } = Promise.withResolvers<unknown>();
+  const timer = setTimeout(resolve, delayMs);
   signal?.addEventListener("abort", resolve);
   await promise;
   clearTimeout(timer);

@@ -18,8 +18,10 @@ export function hubSite(
   endpoint: string,
   options: ClientOptions,
 ): Site {
-  const { kind, repository, revision, path } = address, isOffline = isHubOffline();
-  const token = hubToken(), origin = URL.parse(endpoint)?.origin;
+  const { kind, repository, revision, path } = address;
+  const isOffline = isHubOffline();
+  const token = hubToken();
+  const origin = URL.parse(endpoint)?.origin;
   if (!origin?.startsWith("http")) throw new UsageError("HF_ENDPOINT must be an http:// or https:// address.");
   const client = new Client({ origin, authorization: token && `Bearer ${token}` }, options);
   let commit = isOffline ? cachedCommit(address) : COMMIT.exec(revision ?? "")?.[0];

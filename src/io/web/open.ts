@@ -37,13 +37,15 @@ const REMOTE_OPTIONS: Known<RemoteOptions> = { ...SITE_OPTIONS, signal: true, na
 export async function openRemote(url: string | URL, options: RemoteOptions = {}): Promise<ModelSource> {
   checkOptions("openRemote()", options, REMOTE_OPTIONS);
   const names = typeof options.names === "object" ? [...options.names] : options.names;
-  const blob = await blobAt(url), model = await (blob ? openBlob(blob) : openOnSite(url, { ...options, names }));
+  const blob = await blobAt(url);
+  const model = await (blob ? openBlob(blob) : openOnSite(url, { ...options, names }));
   options.signal?.throwIfAborted();
   return names ? model.select({ names }) : model;
 }
 
 async function openOnSite(url: string | URL, options: RemoteOptions & { names?: Wanted }): Promise<ModelSource> {
-  const site = siteOf(url, options), { signal, variant, names } = options;
+  const site = siteOf(url, options);
+  const { signal, variant, names } = options;
   using place = new WebPlace(site, signal);
   if (variant !== undefined && !namesFile(site)) await place.listAll();
   const file = namesFile(site) ? site.path : await runAsync(chooseModel(place, site.path, variant))

@@ -10,7 +10,8 @@ import type { Site } from "./site.ts";
 import { readSmallFile, SMALL_FILE_BYTES } from "./small_file.ts";
 
 /** Enough for the header of SDXL, and little next to a rank's share of any model. */
-const FIRST_READ_BYTES = 2 ** 19, MAX_FIRST_READ_BYTES = 2 ** 20;
+const FIRST_READ_BYTES = 2 ** 19;
+const MAX_FIRST_READ_BYTES = 2 ** 20;
 /** Other formats have their lists elsewhere, or say at the start how long they are. */
 const FIRST_GLANCE_BYTES = 2 ** 15;
 const USUAL_FILES = USUAL_NAMES.flatMap((name) => [name, name + INDEX_SUFFIX]);
@@ -56,7 +57,8 @@ export class WebPlace extends DistantPlace {
   }
 
   async open<More>(path: string, reader: Reader<More>, headerBytes?: number): Promise<Listing & More> {
-    const source = this.#fileAt(path), usual = OTHER_WEIGHTS_NAME.test(path) ? FIRST_GLANCE_BYTES : FIRST_READ_BYTES;
+    const source = this.#fileAt(path);
+    const usual = OTHER_WEIGHTS_NAME.test(path) ? FIRST_GLANCE_BYTES : FIRST_READ_BYTES;
     const firstBytes = Math.min(MAX_FIRST_READ_BYTES, headerBytes ?? usual);
     try {
       const listing = await readDistant(
@@ -87,12 +89,14 @@ export class WebPlace extends DistantPlace {
   /** The first usual name that is there, and those of its rivals. The likeliest is asked for alone, and then all others. */
   async #probe(folder: string): Promise<string[]> {
     const ask = (name: string, isRival: boolean): Promise<unknown> => {
-      const path = this.within(folder, name), file = this.#fileAt(path);
+      const path = this.within(folder, name);
+      const file = this.#fileAt(path);
       this.#probed.set(path, file);
       const byteLength = isRival ? 1 : isIndexPath(name) ? SMALL_FILE_BYTES : FIRST_READ_BYTES;
       return file.start(byteLength).then(() => undefined, (error) => error);
     };
-    const found: string[] = [], isHidden = (name: string): boolean => found.includes(modelOfIndex(name)!);
+    const found: string[] = [];
+    const isHidden = (name: string): boolean => found.includes(modelOfIndex(name)!);
     for (const round of [USUAL_FILES.slice(0, 1), USUAL_FILES.slice(1)]) {
       const names = round.filter((name) => !isHidden(name));
       const failures = await Promise.all(names.map((name) => ask(name, found.length > 0)));

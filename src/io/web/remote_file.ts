@@ -55,7 +55,8 @@ export class RemoteFile implements ByteSource, Distant, Origin {
 
   async start(byteLength: number): Promise<Uint8Array> {
     if (this.#known.bytes.length >= byteLength) return this.#known.bytes;
-    const known = this.#known.bytes, bytes = new Uint8Array(Math.min(byteLength, this.byteLength));
+    const known = this.#known.bytes;
+    const bytes = new Uint8Array(Math.min(byteLength, this.byteLength));
     bytes.set(known);
     const length = known.length + await this.#opening!.read(bytes.subarray(known.length), known.length);
     if (length < bytes.length) this.byteLength = length;
@@ -73,7 +74,8 @@ export class RemoteFile implements ByteSource, Distant, Origin {
   }
 
   async readInto(target: Uint8Array, byteOffset: number, signal?: AbortSignal): Promise<void> {
-    const reused = copyKnown(this.#known, target, byteOffset), rest = target.subarray(reused);
+    const reused = copyKnown(this.#known, target, byteOffset);
+    const rest = target.subarray(reused);
     if (rest.length === 0) return;
     if (this.fetching.sequential && signal) return await this.#readInPass(rest, byteOffset + reused, signal);
     const transfer = new Transfer(this, signal);
@@ -99,7 +101,8 @@ export class RemoteFile implements ByteSource, Distant, Origin {
     }
     // An address that has expired is looked up again on the Hub. The last resort is to follow the redirect with the range.
     for (let refusals = 0;; refusals++) {
-      const locating = refusals < 2 ? this.#locate(signal) : undefined, home = this.#site.urlOf(this.#path);
+      const locating = refusals < 2 ? this.#locate(signal) : undefined;
+      const home = this.#site.urlOf(this.#path);
       const target = await locating ?? (refusals === 0 ? this.#target : undefined);
       const { response, url } = await this.client.get(target ?? home, {
         range: `bytes=${start}-${end - 1}`,
@@ -122,7 +125,9 @@ export class RemoteFile implements ByteSource, Distant, Origin {
 
   /** The Hub signs its CDN's address for the `Range` that it was asked for. Asked for none, it gives one that serves all. */
   #locate(signal: AbortSignal): Promise<URL | undefined> | undefined {
-    const { name } = this, { hub } = this.#site, home = this.#site.urlOf(this.#path);
+    const { name } = this;
+    const { hub } = this.#site;
+    const home = this.#site.urlOf(this.#path);
     // A browser follows the redirect by itself, for each request.
     if (!hub || this.#site.isApi || !nodeProcess()) return undefined;
     return this.#locating ??= this.client.locate(home, { signal, name }).then(({ response, url }) => {
@@ -145,7 +150,9 @@ export class RemoteFile implements ByteSource, Distant, Origin {
   }
 
   #replyOf(response: Response, start: number, end: number): Reply {
-    const { status, headers, body: stream } = response, { name } = this, range = headers.get("content-range");
+    const { status, headers, body: stream } = response;
+    const { name } = this;
+    const range = headers.get("content-range");
     if (this.#validators && [404, 410, 412, 416].includes(status)) throw this.#changed();
     if (status === 416 && start === 0) return { stream: null, start, end: this.byteLength = 0 };
     if (status !== 200 && status !== 206) throw failureOf(response, { name, hub: this.#site.hub });
@@ -203,7 +210,8 @@ export class RemoteFile implements ByteSource, Distant, Origin {
       this.#passes.set(signal, passes);
     }
     return passes.queue = passes.queue.then(async () => {
-      const { all } = passes, isBehind = ({ last }: Pass): boolean => last.byteOffset <= byteOffset;
+      const { all } = passes;
+      const isBehind = ({ last }: Pass): boolean => last.byteOffset <= byteOffset;
       const pass = all.sort((a, b) => b.last.byteOffset - a.last.byteOffset).find(isBehind) ??
         this.#startPass(all, signal);
       const reused = copyKnown(pass.last, target, byteOffset);
@@ -226,7 +234,8 @@ export class RemoteFile implements ByteSource, Distant, Origin {
 
 /** Fills the start of `target` from bytes that are at hand, and returns how far that went. */
 function copyKnown(known: Pass["last"], target: Uint8Array, byteOffset: number): number {
-  const skip = byteOffset - known.byteOffset, bytes = known.bytes.subarray(skip, skip + target.length);
+  const skip = byteOffset - known.byteOffset;
+  const bytes = known.bytes.subarray(skip, skip + target.length);
   if (skip < 0) return 0;
   target.set(bytes);
   return bytes.length;

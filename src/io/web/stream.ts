@@ -42,7 +42,9 @@ export async function readStream(
   }
   const { signal } = options;
   const body = new Body(stream);
-  let position = 0, known = new Uint8Array(), closed = false;
+  let position = 0;
+  let known = new Uint8Array();
+  let closed = false;
 
   function close(): void {
     closed = true;

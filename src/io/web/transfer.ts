@@ -48,17 +48,20 @@ export class Transfer {
 
   /** Fills `target` from `byteOffset`. Returns how much it has filled, which is less only at the end of the file. */
   async read(target: Uint8Array, byteOffset: number): Promise<number> {
-    const { name, client: { retries, stallMs, onWait } } = this.#origin, signal = this.#signal;
+    const { name, client: { retries, stallMs, onWait } } = this.#origin;
+    const signal = this.#signal;
     if (byteOffset < (this.#connection?.position ?? 0)) this.close();
     this.#position = byteOffset;
     for (let failures = 1;; failures++) {
       signal?.throwIfAborted();
-      const before = this.#position, stopWatching = this.#watch(stallMs);
+      const before = this.#position;
+      const stopWatching = this.#watch(stallMs);
       try {
         await this.#fill(target, byteOffset);
         return this.#position - byteOffset;
       } catch (error) {
-        const hangUp = this.#hangUp?.signal, failure = asTransient(hangUp?.aborted ? hangUp.reason : error, name);
+        const hangUp = this.#hangUp?.signal;
+        const failure = asTransient(hangUp?.aborted ? hangUp.reason : error, name);
         stopWatching();
         this.close();
         if (this.#position > before) failures = 1;
@@ -97,10 +100,12 @@ export class Transfer {
   }
 
   async #fill(target: Uint8Array, byteOffset: number): Promise<void> {
-    const origin = this.#origin, wantedEnd = byteOffset + target.length;
+    const origin = this.#origin;
+    const wantedEnd = byteOffset + target.length;
     while (this.#position < Math.min(wantedEnd, origin.byteLength)) {
       const connection = this.#connection ??= await this.#connect(Math.max(wantedEnd, this.reach));
-      const end = connection.end ?? origin.byteLength, skipping = connection.position < this.#position;
+      const end = connection.end ?? origin.byteLength;
+      const skipping = connection.position < this.#position;
       const most = Math.min(skipping ? this.#position : wantedEnd, end) - connection.position;
       const bytes = most > 0 ? await connection.body.next(most) : new Uint8Array();
       this.#hangUp!.signal.throwIfAborted();
@@ -119,7 +124,8 @@ export class Transfer {
   }
 
   async #connect(end: number): Promise<Connection> {
-    const { signal } = this.#hangUp = new AbortController(), origin = this.#origin;
+    const { signal } = this.#hangUp = new AbortController();
+    const origin = this.#origin;
     // A caller's `fetch` may ignore the signal.
     const interrupted = new Promise<never>((_, reject) =>
       signal.addEventListener("abort", () => reject(signal.reason))

@@ -20,12 +20,15 @@ export async function* piecesOf(
   file: RemoteFile,
   { from = 0, connections = 8, signal: given }: WholeOptions,
 ): AsyncGenerator<Uint8Array> {
-  const stop = new AbortController(), signal = AbortSignal.any([stop.signal, given ?? stop.signal]);
-  const transfer = new Transfer(file, signal), ahead: Promise<Uint8Array>[] = [];
-  const buffers = [takeBuffer(Math.min(PIECE_BYTES, file.byteLength - from))], [first] = buffers;
+  const stop = new AbortController();
+  const signal = AbortSignal.any([stop.signal, given ?? stop.signal]);
+  const transfer = new Transfer(file, signal);
+  const ahead: Promise<Uint8Array>[] = [];
+  const buffers = [takeBuffer(Math.min(PIECE_BYTES, file.byteLength - from))];
+  const [first] = buffers;
   const ask = (buffer: Uint8Array): void => {
-    const bytes = buffer.subarray(0, file.byteLength - from),
-      reading = file.readInto(bytes, from, signal).then(() => bytes);
+    const bytes = buffer.subarray(0, file.byteLength - from);
+    const reading = file.readInto(bytes, from, signal).then(() => bytes);
     reading.catch(() => {});
     ahead.push(reading);
     from += bytes.length;

@@ -13,7 +13,8 @@ export function blocksOf(
 ): Blocks | string {
   if (elementCount(scale) === 1) return { shape: weight.map(() => 1), blockShape: weight };
   // A scale with fewer axes has one factor per output channel, or per expert.
-  const rank = weight.length, shape = weight.map((_, axis) => scale[axis] ?? 1);
+  const rank = weight.length;
+  const shape = weight.map((_, axis) => scale[axis] ?? 1);
   if (scale.length > rank || (scale.length < rank && scale.some((count, axis) => count !== weight[axis]))) {
     return "their axes do not match";
   }

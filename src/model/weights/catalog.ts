@@ -36,7 +36,8 @@ export function weightOf(part: Part, { weights }: Grouping<Stored>): Weight<Stor
 
 /** Resolves `part` for a job that looks at values. Packed bytes that are labelled as floats count as bytes. */
 export function resolveValues(part: Part, catalog: Catalog): Resolved {
-  const expression = resolve(part), { byteLength } = part;
+  const expression = resolve(part);
+  const { byteLength } = part;
   if (!weightOf(part, groupingOf(catalog))?.isMislabelled) return expression;
   return { kind: "reinterpret", dtype: "U8", shape: [byteLength], byteLength, inputs: [expression] };
 }

@@ -28,7 +28,9 @@ export function isSameRegion(left: Region, right: Region): boolean {
 
 /** The region of each companion that follows a cut. The others stay whole. Throws a `Fault`. */
 export function followCut(weight: Weight<Stored>, cut: Cut, context: Context): Map<Stored, Region> {
-  const { codes, companions } = weight, { region } = cut, scheme = schemeOf(weight, context);
+  const { codes, companions } = weight;
+  const { region } = cut;
+  const scheme = schemeOf(weight, context);
   const refuse = (reason: string): Error => refusal(codes, "cut", reason);
   if (typeof scheme === "string") throw refuse(scheme);
   const { scale, packedAxis = Infinity, undecodable } = scheme;
@@ -80,7 +82,8 @@ function blocksUnder(
   span: Span,
   { length, blocks, block }: { length: number; blocks: number; block: number },
 ): Span | undefined {
-  const { start, step, count, dropped } = span, end = start + count;
+  const { start, step, count, dropped } = span;
+  const end = start + count;
   if (blocks === 1) return { start: 0, step: 1, count: 1, dropped };
   if (block === 1 || count === 0) return span;
   if (step !== 1 || start % block !== 0 || (end % block !== 0 && end !== length)) return undefined;

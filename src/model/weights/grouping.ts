@@ -68,7 +68,8 @@ interface Candidate<T> extends Weight<T> {
 const HINT = /_scale|scale[_d]|zero_point|absmax|quant|SCB$|q_?weight$|_packed$|W_q$|data$/;
 
 /** These keep the work in proportion to the size of the header. Real layers stay far below them. */
-const MAX_SHARED = 64, MAX_STEM_LENGTH = 256;
+const MAX_SHARED = 64;
+const MAX_STEM_LENGTH = 256;
 
 /** Whether `dtype` is one that quantized values are stored in. */
 function isCodeDtype(dtype: Dtype): boolean {
@@ -147,7 +148,8 @@ function layerWeight<T extends Listed>(module: string, members: readonly Member<
   const packed = members.find(({ leaf }) => PACKED_LEAF.test(leaf));
   const main = packed ?? members.find(({ leaf }) => WEIGHT_LEAF.test(leaf));
   if (!main) return undefined;
-  const { tensor: codes, leaf } = main, isPacked = packed || members.some(({ leaf }) => PACKING_RECORD.test(leaf));
+  const { tensor: codes, leaf } = main;
+  const isPacked = packed || members.some(({ leaf }) => PACKING_RECORD.test(leaf));
   if (!isPacked && !isCodeDtype(codes.dtype) && !members.some(({ leaf }) => isWeightParameter(leaf))) return undefined;
   const stem = packed ? "weight" : leaf;
   return [{
@@ -169,7 +171,8 @@ function stemOf(leaf: string): string {
 function otherWeights<T extends Listed>(module: string, members: readonly Member<T>[]): Candidate<T>[] {
   const mains = members.filter(({ tensor, leaf }) => isCodeDtype(tensor.dtype) && !QUANTIZER_WORD.test(leaf));
   const stems = new Map(mains.map((main) => [stemOf(main.leaf), main]));
-  const own = new Map<Member<T>, Member<T>[]>(mains.map((main) => [main, []])), loose: Member<T>[] = [];
+  const own = new Map<Member<T>, Member<T>[]>(mains.map((main) => [main, []]));
+  const loose: Member<T>[] = [];
   for (const member of members) {
     if (own.has(member)) continue;
     const owner = ownerOf(member.leaf, stems);
@@ -180,7 +183,8 @@ function otherWeights<T extends Listed>(module: string, members: readonly Member
   const isLayer = module !== "" && !members.some(({ leaf }) => WEIGHT_LEAF.test(leaf));
   const suspects = loose.filter(({ leaf }) => isLayer || QUANTIZER_WORD.test(leaf)).slice(0, MAX_SHARED);
   return mains.flatMap((main) => {
-    const { tensor: codes, leaf } = main, isFloat = FACTS[codes.dtype].kind === "float";
+    const { tensor: codes, leaf } = main;
+    const isFloat = FACTS[codes.dtype].kind === "float";
     if (!isFloat && TABLE_WORD.test(leaf) && !own.get(main)!.some(({ leaf }) => QUANTIZER_WORD.test(leaf))) return [];
     const stem = stemOf(leaf);
     // A neighbour of the same FP8 dtype is another parameter of a model that was cast as a whole.

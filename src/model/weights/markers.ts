@@ -50,8 +50,8 @@ export async function fetchMarkers(
 /** The bytes of such a tensor, if they can be had at once. */
 export function readRecord(part: Part): Uint8Array | undefined {
   if (part.kind === "literal") return part.bytes;
-  const stored = firstLeafOf(part),
-    isAtHand = stored.byteLength <= MAX_MARKER_BYTES && !fetchingOf(stored.source)?.asyncOnly;
+  const stored = firstLeafOf(part);
+  const isAtHand = stored.byteLength <= MAX_MARKER_BYTES && !fetchingOf(stored.source)?.asyncOnly;
   // A checkpoint that was only listed has no bytes.
   if (firstLeafOf(resolve(stored)).source.byteLength === 0) return undefined;
   return fetched.get(stored) ?? (isAtHand ? readPartSync(stored.name, stored) : undefined);
@@ -72,7 +72,8 @@ function layerKeyOf(name: string, layers: ReadonlyMap<string, unknown>): string 
 
 /** What a weight's markers say, each as an object or its text. `undefined` stands for one that cannot be read. */
 function statementsOf(weight: Weight<Stored>): unknown[] {
-  const layers = layersIn(weight.codes.listing.metadata), key = layerKeyOf(weight.codes.name, layers);
+  const layers = layersIn(weight.codes.listing.metadata);
+  const key = layerKeyOf(weight.codes.name, layers);
   const listed = key === undefined
     ? []
     : [layers.get(key)].map((format) => typeof format === "string" ? { format } : format);
@@ -86,8 +87,8 @@ function statementsOf(weight: Weight<Stored>): unknown[] {
 export function readMarkers(weight: Weight<Stored>): { isMarked: boolean; obstacle: string | undefined } {
   const { dtype } = weight.codes;
   const obstacles = statementsOf(weight).map(membersOf).map((settings) => {
-    const format = settings.get("format"),
-      more = settings.entries().find(([key, value]) => !HARMLESS.includes(key) && isSet(value));
+    const format = settings.get("format");
+    const more = settings.entries().find(([key, value]) => !HARMLESS.includes(key) && isSet(value));
     if (format === undefined) return "its marker cannot be read here";
     if (PLAIN_FORMATS.get(format) !== dtype) return `its marker gives ComfyUI's format ${quote(String(format))}`;
     if (more) return `its marker has ${quote(more[0])}, so scaling alone does not give its values`;
@@ -97,7 +98,8 @@ export function readMarkers(weight: Weight<Stored>): { isMarked: boolean; obstac
 
 /** `metadata` whose list of layers has just the weights in `names`, which gives the new name for each stored one. */
 export function withLayersOf(metadata: Metadata, names: ReadonlyMap<string, string>): Metadata {
-  const layers = layersIn(metadata), kept = new Map<string, unknown>();
+  const layers = layersIn(metadata);
+  const kept = new Map<string, unknown>();
   for (const [stored, name] of names) {
     const key = layerKeyOf(stored, layers);
     if (key !== undefined) kept.set(name === stored ? key : moduleOf(name).slice(0, -1), layers.get(key));

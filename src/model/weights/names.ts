@@ -65,7 +65,8 @@ export function roleOf(leaf: string, stem: string, isSingle: boolean): Role {
 
 /** A test for the names that may belong to the same weight as one of `wanted`, for when the dtypes are not known. */
 export function mayAccompany(wanted: readonly string[]): (name: string) => boolean {
-  const owners = wanted.filter((name) => !ORDINARY_LEAF.test(name)), modules = new Set(owners.map(moduleOf));
+  const owners = wanted.filter((name) => !ORDINARY_LEAF.test(name));
+  const modules = new Set(owners.map(moduleOf));
   const hasTopWeight = owners.some((name) => WEIGHT_LEAF.test(name) || PACKED_LEAF.test(name));
   const parents = new Set(owners.map((name) => name.endsWith(".weight") ? moduleOf(name) : `${name}.`));
   return (name) => {

@@ -50,15 +50,16 @@ export function refusal({ name, dtype, shape }: Stored, verb: string, reason: st
 
 /** The scheme of `weight`, or the reason why it is not understood. */
 export function schemeOf(weight: Weight<Stored>, context: Context): Scheme | string {
-  const { codes, companions } = weight, { settings } = context;
+  const { codes, companions } = weight;
+  const { settings } = context;
   const withRole = (wanted: Role): Stored[] =>
     companions.filter(({ role }) => role === wanted).map(({ tensor }) => tensor);
   const names = [codes, ...companions.map(({ tensor }) => tensor)].map(({ name }) => name);
   const format = OPAQUE_FORMATS.find(([sign]) => names.some((name) => sign.test(name)))?.[1];
   if (format) return `it is stored by ${format}, in a layout that is not known here`;
-  const [scale, ...moreScales] = withRole("scale"),
-    unknown = [...withRole("unknown"), ...moreScales],
-    terms = withRole("term");
+  const [scale, ...moreScales] = withRole("scale");
+  const unknown = [...withRole("unknown"), ...moreScales];
+  const terms = withRole("term");
   if (unknown.length > 0) {
     return `the meaning of ${quoteSome(unknown.map(({ name }) => name), 3)} beside it is not known`;
   }
@@ -95,7 +96,8 @@ function schemeWithoutScale(
   { settings, isFragment }: Context,
   needsOne: boolean,
 ): Scheme | string {
-  const leaf = leafOf(codes.name), isMatrix = codes.shape.length >= 2;
+  const leaf = leafOf(codes.name);
+  const isMatrix = codes.shape.length >= 2;
   if (needsOne || PACKED_LEAF.test(leaf)) return "its scale is missing";
   if (isMatrix && isFragment) return "its scale may be in another shard. Open the whole model";
   if (isMatrix && settings) return "its configuration says that it has a scale, which is missing";
@@ -103,9 +105,9 @@ function schemeWithoutScale(
 }
 
 function packedAxisOf(codes: Stored, scale: Stored, settings: Settings | undefined): number | string | undefined {
-  const { name, dtype, shape } = codes,
-    last = shape.length - 1,
-    unknown = "it is packed in a way that is not known here";
+  const { name, dtype, shape } = codes;
+  const last = shape.length - 1;
+  const unknown = "it is packed in a way that is not known here";
   // gpt-oss stores the transpose, so only the axis of the experts is the same.
   if (name.endsWith("blocks")) return dtype === "U8" && shape.length === 4 ? 1 : unknown;
   if (name.endsWith("weight_packed")) return dtype === "U8" ? last : unknown;
@@ -123,7 +125,8 @@ function packedAxisOf(codes: Stored, scale: Stored, settings: Settings | undefin
 
 /** Packed weights have a scale for every row, and whole groups along a row. */
 function packedBlocksOf({ shape: weight }: Stored, { shape: scale }: Stored): Blocks | string {
-  const shape = weight.map((_, axis) => scale[axis] ?? 1), last = scale.length - 1;
+  const shape = weight.map((_, axis) => scale[axis] ?? 1);
+  const last = scale.length - 1;
   const blockShape = shape.map((blocks, axis) => blocks === weight[axis] ? 1 : weight[axis] / blocks);
   const fits = scale.length <= weight.length && last > 0 &&
     blockShape.every((length, axis) => axis < last ? length === 1 : Number.isInteger(length));

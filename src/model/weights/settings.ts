@@ -75,8 +75,8 @@ export function settingsOf(given: unknown): Settings | undefined {
   ].filter((shape): shape is number[] =>
     Array.isArray(shape) && shape.length > 0 && shape.every((length) => Number.isSafeInteger(length) && length > 0)
   );
-  const rotation = findRotation(section, 0),
-    blocker = rotation && `its configuration has ${quote(rotation)}, so it is stored rotated`;
+  const rotation = findRotation(section, 0);
+  const blocker = rotation && `its configuration has ${quote(rotation)}, so it is stored rotated`;
   const obstacle = method !== undefined && !PLAIN_METHODS.includes(method)
     ? `its configuration names the method ${quote(method)}, whose layout is not known here`
     : blocker;

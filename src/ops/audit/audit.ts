@@ -73,25 +73,30 @@ export interface Audit {
 export async function audit(path: string, options: AuditOptions = {}): Promise<Audit> {
   checkOptions("audit()", options, AUDIT_OPTIONS);
   path = toPath(path);
-  const { allow = [], requireLicence, key, dequantize, ...coverage } = options,
-    wrong = allow.find((word) => !ALLOWANCES.includes(word));
+  const { allow = [], requireLicence, key, dequantize, ...coverage } = options;
+  const wrong = allow.find((word) => !ALLOWANCES.includes(word));
   if (wrong !== undefined) throw new UsageError(`Cannot allow ${quote(wrong)}: choose from ${ALLOWANCES.join(", ")}.`);
   if (!key && (coverage.signature || coverage.onlyWeights)) {
     throw new UsageError("The options that say what a signature must cover need a key.");
   }
   // Loading node:crypto takes longer than most commands, all of which import this module.
-  const { coverageOf, originsOf } = await import("./origin.ts"), { checkList } = await import("./checksum_lists.ts");
-  const loading: (Loading & { path: string })[] = [], licences: Declaration[] = [], findings: Finding[] = [];
-  const { files, ignored } = filesAt(path, options.ignore ?? []),
-    notes: string[] = [],
-    job = jobOf(options),
-    lists: { path: string; text?: string }[] = [];
+  const { coverageOf, originsOf } = await import("./origin.ts");
+  const { checkList } = await import("./checksum_lists.ts");
+  const loading: (Loading & { path: string })[] = [];
+  const licences: Declaration[] = [];
+  const findings: Finding[] = [];
+  const { files, ignored } = filesAt(path, options.ignore ?? []);
+  const notes: string[] = [];
+  const job = jobOf(options);
+  const lists: { path: string; text?: string }[] = [];
   const indexOf = new Map(files.flatMap((index) => shardsOf(index).map((shard) => [shard, index] as const)));
   using wholes = new WholeModels();
-  let origin: Origin[] = [], tensors = 0;
+  let origin: Origin[] = [];
+  let tensors = 0;
   for (const file of files) {
     options.signal?.throwIfAborted();
-    const examined = examine(file, dequantize), index = indexOf.get(file);
+    const examined = examine(file, dequantize);
+    const index = indexOf.get(file);
     using model = examined.model;
     loading.push({ path: file, ...examined.loading });
     const weights = examined.loading.detail === "safetensors" ? model : undefined;

@@ -30,7 +30,8 @@ function fromMetadata(path: string, { model }: Examined, wanted: (key: string) =
 
 /** The licences that a file declares or is. */
 export function licencesOf(path: string, examined: Examined): Declaration[] {
-  const name = basename(path), { text = "" } = examined;
+  const name = basename(path);
+  const { text = "" } = examined;
   if (/^(licen[cs]e|copying)/i.test(name)) {
     return [{ path, source: "file", value: text.trimStart().split(/\r?\n/, 1)[0] }];
   }

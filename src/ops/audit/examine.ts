@@ -65,7 +65,8 @@ export function examine(path: string, dequantize?: boolean): Examined {
   let file: OpenFile | undefined;
   try {
     file = new OpenFile(path);
-    const extent = extentOf(file), name = basename(path);
+    const extent = extentOf(file);
+    const name = basename(path);
     if (CODE_NAME.test(name) || /^(#!|\x7fELF)/.test(headOf(extent, 4)) && !isSafetensors(extent)) {
       return { loading: { need: "code", detail: "a program or its source" } };
     }

@@ -53,11 +53,11 @@ export async function findingsOf(
       return [{ path, kind: "unusable", detail: "it holds no tensor" }];
     }
     const isPart = whole && model.keys().every((name) => whole.has(name));
-    const own = new Set(model.keys().flatMap((name) => [name, decodedNameOf(name)])),
-      source = (isPart ? whole : model).select({ dequantize });
+    const own = new Set(model.keys().flatMap((name) => [name, decodedNameOf(name)]));
+    const source = (isPart ? whole : model).select({ dequantize });
     const all = [...await statistics(isPart ? tensorsOf(source, { names: (name) => own.has(name) }) : source, options)];
-    const results = all.filter(([, { count }]) => count > 0),
-      empty = all.filter(([, { count }]) => count === 0).map(([name]) => name);
+    const results = all.filter(([, { count }]) => count > 0);
+    const empty = all.filter(([, { count }]) => count === 0).map(([name]) => name);
     const bad = results.filter(([, { nans, infinities }]) => nans + infinities > 0).map(([name]) => name);
     const zeros = results.filter(([, { count, zeros }]) => zeros === count).map(([name]) => name);
     const isHollow = empty.length > results.length || empty.some((name) => PARAMETER_NAME.test(name));

@@ -43,7 +43,8 @@ export async function coverageOf(
   options: VerifyFilesOptions,
 ): Promise<{ objection?: string; bundle?: Origin }> {
   try {
-    const { checks } = await verifyFiles(path, options), signature = options.signature ?? bundlePathOf(path);
+    const { checks } = await verifyFiles(path, options);
+    const signature = options.signature ?? bundlePathOf(path);
     const bundle: Origin = {
       path: signature,
       source: "detached signature",
@@ -67,7 +68,8 @@ function tryOpen(path: string): ModelSource & Disposable | undefined {
 }
 
 async function hashesOf(path: string, model: ModelSource, options: Options): Promise<Origin[]> {
-  const [{ sha256, dataSha256, autoV2, autoV3 }] = await hashes(model, jobOf(options)), { metadata } = model;
+  const [{ sha256, dataSha256, autoV2, autoV3 }] = await hashes(model, jobOf(options));
+  const { metadata } = model;
   const carried = new Map(carriedHashes(metadata));
   const keys = Object.keys(metadata).filter((key) =>
     DATA_HASH_KEYS.includes(key) || (/signature/i.test(key) && !isSealKey(key))
@@ -83,10 +85,12 @@ async function hashesOf(path: string, model: ModelSource, options: Options): Pro
 }
 
 async function sealOf(path: string, model: ModelSource, options: Options): Promise<Origin[]> {
-  const { catalog } = contentsOf(model), records = catalog.listings.map(({ metadata }) => metadata);
+  const { catalog } = contentsOf(model);
+  const records = catalog.listings.map(({ metadata }) => metadata);
   if (!records.some(isSealed)) return [];
   // Another's signature is no failure: the caller's key may cover the file by a detached one.
-  const given = options.key === undefined ? undefined : keyOf(options, "public"), hasSignature = records.some(isSigned);
+  const given = options.key === undefined ? undefined : keyOf(options, "public");
+  const hasSignature = records.some(isSigned);
   const key = given && records.some((record) => namesKey(record, given)) ? given : undefined;
   const check = Promise.try(() => checkChunks(catalog, checkSeals(catalog, key), options));
   const passed: Origin = key

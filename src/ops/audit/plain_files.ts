@@ -10,7 +10,8 @@ const MEDIA: readonly (readonly [what: string, ending: RegExp, start: RegExp])[]
 ];
 const MAX_TOKENIZER_BYTES = 2 ** 26;
 /** In SentencePiece's `ModelProto`, the pieces are field 1, and four kinds of settings follow. All have a length. */
-const PIECE_TAG = 0x0a, PROTO_TAGS = [PIECE_TAG, 0x12, 0x1a, 0x22, 0x2a];
+const PIECE_TAG = 0x0a;
+const PROTO_TAGS = [PIECE_TAG, 0x12, 0x1a, 0x22, 0x2a];
 
 /** What a file is, if it is one of those. */
 export function plainFileOf(name: string, file: Extent): string | undefined {
@@ -29,7 +30,8 @@ function isSentencePiece(file: Extent): boolean {
   const bytes = bytesOf(file);
   let at = 0;
   while (at < bytes.length && PROTO_TAGS.includes(bytes[at++])) {
-    let length = 0, scale = 1;
+    let length = 0;
+    let scale = 1;
     do {
       length += bytes[at] % 0x80 * scale;
       scale *= 0x80;

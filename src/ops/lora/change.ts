@@ -48,7 +48,8 @@ export function changed(base: Resolved, change: Change, strength: number): Resol
     throw misplaced(from, `gives ${theirs.join(" by ")}, which does not fit ${quote(target)}, ${own}`);
   };
   if ("replacement" in change) {
-    const { replacement } = change, isSame = String(replacement.shape) === String(base.shape);
+    const { replacement } = change;
+    const isSame = String(replacement.shape) === String(base.shape);
     // New tokens add rows.
     const isLonger = (HEAD_NAME.test(target.replace(/bias$/, "weight")) || EMBEDDINGS_NAME.test(target)) &&
       String(replacement.shape.slice(1)) === String(base.shape.slice(1));
@@ -60,8 +61,8 @@ export function changed(base: Resolved, change: Change, strength: number): Resol
     return weightedSum([[base, 1], [change.addend, change.scale * strength]]);
   }
   if ("rows" in change) {
-    const { rows, indices } = change,
-      isInside = indices.every((index) => Number.isInteger(index) && index >= 0 && index < base.shape[0]);
+    const { rows, indices } = change;
+    const isInside = indices.every((index) => Number.isInteger(index) && index >= 0 && index < base.shape[0]);
     insist(
       isInside && String(rows.shape) === String(base.shape.with(0, new Set(indices).size)) &&
         rows.shape[0] === indices.length,
@@ -69,8 +70,10 @@ export function changed(base: Resolved, change: Change, strength: number): Resol
     );
     return blended(base, withRows(widened(base), widened(rows), indices), strength);
   }
-  const { up, down, scale, isTransposed, lengths } = change.product, [rank] = down.shape;
-  const shape = isTransposed ? base.shape.toReversed() : base.shape, columns = elementCount(shape.slice(1));
+  const { up, down, scale, isTransposed, lengths } = change.product;
+  const [rank] = down.shape;
+  const shape = isTransposed ? base.shape.toReversed() : base.shape;
+  const columns = elementCount(shape.slice(1));
   // A linear factor may be meant for a convolution of size 1, and the other way round.
   const isLike = String(down.shape.slice(1).filter((length) => length > 1)) ===
     String(shape.slice(1).filter((length) => length > 1));
@@ -104,9 +107,9 @@ function blended(before: Resolved, after: Resolved, strength: number): Resolved 
 }
 
 function withRows(base: Resolved, rows: Resolved, indices: readonly number[]): Resolved {
-  const parts: Resolved[] = [],
-    take = (from: Resolved, start: number, end: number): unknown =>
-      end > start && parts.push(sliceOf(from, regionOfSpecs(from.shape, [[start, end]])));
+  const parts: Resolved[] = [];
+  const take = (from: Resolved, start: number, end: number): unknown =>
+    end > start && parts.push(sliceOf(from, regionOfSpecs(from.shape, [[start, end]])));
   const order = [...indices.keys()].sort((a, b) => indices[a] - indices[b]);
   let next = 0;
   for (let i = 0, count; i < order.length; i += count) {

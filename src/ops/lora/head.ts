@@ -62,8 +62,8 @@ export function vocabularyOf(values: ReadonlyMap<string, Computed>, base: ModelS
   );
   const [grown, value] =
     tables.find(([name, { expression }]) => base.has(name) && base.info(name).shape[0] !== expression.shape[0]) ?? [];
-  const rows = value?.expression.shape[0],
-    [odd] = tables.find(([, { expression }]) => expression.shape[0] !== rows) ?? [];
+  const rows = value?.expression.shape[0];
+  const [odd] = tables.find(([, { expression }]) => expression.shape[0] !== rows) ?? [];
   if (grown === undefined || odd === undefined) return rows;
   throw new Fault("unsupported-job", `${quote(grown)} would have ${rows} rows, and ${quote(odd)} would not.`, odd);
 }

@@ -26,12 +26,12 @@ export function kohyaChanges(
   alphas: ReadonlyMap<string, number>,
   baseNames: Iterable<string>,
 ): Change[] {
-  const flatten = (name: string): string => name.replaceAll(".", "_"),
-    flattened = Map.groupBy(baseNames, flatten),
-    changes: Change[] = [];
+  const flatten = (name: string): string => name.replaceAll(".", "_");
+  const flattened = Map.groupBy(baseNames, flatten);
+  const changes: Change[] = [];
   function find(module: string, leaf: string, from: string): string {
-    const flat = flatten(`${module}.${leaf}`),
-      [start, prefixes] = PLACES.find(([start]) => flat.startsWith(start)) ?? ["", [""]];
+    const flat = flatten(`${module}.${leaf}`);
+    const [start, prefixes] = PLACES.find(([start]) => flat.startsWith(start)) ?? ["", [""]];
     // transformers 5 saves CLIP's text model without its first step.
     const rests = [flat.slice(start.length), flat.slice(start.length).replace(/^text_model_/, "")];
     const found = [

@@ -108,11 +108,13 @@ async function stepsOf(
   signal: AbortSignal | undefined,
 ): Promise<{ steps: Amendment[]; folder?: AdapterFolder }> {
   checkOptions("an adapter", given, { model: true, strength: true });
-  const { model, strength = 1 } = given, { source } = plainOf(model), adapter = contentsOf(source).catalog;
+  const { model, strength = 1 } = given;
+  const { source } = plainOf(model);
+  const adapter = contentsOf(source).catalog;
   if (!Number.isFinite(strength)) throw new UsageRangeError(`The strength ${strength} is not a finite number.`);
   try {
-    const settings = await readBeside(adapter, PEFT_CONFIG, signal),
-      isTying = settings.get("ensure_weight_tying") === true;
+    const settings = await readBeside(adapter, PEFT_CONFIG, signal);
+    const isTying = settings.get("ensure_weight_tying") === true;
     const steps = (await changesOf(source, settings, base)).map((change) => ({ change, strength, adapter, isTying }));
     return { steps, folder: settings.size > 0 ? await adapterFolderOf(adapter, signal) : undefined };
   } catch (error) {
@@ -164,9 +166,9 @@ async function changesOf(
     );
   }
   // A file may have the names of the bare model where the adapter has those of one with a head, or the other way round.
-  const own = new Set(baseNames),
-    rest = (name: string): string => name.slice(name.indexOf(".") + 1),
-    byRest = Map.groupBy(baseNames, rest);
+  const own = new Set(baseNames);
+  const rest = (name: string): string => name.slice(name.indexOf(".") + 1);
+  const byRest = Map.groupBy(baseNames, rest);
   const changes = peftChanges(tensors, settings, (name, from) => {
     const found = own.has(name)
       ? [name]

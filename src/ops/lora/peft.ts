@@ -50,13 +50,15 @@ export function peftChanges(
   find: (name: string, from: string) => string,
 ): Change[] {
   checkSettings(config);
-  const changes: Change[] = [], modules = new Map<string, Map<string, string>>();
+  const changes: Change[] = [];
+  const modules = new Map<string, Map<string, string>>();
   // Beside a module that was trained whole, PEFT may save the one that it has replaced.
   const isSuperseded = (name: string): boolean =>
     name.includes(".original_module.") && tensors.has(name.replace(".original_module.", "."));
   for (const [from, tensor] of tensors) {
     const name = from.startsWith(PEFT_PREFIX) ? from.slice(PEFT_PREFIX.length) : from;
-    const [, module, role] = FACTOR.exec(name) ?? [], [, table] = TOKENS.exec(name) ?? [];
+    const [, module, role] = FACTOR.exec(name) ?? [];
+    const [, table] = TOKENS.exec(name) ?? [];
     if (module !== undefined) {
       (modules.get(module) ?? modules.set(module, new Map()).get(module)!).set(
         role.replace("_vector.weight", "_vector"),
@@ -76,12 +78,14 @@ export function peftChanges(
   }
   const [rankOf, alphaOf] = [settingOf(config, "r", "rank_pattern"), settingOf(config, "lora_alpha", "alpha_pattern")];
   for (const [module, names] of modules) {
-    const [from] = names.values(),
-      isEmbedding = names.has("lora_embedding_A"),
-      take = (role: string): Resolved | undefined => tensors.get(names.get(role)!);
+    const [from] = names.values();
+    const isEmbedding = names.has("lora_embedding_A");
+    const take = (role: string): Resolved | undefined => tensors.get(names.get(role)!);
     const [down, up] = (isEmbedding ? ["lora_embedding_A", "lora_embedding_B"] : ["lora_A.weight", "lora_B.weight"])
       .map(take);
-    const lengths = take("lora_magnitude_vector"), bias = take("lora_B.bias"), rank = rankOf(module);
+    const lengths = take("lora_magnitude_vector");
+    const bias = take("lora_B.bias");
+    const rank = rankOf(module);
     if (!down || !up || names.size !== [down, up, lengths, bias].filter(Boolean).length) {
       throw misplaced(from, "lacks its other factor");
     }

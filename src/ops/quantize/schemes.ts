@@ -96,7 +96,8 @@ const ROUNDINGS: Partial<Record<Dtype, readonly number[]>> = {
   F8_E4M3: [20, 2 ** -6],
 };
 /** The largest values of FP8 and of FP4. */
-const FP8_LARGEST = 448, FP4_LARGEST = 6;
+const FP8_LARGEST = 448;
+const FP4_LARGEST = 6;
 
 function refusalFor(name: string): Apply["refusal"] {
   return {
@@ -111,7 +112,9 @@ export function maximaOf(
   weight: Resolved,
   { rows, group, name }: { rows: number; group: number; name: string },
 ): Resolved {
-  const [height, columns] = weight.shape, groups = Math.ceil(columns / group), unitBytes = 4 * groups;
+  const [height, columns] = weight.shape;
+  const groups = Math.ceil(columns / group);
+  const unitBytes = 4 * groups;
   const byRow = applied("groupMaxima", [[widened(weight, name), 4 * columns]], {
     shape: [height, groups],
     unitBytes,
@@ -142,18 +145,18 @@ export function tensorsFor(
   scheme: Preset,
   { name, dtype, largest = 0, isStochastic }: WeightOptions,
 ): [string, Resolved][] {
-  const [rows, columns] = weight.shape,
-    { encoding, codes: [codesDtype, perElement], group = columns, isBlock, config } = scheme;
-  const { scaleDtype = dtype === "F64" ? "F32" : dtype } = scheme,
-    groups = Math.ceil(columns / group),
-    refusal = refusalFor(name);
+  const [rows, columns] = weight.shape;
+  const { encoding, codes: [codesDtype, perElement], group = columns, isBlock, config } = scheme;
+  const { scaleDtype = dtype === "F64" ? "F32" : dtype } = scheme;
+  const groups = Math.ceil(columns / group);
+  const refusal = refusalFor(name);
   const one = (value: number): Resolved => literalOf("F32", Float32Array.of(value), weight);
   // A weight of zeros, or next to that, may have any scale.
   const global = Math.fround(
     largest < 2 ** -100 ? 1 : config ? FP8_LARGEST * FP4_LARGEST / largest : largest / FP8_LARGEST,
   );
-  const numbers = [encoding, ...ROUNDINGS[scaleDtype] ?? [0, 2 ** -126], global, isStochastic],
-    values: Fed<Bytes<Source>> = [widened(weight, name), 4 * columns];
+  const numbers = [encoding, ...ROUNDINGS[scaleDtype] ?? [0, 2 ** -126], global, isStochastic];
+  const values: Fed<Bytes<Source>> = [widened(weight, name), 4 * columns];
   const scales = !config ? one(global) : applied(
     "quantizeScales",
     [isBlock ? [maximaOf(weight, { rows: group, group, name }), 4 * groups] : values],
@@ -164,8 +167,8 @@ export function tensorsFor(
       refusal,
     },
   );
-  const shared: Fed<Bytes<Source>>[] = isBlock ? [[scales, 4 * groups, group]] : config ? [] : [[scales]],
-    shape = [rows, columns / perElement];
+  const shared: Fed<Bytes<Source>>[] = isBlock ? [[scales, 4 * groups, group]] : config ? [] : [[scales]];
+  const shape = [rows, columns / perElement];
   const codes = applied("quantizeCodes", [values, ...shared], {
     dtype: codesDtype,
     shape,
@@ -201,8 +204,8 @@ export function sectionFor(
 ): object | undefined {
   const { config, codes: [dtype], group = null, isBlock, scaleDtype } = scheme;
   if (!config) return undefined;
-  const { format, strategy, activations } = config,
-    common = { num_bits: bitsOf(scheme), type: dtype.startsWith("I") ? "int" : "float", symmetric: true };
+  const { format, strategy, activations } = config;
+  const common = { num_bits: bitsOf(scheme), type: dtype.startsWith("I") ? "int" : "float", symmetric: true };
   const weights = {
     ...common,
     dynamic: false,

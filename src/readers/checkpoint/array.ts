@@ -76,14 +76,19 @@ export function toSizes(given: Value | undefined): number[] {
 
 /** `array` as safetensors would store it: row-major and little-endian. */
 export function expressionOf(array: StoredArray): Resolved {
-  const { extent, dtype, finalDtype, negated, conjugated } = array, elementBytes = alignmentOf(dtype);
+  const { extent, dtype, finalDtype, negated, conjugated } = array;
+  const elementBytes = alignmentOf(dtype);
   // PyTorch counts F4 values in pairs.
-  const isPaired = dtype === "F4", stored = isPaired && array.shape.length === 0 ? [1] : array.shape;
-  const shape = isPaired ? stored.with(-1, 2 * stored.at(-1)!) : stored, byteLength = byteLengthOf(dtype, shape);
-  const { source } = extent, byteOffset = byteLength && extent.byteOffset + array.offset * elementBytes;
+  const isPaired = dtype === "F4";
+  const stored = isPaired && array.shape.length === 0 ? [1] : array.shape;
+  const shape = isPaired ? stored.with(-1, 2 * stored.at(-1)!) : stored;
+  const byteLength = byteLengthOf(dtype, shape);
+  const { source } = extent;
+  const byteOffset = byteLength && extent.byteOffset + array.offset * elementBytes;
   const strides = stored.map((_, axis) => (array.strides[axis] ?? 1) * elementBytes);
   const bytes = stridedAt(source, byteOffset, { dtype: isPaired ? "U8" : dtype, shape: stored, byteLength }, strides);
-  const form = { dtype, shape, byteLength }, bigEndian = array.bigEndian && elementBytes > 1;
+  const form = { dtype, shape, byteLength };
+  const bigEndian = array.bigEndian && elementBytes > 1;
   const values: Resolved = bigEndian || negated || conjugated || (isPaired && bytes.strided)
     ? { kind: "reinterpret", ...form, inputs: [bytes], bigEndian, negated, conjugated }
     : isPaired

@@ -72,7 +72,8 @@ export function isCheckpoint(file: Extent): boolean {
 
 /** Lists a checkpoint without reading its tensors. `usage` collects what its pickles use. Throws a `Fault`. */
 export function readContainer(file: Extent, usage: Usage = new Usage()): Container {
-  const container = emptyContainer("pickle"), unpacker = new Unpacker(file.source);
+  const container = emptyContainer("pickle");
+  const unpacker = new Unpacker(file.source);
   const add: Add = (document, prefix) => walk({ document, unpacker, usage }, container, prefix);
   readDocuments(file, { container, unpacker, usage, add });
   return container;
@@ -80,7 +81,9 @@ export function readContainer(file: Extent, usage: Usage = new Usage()): Contain
 
 /** Opens a file of `torch.save` for a reader that knows where its tensors are. Throws a `Fault`. */
 export function readTorch(file: Extent): TorchFile {
-  const container = emptyContainer("pickle"), unpacker = new Unpacker(file.source), usage = new Usage();
+  const container = emptyContainer("pickle");
+  const unpacker = new Unpacker(file.source);
+  const usage = new Usage();
   const documents: Document[] = [];
   readDocuments(file, { container, unpacker, usage, add: (document) => documents.push(document) });
   if (!container.format.startsWith("pytorch")) throw corrupt("it was not written by torch.save");
@@ -95,7 +98,8 @@ interface Reading {
 }
 
 function readDocuments(file: Extent, reading: Reading): void {
-  const { container, unpacker } = reading, head = headOf(file, SNIFF_BYTES);
+  const { container, unpacker } = reading;
+  const head = headOf(file, SNIFF_BYTES);
   if (!isCheckpoint(file)) {
     if (head.startsWith("ustar", 257)) {
       throw unsupported("it is a tar archive. Unpack it, or save it again with PyTorch 0.2 or later");
@@ -120,7 +124,8 @@ function readDocuments(file: Extent, reading: Reading): void {
 function readPlainPickle(file: Extent, prefix: string | undefined, { container, usage, add }: Reading): void {
   const cursor = new Cursor(file);
   try {
-    const { root } = readPickle(cursor, usage), isLegacy = root === LEGACY_MAGIC && container.format === "pickle";
+    const { root } = readPickle(cursor, usage);
+    const isLegacy = root === LEGACY_MAGIC && container.format === "pickle";
     if (isLegacy) container.format = "pytorch-legacy";
     const document = isLegacy ? readLegacy(cursor, usage) : documentOf(root, () => undefined);
     // More pickles may follow, and they would be neither converted nor accounted for.
@@ -136,23 +141,28 @@ function readPlainPickle(file: Extent, prefix: string | undefined, { container, 
 }
 
 function addNpy(file: Extent, path: string | undefined, reading: Reading): void {
-  const { array, pickled, isRecords } = readNpy(file), { container } = reading;
+  const { array, pickled, isRecords } = readNpy(file);
+  const { container } = reading;
   if (pickled && !isRecords) return readPlainPickle(pickled, path, reading);
   container.tensors.push({ path: path ?? BARE_NAME, group: undefined, found: array });
   if (pickled) container.unreadPickles.push(pickled);
 }
 
 function readArchive(file: Extent, reading: Reading): void {
-  const { container, usage, add } = reading, { members } = container, names = [...members.keys()];
+  const { container, usage, add } = reading;
+  const { members } = container;
+  const names = [...members.keys()];
   const [main, rival] = names.filter((name) => /^([^/]*\/)?data\.pkl$/.test(name) && !name.startsWith("__MACOSX/"));
   if (rival !== undefined) {
     throw new Fault("unsupported-checkpoint", `it holds both ${quote(main)} and ${quote(rival)}. Unpack it first.`);
   }
   if (main === undefined) return readNpz(file, reading);
 
-  const folder = main.slice(0, -"data.pkl".length), order = members.get(`${folder}byteorder`);
+  const folder = main.slice(0, -"data.pkl".length);
+  const order = members.get(`${folder}byteorder`);
   const isScript = members.has(`${folder}constants.pkl`);
-  const read = ["data", ...isScript ? ["constants"] : []], readNames = read.map((stem) => `${folder}${stem}.pkl`);
+  const read = ["data", ...isScript ? ["constants"] : []];
+  const readNames = read.map((stem) => `${folder}${stem}.pkl`);
   // What is acted on now is checked now: damage there would give a misleading error, or wrong names.
   const needed = new Map(members.entries().filter(([name, member]) => readNames.includes(name) || member === order));
   expect(file, () => needed.values());

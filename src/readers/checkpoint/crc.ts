@@ -19,8 +19,11 @@ export function crc32(bytes: Uint8Array, crc: number): number {
 
 /** Browsers have no call for it. */
 function portableCrc32(bytes: Uint8Array, before: number): number {
-  const rows = table ??= makeTable(), words = new DataView(bytes.buffer, bytes.byteOffset), { length } = bytes;
-  let crc = ~before, at = 0;
+  const rows = table ??= makeTable();
+  const words = new DataView(bytes.buffer, bytes.byteOffset);
+  const { length } = bytes;
+  let crc = ~before;
+  let at = 0;
   for (; at + 4 <= length; at += 4) {
     crc ^= words.getInt32(at, true);
     crc = rows[768 + (crc & 255)] ^ rows[512 + (crc >>> 8 & 255)] ^ rows[256 + (crc >>> 16 & 255)] ^ rows[crc >>> 24];

@@ -135,8 +135,8 @@ export class Cursor {
   #advance(length: number): number {
     const { position, extent } = this;
     if (position < this.#start || position + length > this.#end) {
-      const { byteOffset } = partOf(extent, position, length),
-        filled = Math.min(this.#window.length, extent.byteLength - position);
+      const { byteOffset } = partOf(extent, position, length);
+      const filled = Math.min(this.#window.length, extent.byteLength - position);
       this.#end = 0;
       readFrom(inputOf(extent.source), this.#window.subarray(0, filled), byteOffset);
       this.#start = position;

@@ -12,7 +12,9 @@ import { bytesOf, type Extent } from "./extent.ts";
 import { corrupt } from "./faults.ts";
 import type { Unpacking } from "./unpacker.ts";
 
-const CHECK_BYTES = 2 ** 18, FETCHED_CHECK_BYTES = 2 ** 23, MEMBER_GARBAGE_BYTES = 500;
+const CHECK_BYTES = 2 ** 18;
+const FETCHED_CHECK_BYTES = 2 ** 23;
+const MEMBER_GARBAGE_BYTES = 500;
 
 /** One file of an archive, inflated if need be. */
 export interface Member extends Extent {
@@ -30,7 +32,8 @@ export function memberOf(name: string, { source, byteOffset, byteLength }: Exten
   // V8 gives any other number than a small integer an object of its own, which counts for 100,000 members.
   [byteOffset, byteLength, crc] = [Math.trunc(byteOffset), Math.trunc(byteLength), crc | 0];
   if (crc === 0 || !previewOf(source)) return { source, byteOffset, byteLength, crc };
-  const inner = source as ByteSource, checks = new Cache<string, Promise<void>>(1);
+  const inner = source as ByteSource;
+  const checks = new Cache<string, Promise<void>>(1);
   async function check(signal?: AbortSignal): Promise<void> {
     const buffer = new Uint8Array(Math.min(FETCHED_CHECK_BYTES, byteLength));
     let actual = 0;
@@ -74,7 +77,9 @@ function joins(next: Member, first: Member, last: Member): boolean {
 
 /** Checks one member, or several that take one step together. */
 function* checkRun(run: readonly Named[]): Generator<number> {
-  const { source, byteOffset } = run[0][1], end = endOf(run.at(-1)![1]), sums = run.map(() => 0);
+  const { source, byteOffset } = run[0][1];
+  const end = endOf(run.at(-1)![1]);
+  const sums = run.map(() => 0);
   for (let at = byteOffset; at < end; at += CHECK_BYTES) {
     const bytes = (checkBuffer ??= new Uint8Array(CHECK_BYTES)).subarray(0, end - at);
     readFrom(inputOf(source), bytes, at);

@@ -33,7 +33,8 @@ function dtypeOf(descr: string): Dtype | Unsupported {
   const extended = /ml_dtypes\.(?:\w+\.)*(\w+)$/.exec(descr)?.[1];
   // PyTorch has the same names for those that it has too.
   if (extended) return TORCH_TYPES.get(`torch.${extended}`)?.dtype ?? unsupportedDtype(`ml_dtypes' ${extended}`);
-  const [, kind = "", size] = /^[<>|=]?(.)(\d*)/.exec(descr) ?? [], bits = 8 * Number(size);
+  const [, kind = "", size] = /^[<>|=]?(.)(\d*)/.exec(descr) ?? [];
+  const bits = 8 * Number(size);
   const dtype = kind === "b" && bits === 8 ? "BOOL" : `${PREFIXES[kind]}${bits}`;
   return isDtype(dtype)
     ? dtype
@@ -46,9 +47,11 @@ function arrayOf(
   layout: { shape: number[]; order: number[] },
   data: (byteLength: number) => Extent,
 ): Found {
-  const dtype = dtypeOf(descr), { shape, order } = layout;
+  const dtype = dtypeOf(descr);
+  const { shape, order } = layout;
   if (typeof dtype !== "string") return dtype;
-  const byteLength = elementCount(shape) * alignmentOf(dtype), extent = data(byteLength);
+  const byteLength = elementCount(shape) * alignmentOf(dtype);
+  const extent = data(byteLength);
   if (extent.byteLength !== byteLength) {
     throw corrupt(`an array needs ${byteLength} bytes but has ${extent.byteLength}`);
   }
@@ -61,15 +64,16 @@ function layoutOf(shape: number[], isFortran: boolean): { shape: number[]; order
 
 /** Reads a .npy file. `pickled` is where its pickle lies, if it holds Python objects. Throws a `Fault`. */
 export function readNpy(file: Extent): { array: Found; pickled: Extent | undefined; isRecords: boolean } {
-  const cursor = new Cursor(file, NPY_MAGIC.length), length = cursor.u16() % 256 === 1 ? cursor.u16() : cursor.u32();
+  const cursor = new Cursor(file, NPY_MAGIC.length);
+  const length = cursor.u16() % 256 === 1 ? cursor.u16() : cursor.u32();
   const header = length > MAX_HEADER_BYTES ? "" : latin1TextOf(cursor.bytes(length));
   // The header is a Python literal. A list in place of the type code describes records.
-  const descr = /["']descr["']\s*:\s*(?:["']([^"']*)["']|\[)/.exec(header),
-    order = /["']fortran_order["']\s*:\s*(True|False)/.exec(header);
+  const descr = /["']descr["']\s*:\s*(?:["']([^"']*)["']|\[)/.exec(header);
+  const order = /["']fortran_order["']\s*:\s*(True|False)/.exec(header);
   const shape = /["']shape["']\s*:\s*\(([\d\s,L]*)\)/.exec(header);
   if (!descr || !order || !shape) throw corrupt("the header of its NumPy array is damaged");
-  const data = partOf(file, cursor.position),
-    layout = layoutOf(toSizes(shape[1].match(/\d+/g)?.map(Number) ?? []), order[1] === "True");
+  const data = partOf(file, cursor.position);
+  const layout = layoutOf(toSizes(shape[1].match(/\d+/g)?.map(Number) ?? []), order[1] === "True");
   return {
     array: arrayOf(descr[1] ?? "V", layout, () => data),
     pickled: /["'][<>|=]?O\d*["']/.test(header) ? data : undefined,
@@ -83,10 +87,12 @@ export function pickledArray({ name, args, state }: Call, unpacker: Unpacker): F
   const read = (data: Value | undefined) => (byteLength: number) => pickledBytes(data, unpacker, byteLength);
   if (name.endsWith("._mareconstruct")) return { code: "unsupported-checkpoint", reason: "a masked NumPy array" };
   if (name.endsWith(".numeric._frombuffer")) {
-    const [data, dtype, pickledShape, order, axes] = args, shape = toSizes(pickledShape);
+    const [data, dtype, pickledShape, order, axes] = args;
+    const shape = toSizes(pickledShape);
     if (textOf(order) !== "K") return arrayOf(descrOf(dtype), layoutOf(shape, textOf(order) === "F"), read(data));
     // The shape is given as it lies in memory, with the transposition that gives the array.
-    const permutation = toSizes(axes), inverse = shape.map((_, axis) => permutation.indexOf(axis));
+    const permutation = toSizes(axes);
+    const inverse = shape.map((_, axis) => permutation.indexOf(axis));
     if (permutation.length !== shape.length || inverse.includes(-1)) {
       throw corrupt("an array's axes are not a permutation");
     }
@@ -140,7 +146,8 @@ export function pickledBytes(value: Value | undefined, unpacker: Unpacker, byteL
 
 /** Decodes in steps, because a string cannot be as long as an array. */
 function toLatin1(utf8: Extent): Uint8Array {
-  const bytes = new Uint8Array(utf8.byteLength), decoder = new TextDecoder();
+  const bytes = new Uint8Array(utf8.byteLength);
+  const decoder = new TextDecoder();
   let length = 0;
   for (let at = 0; at < utf8.byteLength; at += STEP_BYTES) {
     const text = decoder.decode(bytesOf(partOf(utf8, at, Math.min(STEP_BYTES, utf8.byteLength - at))), {

@@ -148,7 +148,8 @@ class Machine {
   }
 
   append(items: Value[]): undefined {
-    const top = this.top(), list = top instanceof Call ? top.items ??= [] : top;
+    const top = this.top();
+    const list = top instanceof Call ? top.items ??= [] : top;
     if (!Array.isArray(list) || Object.isFrozen(list)) {
       throw this.malformed("items are added to something that is not a list");
     }
@@ -156,8 +157,8 @@ class Machine {
   }
 
   assign(pairs: Value[]): undefined {
-    const top = this.top(),
-      entries = top instanceof Call ? top.entries ??= [] : top instanceof Dict ? top.entries : undefined;
+    const top = this.top();
+    const entries = top instanceof Call ? top.entries ??= [] : top instanceof Dict ? top.entries : undefined;
     if (!entries || pairs.length % 2 === 1) throw this.malformed("keys are set on something that is not a dict");
     for (const item of pairs) entries.push(item);
   }

@@ -69,7 +69,8 @@ export function childrenOf(value: Value): Child[] {
   if (Array.isArray(value)) return indexed(value);
   if (value instanceof Dict) return keyed(value.entries);
   if (!(value instanceof Call)) return [];
-  const { name, args, state = null, items = [], isNew } = value, objects = objectsIn(value);
+  const { name, args, state = null, items = [], isNew } = value;
+  const objects = objectsIn(value);
   if (objects) return objects.isLone ? [{ key: undefined, value: objects.items[0] }] : indexed(objects.items);
   if (isModule(value)) {
     return keyed(entriesOf(state)!).map((child) =>

@@ -13,7 +13,9 @@ const DECLARATION = /^class (\S+)\(Module\):\n {2}__parameters__ = \[(.*)\]\n(?:
 export function stateNamesIn(members: ReadonlyMap<string, Member>, folder: string): StateNames {
   const files = new Map<Member, Map<string, Set<string>>>();
   return (className) => {
-    const steps = className.split("."), name = steps.pop()!, file = members.get(`${folder}code/${steps.join("/")}.py`);
+    const steps = className.split(".");
+    const name = steps.pop()!;
+    const file = members.get(`${folder}code/${steps.join("/")}.py`);
     if (!file || file.byteLength > MAX_SOURCE_BYTES) return undefined;
     if (!files.has(file)) files.set(file, declarationsIn(new TextDecoder().decode(bytesOf(file))));
     return files.get(file)!.get(name);

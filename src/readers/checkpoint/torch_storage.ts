@@ -35,9 +35,9 @@ export function isStorage(value: Value | undefined): value is Persistent & { id:
 
 function describe(reference: Persistent): { key: string; type: TorchType; count: Value; view: Value | undefined } {
   const [, storageClass, pickledKey, , count, view] = reference.id as Value[];
-  const name = nameOf(storageClass) ?? "",
-    type = TORCH_TYPES.get(name),
-    key = typeof pickledKey === "number" ? `${pickledKey}` : textOf(pickledKey);
+  const name = nameOf(storageClass) ?? "";
+  const type = TORCH_TYPES.get(name);
+  const key = typeof pickledKey === "number" ? `${pickledKey}` : textOf(pickledKey);
   if (!type) throw new Fault("unsupported-checkpoint", `it has a storage of the unknown class ${quote(name)}.`);
   if (key === undefined) throw corrupt("a storage has no key");
   return { key, type, count, view };
@@ -48,7 +48,8 @@ export function documentOf(root: Value, find: (key: string) => Extent | undefine
   return {
     root,
     storageOf(reference) {
-      const { key, type, view } = describe(reference), whole = find(key);
+      const { key, type, view } = describe(reference);
+      const whole = find(key);
       if (!whole) throw corrupt(`the storage ${quote(key)} is missing`);
       // Before PyTorch 0.4, a storage could be a view of another.
       const extent = Array.isArray(view)
@@ -63,11 +64,12 @@ export function documentOf(root: Value, find: (key: string) => Extent | undefine
 export function readLegacy(cursor: Cursor, usage: Usage): Document {
   readPickle(cursor, usage);
   readPickle(cursor, usage);
-  const { root, references } = readPickle(cursor, usage), keys = readPickle(cursor, usage).root;
+  const { root, references } = readPickle(cursor, usage);
+  const keys = readPickle(cursor, usage).root;
   if (!Array.isArray(keys)) throw corrupt("its list of storages is not a list");
   const storages = new Map(references.filter(isStorage).map(describe).map((storage) => [storage.key, storage]));
-  const extents = new Map<string, Extent>(),
-    isDistant = isListingOnly(cursor.extent) || previewOf(cursor.extent.source);
+  const extents = new Map<string, Extent>();
+  const isDistant = isListingOnly(cursor.extent) || previewOf(cursor.extent.source);
   for (const key of keys.map((value) => textOf(value) ?? `${typeof value === "number" ? value : ""}`)) {
     const storage = storages.get(key);
     if (!storage) throw corrupt(`nothing refers to the storage ${quote(key)}`);

@@ -18,7 +18,8 @@ export interface Context {
   readonly usage: Usage;
 }
 
-const UTILS = "torch._utils._rebuild_", PARAMETER = "torch.nn.parameter.Parameter";
+const UTILS = "torch._utils._rebuild_";
+const PARAMETER = "torch.nn.parameter.Parameter";
 const DTENSOR_CLASS = /^torch\.distributed\.[\w.]*DTensor$/;
 const FROM_BYTES = "torch.storage._load_from_bytes";
 const REFUSED: ReadonlyMap<string, string> = new Map([
@@ -59,15 +60,18 @@ export function findTensor(value: Value | undefined, context: Context, depth = 0
     case `${UTILS}device_tensor_from_cpu_tensor`:
     case `${UTILS}device_tensor_from_numpy`:
     case `${UTILS}xla_tensor`: {
-      const found = inner(args[0]), finalDtype = TORCH_TYPES.get(nameOf(args[1]) ?? "")?.dtype;
+      const found = inner(args[0]);
+      const finalDtype = TORCH_TYPES.get(nameOf(args[1]) ?? "")?.dtype;
       if (!("extent" in found) || found.dtype === finalDtype) return found;
       return finalDtype === "BF16" && found.dtype === "F32" ? { ...found, finalDtype } : unknownWrapper(name);
     }
     case "torch._tensor._rebuild_from_type":
     case "torch._tensor._rebuild_from_type_v2": {
-      const [callee, type, innerArgs] = args, typeName = nameOf(type) ?? name;
+      const [callee, type, innerArgs] = args;
+      const typeName = nameOf(type) ?? name;
       if (DTENSOR_CLASS.test(typeName) && Array.isArray(innerArgs)) {
-        const local = inner(attributeIn(args[3], "_local_tensor")), spec = attributeIn(args[3], "_spec") ?? null;
+        const local = inner(attributeIn(args[3], "_local_tensor"));
+        const spec = attributeIn(args[3], "_spec") ?? null;
         const reason = "one rank's part of a DTensor";
         return { code: "unsupported-checkpoint", reason, distributed: { local, shape: toSizes(innerArgs[2]), spec } };
       }
@@ -107,9 +111,12 @@ function viewOf(
   extra: { typeName?: string; flags?: Value } = {},
 ): Found {
   if (!storage) throw corrupt("a tensor has no storage");
-  const { typeName, flags } = extra, type = typeName === undefined ? storage.type : TORCH_TYPES.get(typeName);
+  const { typeName, flags } = extra;
+  const type = typeName === undefined ? storage.type : TORCH_TYPES.get(typeName);
   if (!type?.dtype) return unsupportedDtype(type?.name ?? quote(typeName!));
-  const { dtype } = type, negated = Boolean(lookUp(flags, "neg")), sizes = toSizes(shape);
+  const { dtype } = type;
+  const negated = Boolean(lookUp(flags, "neg"));
+  const sizes = toSizes(shape);
   if (negated && (FACTS[dtype].minifloat || dtype === "BOOL")) {
     return { code: "unsupported-checkpoint", reason: `a negated view of ${dtype}` };
   }

@@ -27,7 +27,9 @@ export class Unpacker {
   }
 
   extent(packed: Extent, how: Unpacking): Extent {
-    const { byteLength } = how, cache = this.#cache, preview = previewOf(packed.source);
+    const { byteLength } = how;
+    const cache = this.#cache;
+    const preview = previewOf(packed.source);
     return extentOf(
       preview?.derive(`${packed.byteOffset} ${packed.byteLength} ${byteLength}`, {
         byteLength,

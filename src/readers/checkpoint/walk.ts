@@ -55,7 +55,8 @@ interface Holder {
  */
 function findHolders(root: Value, context: Context): Map<Value, Holder> {
   // Most values have one parent, and a list for each would take more memory than the tensors do.
-  const parents = new Map<Value, Value>([[root, root]]), laterParents = new Map<Value, Value[]>();
+  const parents = new Map<Value, Value>([[root, root]]);
+  const laterParents = new Map<Value, Value[]>();
   const holders = new Map<Value, Holder>();
   const objectArrays: Value[] = [];
   let steps = 0;
@@ -102,8 +103,11 @@ function valuesIn(value: Value): readonly Value[] {
 
 /** Adds what the document of `context` holds to `listing`, under `prefix`. Throws a `Fault`. */
 export function walk(context: Context, listing: Findings, prefix?: string): void {
-  const { root } = context.document, holders = findHolders(root, context), open = new Set<Value>();
-  let paths = 0, nameBytes = 0;
+  const { root } = context.document;
+  const holders = findHolders(root, context);
+  const open = new Set<Value>();
+  let paths = 0;
+  let nameBytes = 0;
   collectAfter(holders.size);
 
   /** Whether `value` is a tensor or a container, and not a TorchScript object such as a submodule. */
@@ -130,7 +134,8 @@ export function walk(context: Context, listing: Findings, prefix?: string): void
     }
     if (open.has(value)) return;
     if (open.size >= LIMITS.nesting) throw overLimit("nesting", LIMITS.nesting);
-    const { found, children } = holder, name = path ?? BARE_NAME;
+    const { found, children } = holder;
+    const name = path ?? BARE_NAME;
     if (found && place.aside) {
       listing.asides.push({ path: name, what: "a tensor that is neither a parameter nor a buffer" });
     } else if (found) listing.tensors.push({ path: name, group: place.group, found });

@@ -7,10 +7,20 @@ import { checkGrowth, corrupt, LIMITS, overLimit, partOfCheckpoint } from "./fau
 import { inflating, type Member, memberOf } from "./member.ts";
 import type { Unpacker } from "./unpacker.ts";
 
-const LOCAL_HEADER = 0x04034b50, DIRECTORY_ENTRY = 0x02014b50, END = 0x06054b50;
-const ZIP64_END = 0x06064b50, ZIP64_LOCATOR = 0x07064b50, ZIP64_EXTRA = 1, IN_ZIP64 = 0xffffffff;
-const END_BYTES = 22, LOCATOR_BYTES = 20, ZIP64_END_BYTES = 56, STORED = 0, DEFLATED = 8;
-const LOCAL_HEADER_BYTES = 30, SMALL_MEMBER_BYTES = 2 ** 15;
+const LOCAL_HEADER = 0x04034b50;
+const DIRECTORY_ENTRY = 0x02014b50;
+const END = 0x06054b50;
+const ZIP64_END = 0x06064b50;
+const ZIP64_LOCATOR = 0x07064b50;
+const ZIP64_EXTRA = 1;
+const IN_ZIP64 = 0xffffffff;
+const END_BYTES = 22;
+const LOCATOR_BYTES = 20;
+const ZIP64_END_BYTES = 56;
+const STORED = 0;
+const DEFLATED = 8;
+const LOCAL_HEADER_BYTES = 30;
+const SMALL_MEMBER_BYTES = 2 ** 15;
 /** A comment of up to 65,535 bytes may follow the end record. */
 const TAIL_BYTES = END_BYTES + 0xffff;
 /** The members that a PyTorch archive's listing never reads. */
@@ -20,7 +30,8 @@ const decoder = new TextDecoder();
 
 /** Lists the files of an archive by name. Throws a `Fault`. */
 export function readZip(file: Extent, unpacker: Unpacker): Map<string, Member> {
-  const { start, count } = findDirectory(file), directory = new Cursor(file, start);
+  const { start, count } = findDirectory(file);
+  const directory = new Cursor(file, start);
   // Reading ahead pays only where the members are small, and so their headers close together.
   const isSparse = previewOf(file.source) || file.byteLength / count > SMALL_MEMBER_BYTES;
   const locals = new Cursor(file, 0, isSparse ? LOCAL_HEADER_BYTES : undefined);
@@ -28,8 +39,10 @@ export function readZip(file: Extent, unpacker: Unpacker): Map<string, Member> {
     const ahead = new Cursor(file, start);
     for (let i = 0; i < count; i++) yield partOf(file, readEntry(ahead).headerOffset, LOCAL_HEADER_BYTES);
   });
-  const members = new Map<string, Member>(), folded = new Set<string>();
-  let packedBytes = 0, inflatedBytes = 0;
+  const members = new Map<string, Member>();
+  const folded = new Set<string>();
+  let packedBytes = 0;
+  let inflatedBytes = 0;
   for (let i = 0; i < count; i++) {
     const { name, flags, method, crc, packedLength, byteLength, headerOffset } = readEntry(directory);
     if (name.endsWith("/") && byteLength === 0) continue;
@@ -116,16 +129,22 @@ interface DirectoryEntry {
 function readEntry(cursor: Cursor): DirectoryEntry {
   if (cursor.u32() !== DIRECTORY_ENTRY) throw corrupt("the directory of its archive is damaged");
   cursor.position += 4;
-  const flags = cursor.u16(), method = cursor.u16();
+  const flags = cursor.u16();
+  const method = cursor.u16();
   cursor.position += 4;
   const crc = cursor.u32();
-  let packedLength = cursor.u32(), byteLength = cursor.u32();
-  const nameLength = cursor.u16(), extraLength = cursor.u16(), commentLength = cursor.u16();
+  let packedLength = cursor.u32();
+  let byteLength = cursor.u32();
+  const nameLength = cursor.u16();
+  const extraLength = cursor.u16();
+  const commentLength = cursor.u16();
   cursor.position += 8;
   let headerOffset = cursor.u32();
-  const name = decoder.decode(cursor.bytes(nameLength)), extraEnd = cursor.position + extraLength;
+  const name = decoder.decode(cursor.bytes(nameLength));
+  const extraEnd = cursor.position + extraLength;
   while (cursor.position + 4 <= extraEnd) {
-    const id = cursor.u16(), next = cursor.u16() + cursor.position;
+    const id = cursor.u16();
+    const next = cursor.u16() + cursor.position;
     if (id === ZIP64_EXTRA) {
       if (byteLength === IN_ZIP64) byteLength = cursor.u64();
       if (packedLength === IN_ZIP64) packedLength = cursor.u64();

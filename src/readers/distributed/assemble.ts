@@ -42,7 +42,8 @@ export function emptyOf({ dtype, shape }: Description): Resolved {
 
 /** Joins fragments that cover `whole` exactly once. Throws a `Fault` that names a gap or an overlap. */
 export function assemble(whole: Whole, fragments: readonly Fragment[]): Resolved {
-  const { dtype, shape } = whole, filled = fragments.filter(({ expression }) => expression.byteLength > 0);
+  const { dtype, shape } = whole;
+  const filled = fragments.filter(({ expression }) => expression.byteLength > 0);
   for (const fragment of filled) {
     const { expression: part, offsets, file } = fragment;
     const fits = part.shape.length === shape.length && offsets.length === shape.length &&
@@ -76,7 +77,8 @@ function cover(whole: Whole, fragments: readonly Fragment[], box: Box, depth: nu
     return concatOf(parts, axis);
   }
   if (fragments.length === 1) return fragments[0].expression;
-  const [first, ...rest] = fragments, { low, high } = boxOf(first);
+  const [first, ...rest] = fragments;
+  const { low, high } = boxOf(first);
   const other = rest.find((fragment) => {
     const { low: starts, high: ends } = boxOf(fragment);
     return low.every((start, axis) => start < ends[axis] && starts[axis] < high[axis]);
@@ -116,15 +118,18 @@ function slabsOf(
 export function fromRuns({ dtype, shape }: Description, runs: readonly Bytes<Source>[]): Resolved {
   if (shape.includes(0)) return emptyOf({ dtype, shape });
   const filled = runs.filter(({ byteLength }) => byteLength > 0);
-  let index = 0, used = 0;
+  let index = 0;
+  let used = 0;
   const take = (part: readonly number[]): Resolved => {
-    const { source, byteOffset, byteLength: all } = filled[index], byteLength = byteLengthOf(dtype, part);
+    const { source, byteOffset, byteLength: all } = filled[index];
+    const byteLength = byteLengthOf(dtype, part);
     const leaf = bytesAt(source, byteOffset + used, { dtype, shape: part, byteLength });
     if ((used += byteLength) === all) [index, used] = [index + 1, 0];
     return leaf;
   };
   const build = (within: readonly number[], axis: number): Resolved => {
-    const itemBytes = elementCount(shape.slice(axis + 1)) * alignmentOf(dtype), parts: Resolved[] = [];
+    const itemBytes = elementCount(shape.slice(axis + 1)) * alignmentOf(dtype);
+    const parts: Resolved[] = [];
     for (let done = 0; done < shape[axis];) {
       const count = Math.min(shape[axis] - done, Math.floor((filled[index].byteLength - used) / itemBytes));
       parts.push(count > 0 ? take(within.with(axis, count)) : build(within.with(axis, 1), axis + 1));

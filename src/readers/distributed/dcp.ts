@@ -14,7 +14,8 @@ import { endsOf } from "../checkpoint/zip.ts";
 import { type FileSet, inRankOrder, lacking } from "../file_set.ts";
 import { assemble, type Fragment, misfit } from "./assemble.ts";
 
-const DATA_NAME = /\.distcp$/, METADATA_NAME = ".metadata";
+const DATA_NAME = /\.distcp$/;
+const METADATA_NAME = ".metadata";
 /** A save without collectives leaves one table of contents for each rank. */
 const RANK_METADATA = /^__(\d+)\.metadata$/;
 
@@ -39,15 +40,17 @@ type Parsed = { readonly data: Extent } | { readonly root: Value };
 /** The form with `.distcp` files. */
 export const DCP: FileSet<Parsed> = {
   filesAmong(names) {
-    const data = names.filter((name) => DATA_NAME.test(name)),
-      tables = names.filter((name) => RANK_METADATA.test(name));
+    const data = names.filter((name) => DATA_NAME.test(name));
+    const tables = names.filter((name) => RANK_METADATA.test(name));
     return data.length === 0 ? [] : [...tables.length > 0 ? tables : [METADATA_NAME], ...data];
   },
   isData: (name) => DATA_NAME.test(name),
   read: (file, name) =>
     DATA_NAME.test(name) ? { data: file } : { root: readPickle(new Cursor(file), new Usage()).root },
   join(files) {
-    const container = emptyContainer("dcp"), tensors = new Map<string, Listed>(), others = new Set<string>();
+    const container = emptyContainer("dcp");
+    const tensors = new Map<string, Listed>();
+    const others = new Set<string>();
     inRankOrder([...files.keys()].filter((name) => RANK_METADATA.test(name)), RANK_METADATA);
     for (const file of files.values()) if ("root" in file) readTable(file.root, tensors, others);
     expectChunks(tensors.values(), files);
@@ -65,7 +68,8 @@ function readTable(root: Value, tensors: Map<string, Listed>, others: Set<string
   }
   const locations = new Map<string, Location>();
   for (const [index, info] of pairsIn(attribute(root, "storage_data"))) {
-    const offsets = attribute(index, "offset"), transforms = attribute(info, "transform_descriptors");
+    const offsets = attribute(index, "offset");
+    const transforms = attribute(info, "transform_descriptors");
     locations.set(`${offsets ? toSizes(offsets) : ""} ${textOf(attribute(index, "fqn"))}`, {
       file: textOf(attribute(info, "relative_path")) ?? "",
       start: toSize(attribute(info, "offset")),
@@ -75,7 +79,8 @@ function readTable(root: Value, tensors: Map<string, Listed>, others: Set<string
   }
   let count = 0;
   for (const [key, entry] of pairsIn(attribute(root, "state_dict_metadata"))) {
-    const name = textOf(key), chunks = attribute(entry, "chunks");
+    const name = textOf(key);
+    const chunks = attribute(entry, "chunks");
     if (name === undefined) throw corrupt("a name in its .metadata is not a text");
     if (!Array.isArray(chunks)) {
       others.add(name);
@@ -83,7 +88,8 @@ function readTable(root: Value, tensors: Map<string, Listed>, others: Set<string
     }
     // Many entries can refer to one long list.
     if ((count += chunks.length) > LIMITS.fragments) throw overLimit("parts of tensors", LIMITS.fragments);
-    const properties = attribute(entry, "properties"), steps = lookUp(attribute(root, "planner_data"), name);
+    const properties = attribute(entry, "properties");
+    const steps = lookUp(attribute(root, "planner_data"), name);
     const state = properties instanceof Call ? properties.state : null;
     const listed = tensors.get(name) ?? {
       typeName: nameOf(Array.isArray(state) ? state[0] : lookUp(state, "dtype")) ?? "",
@@ -94,7 +100,8 @@ function readTable(root: Value, tensors: Map<string, Listed>, others: Set<string
     };
     tensors.set(name, listed);
     for (const chunk of chunks) {
-      const offsets = toSizes(attribute(chunk, "offsets")), sizes = toSizes(attribute(chunk, "sizes"));
+      const offsets = toSizes(attribute(chunk, "offsets"));
+      const sizes = toSizes(attribute(chunk, "sizes"));
       const location = locations.get(`${offsets} ${name}`);
       if (!sizes.includes(0) && !listed.chunks.get(`${offsets}`)?.location) {
         listed.chunks.set(`${offsets}`, { offsets, sizes, location });
@@ -119,12 +126,14 @@ interface Opened {
 }
 
 function foundOf(name: string, { typeName, shape, chunks }: Listed, opened: Opened): Found {
-  const type = TORCH_TYPES.get(typeName), dtype = type?.dtype;
+  const type = TORCH_TYPES.get(typeName);
+  const dtype = type?.dtype;
   if (!dtype) return unsupportedDtype(type?.name ?? quote(typeName));
   if (dtype === "F4") return { code: "unsupported-checkpoint", reason: "of packed F4 pairs, which are not joined" };
   const fragmentOf = ({ offsets, sizes, location }: { offsets: number[]; sizes: number[]; location?: Location }) => {
     if (!location) throw misfit({ name }, `has a part at ${formatShape(offsets)} that is stored nowhere`);
-    const expression = readChunk(name, location, opened), { file } = location;
+    const expression = readChunk(name, location, opened);
+    const { file } = location;
     if (String(expression.shape) === String(sizes)) return { offsets, expression, file };
     throw misfit({ name }, `should have a part of ${formatShape(sizes)} in ${quote(file)}, which holds another`);
   };

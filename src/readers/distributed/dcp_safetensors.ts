@@ -23,7 +23,8 @@ export const RANK_SHARD_NAME: RegExp = /^shard-(\d+)-model-\d+-of-\d+\.safetenso
 export const DCP_SAFETENSORS: FileSet<Map<string, Fragment>> = {
   filesAmong: (names) => names.filter((name) => RANK_SHARD_NAME.test(name)),
   read(extent, file) {
-    const { source, byteLength } = extent, start = (end: number): Uint8Array => bytesOf(partOf(extent, 0, end));
+    const { source, byteLength } = extent;
+    const start = (end: number): Uint8Array => bytesOf(partOf(extent, 0, end));
     const { entries, metadata } = readHeader({ byteLength, start }, { source });
     const sharding = membersOf(metadata[SHARDING_KEY]);
     return new Map(Array.from(entries, ([name, entry]) => {

@@ -8,7 +8,8 @@ import { type FileSet, inRankOrder } from "../file_set.ts";
 import { assemble, type Fragment, misfit } from "./assemble.ts";
 import { differenceAmong, type Replica } from "./replicas.ts";
 
-const RANK_NAME = /rank[_-]?(\d+)\.(?:pt|pth|bin)$/, NOT_THE_MODEL = /optim|extra_state|rng|sched|^data/;
+const RANK_NAME = /rank[_-]?(\d+)\.(?:pt|pth|bin)$/;
+const NOT_THE_MODEL = /optim|extra_state|rng|sched|^data/;
 
 /** One rank's entry for a tensor. */
 interface Share {
@@ -32,14 +33,16 @@ export const DTENSOR: FileSet<Container> = {
   },
   read: (file) => readContainer(file),
   join(files) {
-    const names = [...files.keys()], worldSize = /world_size_(\d+)/.exec(names[0])?.[1];
+    const names = [...files.keys()];
+    const worldSize = /world_size_(\d+)/.exec(names[0])?.[1];
     const ranks = inRankOrder(names, RANK_NAME, { count: worldSize === undefined ? undefined : Number(worldSize) })
       .flat();
     const all = ranks.flatMap((file) => files.get(file)!.tensors.map((tensor) => ({ ...tensor, file })));
     if (ranks.length > 1 && !all.some(({ found }) => "distributed" in found)) {
       throw unsupported("the files of its ranks hold no DTensor, so nothing says how their tensors join");
     }
-    const { others, asides } = files.get(ranks[0])!, container = { ...emptyContainer("dtensor"), others, asides };
+    const { others, asides } = files.get(ranks[0])!;
+    const container = { ...emptyContainer("dtensor"), others, asides };
     for (const [file, { members }] of files) {
       for (const [name, member] of members) container.members.set(`${file}:${name}`, member);
     }
@@ -51,8 +54,8 @@ export const DTENSOR: FileSet<Container> = {
 };
 
 function joinShares(name: string, shares: readonly Share[]): Found {
-  const [{ found: first }] = shares,
-    shapeOf = (found: Found): string => "code" in found ? `${found.distributed?.shape}` : `plain ${found.shape}`;
+  const [{ found: first }] = shares;
+  const shapeOf = (found: Found): string => "code" in found ? `${found.distributed?.shape}` : `plain ${found.shape}`;
   const odd = shares.find(({ found }) => shapeOf(found) !== shapeOf(first));
   if (odd) throw misfit({ name }, `has one shape in ${quote(shares[0].file)} and another in ${quote(odd.file)}`);
   // Every rank has its own copy of a plain tensor, such as a buffer.
@@ -62,9 +65,9 @@ function joinShares(name: string, shares: readonly Share[]): Found {
   }
   if (!("code" in first) || !first.distributed) return first;
 
-  const { shape, spec } = first.distributed,
-    placements = attribute(spec, "placements"),
-    copies: Local[] = [];
+  const { shape, spec } = first.distributed;
+  const placements = attribute(spec, "placements");
+  const copies: Local[] = [];
   if (!Array.isArray(placements)) throw corrupt(`the DTensor ${quote(name)} has no placements`);
   const odder = placements.find((placement) => !/\.(?:Replicate|Shard|_StridedShard)$/.test((placement as Call)?.name));
   if (odder !== undefined) return refusal(`the placement ${quote(String((odder as Call)?.name))}`);
@@ -96,7 +99,8 @@ function joinShares(name: string, shares: readonly Share[]): Found {
       let start = dim === 0 ? expertGroup * length : 0;
       for (const axis of orders[dim]!) {
         // As `torch.chunk` cuts: the last ranks get less, or nothing.
-        const step = Math.ceil(length / counts[axis]), skipped = Math.min(length, step * coordinate[axis]);
+        const step = Math.ceil(length / counts[axis]);
+        const skipped = Math.min(length, step * coordinate[axis]);
         [start, length] = [start + skipped, Math.min(step, length - skipped)];
       }
       if (length === array.shape[dim] || array.shape.includes(0)) return start;
@@ -144,7 +148,8 @@ function cuttingOrder(
   spec: Value,
   { dim, rank, counts }: { dim: number; rank: number; counts: readonly number[] },
 ): number[] | undefined {
-  const placements = attribute(spec, "placements") as Value[], declared = attribute(spec, "shard_order");
+  const placements = attribute(spec, "placements") as Value[];
+  const declared = attribute(spec, "shard_order");
   const axes = [...placements.keys()].filter((axis) => [dim, dim - rank].includes(dimOf(placements[axis])!));
   const isStrided = (axis: number): boolean => (placements[axis] as Call).name.endsWith("._StridedShard");
   if (!axes.some(isStrided)) {

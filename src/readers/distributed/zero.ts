@@ -13,7 +13,8 @@ import { type FileSet, inRankOrder, lacking } from "../file_set.ts";
 import { fromRuns, misfit } from "./assemble.ts";
 
 const OPTIMIZER_NAME = /^(?:bf16_)?zero_pp_rank_(\d+)_?mp_rank_\d+_?optim_states\.pt$/;
-const MODEL_NAME = /_model_states\.pt$/, STAGE_3_MODEL_NAME = /^zero_pp_rank_(\d+)_mp_rank_00_model_states\.pt$/;
+const MODEL_NAME = /_model_states\.pt$/;
+const STAGE_3_MODEL_NAME = /^zero_pp_rank_(\d+)_mp_rank_00_model_states\.pt$/;
 const SHARED_MODEL_NAME = "mp_rank_00_model_states.pt";
 
 /** One rank's file, or a part of what it holds. */
@@ -52,15 +53,16 @@ export const ZERO: FileSet<TorchFile> = {
       });
     const some = files.keys().find((name) => OPTIMIZER_NAME.test(name));
     if (some === undefined) throw lacking(["zero_pp_rank_0_mp_rank_00_optim_states.pt"]);
-    const settings = within(stateOf(some), "optimizer_state_dict"),
-      isStage3 = Boolean(lookUp(settings.value, "fp32_flat_groups"));
+    const settings = within(stateOf(some), "optimizer_state_dict");
+    const isStage3 = Boolean(lookUp(settings.value, "fp32_flat_groups"));
     const [count, ...others] = new Set([lookUp(settings.value, "partition_count") ?? null].flat().map(toSize));
     if (!count || others.length > 0) {
       throw unsupported("its parameter groups are spread over different numbers of ranks");
     }
     const optimizers = ranksOf(OPTIMIZER_NAME, count).map((state) => within(state, "optimizer_state_dict"));
     if (!isStage3 && !files.has(SHARED_MODEL_NAME)) throw lacking([SHARED_MODEL_NAME]);
-    const models = isStage3 ? ranksOf(STAGE_3_MODEL_NAME, count) : [stateOf(SHARED_MODEL_NAME)], [model] = models;
+    const models = isStage3 ? ranksOf(STAGE_3_MODEL_NAME, count) : [stateOf(SHARED_MODEL_NAME)];
+    const [model] = models;
     if (isStage3 && ["ds_autoep_layers", "autoep_layers"].some((key) => itemsOf(within(model, key)).length > 0)) {
       throw unsupported("it comes from expert parallelism, and joining that takes the model's code");
     }
@@ -79,8 +81,8 @@ export const ZERO: FileSet<TorchFile> = {
 
     const container = emptyContainer("zero");
     for (const [key, value] of pairsIn(within(model, "module").value)) {
-      const path = nameIn(key),
-        found = isStage3 || tensors.has(path) ? undefined : findTensor(value, model.file.context);
+      const path = nameIn(key);
+      const found = isStage3 || tensors.has(path) ? undefined : findTensor(value, model.file.context);
       // Stage 1 saves frozen parameters only here, where `zero_to_fp32.py` overlooks them.
       if (found) tensors.set(path, found);
       else if (!tensors.has(path)) {
@@ -126,7 +128,8 @@ class Flat {
 
   constructor(states: readonly State[]) {
     this.#leaves = states.map((state) => {
-      const found = tensorOf(state), leaf = "extent" in found && expressionOf(found);
+      const found = tensorOf(state);
+      const leaf = "extent" in found && expressionOf(found);
       if (leaf && isPlain(leaf) && leaf.dtype !== "F4") return leaf;
       throw unsupported(`the weights in ${quote(state.name)} are not stored as plain flat tensors`);
     });
@@ -136,8 +139,10 @@ class Flat {
   /** Up to `count` elements from `first` on. */
   runs(first: number, count: number): Bytes<Source>[] {
     return this.#leaves.flatMap((leaf) => {
-      const length = elementCount(leaf.shape), size = alignmentOf(leaf.dtype);
-      const start = Math.max(0, first), end = Math.min(length, first + count);
+      const length = elementCount(leaf.shape);
+      const size = alignmentOf(leaf.dtype);
+      const start = Math.max(0, first);
+      const end = Math.min(length, first + count);
       first -= length;
       return end > start
         ? { ...leaf, byteOffset: leaf.byteOffset + start * size, byteLength: (end - start) * size }
@@ -147,8 +152,8 @@ class Flat {
 }
 
 function parameterOf(name: string, shape: readonly number[], runs: readonly Bytes<Source>[]): [string, Found] {
-  const dtype = runs.at(0)?.dtype ?? "F32",
-    count = runs.reduce((sum, run) => sum + run.byteLength, 0) / alignmentOf(dtype);
+  const dtype = runs.at(0)?.dtype ?? "F32";
+  const count = runs.reduce((sum, run) => sum + run.byteLength, 0) / alignmentOf(dtype);
   if (count !== elementCount(shape) || runs.some((run) => run.dtype !== dtype)) {
     throw misfit({ name }, `has ${elementCount(shape)} values, but the ranks hold ${count} of one dtype`);
   }
@@ -169,8 +174,8 @@ function flattenedOf(groups: readonly Shapes[], optimizers: readonly State[]): [
   }
   const paddings = itemsOf(within(optimizers[0], "param_alignment_paddings"));
   return groups.flatMap((shapes, group) => {
-    const flat = new Flat(partitions.map((ofRank) => ofRank[group])),
-      gaps = paddings[group] && itemsOf(paddings[group]);
+    const flat = new Flat(partitions.map((ofRank) => ofRank[group]));
+    const gaps = paddings[group] && itemsOf(paddings[group]);
     let offset = 0;
     const parameters = shapes.map(([name, shape], i) => {
       const runs = flat.runs(offset, elementCount(shape));
@@ -178,7 +183,8 @@ function flattenedOf(groups: readonly Shapes[], optimizers: readonly State[]): [
       return parameterOf(name, shape, runs);
     });
     // A group is padded to a multiple of twice the number of ranks, and some of that padding may be saved.
-    const unit = 2 * optimizers.length, isPadding = Math.ceil(offset / unit) === Math.ceil(flat.length / unit);
+    const unit = 2 * optimizers.length;
+    const isPadding = Math.ceil(offset / unit) === Math.ceil(flat.length / unit);
     checkUsed(offset, isPadding ? offset : flat.length, `group ${group}`);
     return parameters;
   });
@@ -186,7 +192,8 @@ function flattenedOf(groups: readonly Shapes[], optimizers: readonly State[]): [
 
 /** Every rank has an equal share of the parameter, from `offset` on. The last shares end in padding. */
 function sharedOut(name: string, shape: readonly number[], flats: readonly Flat[], offset = 0): [string, Found] {
-  const count = elementCount(shape), share = Math.ceil(count / flats.length);
+  const count = elementCount(shape);
+  const share = Math.ceil(count / flats.length);
   return parameterOf(
     name,
     shape,

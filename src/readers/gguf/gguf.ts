@@ -31,27 +31,33 @@ interface TensorRecord {
 
 /** Lists one file. Throws a `Fault`. */
 export function readGguf(file: Extent): Gguf {
-  const cursor = new Cursor(file, GGUF_MAGIC.length), version = cursor.u32();
+  const cursor = new Cursor(file, GGUF_MAGIC.length);
+  const version = cursor.u32();
   if (version % 2 ** 16 === 0) throw unsupported("it is a big-endian GGUF file");
   if (version !== 2 && version !== 3) throw unsupported(`it has version ${version} of GGUF, and we read 2 and 3`);
-  const count = cursor.u64(), values = readValues(cursor, cursor.u64()), records: TensorRecord[] = [];
+  const count = cursor.u64();
+  const values = readValues(cursor, cursor.u64());
+  const records: TensorRecord[] = [];
   const alignment = values.get("general.alignment")?.value ?? DEFAULT_ALIGNMENT;
   if (typeof alignment !== "number" || !Number.isInteger(Math.log2(alignment)) || alignment < 1) {
     throw corrupt("its alignment is not a power of two");
   }
   while (records.length < count) {
     if (records.length === LIMITS.ggufTensors) throw overLimit("tensors of a GGUF file", LIMITS.ggufTensors);
-    const name = readString(cursor), length = cursor.u32();
+    const name = readString(cursor);
+    const length = cursor.u32();
     if (length > LIMITS.axes) throw overLimit("the axes of a tensor", LIMITS.axes);
     // The file gives the innermost axis first.
     const shape = toSizes(Array.from({ length }, () => cursor.u64()).reverse());
     records.push({ name, shape, typeId: cursor.u32(), offset: toSize(cursor.u64()) });
   }
 
-  const dataOffset = roundUp(cursor.position, alignment), tensors: Listed[] = [];
+  const dataOffset = roundUp(cursor.position, alignment);
+  const tensors: Listed[] = [];
   let end = 0;
   for (const record of records.sort((a, b) => a.offset - b.offset || elementCount(a.shape) - elementCount(b.shape))) {
-    const { name, shape, typeId, offset } = record, type = GGML_TYPES.get(typeId);
+    const { name, shape, typeId, offset } = record;
+    const type = GGML_TYPES.get(typeId);
     if (offset < end || offset % alignment !== 0) throw corrupt(`the data of ${quote(name)} is not in its place`);
     if (type && (shape.at(-1) ?? 1) % type.blockValues !== 0) {
       throw corrupt(`the rows of ${quote(name)} are not whole blocks of ${type.name}`);

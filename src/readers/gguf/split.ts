@@ -26,7 +26,8 @@ export const GGUF_PARTS: FileSet<Container> = {
   filesAmong: ([name]) => ggufPartsOf(name),
   read: (file) => readContainer(file),
   join(files) {
-    const parts = [...files].sort(([a], [b]) => a < b ? -1 : 1), [[, first]] = parts;
+    const parts = [...files].sort(([a], [b]) => a < b ? -1 : 1);
+    const [[, first]] = parts;
     const tensors = parts.flatMap(([, { tensors }]) => tensors);
     parts.forEach(([name, { gguf }], number) => {
       const wanted = { "split.no": number, "split.count": parts.length, "split.tensors.count": tensors.length };

@@ -59,13 +59,16 @@ export function readValues(cursor: Cursor, count: number): Map<string, GgufValue
   const values = new Map<string, GgufValue>();
   let items = 0;
   for (let i = 0; i < count; i++) {
-    const key = readString(cursor), outer = cursor.u32(), id = outer === ARRAY ? cursor.u32() : outer;
+    const key = readString(cursor);
+    const outer = cursor.u32();
+    const id = outer === ARRAY ? cursor.u32() : outer;
     if (values.has(key)) throw corrupt(`it has the key ${quote(key)} twice`);
     if (id === ARRAY) {
       throw unsupported(`the value of ${quote(key)} is an array of arrays, which llama.cpp refuses too`);
     }
     if (!TYPES[id]) throw corrupt(`the value of ${quote(key)} has the unknown type ${id}`);
-    const [type, read] = TYPES[id], length = outer === ARRAY ? cursor.u64() : 1;
+    const [type, read] = TYPES[id];
+    const length = outer === ARRAY ? cursor.u64() : 1;
     if (length > cursor.extent.byteLength) throw corrupt(`the array ${quote(key)} is longer than the file`);
     if ((items += length || 1) > LIMITS.ggufValues) throw overLimit("values of GGUF metadata", LIMITS.ggufValues);
     values.set(key, { type, value: outer === ARRAY ? Array.from({ length }, () => read(cursor)) : read(cursor) });

@@ -20,22 +20,24 @@ export const BITSANDBYTES_4: PackedFormat = {
   layoutOf({ codes, members }) {
     const stateLeaf = members.keys().find((leaf) => STATE_LEAF.test(leaf));
     insist(stateLeaf, "the record of bitsandbytes that gives its shape is missing");
-    const record = members.get(stateLeaf)!, state = membersOf(new TextDecoder().decode(readRecord(record)));
-    const shape = state.get("shape"),
-      [group, nestedGroup, offset] = ["blocksize", "nested_blocksize", "nested_offset"].map((key) =>
-        state.get(key) as number
-      );
-    const isLength = (value: unknown): boolean => Number.isSafeInteger(value) && value as number > 0,
-      isNested = members.has("weight.nested_absmax");
+    const record = members.get(stateLeaf)!;
+    const state = membersOf(new TextDecoder().decode(readRecord(record)));
+    const shape = state.get("shape");
+    const [group, nestedGroup, offset] = ["blocksize", "nested_blocksize", "nested_offset"].map((key) =>
+      state.get(key) as number
+    );
+    const isLength = (value: unknown): boolean => Number.isSafeInteger(value) && value as number > 0;
+    const isNested = members.has("weight.nested_absmax");
     const isSound = Array.isArray(shape) && shape.every(isLength) && isLength(group) && group <= MAX_BLOCK;
     insist(
       isSound && (!isNested || (isLength(nestedGroup) && nestedGroup <= MAX_BLOCK && Number.isFinite(offset))),
       "the record of bitsandbytes cannot be read here",
     );
-    const count = elementCount(shape), blocks = Math.ceil(count / group);
+    const count = elementCount(shape);
+    const blocks = Math.ceil(count / group);
     insist(codes.byteLength === Math.ceil(count / 2), `it does not hold ${formatShape(shape)} codes of 4 bits`);
-    const table = memberOf(members, "weight.quant_map", FLOATS, [16]),
-      maxima = memberOf(members, "weight.absmax", isNested ? ["U8"] : FLOATS, [blocks]);
+    const table = memberOf(members, "weight.quant_map", FLOATS, [16]);
+    const maxima = memberOf(members, "weight.absmax", isNested ? ["U8"] : FLOATS, [blocks]);
     const nested = isNested && memberOf(members, "weight.nested_absmax", FLOATS, [Math.ceil(blocks / nestedGroup)]);
     const scales = nested
       ? scaled(lookedUp(maxima, memberOf(members, "weight.nested_quant_map", FLOATS, [256])), {
@@ -55,13 +57,15 @@ export const BITSANDBYTES_4: PackedFormat = {
           columns: group,
         }),
       cut(region) {
-        const [rows, columns] = shape, perItem = 2 * alignmentOf(codes.dtype), isByRows = region[1]?.count === columns;
+        const [rows, columns] = shape;
+        const perItem = 2 * alignmentOf(codes.dtype);
+        const isByRows = region[1]?.count === columns;
         insist(
           shape.length === 2 && (isByRows || (!nested && columns % group === 0)),
           "its blocks run on from row to row, so only its rows can be cut",
         );
-        const { start, count: taken, ...rest } = region[0],
-          flat = [{ ...rest, start: start * columns, count: taken * columns }];
+        const { start, count: taken, ...rest } = region[0];
+        const flat = [{ ...rest, start: start * columns, count: taken * columns }];
         const by = (part: Part, step: number): Part => {
           const cut = isByRows
             ? cutBy(reshaped(part, [elementCount(part.shape)]), flat, { shape: [count], steps: [step] })
@@ -88,9 +92,9 @@ export const BITSANDBYTES_8: PackedFormat = {
   claims: ({ codes, members }) => codes.dtype === "I8" && members.has("SCB"),
   leaves: /^(?:weight|SCB|weight_format)$/,
   layoutOf({ codes, members }) {
-    const { shape } = codes,
-      maxima = memberOf(members, "SCB", FLOATS, shape.slice(0, 1)),
-      order = members.get("weight_format");
+    const { shape } = codes;
+    const maxima = memberOf(members, "SCB", FLOATS, shape.slice(0, 1));
+    const order = members.get("weight_format");
     insist(
       shape.length === 2 && (!order || readRecord(order)?.every((byte) => byte === 0)),
       "its weight_format does not say that it lies in rows",

@@ -33,7 +33,8 @@ export const NVFP4: PackedFormat = {
     codes.dtype === "U8" && (members.has("weight_global_scale") || members.has("weight_scale_2")),
   leaves: /^weight(?:_packed|_scale|_global_scale|_scale_2)?$/,
   layoutOf({ name, codes, members, settings }) {
-    const isDivision = name.endsWith("weight_packed"), [shape, grid] = shapesOf(codes, 16);
+    const isDivision = name.endsWith("weight_packed");
+    const [shape, grid] = shapesOf(codes, 16);
     insist(
       isDivision || settings?.method === "modelopt",
       "ModelOpt and ComfyUI have these names for different layouts, and no config.json names ModelOpt",
@@ -55,7 +56,8 @@ export const MXFP4: PackedFormat = {
       : codes.dtype === "I8" && members.values().some(({ dtype }) => dtype === "F8_E8M0"),
   leaves: /^(?:weight(?:_packed|_scale|_scale_inv)?|scale)$/,
   layoutOf({ codes, members }) {
-    const [shape, grid] = shapesOf(codes, 32), isDeepSeek = codes.dtype === "I8";
+    const [shape, grid] = shapesOf(codes, 32);
+    const isDeepSeek = codes.dtype === "I8";
     const leaf = members.keys().find((leaf) => leaf.includes("scale")) ?? "weight_scale";
     insist(members.get(leaf)?.dtype !== "F8_E4M3", "its weight_global_scale is missing");
     insist(members.size <= 2, "it has several scales");
@@ -74,8 +76,8 @@ export const MXFP8: PackedFormat = {
       settings?.method === "compressed-tensors",
       "its scale is encoded, and no config.json of compressed-tensors says how",
     );
-    const { shape } = codes,
-      scales = memberOf(members, "weight_scale", ["U8"], shape.with(-1, Math.ceil(shape.at(-1)! / 32)));
+    const { shape } = codes;
+    const scales = memberOf(members, "weight_scale", ["U8"], shape.with(-1, Math.ceil(shape.at(-1)! / 32)));
     return {
       scheme: "compressed-tensors MXFP8",
       shape,
@@ -89,7 +91,8 @@ export const GPT_OSS: PackedFormat = {
   claims: ({ name, codes }) => name.endsWith("_blocks") && codes.dtype === "U8" && codes.shape.length === 4,
   leaves: /_(?:blocks|scales)$/,
   layoutOf({ name, codes, members }) {
-    const [experts, outputs, groups, bytes] = codes.shape, shape = [experts, 32 * groups, outputs];
+    const [experts, outputs, groups, bytes] = codes.shape;
+    const shape = [experts, 32 * groups, outputs];
     const scales = memberOf(members, leafOf(name).replace(/blocks$/, "scales"), ["U8"], [experts, outputs, groups]);
     insist(bytes === 16 && members.size === 2, "its blocks are not those of MXFP4");
     function decode(): Part {

@@ -87,7 +87,8 @@ export function cutBy(
   { shape, steps, isTransposed }: { shape: readonly number[]; steps: readonly number[]; isTransposed?: boolean },
 ): Part {
   const spans = region.map(({ start, step, count, dropped }, axis): Span => {
-    const size = steps[axis], end = start + count;
+    const size = steps[axis];
+    const end = start + count;
     insist(step === 1 && !dropped && count > 0, "it is packed, so it can only be cut into ranges that are not empty");
     if (size >= shape[axis]) return { start: 0, step, count: 1, dropped };
     insist(

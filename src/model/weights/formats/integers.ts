@@ -30,21 +30,23 @@ export const PACKED_INTEGERS: PackedFormat = {
       [undefined, "compressed-tensors"].includes(settings?.method),
       `its configuration names the method ${quote(String(settings?.method))}`,
     );
-    const record = memberOf(members, "weight_shape", ["I64", "I32"], [2]), bytes = readRecord(record);
+    const record = memberOf(members, "weight_shape", ["I64", "I32"], [2]);
+    const bytes = readRecord(record);
     insist(bytes, "its weight_shape cannot be read here");
     const shape = Array.from<number | bigint, number>(
       new (record.dtype === "I64" ? BigInt64Array : Int32Array)(bytes.slice().buffer),
       Number,
     );
-    const [rows, columns] = shape,
-      words = codes.shape[1],
-      [bits, other] = [4, 8].filter((bits) => Math.ceil(columns * bits / 32) === words);
+    const [rows, columns] = shape;
+    const words = codes.shape[1];
+    const [bits, other] = [4, 8].filter((bits) => Math.ceil(columns * bits / 32) === words);
     insist(
       bits && !other && String(codes.shape) === String([rows, words]),
       `it does not hold ${formatShape(shape)} codes of 4 or 8 bits`,
     );
     const isSingle = elementCount(members.get("weight_scale")?.shape ?? [0]) === 1 && rows > 1;
-    const groups = isSingle ? 1 : members.get("weight_scale")?.shape[1] ?? 1, perWord = 32 / bits;
+    const groups = isSingle ? 1 : members.get("weight_scale")?.shape[1] ?? 1;
+    const perWord = 32 / bits;
     const scales = memberOf(members, "weight_scale", FLOATS, isSingle ? undefined : [rows, groups]);
     const group = groupLength(columns, groups, settings?.blockShapes.map((block) => block.at(-1)) ?? []);
     insist(
@@ -76,8 +78,8 @@ export const PACKED_INTEGERS: PackedFormat = {
       cut(region) {
         insist(!indices || region[1].count === columns, REORDERED);
         const by = (part: Part, ...steps: number[]): Part => cutBy(part, region, { shape, steps });
-        const lengths = shapeOf(region),
-          data = record.dtype === "I64" ? BigInt64Array.from(lengths, BigInt) : Int32Array.from(lengths);
+        const lengths = shapeOf(region);
+        const data = record.dtype === "I64" ? BigInt64Array.from(lengths, BigInt) : Int32Array.from(lengths);
         return new Map<string, Part>([
           ["weight_packed", by(codes, 1, perWord)],
           ["weight_scale", isSingle ? scales : by(scales, 1, group)],
@@ -96,7 +98,8 @@ export const GPTQ_AND_AWQ: PackedFormat = {
   claims: ({ members }) => members.has("qweight") && members.has("qzeros"),
   leaves: /^(?:qweight|qzeros|scales|g_idx)$/,
   layoutOf({ name, members, settings }) {
-    const { method, section = new Map() } = settings ?? {}, isAwq = method === "awq";
+    const { method, section = new Map() } = settings ?? {};
+    const isAwq = method === "awq";
     insist(settings, "it is stored by GPTQ or AWQ, and only its config.json says how. Put that beside it");
     insist(
       isAwq || method === "gptq",
@@ -111,16 +114,19 @@ export const GPTQ_AND_AWQ: PackedFormat = {
       (isAwq ? ["gemm"] : ["gptq", "gptq_v2"]).includes(kind) && !section.get("is_marlin_format"),
       `its layout is ${quote(kind)}, which is not known here`,
     );
-    const scales = memberOf(members, "scales", FLOATS), [groups, rows] = scales.shape;
-    const bits = 32 * memberOf(members, "qzeros", ["I32"]).shape[1] / rows, perWord = 32 / bits;
+    const scales = memberOf(members, "scales", FLOATS);
+    const [groups, rows] = scales.shape;
+    const bits = 32 * memberOf(members, "qzeros", ["I32"]).shape[1] / rows;
+    const perWord = 32 / bits;
     insist(
       scales.shape.length === 2 && (isAwq ? [4] : [2, 4, 8]).includes(bits),
       `it is ${method} with ${bits} bits, which is not decoded here`,
     );
-    const columns = members.get("qweight")!.shape[0] * (isAwq ? 1 : perWord), shape = [rows, columns];
+    const columns = members.get("qweight")!.shape[0] * (isAwq ? 1 : perWord);
+    const shape = [rows, columns];
     const codes = memberOf(members, "qweight", ["I32"], isAwq ? [columns, rows / perWord] : [columns / perWord, rows]);
-    const zeros = memberOf(members, "qzeros", ["I32"], [groups, rows / perWord]),
-      group = groupLength(columns, groups, [section.get("group_size")]);
+    const zeros = memberOf(members, "qzeros", ["I32"], [groups, rows / perWord]);
+    const group = groupLength(columns, groups, [section.get("group_size")]);
     const indices = members.has("g_idx") && memberOf(members, "g_idx", ["I32"], [columns]);
     insist(
       indices || !section.get("desc_act") || section.get("static_groups") || groups === 1,
@@ -142,12 +148,12 @@ export const GPTQ_AND_AWQ: PackedFormat = {
         }),
       cut(region) {
         const by = (part: Part, ...steps: number[]): Part => cutBy(part, region, { shape, steps, isTransposed: true });
-        const { count } = region[1],
-          parts = new Map([
-            ["qweight", isAwq ? by(codes, perWord, 1) : by(codes, 1, perWord)],
-            ["qzeros", by(zeros, perWord, group)],
-            ["scales", by(scales, 1, group)],
-          ]);
+        const { count } = region[1];
+        const parts = new Map([
+          ["qweight", isAwq ? by(codes, perWord, 1) : by(codes, 1, perWord)],
+          ["qzeros", by(zeros, perWord, group)],
+          ["scales", by(scales, 1, group)],
+        ]);
         if (!indices || count === columns) return parts;
         insist(section.get("desc_act") === false || groups === 1, REORDERED);
         return parts.set(
@@ -168,15 +174,15 @@ export const MLX: PackedFormat = {
       settings && settings.method === undefined,
       "it is stored by MLX, and only its config.json gives its bits. Put that beside it",
     );
-    const own = membersOf(settings.section.get(moduleOf(name).slice(0, -1))),
-      section = own.size > 0 ? own : settings.section;
-    const [bits, group] = ["bits", "group_size"].map((key) => Number(section.get(key))),
-      mode = String(section.get("mode") ?? "affine");
+    const own = membersOf(settings.section.get(moduleOf(name).slice(0, -1)));
+    const section = own.size > 0 ? own : settings.section;
+    const [bits, group] = ["bits", "group_size"].map((key) => Number(section.get(key)));
+    const mode = String(section.get("mode") ?? "affine");
     const widths = new Map([["affine", [2, 3, 4, 5, 6, 8]], ["mxfp4", [4]], ["nvfp4", [4]], ["mxfp8", [8]]]).get(mode);
     insist(widths?.includes(bits), `MLX's mode ${quote(mode)} with ${bits} bits is not known here`);
-    const isAffine = mode === "affine",
-      shape = codes.shape.with(-1, codes.shape.at(-1)! * 32 / bits),
-      grid = shape.with(-1, shape.at(-1)! / group);
+    const isAffine = mode === "affine";
+    const shape = codes.shape.with(-1, codes.shape.at(-1)! * 32 / bits);
+    const grid = shape.with(-1, shape.at(-1)! / group);
     const scales = memberOf(members, "scales", isAffine ? FLOATS : ["U8"], grid);
     insist(isAffine || !members.has("biases"), `it has biases, which ${mode} has not`);
     const biases = isAffine ? memberOf(members, "biases", FLOATS, grid) : undefined;
@@ -205,10 +211,10 @@ export const ZERO_POINTS: PackedFormat = {
       settings?.method === "compressed-tensors",
       "only the configuration of compressed-tensors settles what its zero point means",
     );
-    const { shape } = codes,
-      [rows, columns] = shape,
-      scales = memberOf(members, "weight_scale", FLOATS),
-      isSingle = elementCount(scales.shape) === 1;
+    const { shape } = codes;
+    const [rows, columns] = shape;
+    const scales = memberOf(members, "weight_scale", FLOATS);
+    const isSingle = elementCount(scales.shape) === 1;
     insist(
       shape.length === 2 && (isSingle || (scales.shape.length === 2 && scales.shape[0] === rows)),
       "it has zero points, and no scale for each row",

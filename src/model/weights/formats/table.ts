@@ -39,7 +39,8 @@ export function layoutOf(
   context: Context,
   partOf: (tensor: Stored) => Part | undefined = (tensor) => tensor,
 ): PackedLayout | string | undefined {
-  const { name } = weight.codes, start = moduleOf(name).length;
+  const { name } = weight.codes;
+  const start = moduleOf(name).length;
   const tensors = [
     weight.codes,
     ...weight.companions.filter(({ role }) => role !== "activation").map(({ tensor }) => tensor),
@@ -51,19 +52,20 @@ export function layoutOf(
   const settings = context.settings?.isUntrusted
     ? settingsOf(weight.codes.listing.metadata[SECTION_KEY])
     : context.settings;
-  const claimed = { name, codes: partOf(weight.codes)!, members, settings },
-    format = FORMATS.find(({ claims }) => claims(claimed));
+  const claimed = { name, codes: partOf(weight.codes)!, members, settings };
+  const format = FORMATS.find(({ claims }) => claims(claimed));
   if (!format) return undefined;
   return settle(() => {
-    const obstacle = readMarkers(weight).obstacle ?? context.settings?.blocker,
-      unknown = [...members.keys()].filter((leaf) => !format.leaves.test(leaf));
+    const obstacle = readMarkers(weight).obstacle ?? context.settings?.blocker;
+    const unknown = [...members.keys()].filter((leaf) => !format.leaves.test(leaf));
     insist(obstacle === undefined, obstacle!);
     insist(
       unknown.length === 0,
       `the meaning of ${quoteSome(unknown.map((leaf) => moduleOf(name) + leaf), 3)} beside it is not known`,
     );
     insist(claimed.codes.shape.length > 0, "it is a single number");
-    const layout = format.layoutOf(claimed), { shape } = layout;
+    const layout = format.layoutOf(claimed);
+    const { shape } = layout;
     insist(
       elementCount(shape) > 0 && shape.at(-1)! <= MAX_ROW_LENGTH,
       `its values would be ${formatShape(shape)}, which is empty or has rows of over ${MAX_ROW_LENGTH}`,
