@@ -14,10 +14,10 @@
  * @module
  */
 export * from "./src/core.ts";
-export { open, type OpenOptions } from "./src/io/files/open.ts";
-export { createWriter, save, type SaveOptions, type Target, type WriterOptions } from "./src/io/files/save.ts";
-export type { LayoutOptions, Omissions } from "./src/model/arrange.ts";
-export type { TensorDeclaration } from "./src/model/growing.ts";
-export type { Placed } from "./src/model/sink.ts";
-export type { Saved } from "./src/model/write.ts";
-export type { Writer, Written } from "./src/model/writer.ts";
+export { open, type OpenOptions } from "./src/open/open.ts";
+export { createWriter, save, type SaveOptions, type Target, type WriterOptions } from "./src/write/save.ts";
+export type { LayoutOptions, Omissions } from "./src/write/arrange.ts";
+export type { TensorDeclaration } from "./src/write/growing.ts";
+export type { Placed } from "./src/write/sink.ts";
+export type { Saved } from "./src/write/write.ts";
+export type { Writer, Written } from "./src/write/writer.ts";

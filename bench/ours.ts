@@ -125,7 +125,7 @@ async function prepare(): Promise<(() => Promise<Iterable<[string, Tensor]> | nu
 /** The model for a cast or a slice: with "after-get", one whose tensors have all been handed out. */
 async function opener(): Promise<() => Model> {
   if (rest.includes("checkpoint")) {
-    const { openCheckpoint } = await import("../src/convert/mod.ts");
+    const { openCheckpoint } = await import("../src/convert.ts");
     return () => openCheckpoint(path, { checkCrcs: false });
   }
   if (!rest.includes("after-get")) return () => open(path);

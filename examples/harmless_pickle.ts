@@ -7,7 +7,7 @@ import { existsSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import process from "node:process";
 import { open } from "../mod.ts";
-import { convert } from "../src/convert/mod.ts";
+import { convert } from "../src/convert.ts";
 import { audit } from "../src/ops/mod.ts";
 
 const folder = resolve(process.argv[2]);

@@ -3,7 +3,7 @@ import { splat16, splat32 } from "./constants";
 import { f32ToFp8 } from "./encode";
 import { roundStochastically } from "./stochastic";
 
-/** The encodings, as src/ops/quantize/schemes.ts numbers them. */
+/** The encodings, as src/compute/quantize/schemes.ts numbers them. */
 const FP8 = 0;
 const INT8 = 1;
 const INT4 = 2;

@@ -11,8 +11,8 @@
  *
  * @module
  */
-export { openModel, type PageModelOptions } from "./convert/open_distant.ts";
-export type { AnyModel, CheckpointSummary } from "./convert/summary.ts";
+export { openModel, type PageModelOptions } from "./open/open_distant.ts";
+export type { AnyModel, CheckpointSummary } from "./open/summary.ts";
 export * from "./core.ts";
 export { type PageTrust, verified } from "./integrity/web_crypto.ts";
 export type { Blobs } from "./io/web/blob_place.ts";

@@ -10,9 +10,9 @@
  *
  * @module
  */
-export { openBlob } from "./io/web/blob.ts";
+export { openBlob } from "./open/blob.ts";
 export type { ClientOptions } from "./io/web/client.ts";
 export type { Wait, Waiting } from "./io/web/failures.ts";
-export { openRemote, type RemoteOptions } from "./io/web/open.ts";
+export { openRemote, type RemoteOptions } from "./open/remote.ts";
 export type { SiteOptions } from "./io/web/site.ts";
-export { readStream, type StreamedModel } from "./io/web/stream.ts";
+export { readStream, type StreamedModel } from "./open/stream.ts";

@@ -1,15 +1,15 @@
 // What the commands that compute a model have in common: they can quantize the result on its way out.
+import type { DerivedModel } from "../compute/derive.ts";
+import type { Loader } from "../compute/quantize/plan.ts";
+import { quantize } from "../compute/quantize/quantize.ts";
+import { SCHEME_NAMES, type SchemeName } from "../compute/quantize/schemes.ts";
 import { jobOf } from "../engine/job_options.ts";
-import { writeModel } from "../folders/save_model.ts";
 import { UsageError } from "../format/errors.ts";
-import { decodedNameOf } from "../model/weights/names.ts";
-import { CONFIG_NAME, SECTION_KEY } from "../model/weights/settings.ts";
-import type { DerivedModel } from "../ops/derive.ts";
-import type { AnyModel } from "../ops/input.ts";
+import type { AnyModel } from "../open/input.ts";
 import { matching } from "../ops/patterns.ts";
-import type { Loader } from "../ops/quantize/plan.ts";
-import { quantize } from "../ops/quantize/quantize.ts";
-import { SCHEME_NAMES, type SchemeName } from "../ops/quantize/schemes.ts";
+import { decodedNameOf } from "../quantized/names.ts";
+import { CONFIG_NAME, SECTION_KEY } from "../quantized/settings.ts";
+import { writeModel } from "../write/folder/save_model.ts";
 import type { Arguments, Usage } from "./arguments.ts";
 import type { Report } from "./command.ts";
 import { notesOf } from "./input.ts";

@@ -1,13 +1,12 @@
 // What the commands that read a model have in common.
 
-import type { Usage } from "./arguments.ts";
-import { adviceOf, NOT_SELECTED } from "../convert/advice.ts";
-import type { WebOptions } from "../convert/open_web.ts";
-import { checkSelectApplies } from "../convert/summary.ts";
 import type { JobOptions } from "../engine/job_options.ts";
 import { escapeText, quote, quoteSome } from "../format/text.ts";
-import { type AnyModel, isUrl, openInput } from "../ops/input.ts";
-import type { Arguments } from "./arguments.ts";
+import { adviceOf, NOT_SELECTED } from "../open/advice.ts";
+import { type AnyModel, isUrl, openInput } from "../open/input.ts";
+import type { WebOptions } from "../open/open_web.ts";
+import { checkSelectApplies } from "../open/summary.ts";
+import type { Arguments, Usage } from "./arguments.ts";
 
 /** The option that chooses among the models of a folder. */
 export const VARIANT_OPTION: Usage["options"] = {

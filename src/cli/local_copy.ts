@@ -1,5 +1,5 @@
 import type { JobOptions } from "../engine/job_options.ts";
-import { isUrl } from "../ops/input.ts";
+import { isUrl } from "../open/input.ts";
 import type { Report } from "./command.ts";
 
 /** Runs `use` on an input that must be on a disk. A URL is downloaded first, and the report speaks of the URL. */

@@ -1,15 +1,15 @@
 // What the commands that write a model have in common.
 import type { JobOptions } from "../engine/job_options.ts";
-import type { SavedModel, SaveModelOptions } from "../folders/save_model.ts";
 import { TensorfileError, UsageError } from "../format/errors.ts";
 import { CODE_NAME } from "../format/file_kinds.ts";
 import { counted, escapeText, quote, quoteSome, size } from "../format/text.ts";
 import type { LeftBehind } from "../model/home.ts";
 import type { ModelSource } from "../model/model_source.ts";
-import type { Saved } from "../model/write.ts";
-import { isUrl } from "../ops/input.ts";
+import { isUrl } from "../open/input.ts";
 import { locationOf } from "../ops/locate.ts";
 import { staleNotesOf } from "../ops/stale_notes.ts";
+import type { SavedModel, SaveModelOptions } from "../write/folder/save_model.ts";
+import type { Saved } from "../write/write.ts";
 import type { Arguments, Usage } from "./arguments.ts";
 import type { Report } from "./command.ts";
 

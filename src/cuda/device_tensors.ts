@@ -3,9 +3,9 @@ import type { Dtype } from "../format/dtype.ts";
 import { explain, UsageError } from "../format/errors.ts";
 import { type Description, frozenShape } from "../format/shape.ts";
 import { quote } from "../format/text.ts";
+import { allocateFor, type Planned } from "../listing/read.ts";
 import { modelOver } from "../model/in_memory.ts";
 import type { ModelSource } from "../model/model_source.ts";
-import { allocateFor, type Planned } from "../model/read.ts";
 import { adopt, type Tensor } from "../tensor/tensor.ts";
 import type { Allocation, DeviceMemory } from "./allocation.ts";
 

@@ -4,8 +4,8 @@ import { chunksOf } from "../engine/chunks.ts";
 import { Job } from "../engine/job.ts";
 import type { JobOptions } from "../engine/job_options.ts";
 import { roundUp } from "../format/shape.ts";
+import { type Planned, planReads } from "../listing/read.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
-import { type Planned, planReads } from "../model/read.ts";
 import { isPlain } from "../tensor/expression.ts";
 
 /** What `cudaMalloc` promises, and so what kernels assume. */

@@ -1,11 +1,12 @@
 // A model whose headers have passed, and whose data is checked as it is read.
 import { Cache } from "../engine/cache.ts";
+import type { Steps } from "../engine/steps.ts";
 import { explain, UsageError } from "../format/errors.ts";
 import { quoteSome } from "../format/text.ts";
-import type { Catalog, Listing, Stored } from "../model/listing.ts";
+import type { Listing, Stored } from "../listing/listing.ts";
+import type { Part } from "../listing/part.ts";
+import type { Catalog } from "../model/catalog.ts";
 import { contentsOf, ModelSource } from "../model/model_source.ts";
-import type { Part } from "../model/part.ts";
-import type { Steps } from "../model/place.ts";
 import { mapLeaves } from "../tensor/expression.ts";
 import { CACHE_BYTES, checkedSource, type ChunkCache, type Digesting } from "./checked_source.ts";
 import { checkSeal, type Seal } from "./seal.ts";

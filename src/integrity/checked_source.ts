@@ -15,7 +15,7 @@ import { wholePiece } from "../engine/task.ts";
 import { explain, Fault, type TensorfileError } from "../format/errors.ts";
 import { quoteSome } from "../format/text.ts";
 import { cannotWait } from "../io/web/distant.ts";
-import type { Listing } from "../model/listing.ts";
+import type { Listing } from "../listing/listing.ts";
 import { rawBytesAt } from "../tensor/expression.ts";
 import { readFrom } from "../tensor/read.ts";
 import type { Seal } from "./seal.ts";

@@ -1,3 +1,4 @@
+import { Buffer } from "node:buffer";
 import {
   createHash,
   createPrivateKey,
@@ -7,13 +8,12 @@ import {
   sign,
   verify,
 } from "node:crypto";
-import { Buffer } from "node:buffer";
 import { closeSync, fsyncSync, openSync, readFileSync, rmSync, writeFileSync } from "node:fs";
-import { exists, systemError } from "../io/files/system_error.ts";
 import { TensorfileError, UsageError } from "../format/errors.ts";
 import type { Metadata } from "../format/header_scanner.ts";
 import { quote } from "../format/text.ts";
-import { isSigned, SEAL_PREFIX } from "../model/stale.ts";
+import { exists, systemError } from "../io/files/system_error.ts";
+import { isSigned, SEAL_PREFIX } from "../write/stale.ts";
 import { type Algorithm, checkTrust, type Cryptography, type Signer } from "./trust.ts";
 
 /** The text of a PEM file, as a string or as bytes, or a key of `node:crypto`. */

@@ -1,12 +1,12 @@
 // Version 1 of the seal: the checksums and the signature in a file's metadata. docs/seal-format.md specifies it.
 import { DIGEST_BYTES } from "../engine/digests.ts";
+import { type Steps, wait } from "../engine/steps.ts";
 import type { Entry } from "../format/entries.ts";
 import type { Header } from "../format/header_reader.ts";
 import type { Metadata } from "../format/header_scanner.ts";
 import { latin1BytesOf } from "../format/latin1.ts";
 import { compareUtf8, quote } from "../format/text.ts";
-import { type Steps, wait } from "../model/place.ts";
-import { isSealed, isSigned, SEAL_PREFIX } from "../model/stale.ts";
+import { isSealed, isSigned, SEAL_PREFIX } from "../write/stale.ts";
 import { checkHint, type Cryptography, hexOf, refusal } from "./trust.ts";
 
 export const VERSION = "1";

@@ -1,7 +1,7 @@
 // What checking a seal needs of cryptography. `node:crypto` gives it at once, and WebCrypto later.
+import type { Awaitable } from "../engine/steps.ts";
 import { Fault, UsageError } from "../format/errors.ts";
 import { quote } from "../format/text.ts";
-import type { Awaitable } from "../model/place.ts";
 
 /** What a signature inside a file can be made with. */
 export type Algorithm = "ecdsa-p256" | "ed25519";

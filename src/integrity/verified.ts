@@ -1,9 +1,9 @@
 import type { KeyObject } from "node:crypto";
+import { runSync } from "../engine/steps.ts";
 import { checkOptions } from "../format/options.ts";
-import type { Catalog } from "../model/listing.ts";
+import type { Catalog } from "../model/catalog.ts";
 import { Model } from "../model/model.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
-import { runSync } from "../model/place.ts";
 import { checkedCatalog, checkedSelection, sealsOf } from "./checked_model.ts";
 import { keyOf, nodeCryptography, type Trust } from "./keys.ts";
 import type { Seal } from "./seal.ts";

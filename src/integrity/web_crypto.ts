@@ -1,13 +1,13 @@
 // Verifying where there is only WebCrypto.
 import { DIGEST_BYTES } from "../engine/digests.ts";
 import { settleAll } from "../engine/limiter.ts";
+import { runAsync } from "../engine/steps.ts";
 import { TensorfileError, UsageError } from "../format/errors.ts";
 import { latin1BytesOf, latin1TextOf } from "../format/latin1.ts";
 import { checkOptions } from "../format/options.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
-import { runAsync } from "../model/place.ts";
-import { groupingOf } from "../model/weights/catalog.ts";
-import { fetchMarkers } from "../model/weights/markers.ts";
+import { groupingOf } from "../model/weights.ts";
+import { fetchMarkers } from "../quantized/markers.ts";
 import { checkedCatalog, checkedSelection, sealsOf } from "./checked_model.ts";
 import { type Algorithm, checkTrust, hexOf, type Signer, TRUST_OPTIONS } from "./trust.ts";
 

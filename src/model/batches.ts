@@ -1,6 +1,6 @@
 import { fetchingOf, someLeaf } from "../engine/source.ts";
 import type { ByName } from "../format/entries.ts";
-import { type Part, resolve } from "./part.ts";
+import { type Part, resolve } from "../listing/part.ts";
 
 /** Enough for every thread and every connection to have work. */
 const BATCH_BYTES = 2 ** 26;

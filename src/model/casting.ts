@@ -4,16 +4,17 @@ import { Fault, UsageError } from "../format/errors.ts";
 import { checkOptions } from "../format/options.ts";
 import { byteLengthOf } from "../format/shape.ts";
 import { quote } from "../format/text.ts";
+import type { Stored } from "../listing/listing.ts";
+import { infoOf, type Part, regionOf } from "../listing/part.ts";
+import type { Grouping, Weight } from "../quantized/grouping.ts";
+import { isWeightParameter, MODEL_MARKER } from "../quantized/names.ts";
+import { refusal, schemeOf } from "../quantized/scheme.ts";
 import { type Cast, castOf, firstLeafOf } from "../tensor/expression.ts";
 import { checkCast } from "../tensor/routes.ts";
+import type { Catalog } from "./catalog.ts";
 import { type Chooser, chooser, type Parts } from "./choices.ts";
-import type { Catalog, Stored } from "./listing.ts";
-import { infoOf, type Part, regionOf } from "./part.ts";
 import type { PerTensor, SelectOptions } from "./select_options.ts";
-import { contextOf, groupingOf, weightOf } from "./weights/catalog.ts";
-import type { Grouping, Weight } from "./weights/grouping.ts";
-import { isWeightParameter, MODEL_MARKER } from "./weights/names.ts";
-import { refusal, schemeOf } from "./weights/scheme.ts";
+import { contextOf, groupingOf, weightOf } from "./weights.ts";
 
 /** Applies `dtype`, `dequantize`, `keep` and `saturate`. Its methods throw a `Fault`. */
 export class Caster {

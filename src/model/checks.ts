@@ -1,9 +1,9 @@
 import { pauseIfDue } from "../engine/turns.ts";
 import type { ByName } from "../format/entries.ts";
+import type { Stored } from "../listing/listing.ts";
+import type { Part } from "../listing/part.ts";
 import { forEachLeaf } from "../tensor/expression.ts";
-import type { Stored } from "./listing.ts";
 import { contentsOf, type ModelSource } from "./model_source.ts";
-import type { Part } from "./part.ts";
 import { componentsOf } from "./pipeline.ts";
 
 /** Checks the CRCs that a checkpoint has for the tensors of `source`, and lets the event loop turn meanwhile. */

@@ -3,8 +3,8 @@ import type { ByName } from "../format/entries.ts";
 import { Fault, UsageError, UsageRangeError } from "../format/errors.ts";
 import { checkOptions, isRecord, mustBe } from "../format/options.ts";
 import { nearNames, quote, quoteSome } from "../format/text.ts";
+import { infoOf, type Part } from "../listing/part.ts";
 import { type Region, regionOfSpecs, resolveIndex } from "../tensor/region.ts";
-import { infoOf, type Part } from "./part.ts";
 import type { PerTensor, SelectOptions, Split } from "./select_options.ts";
 
 /** The tensors of a model or a selection. */

@@ -1,11 +1,12 @@
 // The tensors that `get` has given out. A model and all its selections share them, so that no edit is lost.
 import { countDropped } from "../../ffi/garbage.ts";
 import { Cache } from "../engine/cache.ts";
+import type { Stored } from "../listing/listing.ts";
+import { handedOut, type Part, setHandedOut } from "../listing/part.ts";
+import { readPartSync } from "../listing/read.ts";
 import { Movable, type Original } from "../tensor/movable.ts";
 import { adopt, type Tensor } from "../tensor/tensor.ts";
-import type { Catalog, Stored } from "./listing.ts";
-import { handedOut, type Part, setHandedOut } from "./part.ts";
-import { readPartSync } from "./read.ts";
+import type { Catalog } from "./catalog.ts";
 
 /** Copies that no user can have edited are kept up to this size, to spare a second read. */
 const KEPT_COPY_BYTES = 2 ** 25;

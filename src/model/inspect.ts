@@ -2,8 +2,8 @@
 import type { ByName } from "../format/entries.ts";
 import type { Metadata } from "../format/header_scanner.ts";
 import { quote } from "../format/text.ts";
+import type { Part } from "../listing/part.ts";
 import { formatDescription } from "../tensor/inspect.ts";
-import type { Part } from "./part.ts";
 
 const SHOWN_TENSORS = 20;
 const SHOWN_KEYS = 5;

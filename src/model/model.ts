@@ -1,4 +1,4 @@
-import type { Catalog } from "./listing.ts";
+import type { Catalog } from "./catalog.ts";
 import { ModelSource } from "./model_source.ts";
 
 /** A whole model whose tensors are at hand without waiting. */

@@ -3,12 +3,13 @@
 import { UsageError } from "../format/errors.ts";
 import { toMetadata } from "../format/header_scanner.ts";
 import { quote } from "../format/text.ts";
+import type { Stored } from "../listing/listing.ts";
+import { movedTo, type Part } from "../listing/part.ts";
+import { unreadableSettings } from "../quantized/settings.ts";
 import { firstLeafOf } from "../tensor/expression.ts";
-import type { Catalog, Stored } from "./listing.ts";
+import type { Catalog } from "./catalog.ts";
 import { contentsOf, ModelSource } from "./model_source.ts";
-import { movedTo, type Part } from "./part.ts";
-import { contextOf, groupingOf } from "./weights/catalog.ts";
-import { unreadableSettings } from "./weights/settings.ts";
+import { contextOf, groupingOf } from "./weights.ts";
 
 /** One catalog of several. `path` is the pipeline's folder. */
 export function pipelineOf(path: string, components: ReadonlyMap<string, Catalog>): Catalog {

@@ -4,22 +4,23 @@ import { aboutTensor, Fault, UsageError } from "../format/errors.ts";
 import { type Metadata, toMetadata } from "../format/header_scanner.ts";
 import { elementCount } from "../format/shape.ts";
 import { quote } from "../format/text.ts";
+import type { Stored } from "../listing/listing.ts";
+import { infoOf, type Part, regionOf } from "../listing/part.ts";
+import { followCut, isSameRegion } from "../quantized/cut.ts";
+import { layoutOf, settle } from "../quantized/formats/table.ts";
+import type { Grouping, Weight } from "../quantized/grouping.ts";
+import { withLayersOf } from "../quantized/markers.ts";
+import { decodedNameOf, followRename, leafOf, MODEL_MARKER, moduleOf, PACKED_LEAF } from "../quantized/names.ts";
+import { refusal } from "../quantized/scheme.ts";
+import { isQuantizationKey } from "../quantized/settings.ts";
 import { castOf, firstLeafOf, sliceOf } from "../tensor/expression.ts";
 import { type Region, regionOfSpecs, type SliceSpec } from "../tensor/region.ts";
 import { checkWholeBytes } from "../tensor/strides.ts";
 import { Caster } from "./casting.ts";
+import type { Catalog } from "./catalog.ts";
 import { type Chooser, chooser, keepNames, type Parts, splitter } from "./choices.ts";
-import type { Catalog, Stored } from "./listing.ts";
-import { infoOf, type Part, regionOf } from "./part.ts";
 import type { SelectOptions } from "./select_options.ts";
-import { contextOf, groupingOf, weightOf } from "./weights/catalog.ts";
-import { followCut, isSameRegion } from "./weights/cut.ts";
-import { layoutOf, settle } from "./weights/formats/table.ts";
-import type { Grouping, Weight } from "./weights/grouping.ts";
-import { withLayersOf } from "./weights/markers.ts";
-import { decodedNameOf, followRename, leafOf, MODEL_MARKER, moduleOf, PACKED_LEAF } from "./weights/names.ts";
-import { refusal } from "./weights/scheme.ts";
-import { isQuantizationKey } from "./weights/settings.ts";
+import { contextOf, groupingOf, weightOf } from "./weights.ts";
 
 /** Applies `names` and `slices` to tensors as they are stored, with no regard for weights. Throws a `Fault`. */
 export function selectTensors(parts: Parts, { names, slices }: Pick<SelectOptions, "names" | "slices">): Parts {

@@ -1,8 +1,8 @@
 import type { Dtype } from "../format/dtype.ts";
 import type { Known } from "../format/options.ts";
+import type { TensorInfo } from "../listing/part.ts";
 import type { SliceSpec } from "../tensor/region.ts";
 import type { CastOptions } from "../tensor/tensor.ts";
-import type { TensorInfo } from "./part.ts";
 
 /** A choice for each tensor: by name, or from a function. `undefined` or `null` leaves a tensor as it is. */
 export type PerTensor<T> =

@@ -2,8 +2,8 @@
 import type { Metadata } from "../format/header_scanner.ts";
 import { membersOf } from "../format/json.ts";
 import type { ModelSource } from "../model/model_source.ts";
-import { isSealKey, SEAL_PREFIX } from "../model/stale.ts";
-import { isQuantizationKey } from "../model/weights/settings.ts";
+import { isQuantizationKey } from "../quantized/settings.ts";
+import { isSealKey, SEAL_PREFIX } from "../write/stale.ts";
 import { describeWeights, scalesOf } from "./scales.ts";
 
 /** What one convention says of a model. */

@@ -4,9 +4,9 @@ import { runScan } from "../engine/scan.ts";
 import { explain, UsageRangeError } from "../format/errors.ts";
 import { checkOptions } from "../format/options.ts";
 import { type Description, elementCount, frozenShape } from "../format/shape.ts";
+import { type Part, resolve } from "../listing/part.ts";
+import { inStoredOrder } from "../listing/read.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
-import { type Part, resolve } from "../model/part.ts";
-import { inStoredOrder } from "../model/read.ts";
 import { type Distance, mergeDistances, noDistance } from "../tensor/compare.ts";
 import { compareNames } from "./summary.ts";
 

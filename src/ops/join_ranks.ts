@@ -6,12 +6,12 @@ import type { Resolved } from "../engine/source.ts";
 import { Fault } from "../format/errors.ts";
 import { type Description, elementCount } from "../format/shape.ts";
 import { formatShape, quote } from "../format/text.ts";
+import { type Part, resolve } from "../listing/part.ts";
 import { axisChooser } from "../model/choices.ts";
-import type { Item } from "../model/inputs.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
-import { type Part, resolve } from "../model/part.ts";
 import type { Split } from "../model/select_options.ts";
 import { bytesAt, concatOf, firstLeafOf } from "../tensor/expression.ts";
+import type { Item } from "../write/inputs.ts";
 import { companionsOf } from "./scales.ts";
 
 /** The tensors of the model whose `ranks` these are. Throws a `Fault`. */

@@ -1,5 +1,6 @@
 // Finding a model's shards when its index is missing, damaged or out of date.
 import { basename, dirname, normalize } from "node:path";
+import { runSync } from "../engine/steps.ts";
 import { Fault } from "../format/errors.ts";
 import type { Declared } from "../format/header_writer.ts";
 import {
@@ -11,14 +12,13 @@ import {
   USUAL_NAMES,
 } from "../format/shard_index.ts";
 import { quoteSome } from "../format/text.ts";
+import { inRankOrder } from "../formats/file_set.ts";
 import { isFolder, visibleNames } from "../io/files/folder.ts";
 import { openIndex } from "../io/files/index_file.ts";
 import { within } from "../io/files/paths.ts";
 import { diskPlace } from "../io/files/place.ts";
 import { codeOf, exists } from "../io/files/system_error.ts";
-import { chooseAmong, modelsIn, ofVariant } from "../model/folder.ts";
-import { runSync } from "../model/place.ts";
-import { inRankOrder } from "../readers/file_set.ts";
+import { chooseAmong, modelsIn, ofVariant } from "../open/folder.ts";
 
 /** The shards of one model, found without trusting its index. */
 export interface ShardSet {

@@ -4,13 +4,13 @@ import { explain, Fault, UsageError } from "../format/errors.ts";
 import { type Metadata, toMetadata } from "../format/header_scanner.ts";
 import { checkOptions, listOf } from "../format/options.ts";
 import { quote } from "../format/text.ts";
-import { SAVE_OPTIONS, saveInputs, type SaveOptions, type Target } from "../io/files/save.ts";
-import { type Inputs, inputsOf, type Item } from "../model/inputs.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
 import type { Split } from "../model/select_options.ts";
-import { LAYERS_KEY, layersIn, withLayerList } from "../model/weights/markers.ts";
-import { leafOf, MODEL_MARKER } from "../model/weights/names.ts";
-import type { Saved } from "../model/write.ts";
+import { LAYERS_KEY, layersIn, withLayerList } from "../quantized/markers.ts";
+import { leafOf, MODEL_MARKER } from "../quantized/names.ts";
+import { type Inputs, inputsOf, type Item } from "../write/inputs.ts";
+import { SAVE_OPTIONS, saveInputs, type SaveOptions, type Target } from "../write/save.ts";
+import type { Saved } from "../write/write.ts";
 import { joinRanks } from "./join_ranks.ts";
 import { companionsOf } from "./scales.ts";
 

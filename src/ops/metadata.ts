@@ -2,7 +2,7 @@ import { explain, Fault, TensorfileError } from "../format/errors.ts";
 import { type Metadata, toMetadata } from "../format/header_scanner.ts";
 import { checkOptions } from "../format/options.ts";
 import { quote } from "../format/text.ts";
-import { type Named, pairsOf } from "../model/nested.ts";
+import { type Named, pairsOf } from "../write/nested.ts";
 import { readJson } from "./json_file.ts";
 import { patternOf } from "./patterns.ts";
 

@@ -6,7 +6,7 @@ import { explain } from "../format/errors.ts";
 import { checkOptions } from "../format/options.ts";
 import { roundUp } from "../format/shape.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
-import { resolveValues } from "../model/weights/catalog.ts";
+import { resolveValues } from "../model/weights.ts";
 import { adopt, type Tensor } from "../tensor/tensor.ts";
 
 /** A multiple of 4, so that a cut falls on a byte in every dtype. */

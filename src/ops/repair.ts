@@ -9,14 +9,14 @@ import { checkOptions } from "../format/options.ts";
 import { encodeIndex } from "../format/shard_index.ts";
 import { quote, quoteSome } from "../format/text.ts";
 import { isFolder } from "../io/files/folder.ts";
-import { catalogAt, openCatalog } from "../io/files/open.ts";
 import { anchored, toPath, within } from "../io/files/paths.ts";
 import { diskPlace } from "../io/files/place.ts";
-import { Staging } from "../io/files/staging.ts";
 import { systemError } from "../io/files/system_error.ts";
-import type { Listing } from "../model/listing.ts";
+import type { Listing } from "../listing/listing.ts";
 import { Model } from "../model/model.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
+import { catalogAt, openCatalog } from "../open/open.ts";
+import { Staging } from "../write/files/staging.ts";
 import { indexChanges, shardSetAt } from "./lost_index.ts";
 
 /** Tensors that share a range each get a copy. This bounds what a small hostile file can make of that. */

@@ -1,10 +1,10 @@
 import { elementCount } from "../format/shape.ts";
-import type { Stored } from "../model/listing.ts";
+import type { Stored } from "../listing/listing.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
-import { contextOf, groupingOf, weightOf } from "../model/weights/catalog.ts";
-import { layoutOf } from "../model/weights/formats/table.ts";
-import type { Companion } from "../model/weights/grouping.ts";
-import { schemeOf } from "../model/weights/scheme.ts";
+import { contextOf, groupingOf, weightOf } from "../model/weights.ts";
+import { layoutOf } from "../quantized/formats/table.ts";
+import type { Companion } from "../quantized/grouping.ts";
+import { schemeOf } from "../quantized/scheme.ts";
 import { firstLeafOf } from "../tensor/expression.ts";
 
 /** The companions of each weight of `model` that is still quantized, by the weight's name. */

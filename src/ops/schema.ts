@@ -3,10 +3,10 @@ import { explain, Fault, UsageError } from "../format/errors.ts";
 import { checkOptions } from "../format/options.ts";
 import { escapeText } from "../format/text.ts";
 import { toPath } from "../io/files/paths.ts";
-import { Staging } from "../io/files/staging.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
 import { checkSyntax, isTensor } from "../schema/syntax.ts";
 import type { Schema } from "../schema/types.ts";
+import { Staging } from "../write/files/staging.ts";
 import { readJson } from "./json_file.ts";
 import { compareNames } from "./summary.ts";
 

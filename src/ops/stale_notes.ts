@@ -1,9 +1,9 @@
-import { bundlePathOf } from "../io/files/folder.ts";
-import { exists } from "../io/files/system_error.ts";
 import { modelOfIndex } from "../format/shard_index.ts";
 import { quote } from "../format/text.ts";
-import { isSealKey } from "../model/stale.ts";
-import type { Saved } from "../model/write.ts";
+import { bundlePathOf } from "../io/files/folder.ts";
+import { exists } from "../io/files/system_error.ts";
+import { isSealKey } from "../write/stale.ts";
+import type { Saved } from "../write/write.ts";
 
 /** Sentences that say which hashes and signatures a save has made stale, and whether another model hides it. */
 export function staleNotesOf(

@@ -2,9 +2,9 @@ import { JOB_OPTIONS, type JobOptions } from "../engine/job_options.ts";
 import { runScan } from "../engine/scan.ts";
 import { explain } from "../format/errors.ts";
 import { checkOptions } from "../format/options.ts";
+import { inStoredOrder } from "../listing/read.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
-import { inStoredOrder } from "../model/read.ts";
-import { resolveValues } from "../model/weights/catalog.ts";
+import { resolveValues } from "../model/weights.ts";
 import { mergeMoments, noMoments, type Statistics, toStatistics } from "../tensor/statistics.ts";
 
 /** Summarizes the values of every tensor, in one pass on all cores. The result is in the order of the data. */

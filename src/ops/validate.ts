@@ -1,4 +1,5 @@
 import { JOB_OPTIONS, jobOf, type JobOptions } from "../engine/job_options.ts";
+import { runSync } from "../engine/steps.ts";
 import { FACTS } from "../format/dtype.ts";
 import { explain, TensorfileError } from "../format/errors.ts";
 import { checkOptions } from "../format/options.ts";
@@ -7,13 +8,12 @@ import { quote } from "../format/text.ts";
 import { isFolder, walkTree } from "../io/files/folder.ts";
 import { toPath, within } from "../io/files/paths.ts";
 import { diskPlace } from "../io/files/place.ts";
-import { chooseModel, missingIndex, modelsIn } from "../model/folder.ts";
 import { contentsOf, type ModelSource, tensorsOf } from "../model/model_source.ts";
-import { runSync } from "../model/place.ts";
+import { chooseModel, missingIndex, modelsIn } from "../open/folder.ts";
+import { labelOf, openInput } from "../open/input.ts";
 import { checkSchema, mismatchOf, SCHEMA_OPTIONS } from "../schema/bind.ts";
 import type { Schema, SchemaOptions, SchemaProblem } from "../schema/types.ts";
 import { findFalseDeclaration, isConfiguredModel } from "./declared/check.ts";
-import { labelOf, openInput } from "./input.ts";
 import { statistics } from "./statistics.ts";
 
 /** Options of {@linkcode validate}. */

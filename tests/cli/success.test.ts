@@ -6,7 +6,7 @@ import { totalmem } from "node:os";
 import { test } from "node:test";
 import * as library from "../../mod.ts";
 import { bind, checkSchema, deserialize, open, save, serialize } from "../../mod.ts";
-import { convert, openCheckpoint } from "../../src/convert/mod.ts";
+import { convert, openCheckpoint } from "../../src/convert.ts";
 import { loadToDevice } from "../../src/cuda/mod.ts";
 import * as integrity from "../../src/integrity/mod.ts";
 import * as ops from "../../src/ops/mod.ts";
@@ -166,7 +166,7 @@ test("a pickle past the limit on opcodes is refused in little memory", ON_LINUX,
   at.put({ in: `\x80\x02${"]".repeat(20_000_001)}.` });
   succeed(script(
     at,
-    `const { openCheckpoint } = await import("${ROOT}src/convert/mod.ts");
+    `const { openCheckpoint } = await import("${ROOT}src/convert.ts");
     assert.throws(() => openCheckpoint("in"), { code: "unsupported-checkpoint", message: /opcodes/ });
     assert(anonymousBytes() < 2e8, String(anonymousBytes()));`,
   ));

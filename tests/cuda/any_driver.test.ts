@@ -4,7 +4,7 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { deserialize, DTYPES, open, save, serialize } from "../../mod.ts";
-import { openCheckpoint } from "../../src/convert/mod.ts";
+import { openCheckpoint } from "../../src/convert.ts";
 import { DeviceLoader, devices, loadToDevice } from "../../src/cuda/mod.ts";
 import { generateKeys, sign, verified } from "../../src/integrity/mod.ts";
 import { openRemote } from "../../src/remote.ts";

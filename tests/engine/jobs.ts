@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { createHash } from "node:crypto";
 import { readFileSync, writeFileSync } from "node:fs";
 import { deserialize, open, save, serialize, Tensor } from "../../mod.ts";
-import { openCheckpoint } from "../../src/convert/mod.ts";
+import { openCheckpoint } from "../../src/convert.ts";
 import { pool } from "../../src/engine/pool.ts";
 import { TUNING } from "../../src/engine/tuning.ts";
 import { hashes, sign, verified, verify } from "../../src/integrity/mod.ts";

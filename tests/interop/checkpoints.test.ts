@@ -3,7 +3,7 @@ import { copyFileSync, existsSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { open } from "../../mod.ts";
-import { convert, openCheckpoint } from "../../src/convert/mod.ts";
+import { convert, openCheckpoint } from "../../src/convert.ts";
 import { GLOBALS } from "../../src/ops/audit/weights_only.ts";
 import { audit } from "../../src/ops/mod.ts";
 import { peer, realModel } from "../../tools/peers.ts";

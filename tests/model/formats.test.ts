@@ -4,7 +4,7 @@ import { Buffer } from "node:buffer";
 import { test } from "node:test";
 import fc from "fast-check";
 import { deserialize, open, save, serialize, Tensor } from "../../mod.ts";
-import { openCheckpoint } from "../../src/convert/mod.ts";
+import { openCheckpoint } from "../../src/convert.ts";
 import { openRemote } from "../../src/remote.ts";
 import { raw } from "../checkpoints.ts";
 import { gguf } from "../distributed.ts";

@@ -3,7 +3,7 @@ import { existsSync, readFileSync, statSync, symlinkSync, writeFileSync } from "
 import { test } from "node:test";
 import fc from "fast-check";
 import { open, serialize, Tensor } from "../../mod.ts";
-import { editConfig } from "../../src/folders/config_edit.ts";
+import { editConfig } from "../../src/write/folder/config_edit.ts";
 import { openModel, saveModel } from "../../src/ops/mod.ts";
 import { checkpoint, dict, tensor } from "../checkpoints.ts";
 import { f32, hasSymlinks, SEEDED, treeOf, workplace } from "../support.ts";

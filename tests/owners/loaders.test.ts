@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { test } from "node:test";
 import { open } from "../../mod.ts";
 import { quantize, saveModel } from "../../src/ops/mod.ts";
-import { LOADER_SCHEMES } from "../../src/ops/quantize/schemes.ts";
+import { LOADER_SCHEMES } from "../../src/compute/quantize/schemes.ts";
 import { trialsPython } from "../../tools/loaders.ts";
 import { ROOT, succeed, workplace } from "../support.ts";
 

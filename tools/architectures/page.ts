@@ -1,6 +1,6 @@
 import { writeFileSync } from "node:fs";
 import { exceptionsIn, type Row, type Trials } from "../../src/architectures/row.ts";
-import { LOADER_SCHEMES } from "../../src/ops/quantize/schemes.ts";
+import { LOADER_SCHEMES } from "../../src/compute/quantize/schemes.ts";
 
 const PATH = "docs/model-types.md";
 

@@ -1,4 +1,4 @@
-import { average as averageModels } from "../../ops/average.ts";
+import { average as averageModels } from "../../compute/average.ts";
 import type { Command } from "../command.ts";
 import { RESULT_DTYPE_OPTION, SCHEME_OPTIONS, writeComputed } from "../computed.ts";
 import { INPUT_OPTIONS, openInputs } from "../input.ts";

@@ -1,12 +1,12 @@
-import { writeModel } from "../../folders/save_model.ts";
 import { FACTS } from "../../format/dtype.ts";
 import { UsageError } from "../../format/errors.ts";
 import { counted } from "../../format/text.ts";
 import { contentsOf } from "../../model/model_source.ts";
-import { contextOf } from "../../model/weights/catalog.ts";
+import { contextOf } from "../../model/weights.ts";
 import { matching } from "../../ops/patterns.ts";
 import { companionsOf } from "../../ops/scales.ts";
 import { firstLeafOf } from "../../tensor/expression.ts";
+import { writeModel } from "../../write/folder/save_model.ts";
 import type { Command } from "../command.ts";
 import { INPUT_OPTIONS, notesOf, openOperand } from "../input.ts";
 import { MODEL_OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";

@@ -1,7 +1,7 @@
-import { CONVERTING, convertOpened } from "../../convert/convert.ts";
-import type { LeftOut } from "../../convert/mod.ts";
 import { counted } from "../../format/text.ts";
+import type { LeftOut } from "../../formats/pytorch/walk.ts";
 import { contentsOf } from "../../model/model_source.ts";
+import { CONVERTING, convertOpened } from "../../ops/convert.ts";
 import type { Command } from "../command.ts";
 import { INPUT_OPTIONS, notesOf, openOperand } from "../input.ts";
 import { MODEL_OUTPUT_OPTIONS, OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";

@@ -1,6 +1,6 @@
 import { CODE_NAME } from "../../format/file_kinds.ts";
 import { counted, escapeText, quoteSome, size } from "../../format/text.ts";
-import { download as downloadModel } from "../../ops/download.ts";
+import { download as downloadModel } from "../../ops/download/download.ts";
 import type { Command } from "../command.ts";
 import { VARIANT_OPTION } from "../input.ts";
 import { leftBehindNotes } from "../output.ts";

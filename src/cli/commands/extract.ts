@@ -1,7 +1,7 @@
-import { writeModel } from "../../folders/save_model.ts";
 import { TensorfileError, UsageRangeError } from "../../format/errors.ts";
 import { quoteSome } from "../../format/text.ts";
 import { matching, renaming } from "../../ops/patterns.ts";
+import { writeModel } from "../../write/folder/save_model.ts";
 import type { Command } from "../command.ts";
 import { INPUT_OPTIONS, notesOf, openOperand } from "../input.ts";
 import { MODEL_OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";

@@ -1,6 +1,6 @@
 import { escapeText } from "../../format/text.ts";
 import { type FileHashes, hashes } from "../../integrity/mod.ts";
-import { openInput } from "../../ops/input.ts";
+import { openInput } from "../../open/input.ts";
 import type { Command } from "../command.ts";
 import { VARIANT_OPTION } from "../input.ts";
 import { table } from "../text.ts";

@@ -1,11 +1,11 @@
-import { NOT_SELECTED } from "../../convert/advice.ts";
 import { counted, escapeText, formatShape, grouped, size } from "../../format/text.ts";
+import type { GgufValue } from "../../formats/gguf/values.ts";
 import { tensorsOf } from "../../model/model_source.ts";
+import { NOT_SELECTED } from "../../open/advice.ts";
+import { labelOf } from "../../open/input.ts";
 import { describeMetadata } from "../../ops/describe.ts";
-import { labelOf } from "../../ops/input.ts";
 import { describeWeights } from "../../ops/scales.ts";
 import { foldLayers, summarize, type Totals } from "../../ops/summary.ts";
-import type { GgufValue } from "../../readers/gguf/values.ts";
 import type { Command } from "../command.ts";
 import { FILTER_OPTION, filterOf, filterOfOthers } from "../filter.ts";
 import { INPUT_OPTIONS, notesOf, openOperand, VARIANT_OPTION } from "../input.ts";

@@ -1,13 +1,13 @@
+import { mergeAdapters } from "../../compute/adapters/merge_adapters.ts";
 import type { JobOptions } from "../../engine/job_options.ts";
-import { writeModel } from "../../folders/save_model.ts";
 import { TensorfileError, UsageError } from "../../format/errors.ts";
 import { compareUtf8, counted, quote, quoteSome } from "../../format/text.ts";
 import { checkCrcs } from "../../model/checks.ts";
 import { contentsOf, type ModelSource } from "../../model/model_source.ts";
-import { labelOf } from "../../ops/input.ts";
-import { mergeAdapters } from "../../ops/lora/merge_adapters.ts";
+import { labelOf } from "../../open/input.ts";
 import { merge as mergeModels, type Merged } from "../../ops/merge.ts";
 import { compareNames } from "../../ops/summary.ts";
+import { writeModel } from "../../write/folder/save_model.ts";
 import type { Arguments } from "../arguments.ts";
 import type { Command, Report } from "../command.ts";
 import { RESULT_DTYPE_OPTION, SCHEME_OPTIONS, writeComputed } from "../computed.ts";

@@ -1,12 +1,12 @@
-import { writeModel, type Writing } from "../../folders/save_model.ts";
 import { TensorfileError, UsageError } from "../../format/errors.ts";
 import type { Metadata } from "../../format/header_scanner.ts";
 import { escapeText, quote, quoteSome } from "../../format/text.ts";
-import { save } from "../../io/files/save.ts";
 import { contentsOf } from "../../model/model_source.ts";
 import { componentsOf } from "../../model/pipeline.ts";
-import { neededMetadata } from "../../model/weights/saving.ts";
+import { neededMetadata } from "../../model/saved_weights.ts";
 import { editMetadata, keysMatching, readMetadata } from "../../ops/metadata.ts";
+import { writeModel, type Writing } from "../../write/folder/save_model.ts";
+import { save } from "../../write/save.ts";
 import type { Command, Report } from "../command.ts";
 import { notesOf, openOperand, VARIANT_OPTION } from "../input.ts";
 import { IN_PLACE_OPTION, MODEL_OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";

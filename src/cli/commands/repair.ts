@@ -1,7 +1,7 @@
-import { writeModel } from "../../folders/save_model.ts";
 import { escapeText } from "../../format/text.ts";
 import { locationOf } from "../../ops/locate.ts";
 import { openMended, rewriteIndex } from "../../ops/repair.ts";
+import { writeModel } from "../../write/folder/save_model.ts";
 import type { Command } from "../command.ts";
 import { VARIANT_OPTION } from "../input.ts";
 import { withLocalCopy } from "../local_copy.ts";

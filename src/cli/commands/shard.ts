@@ -1,4 +1,4 @@
-import { writeModel } from "../../folders/save_model.ts";
+import { writeModel } from "../../write/folder/save_model.ts";
 import type { Command } from "../command.ts";
 import { INPUT_OPTIONS, notesOf, openOperand } from "../input.ts";
 import { MODEL_OUTPUT_OPTIONS, OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";

@@ -1,6 +1,5 @@
 import { dirname, resolve } from "node:path";
 import type { JobOptions } from "../../engine/job_options.ts";
-import { writeModel, type Writing } from "../../folders/save_model.ts";
 import { UsageError } from "../../format/errors.ts";
 import { counted, escapeText, quoteSome } from "../../format/text.ts";
 import { curveBitsOf, type Key, keyOf } from "../../integrity/keys.ts";
@@ -9,8 +8,9 @@ import { isFolder } from "../../io/files/folder.ts";
 import { codeOf } from "../../io/files/system_error.ts";
 import { listFiles } from "../../io/files/tree.ts";
 import { contentsOf } from "../../model/model_source.ts";
-import type { Saved } from "../../model/write.ts";
-import { isUrl } from "../../ops/input.ts";
+import { isUrl } from "../../open/input.ts";
+import { writeModel, type Writing } from "../../write/folder/save_model.ts";
+import type { Saved } from "../../write/write.ts";
 import type { Arguments } from "../arguments.ts";
 import type { Command, Report } from "../command.ts";
 import { openOperand, VARIANT_OPTION } from "../input.ts";

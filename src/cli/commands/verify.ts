@@ -2,7 +2,7 @@ import { TensorfileError, UsageError } from "../../format/errors.ts";
 import { counted, escapeText, quote, size } from "../../format/text.ts";
 import { type Verification, verify as verifyModel, verifyFiles } from "../../integrity/mod.ts";
 import { componentsOf } from "../../model/pipeline.ts";
-import { isUrl, kindOfInput, labelOf } from "../../ops/input.ts";
+import { isUrl, kindOfInput, labelOf } from "../../open/input.ts";
 import type { Command, Report } from "../command.ts";
 import { openOperand, VARIANT_OPTION } from "../input.ts";
 import { withLocalCopy } from "../local_copy.ts";

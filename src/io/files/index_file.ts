@@ -1,7 +1,7 @@
 import { dirname, normalize, sep } from "node:path";
 import { explain } from "../../format/errors.ts";
 import { MAX_INDEX_BYTES, parseIndex, shardsOfIndex } from "../../format/shard_index.ts";
-import type { Index } from "../../model/place.ts";
+import type { Index } from "../place.ts";
 import { spellingIn } from "./file_names.ts";
 import { OpenFile, readWhole, stampAt } from "./open_file.ts";
 import { codeOf } from "./system_error.ts";

@@ -1,7 +1,7 @@
 import { dirname, normalize } from "node:path";
 import { explain } from "../../format/errors.ts";
-import { type Listing, listWith, type Reader } from "../../model/listing.ts";
-import type { Place } from "../../model/place.ts";
+import { type Listing, listWith, type Reader } from "../../listing/listing.ts";
+import type { Place } from "../place.ts";
 import { isFolder, visibleNames } from "./folder.ts";
 import { openIndex, shardsNamedBy } from "./index_file.ts";
 import { OpenFile } from "./open_file.ts";

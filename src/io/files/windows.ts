@@ -1,8 +1,8 @@
 import { mapFile, maxMappedBytes } from "../../../ffi/mapping.ts";
 import { noteMapping } from "../../engine/mapped.ts";
 import { lastAtMost } from "../../engine/ranges.ts";
-import type { Listing, Stored } from "../../model/listing.ts";
-import { tooLarge } from "../../model/read.ts";
+import type { Listing, Stored } from "../../listing/listing.ts";
+import { tooLarge } from "../../listing/read.ts";
 import type { OpenFile } from "./open_file.ts";
 
 /** Just under Bun's limit on a buffer. Each window costs Deno a full collection, so they are as large as can be. */

@@ -1,7 +1,7 @@
 import { type ByteSource, changedSinceOpening } from "../../engine/source.ts";
 import { explain, Fault, UsageError } from "../../format/errors.ts";
 import { compareUtf8, quote } from "../../format/text.ts";
-import { type Listing, listWith, type Reader } from "../../model/listing.ts";
+import { type Listing, listWith, type Reader } from "../../listing/listing.ts";
 import { cannotWait, readDistant } from "./distant.ts";
 import { DistantPlace, namesIn } from "./distant_place.ts";
 

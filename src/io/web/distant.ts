@@ -1,8 +1,8 @@
 // Listing a file whose bytes must be waited for.
 import type { ByteSource } from "../../engine/source.ts";
+import { runAsync } from "../../engine/steps.ts";
 import type { Candidate } from "../../format/header_reader.ts";
-import { runAsync } from "../../model/place.ts";
-import { type Awaiting, NotFetched, patiently, Preview } from "../../readers/preview.ts";
+import { type Awaiting, NotFetched, patiently, Preview } from "../../formats/preview.ts";
 
 /** A file on the web, a blob or a stream. Its `byteLength` is infinite while it is not known. */
 export interface Distant extends Awaiting {

@@ -1,7 +1,8 @@
+import type { Awaitable } from "../../engine/steps.ts";
 import { Fault, TensorfileError } from "../../format/errors.ts";
 import { MAX_INDEX_BYTES, parseIndex, shardsOfIndex } from "../../format/shard_index.ts";
-import type { Listing, Reader } from "../../model/listing.ts";
-import type { Awaitable, Index, Place } from "../../model/place.ts";
+import type { Listing, Reader } from "../../listing/listing.ts";
+import type { Index, Place } from "../place.ts";
 
 /** Files that must be waited for, for one opening. Disposing of it ends the reads that are still under way. */
 export abstract class DistantPlace implements Place, Disposable {

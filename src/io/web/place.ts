@@ -1,7 +1,7 @@
 import { explain } from "../../format/errors.ts";
 import { OTHER_WEIGHTS_NAME } from "../../format/file_kinds.ts";
 import { INDEX_SUFFIX, isIndexPath, modelOfIndex, USUAL_NAMES } from "../../format/shard_index.ts";
-import { type Listing, listWith, type Reader } from "../../model/listing.ts";
+import { type Listing, listWith, type Reader } from "../../listing/listing.ts";
 import { readDistant } from "./distant.ts";
 import { DistantPlace, namesIn } from "./distant_place.ts";
 import { RemoteError } from "./failures.ts";

@@ -1,6 +1,5 @@
 import { lstatSync } from "node:fs";
 import { basename, dirname, isAbsolute, posix, relative, sep } from "node:path";
-import { openOnDisk } from "../../convert/open_any.ts";
 import { JOB_OPTIONS, jobOf, type JobOptions } from "../../engine/job_options.ts";
 import { TensorfileError, UsageError } from "../../format/errors.ts";
 import { isChecksumList } from "../../format/file_kinds.ts";
@@ -15,6 +14,7 @@ import { toPath, within } from "../../io/files/paths.ts";
 import { systemError } from "../../io/files/system_error.ts";
 import { listFiles } from "../../io/files/tree.ts";
 import { Model } from "../../model/model.ts";
+import { openOnDisk } from "../../open/open_any.ts";
 import { findFalseDeclaration, isConfiguredModel } from "../declared/check.ts";
 import { patternOf } from "../patterns.ts";
 import { adapterNotesOf, type Declaration, licencesOf } from "./declarations.ts";

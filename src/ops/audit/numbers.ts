@@ -1,15 +1,15 @@
 // Whether the numbers of a delivery are usable.
 import { basename } from "node:path";
-import { openOnDisk } from "../../convert/open_any.ts";
 import type { JobOptions } from "../../engine/job_options.ts";
 import { TensorfileError } from "../../format/errors.ts";
 import { isIndexPath, modelOfShard } from "../../format/shard_index.ts";
 import { quoteSome } from "../../format/text.ts";
-import { closeCatalog } from "../../model/listing.ts";
+import { RANK_SHARD_NAME } from "../../formats/distributed/dcp_safetensors.ts";
+import { ggufPartsOf } from "../../formats/gguf/split.ts";
+import { closeCatalog } from "../../model/catalog.ts";
 import { type ModelSource, tensorsOf } from "../../model/model_source.ts";
-import { decodedNameOf } from "../../model/weights/names.ts";
-import { RANK_SHARD_NAME } from "../../readers/distributed/dcp_safetensors.ts";
-import { ggufPartsOf } from "../../readers/gguf/split.ts";
+import { openOnDisk } from "../../open/open_any.ts";
+import { decodedNameOf } from "../../quantized/names.ts";
 import { statistics } from "../statistics.ts";
 import { type Examined, LENIENTLY } from "./examine.ts";
 

@@ -8,9 +8,9 @@ import { checkSeals } from "../../integrity/verified.ts";
 import { checkChunks } from "../../integrity/verify.ts";
 import { verifyFiles, type VerifyFilesOptions } from "../../integrity/verify_files.ts";
 import { bundlePathOf } from "../../io/files/folder.ts";
-import { open } from "../../io/files/open.ts";
 import { contentsOf, type ModelSource } from "../../model/model_source.ts";
-import { DATA_HASH_KEYS, isSealed, isSealKey, isSigned } from "../../model/stale.ts";
+import { open } from "../../open/open.ts";
+import { DATA_HASH_KEYS, isSealed, isSealKey, isSigned } from "../../write/stale.ts";
 import type { Declaration } from "./declarations.ts";
 
 /** A hash or a signature. */

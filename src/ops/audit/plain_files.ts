@@ -1,6 +1,6 @@
 // Binary files that come with models and hold neither weights nor code.
 
-import { bytesOf, type Extent, headOf } from "../../readers/checkpoint/extent.ts";
+import { bytesOf, type Extent, headOf } from "../../formats/extent.ts";
 
 /** A name's ending and a start, with one character per byte. */
 const MEDIA: readonly (readonly [what: string, ending: RegExp, start: RegExp])[] = [

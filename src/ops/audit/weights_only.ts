@@ -1,6 +1,6 @@
 // What PyTorch 2.13's `torch.load(weights_only=True)` accepts without further allow-listing.
-import type { Usage } from "../../readers/checkpoint/pickle.ts";
-import { TORCH_TYPES } from "../../readers/checkpoint/torch_types.ts";
+import type { Usage } from "../../formats/pytorch/pickle.ts";
+import { TORCH_TYPES } from "../../formats/pytorch/torch_types.ts";
 
 const OPCODES = "\x80c\x81Rbaesu(t\x85\x86\x87N\x89\x88)]}\x8fJKMGXUQhjqr\x8a";
 const REBUILDERS = [

@@ -3,15 +3,15 @@
 
 import { architectureOf, type Config } from "../../architectures/lookup.ts";
 import { parentOf } from "../../architectures/row.ts";
-import { readConfig } from "../../folders/beside.ts";
 import { explain, Fault, type TensorfileError } from "../../format/errors.ts";
 import { lastStepOf } from "../../format/file_kinds.ts";
 import { membersOf } from "../../format/json.ts";
 import { modelOfIndex } from "../../format/shard_index.ts";
 import { quote } from "../../format/text.ts";
 import { contentsOf, type ModelSource } from "../../model/model_source.ts";
-import { groupingOf } from "../../model/weights/catalog.ts";
-import { isSet, SECTION_KEY } from "../../model/weights/settings.ts";
+import { groupingOf } from "../../model/weights.ts";
+import { readConfig } from "../../open/home/beside.ts";
+import { isSet, SECTION_KEY } from "../../quantized/settings.ts";
 import { compressedTensorsMismatch } from "./compressed_tensors.ts";
 import { type DeclaredLayer, layersOf } from "./layers.ts";
 

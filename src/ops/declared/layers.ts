@@ -5,8 +5,8 @@ import type { Config } from "../../architectures/lookup.ts";
 import { type LayerKind, layerOf, templateOf } from "../../architectures/row.ts";
 import { tiesOf } from "../../architectures/ties.ts";
 import { contentsOf, type ModelSource } from "../../model/model_source.ts";
-import { groupingOf } from "../../model/weights/catalog.ts";
-import { decodedNameOf } from "../../model/weights/names.ts";
+import { groupingOf } from "../../model/weights.ts";
+import { decodedNameOf } from "../../quantized/names.ts";
 
 /** One layer, or one stack of experts. */
 export interface DeclaredLayer {

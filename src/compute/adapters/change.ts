@@ -1,0 +1,124 @@
+// What an adapter asks to be done to one tensor of its base, in whichever format it says so.
+
+import { EMBEDDINGS_NAME, HEAD_NAME } from "../../architectures/conventions.ts";
+import type { Resolved } from "../../engine/source.ts";
+import { isWideFloat } from "../../format/dtype.ts";
+import { Fault } from "../../format/errors.ts";
+import { elementCount } from "../../format/shape.ts";
+import { formatShape, quote } from "../../format/text.ts";
+import { MAX_ROW_LENGTH } from "../../quantized/formats/table.ts";
+import { widened } from "../../tensor/apply.ts";
+import { concatOf, sliceOf } from "../../tensor/expression.ts";
+import { regionOfSpecs } from "../../tensor/region.ts";
+import { MAX_FACTOR_ELEMENTS, MAX_RANK, weightedSum, withProduct, withRowLengths } from "../../tensor/sums.ts";
+import { transposed } from "../../tensor/view.ts";
+
+/** `scale * up * down`. */
+export interface Product {
+  readonly up: Resolved;
+  readonly down: Resolved;
+  readonly scale: number;
+  /** Whether the base stores the transpose, as embeddings and GPT-2's layers do. */
+  readonly isTransposed?: boolean;
+  /** DoRA's length of each row. */
+  readonly lengths?: Resolved;
+}
+
+/** A change, with the adapter's tensor that asks for it. */
+export type Change =
+  & { readonly from: string; readonly target: string }
+  & (
+    | { readonly product: Product }
+    | { readonly addend: Resolved; readonly scale: number }
+    | { readonly replacement: Resolved }
+    | { readonly rows: Resolved; readonly indices: readonly number[] }
+  );
+
+/** The fault for a tensor of an adapter. `detail` completes a sentence about it. */
+export function misplaced(name: string, detail: string): Fault {
+  return new Fault("unsupported-job", `its tensor ${quote(name)} ${detail}.`, name);
+}
+
+/** `base` with a change at some `strength`, in F32 unless it is only replaced. Throws a `Fault` if the two do not fit. */
+export function changed(base: Resolved, change: Change, strength: number): Resolved {
+  const { from, target } = change;
+  const insist = (fits: boolean, ...given: Resolved[]): void => {
+    if (fits && [base, ...given].every(({ dtype }) => isWideFloat(dtype))) return;
+    const [own, ...theirs] = [base, ...given].map(({ dtype, shape }) => `${dtype} ${formatShape(shape)}`);
+    throw misplaced(from, `gives ${theirs.join(" by ")}, which does not fit ${quote(target)}, ${own}`);
+  };
+  if ("replacement" in change) {
+    const { replacement } = change;
+    const isSame = String(replacement.shape) === String(base.shape);
+    // New tokens add rows.
+    const isLonger = (HEAD_NAME.test(target.replace(/bias$/, "weight")) || EMBEDDINGS_NAME.test(target)) &&
+      String(replacement.shape.slice(1)) === String(base.shape.slice(1));
+    if (!isSame || replacement.dtype !== base.dtype) insist(isSame || isLonger, replacement);
+    return replacement;
+  }
+  if ("addend" in change) {
+    insist(String(change.addend.shape) === String(base.shape), change.addend);
+    return weightedSum([[base, 1], [change.addend, change.scale * strength]]);
+  }
+  if ("rows" in change) {
+    const { rows, indices } = change;
+    const isInside = indices.every((index) => Number.isInteger(index) && index >= 0 && index < base.shape[0]);
+    insist(
+      isInside && String(rows.shape) === String(base.shape.with(0, new Set(indices).size)) &&
+        rows.shape[0] === indices.length,
+      rows,
+    );
+    return blended(base, withRows(widened(base), widened(rows), indices), strength);
+  }
+  const { up, down, scale, isTransposed, lengths } = change.product;
+  const [rank] = down.shape;
+  const shape = isTransposed ? base.shape.toReversed() : base.shape;
+  const columns = elementCount(shape.slice(1));
+  // A linear factor may be meant for a convolution of size 1, and the other way round.
+  const isLike = String(down.shape.slice(1).filter((length) => length > 1)) ===
+    String(shape.slice(1).filter((length) => length > 1));
+  const isMatrix = isTransposed
+    ? shape.length === 2 && down.shape.length === 2 && up.shape.length === 2
+    : shape.length >= 2;
+  insist(
+    isMatrix && isLike && base.byteLength > 0 && rank > 0 && up.shape[0] === shape[0] && up.shape[1] === rank &&
+      elementCount(up.shape) === shape[0] * rank,
+    up,
+    down,
+  );
+  const heldColumns = isTransposed && !lengths ? shape[0] : columns;
+  if (rank > MAX_RANK || rank * heldColumns > MAX_FACTOR_ELEMENTS || heldColumns > MAX_ROW_LENGTH) {
+    throw misplaced(from, `has a rank of ${rank} for rows of ${heldColumns}, which is more than can be held at once`);
+  }
+  if (!lengths) {
+    return withProduct(base, {
+      ...isTransposed ? { up: transposed(down), down: transposed(up) } : { up, down },
+      scale: scale * strength,
+    });
+  }
+  insist(elementCount(lengths.shape) === shape[0], lengths);
+  const turn = (matrix: Resolved): Resolved => isTransposed ? transposed(matrix) : matrix;
+  return blended(base, turn(withRowLengths(withProduct(turn(base), { up, down, scale }), lengths)), strength);
+}
+
+/** A change that is no sum has a strength too: the share of the way from the old values to the new. */
+function blended(before: Resolved, after: Resolved, strength: number): Resolved {
+  return strength === 1 ? after : weightedSum([[before, 1 - strength], [after, strength]]);
+}
+
+function withRows(base: Resolved, rows: Resolved, indices: readonly number[]): Resolved {
+  const parts: Resolved[] = [];
+  const take = (from: Resolved, start: number, end: number): unknown =>
+    end > start && parts.push(sliceOf(from, regionOfSpecs(from.shape, [[start, end]])));
+  const order = [...indices.keys()].sort((a, b) => indices[a] - indices[b]);
+  let next = 0;
+  for (let i = 0, count; i < order.length; i += count) {
+    const first = order[i];
+    for (count = 1; order[i + count] === first + count && indices[first + count] === indices[first] + count;) count++;
+    take(base, next, indices[first]);
+    take(rows, first, first + count);
+    next = indices[first] + count;
+  }
+  take(base, next, base.shape[0]);
+  return concatOf(parts, 0);
+}

@@ -1,0 +1,69 @@
+// What adapters mean for a model's head: whether it stays tied to the embeddings, and how many tokens both have.
+
+import { EMBEDDINGS_NAME, HEAD_NAME } from "../../architectures/conventions.ts";
+import type { HeadTie } from "../../architectures/ties.ts";
+import { Fault } from "../../format/errors.ts";
+import { quote } from "../../format/text.ts";
+import type { Catalog } from "../../model/catalog.ts";
+import type { ModelSource } from "../../model/model_source.ts";
+import type { Computed } from "../derive.ts";
+import type { Change } from "./change.ts";
+
+/** One change of one adapter. */
+export interface Amendment {
+  readonly change: Change;
+  readonly strength: number;
+  readonly adapter: Catalog;
+  /** Whether that adapter has PEFT's `ensure_weight_tying`. */
+  readonly isTying: boolean;
+}
+
+/** `steps` for a model whose head starts as a copy of its embeddings, and whether the two then differ. Throws a `Fault`. */
+export function followTie(
+  steps: readonly Amendment[],
+  { embeddings, head, copies }: HeadTie,
+): { steps: Amendment[]; isUntied: boolean } {
+  const targetsOf = (adapter: Catalog, names: readonly string[]): Change[] =>
+    steps.filter((step) => step.adapter === adapter && names.includes(step.change.target)).map(({ change }) => change);
+  const hasOneSetOfTokens = (adapter: Catalog): boolean => {
+    const lists = targetsOf(adapter, [embeddings, ...copies]).flatMap((change) =>
+      "rows" in change ? [change.indices] : []
+    );
+    return lists.every((indices) => String(indices) === String(lists[0]));
+  };
+  // PEFT changes both together only where it is told to, where it trains the same tokens in both, or where it replaces
+  // the tensor that they share.
+  const isJoint = ({ change, isTying, adapter }: Amendment): boolean =>
+    isTying || change.from.includes(".base_layer.") || ("rows" in change && hasOneSetOfTokens(adapter));
+  const kindOf = ({ change }: Amendment): string => Object.keys(change).join();
+  const leads = steps.filter((step) => step.change.target === embeddings && isJoint(step));
+  const repeatsLead = (step: Amendment): boolean =>
+    copies.includes(step.change.target) && isJoint(step) &&
+    leads.some((lead) => lead.adapter === step.adapter && kindOf(lead) === kindOf(step));
+  const own = steps.filter((step) => !repeatsLead(step));
+  const isUntied = own.some((step) => [embeddings, ...copies].includes(step.change.target) && !leads.includes(step));
+  if (isUntied && head === undefined) {
+    const detail = `they change ${quote(embeddings)} apart from the layers that are tied to it.`;
+    throw new Fault(
+      "unsupported-job",
+      `${detail} Untying this model is not implemented, so merge with PEFT.`,
+      embeddings,
+    );
+  }
+  const copiesOf = (step: Amendment): Amendment[] =>
+    copies.map((target) => ({ ...step, change: { ...step.change, target } }));
+  return { steps: own.flatMap((step) => leads.includes(step) ? [step, ...copiesOf(step)] : step), isUntied };
+}
+
+/** The number of rows that the embeddings and the head have now, if that has changed. Throws a `Fault`. */
+export function vocabularyOf(values: ReadonlyMap<string, Computed>, base: ModelSource): number | undefined {
+  const tables = [...values].filter(([name]) =>
+    EMBEDDINGS_NAME.test(name) || HEAD_NAME.test(name.replace(/bias$/, "weight"))
+  );
+  const [grown, value] =
+    tables.find(([name, { expression }]) => base.has(name) && base.info(name).shape[0] !== expression.shape[0]) ?? [];
+  const rows = value?.expression.shape[0];
+  const [odd] = tables.find(([, { expression }]) => expression.shape[0] !== rows) ?? [];
+  if (grown === undefined || odd === undefined) return rows;
+  throw new Fault("unsupported-job", `${quote(grown)} would have ${rows} rows, and ${quote(odd)} would not.`, odd);
+}

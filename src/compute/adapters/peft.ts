@@ -1,0 +1,144 @@
+// Adapters as PEFT saves them: tensors under the names of the base's modules, and a configuration that has the scales.
+
+import { PEFT_PREFIX } from "../../architectures/adapters.ts";
+import type { Resolved } from "../../engine/source.ts";
+import { Fault } from "../../format/errors.ts";
+import { membersOf } from "../../format/json.ts";
+import { pythonRegExp } from "../../format/python_regexp.ts";
+import { escapeText, quote } from "../../format/text.ts";
+import { isSet } from "../../quantized/settings.ts";
+import { type Change, misplaced } from "./change.ts";
+
+/** Settings that are read here, that only say which layers have factors, or that matter only in training. */
+const KNOWN_KEYS = [
+  ...[
+    "r",
+    "lora_alpha",
+    "use_rslora",
+    "use_dora",
+    "rank_pattern",
+    "alpha_pattern",
+    "fan_in_fan_out",
+    "bias",
+    "lora_bias",
+  ],
+  ...["modules_to_save", "trainable_token_indices", "ensure_weight_tying", "peft_type", "init_lora_weights"],
+  ...["target_modules", "exclude_modules", "layers_to_transform", "layers_pattern"],
+  ...[
+    "base_model_name_or_path",
+    "revision",
+    "task_type",
+    "auto_mapping",
+    "peft_version",
+    "inference_mode",
+    "lora_dropout",
+  ],
+  ...["megatron_core", "qalora_group_size", "eva_config", "runtime_config", "unsloth_fixed"],
+];
+/** The other ways to start change the base, which the adapter then needs in its changed form. */
+const PLAIN_STARTS: readonly unknown[] = [true, false, undefined, "gaussian", "eva", "orthogonal"];
+const FACTOR = /^(.*)\.(lora_[AB]\.weight|lora_B\.bias|lora_embedding_[AB]|lora_magnitude_vector(?:\.weight)?)$/s;
+const TOKENS = /^(.*?)(?:\.token_adapter)?\.trainable_tokens_delta$/s;
+
+/**
+ * The changes that a PEFT adapter asks for. Whether a linear layer is transposed is left open. `find` gives the base's name
+ * for a tensor of the model. Throws a `Fault`.
+ */
+export function peftChanges(
+  tensors: ReadonlyMap<string, Resolved>,
+  config: ReadonlyMap<string, unknown>,
+  find: (name: string, from: string) => string,
+): Change[] {
+  checkSettings(config);
+  const changes: Change[] = [];
+  const modules = new Map<string, Map<string, string>>();
+  // Beside a module that was trained whole, PEFT may save the one that it has replaced.
+  const isSuperseded = (name: string): boolean =>
+    name.includes(".original_module.") && tensors.has(name.replace(".original_module.", "."));
+  for (const [from, tensor] of tensors) {
+    const name = from.startsWith(PEFT_PREFIX) ? from.slice(PEFT_PREFIX.length) : from;
+    const [, module, role] = FACTOR.exec(name) ?? [];
+    const [, table] = TOKENS.exec(name) ?? [];
+    if (module !== undefined) {
+      (modules.get(module) ?? modules.set(module, new Map()).get(module)!).set(
+        role.replace("_vector.weight", "_vector"),
+        from,
+      );
+    } else if (table !== undefined) {
+      const given = config.get("trainable_token_indices");
+      const indices = Array.isArray(given)
+        ? given
+        : membersOf(given).entries().find(([key]) => `.${table}`.endsWith(`.${key}`))?.[1];
+      if (!Array.isArray(indices)) throw misplaced(from, "has no trainable_token_indices in the configuration");
+      changes.push({ from, target: find(`${table}.weight`, from), rows: tensor, indices });
+    } else if (!isSuperseded(from)) {
+      const target = find(name.replace(/(?:\.token_adapter)?\.base_layer(?=\.)|\.modules_to_save(?=\.)/g, ""), from);
+      changes.push({ from, target, replacement: tensor });
+    }
+  }
+  const [rankOf, alphaOf] = [settingOf(config, "r", "rank_pattern"), settingOf(config, "lora_alpha", "alpha_pattern")];
+  for (const [module, names] of modules) {
+    const [from] = names.values();
+    const isEmbedding = names.has("lora_embedding_A");
+    const take = (role: string): Resolved | undefined => tensors.get(names.get(role)!);
+    const [down, up] = (isEmbedding ? ["lora_embedding_A", "lora_embedding_B"] : ["lora_A.weight", "lora_B.weight"])
+      .map(take);
+    const lengths = take("lora_magnitude_vector");
+    const bias = take("lora_B.bias");
+    const rank = rankOf(module);
+    if (!down || !up || names.size !== [down, up, lengths, bias].filter(Boolean).length) {
+      throw misplaced(from, "lacks its other factor");
+    }
+    if (down.shape[0] !== rank) {
+      throw misplaced(from, `has the rank ${down.shape[0]}, and the configuration says ${rank}`);
+    }
+    if (Boolean(lengths) !== Boolean(config.get("use_dora"))) {
+      throw misplaced(from, "disagrees with use_dora on having a magnitude");
+    }
+    if (lengths && isEmbedding) throw misplaced(from, "is DoRA on embeddings, which is not implemented");
+    const scale = alphaOf(module) / (config.get("use_rslora") ? Math.sqrt(rank) : rank);
+    const isTransposed = isEmbedding || undefined;
+    changes.push({ from, target: find(`${module}.weight`, from), product: { up, down, scale, isTransposed, lengths } });
+    if (bias) {
+      changes.push({
+        from: names.get("lora_B.bias")!,
+        target: find(`${module}.bias`, names.get("lora_B.bias")!),
+        addend: bias,
+        scale,
+      });
+    }
+  }
+  return changes;
+}
+
+function checkSettings(config: ReadonlyMap<string, unknown>): void {
+  const [key, value] =
+    config.entries().find(([key, value]) =>
+      key === "peft_type"
+        ? value !== "LORA"
+        : key === "init_lora_weights"
+        ? !PLAIN_STARTS.includes(value)
+        : !KNOWN_KEYS.includes(key) && isSet(value)
+    ) ?? [];
+  if (key === undefined) return;
+  throw new Fault(
+    "unsupported-job",
+    `its setting ${quote(key)} is ${
+      escapeText(JSON.stringify(value).slice(0, 80))
+    }, which is not implemented. Merge it with PEFT.`,
+  );
+}
+
+/** A number for each module. The first pattern that matches the end of its name overrides the general one. */
+function settingOf(config: ReadonlyMap<string, unknown>, key: string, patternsKey: string): (module: string) => number {
+  const patterns = Array.from(membersOf(config.get(patternsKey)), ([text, value]) => {
+    const pattern = pythonRegExp(text, { before: "(?:^|\\.)", after: "$" });
+    if (pattern) return [pattern, value] as const;
+    throw new Fault("unsupported-job", `the pattern ${quote(text)} in its ${patternsKey} is not one that we match.`);
+  });
+  return (module) => {
+    const value = patterns.find(([pattern]) => pattern.test(module))?.[1] ?? config.get(key);
+    if (typeof value === "number" && Number.isFinite(value)) return value;
+    throw new Fault("unsupported-job", `its configuration gives no ${key} for ${quote(module)}.`);
+  };
+}

@@ -1,0 +1,141 @@
+// From the parts of a tensor that several ranks have saved to one expression.
+import type { Resolved, Source } from "../../engine/source.ts";
+import { alignmentOf } from "../../format/dtype.ts";
+import { Fault } from "../../format/errors.ts";
+import { byteLengthOf, type Description, elementCount } from "../../format/shape.ts";
+import { formatShape, quote } from "../../format/text.ts";
+import { type Bytes, bytesAt, concatOf } from "../../tensor/expression.ts";
+import { LIMITS, overLimit } from "../faults.ts";
+
+/** A rectangular part of a tensor. */
+export interface Fragment {
+  /** The index of its first element in the whole tensor. */
+  readonly offsets: readonly number[];
+  readonly expression: Resolved;
+  /** The file that holds it. */
+  readonly file: string;
+}
+
+/** A whole tensor, as messages name it. */
+export interface Whole extends Description {
+  readonly name: string;
+}
+
+interface Box {
+  readonly low: readonly number[];
+  readonly high: readonly number[];
+}
+
+/** The fault for parts that do not make up `whole`. `detail` completes a sentence about it. */
+export function misfit({ name }: Pick<Whole, "name">, detail: string): Fault {
+  return new Fault(
+    "corrupt-checkpoint",
+    `the tensor ${quote(name)} ${detail}. Check that the folder has the files of every rank, and of one save only.`,
+    name,
+  );
+}
+
+/** A tensor with no elements. */
+export function emptyOf({ dtype, shape }: Description): Resolved {
+  return bytesAt(new Uint8Array(), 0, { dtype, shape, byteLength: 0 });
+}
+
+/** Joins fragments that cover `whole` exactly once. Throws a `Fault` that names a gap or an overlap. */
+export function assemble(whole: Whole, fragments: readonly Fragment[]): Resolved {
+  const { dtype, shape } = whole;
+  const filled = fragments.filter(({ expression }) => expression.byteLength > 0);
+  for (const fragment of filled) {
+    const { expression: part, offsets, file } = fragment;
+    const fits = part.shape.length === shape.length && offsets.length === shape.length &&
+      boxOf(fragment).high.every((end, axis) => end <= shape[axis]);
+    if (fits && part.dtype === dtype) continue;
+    const found = `${part.dtype} ${formatShape(part.shape)} at ${formatShape(offsets)}`;
+    throw misfit(whole, `is ${dtype} ${formatShape(shape)}, but its part in ${quote(file)} is ${found}`);
+  }
+  if (shape.includes(0)) return emptyOf(whole);
+  return cover(whole, filled, { low: shape.map(() => 0), high: shape }, 0);
+}
+
+function boxOf({ offsets, expression }: Fragment): Box {
+  return { low: offsets, high: offsets.map((start, axis) => start + expression.shape[axis]) };
+}
+
+function formatBox({ low, high }: Box): string {
+  return `[${low.map((start, axis) => `${start}:${high[axis]}`).join(", ")}]`;
+}
+
+/** Cuts `box` along the first axis on which no fragment crosses some plane, and goes on with each slab. */
+function cover(whole: Whole, fragments: readonly Fragment[], box: Box, depth: number): Resolved {
+  if (fragments.length === 0) throw misfit(whole, `has a gap: no file holds ${formatBox(box)}`);
+  if (depth > LIMITS.cuts) throw overLimit("cuts within cuts of one tensor", LIMITS.cuts);
+  for (let axis = 0; axis < box.low.length; axis++) {
+    const slabs = slabsOf(fragments, axis, box);
+    if (slabs.length === 1) continue;
+    const parts = slabs.map(({ start, end, members }) =>
+      cover(whole, members, { low: box.low.with(axis, start), high: box.high.with(axis, end) }, depth + 1)
+    );
+    return concatOf(parts, axis);
+  }
+  if (fragments.length === 1) return fragments[0].expression;
+  const [first, ...rest] = fragments;
+  const { low, high } = boxOf(first);
+  const other = rest.find((fragment) => {
+    const { low: starts, high: ends } = boxOf(fragment);
+    return low.every((start, axis) => start < ends[axis] && starts[axis] < high[axis]);
+  });
+  throw misfit(
+    whole,
+    other
+      ? `has an overlap: ${quote(first.file)} holds ${formatBox(boxOf(first))}, and ${quote(other.file)} holds ` +
+        formatBox(boxOf(other))
+      : `has parts in ${formatBox(box)} that form no grid`,
+  );
+}
+
+/** The ranges of `axis` that no fragment reaches across. A gap is a slab with no members. */
+function slabsOf(
+  fragments: readonly Fragment[],
+  axis: number,
+  { low, high }: Box,
+): { start: number; end: number; members: Fragment[] }[] {
+  const slabs: { start: number; end: number; members: Fragment[] }[] = [];
+  let reach = low[axis];
+  for (const fragment of fragments.toSorted((a, b) => a.offsets[axis] - b.offsets[axis])) {
+    const start = fragment.offsets[axis];
+    if (start > reach) slabs.push({ start: reach, end: start, members: [] });
+    if (start >= reach) slabs.push({ start, end: start, members: [] });
+    slabs.at(-1)!.members.push(fragment);
+    slabs.at(-1)!.end = reach = Math.max(reach, start + fragment.expression.shape[axis]);
+  }
+  if (reach < high[axis]) slabs.push({ start: reach, end: high[axis], members: [] });
+  return slabs;
+}
+
+/**
+ * A tensor whose elements are those of `runs`, one after another. A run may end inside a row, so that row is joined
+ * along the next axis. The result can then be sliced like any other.
+ */
+export function fromRuns({ dtype, shape }: Description, runs: readonly Bytes<Source>[]): Resolved {
+  if (shape.includes(0)) return emptyOf({ dtype, shape });
+  const filled = runs.filter(({ byteLength }) => byteLength > 0);
+  let index = 0;
+  let used = 0;
+  const take = (part: readonly number[]): Resolved => {
+    const { source, byteOffset, byteLength: all } = filled[index];
+    const byteLength = byteLengthOf(dtype, part);
+    const leaf = bytesAt(source, byteOffset + used, { dtype, shape: part, byteLength });
+    if ((used += byteLength) === all) [index, used] = [index + 1, 0];
+    return leaf;
+  };
+  const build = (within: readonly number[], axis: number): Resolved => {
+    const itemBytes = elementCount(shape.slice(axis + 1)) * alignmentOf(dtype);
+    const parts: Resolved[] = [];
+    for (let done = 0; done < shape[axis];) {
+      const count = Math.min(shape[axis] - done, Math.floor((filled[index].byteLength - used) / itemBytes));
+      parts.push(count > 0 ? take(within.with(axis, count)) : build(within.with(axis, 1), axis + 1));
+      done += count || 1;
+    }
+    return concatOf(parts, axis);
+  };
+  return shape.length === 0 ? take(shape) : build(shape, 0);
+}

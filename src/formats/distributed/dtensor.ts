@@ -1,0 +1,172 @@
+// One `torch.save` file for each rank, as verl and other trainers write them. Each holds that rank's part of every DTensor.
+import { quote } from "../../format/text.ts";
+import { expressionOf, type Found, toSize, type Unsupported } from "../array.ts";
+import { type Container, emptyContainer, readContainer } from "../container.ts";
+import { corrupt, unsupported } from "../faults.ts";
+import { type FileSet, inRankOrder } from "../file_set.ts";
+import { attribute, Call, type Value } from "../pytorch/values.ts";
+import { assemble, type Fragment, misfit } from "./assemble.ts";
+import { differenceAmong, type Replica } from "./replicas.ts";
+
+const RANK_NAME = /rank[_-]?(\d+)\.(?:pt|pth|bin)$/;
+const NOT_THE_MODEL = /optim|extra_state|rng|sched|^data/;
+
+/** One rank's entry for a tensor. */
+interface Share {
+  readonly file: string;
+  readonly found: Found;
+}
+
+/** A rank's local tensor, with its place in the device mesh. */
+interface Local extends Replica {
+  readonly coordinate: readonly number[];
+  /** Which group of experts it is a part of, if each group is a DTensor of its own. */
+  readonly expertGroup: number;
+}
+
+/** The files of all ranks. */
+export const DTENSOR: FileSet<Container> = {
+  filesAmong(names) {
+    const ranks = names.filter((name) => RANK_NAME.test(name) && !NOT_THE_MODEL.test(name));
+    const sets = Map.groupBy(ranks, (name) => name.replace(RANK_NAME, ""));
+    return sets.size === 1 && (ranks.length > 1 || ranks[0].includes("world_size")) ? ranks : [];
+  },
+  read: (file) => readContainer(file),
+  join(files) {
+    const names = [...files.keys()];
+    const worldSize = /world_size_(\d+)/.exec(names[0])?.[1];
+    const ranks = inRankOrder(names, RANK_NAME, { count: worldSize === undefined ? undefined : Number(worldSize) })
+      .flat();
+    const all = ranks.flatMap((file) => files.get(file)!.tensors.map((tensor) => ({ ...tensor, file })));
+    if (ranks.length > 1 && !all.some(({ found }) => "distributed" in found)) {
+      throw unsupported("the files of its ranks hold no DTensor, so nothing says how their tensors join");
+    }
+    const { others, asides } = files.get(ranks[0])!;
+    const container = { ...emptyContainer("dtensor"), others, asides };
+    for (const [file, { members }] of files) {
+      for (const [name, member] of members) container.members.set(`${file}:${name}`, member);
+    }
+    for (const [path, shares] of Map.groupBy(all, ({ path }) => path)) {
+      container.tensors.push({ path, group: shares[0].group, found: joinShares(path, shares) });
+    }
+    return container;
+  },
+};
+
+function joinShares(name: string, shares: readonly Share[]): Found {
+  const [{ found: first }] = shares;
+  const shapeOf = (found: Found): string => "code" in found ? `${found.distributed?.shape}` : `plain ${found.shape}`;
+  const odd = shares.find(({ found }) => shapeOf(found) !== shapeOf(first));
+  if (odd) throw misfit({ name }, `has one shape in ${quote(shares[0].file)} and another in ${quote(odd.file)}`);
+  // Every rank has its own copy of a plain tensor, such as a buffer.
+  if ("extent" in first) {
+    const replicas = shares.flatMap(({ file, found }) => "extent" in found ? [{ file, array: found }] : []);
+    return differenceAmong(replicas) ?? first;
+  }
+  if (!("code" in first) || !first.distributed) return first;
+
+  const { shape, spec } = first.distributed;
+  const placements = attribute(spec, "placements");
+  const copies: Local[] = [];
+  if (!Array.isArray(placements)) throw corrupt(`the DTensor ${quote(name)} has no placements`);
+  const odder = placements.find((placement) => !/\.(?:Replicate|Shard|_StridedShard)$/.test((placement as Call)?.name));
+  if (odder !== undefined) return refusal(`the placement ${quote(String((odder as Call)?.name))}`);
+  for (const { file, found } of shares) {
+    const { local: array, spec } = (found as Unsupported).distributed!;
+    const place = attribute(attribute(spec, "mesh"), "_coordinate_on_dim");
+    if (!("extent" in array)) return array;
+    // A rank outside the mesh holds nothing of it.
+    if (!Array.isArray(place)) continue;
+    if (place.length !== placements.length) throw corrupt(`the mesh of the DTensor ${quote(name)} does not fit it`);
+    // Along a replicated axis of the mesh, all ranks get the same coordinate.
+    const coordinate = place.map((index, axis) => dimOf(placements[axis]) === undefined ? 0 : toSize(index));
+    copies.push({ file, array, coordinate, expertGroup: expertGroupOf(name, attribute(spec, "mesh")) });
+  }
+  const replicas = [...Map.groupBy(copies, ({ coordinate, expertGroup }) => `${expertGroup} ${coordinate}`).values()];
+  const difference = replicas.values().map(differenceAmong).find(Boolean);
+  if (difference) return difference;
+  const locals = replicas.map(([local]) => local);
+  const [some] = locals;
+  if (!some) throw misfit({ name }, "is in the mesh of no rank");
+  const counts = placements.map((_, axis) =>
+    locals.reduce((most, { coordinate }) => Math.max(most, coordinate[axis] + 1), 0)
+  );
+  const orders = shape.map((_, dim) => cuttingOrder(spec, { dim, rank: shape.length, counts }));
+  if (orders.includes(undefined) || some.array.dtype === "F4") return refusal("strided or packed shards");
+
+  const fragmentOf = ({ file, array, coordinate, expertGroup }: Local): Fragment => {
+    const offsets = shape.map((length, dim) => {
+      let start = dim === 0 ? expertGroup * length : 0;
+      for (const axis of orders[dim]!) {
+        // As `torch.chunk` cuts: the last ranks get less, or nothing.
+        const step = Math.ceil(length / counts[axis]);
+        const skipped = Math.min(length, step * coordinate[axis]);
+        [start, length] = [start + skipped, Math.min(step, length - skipped)];
+      }
+      if (length === array.shape[dim] || array.shape.includes(0)) return start;
+      throw misfit(
+        { name },
+        `should have ${length} items along axis ${dim} in ${quote(file)}, which has ${array.shape[dim]}`,
+      );
+    });
+    return { offsets, expression: expressionOf(array), file };
+  };
+  const { dtype } = some.array;
+  const groups = locals.reduce((most, { expertGroup }) => Math.max(most, expertGroup + 1), 0);
+  const whole = { name, dtype, shape: shape.map((length, dim) => dim === 0 ? groups * length : length) };
+  return { dtype, shape: whole.shape, join: () => assemble(whole, locals.map(fragmentOf)) };
+}
+
+/**
+ * VeOmni gives each rank one group of the experts, as a DTensor on a part of the mesh. The rank's place on the axis `ep`
+ * of the whole mesh says which.
+ */
+function expertGroupOf(name: string, mesh: Value | undefined): number {
+  const listOf = (value: Value | undefined): Value[] => Array.isArray(value) ? value : [];
+  const axesOf = (mesh: Value | undefined): Value[] =>
+    listOf(attribute(mesh, "_mesh_dim_names") ?? attribute(mesh, "mesh_dim_names"));
+  const root = attribute(mesh, "_root_mesh");
+  const axis = axesOf(root).indexOf("ep");
+  const isGroup = !axesOf(mesh).includes("ep") && (axesOf(mesh).includes("ep_fsdp") || name.includes(".experts."));
+  return isGroup && axis >= 0 ? toSize(listOf(attribute(root, "_coordinate_on_dim"))[axis]) : 0;
+}
+
+function refusal(what: string): Unsupported {
+  return { code: "unsupported-checkpoint", reason: `a DTensor with ${what}, which we do not join` };
+}
+
+function dimOf(placement: Value): number | undefined {
+  const dim = attribute(placement, "dim");
+  return typeof dim === "number" ? dim : undefined;
+}
+
+/**
+ * The axes of the mesh that cut `dim` of a tensor, in the order in which they do. That is left to right, unless the
+ * tensor says otherwise. FSDP over tensor parallelism says so with a strided shard, which cuts after the axes to its right.
+ */
+function cuttingOrder(
+  spec: Value,
+  { dim, rank, counts }: { dim: number; rank: number; counts: readonly number[] },
+): number[] | undefined {
+  const placements = attribute(spec, "placements") as Value[];
+  const declared = attribute(spec, "shard_order");
+  const axes = [...placements.keys()].filter((axis) => [dim, dim - rank].includes(dimOf(placements[axis])!));
+  const isStrided = (axis: number): boolean => (placements[axis] as Call).name.endsWith("._StridedShard");
+  if (!axes.some(isStrided)) {
+    const entry = Array.isArray(declared) && declared.find((row) => row instanceof Call && row.args[0] === dim);
+    const order = entry ? (entry as Call).args[1] : axes;
+    return Array.isArray(order) && `${order.toSorted()}` === `${axes.toSorted()}` ? order as number[] : undefined;
+  }
+  if (attribute(spec, "use_strided_shard_as_shard_order") === false) return undefined;
+  const order: number[] = [];
+  for (const axis of axes.toReversed()) {
+    const factor = isStrided(axis)
+      ? attribute(placements[axis], "split_factor") ?? attribute(placements[axis], "_split_factor")
+      : 1;
+    // Its split factor is the number of parts that the earlier cuts have made.
+    let place = 0;
+    for (let parts = 1; parts !== factor; parts *= counts[order[place++]]) if (place === order.length) return undefined;
+    order.splice(place, 0, axis);
+  }
+  return order;
+}

@@ -1,0 +1,233 @@
+// DeepSpeed ZeRO. The master weights lie flattened in each rank's optimizer state, and the model state lists their shapes.
+import type { Source } from "../../engine/source.ts";
+import { alignmentOf, isWideFloat } from "../../format/dtype.ts";
+import { elementCount } from "../../format/shape.ts";
+import { quote } from "../../format/text.ts";
+import { type Bytes, isPlain } from "../../tensor/expression.ts";
+import { expressionOf, type Found, toSize, toSizes } from "../array.ts";
+import { emptyContainer, readTorch, type TorchFile } from "../container.ts";
+import { corrupt, LIMITS, overLimit, unsupported } from "../faults.ts";
+import { type FileSet, inRankOrder, lacking } from "../file_set.ts";
+import { findTensor } from "../pytorch/torch_tensor.ts";
+import { lookUp, pairsIn, textOf, type Value } from "../pytorch/values.ts";
+import { fromRuns, misfit } from "./assemble.ts";
+
+const OPTIMIZER_NAME = /^(?:bf16_)?zero_pp_rank_(\d+)_?mp_rank_\d+_?optim_states\.pt$/;
+const MODEL_NAME = /_model_states\.pt$/;
+const STAGE_3_MODEL_NAME = /^zero_pp_rank_(\d+)_mp_rank_00_model_states\.pt$/;
+const SHARED_MODEL_NAME = "mp_rank_00_model_states.pt";
+
+/** One rank's file, or a part of what it holds. */
+interface State {
+  readonly name: string;
+  readonly file: TorchFile;
+  readonly value: Value | undefined;
+}
+
+type Shapes = readonly (readonly [name: string, shape: readonly number[]])[];
+
+/** Stages 1 to 3, with the values that DeepSpeed's `zero_to_fp32.py` gives. */
+export const ZERO: FileSet<TorchFile> = {
+  filesAmong(names) {
+    const isZero = names.some((name) => OPTIMIZER_NAME.test(name) || STAGE_3_MODEL_NAME.test(name));
+    return isZero ? names.filter((name) => OPTIMIZER_NAME.test(name) || MODEL_NAME.test(name)) : [];
+  },
+  read(file, name) {
+    if (/mp_rank_0*[1-9]|^(?:layer|expert)_/.test(name)) {
+      throw unsupported(
+        "it comes from tensor, pipeline or expert parallelism, and joining that takes the model's code",
+      );
+    }
+    return readTorch(file);
+  },
+  join(files) {
+    const stateOf = (name: string): State => ({
+      name,
+      file: files.get(name)!,
+      value: files.get(name)!.context.document.root,
+    });
+    const ranksOf = (pattern: RegExp, count: number): State[] =>
+      inRankOrder([...files.keys()].filter((name) => pattern.test(name)), pattern, { count }).map(([name, twin]) => {
+        if (twin !== undefined) throw corrupt(`both ${quote(name)} and ${quote(twin)} are one rank's state`);
+        return stateOf(name);
+      });
+    const some = files.keys().find((name) => OPTIMIZER_NAME.test(name));
+    if (some === undefined) throw lacking(["zero_pp_rank_0_mp_rank_00_optim_states.pt"]);
+    const settings = within(stateOf(some), "optimizer_state_dict");
+    const isStage3 = Boolean(lookUp(settings.value, "fp32_flat_groups"));
+    const [count, ...others] = new Set([lookUp(settings.value, "partition_count") ?? null].flat().map(toSize));
+    if (!count || others.length > 0) {
+      throw unsupported("its parameter groups are spread over different numbers of ranks");
+    }
+    const optimizers = ranksOf(OPTIMIZER_NAME, count).map((state) => within(state, "optimizer_state_dict"));
+    if (!isStage3 && !files.has(SHARED_MODEL_NAME)) throw lacking([SHARED_MODEL_NAME]);
+    const models = isStage3 ? ranksOf(STAGE_3_MODEL_NAME, count) : [stateOf(SHARED_MODEL_NAME)];
+    const [model] = models;
+    if (isStage3 && ["ds_autoep_layers", "autoep_layers"].some((key) => itemsOf(within(model, key)).length > 0)) {
+      throw unsupported("it comes from expert parallelism, and joining that takes the model's code");
+    }
+
+    const groups = itemsOf(within(model, "param_shapes")).map(({ value }) => shapesOf(value));
+    if (groups.length === 0) throw corrupt(`${quote(model.name)} does not list the shapes of the parameters`);
+    if (groups.flat().length * count > LIMITS.fragments) throw overLimit("parts of tensors", LIMITS.fragments);
+    const tensors = new Map([
+      ...buffersOf(model),
+      ...frozenOf(models, isStage3),
+      ...isStage3 ? partitionedOf(groups.flat(), optimizers) : flattenedOf(groups, optimizers),
+    ]);
+    for (const [alias, name] of pairsIn(within(model, "shared_params").value)) {
+      if (tensors.has(textOf(name)!)) tensors.set(nameIn(alias), tensors.get(textOf(name)!)!);
+    }
+
+    const container = emptyContainer("zero");
+    for (const [key, value] of pairsIn(within(model, "module").value)) {
+      const path = nameIn(key);
+      const found = isStage3 || tensors.has(path) ? undefined : findTensor(value, model.file.context);
+      // Stage 1 saves frozen parameters only here, where `zero_to_fp32.py` overlooks them.
+      if (found) tensors.set(path, found);
+      else if (!tensors.has(path)) {
+        container.asides.push({ path, what: "in the module, but saved as no parameter or buffer" });
+      }
+    }
+    for (const [path, found] of tensors) container.tensors.push({ path, group: undefined, found });
+    for (const [file, { members }] of files) {
+      for (const [name, member] of members) container.members.set(`${file}:${name}`, member);
+    }
+    return container;
+  },
+};
+
+function within(state: State, key: string): State {
+  return { ...state, value: lookUp(state.value, key) };
+}
+
+function itemsOf(state: State): State[] {
+  return Array.isArray(state.value) ? state.value.map((value) => ({ ...state, value })) : [];
+}
+
+function nameIn(key: Value): string {
+  const name = textOf(key);
+  if (name === undefined) throw corrupt("the name of a parameter is not a text");
+  return name;
+}
+
+function shapesOf(dict: Value | undefined): Shapes {
+  return pairsIn(dict).map(([name, shape]) => [nameIn(name), toSizes(shape)]);
+}
+
+function tensorOf({ name, file, value }: State): Found {
+  const found = findTensor(value, file.context);
+  if (!found) throw corrupt(`${quote(name)} lacks a tensor that the checkpoint needs`);
+  return found;
+}
+
+/** Reads flat tensors as one sequence of elements. */
+class Flat {
+  readonly #leaves: Bytes<Source>[];
+  readonly length: number;
+
+  constructor(states: readonly State[]) {
+    this.#leaves = states.map((state) => {
+      const found = tensorOf(state);
+      const leaf = "extent" in found && expressionOf(found);
+      if (leaf && isPlain(leaf) && leaf.dtype !== "F4") return leaf;
+      throw unsupported(`the weights in ${quote(state.name)} are not stored as plain flat tensors`);
+    });
+    this.length = this.#leaves.reduce((sum, { shape }) => sum + elementCount(shape), 0);
+  }
+
+  /** Up to `count` elements from `first` on. */
+  runs(first: number, count: number): Bytes<Source>[] {
+    return this.#leaves.flatMap((leaf) => {
+      const length = elementCount(leaf.shape);
+      const size = alignmentOf(leaf.dtype);
+      const start = Math.max(0, first);
+      const end = Math.min(length, first + count);
+      first -= length;
+      return end > start
+        ? { ...leaf, byteOffset: leaf.byteOffset + start * size, byteLength: (end - start) * size }
+        : [];
+    });
+  }
+}
+
+function parameterOf(name: string, shape: readonly number[], runs: readonly Bytes<Source>[]): [string, Found] {
+  const dtype = runs.at(0)?.dtype ?? "F32";
+  const count = runs.reduce((sum, run) => sum + run.byteLength, 0) / alignmentOf(dtype);
+  if (count !== elementCount(shape) || runs.some((run) => run.dtype !== dtype)) {
+    throw misfit({ name }, `has ${elementCount(shape)} values, but the ranks hold ${count} of one dtype`);
+  }
+  const expression = fromRuns({ dtype, shape }, runs);
+  return [name, { dtype, shape, join: () => expression }];
+}
+
+function checkUsed(used: number, held: number, where: string): void {
+  if (used !== held) throw corrupt(`its parameters take ${used} values, but ${where} holds ${held}`);
+}
+
+/** Stages 1 and 2: the ranks' partitions of a group, end to end, are its parameters, end to end. */
+function flattenedOf(groups: readonly Shapes[], optimizers: readonly State[]): [string, Found][] {
+  const partitions = optimizers.map((state) => itemsOf(within(state, "single_partition_of_fp32_groups")));
+  const odd = partitions.findIndex(({ length }) => length !== groups.length);
+  if (odd >= 0) {
+    throw corrupt(`${quote(optimizers[odd].name)} does not have the model's ${groups.length} parameter groups`);
+  }
+  const paddings = itemsOf(within(optimizers[0], "param_alignment_paddings"));
+  return groups.flatMap((shapes, group) => {
+    const flat = new Flat(partitions.map((ofRank) => ofRank[group]));
+    const gaps = paddings[group] && itemsOf(paddings[group]);
+    let offset = 0;
+    const parameters = shapes.map(([name, shape], i) => {
+      const runs = flat.runs(offset, elementCount(shape));
+      offset += elementCount(shape) + (gaps ? toSize(gaps[i]?.value) : 0);
+      return parameterOf(name, shape, runs);
+    });
+    // A group is padded to a multiple of twice the number of ranks, and some of that padding may be saved.
+    const unit = 2 * optimizers.length;
+    const isPadding = Math.ceil(offset / unit) === Math.ceil(flat.length / unit);
+    checkUsed(offset, isPadding ? offset : flat.length, `group ${group}`);
+    return parameters;
+  });
+}
+
+/** Every rank has an equal share of the parameter, from `offset` on. The last shares end in padding. */
+function sharedOut(name: string, shape: readonly number[], flats: readonly Flat[], offset = 0): [string, Found] {
+  const count = elementCount(shape);
+  const share = Math.ceil(count / flats.length);
+  return parameterOf(
+    name,
+    shape,
+    flats.flatMap((flat, rank) => flat.runs(offset, Math.min(share, count - rank * share))),
+  );
+}
+
+/** Stage 3: each rank has its shares of all parameters, end to end. */
+function partitionedOf(shapes: Shapes, optimizers: readonly State[]): [string, Found][] {
+  const flats = optimizers.map((state) => new Flat(itemsOf(within(state, "fp32_flat_groups"))));
+  const shares = shapes.map(([, shape]) => Math.ceil(elementCount(shape) / flats.length));
+  const total = shares.reduce((sum, share) => sum + share, 0);
+  flats.forEach(({ length }, rank) => checkUsed(total, length, quote(optimizers[rank].name)));
+  let offset = 0;
+  return shapes.map(([name, shape], i) => sharedOut(name, shape, flats, (offset += shares[i]) - shares[i]));
+}
+
+function frozenOf(models: readonly State[], isStage3: boolean): [string, Found][] {
+  const shapes = shapesOf(within(models[0], "frozen_param_shapes").value);
+  if (shapes.length * models.length > LIMITS.fragments) throw overLimit("parts of tensors", LIMITS.fragments);
+  return shapes.map(([name, shape]) => {
+    const fragments = models.map((model) => within(within(model, "frozen_param_fragments"), name));
+    return isStage3
+      ? sharedOut(name, shape, fragments.map((state) => new Flat([state])))
+      : [name, tensorOf(fragments[0])];
+  });
+}
+
+/** Floating buffers are widened to F32, like the master weights. */
+function buffersOf(model: State): [string, Found][] {
+  const names = new Set(itemsOf(within(model, "buffer_names")).map(({ value }) => textOf(value)));
+  return pairsIn(within(model, "module").value).filter(([key]) => names.has(nameIn(key))).map(([key, value]) => {
+    const found = tensorOf({ ...model, value });
+    const isWidened = "extent" in found && isWideFloat(found.dtype) && found.dtype !== "F32";
+    return [nameIn(key), isWidened ? { ...found, finalDtype: "F32" } : found];
+  });
+}

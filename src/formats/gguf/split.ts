@@ -1,0 +1,41 @@
+// A GGUF model in several files. Each is a whole GGUF file, and the first has the metadata.
+import { quote } from "../../format/text.ts";
+import { type Container, readContainer } from "../container.ts";
+import { corrupt, LIMITS } from "../faults.ts";
+import type { FileSet } from "../file_set.ts";
+
+const PART_NAME = /-(\d{5})-of-(\d{5})\.gguf$/;
+
+/** The names of all parts of the model that `name` is a part of. Empty if it is none. */
+export function ggufPartsOf(name: string): string[] {
+  const [, , count] = PART_NAME.exec(name) ?? [];
+  return Array.from(
+    { length: Math.min(Number(count ?? 0), LIMITS.files) },
+    (_, i) => name.replace(PART_NAME, `-${String(i + 1).padStart(5, "0")}-of-${count}.gguf`),
+  );
+}
+
+/** Throws a `Fault` if a file that was opened alone is one part of several. */
+export function checkNotSplit({ gguf }: Container): void {
+  const count = gguf?.get("split.count")?.value ?? 1;
+  if (Number(count) > 1) throw corrupt(`it is one of ${count} parts, but is not named like NAME-00001-of-00002.gguf`);
+}
+
+/** The parts, which are opened by the name of any of them. */
+export const GGUF_PARTS: FileSet<Container> = {
+  filesAmong: ([name]) => ggufPartsOf(name),
+  read: (file) => readContainer(file),
+  join(files) {
+    const parts = [...files].sort(([a], [b]) => a < b ? -1 : 1);
+    const [[, first]] = parts;
+    const tensors = parts.flatMap(([, { tensors }]) => tensors);
+    parts.forEach(([name, { gguf }], number) => {
+      const wanted = { "split.no": number, "split.count": parts.length, "split.tensors.count": tensors.length };
+      const odd = Object.entries(wanted).find(([key, value]) =>
+        (gguf?.get(key)?.value ?? (parts.length === 1 && value)) !== value
+      );
+      if (odd) throw corrupt(`${quote(name)} is not of this set: its ${odd[0]} should be ${odd[1]}`);
+    });
+    return { ...first, tensors, gguf: new Map(first.gguf?.entries().filter(([key]) => !key.startsWith("split."))) };
+  },
+};

@@ -1,0 +1,160 @@
+// NumPy's arrays, in .npy files and in pickles.
+import { alignmentOf, type Dtype, isDtype } from "../../format/dtype.ts";
+import { latin1BytesOf, latin1TextOf } from "../../format/latin1.ts";
+import { elementCount } from "../../format/shape.ts";
+import { quote } from "../../format/text.ts";
+import { denseStrides } from "../../tensor/strides.ts";
+import { type Found, toSizes, type Unsupported, unsupportedDtype } from "../array.ts";
+import { bytesOf, Cursor, type Extent, extentOf, partOf } from "../extent.ts";
+import { corrupt } from "../faults.ts";
+import { TORCH_TYPES } from "../pytorch/torch_types.ts";
+import { Call, nameOf, PickledBytes, textOf, type Value } from "../pytorch/values.ts";
+import type { Unpacker } from "../zip/unpacker.ts";
+
+export const NPY_MAGIC = "\x93NUMPY";
+
+const PREFIXES: Readonly<Record<string, string | undefined>> = { f: "F", i: "I", u: "U", c: "C" };
+const KINDS: Readonly<Record<string, string | undefined>> = {
+  O: "Python objects",
+  U: "strings",
+  S: "strings",
+  V: "records",
+  M: "dates",
+  m: "durations",
+};
+const MAX_HEADER_BYTES = 2 ** 20;
+const STEP_BYTES = 2 ** 20;
+const NO_BYTES = new Uint8Array();
+
+const latin1Lengths = new WeakMap<PickledBytes, number>();
+
+/** The dtype of a NumPy type code such as `<f4`. */
+function dtypeOf(descr: string): Dtype | Unsupported {
+  const extended = /ml_dtypes\.(?:\w+\.)*(\w+)$/.exec(descr)?.[1];
+  // PyTorch has the same names for those that it has too.
+  if (extended) return TORCH_TYPES.get(`torch.${extended}`)?.dtype ?? unsupportedDtype(`ml_dtypes' ${extended}`);
+  const [, kind = "", size] = /^[<>|=]?(.)(\d*)/.exec(descr) ?? [];
+  const bits = 8 * Number(size);
+  const dtype = kind === "b" && bits === 8 ? "BOOL" : `${PREFIXES[kind]}${bits}`;
+  return isDtype(dtype)
+    ? dtype
+    : unsupportedDtype(KINDS[kind] ?? (kind === "c" ? `complex${bits}` : `the NumPy type ${quote(descr)}`));
+}
+
+/** `order` lists the axes as they lie in memory, outermost first. */
+function arrayOf(
+  descr: string,
+  layout: { shape: number[]; order: number[] },
+  data: (byteLength: number) => Extent,
+): Found {
+  const dtype = dtypeOf(descr);
+  const { shape, order } = layout;
+  if (typeof dtype !== "string") return dtype;
+  const byteLength = elementCount(shape) * alignmentOf(dtype);
+  const extent = data(byteLength);
+  if (extent.byteLength !== byteLength) {
+    throw corrupt(`an array needs ${byteLength} bytes but has ${extent.byteLength}`);
+  }
+  return { extent, dtype, shape, strides: denseStrides(shape, 1, order), offset: 0, bigEndian: descr.startsWith(">") };
+}
+
+function layoutOf(shape: number[], isFortran: boolean): { shape: number[]; order: number[] } {
+  return { shape, order: shape.map((_, axis) => isFortran ? shape.length - 1 - axis : axis) };
+}
+
+/** Reads a .npy file. `pickled` is where its pickle lies, if it holds Python objects. Throws a `Fault`. */
+export function readNpy(file: Extent): { array: Found; pickled: Extent | undefined; isRecords: boolean } {
+  const cursor = new Cursor(file, NPY_MAGIC.length);
+  const length = cursor.u16() % 256 === 1 ? cursor.u16() : cursor.u32();
+  const header = length > MAX_HEADER_BYTES ? "" : latin1TextOf(cursor.bytes(length));
+  // The header is a Python literal. A list in place of the type code describes records.
+  const descr = /["']descr["']\s*:\s*(?:["']([^"']*)["']|\[)/.exec(header);
+  const order = /["']fortran_order["']\s*:\s*(True|False)/.exec(header);
+  const shape = /["']shape["']\s*:\s*\(([\d\s,L]*)\)/.exec(header);
+  if (!descr || !order || !shape) throw corrupt("the header of its NumPy array is damaged");
+  const data = partOf(file, cursor.position);
+  const layout = layoutOf(toSizes(shape[1].match(/\d+/g)?.map(Number) ?? []), order[1] === "True");
+  return {
+    array: arrayOf(descr[1] ?? "V", layout, () => data),
+    pickled: /["'][<>|=]?O\d*["']/.test(header) ? data : undefined,
+    isRecords: descr[1] === undefined,
+  };
+}
+
+/** The array that `call` would rebuild, if it is one of NumPy's ways to. */
+export function pickledArray({ name, args, state }: Call, unpacker: Unpacker): Found | undefined {
+  if (!name.startsWith("numpy.")) return undefined;
+  const read = (data: Value | undefined) => (byteLength: number) => pickledBytes(data, unpacker, byteLength);
+  if (name.endsWith("._mareconstruct")) return { code: "unsupported-checkpoint", reason: "a masked NumPy array" };
+  if (name.endsWith(".numeric._frombuffer")) {
+    const [data, dtype, pickledShape, order, axes] = args;
+    const shape = toSizes(pickledShape);
+    if (textOf(order) !== "K") return arrayOf(descrOf(dtype), layoutOf(shape, textOf(order) === "F"), read(data));
+    // The shape is given as it lies in memory, with the transposition that gives the array.
+    const permutation = toSizes(axes);
+    const inverse = shape.map((_, axis) => permutation.indexOf(axis));
+    if (permutation.length !== shape.length || inverse.includes(-1)) {
+      throw corrupt("an array's axes are not a permutation");
+    }
+    return arrayOf(descrOf(dtype), { shape: permutation.map((axis) => shape[axis]), order: inverse }, read(data));
+  }
+  if (!name.endsWith(".multiarray._reconstruct")) return undefined;
+  if (!Array.isArray(state) || state.length < 4) throw corrupt("a NumPy array has no contents");
+  const [shape, dtype, isFortran, data] = state.slice(-4);
+  return arrayOf(descrOf(dtype), layoutOf(toSizes(shape), Boolean(isFortran)), read(data));
+}
+
+/** The items of a NumPy array of Python objects, if `value` is one. A lone item has no axis. */
+export function objectsIn(value: Value): { items: readonly Value[]; isLone: boolean } | undefined {
+  if (!(value instanceof Call) || !Array.isArray(value.state) || !value.name.endsWith(".multiarray._reconstruct")) {
+    return;
+  }
+  const [shape, dtype, , items] = value.state.slice(-4);
+  const holdsObjects = dtype instanceof Call && /^.?O\d*$/.test(descrOf(dtype)) && Array.isArray(items);
+  return holdsObjects ? { items, isLone: Array.isArray(shape) && shape.length === 0 && items.length === 1 } : undefined;
+}
+
+function descrOf(dtype: Value | undefined): string {
+  if (!(dtype instanceof Call)) throw corrupt("a NumPy array has no dtype");
+  const order = Array.isArray(dtype.state) ? textOf(dtype.state[1]) : undefined;
+  return (order?.[0] ?? "") + ((textOf(dtype.args[0]) ?? nameOf(dtype.args[0]))?.slice(0, 64) ?? "?");
+}
+
+/** Bytes in any of the ways that the protocols spell them. Knowing `byteLength` spares a pass over a long text. */
+export function pickledBytes(value: Value | undefined, unpacker: Unpacker, byteLength?: number): Extent {
+  if (value instanceof PickledBytes) return value.extent;
+  if (value instanceof Call && /^builtins\.(bytes|bytearray)$/.test(value.name) && value.args.length === 0) {
+    return extentOf(NO_BYTES);
+  }
+  const text = value instanceof Call && value.name === "_codecs.encode" ? value.args[0] : undefined;
+  if (typeof text === "string") {
+    return unpacker.extent(extentOf(NO_BYTES), { byteLength: text.length, now: () => latin1BytesOf(text) });
+  }
+  if (!(text instanceof PickledBytes)) throw corrupt("an array's data is not bytes");
+  const length = byteLength ?? latin1Lengths.get(text) ??
+    latin1Lengths.set(text, toLatin1(text.extent).length).get(text)!;
+  if (length > text.extent.byteLength) throw corrupt(`an array needs ${length} bytes but has fewer`);
+  return unpacker.extent(text.extent, {
+    byteLength: length,
+    now(utf8) {
+      const bytes = toLatin1(utf8);
+      if (bytes.length !== length) throw corrupt(`an array needs ${length} bytes but has ${bytes.length}`);
+      return bytes;
+    },
+  });
+}
+
+/** Decodes in steps, because a string cannot be as long as an array. */
+function toLatin1(utf8: Extent): Uint8Array {
+  const bytes = new Uint8Array(utf8.byteLength);
+  const decoder = new TextDecoder();
+  let length = 0;
+  for (let at = 0; at < utf8.byteLength; at += STEP_BYTES) {
+    const text = decoder.decode(bytesOf(partOf(utf8, at, Math.min(STEP_BYTES, utf8.byteLength - at))), {
+      stream: true,
+    });
+    latin1BytesOf(text, bytes.subarray(length));
+    length += text.length;
+  }
+  return bytes.subarray(0, length);
+}

@@ -1,0 +1,139 @@
+// Readers are synchronous. One that asks for bytes that have not arrived is stopped, and runs again once they have.
+import { Limiter } from "../engine/limiter.ts";
+import { groupRanges, lastAtMost } from "../engine/ranges.ts";
+import type { ByteSource, Source } from "../engine/source.ts";
+import { type Steps, wait } from "../engine/steps.ts";
+import { Fault } from "../format/errors.ts";
+import type { Range } from "../tensor/expression.ts";
+
+/** A read further on fetches at least this much, and twice as much each time that it goes on from the last. */
+const LEAST_BYTES = 2 ** 17;
+const MOST_AHEAD_BYTES = 2 ** 22;
+/** What listing one file may fetch beyond its start. */
+const MAX_ROUNDS = 2000;
+const MAX_FETCHED_BYTES = 2 ** 29;
+const MAX_GAP_BYTES = 2 ** 12;
+const REQUESTS = 16;
+
+/** Bytes that must be waited for. */
+export type Awaiting = Pick<ByteSource, "byteLength" | "readInto" | "fetching">;
+
+/** Stops a reader. */
+export class NotFetched extends Error {
+  /** Gets what it has asked for. */
+  readonly fetch: () => Promise<void>;
+
+  constructor(fetch: () => Promise<void>) {
+    super();
+    this.fetch = fetch;
+  }
+}
+
+/** Runs `read` until it has all the bytes that it asks for. */
+export function* patiently<T>(read: () => T): Steps<T> {
+  for (;;) {
+    try {
+      return read();
+    } catch (error) {
+      if (!(error instanceof NotFetched)) throw error;
+      yield* wait(error.fetch());
+    }
+  }
+}
+
+/** The preview behind `source`, if its tensors are going to be read. */
+export function previewOf(source: Source): Preview | undefined {
+  return (source as { preview?: Preview }).preview;
+}
+
+interface Piece extends Range {
+  readonly bytes: Uint8Array;
+}
+
+/** The parts of a file that its reader has asked for. They are dropped when the opening ends, which `signal` tells. */
+export class Preview {
+  /** Readers get the fetched parts from it, and jobs get the file itself. */
+  readonly source: ByteSource & { readonly preview: Preview };
+  readonly #file: Awaiting;
+  readonly #signal: AbortSignal | undefined;
+  readonly #derived = new Map<string, Preview>();
+  /** None lies within another, so their starts and their ends both ascend. */
+  #pieces: Piece[] = [];
+  #starts: number[] = [];
+  #latest: Range = { start: 0, end: 0 };
+  #rounds = 0;
+  #fetchedBytes = 0;
+
+  constructor(file: Awaiting, signal: AbortSignal | undefined) {
+    this.#file = file;
+    this.#signal = signal;
+    this.source = {
+      preview: this,
+      byteLength: file.byteLength,
+      get fetching() {
+        return file.fetching;
+      },
+      readInto: (target, byteOffset, signal) => file.readInto!(target, byteOffset, signal),
+      readIntoSync: (target, byteOffset) => this.#read(target, byteOffset),
+    };
+    signal?.addEventListener("abort", () => [this.#pieces, this.#starts] = [[], []]);
+  }
+
+  /** Takes the first bytes of the file, which came in another way. */
+  setStart(bytes: Uint8Array): void {
+    this.#add([{ start: 0, end: bytes.length, bytes }]);
+  }
+
+  /** The preview of bytes that are made from this file's, which is the same one each time that the reader runs. */
+  derive(key: string, file: Awaiting): Preview {
+    return this.#derived.get(key) ?? this.#derived.set(key, new Preview(file, this.#signal)).get(key)!;
+  }
+
+  /** Whether `range` is at hand. */
+  has(range: Range): boolean {
+    return range.end <= range.start || this.#pieceOf(range) !== undefined;
+  }
+
+  /** Brings `ranges` to hand, several at a time. */
+  async fetch(ranges: Range[]): Promise<void> {
+    const groups = groupRanges(ranges, MAX_GAP_BYTES);
+    const requests = new Limiter(() => REQUESTS);
+    for (const { start, end } of groups) this.#fetchedBytes += end - start;
+    if (this.#file.byteLength === Infinity || ++this.#rounds > MAX_ROUNDS || this.#fetchedBytes > MAX_FETCHED_BYTES) {
+      const detail = "its tensors cannot be listed from a few parts of it. Open it by its path on a disk.";
+      throw new Fault("unsupported-checkpoint", detail);
+    }
+    const pieces = groups.map(({ start, end }) => ({ start, end, bytes: new Uint8Array(end - start) }));
+    await Promise.all(
+      pieces.map(({ start, bytes }) => requests.run(() => this.#file.readInto!(bytes, start, this.#signal))),
+    );
+    this.#add(pieces);
+  }
+
+  #read(target: Uint8Array, start: number): void {
+    const end = start + target.length;
+    const piece = this.#pieceOf({ start, end });
+    const last = this.#latest;
+    if (piece) return target.set(piece.bytes.subarray(start - piece.start, end - piece.start));
+    if (end === start) return;
+    const goesOn = start >= last.start && start <= last.end;
+    const ahead = goesOn ? Math.min(MOST_AHEAD_BYTES, 2 * (last.end - last.start)) : LEAST_BYTES;
+    throw new NotFetched(() =>
+      this.fetch([{ start, end: Math.min(this.#file.byteLength, Math.max(end, start + ahead)) }])
+    );
+  }
+
+  #pieceOf({ start, end }: Range): Piece | undefined {
+    const piece = this.#pieces[lastAtMost(this.#starts, start)];
+    return piece?.end >= end ? piece : undefined;
+  }
+
+  #add(pieces: readonly Piece[]): void {
+    const all = [...this.#pieces, ...pieces].sort((a, b) => a.start - b.start || b.end - a.end);
+    const { start, end } = pieces.at(-1)!;
+    let reach = 0;
+    this.#pieces = all.filter(({ end }) => end > reach && (reach = end));
+    this.#starts = this.#pieces.map(({ start }) => start);
+    this.#latest = { start, end };
+  }
+}

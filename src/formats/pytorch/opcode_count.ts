@@ -1,0 +1,50 @@
+// Values take a hundred times the memory of their opcodes. So a long pickle is measured before they are built.
+import { Fault } from "../../format/errors.ts";
+import { Cursor } from "../extent.ts";
+
+/** The opcodes that have an argument: so many bytes, so many lines, or a length field of so many bytes and then the data. */
+const ARGUMENTS: readonly (readonly [opcodes: string, kind: "bytes" | "lines" | "counted", size: number])[] = [
+  ["\x80Kqh\x82", "bytes", 1],
+  ["M\x83", "bytes", 2],
+  ["Jrj\x84", "bytes", 4],
+  ["\x95G", "bytes", 8],
+  ["ILFSVpgP", "lines", 1],
+  ["ci", "lines", 2],
+  ["\x8a\x8cUC", "counted", 1],
+  ["\x8bXTB", "counted", 4],
+  ["\x8d\x8e\x96", "counted", 8],
+];
+const BY_BYTE = Array.from(
+  { length: 256 },
+  (_, byte) => ARGUMENTS.find(([opcodes]) => opcodes.includes(String.fromCharCode(byte))),
+);
+
+/** The opcode that ends a pickle. */
+export const STOP = 0x2e;
+
+/** Whether more than `most` opcodes come before the end of the pickle that `from` is in. */
+export function hasMoreOpcodes(from: Cursor, most: number): boolean {
+  if (from.extent.byteLength - from.position <= most) return false;
+  try {
+    return skipsMore(new Cursor(from.extent, from.position), most);
+  } catch (error) {
+    // It is cut off. Reading it finds that too, and what it would have run by then.
+    if (error instanceof Fault) return false;
+    throw error;
+  }
+}
+
+function skipsMore(cursor: Cursor, most: number): boolean {
+  for (let count = 0, opcode; (opcode = cursor.u8()) !== STOP;) {
+    if (++count > most) return true;
+    const argument = BY_BYTE[opcode];
+    if (!argument) continue;
+    const [, kind, size] = argument;
+    if (kind === "lines") { for (let line = 0; line < size; line++) cursor.line(); }
+    else {
+      const length = kind === "bytes" ? size : size === 1 ? cursor.u8() : size === 4 ? cursor.u32() : cursor.u64();
+      cursor.position += length;
+    }
+  }
+  return false;
+}

@@ -1,0 +1,100 @@
+// How the values of a pickle contain each other, and under which names.
+import { quote } from "../../format/text.ts";
+import { objectsIn } from "../numpy/numpy.ts";
+import { Call, Dict, entriesOf, Global, lookUp, Persistent, PickledBytes, textOf, type Value } from "./values.ts";
+
+/** A contained value. One without a key lends its own children to its parent. */
+export interface Child {
+  readonly key: string | undefined;
+  readonly value: Value;
+  /** Whether it is outside what `state_dict()` would give, so that tensors in it are listed and not converted. */
+  readonly aside?: boolean;
+}
+
+const MODULE_KEYS = ["_parameters", "_buffers", "_modules"];
+/** Calls that only put their argument in a container, with that argument's position. */
+const CONTAINERS: ReadonlyMap<string, number> = new Map([
+  ["builtins.set", 0],
+  ["builtins.frozenset", 0],
+  ["builtins.list", 0],
+  ["builtins.tuple", 0],
+  ["builtins.dict", 0],
+  ["collections.deque", 0],
+  ["collections.Counter", 0],
+  ["copyreg._reconstructor", 2],
+  ["torch.jit._pickle.restore_type_tag", 0],
+  ["torch.jit._pickle.build_tensorlist", 0],
+]);
+
+/** Whether `value` is a pickled `torch.nn.Module`. */
+export function isModule(value: Value): value is Call {
+  return value instanceof Call && MODULE_KEYS.every((key) => lookUp(value.state, key) !== undefined);
+}
+
+/** The arguments of a call that could do anything with them. */
+export function opaqueArguments(value: Value): readonly Value[] {
+  const known = !(value instanceof Call) || value.isNew || CONTAINERS.has(value.name) ||
+    value.name === "collections.OrderedDict" || objectsIn(value);
+  return known ? [] : value.args;
+}
+
+function indexed(items: readonly Value[]): Child[] {
+  return items.map((value, index) => ({ key: String(index), value }));
+}
+
+function keyed(entries: readonly Value[]): Child[] {
+  const children: Child[] = [];
+  for (let i = 0; i < entries.length; i += 2) {
+    const key = keyText(entries[i]);
+    // An optimizer's state has tensors as keys.
+    if (key === undefined) children.push({ key: `${i / 2} (key)`, value: entries[i], aside: true });
+    children.push({ key: key ?? String(i / 2), value: entries[i + 1] });
+  }
+  return children;
+}
+
+function scalarText(value: Value): string | undefined {
+  if (value === null || typeof value === "boolean") return value === null ? "None" : value ? "True" : "False";
+  return typeof value === "object" ? textOf(value) : String(value);
+}
+
+function keyText(key: Value): string | undefined {
+  if (!Array.isArray(key)) return scalarText(key);
+  const parts = key.length <= 16 ? key.map(scalarText) : [undefined];
+  return parts.every((part) => part !== undefined && part.length <= 256) ? parts.join(".") : undefined;
+}
+
+/** What `value` contains. */
+export function childrenOf(value: Value): Child[] {
+  if (Array.isArray(value)) return indexed(value);
+  if (value instanceof Dict) return keyed(value.entries);
+  if (!(value instanceof Call)) return [];
+  const { name, args, state = null, items = [], isNew } = value;
+  const objects = objectsIn(value);
+  if (objects) return objects.isLone ? [{ key: undefined, value: objects.items[0] }] : indexed(objects.items);
+  if (isModule(value)) {
+    return keyed(entriesOf(state)!).map((child) =>
+      MODULE_KEYS.includes(child.key!) ? { ...child, key: undefined } : { ...child, aside: true }
+    );
+  }
+  // A pair of dicts is an object's attributes and its slots.
+  const isPair = Array.isArray(state) && state.length === 2 &&
+    state.every((part) => part === null || part instanceof Dict);
+  const inner = [args[CONTAINERS.get(name) ?? -1], ...isPair ? state : [state]];
+  return [
+    ...keyed(entriesOf(value) ?? []),
+    ...indexed([...isNew ? args : [], ...items]),
+    ...inner.flatMap((part) => typeof part === "object" && part !== null ? { key: undefined, value: part } : []),
+  ];
+}
+
+/** A few words on a value that is not a tensor. */
+export function describeValue(value: Value): string {
+  if (typeof value === "string") return quote(value.length > 60 ? `${value.slice(0, 60)}...` : value);
+  if (typeof value !== "object" || value === null) return scalarText(value)!;
+  if (Array.isArray(value)) return `a sequence of ${value.length}`;
+  if (value instanceof PickledBytes) return `${value.extent.byteLength} bytes`;
+  if (value instanceof Dict) return `a dict of ${value.entries.length / 2}`;
+  if (value instanceof Persistent) return "a reference";
+  return value instanceof Global ? `the global ${value.name}` : value.name;
+}

@@ -1,0 +1,81 @@
+// Where PyTorch's two formats keep the storages that their pickles refer to.
+import { Fault } from "../../format/errors.ts";
+import { quote } from "../../format/text.ts";
+import { toSize } from "../array.ts";
+import { type Cursor, type Extent, isListingOnly, partOf } from "../extent.ts";
+import { corrupt } from "../faults.ts";
+import { previewOf } from "../preview.ts";
+import { readPickle, type Usage } from "./pickle.ts";
+import type { StateNames } from "./torch_script.ts";
+import { TORCH_TYPES, type TorchType } from "./torch_types.ts";
+import { nameOf, Persistent, textOf, type Value } from "./values.ts";
+
+/** The first pickle of the legacy format. */
+export const LEGACY_MAGIC = 0x1950a86a20f9469cfc6cn;
+
+/** Bytes that tensors view. */
+export interface Storage {
+  readonly extent: Extent;
+  readonly type: TorchType;
+  readonly bigEndian: boolean;
+}
+
+/** A pickle with a way to find its storages. */
+export interface Document {
+  readonly root: Value;
+  storageOf(reference: Persistent): Storage;
+  /** Set for TorchScript. */
+  readonly stateNamesOf?: StateNames;
+}
+
+/** Whether `value` refers to a storage. The device that it was saved from does not matter. */
+export function isStorage(value: Value | undefined): value is Persistent & { id: Value[] } {
+  return value instanceof Persistent && Array.isArray(value.id) && textOf(value.id[0]) === "storage";
+}
+
+function describe(reference: Persistent): { key: string; type: TorchType; count: Value; view: Value | undefined } {
+  const [, storageClass, pickledKey, , count, view] = reference.id as Value[];
+  const name = nameOf(storageClass) ?? "";
+  const type = TORCH_TYPES.get(name);
+  const key = typeof pickledKey === "number" ? `${pickledKey}` : textOf(pickledKey);
+  if (!type) throw new Fault("unsupported-checkpoint", `it has a storage of the unknown class ${quote(name)}.`);
+  if (key === undefined) throw corrupt("a storage has no key");
+  return { key, type, count, view };
+}
+
+/** A document whose storages `find` gives by their keys. */
+export function documentOf(root: Value, find: (key: string) => Extent | undefined, bigEndian = false): Document {
+  return {
+    root,
+    storageOf(reference) {
+      const { key, type, view } = describe(reference);
+      const whole = find(key);
+      if (!whole) throw corrupt(`the storage ${quote(key)} is missing`);
+      // Before PyTorch 0.4, a storage could be a view of another.
+      const extent = Array.isArray(view)
+        ? partOf(whole, toSize(view[1]) * type.elementBytes, toSize(view[2]) * type.elementBytes)
+        : whole;
+      return { extent, type, bigEndian };
+    },
+  };
+}
+
+/** Reads the legacy format from after its magic number: two more pickles, the object, its keys, and the storages. */
+export function readLegacy(cursor: Cursor, usage: Usage): Document {
+  readPickle(cursor, usage);
+  readPickle(cursor, usage);
+  const { root, references } = readPickle(cursor, usage);
+  const keys = readPickle(cursor, usage).root;
+  if (!Array.isArray(keys)) throw corrupt("its list of storages is not a list");
+  const storages = new Map(references.filter(isStorage).map(describe).map((storage) => [storage.key, storage]));
+  const extents = new Map<string, Extent>();
+  const isDistant = isListingOnly(cursor.extent) || previewOf(cursor.extent.source);
+  for (const key of keys.map((value) => textOf(value) ?? `${typeof value === "number" ? value : ""}`)) {
+    const storage = storages.get(key);
+    if (!storage) throw corrupt(`nothing refers to the storage ${quote(key)}`);
+    // Each storage starts with its length, which the pickle has too. This format is little-endian whatever wrote it.
+    const count = isDistant ? (cursor.skip(8), toSize(storage.count)) : cursor.u64();
+    extents.set(key, cursor.skip(count * storage.type.elementBytes));
+  }
+  return documentOf(root, (key) => extents.get(key));
+}

@@ -1,0 +1,139 @@
+// What a pickle holds, as inert data. A global is only a name, and a call is only a record of one.
+import { bytesOf, type Extent } from "../extent.ts";
+
+/** Lists, tuples and sets are all arrays. */
+export type Value =
+  | null
+  | boolean
+  | number
+  | bigint
+  | string
+  | Value[]
+  | PickledBytes
+  | Dict
+  | Global
+  | Call
+  | Persistent;
+
+/** Bytes, a Python 2 string, or a long text in UTF-8. They stay in the file until they are needed. */
+export class PickledBytes {
+  readonly extent: Extent;
+
+  constructor(extent: Extent) {
+    this.extent = extent;
+  }
+}
+
+/** Keys and values in turn. */
+export class Dict {
+  readonly entries: Value[];
+
+  constructor(entries: Value[]) {
+    this.entries = entries;
+  }
+}
+
+/** Something that Python would import, such as `torch.FloatStorage`. */
+export class Global {
+  readonly name: string;
+
+  constructor(name: string) {
+    this.name = name;
+  }
+}
+
+/** A call that Python would make, with what the pickle then does to the result. */
+export class Call {
+  readonly callee: Value;
+  readonly args: readonly Value[];
+  // Few calls get these, so they take no room until then.
+  /** Set if it only allocates an instance of a class, as for a named tuple. */
+  declare readonly isNew?: true;
+  declare state?: Value;
+  declare items?: Value[];
+  declare entries?: Value[];
+
+  constructor(callee: Value, args: readonly Value[], isNew: boolean) {
+    this.callee = callee;
+    this.args = args;
+    if (isNew) this.isNew = true;
+  }
+
+  /** The name of what is called. */
+  get name(): string {
+    return nameOf(this.callee) ?? "an unnamed callable";
+  }
+}
+
+/** A reference to something outside the pickle: for PyTorch, a storage. */
+export class Persistent {
+  readonly id: Value;
+
+  constructor(id: Value) {
+    this.id = id;
+  }
+}
+
+const MAX_TEXT_BYTES = 2 ** 20;
+const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
+
+// A pickle can refer to one large value a million times, so nothing here is worked out twice.
+const texts = new WeakMap<PickledBytes, string>();
+const indexes = new WeakMap<Dict | Call, Map<string | undefined, Value>>();
+
+/** The text of a string from Python 2 or 3. */
+export function textOf(value: Value | undefined): string | undefined {
+  if (!(value instanceof PickledBytes)) return typeof value === "string" ? value : undefined;
+  if (!texts.has(value) && value.extent.byteLength <= MAX_TEXT_BYTES) {
+    texts.set(value, decoder.decode(bytesOf(value.extent)));
+  }
+  return texts.get(value);
+}
+
+/** The name of a global. PyTorch's legacy format wraps a module's class in a reference that also has its source. */
+export function nameOf(value: Value | undefined): string | undefined {
+  const named = value instanceof Persistent && Array.isArray(value.id) ? value.id[1] : value;
+  return named instanceof Global ? named.name : undefined;
+}
+
+/** The keys and values, in turn, of a dict or of anything that is filled like one. */
+export function entriesOf(value: Value | undefined): readonly Value[] | undefined {
+  if (value instanceof Dict) return value.entries;
+  if (!(value instanceof Call)) return undefined;
+  if (value.name !== "collections.OrderedDict") return value.entries;
+  // Python 2 passes the pairs as an argument.
+  const [pairs] = value.args;
+  if (!Array.isArray(pairs)) return value.entries ?? [];
+  return [
+    ...pairs.flatMap((pair) => Array.isArray(pair) ? [pair[0] ?? null, pair[1] ?? null] : [null, pair]),
+    ...value.entries ?? [],
+  ];
+}
+
+/** The value of `key` in a dict. */
+export function lookUp(dict: Value | undefined, key: string): Value | undefined {
+  if (!(dict instanceof Dict || dict instanceof Call)) return undefined;
+  let index = indexes.get(dict);
+  if (!index) {
+    const entries = dict.entries ?? [];
+    indexes.set(dict, index = new Map());
+    for (let i = 0; i < entries.length; i += 2) index.set(textOf(entries[i]), entries[i + 1]);
+  }
+  return index.get(key);
+}
+
+/** An attribute of a pickled object, from its dict or its slots. */
+export function attribute(object: Value | undefined, name: string): Value | undefined {
+  return object instanceof Call ? attributeIn(object.state, name) : undefined;
+}
+
+/** The same, from an object's state. */
+export function attributeIn(state: Value | undefined, name: string): Value | undefined {
+  return Array.isArray(state) ? lookUp(state[0], name) ?? lookUp(state[1], name) : lookUp(state, name);
+}
+
+/** The keys and values of a dict. Anything else has none. */
+export function pairsIn(dict: Value | undefined): [Value, Value][] {
+  const entries = entriesOf(dict) ?? [];
+  return Array.from({ length: entries.length / 2 }, (_, i) => [entries[2 * i], entries[2 * i + 1]]);
+}

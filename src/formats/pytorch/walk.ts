@@ -1,0 +1,165 @@
+// From a pickle's graph to named tensors.
+import { collectAfter, countGarbage } from "../../../ffi/garbage.ts";
+import type { Found, Packed } from "../array.ts";
+import { LIMITS, overLimit } from "../faults.ts";
+import { objectsIn } from "../numpy/numpy.ts";
+import { type Child, childrenOf, describeValue, isModule, opaqueArguments } from "./structure.ts";
+import { attributesOf, type Context, findTensor, unknownWrapper } from "./torch_tensor.ts";
+import { Call, type Value } from "./values.ts";
+
+/** Something in a checkpoint that does not become a tensor of the model. */
+export interface LeftOut {
+  /** Its dotted path in the checkpoint. */
+  readonly path: string;
+  /** What it is. */
+  readonly what: string;
+  /** Set for a tensor of a GGUF file that is stored in quantized blocks. */
+  readonly packed?: Packed;
+}
+
+/** A tensor under its full path. */
+export interface Listed {
+  readonly path: string;
+  /** The first step of the path, if the tensor lies in a container of that name at the top. */
+  readonly group: string | undefined;
+  readonly found: Found;
+}
+
+/** What a file holds. */
+export interface Findings {
+  readonly tensors: Listed[];
+  /** Values that hold no tensor. */
+  readonly others: LeftOut[];
+  /** Tensors that `state_dict()` would not give. */
+  readonly asides: LeftOut[];
+}
+
+/** The name of a tensor that is all there is. */
+export const BARE_NAME = "tensor";
+
+/** A recurrent layer's second list of its parameters. It is known by name too, for an archive that declares nothing. */
+const FLAT_WEIGHTS = "_flat_weights";
+/** About what looking at one value leaves behind. */
+const VISIT_GARBAGE_BYTES = 1000;
+const NONE: readonly Child[] = [];
+
+/** A value that is or holds a tensor. */
+interface Holder {
+  found: Found | undefined;
+  children: readonly Child[];
+}
+
+/**
+ * Finds the values from which a tensor can be reached, visiting each once. The walk then enters no others, so cycles
+ * and repeated references among those cost nothing.
+ */
+function findHolders(root: Value, context: Context): Map<Value, Holder> {
+  // Most values have one parent, and a list for each would take more memory than the tensors do.
+  const parents = new Map<Value, Value>([[root, root]]);
+  const laterParents = new Map<Value, Value[]>();
+  const holders = new Map<Value, Holder>();
+  const objectArrays: Value[] = [];
+  let steps = 0;
+  for (const value of parents.keys()) {
+    countGarbage(VISIT_GARBAGE_BYTES);
+    if (objectsIn(value)) objectArrays.push(value);
+    const found = objectArrays.at(-1) === value ? undefined : findTensor(value, context);
+    const attributes = found && value instanceof Call ? attributesOf(value) : undefined;
+    if (found) {
+      holders.set(value, { found, children: attributes ? [{ key: undefined, value: attributes, aside: true }] : NONE });
+    }
+    const inside = found ? [attributes ?? null] : valuesIn(value);
+    // Many objects can share one long list of arguments.
+    if ((steps += inside.length) > LIMITS.opcodes) throw overLimit("references between values", LIMITS.opcodes);
+    for (const child of inside) {
+      if (typeof child !== "object" || child === null) continue;
+      if (!parents.has(child)) parents.set(child, value);
+      else if (laterParents.get(child)?.push(value) === undefined) laterParents.set(child, [value]);
+    }
+  }
+  const addParents = (): void => {
+    for (const value of holders.keys()) {
+      for (const parent of [parents.get(value)!, ...laterParents.get(value) ?? []]) {
+        if (!holders.has(parent)) holders.set(parent, { found: undefined, children: childrenOf(parent) });
+      }
+    }
+  };
+  addParents();
+  // An array of objects is a container if it holds an array, and else a tensor that has no dtype here.
+  const barren = objectArrays.filter((value) => !holders.has(value));
+  for (const value of barren) holders.set(value, { found: findTensor(value, context), children: NONE });
+  if (barren.length > 0) addParents();
+  for (const [value, holder] of holders) {
+    if (!holder.found && opaqueArguments(value).some((arg) => holders.has(arg))) {
+      holder.found = unknownWrapper((value as Call).name);
+    }
+  }
+  return holders;
+}
+
+function valuesIn(value: Value): readonly Value[] {
+  return Array.isArray(value) ? value : [...childrenOf(value).map((child) => child.value), ...opaqueArguments(value)];
+}
+
+/** Adds what the document of `context` holds to `listing`, under `prefix`. Throws a `Fault`. */
+export function walk(context: Context, listing: Findings, prefix?: string): void {
+  const { root } = context.document;
+  const holders = findHolders(root, context);
+  const open = new Set<Value>();
+  let paths = 0;
+  let nameBytes = 0;
+  collectAfter(holders.size);
+
+  /** Whether `value` is a tensor or a container, and not a TorchScript object such as a submodule. */
+  const isAttribute = (value: Value): boolean => !(value instanceof Call && value.name.startsWith("__torch__."));
+
+  /**
+   * `quiet` is set inside modules, whose settings and empty slots are of no interest. `owner` has the parameters and
+   * buffers of the TorchScript module whose attributes `value` holds.
+   */
+  function visit(
+    value: Value,
+    path: string | undefined,
+    place: { group: string | undefined; aside: boolean; quiet: boolean },
+    owner?: ReadonlySet<string>,
+  ): void {
+    if (++paths > LIMITS.paths) throw overLimit("paths to values", LIMITS.paths);
+    if ((nameBytes += path?.length ?? 0) > LIMITS.nameBytes) {
+      throw overLimit("the length of all names", LIMITS.nameBytes);
+    }
+    const holder = holders.get(value);
+    if (!holder) {
+      if (!place.quiet) listing.others.push({ path: path ?? "", what: describeValue(value) });
+      return;
+    }
+    if (open.has(value)) return;
+    if (open.size >= LIMITS.nesting) throw overLimit("nesting", LIMITS.nesting);
+    const { found, children } = holder;
+    const name = path ?? BARE_NAME;
+    if (found && place.aside) {
+      listing.asides.push({ path: name, what: "a tensor that is neither a parameter nor a buffer" });
+    } else if (found) listing.tensors.push({ path: name, group: place.group, found });
+    if (children.length === 0 || (found && "code" in found)) return;
+
+    const module = isModule(value);
+    if (module && !place.quiet) {
+      listing.others.push({ path: path ?? "", what: `the settings of the module ${value.name}` });
+    }
+    // A module's children are part of its state's names, so they are no wrappers.
+    const group = place.group ?? (path === undefined ? module ? "" : undefined : path);
+    open.add(value);
+    const declared = owner ?? (value instanceof Call ? context.document.stateNamesOf?.(value.name) : undefined);
+    for (const { key, value: child, aside: isOutside = false } of children) {
+      const aside = isOutside || (key === FLAT_WEIGHTS && context.document.stateNamesOf !== undefined) ||
+        (key !== undefined && declared !== undefined && isAttribute(child) && !declared.has(key));
+      const childPath = key === undefined ? path : path === undefined ? key : `${path}.${key}`;
+      // A state dict's own attributes are only version numbers.
+      const quiet = place.quiet || module || isOutside ||
+        (key === undefined && (value as Call).name === "collections.OrderedDict");
+      visit(child, childPath, { group, aside: place.aside || aside, quiet }, key === undefined ? declared : undefined);
+    }
+    open.delete(value);
+  }
+
+  visit(root, prefix, { group: undefined, aside: false, quiet: false });
+}

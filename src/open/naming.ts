@@ -1,0 +1,132 @@
+// Which of a checkpoint's tensors make up the model, and what they are called.
+import { type Wrappers, wrappersOf } from "../architectures/wrappers.ts";
+import { Fault } from "../format/errors.ts";
+import type { Known } from "../format/options.ts";
+import { quote, quoteSome } from "../format/text.ts";
+import type { Found, Unsupported } from "../formats/array.ts";
+import { partOfCheckpoint } from "../formats/faults.ts";
+import type { LeftOut, Listed } from "../formats/pytorch/walk.ts";
+import { adviceOf, NOT_SELECTED } from "./advice.ts";
+
+/** Which tensors of a checkpoint to take. */
+export interface NamingOptions {
+  /** A dotted path, such as `state_dict` or `ema.module`. Only the tensors under it are taken, and it is cut off their names. */
+  readonly select?: string;
+  /** Leaves out and lists a tensor that cannot be represented, instead of failing. */
+  readonly skipUnsupported?: boolean;
+  /** Gives the quantized tensors of a GGUF model as F32 values, which are decoded as they are read. */
+  readonly dequantize?: boolean;
+  /** How many ranks wrote a DCP checkpoint in safetensors, which does not record that. */
+  readonly ranks?: number;
+}
+
+/** The result of naming. */
+export interface Naming {
+  /** The path that was cut off the front of every name, if any. */
+  readonly prefix: string | undefined;
+  /** The containers at the top that `select` could choose between, if there are several and none was chosen. */
+  readonly choices: readonly string[];
+  /** If there are such choices, the paths for `select` under which the model's weights seem to be. */
+  readonly suggestions: readonly string[];
+  /** What a wrapper such as `DistributedDataParallel` had put before every name, if that was dropped. */
+  readonly wrapperPrefix?: string;
+  /** The steps that wrappers such as FSDP had put inside names, if those were dropped. */
+  readonly wrapperSteps?: readonly string[];
+  /** The tensors that were not selected, or that cannot be represented. */
+  readonly skipped: readonly LeftOut[];
+}
+
+/** The names of those options. */
+export const NAMING_OPTIONS: Known<NamingOptions> = {
+  select: true,
+  skipUnsupported: true,
+  dequantize: true,
+  ranks: true,
+};
+
+const WRAPPERS = ["state_dict", "model_state_dict", "model", "module"];
+/** Where trainers keep the weights, with the likeliest first. */
+const WEIGHTS_PATHS = [
+  ...WRAPPERS,
+  "app.model",
+  "state.model",
+  "model_state",
+  "net",
+  "network",
+  "params",
+  "ema",
+  "model_ema",
+];
+
+/**
+ * Names the tensors, and passes them to `add` in their order. With `unwrap`, what wrappers have added is dropped too. Throws a
+ * `Fault`.
+ */
+export function nameTensors<T extends Listed>(
+  listed: readonly T[],
+  options: NamingOptions & { readonly unwrap?: boolean },
+  add: (name: string, found: Exclude<Found, Unsupported>, tensor: T) => void,
+): Naming {
+  const { select, skipUnsupported } = options;
+  const groups = [...new Set(listed.map(({ group }) => group))];
+  const prefix = select ?? (groups.length === 1 && WRAPPERS.includes(groups[0]!) ? groups[0] : undefined);
+  const choices = groups.filter((group): group is string => Boolean(group));
+  const isOpen = prefix === undefined && choices.length > 0;
+  const suggestions = isOpen ? suggestionsFor(listed) : [];
+  const skipped: LeftOut[] = [];
+  const nameOf = ({ path }: Listed): string | undefined =>
+    prefix === undefined || path === prefix
+      ? path
+      : path.startsWith(`${prefix}.`)
+      ? path.slice(prefix.length + 1)
+      : undefined;
+  const names = listed.map(nameOf);
+  if (select !== undefined && names.every((name) => name === undefined)) {
+    const tops = quoteSome(choices.length > 0 ? choices : listed.map(({ path }) => path)) || "none";
+    throw new Fault(
+      "tensor-not-found",
+      `it has no tensor under ${quote(select)}. At its top are ${tops}.${adviceOf(suggestionsFor(listed))}`,
+    );
+  }
+  const isTaken = (name: string | undefined, i: number): name is string =>
+    name !== undefined && !("code" in listed[i].found);
+  const wrappers = wrappersOf(options.unwrap ? names.filter(isTaken) : []);
+  listed.forEach((tensor, i) => {
+    const { path, found } = tensor;
+    const name = names[i];
+    if (name === undefined) skipped.push({ path, what: NOT_SELECTED });
+    else if (!("code" in found)) add(wrappers.unwrap(name), found, tensor);
+    else if (found.decoded && options.dequantize) add(wrappers.unwrap(name), found.decoded, tensor);
+    else if (found.distributed) throw partOfCheckpoint("one rank's file of a training run");
+    else if (skipUnsupported) skipped.push({ path, what: found.reason, ...found.packed && { packed: found.packed } });
+    else {
+      const advice = `To leave it out, use --skip-unsupported.${adviceOf(suggestions)}`;
+      throw new Fault(found.code, `the tensor ${quote(name)} is ${found.reason}. ${advice}`, name);
+    }
+  });
+  return {
+    prefix,
+    ...wrapperNamingOf(wrappers),
+    skipped,
+    suggestions,
+    choices: isOpen && groups.length > 1 ? choices : [],
+  };
+}
+
+/** What a summary says of the wrappers that were dropped. */
+export function wrapperNamingOf({ prefix, steps }: Wrappers): Pick<Naming, "wrapperPrefix" | "wrapperSteps"> {
+  return { wrapperPrefix: prefix || undefined, ...steps.length > 0 && { wrapperSteps: steps } };
+}
+
+/** The likeliest path, and the one below it if all its tensors are in one attribute, as a Lightning module's often are. */
+function suggestionsFor(listed: readonly Listed[]): string[] {
+  const under = (path: string): Listed[] =>
+    listed.filter((tensor) => tensor.group === path.split(".")[0] && tensor.path.startsWith(`${path}.`));
+  const best = WEIGHTS_PATHS.find((path) => under(path).length > 0);
+  if (best === undefined) return [];
+  const rests = under(best).map(({ path }) => path.slice(best.length + 1).split("."));
+  const [[step]] = rests;
+  return best === "state_dict" && rests.every((rest) => rest.length > 1 && rest[0] === step)
+    ? [best, `${best}.${step}`]
+    : [best];
+}

@@ -1,0 +1,91 @@
+// Cutting a quantized weight together with its companions.
+import { elementCount } from "../format/shape.ts";
+import type { Stored } from "../listing/listing.ts";
+import type { Blocks } from "../tensor/expression.ts";
+import { type Region, shapeOf, type Span } from "../tensor/region.ts";
+import { blocksOf, isSameCover } from "./blocks.ts";
+import type { Weight } from "./grouping.ts";
+import { type Context, refusal, schemeOf } from "./scheme.ts";
+
+/** A part of a weight's codes. */
+export interface Cut {
+  readonly region: Region;
+  /** The region from before the slices, and from before the rank's share was taken. */
+  readonly unsliced: Region;
+  readonly unsplit: Region;
+  readonly worldSize: number;
+}
+
+function isSameSpan(left: Span, right: Span): boolean {
+  return left.count === right.count && left.dropped === right.dropped &&
+    (left.count === 0 || (left.start === right.start && left.step === right.step));
+}
+
+/** Whether two regions of one tensor are the same. */
+export function isSameRegion(left: Region, right: Region): boolean {
+  return left.every((span, axis) => isSameSpan(span, right[axis]));
+}
+
+/** The region of each companion that follows a cut. The others stay whole. Throws a `Fault`. */
+export function followCut(weight: Weight<Stored>, cut: Cut, context: Context): Map<Stored, Region> {
+  const { codes, companions } = weight;
+  const { region } = cut;
+  const scheme = schemeOf(weight, context);
+  const refuse = (reason: string): Error => refusal(codes, "cut", reason);
+  if (typeof scheme === "string") throw refuse(scheme);
+  const { scale, packedAxis = Infinity, undecodable } = scheme;
+  if (!scale || elementCount(scale.stored.shape) === 1) return new Map();
+
+  // A position along a packed axis is not a position among the values, but an equal share of it is an equal share.
+  const isMoved = (axis: number): boolean =>
+    !isSameSpan(cut.unsliced[axis], cut.unsplit[axis]) ||
+    (!isSameSpan(cut.unsplit[axis], region[axis]) &&
+      (packedAxis < region.length - 1 || cut.unsplit[axis].count % cut.worldSize !== 0));
+  const moved = region.findIndex((_, axis) => axis >= packedAxis && isMoved(axis));
+  if (moved >= 0) throw refuse(`its values are packed along axis ${moved}`);
+  if (packedAxis < Infinity && region.some(({ dropped }) => dropped)) {
+    throw refuse("it is packed, so it must keep its axes");
+  }
+
+  const advice = undecodable ? "" : ", or dequantize it";
+  const blocks = region.map((span, axis) => {
+    const covered = blocksUnder(span, {
+      length: codes.shape[axis],
+      blocks: scale.shape[axis],
+      block: scale.blockShape[axis],
+    });
+    if (covered) return covered;
+    throw refuse(
+      `along axis ${axis}, blocks of ${
+        scale.blockShape[axis]
+      } share a scale, and the cut falls inside one. Cut between blocks${advice}`,
+    );
+  });
+  const scaleRegion = blocks.slice(0, scale.stored.shape.length);
+  const kept = (_: number, axis: number): boolean => !region[axis].dropped;
+  const truth: Blocks = {
+    shape: blocks.map(({ count }) => count).filter(kept),
+    blockShape: scale.blockShape.filter(kept),
+  };
+  const reread = packedAxis === Infinity && blocksOf(shapeOf(region), shapeOf(scaleRegion));
+  if (typeof reread === "object" && !isSameCover(truth, reread)) {
+    throw refuse(`the shapes of the part would suggest other blocks than its own. Cut it elsewhere${advice}`);
+  }
+  const followers = companions.filter(({ tensor, role }) =>
+    (role === "scale" || role === "term") && elementCount(tensor.shape) !== 1
+  );
+  return new Map(followers.map(({ tensor }) => [tensor, scaleRegion]));
+}
+
+/** The blocks that hold the indices of `span`, or `undefined` if those are not whole blocks in their order. */
+function blocksUnder(
+  span: Span,
+  { length, blocks, block }: { length: number; blocks: number; block: number },
+): Span | undefined {
+  const { start, step, count, dropped } = span;
+  const end = start + count;
+  if (blocks === 1) return { start: 0, step: 1, count: 1, dropped };
+  if (block === 1 || count === 0) return span;
+  if (step !== 1 || start % block !== 0 || (end % block !== 0 && end !== length)) return undefined;
+  return { start: start / block, step, count: Math.ceil(count / block), dropped };
+}

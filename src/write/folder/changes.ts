@@ -1,0 +1,84 @@
+// What a selection has changed about a model, as far as the files around it are concerned.
+
+import { basename } from "node:path";
+import { isPeftAdapter, PEFT_WEIGHTS } from "../../architectures/adapters.ts";
+import { type Dtype, FACTS, isWideFloat, parseDtype } from "../../format/dtype.ts";
+import { elementCount } from "../../format/shape.ts";
+import { EXTENSION, usualNameOf } from "../../format/shard_index.ts";
+import type { Stored } from "../../listing/listing.ts";
+import { isDecoded } from "../../listing/part.ts";
+import type { Catalog } from "../../model/catalog.ts";
+import { contentsOf, type ModelSource } from "../../model/model_source.ts";
+import { groupingOf, weightOf } from "../../model/weights.ts";
+import { decodedNameOf } from "../../quantized/names.ts";
+import { SECTION_KEY } from "../../quantized/settings.ts";
+import { firstLeafOf } from "../../tensor/expression.ts";
+import type { ConfigEdit } from "./config_edit.ts";
+
+/** Whether the `components` of a selection are all of the model in `catalog`. */
+export function isWholeModel(catalog: Catalog, components: ReadonlyMap<string, ModelSource>): boolean {
+  return components.size === (catalog.components?.size ?? 1) && components.values().every(isWholeComponent);
+}
+
+/** Whether a selection has every tensor whole and under its own name, but for those that dequantizing has used up. */
+function isWholeComponent(source: ModelSource): boolean {
+  const { parts, catalog } = contentsOf(source);
+  if (parts === catalog.tensors) return true;
+  const taken = new Set<Stored>();
+  for (const [name, part] of parts) {
+    const stored = firstLeafOf(part);
+    let whole = part;
+    while (whole.kind !== undefined && whole.kind !== "apply") whole = whole.inputs[0];
+    if (name !== stored.name && !(isDecoded(part) && name === decodedNameOf(stored.name))) return false;
+    if (elementCount(part.shape) !== elementCount(whole.shape)) return false;
+    taken.add(stored);
+  }
+  return catalog.tensors.values().every((stored) => taken.has(stored) || groupingOf(catalog).parameters.has(stored));
+}
+
+/** What a component's configuration must say now. Its dtype is the one that most of its plain floats have. */
+export function editOf(source: ModelSource, { isCast, notes }: { isCast?: boolean; notes: string[] }): ConfigEdit {
+  const { parts, catalog } = contentsOf(source);
+  const grouping = groupingOf(catalog);
+  const counts = new Map<Dtype, number>();
+  let changed = 0;
+  let decoded = 0;
+  for (const part of parts.values()) {
+    const stored = firstLeafOf(part);
+    if (part.dtype !== stored.dtype) changed++;
+    if (isDecoded(part)) decoded++;
+    if (FACTS[part.dtype].kind !== "float" || weightOf(part, grouping) || grouping.parameters.has(stored)) continue;
+    // Where one dtype was asked for, the tensors that were exempted do not decide.
+    const weight = isCast && part.dtype !== stored.dtype ? 2 ** 40 : 1;
+    counts.set(part.dtype, (counts.get(part.dtype) ?? 0) + weight * elementCount(part.shape));
+  }
+  const dtype = isCast || changed > 0 ? [...counts].sort((a, b) => b[1] - a[1]).at(0)?.[0] : undefined;
+  if (dtype && !isWideFloat(dtype)) notes.push(`The configuration keeps its dtype: loaders widen ${dtype} to that.`);
+  const isDequantized = decoded > 0 && decoded === grouping.weights.size;
+  if (decoded > 0 && !isDequantized) {
+    notes.push(
+      "Some weights are still quantized, so the configuration keeps its quantization. Make it exempt the others.",
+    );
+  }
+  const earlier = earlierEdits.get(catalog.tensors);
+  const { [SECTION_KEY]: _, ...plainValues } = earlier?.values ?? {};
+  return {
+    dtype: dtype && isWideFloat(dtype) ? dtype : earlier?.dtype,
+    isMixed: counts.size > 1 || earlier?.isMixed,
+    isDequantized: isDequantized || earlier?.isDequantized,
+    values: isDequantized && earlier?.values ? plainValues : earlier?.values,
+  };
+}
+
+/** For a model that was computed from another: what its configuration needs even before any selection. */
+export const earlierEdits: WeakMap<Catalog["tensors"], ConfigEdit> = new WeakMap();
+
+/**
+ * What a model must be called in a folder, if not what its input was: PEFT's name for an adapter, or the usual name without
+ * a variant that names a dtype which the weights no longer have.
+ */
+export function fileNameOf(source: ModelSource, { dtype }: ConfigEdit = {}): string | undefined {
+  if (isPeftAdapter(source.keys())) return PEFT_WEIGHTS;
+  const [stem, variant] = usualNameOf(basename(contentsOf(source).catalog.path ?? "")).split(".");
+  return dtype && (parseDtype(variant) ?? dtype) !== dtype ? stem + EXTENSION : undefined;
+}

@@ -1,0 +1,76 @@
+// What transformers needs of a model that has been cast or decoded, beyond what a selection can know.
+
+import type { Architecture } from "../../architectures/architecture.ts";
+import { architectureOf } from "../../architectures/lookup.ts";
+import { restack } from "../../architectures/stacks.ts";
+import { type Dtype, FACTS } from "../../format/dtype.ts";
+import { explain } from "../../format/errors.ts";
+import { storedOf } from "../../listing/listing.ts";
+import { handedOut, type Part } from "../../listing/part.ts";
+import { contentsOf, ModelSource } from "../../model/model_source.ts";
+import { groupingOf, weightOf } from "../../model/weights.ts";
+import { readConfig } from "../../open/home/beside.ts";
+import { SECTION_KEY } from "../../quantized/settings.ts";
+import { castOf, firstLeafOf } from "../../tensor/expression.ts";
+import { editOf } from "./changes.ts";
+
+/** A model, and the tensors in which it differs from the one that was given. */
+export interface Fitted {
+  readonly model: ModelSource;
+  readonly names: readonly string[];
+}
+
+async function architectureBeside(model: ModelSource, signal?: AbortSignal): Promise<Architecture | undefined> {
+  return await architectureOf(await readConfig(contentsOf(model).catalog, signal));
+}
+
+/** `model` without the rounding of the tensors that transformers holds in F32 anyway, such as a router's bias. */
+export async function withF32Kept(model: ModelSource, signal?: AbortSignal): Promise<Fitted> {
+  const { catalog, parts } = contentsOf(model);
+  const isNarrowed = parts.values().some((part) => unroundedOf(part));
+  const architecture = isNarrowed ? await architectureBeside(model, signal) : undefined;
+  if (!architecture) return { model, names: [] };
+  const grouping = groupingOf(catalog);
+  const tests = new Map<Dtype, (name: string) => boolean>();
+  const kept = new Map<string, Part>();
+  for (const [name, part] of parts) {
+    if (!tests.has(part.dtype)) tests.set(part.dtype, architecture.keepsInF32(part.dtype));
+    const isQuantized = weightOf(part, grouping) || grouping.parameters.has(firstLeafOf(part));
+    const unrounded = !isQuantized && tests.get(part.dtype)!(name) && unroundedOf(part);
+    if (unrounded) kept.set(name, unrounded);
+  }
+  if (kept.size === 0) return { model, names: [] };
+  return { model: new ModelSource(catalog, new Map([...parts, ...kept])), names: [...kept.keys()] };
+}
+
+/** `part` as F32, if it is rounded from that or from F64 to a narrower float, or is decoded to one. */
+function unroundedOf(part: Part): Part | undefined {
+  const isWide = ({ dtype }: { dtype: Dtype }): boolean => dtype === "F32" || dtype === "F64";
+  if (FACTS[part.dtype].kind !== "float" || isWide(part) || handedOut(part)) return undefined;
+  if (part.kind === "cast") {
+    const [input] = part.inputs;
+    if (input.dtype === "F32") return input;
+    return isWide(input) || part.isDecoded ? { ...part, ...castOf(input, "F32", part) } : unroundedOf(input);
+  }
+  // A computed model has its cast inside the stored tensor.
+  if (part.kind !== undefined || part.expression?.kind !== "cast" || !isWide(firstLeafOf(part.expression))) {
+    return undefined;
+  }
+  return storedOf(part.name, castOf(part.expression.inputs[0], "F32", part.expression), part.listing);
+}
+
+/** A decoded `model` with its experts stacked again, where only a quantized model of its type has them apart. */
+export async function withExpertsStacked(model: ModelSource, signal?: AbortSignal): Promise<Fitted> {
+  const { catalog, parts } = contentsOf(model);
+  const edit = parts.keys().some((name) => name.includes(".experts.0.")) ? editOf(model, { notes: [] }) : {};
+  const isDecoded = edit.isDequantized && !edit.values?.[SECTION_KEY];
+  const architecture = isDecoded ? await architectureBeside(model, signal) : undefined;
+  if (!architecture) return { model, names: [] };
+  try {
+    const stacked = restack(new Map(parts), architecture);
+    const names = stacked.keys().filter((name) => !parts.has(name)).toArray();
+    return { model: names.length > 0 ? new ModelSource(catalog, stacked) : model, names };
+  } catch (error) {
+    throw explain("dequantize", error, catalog);
+  }
+}

@@ -1,0 +1,225 @@
+// Saving a whole model: its weights, component by component, and the files around them.
+
+import { realpathSync } from "node:fs";
+import { posix, relative, sep } from "node:path";
+import { collectAfter } from "../../../ffi/garbage.ts";
+import { isWrappedByAdapter } from "../../architectures/adapters.ts";
+import { statedTie } from "../../architectures/ties.ts";
+import { explain, Fault, UsageError } from "../../format/errors.ts";
+import { checkOptions, type Known } from "../../format/options.ts";
+import { quote, quoteSome } from "../../format/text.ts";
+import { toPath } from "../../io/files/paths.ts";
+import type { Catalog } from "../../model/catalog.ts";
+import type { Home } from "../../model/home.ts";
+import { contentsOf, ModelSource, tensorsOf } from "../../model/model_source.ts";
+import { componentsOf } from "../../model/pipeline.ts";
+import { configOf } from "../../open/home/beside.ts";
+import { homeOf, textIn } from "../../open/home/home.ts";
+import { CONFIG_NAME, SECTION_KEY } from "../../quantized/settings.ts";
+import { isFolderTarget } from "../files/output_path.ts";
+import { checkTarget, save, SAVE_OPTIONS, type SaveOptions, type Target } from "../save.ts";
+import type { Saved } from "../write.ts";
+import { type Carried, Carrier } from "./carrier.ts";
+import { earlierEdits, editOf, fileNameOf, isWholeModel } from "./changes.ts";
+import { folderOf, MODULES_NAME, modulesIn, sortCompanions } from "./companions.ts";
+import type { ConfigEdit } from "./config_edit.ts";
+import { withExpertsStacked, withF32Kept } from "./loader_fit.ts";
+import { duplicatesOf, findTiedHead } from "./ties.ts";
+import { type WriteComponent, writeTogether } from "./write_together.ts";
+
+/** Options of {@linkcode saveModel}. */
+export interface SaveModelOptions extends SaveOptions {
+  /** Writes the tensors, all of them, and no other file. */
+  readonly onlyWeights?: boolean;
+}
+
+/** What `saveModel` wrote, and what it left out. */
+export interface SavedModel extends Saved, Carried {
+  /** Heads that were left out, because the configuration ties them to the embeddings and they are equal. */
+  readonly tied: readonly { readonly head: string; readonly embeddings: string }[];
+  /** Tensors that a checkpoint stores as further names of another, and the bytes that their copies take. */
+  readonly duplicates: { readonly names: readonly string[]; readonly byteLength: number };
+  /** Tensors that were not rounded, because transformers holds them in F32 whatever the model's dtype. */
+  readonly keptInF32: readonly string[];
+  /** Sentences on what else a user should know. */
+  readonly notes: readonly string[];
+}
+
+/** The names of those options. */
+export const SAVE_MODEL_OPTIONS: Known<SaveModelOptions> = { ...SAVE_OPTIONS, onlyWeights: true };
+
+/** What a command may add to those options. */
+export interface Writing extends SaveModelOptions {
+  readonly write?: WriteComponent;
+  /** Whether a dtype was asked for. The configuration then gets it even if no tensor had to change. */
+  readonly isCast?: boolean;
+  /** Whether a tied head must stay, as in a copy that differs only in its metadata. */
+  readonly keepsTensors?: boolean;
+}
+
+/** Files that say how the weights were quantized. */
+const QUANTIZATION_FILES = [
+  "hf_quant_config.json",
+  "quantize_config.json",
+  "quant_config.json",
+  "quantization_config.json",
+  "recipe.yaml",
+];
+const MISTRAL_CONFIG = "params.json";
+
+/**
+ * Saves like `save`. If the model was opened by its folder and goes to a folder, the rest of it goes along: its
+ * configuration, with the dtype corrected, its tokenizer, its card and its code. The files appear together, or not at all.
+ *
+ * ```ts
+ * import { open } from "@tensorfile/tensorfile";
+ *
+ * await saveModel("gpt2-half/", open("gpt2").select({ dtype: "F16" }));
+ * ```
+ */
+export async function saveModel(
+  target: Target,
+  model: ModelSource,
+  options: SaveModelOptions = {},
+): Promise<SavedModel> {
+  checkTarget(target);
+  checkOptions("saveModel()", options, SAVE_MODEL_OPTIONS);
+  if (!(model instanceof ModelSource)) {
+    throw new UsageError("saveModel takes a model or a selection. For tensors, use save().");
+  }
+  return await writeModel(target, model, options);
+}
+
+/** The inside of `saveModel`. */
+export async function writeModel(target: Target, model: ModelSource, writing: Writing): Promise<SavedModel> {
+  const { onlyWeights, write = save, isCast, keepsTensors, ...options } = writing;
+  const { catalog } = contentsOf(model);
+  const components = componentsOf(model);
+  const notes: string[] = [];
+  const tied: SavedModel["tied"][number][] = [];
+  const isSharded = options.maxShardSize !== undefined || options.keepShards === true ||
+    catalog.components !== undefined;
+  const folder = !(target instanceof WritableStream) && isFolderTarget(toPath(target), isSharded)
+    ? toPath(target)
+    : undefined;
+  if (catalog.components && folder === undefined) {
+    throw explain(
+      "write",
+      new Fault("unsupported-job", "a pipeline needs a folder. For one file, name a component."),
+      catalog,
+    );
+  }
+  if (catalog.check && !onlyWeights) checkIsMerged(model);
+  const carries = folder !== undefined && catalog.folder !== undefined && !onlyWeights;
+  const isWhole = carries && isWholeModel(catalog, components);
+  using home = isWhole ? await homeOf(catalog, options.signal) : undefined;
+  if (carries && !home) {
+    notes.push(
+      `Wrote only weights: ${isWhole ? "the server does not list the folder" : "they are not the whole model"}.`,
+    );
+  }
+
+  for (const [name, component] of home && !keepsTensors ? components : []) {
+    const isUntied = earlierEdits.get(contentsOf(component).catalog.tensors)?.values?.tie_word_embeddings === false;
+    const isTied = !isUntied && statedTie(configOf(await textIn(home!, posix.join(name, CONFIG_NAME))));
+    const tie = isTied ? await findTiedHead(component, options.signal) : undefined;
+    if (!tie) continue;
+    components.set(name, tensorsOf(component, { names: (other) => other !== tie.head }));
+    tied.push({ head: posix.join(name, tie.head), embeddings: posix.join(name, tie.embeddings) });
+  }
+
+  const keptInF32: string[] = [];
+  for (const [name, component] of components) {
+    const { model, names } = await withF32Kept(component, options.signal);
+    components.set(name, model);
+    keptInF32.push(...names.map((tensor) => name ? `${name}/${tensor}` : tensor));
+  }
+  if (keptInF32.length > 0) notes.push(`Left ${quoteSome(keptInF32, 3)} in F32, as transformers does.`);
+
+  const carrier = new Carrier(folder ?? "", options);
+  const isInPlace = keepsTensors && target === catalog.path;
+  try {
+    const edits = new Map(
+      Array.from(home ? components : [], ([name, component]) => [name, editOf(component, { isCast, notes })]),
+    );
+    if (home) await carry(home, carrier, { catalog, edits });
+    notes.push(...home?.notes ?? []);
+    for (const [name, component] of components) {
+      const { model, names } = await withExpertsStacked(component, options.signal);
+      components.set(name, model);
+      if (names.length > 0) {
+        notes.push(`Stacked the experts as ${quoteSome(names, 1)}, as an unquantized model has them.`);
+      }
+    }
+    const targets = Array.from(components, ([name, component]) => ({
+      component,
+      target: name === ""
+        ? target
+        : isInPlace
+        ? contentsOf(component).catalog.path!
+        : carrier.stagingOf(name).labelOf(""),
+      fileName: options.fileName ?? fileNameOf(component, edits.get(name)),
+    }));
+    const saved = await writeTogether(targets, write, options);
+    await carrier.publish();
+    if (catalog.check) collectAfter(model.size);
+    const all = Array.from(components, ([name, component]) => ({ name, ...duplicatesOf(component) }));
+    const duplicates = {
+      names: all.flatMap(({ name: folder, names }) => names.map((name) => folder ? `${folder}/${name}` : name)),
+      byteLength: all.reduce((sum, { byteLength }) => sum + byteLength, 0),
+    };
+    return { ...saved, ...carrier.report, tied, duplicates, keptInF32, notes };
+  } catch (error) {
+    await carrier.discard();
+    throw error;
+  }
+}
+
+/** A checkpoint of a model that PEFT has wrapped would load with random weights, beside its base's configuration. */
+function checkIsMerged(model: ModelSource): void {
+  const wrapped = model.keys().find(isWrappedByAdapter);
+  if (wrapped === undefined) return;
+  const detail =
+    `it holds a base with a LoRA that is not merged, under names such as ${quote(wrapped)}, which no loader ` +
+    "takes for a model's. Merge it with PEFT. To write its tensors as they are, write only the weights.";
+  throw explain("write", new Fault("unsupported-job", detail, wrapped), contentsOf(model).catalog);
+}
+
+async function carry(
+  home: Home,
+  carrier: Carrier,
+  { catalog, edits }: { catalog: Catalog; edits: ReadonlyMap<string, ConfigEdit> },
+): Promise<void> {
+  const catalogs = [...catalog.components?.values() ?? [catalog]];
+  const paths = catalogs.flatMap(({ path, listings }) => [path, ...listings.map(({ path }) => path)]);
+  const { taken, left } = await sortCompanions(home.files, {
+    own: new Set(catalog.ownNames ?? paths.map((path) => relative(home.root!, path ?? "").replaceAll(sep, "/"))),
+    folders: [...edits.keys()],
+    byteLength: () => catalog.tensors.values().reduce((sum, { byteLength }) => sum + byteLength, 0),
+    modules: modulesIn(await textIn(home, MODULES_NAME)),
+  });
+  // The output may lie in the input's folder, or be that folder.
+  const inner = home.root
+    ? relative(realpathSync.native(home.root), realpathSync.native(carrier.stagingOf(".").folder))
+    : "..";
+  const isOfOutput = ({ name }: { name: string }): boolean => name.startsWith(`${inner.replaceAll(sep, "/")}/`);
+  if (inner !== "") carrier.report.leftBehind.push(...left.filter((file) => !isOfOutput(file)));
+  for (const file of taken.filter((file) => !isOfOutput(file))) {
+    const { name } = file;
+    const last = posix.basename(name);
+    const edit = edits.get(folderOf(name));
+    const isStale = edit?.isDequantized && QUANTIZATION_FILES.includes(last);
+    const path = isStale ? { name, reason: "the settings of a quantization that is gone" } : await file.locate();
+    const own = last === CONFIG_NAME ? edit : undefined;
+    const mistral = last === MISTRAL_CONFIG ? mistralEditOf(edit, home) : undefined;
+    if (typeof path === "string") await carrier.add(name, path, own ?? mistral);
+    else carrier.report.leftBehind.push(path);
+  }
+}
+
+/** Mistral's own configuration has a section on quantization too. vLLM reads it if there is no other configuration. */
+function mistralEditOf(edit: ConfigEdit | undefined, { files }: Home): ConfigEdit | undefined {
+  const section = files.some(({ name }) => name === CONFIG_NAME) ? undefined : edit?.values?.[SECTION_KEY];
+  if (!section && !edit?.isDequantized) return undefined;
+  return { isDequantized: edit?.isDequantized, values: section ? { [SECTION_KEY]: section } : undefined };
+}

@@ -1,0 +1,50 @@
+// Tensors that a model holds twice.
+
+import { EMBEDDINGS_NAME, HEAD_NAME } from "../../architectures/conventions.ts";
+import { areIdentical } from "../../engine/scan.ts";
+import type { Source } from "../../engine/source.ts";
+import type { Stored } from "../../listing/listing.ts";
+import { resolve } from "../../listing/part.ts";
+import { contentsOf, type ModelSource } from "../../model/model_source.ts";
+import { groupingOf, weightOf } from "../../model/weights.ts";
+import { firstLeafOf } from "../../tensor/expression.ts";
+
+/** The model's head, if it has one whose bytes are those of its embeddings. A quantized one is never taken for that. */
+export async function findTiedHead(
+  source: ModelSource,
+  signal?: AbortSignal,
+): Promise<{ head: string; embeddings: string } | undefined> {
+  const { parts, catalog } = contentsOf(source);
+  const names = [...parts.keys()];
+  const heads = names.filter((name) => HEAD_NAME.test(name));
+  const [head] = heads;
+  const part = heads.length === 1 ? parts.get(head)! : undefined;
+  if (!part || part.byteLength === 0 || weightOf(part, groupingOf(catalog))) return undefined;
+  for (const embeddings of names.filter((name) => EMBEDDINGS_NAME.test(name))) {
+    const other = parts.get(embeddings)!;
+    if (other.dtype !== part.dtype || String(other.shape) !== String(part.shape)) continue;
+    const [isSame] = await areIdentical([resolve(part)], [resolve(other)], { signal });
+    if (isSame) return { head, embeddings };
+  }
+}
+
+/** The tensors that a checkpoint stores as further names of another, with the bytes that their copies take. */
+export function duplicatesOf(source: ModelSource): { names: string[]; byteLength: number } {
+  const { parts, catalog } = contentsOf(source);
+  const seen = new Map<Source, Map<number, Stored>>();
+  const names: string[] = [];
+  let byteLength = 0;
+  for (const [name, part] of catalog.check ? parts : []) {
+    const stored = firstLeafOf(part);
+    const { source, byteOffset } = firstLeafOf(stored.expression ?? stored);
+    const starts = seen.get(source) ?? seen.set(source, new Map()).get(source)!;
+    const first = starts.get(byteOffset);
+    if (part.byteLength === 0) continue;
+    if (!first) starts.set(byteOffset, stored);
+    else if (first.byteLength === stored.byteLength) {
+      names.push(name);
+      byteLength += part.byteLength;
+    }
+  }
+  return { names, byteLength };
+}

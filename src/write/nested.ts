@@ -1,0 +1,119 @@
+// From tensors as callers hold them, in records, maps and arrays of any depth, to a list with dotted names.
+import { tagOf } from "../format/dtype.ts";
+import { aboutTensor, UsageError } from "../format/errors.ts";
+import { isIterable, isRecord, mustBe } from "../format/options.ts";
+import type { Description } from "../format/shape.ts";
+import { quote } from "../format/text.ts";
+import { ModelSource } from "../model/model_source.ts";
+import { dtypeOfArray } from "../tensor/arrays.ts";
+import { Tensor } from "../tensor/tensor.ts";
+
+/** A tensor that is made when its turn to be written comes, and then let go. */
+export interface LazyTensor extends Description {
+  /** Gives a tensor of the declared dtype and shape, or its data. */
+  load(): Tensor | ArrayBufferView | Promise<Tensor | ArrayBufferView>;
+}
+
+/** The arguments of `new Tensor` as one object. */
+export interface TensorData extends Description {
+  /** The dtype's typed array, or raw bytes. */
+  readonly data: ArrayBufferView | ArrayBufferLike;
+}
+
+/** A tensor in memory. A typed array is one with a single axis. */
+export type TensorLike = Tensor | TensorData | ArrayBufferView;
+
+/** Values by name: a record, a `Map`, or any iterable of pairs. */
+export type Named<T> = Readonly<Record<string, T>> | Iterable<readonly [string, T]>;
+
+/** Values in records, maps and arrays, whose keys join with dots to give their names. Only `bind` may leave one undefined. */
+export type Nested<T> =
+  | { readonly [key: string]: T | Nested<T> | undefined }
+  | ReadonlyMap<string, T | Nested<T>>
+  | readonly (T | Nested<T> | undefined)[];
+
+/** The same for an interface or a class, which no index signature matches. */
+export type Fields<Given, T> = Given extends T | Nested<T> | undefined | ((...args: never[]) => unknown) ? Given
+  : Given extends object ? { readonly [Key in keyof Given]: Fields<Given[Key], T> }
+  : never;
+
+/** Tensors to write: a model or a selection, pairs of names and tensors, nested objects, or the result of `bind`. */
+export type Savable<Given = never, T = TensorLike | LazyTensor> =
+  | ModelSource
+  | Nested<T>
+  | (Given & Fields<Given, T>)
+  | Iterable<readonly [string, T | Nested<T>]>
+  | { readonly weights: T | Nested<T>; readonly dimensions: object };
+
+/** The steps that each key of a group adds to a name. With `null`, the key holds no tensors. */
+export type Spelling = ReadonlyMap<string, readonly string[] | null>;
+
+/** For the groups that `bind` has made, so that their tensors are saved under the names that they came with. */
+export const spellings: WeakMap<object, Spelling> = new WeakMap();
+
+const NOT_PAIRS = "a record, a Map or a list of [name, value] pairs";
+
+/** The pairs of `named`, which a message calls `what`. */
+export function pairsOf<T>(named: Named<T>, what = "The metadata"): (readonly [string, T])[] {
+  if (isRecord(named)) return Object.entries(named as Record<string, T>);
+  if (!isIterable(named) || ArrayBuffer.isView(named)) throw mustBe(what, NOT_PAIRS, named, "Write { name: value }.");
+  const pairs = [...named];
+  if (pairs.every((pair) => Array.isArray(pair))) return pairs;
+  throw new UsageError(`${what} must be ${NOT_PAIRS}. Write { name: value }.`);
+}
+
+/** Every tensor in `tensors`, with its full name. Nothing is copied, and no value is passed over. */
+export function flatten(tensors: Exclude<Savable, ModelSource>): [string, Tensor | LazyTensor][] {
+  const found: [string, Tensor | LazyTensor][] = [];
+  const enclosing = new Set<unknown>();
+
+  function enter(group: object, pairs: Iterable<readonly [string, unknown]>, outer?: string): void {
+    if (enclosing.has(group)) throw new UsageError(`The value of ${quote(outer ?? "")} holds itself.`);
+    enclosing.add(group);
+    const spelling = spellings.get(group);
+    for (const [key, value] of pairs) {
+      if (typeof key !== "string") throw mustBe("A tensor's name", "a string", key);
+      const steps = spelling?.get(key);
+      if (steps === null || (steps && value === undefined)) continue;
+      visit(value, steps ? steps.reduce(joined, outer) : joined(outer, key));
+    }
+    enclosing.delete(group);
+  }
+
+  function visit(value: unknown, path: string | undefined): void {
+    const name = path ?? "";
+    const tensor = tensorOf(name, value);
+    if (tensor) return void found.push([name, tensor]);
+    const isGroup = isRecord(value) || value instanceof Map || (Array.isArray(value) && typeof value[0] !== "number");
+    const pairs = !isGroup ? [] : value instanceof Map ? [...value] : Object.entries(value);
+    if (pairs.length > 0 || spellings.has(value as object)) return enter(value as object, pairs, path);
+    const advice = value instanceof ModelSource
+      ? "To save several models as one, use merge()."
+      : "Give a Tensor, a typed array such as Float32Array.from(values), or { dtype, shape, data }.";
+    throw mustBe(`The value of ${quote(name)}`, "a tensor or a group of them", value, advice);
+  }
+
+  if (isDescribed(tensors)) throw new UsageError("A tensor needs a name: write { name: tensor }.");
+  enter(
+    tensors,
+    spellings.has(tensors) ? Object.entries(tensors) : pairsOf<unknown>(tensors as Named<unknown>, "The tensors"),
+  );
+  return found;
+}
+
+function joined(outer: string | undefined, step: string): string | undefined {
+  return outer === undefined ? step : `${outer}.${step}`;
+}
+
+function isDescribed(value: unknown): value is Partial<TensorData & LazyTensor> & Description {
+  return typeof (value as Description | undefined)?.dtype === "string";
+}
+
+function tensorOf(name: string, value: unknown): Tensor | LazyTensor | undefined {
+  if (value instanceof Tensor) return value;
+  const dtype = dtypeOfArray(tagOf(value));
+  if (dtype) return new Tensor(dtype, [(value as Uint8Array).length], value as Uint8Array);
+  if (!isDescribed(value)) return undefined;
+  if (typeof value.load === "function") return value as LazyTensor;
+  return aboutTensor(name, () => new Tensor(value.dtype, value.shape, value.data!));
+}
