@@ -7,8 +7,10 @@ export interface Report {
   readonly json: unknown;
   /** For people. Text from a file is escaped by whoever puts it in a line. */
   lines(): Iterable<string>;
-  /** Sentences beside the result: on standard error, or in the JSON as `notes`. */
+  /** Sentences beside the result: on standard error, or in the JSON as `notes`. Options in them become flags. */
   readonly notes?: readonly string[];
+  /** The notes say what the command did, so they go to standard output, before the lines. */
+  readonly notesAreResult?: boolean;
   /** Exit 1 although the command ran: a check failed, or the models differ. */
   readonly failed?: boolean;
 }

@@ -17,7 +17,7 @@ export async function withLocalCopy(
       JSON.stringify(report.json),
       (_, value) => typeof value === "string" ? rename(value) : value,
     );
-    return { ...report, json, lines: () => Array.from(report.lines(), rename) };
+    return { ...report, json, notes: report.notes?.map(rename), lines: () => Array.from(report.lines(), rename) };
   } catch (error) {
     throw copies.renameIn(error);
   }

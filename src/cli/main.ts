@@ -9,12 +9,13 @@ import project from "../../deno.json" with { type: "json" };
 import { TensorfileError, UsageError, UsageRangeError } from "../format/errors.ts";
 import { escapeText, quote, redactUrls } from "../format/text.ts";
 import { Arguments, helpOf } from "./arguments.ts";
-import type { Command } from "./command.ts";
+import type { Command, Report } from "./command.ts";
+import { messageWithFlags, notesWithFlags } from "./flags.ts";
 import { print } from "./print.ts";
 import { Terminal } from "./terminal.ts";
 import { jsonPieces, table, toJson } from "./text.ts";
 
-/** Each is loaded when it is run, so that none pays for the start of another. */
+/** A command's module is imported only when it runs, which keeps start-up short. */
 const COMMANDS: ReadonlyMap<string, () => Promise<Record<string, Command>>> = new Map(Object.entries({
   inspect: () => import("./commands/inspect.ts"),
   validate: () => import("./commands/validate.ts"),
@@ -57,6 +58,7 @@ async function overview(): Promise<string[]> {
   ];
 }
 
+const USAGE_STATUS = 2;
 /** The exit status for a bug of ours, as sysexits.h has it. */
 const INTERNAL_STATUS = 70;
 
@@ -67,21 +69,41 @@ async function runWithoutCommand(name: string | undefined): Promise<Iterable<str
   throw new UsageError(`${problem}: ${[...COMMANDS.keys()].join(", ")}.`);
 }
 
+/** The code that a failure is reported under. */
+function failureCodeOf(error: unknown): string {
+  if (error instanceof UsageError || error instanceof UsageRangeError) return "usage";
+  return error instanceof TensorfileError ? error.code : "internal";
+}
+
 /** Says why a command failed, and returns the exit status. */
 async function reportFailure(error: unknown, words: readonly string[], command: Command | undefined): Promise<number> {
-  const isUsage = error instanceof UsageError || error instanceof UsageRangeError;
-  const code = isUsage ? "usage" : error instanceof TensorfileError ? error.code : "internal";
+  const code = failureCodeOf(error);
   const text = code === "internal"
     ? `This is a bug in tensorfile: ${(error as Error | undefined)?.stack ?? error}`
-    : (error as Error).message;
+    : messageWithFlags((error as Error).message, command);
   const message = escapeText(redactUrls(text).replaceAll("\n", " "));
   const { path, tensor } = error instanceof TensorfileError ? error : { path: undefined, tensor: undefined };
-  const hint = isUsage ? `See tensorfile ${command ? `${words[0]} ` : ""}--help.` : `[${code}]`;
+  const help = command ? `tensorfile ${words[0]} --help` : "tensorfile --help";
+  const hint = code === "usage" ? `See ${help}.` : `[${code}]`;
   const complain = (): void => console.error(`tensorfile: ${message} ${hint}`);
   if (words.includes("--json")) {
     await print([toJson({ error: { code, message, path: path && redactUrls(path), tensor } })]).catch(complain);
   } else complain();
-  return isUsage ? 2 : code === "internal" ? INTERNAL_STATUS : command?.troubleStatus ?? 1;
+  if (code === "usage") return USAGE_STATUS;
+  return code === "internal" ? INTERNAL_STATUS : command?.troubleStatus ?? 1;
+}
+
+async function printReport(report: Report, command: Command, { asJson }: { asJson: boolean }): Promise<void> {
+  const notes = notesWithFlags(report.notes ?? [], command);
+  if (asJson) {
+    const hasNotes = notes.length > 0 || report.notesAreResult;
+    await print(jsonPieces(hasNotes ? { ...report.json as object, notes } : report.json), "");
+  } else if (report.notesAreResult) {
+    await print([...notes, ...report.lines()]);
+  } else {
+    await print(report.lines());
+    for (const note of notes) console.error("%s", note);
+  }
 }
 
 /** Runs one command line, prints its result, and returns the exit status. */
@@ -97,12 +119,7 @@ export async function main(words: readonly string[]): Promise<number> {
     }
     const report = await command.run(args, () => terminal.job());
     terminal.clear();
-    const { json, notes = [] } = report;
-    if (args.has("json")) await print(jsonPieces(notes.length > 0 ? { ...json as object, notes } : json), "");
-    else {
-      await print(report.lines());
-      for (const note of notes) console.error("%s", note);
-    }
+    await printReport(report, command, { asJson: args.has("json") });
     return report.failed ? 1 : 0;
   } catch (error) {
     terminal.clear();
@@ -110,4 +127,8 @@ export async function main(words: readonly string[]): Promise<number> {
   }
 }
 
-if (import.meta.main) main(process.argv.slice(2)).then((status) => process.exitCode = status);
+if (import.meta.main) {
+  main(process.argv.slice(2)).then((status) => {
+    process.exitCode = status;
+  });
+}

@@ -76,8 +76,10 @@ export function reportSaved(
   ];
   const place = `${files.length > 1 ? `${counted(files.length - 1, "shard")} and ` : ""}${escapeText(files.at(-1)!)}`;
   return {
-    json: { ...saved, notes: all },
-    lines: () => [...all, `Wrote ${counted(tensors, "tensor")} (${size(byteLength)}) to ${place}`],
+    json: saved,
+    notes: all,
+    notesAreResult: true,
+    lines: () => [`Wrote ${counted(tensors, "tensor")} (${size(byteLength)}) to ${place}`],
   };
 }
 

@@ -50,7 +50,7 @@ export async function merge(
   try {
     const all = sources.map((model) => inputsOf(model));
     const replaced: string[] = [];
-    checkNoAdapterAndBase(all);
+    checkNoAdapterAndBase(sources, "Apply it with mergeAdapters.");
     const items = axis === undefined
       ? itemsOf(sources, all, replace ? replaced : undefined)
       : await joinRanks(sources, axis, options);
@@ -108,16 +108,17 @@ function checkNoOldMarker(items: readonly Item[]): void {
   );
 }
 
-/** Joining would only put an adapter's tensors beside the weights, where loaders ignore them. */
-function checkNoAdapterAndBase(all: readonly Inputs[]): void {
-  const kinds = all.map(({ items, catalogs }) => isAdapter(items.map(({ name }) => name), catalogs[0].path));
-  const adapter = all[kinds.indexOf(true)];
-  const base = all[kinds.indexOf(false)];
+/** Throws a `Fault` that ends with `advice` if an adapter is among whole models. Loaders would ignore its tensors. */
+export function checkNoAdapterAndBase(models: readonly ModelSource[], advice: string): void {
+  const catalogs = models.map((model) => contentsOf(model).catalog);
+  const kinds = models.map((model, i) => isAdapter([...model.keys()], catalogs[i].path));
+  const adapter = catalogs[kinds.indexOf(true)];
+  const base = catalogs[kinds.indexOf(false)];
   if (!adapter || !base) return;
   throw new Fault(
     "unsupported-job",
-    `${adapter.catalogs[0].label} is an adapter. Joining it to ${base.catalogs[0].label} would not apply it, and the ` +
-      "result would load as the base model. Give it with --lora, or to mergeAdapters.",
+    `${adapter.label} is an adapter. Joining it to ${base.label} would not apply it, and the result would load as ` +
+      `the base model. ${advice}`,
   );
 }
 
@@ -136,7 +137,7 @@ function itemsOf(sources: readonly ModelSource[], all: readonly Inputs[], replac
         const detail = `the tensor ${quote(name)} is in both ${labelOf(owners.get(name)!)} and ${labelOf(i)}.`;
         throw new Fault(
           "duplicate-name",
-          `${detail} Rename or leave out one, let the later one replace it, or give an axis to join ranks along.`,
+          `${detail} Rename or leave out one. To let the later one replace it, use { replace: true }. To join them as ranks, use the option axis.`,
           name,
         );
       }
@@ -165,7 +166,7 @@ function nothingReplaced({ items, catalogs }: Inputs, earlier: readonly string[]
   const name = items.at(0)?.name;
   const longer = earlier.find((other) => other.endsWith(`.${name}`));
   const advice = longer === undefined
-    ? "To add its tensors, join them without replacing."
+    ? "To add its tensors, join them without the option replace."
     : `If its ${quote(name!)} is for ${quote(longer)}, rename its tensors first.`;
   return new Fault(
     "unsupported-job",

@@ -115,7 +115,7 @@ test("with no configuration, layers go by their names, and fused ones share a gl
   });
   assert.deepEqual(quantizedIn(some), [`${L}mlp.gate`, `${L}self_attn.q_proj`]);
   assert.match(some.notes.join(), /fuses/);
-  await assert.rejects(quantize(modelOf(tensors), { scheme: "W8A8", for: "vllm" }), refusal(/--like/));
+  await assert.rejects(quantize(modelOf(tensors), { scheme: "W8A8", for: "vllm" }), refusal(/the option like/));
 });
 
 test("what was quantized with no configuration can be merged into and quantized again", () => {
@@ -205,7 +205,7 @@ test("experts are quantized, and what only vLLM loads must be asked for", async 
   for (
     const options of [{ scheme: "NVFP4A16" }, { scheme: "W8A8" }, { scheme: "FP8_BLOCK" }, { scheme: "W4A16", keep }]
   ) {
-    await assert.rejects(mixtral(options), refusal(/--for vllm/));
+    await assert.rejects(mixtral(options), refusal(/for: "vllm"/));
     assert.match((await mixtral({ ...options, for: "vllm" })).notes, /for vLLM alone/);
   }
   const { layers, isIgnored } = await mixtral({ keep });
@@ -252,7 +252,7 @@ test("stacks that transformers cannot take quantized are left, ignored for vLLM,
   });
   assert.equal(layers.length, 4);
   assert(isIgnored(`${start}experts.0.gate_proj`));
-  assert.match(notes, /40% of the model[^]*--for vllm/);
+  assert.match(notes, /40% of the model[^]*for: "vllm"/);
 });
 
 test("vLLM's rules for blocks and for single layers hold by default", async () => {
@@ -290,7 +290,7 @@ test("a model whose result would not load is not quantized", async () => {
   for (
     const [tensors, config, options, message] of [
       [gpt2, { model_type: "gpt2" }, {}, /transposed/],
-      [llama(), { model_type: "not_yet_invented" }, {}, /"not_yet_invented" is none.*--like/],
+      [llama(), { model_type: "not_yet_invented" }, {}, /"not_yet_invented" is none.*the option like/],
       [llama(), { hidden_size: 128 }, {}, /no model_type/],
       [llama(), { _class_name: "UNet2DModel", _diffusers_version: "1" }, {}, /diffusers/],
       [llama(), { architecture: "resnet18", pretrained_cfg: {} }, { like: "llama" }, /timm/],

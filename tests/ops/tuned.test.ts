@@ -148,7 +148,7 @@ test("a replacement must replace something", async () => {
   await assert.rejects(replacing({ "decoder.weight": zeros(1) }), {
     message: /replace nothing.*"first_stage_model.decoder.weight"/,
   });
-  await assert.rejects(replacing({ other: zeros(1) }), { message: /without replacing/ });
+  await assert.rejects(replacing({ other: zeros(1) }), { message: /without the option replace/ });
   assert(!existsSync(at("out")));
 });
 

@@ -37,7 +37,7 @@ for (const [type, options] of CASES) {
     for (const [i, job] of JOBS.entries()) {
       const result = await quantize(open(at("m")), job).catch((error) => {
         assert(!["FP8_DYNAMIC", "W4A16"].includes(job.scheme) && !job.for, error.message);
-        assert.match(error.message, /--for vllm/);
+        assert.match(error.message, /for: "vllm"/);
       });
       if (!result) continue;
       const folder = at(`${i}-${job.scheme}/`);

@@ -1,11 +1,11 @@
 import { mergeAdapters } from "../../compute/adapters/merge_adapters.ts";
 import type { JobOptions } from "../../engine/job_options.ts";
-import { TensorfileError, UsageError } from "../../format/errors.ts";
+import { explain, TensorfileError, UsageError } from "../../format/errors.ts";
 import { compareUtf8, counted, quote, quoteSome } from "../../format/text.ts";
 import { checkCrcs } from "../../model/checks.ts";
 import { contentsOf, type ModelSource } from "../../model/model_source.ts";
 import { labelOf } from "../../open/input.ts";
-import { merge as mergeModels, type Merged } from "../../ops/merge.ts";
+import { checkNoAdapterAndBase, merge as mergeModels, type Merged } from "../../ops/merge.ts";
 import { compareNames } from "../../ops/summary.ts";
 import { writeModel } from "../../write/folder/save_model.ts";
 import type { Arguments } from "../arguments.ts";
@@ -25,6 +25,15 @@ function checkRankOrder(inputs: readonly string[]): void {
   const ranks = inputs.map((input) => Number(/rank[-_]?(\d+)\D*$/i.exec(input)?.[1]));
   const gap = ranks.findIndex((rank, i) => rank > ranks[i - 1] + 1 && !ranks.includes(rank - 1));
   if (gap > 0) throw new UsageError(`The inputs lack rank ${ranks[gap] - 1}, before ${quote(labelOf(inputs[gap]))}.`);
+}
+
+/** The library makes this check too, but its advice names a function. */
+function checkNoAdapter(models: readonly ModelSource[]): void {
+  try {
+    checkNoAdapterAndBase(models, "Give it with --lora.");
+  } catch (error) {
+    throw explain("merge the models", error);
+  }
 }
 
 /** Each `--strength` is for the `--lora` before it. */
@@ -104,6 +113,7 @@ export const merge: Command = {
         "Cannot merge a pipeline with another input. Name one of its folders.",
       );
     }
+    checkNoAdapter(models);
     const axis = args.has("axis") ? axisRuleOf(args, first) : undefined;
     const keepsShapes = (model: ModelSource): boolean =>
       model.keys().every((name) =>

@@ -1,4 +1,4 @@
-import { escapeText } from "../../format/text.ts";
+import { quote } from "../../format/text.ts";
 import { locationOf } from "../../ops/locate.ts";
 import { openMended, rewriteIndex } from "../../ops/repair.ts";
 import { writeModel } from "../../write/folder/save_model.ts";
@@ -33,12 +33,13 @@ export const repair: Command = {
       const { target, options } = output(model);
       const { path, sharded } = locationOf(model);
       const notes = changes.length > 0
-        ? changes.map(({ path, change }) => `${escapeText(path)}: ${change}`)
+        ? changes.map(({ path, change }) => `${quote(path)}: ${change}`)
         : ["Nothing was wrong."];
       const ofIndex = changes.filter((change) => sharded && change.path === path);
       if (inPlace && ofIndex.length > 0) await rewriteIndex(mended);
       if (inPlace && ofIndex.length === changes.length && options.maxShardSize === undefined) {
-        return { json: { files: ofIndex.length > 0 ? [path] : [], changes, lost, notes }, lines: () => notes };
+        const files = ofIndex.length > 0 ? [path] : [];
+        return { json: { files, changes, lost }, notes, notesAreResult: true, lines: () => [] };
       }
       const onlyWeights = options.onlyWeights || lost.length > 0;
       const saved = {

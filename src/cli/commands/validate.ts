@@ -2,6 +2,7 @@ import { counted, escapeText } from "../../format/text.ts";
 import { readSchema } from "../../ops/schema.ts";
 import { validate as validatePath, type Verdict } from "../../ops/validate.ts";
 import type { Command } from "../command.ts";
+import { messageWithFlags } from "../flags.ts";
 
 export const validate: Command = {
   summary: "Check files, or every model in a folder, against the format",
@@ -22,7 +23,7 @@ export const validate: Command = {
     };
     for (const path of args.operands) for await (const verdict of validatePath(path, options)) verdicts.push(verdict);
     const models = verdicts.map(({ error, ...rest }) => (
-      { ...rest, ok: !error, error: error && { code: error.code, message: error.message } }
+      { ...rest, ok: !error, error: error && { code: error.code, message: messageWithFlags(error.message, validate) } }
     ));
     const failures = models.filter(({ ok }) => !ok);
     return {

@@ -25,6 +25,8 @@ import { targetingOf } from "./targeting.ts";
 /** The linear layers that a loaded model may have although the checkpoint does not store them. */
 const UNSTORED_KINDS: readonly LayerKind[] = ["outer", "head", "tied", "tower"];
 
+const VLLM_ADVICE = 'For vLLM alone, add { for: "vllm" }.';
+
 /** Throws a `Fault` if the result would not load. */
 export function planByTable(
   tensors: ReadonlyMap<string, Resolved>,
@@ -131,7 +133,7 @@ function loadsWhole({ row }: Architecture, { name, loader }: Pick<QuantizeReques
 function alternatives(architecture: Architecture, { name, loader }: QuantizeRequest): string {
   const others = SCHEME_NAMES.filter((other) => other !== name && loadsWhole(architecture, { name: other, loader }));
   const onlyVllm = loader !== "vllm" && loadsWhole(architecture, { name, loader: "vllm" });
-  return (onlyVllm ? " vLLM loads that: for vLLM alone, add --for vllm." : "") +
+  return (onlyVllm ? ` vLLM loads that. ${VLLM_ADVICE}` : "") +
     (others.length > 0 ? ` These schemes load: ${others.join(", ")}.` : "");
 }
 
@@ -150,7 +152,9 @@ function checkExperts({ left }: ChosenLayers, architecture: Architecture, reques
   const [unfit] = left.entries().find(([{ kind, obstacle }, reason]) => kind === "experts" && reason === obstacle) ??
     [];
   if (!unfit) return;
-  const keeping = row.strictSchemes.includes(request.name) ? "" : " To quantize only the rest, keep the experts.";
+  const keeping = row.strictSchemes.includes(request.name)
+    ? ""
+    : " To quantize only the rest, leave the experts out with the option keep.";
   const detail = `transformers does not load the experts of a ${type} model as ${request.name}.`;
   throw new Fault("unsupported-job", detail + alternatives(architecture, request) + keeping, unfit.stored);
 }
@@ -167,7 +171,7 @@ function checkConvertedWeights({ left }: ChosenLayers, architecture: Architectur
   const advice = [
     fitAdvice(misfits, request, allows),
     lenient.length > 0 ? ` It may be left with ${lenient.join(" or ")}.` : "",
-    exceptionsIn(row.vllm, request.name) ? " For vLLM alone, add --for vllm." : "",
+    exceptionsIn(row.vllm, request.name) ? ` ${VLLM_ADVICE}` : "",
   ];
   throw new Fault(
     "unsupported-job",
@@ -198,6 +202,6 @@ function notesOf({ left }: ChosenLayers, architecture: Architecture, { name, loa
   }
   const hasStacks = row.expertLayout === "stacked" && left.keys().some(({ kind }) => kind === "experts");
   return hasStacks && loadsWhole(architecture, { name, loader: "vllm" })
-    ? ["vLLM also loads the experts quantized, and transformers does not. For vLLM alone, add --for vllm."]
+    ? [`vLLM also loads the experts quantized, and transformers does not. ${VLLM_ADVICE}`]
     : [];
 }

@@ -131,7 +131,7 @@ function requestOf({ scheme: name, for: loader, like, groupSize, include, keep }
       `The group size must be one of ${
         VLLM_GROUP_SIZES.join(", ")
       }, which vLLM has kernels for, and not ${groupSize}. ` +
-        `For transformers alone, it may be any multiple of ${LEAST_GROUP_SIZE}.`,
+        `With { for: "transformers" }, it may be any multiple of ${LEAST_GROUP_SIZE}.`,
     );
   }
   return { name, scheme: { ...preset, group: groupSize }, loader, include, keep };
@@ -158,7 +158,7 @@ async function planFor(
   const isDescribed = config.keys().some((key) => key !== SECTION_KEY);
   if (!isDescribed && request.like === undefined) {
     if (request.loader === undefined) return planByNames(tensors, request);
-    const detail = "no configuration names its type, so no loader can be promised. Name the type with --like.";
+    const detail = "no configuration names its type, so no loader can be promised. Name the type with the option like.";
     throw new Fault("unsupported-job", detail);
   }
   const architecture = await requireArchitecture(config, request.like);

@@ -24,7 +24,7 @@ export function fitAdvice(
   const takesAll = (group: number | undefined): boolean =>
     misfits.length > 0 && misfits.every((candidate) => fitsWidth(candidate, { ...scheme, group }));
   const groupSize = scheme.hasGroupOption ? VLLM_GROUP_SIZES.find(takesAll) : undefined;
-  if (groupSize) return ` --group-size ${groupSize} fits those widths.`;
+  if (groupSize) return ` { groupSize: ${groupSize} } fits those widths.`;
   const fitting = SCHEME_NAMES.filter((name) => allows(name) && takesAll(SCHEMES[name].group));
   return fitting.length > 0 ? ` These schemes fit those widths: ${fitting.join(", ")}.` : "";
 }
