@@ -16,7 +16,10 @@ export function isAdapter(names: readonly string[], path = ""): boolean {
     (count > 0 && names.every((name) => name.startsWith("base_model.")));
 }
 
-/** Whether `name` is that of a base's layer inside PEFT's wrapper. An adapter alone has such a name only for its embeddings. */
+/**
+ * Whether `name` is a base model's weight inside PEFT's wrapper, which shows that the base was saved too. A bare adapter
+ * may store its embeddings under such a name, but never a layer of a numbered block.
+ */
 export function isWrappedByAdapter(name: string): boolean {
   return name.endsWith(".base_layer.weight") && isInBlock(name);
 }

@@ -1,6 +1,6 @@
 import type { Dtype } from "../format/dtype.ts";
-import { type Renamed, renamerOf } from "./renaming.ts";
-import { LAYER_KINDS, type LayerKind, layerOf, type Row, type Stacks, templateOf } from "./row.ts";
+import { type LoadedNames, renamerOf } from "./renaming.ts";
+import { LAYER_KINDS, type LayerKind, layerOf, type ModelTypeRow, type Stacks, templateOf } from "./row.ts";
 import { VLLM_STACKS, VLLM_UNSTACKED_TYPES } from "./vllm.ts";
 
 /** A stored tensor as transformers loads it. */
@@ -34,13 +34,13 @@ export function expertLayerOf(name: string): ExpertLayer | undefined {
 export class Architecture {
   /** The `model_type` whose row this is. */
   readonly type: string;
-  readonly row: Row;
+  readonly row: ModelTypeRow;
   /** Its stacks of experts that transformers or vLLM reads expert by expert. */
   readonly stacks: Stacks;
   readonly #kinds: ReadonlyMap<string, LayerKind>;
-  readonly #rename: (stored: string) => Renamed;
+  readonly #rename: (stored: string) => LoadedNames;
 
-  constructor(type: string, row: Row) {
+  constructor(type: string, row: ModelTypeRow) {
     this.type = type;
     this.row = row;
     this.stacks = row.expertLayout === "stacked" && VLLM_UNSTACKED_TYPES.includes(type) ? VLLM_STACKS : row.stacks;
@@ -48,7 +48,7 @@ export class Architecture {
     this.#rename = renamerOf(row.renames, row.prefix);
   }
 
-  /** Like transformers, it adds or drops the prefix, and takes a name as it is if renaming leads nowhere. */
+  /** Looks a stored tensor up as transformers does: renamed or else as stored, with the model's prefix or without. */
   find(stored: string): LoadedTensor {
     const { names, isConverted } = this.#rename(stored);
     const renamed = this.#known(names);
@@ -82,11 +82,11 @@ export class Architecture {
       const template = templateOf(layers[0]);
       return { layers: layers.map(layerOf), template, kind: this.#kinds.get(template) };
     });
-    // The bare model's names may also be those of another class's head.
+    // A name may match both a layer of the base model and the head of another class. The layer is preferred.
     return found.find(({ kind }) => kind && kind !== "head") ?? found.find(({ kind }) => kind);
   }
 
-  /** An expert that no rule of transformers joins, since only a quantized model stores it by itself. */
+  /** Finds a single expert's layer by its stack. transformers has no renaming rule for it if only quantized models have it. */
   #inStack(name: string): LoadedTensor | undefined {
     const expert = expertLayerOf(name);
     const stack = expert && this.stackOf(expert.projection);

@@ -8,7 +8,7 @@ export const HEAD_NAME: RegExp =
   /(?:^|\.)(?:lm_head(?:\.decoder)?|embed_out|proj_out|predictions\.decoder|vocab_projector)\.weight$/;
 export const EMBEDDINGS_NAME: RegExp =
   /(?:^|\.)(?:embed_tokens|wte|word_embeddings|shared|embed_in|tok_embeddings|backbone\.embeddings?)\.weight$/;
-/** The usual name of that layer. */
+/** The usual name of the layer that gives the logits. */
 export const USUAL_HEAD = "lm_head";
 /** Heads that a tied model does not store. */
 export const UNSTORED_HEADS: readonly string[] = [

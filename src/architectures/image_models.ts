@@ -2,14 +2,14 @@
 // codes for the weights, and logs nothing.
 
 /** A component that is known by the start of its names. */
-interface Component {
+interface ComponentPattern {
   readonly start: RegExp;
   /** What to call it, if ComfyUI does not apply its scales. */
   readonly unscaled?: string;
 }
 
 /** The first that matches applies. Any other tensor may be of a diffusion model that has the file to itself. */
-const COMPONENTS: readonly Component[] = [
+const COMPONENTS: readonly ComponentPattern[] = [
   { start: /^text_encoders\.(?:um)?t5xxl\./ },
   { start: /^(?:cond_stage_model|conditioner|text_encoders|text_model)\./, unscaled: "this text encoder" },
   { start: /^(?:vae|first_stage_model|audio_vae|vocoder)\./, unscaled: "a VAE" },
@@ -52,7 +52,7 @@ const LONE_T5 = { name: "encoder.block.23.layer.1.DenseReluDense.wi_1.weight", r
 export function comfyObstacles(
   tensors: ReadonlyMap<string, { readonly shape: readonly number[] }>,
 ): (name: string) => string | undefined {
-  const componentOf = (name: string): Component | undefined => COMPONENTS.find(({ start }) => start.test(name));
+  const componentOf = (name: string): ComponentPattern | undefined => COMPONENTS.find(({ start }) => start.test(name));
   const others = [...tensors.keys()].filter((name) => !componentOf(name));
   const prefixed = others.filter((name) => name.startsWith(CHECKPOINT_PREFIX));
   const isCheckpoint = prefixed.length > 0;

@@ -1,11 +1,18 @@
-// The row of a model whose configuration names another inner model than the one that was tried.
+// A composite type, such as LLaVA, has a row for one choice of its inner models. This builds the row for another choice.
 
-import { exceptionsIn, type InnerModel, LAYER_KINDS, type LayerKind, type Row, type Trials } from "./row.ts";
+import {
+  exceptionsIn,
+  type InnerModel,
+  LAYER_KINDS,
+  type LayerKind,
+  type LoadTrials,
+  type ModelTypeRow,
+} from "./row.ts";
 
 const BLOCK_KINDS: readonly LayerKind[] = ["linear", "router", "tower"];
 
 /** `outer` with the layers, the rules and the trials of `inner` in the place of `part`. */
-export function withInnerModel(outer: Row, part: InnerModel, inner: Row): Row {
+export function withInnerModel(outer: ModelTypeRow, part: InnerModel, inner: ModelTypeRow): ModelTypeRow {
   const isOutside = (name: string): boolean => !name.startsWith(`${part.path}.`);
   const innerLayers = LAYER_KINDS.flatMap((kind) => inner[kind]);
   const dropsHead = !part.hasHead && innerLayers.some((name) => name.startsWith(`${inner.prefix}.`));
@@ -18,7 +25,7 @@ export function withInnerModel(outer: Row, part: InnerModel, inner: Row): Row {
     layers[part.isTower && BLOCK_KINDS.includes(kind) ? "tower" : kind].push(...moved(inner[kind]));
   }
 
-  const joinTrials = (outerTrials: Trials, innerTrials: Trials | null): Trials =>
+  const joinTrials = (outerTrials: LoadTrials, innerTrials: LoadTrials | null): LoadTrials =>
     Object.fromEntries(
       Object.entries(outerTrials).flatMap(([schemes, exceptions]) =>
         schemes.split(" ").map((scheme) => [

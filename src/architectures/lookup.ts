@@ -5,12 +5,12 @@ import { membersOf } from "../format/json.ts";
 import { nearNames, quote, quoteSome } from "../format/text.ts";
 import { Architecture } from "./architecture.ts";
 import { withInnerModel } from "./inner_models.ts";
-import { EMPTY_ROW, type Row, type RowDifference, rowIn } from "./row.ts";
+import { EMPTY_ROW, type ModelTypeRow, type RowDifference, rowIn } from "./row.ts";
 
 /** The members of a `config.json`. */
 export type Config = ReadonlyMap<string, unknown>;
 
-type Table = Readonly<Record<string, RowDifference>>;
+type ModelTypeTable = Readonly<Record<string, RowDifference>>;
 
 /** The architecture that a configuration names, if the table has it. */
 export async function architectureOf(config: Config): Promise<Architecture | undefined> {
@@ -50,7 +50,7 @@ export function libraryOf(config: Config): "diffusers" | "timm" | undefined {
 }
 
 /** An inner model of an unknown type gets no layers, so none of its tensors is quantized. */
-function withInnerModelsOf(config: Config, row: Row, table: Table): Row {
+function withInnerModelsOf(config: Config, row: ModelTypeRow, table: ModelTypeTable): ModelTypeRow {
   return Object.entries(row.parts).reduce((outer, [key, part]) => {
     const type = membersOf(config.get(key)).get("model_type");
     if (typeof type !== "string" || type === part.type) return outer;

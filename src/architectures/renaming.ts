@@ -3,14 +3,14 @@
 import type { Rename } from "./row.ts";
 
 /** The names that a stored tensor is loaded under. One that is split has several. */
-export interface Renamed {
+export interface LoadedNames {
   readonly names: readonly string[];
   /** Whether its values are joined, split or reordered too. */
   readonly isConverted: boolean;
 }
 
 /** Applies the rules of a row. `prefix` is the first step that the bare model lacks. */
-export function renamerOf(renames: readonly Rename[], prefix: string): (stored: string) => Renamed {
+export function renamerOf(renames: readonly Rename[], prefix: string): (stored: string) => LoadedNames {
   const rules = renames.map((rename) => ({ ...rename, pattern: new RegExp(rename.from) }));
   const plainRules = rules.filter((rule) => !rule.isConversion);
   const conversions = rules.filter((rule) => rule.isConversion);

@@ -47,14 +47,14 @@ export interface InnerModel {
   readonly isTower: boolean;
 }
 
-/** A key lists schemes that were seen to load, with spaces between them. Its value is the layers that were not. */
-export type Trials = Readonly<Record<string, readonly string[]>>;
+/** Each key lists schemes that loaded in a trial, separated by spaces. Its value lists the layers that failed with them. */
+export type LoadTrials = Readonly<Record<string, readonly string[]>>;
 
-/** The layers of one expert that each stack holds, by the last step of its name. They follow each other along the outputs. */
+/** For the last step of each stack's name: the projections of an expert that it holds, joined along the output axis. */
 export type Stacks = Readonly<Record<string, readonly string[]>>;
 
 /** What is known of one model type. */
-export interface Row extends Readonly<Record<LayerKind, readonly string[]>> {
+export interface ModelTypeRow extends Readonly<Record<LayerKind, readonly string[]>> {
   /** The class that was tried. The names are its own. */
   readonly modelClass: string;
   /** The first step of the names, which the bare model lacks. */
@@ -75,25 +75,25 @@ export interface Row extends Readonly<Record<LayerKind, readonly string[]>> {
   readonly isStackTransposed: boolean;
   /** Regular expressions for the tensors that stay F32 in a model of 16 bits. */
   readonly f32: readonly string[];
-  /** The same for F16 alone. */
+  /** Those for the tensors that stay F32 in F16, but not in BF16. */
   readonly f32InF16: readonly string[];
   /** Whether the trials in transformers compared outputs too, and not only weights. */
   readonly wasRun: boolean;
-  readonly transformers: Trials;
+  readonly transformers: LoadTrials;
   /**
    * The schemes under which a weight that transformers joins or splits must be quantized. It decodes such a weight on the
    * way, whatever `ignore` says, and one that it cannot decode comes out random.
    */
   readonly strictSchemes: readonly string[];
   /** `null` if vLLM has no class for it, or did not load it unquantized. */
-  readonly vllm: Trials | null;
+  readonly vllm: LoadTrials | null;
 }
 
 /** A row as the table has it: what differs from the row that it names, or else from `EMPTY_ROW`. */
-export type RowDifference = Partial<Row> & { readonly like?: string };
+export type RowDifference = Partial<ModelTypeRow> & { readonly like?: string };
 
 /** The row of a type of which nothing is known. */
-export const EMPTY_ROW: Row = {
+export const EMPTY_ROW: ModelTypeRow = {
   ...Object.fromEntries(LAYER_KINDS.map((kind) => [kind, []])) as unknown as Record<LayerKind, string[]>,
   modelClass: "",
   prefix: "model",
@@ -113,14 +113,14 @@ export const EMPTY_ROW: Row = {
 };
 
 /** The whole row of `type`, if the table has one. */
-export function rowIn(table: Readonly<Record<string, RowDifference>>, type: string): Row | undefined {
+export function rowIn(table: Readonly<Record<string, RowDifference>>, type: string): ModelTypeRow | undefined {
   if (!Object.hasOwn(table, type)) return undefined;
   const { like, ...own } = table[type];
   return { ...like === undefined ? EMPTY_ROW : rowIn(table, like)!, ...own };
 }
 
 /** The layers that were not seen to load with `scheme`, or `undefined` if none was. */
-export function exceptionsIn(trials: Trials | null, scheme: string): readonly string[] | undefined {
+export function exceptionsIn(trials: LoadTrials | null, scheme: string): readonly string[] | undefined {
   return Object.entries(trials ?? {}).find(([schemes]) => schemes.split(" ").includes(scheme))?.[1];
 }
 

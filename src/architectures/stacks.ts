@@ -7,10 +7,10 @@ import { regionOfSpecs } from "../tensor/region.ts";
 import { reshaped, transposed } from "../tensor/view.ts";
 import { type Architecture, expertLayerOf } from "./architecture.ts";
 
-type Tensors<L extends Leaf> = ReadonlyMap<string, Expression<L>>;
+type ExpressionsByName<L extends Leaf> = ReadonlyMap<string, Expression<L>>;
 
 /** A stored stack that can be taken apart. */
-interface Stack {
+interface ExpertStack {
   readonly name: string;
   /** The start of its experts' names. */
   readonly parent: string;
@@ -18,9 +18,12 @@ interface Stack {
   readonly shape: readonly number[];
 }
 
-/** For each stack among `tensors` that a loader also reads expert by expert: those matrices, by their names. Throws a `Fault`. */
-export function unstack<L extends Leaf>(tensors: Tensors<L>, architecture: Architecture): Map<string, Tensors<L>> {
-  const result = new Map<string, Tensors<L>>();
+/** Splits each stack that a loader also reads expert by expert into its matrices, by their names. Throws a `Fault`. */
+export function unstack<L extends Leaf>(
+  tensors: ExpressionsByName<L>,
+  architecture: Architecture,
+): Map<string, ExpressionsByName<L>> {
+  const result = new Map<string, ExpressionsByName<L>>();
   for (const siblings of Map.groupBy(stacksAmong(tensors, architecture), ({ parent }) => parent).values()) {
     const isTransposed = areTransposed(siblings) ?? architecture.row.isStackTransposed;
     for (const stack of siblings) result.set(stack.name, expertsOf(tensors.get(stack.name)!, stack, isTransposed));
@@ -28,8 +31,8 @@ export function unstack<L extends Leaf>(tensors: Tensors<L>, architecture: Archi
   return result;
 }
 
-function stacksAmong(tensors: Tensors<Leaf>, architecture: Architecture): Stack[] {
-  const stacks: Stack[] = [];
+function stacksAmong(tensors: ExpressionsByName<Leaf>, architecture: Architecture): ExpertStack[] {
+  const stacks: ExpertStack[] = [];
   for (const [name, { shape }] of tensors) {
     if (shape.length !== 3) continue;
     const { kind, layers: [loaded] } = architecture.find(name);
@@ -41,8 +44,11 @@ function stacksAmong(tensors: Tensors<Leaf>, architecture: Architecture): Stack[
   return stacks;
 }
 
-/** Checkpoints of one type differ in this. With gate and up in one stack, the shapes settle it. */
-function areTransposed(siblings: readonly Stack[]): boolean | undefined {
+/**
+ * Whether the stacks hold each expert as inputs by outputs. That varies among checkpoints of one model type. The shapes
+ * tell only if the gate and up projections share a stack.
+ */
+function areTransposed(siblings: readonly ExpertStack[]): boolean | undefined {
   const gateUp = siblings.find(({ projections }) => projections.length === 2);
   if (!gateUp) return undefined;
   const [, first, second] = gateUp.shape;
@@ -55,7 +61,11 @@ function areTransposed(siblings: readonly Stack[]): boolean | undefined {
   throw new Fault("unsupported-job", detail, gateUp.name);
 }
 
-function expertsOf<L extends Leaf>(tensor: Expression<L>, stack: Stack, isTransposed: boolean): Tensors<L> {
+function expertsOf<L extends Leaf>(
+  tensor: Expression<L>,
+  stack: ExpertStack,
+  isTransposed: boolean,
+): ExpressionsByName<L> {
   const { parent, projections, shape } = stack;
   const outputs = shape[isTransposed ? 2 : 1] / projections.length;
   const experts = new Map<string, Expression<L>>();
@@ -70,7 +80,10 @@ function expertsOf<L extends Leaf>(tensor: Expression<L>, stack: Stack, isTransp
 }
 
 /** `tensors` with its experts stacked, if an unquantized model of this type loads only that way. Throws a `Fault`. */
-export function restack<L extends Leaf>(tensors: Tensors<L>, architecture: Architecture): Tensors<L> {
+export function restack<L extends Leaf>(
+  tensors: ExpressionsByName<L>,
+  architecture: Architecture,
+): ExpressionsByName<L> {
   if (architecture.row.expertLayout === "joined") return tensors;
   const groups = Map.groupBy(tensors.keys(), (name) => {
     const expert = expertLayerOf(name);
@@ -86,7 +99,11 @@ export function restack<L extends Leaf>(tensors: Tensors<L>, architecture: Archi
   );
 }
 
-function stacked<L extends Leaf>(tensors: Tensors<L>, members: string[], architecture: Architecture): Expression<L> {
+function stacked<L extends Leaf>(
+  tensors: ExpressionsByName<L>,
+  members: string[],
+  architecture: Architecture,
+): Expression<L> {
   const { parent, projection } = expertLayerOf(members[0])!;
   const projections = architecture.stacks[architecture.stackOf(projection)!];
   const { dtype, shape } = tensors.get(members[0])!;

@@ -1,4 +1,4 @@
-// Which tensors of a model are one and the same.
+// Weight tying: which tensors of a model a loader takes for copies of others.
 
 import { membersOf } from "../format/json.ts";
 import type { Architecture } from "./architecture.ts";
@@ -65,7 +65,7 @@ function tieByTable(names: readonly string[], config: Config, architecture: Arch
   return { embeddings, head, copies: [head] };
 }
 
-/** By the configuration, or because a class with a head stores none. */
+/** For a type that the table lacks. It is tied if the configuration says so, or its class needs a head and none is stored. */
 function tieByNames(names: readonly string[], config: Config): HeadTie | undefined {
   const head = `${USUAL_HEAD}.weight`;
   const classes = String(config.get("architectures"));

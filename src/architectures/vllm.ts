@@ -7,11 +7,11 @@ interface Fusion {
   readonly layers: readonly string[];
   /** The model types that it is for, if not all. */
   readonly types?: RegExp;
-  /** The last step of the module, if its layers have namesakes in another. */
+  /** The last step of the module's name, if another module has layers of the same names. */
   readonly module?: string;
 }
 
-/** The first that has a layer applies. */
+/** The first entry that lists a layer applies to it. */
 const FUSIONS: readonly Fusion[] = [
   { types: /^kimi_/, layers: ["q_proj", "k_proj", "v_proj", "b_proj", "f_a_proj", "g_proj"] },
   { types: /^glm5_next/, layers: ["q_proj", "k_proj", "v_proj", "b_proj", "f_a_proj", "g_a_proj"] },
@@ -50,11 +50,11 @@ export const VLLM_UNSTACKED_TYPES: readonly string[] = [
   "granitemoeshared",
   "granitemoehybrid",
 ];
-/** What it calls the layers of those experts. */
+/** What vLLM calls the layers of those experts. */
 export const VLLM_STACKS: Stacks = { gate_up_proj: ["gate_proj", "up_proj"], down_proj: ["down_proj"] };
 
 /** A layer's place in the matrix that vLLM makes of it. */
-export interface FusedPlace {
+export interface FusedPosition {
   /** The same for all parts of that matrix. */
   readonly key: string;
   /** Later parts have higher numbers. */
@@ -62,7 +62,7 @@ export interface FusedPlace {
 }
 
 /** Where the weight `name` goes, in a model of `type`. */
-export function fusedPlaceOf(name: string, type = ""): FusedPlace {
+export function fusedPositionOf(name: string, type = ""): FusedPosition {
   const [, start, layer] = /^(.*\.|)([^.]*)\.weight$/s.exec(name) ?? [];
   const fusion = FUSIONS.find(({ layers, types, module }) =>
     layers.includes(layer) && (types?.test(type) ?? true) && (!module || start.endsWith(`${module}.`))

@@ -2,7 +2,7 @@
 
 /** `torch.compile`, FSDP and activation checkpointing, which may wrap any module. */
 const WRAPPER_STEPS = ["_orig_mod", "_fsdp_wrapped_module", "_fpw_module", "_checkpoint_wrapped_module"];
-/** `DistributedDataParallel` wraps only a whole model. Further in, a model may have a `module` of its own. */
+/** `DistributedDataParallel` wraps only a whole model. A `module` later in a name belongs to the model. */
 const OUTER_STEPS = ["module", ...WRAPPER_STEPS];
 
 /** What wrappers have added to the names of a model. */

@@ -7,23 +7,23 @@ import type { SliceSpec } from "../tensor/region.ts";
 import { table } from "./text.ts";
 import { expandWildcards } from "./wildcards.ts";
 
-/** One option. Without `value` it is a flag. */
-export interface Option {
+/** One flag. `value` is what the help calls its argument. Without that, the flag takes none. */
+export interface FlagSpec {
   readonly help: string;
   readonly value?: string;
   readonly short?: string;
 }
 
-/** What a command takes. */
-export interface Usage {
+/** The operands and flags of a command, for parsing and for its help. */
+export interface CommandUsage {
   readonly summary: string;
   /** Their names. A last one that ends in `...` may repeat. */
   readonly operands: readonly string[];
-  readonly options: Readonly<Record<string, Option>>;
+  readonly options: Readonly<Record<string, FlagSpec>>;
   readonly examples: readonly string[];
 }
 
-const COMMON: Usage["options"] = {
+const COMMON: CommandUsage["options"] = {
   json: { help: "print the result, or the error, as JSON" },
   help: { short: "h", help: "show this help" },
 };
@@ -36,26 +36,30 @@ function parse(config: ParseArgsConfig): ReturnType<typeof parseArgs> {
   }
 }
 
+/** Turns `--axis -1` into `--axis=-1`, since `parseArgs` would take the number for an option. */
+function joinNegativeValues(args: readonly string[], { options }: CommandUsage): string[] {
+  const words: string[] = [];
+  for (const word of args) {
+    const followsFlagWithValue = options[words.at(-1)?.slice(2) ?? ""]?.value !== undefined;
+    if (followsFlagWithValue && /^-\.?\d/.test(word)) words[words.length - 1] += `=${word}`;
+    else words.push(word);
+  }
+  return words;
+}
+
 /** A command's parsed arguments. Wrong usage throws a `UsageError`, as in the library. */
 export class Arguments {
   readonly operands: readonly string[];
   readonly #given: readonly (readonly [string, string])[];
   readonly #values: Readonly<Record<string, unknown>>;
 
-  constructor(args: readonly string[], usage: Usage) {
+  constructor(args: readonly string[], usage: CommandUsage) {
     const options = Object.fromEntries(
       Object.entries({ ...usage.options, ...COMMON }).map((
         [name, { value, short }],
       ) => [name, { type: value ? "string" as const : "boolean" as const, multiple: true, ...short && { short } }]),
     );
-    // parseArgs would take a negative number for an option.
-    const words = args.reduce<string[]>(
-      (all, word) =>
-        /^-\.?\d/.test(word) && usage.options[all.at(-1)?.slice(2) ?? ""]?.value
-          ? all.with(-1, `${all.at(-1)}=${word}`)
-          : (all.push(word), all),
-      [],
-    );
+    const words = joinNegativeValues(args, usage);
     const { values, positionals, tokens } = parse({ args: words, options, allowPositionals: true, tokens: true });
     this.#given = tokens!.flatMap((token) => token.kind === "option" ? [[token.name, token.value!] as const] : []);
     const { length } = usage.operands;
@@ -117,7 +121,7 @@ export function parseSlice(text: string): SliceSpec[] {
 }
 
 /** The `--help` of the command `name`. */
-export function helpOf(name: string, { summary, operands, options, examples }: Usage): string[] {
+export function helpOf(name: string, { summary, operands, options, examples }: CommandUsage): string[] {
   const rows = Object.entries({ ...options, ...COMMON })
     .map(([long, { short, value, help }]) => [`  ${short ? `-${short},` : "   "} --${long} ${value ?? ""}`, help]);
   return [

@@ -1,5 +1,5 @@
 import type { JobOptions } from "../engine/job_options.ts";
-import type { Arguments, Usage } from "./arguments.ts";
+import type { Arguments, CommandUsage } from "./arguments.ts";
 
 /** What a command has to say. */
 export interface Report {
@@ -16,7 +16,7 @@ export interface Report {
 }
 
 /** One command of the program. */
-export interface Command extends Usage {
+export interface Command extends CommandUsage {
   /** Its exit status on a bad input, if that is not 1. */
   readonly troubleStatus?: number;
   /** `job` starts to show progress and to listen for Ctrl-C. */

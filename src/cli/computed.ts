@@ -10,13 +10,13 @@ import { matching } from "../ops/patterns.ts";
 import { decodedNameOf } from "../quantized/names.ts";
 import { CONFIG_NAME, SECTION_KEY } from "../quantized/settings.ts";
 import { writeModel } from "../write/folder/save_model.ts";
-import type { Arguments, Usage } from "./arguments.ts";
+import type { Arguments, CommandUsage } from "./arguments.ts";
 import type { Report } from "./command.ts";
 import { notesOf } from "./input.ts";
-import { type Output, reportSaved } from "./output.ts";
+import { reportSaved, type SaveDestination } from "./output.ts";
 
 /** The options that say how to quantize. */
-export const SCHEME_OPTIONS: Usage["options"] = {
+export const SCHEME_OPTIONS: CommandUsage["options"] = {
   scheme: { value: "NAME", help: `quantize to one of ${SCHEME_NAMES.join(", ")}` },
   for: { value: "LOADER", help: "transformers or vllm, if the result is for that one alone" },
   like: { value: "MODEL_TYPE", help: "take a model of an unknown type for this known one, if its tensors fit" },
@@ -26,7 +26,7 @@ export const SCHEME_OPTIONS: Usage["options"] = {
 };
 
 /** The option that gives the result's dtype. */
-export const RESULT_DTYPE_OPTION: Usage["options"] = {
+export const RESULT_DTYPE_OPTION: CommandUsage["options"] = {
   dtype: { short: "t", value: "DTYPE", help: "the dtype of the result's floats, instead of the first input's" },
 };
 
@@ -34,7 +34,7 @@ export const RESULT_DTYPE_OPTION: Usage["options"] = {
 export async function writeComputed(
   args: Arguments,
   model: AnyModel | DerivedModel,
-  { inputs, output: { target, options } }: { inputs: readonly AnyModel[]; output: Output },
+  { inputs, output: { target, options } }: { inputs: readonly AnyModel[]; output: SaveDestination },
 ): Promise<Report> {
   const scheme = args.one("scheme")?.toUpperCase() as SchemeName | undefined;
   const notes = [...inputs.flatMap(notesOf), ..."notes" in model ? model.notes : []];

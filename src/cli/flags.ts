@@ -3,7 +3,7 @@
 import { type OptionSpelling, respellMessage, respellNotes } from "../format/option_mentions.ts";
 import { escapeText, quote } from "../format/text.ts";
 import { IS_WINDOWS } from "../io/files/paths.ts";
-import type { Usage } from "./arguments.ts";
+import type { CommandUsage } from "./arguments.ts";
 
 /** The flags whose names are not the option's in kebab case. */
 const RENAMED: ReadonlyMap<string, string> = new Map([
@@ -24,7 +24,7 @@ function withValue(flag: string, value: unknown): string {
   return `--${flag}${text.startsWith("-") ? "=" : " "}${shellWord(text)}`;
 }
 
-function spellingFor(usage: Usage | undefined): OptionSpelling {
+function spellingFor(usage: CommandUsage | undefined): OptionSpelling {
   return ({ name, value }) => {
     const flag = RENAMED.get(name) ?? name.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`);
     if (!usage || !Object.hasOwn(usage.options, flag) || value === false || value === null) return undefined;
@@ -38,12 +38,12 @@ function spellingFor(usage: Usage | undefined): OptionSpelling {
 }
 
 /** An error's message for the user of a command. Advice about an option that the command lacks is left out. */
-export function messageWithFlags(message: string, usage: Usage | undefined): string {
+export function messageWithFlags(message: string, usage: CommandUsage | undefined): string {
   return respellMessage(message, spellingFor(usage));
 }
 
-/** The same for notes. An indented line is a row of a table, which has a file's text unquoted, and stays as it is. */
-export function notesWithFlags(notes: readonly string[], usage: Usage): string[] {
+/** Notes for the user of a command. An indented line is a row of a table, which has a file's text unquoted, and stays as it is. */
+export function notesWithFlags(notes: readonly string[], usage: CommandUsage): string[] {
   const spell = spellingFor(usage);
   return notes.flatMap((note) => note.startsWith(" ") ? [note] : respellNotes([note], spell));
 }

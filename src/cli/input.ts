@@ -6,15 +6,15 @@ import { adviceOf, NOT_SELECTED } from "../open/advice.ts";
 import { type AnyModel, isUrl, openInput } from "../open/input.ts";
 import type { WebOptions } from "../open/open_web.ts";
 import { checkSelectApplies } from "../open/summary.ts";
-import type { Arguments, Usage } from "./arguments.ts";
+import type { Arguments, CommandUsage } from "./arguments.ts";
 
 /** The option that chooses among the models of a folder. */
-export const VARIANT_OPTION: Usage["options"] = {
+export const VARIANT_OPTION: CommandUsage["options"] = {
   variant: { value: "NAME", help: "in a folder, take the weights of this variant, such as fp16" },
 };
 
 /** The options of a command that reads every format. */
-export const INPUT_OPTIONS: Usage["options"] = {
+export const INPUT_OPTIONS: CommandUsage["options"] = {
   select: {
     value: "PATH",
     help: "of a checkpoint, take only what lies under this dotted path, and cut it off the names",

@@ -10,18 +10,18 @@ import { locationOf } from "../ops/locate.ts";
 import { staleNotesOf } from "../ops/stale_notes.ts";
 import type { SavedModel, SaveModelOptions } from "../write/folder/save_model.ts";
 import type { Saved } from "../write/write.ts";
-import type { Arguments, Usage } from "./arguments.ts";
+import type { Arguments, CommandUsage } from "./arguments.ts";
 import type { Report } from "./command.ts";
 
 /** The options that say where a model goes. */
-export const OUTPUT_OPTIONS: Usage["options"] = {
+export const OUTPUT_OPTIONS: CommandUsage["options"] = {
   output: { short: "o", value: "OUTPUT", help: "a file, or a folder, where a sharded input keeps its shards" },
   "max-shard-size": { value: "SIZE", help: "write shards of at most this size, such as 5GB or 512MiB" },
   force: { help: "replace an existing output" },
 };
 
 /** The options of a command that can write a whole model. */
-export const MODEL_OUTPUT_OPTIONS: Usage["options"] = {
+export const MODEL_OUTPUT_OPTIONS: CommandUsage["options"] = {
   ...OUTPUT_OPTIONS,
   "only-weights": {
     help: "from a folder to a folder, do not carry the configuration, the tokenizer and the rest along",
@@ -29,16 +29,16 @@ export const MODEL_OUTPUT_OPTIONS: Usage["options"] = {
 };
 
 /** The option of the commands whose output may be their input. */
-export const IN_PLACE_OPTION: Usage["options"] = { "in-place": { help: "replace the input, atomically" } };
+export const IN_PLACE_OPTION: CommandUsage["options"] = { "in-place": { help: "replace the input, atomically" } };
 
 /** Where and how to save. */
-export interface Output {
+export interface SaveDestination {
   readonly target: string;
   readonly options: SaveModelOptions;
 }
 
 /** Checks the options of the output now. The result says how to save what was made of a model. */
-export function outputOf(args: Arguments, job: () => JobOptions): (model?: ModelSource) => Output {
+export function outputOf(args: Arguments, job: () => JobOptions): (model?: ModelSource) => SaveDestination {
   const inPlace = args.has("in-place");
   const output = args.one("output");
   const maxShardSize = args.one("max-shard-size");

@@ -1,6 +1,6 @@
+import process from "node:process";
 import { Buffer } from "node:buffer";
 import { writeSync } from "node:fs";
-import process from "node:process";
 import { IS_WINDOWS } from "../io/files/paths.ts";
 import { codeOf, systemError } from "../io/files/system_error.ts";
 
@@ -9,7 +9,10 @@ const BATCH_LINES = 250;
 
 let buffer = Buffer.alloc(0);
 
-/** Writes lines, or the pieces of one, to standard output, and throws `io-error` if that fails. `console.log` would drop the failure. */
+/**
+ * Writes lines, or the pieces of one, to standard output. Throws `io-error` if that fails, as on a full disk, where
+ * `console.log` would report nothing.
+ */
 export async function print(lines: Iterable<string>, separator = "\n"): Promise<void> {
   let batch: string[] = [];
   try {

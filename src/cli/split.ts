@@ -3,10 +3,10 @@ import { quote } from "../format/text.ts";
 import type { ModelSource } from "../model/model_source.ts";
 import type { Split } from "../model/select_options.ts";
 import { matching } from "../ops/patterns.ts";
-import type { Arguments, Usage } from "./arguments.ts";
+import type { Arguments, CommandUsage } from "./arguments.ts";
 
 /** The options that take one rank's share. */
-export const SPLIT_OPTIONS: Usage["options"] = {
+export const SPLIT_OPTIONS: CommandUsage["options"] = {
   rank: { value: "N", help: "take the share of this rank, from 0" },
   "world-size": { value: "N", help: "the number of ranks" },
   axis: { value: "[PATTERN=]AXIS", help: "the axis to cut (0), or none; may repeat, and the first match wins" },

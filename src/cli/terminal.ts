@@ -34,7 +34,8 @@ export class Terminal {
         `\r${Math.floor(100 * doneBytes / totalBytes)}%  ${size(doneBytes)} of ${size(totalBytes)}\x1b[K`,
       );
     };
-    return this.#job = { signal: controller.signal, onProgress };
+    this.#job = { signal: controller.signal, onProgress };
+    return this.#job;
   }
 
   /** Wipes the progress line. */

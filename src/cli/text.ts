@@ -1,9 +1,9 @@
 import { countGarbage } from "../../ffi/garbage.ts";
 import { counted, escapeText } from "../format/text.ts";
 
-/** About how much garbage a row of a report leaves. */
+/** Roughly the memory that formatting one row allocates and drops. */
 const ROW_GARBAGE_BYTES = 2 ** 12;
-/** One long cell should not push a whole column out. */
+/** A longer cell does not widen its column. */
 const MAX_PADDED = 100;
 
 /** Lines with the cells in columns. Those from `firstNumber` on are aligned to the right. Cells are escaped. */
@@ -11,7 +11,10 @@ export function table(rows: readonly (readonly string[])[], firstNumber = Infini
   return [...tableOf(rows, (row) => row, { firstNumber })];
 }
 
-/** The same, one line at a time, so that a long table is never held whole. A note follows the columns, and is made only once. */
+/**
+ * Like `table`, one line at a time, so that a long table is never held whole. `rowOf` runs twice for each item, first to
+ * find the widths. `noteOf` gives text to follow the columns, and runs once.
+ */
 export function* tableOf<T>(
   items: readonly T[],
   rowOf: (item: T) => readonly string[],
@@ -54,7 +57,7 @@ export function toJson(value: unknown): string {
   }));
 }
 
-/** The same in pieces, so that the long lists at the top of a report are never held whole. They may be iterators. */
+/** Like `toJson`, in pieces, so that the long lists at the top of a report are never held whole. They may be iterators. */
 export function* jsonPieces(report: unknown): Generator<string> {
   if (Object.getPrototypeOf(report ?? 0) !== Object.prototype) return yield toJson(report);
   let lead = "{";

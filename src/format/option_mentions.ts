@@ -70,7 +70,7 @@ export function respellMessage(message: string, spell: OptionSpelling): string {
   return joinUsable(sentences);
 }
 
-/** The same for notes. A note that was only such advice is left out. */
+/** Notes with their options respelled. A note that is only advice which its reader cannot follow is left out. */
 export function respellNotes(notes: readonly string[], spell: OptionSpelling): string[] {
   return notes.map((note) => joinUsable(sentencesOf(note, spell))).filter((note) => note !== "");
 }

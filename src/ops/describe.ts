@@ -16,7 +16,7 @@ export interface MetadataSection {
   readonly keys: readonly string[];
 }
 
-type Row = readonly [label: string, value: string | undefined];
+type LabelledValue = readonly [label: string, value: string | undefined];
 
 const MOST_LISTED = 12;
 const KOHYA_SETTINGS: Readonly<Record<string, string>> = {
@@ -48,7 +48,7 @@ export function describeMetadata(model: ModelSource): MetadataSection[] {
   const section = (
     title: string,
     isOwn: (key: string) => boolean,
-    rowsOf: (keys: string[]) => Row[],
+    rowsOf: (keys: string[]) => LabelledValue[],
   ): MetadataSection[] => {
     const keys = all.filter(isOwn);
     const rows = rowsOf(keys).filter((row): row is [string, string] => !!row[1] && row[1] !== "None");
@@ -86,20 +86,20 @@ function tally(counts: Iterable<readonly [string, unknown]>): string {
   return listed.join(", ") + (totals.size > MOST_LISTED ? `, and ${totals.size - MOST_LISTED} more` : "");
 }
 
-function modelSpecRow(key: string, value: string): Row {
+function modelSpecRow(key: string, value: string): LabelledValue {
   const [start, type] = /^data:([\w/+.-]{1,40});base64,/.exec(value) ?? [];
   const bytes = start && Math.floor((value.length - start.length) * 3 / 4);
   return [labelOf(key.slice("modelspec.".length)), start ? `${type}, about ${bytes} bytes` : value];
 }
 
-function kohyaRows(metadata: Metadata, keys: readonly string[]): Row[] {
+function kohyaRows(metadata: Metadata, keys: readonly string[]): LabelledValue[] {
   const finished = new Date(1000 * Number(metadata.ss_training_finished_at));
   const folders = Array.from(
     membersOf(metadata.ss_dataset_dirs),
     ([name, facts]) => [name, membersOf(facts).get("img_count")] as const,
   );
-  const rows: Row[] = [
-    ...Object.entries(KOHYA_SETTINGS).map(([key, label]): Row => [label, metadata[key]]),
+  const rows: LabelledValue[] = [
+    ...Object.entries(KOHYA_SETTINGS).map(([key, label]): LabelledValue => [label, metadata[key]]),
     ["Finished", finished.toJSON()?.slice(0, 10)],
     ["Folders (images)", tally(folders)],
     ["Top tags", tally(membersOf(metadata.ss_tag_frequency).values().flatMap(membersOf))],
@@ -107,10 +107,10 @@ function kohyaRows(metadata: Metadata, keys: readonly string[]): Row[] {
   return [...rows, ["Recorded", `${keys.length} settings in all`]];
 }
 
-function quantizationRows(model: ModelSource, keys: readonly string[]): Row[] {
+function quantizationRows(model: ModelSource, keys: readonly string[]): LabelledValue[] {
   const text = (value: unknown): string =>
     typeof value === "object" && value !== null ? `${Object.keys(value).length} entries` : String(value);
-  const declared = keys.flatMap((key): Row[] => {
+  const declared = keys.flatMap((key): LabelledValue[] => {
     const value = model.metadata[key];
     const members = [...membersOf(value)];
     if (members.length === 0) return [[labelOf(key), value]];
@@ -132,7 +132,7 @@ function quantizationRows(model: ModelSource, keys: readonly string[]): Row[] {
   ]];
 }
 
-function sealRows(metadata: Metadata): Row[] {
+function sealRows(metadata: Metadata): LabelledValue[] {
   const field = (name: string): string | undefined => metadata[SEAL_PREFIX + name];
   const algorithm = field("algorithm");
   return [

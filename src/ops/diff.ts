@@ -10,7 +10,7 @@ import { contentsOf, type ModelSource } from "../model/model_source.ts";
 import { type Distance, mergeDistances, noDistance } from "../tensor/compare.ts";
 import { compareNames } from "./summary.ts";
 
-/** About how much garbage comparing one tensor leaves. */
+/** Roughly the memory that comparing one pair of tensors allocates and drops. */
 const PAIR_GARBAGE_BYTES = 2 ** 11;
 
 /** What counts as a difference. Without a tolerance, every bit does. */
@@ -115,8 +115,10 @@ export async function diff(left: ModelSource, right: ModelSource, options: DiffO
       columns[1].push(b);
     }
   }
-  for (const [name, b] of shared < rights.size ? rights : []) {
-    if (!lefts.has(name)) tensors.push({ name, right: describe(b), tolerated: false });
+  if (shared < rights.size) {
+    for (const [name, b] of rights) {
+      if (!lefts.has(name)) tensors.push({ name, right: describe(b), tolerated: false });
+    }
   }
 
   collectAfter(names.length);
@@ -137,7 +139,8 @@ export async function diff(left: ModelSource, right: ModelSource, options: DiffO
     }, measuresAll ? { signal: options.signal } : options);
   const judgeRow = (row: number, distance: Distance): void =>
     judge(names[row], columns[0][row], columns[1][row], distance);
-  // Identical blocks are only compared as bytes, so a tensor that differs in a part is read again for its norms.
+  // The first pass skips the norms of blocks whose bytes are equal. A tensor that also has unequal blocks needs those
+  // norms for its relative error, so it gets a second pass.
   const partly: number[] = [];
   try {
     await scan(
@@ -159,13 +162,15 @@ export async function diff(left: ModelSource, right: ModelSource, options: DiffO
   return { equal: metadata.length === 0 && tensors.every(({ tolerated }) => tolerated), tensors, metadata };
 }
 
-/** Neighbours are usually alike, and then share one description. */
+/** Describes tensors. Consecutive ones of the same dtype and shape share one object, which saves memory. */
 function describer(): (tensor: Description) => Description {
   let last: Description | undefined;
-  return ({ dtype, shape }) =>
-    last?.dtype === dtype && isSameShape(last.shape, shape)
-      ? last
-      : last = Object.freeze({ dtype, shape: frozenShape(shape) });
+  return ({ dtype, shape }) => {
+    if (last?.dtype !== dtype || !isSameShape(last.shape, shape)) {
+      last = Object.freeze({ dtype, shape: frozenShape(shape) });
+    }
+    return last;
+  };
 }
 
 function isSameShape(left: readonly number[], right: readonly number[]): boolean {

@@ -77,7 +77,9 @@ export async function joinRanks(
   if (name === undefined) return items;
   throw new Fault(
     "unsupported-job",
-    `the tensor ${quote(name)} differs between ${labelOf(0)} and ${labelOf(rank)}, so it is no copy. Give it an axis.`,
+    `the tensor ${quote(name)} differs between ${labelOf(0)} and ${
+      labelOf(rank)
+    }, so it is no copy. To join it, name it in the option axis.`,
     name,
   );
 }

@@ -15,7 +15,7 @@ import { joinRanks } from "./join_ranks.ts";
 import { companionsOf } from "./scales.ts";
 
 /** How to join models that have names in common. Without either, such a name is `duplicate-name`. */
-export interface Joining {
+export interface JoinOptions {
   /** Lets a tensor of a later model take the place of an earlier one. */
   readonly replace?: boolean;
   /**
@@ -26,7 +26,7 @@ export interface Joining {
 }
 
 /** Options of {@linkcode merge}. */
-export interface MergeOptions extends SaveOptions, Joining {}
+export interface MergeOptions extends SaveOptions, JoinOptions {}
 
 /** What `merge` wrote. */
 export interface Merged extends Saved {
@@ -72,7 +72,7 @@ export async function merge(
   }
 }
 
-/** For other metadata the first value is kept. Here that would give the other model's weights a wrong meaning. */
+/** The metadata that quantized weights depend on. The models must agree on it, or one's weights would be misread. */
 function neededByAll(all: readonly Inputs[]): Metadata {
   const pairs = all.flatMap(({ needed = {} }) => Object.entries(needed)).filter(([key]) => key !== LAYERS_KEY);
   const needed = toMetadata(pairs);
@@ -84,7 +84,7 @@ function neededByAll(all: readonly Inputs[]): Metadata {
   );
 }
 
-/** ComfyUI's lists of quantized layers as one, if any model has one. A layer is as the last model with its weight lists it. */
+/** Unites ComfyUI's lists of quantized layers. Each layer's entry comes from the last model that has its weight. */
 function unitedLayerList(all: readonly Inputs[]): Metadata {
   const listing = all.filter(({ metadata }) => metadata[LAYERS_KEY] !== undefined);
   if (listing.length === 0) return toMetadata([]);
@@ -117,7 +117,7 @@ export function checkNoAdapterAndBase(models: readonly ModelSource[], advice: st
   if (!adapter || !base) return;
   throw new Fault(
     "unsupported-job",
-    `${adapter.label} is an adapter. Joining it to ${base.label} would not apply it, and the result would load as ` +
+    `${adapter.label} is an adapter. JoinOptions it to ${base.label} would not apply it, and the result would load as ` +
       `the base model. ${advice}`,
   );
 }
@@ -146,22 +146,27 @@ function itemsOf(sources: readonly ModelSource[], all: readonly Inputs[], replac
       owners.set(name, i);
     }
   }
-  for (const [i, source] of replaced ? sources.entries() : []) {
-    for (const [name, companions] of companionsOf(source)) {
-      const [stays, goes] = [true, false].map((isOwn) =>
-        [name, ...companions.map(({ tensor }) => tensor.name)].find((each) => (owners.get(each) === i) === isOwn)
-      );
-      if (stays === undefined || goes === undefined) continue;
-      const detail = `${quote(goes)} would be replaced and ${
-        quote(stays)
-      } would not, but they are one quantized weight in ${labelOf(i)}.`;
-      throw new Fault("scaled-weight", `${detail} Replace all of it, or dequantize first.`, name);
-    }
-  }
+  if (replaced) sources.forEach((source, i) => checkReplacedWhole(source, (name) => owners.get(name) === i));
   return [...taken.values()];
 }
 
-/** Its tensors would lie beside those that they were meant to replace, where a loader ignores them. */
+/** A quantized weight of `source` must be kept with all its companions, or replaced with all of them. */
+function checkReplacedWhole(source: ModelSource, isKept: (name: string) => boolean): void {
+  for (const [name, companions] of companionsOf(source)) {
+    const members = [name, ...companions.map(({ tensor }) => tensor.name)];
+    const kept = members.find(isKept);
+    const replaced = members.find((member) => !isKept(member));
+    if (kept === undefined || replaced === undefined) continue;
+    throw new Fault(
+      "scaled-weight",
+      `${quote(replaced)} would be replaced and ${quote(kept)} would not, but they are one quantized weight in ` +
+        `${contentsOf(source).catalog.label}. Replace all of it, or dequantize first.`,
+      name,
+    );
+  }
+}
+
+/** The fault for a model that replaces no tensor. Its own would be added under names that a loader ignores. */
 function nothingReplaced({ items, catalogs }: Inputs, earlier: readonly string[]): Fault {
   const name = items.at(0)?.name;
   const longer = earlier.find((other) => other.endsWith(`.${name}`));

@@ -26,7 +26,7 @@ export function editMetadata(metadata: Metadata, edit: MetadataEdit): Metadata {
   return toMetadata(pairs);
 }
 
-/** Those of `keys` that `patterns` name. Each must name one. Only its own name takes `format`, which loaders need. */
+/** Those of `keys` that `patterns` name. Each must name one. No wildcard matches `format`, which loaders need. */
 export function keysMatching(patterns: readonly string[], keys: readonly string[]): string[] {
   return patterns.flatMap((text) => {
     const pattern = patternOf(text);

@@ -21,7 +21,7 @@ export { diff, type Difference, type DiffOptions, type TensorDifference, type Va
 export { average, type AverageOptions } from "../compute/average.ts";
 export type { DerivedModel } from "../compute/derive.ts";
 export { type Adapter, mergeAdapters, type MergeAdaptersOptions } from "../compute/adapters/merge_adapters.ts";
-export type { Choice } from "../compute/quantize/layers.ts";
+export type { LayerFilters } from "../compute/quantize/layers.ts";
 export type { Loader } from "../compute/quantize/plan.ts";
 export { quantize, type QuantizeOptions } from "../compute/quantize/quantize.ts";
 export type { SchemeName } from "../compute/quantize/schemes.ts";
@@ -30,7 +30,7 @@ export { type AnyModel, openModel, type OpenModelOptions } from "../open/input.t
 export type { Carried } from "../write/folder/carrier.ts";
 export type { LeftBehind } from "../model/home.ts";
 export { type SavedModel, saveModel, type SaveModelOptions } from "../write/folder/save_model.ts";
-export { type Joining, merge, type Merged, type MergeOptions } from "./merge.ts";
+export { type JoinOptions, merge, type Merged, type MergeOptions } from "./merge.ts";
 export { type Mended, openMended } from "./repair.ts";
 export { readSchema, schemaOf } from "./schema.ts";
 export { statistics } from "./statistics.ts";

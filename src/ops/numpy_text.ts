@@ -1,21 +1,21 @@
 import { type Dtype, FACTS } from "../format/dtype.ts";
-import type { Preview, Value, Values } from "./preview.ts";
+import type { NestedValues, Scalar, TensorPreview } from "./preview.ts";
 
 const LINE_WIDTH = 75;
 const MAX_DECIMALS = 8;
 
-type Complex = Extract<Value, object>;
+type Complex = Extract<Scalar, object>;
 
 /** Prints a preview as NumPy prints an array. Floats that NumPy lacks appear as `float32` would. */
-export function formatValues({ dtype, values }: Preview): string {
-  const leaves = ([values] as unknown[]).flat(Infinity).filter((value) => value !== null) as Value[];
+export function formatValues({ dtype, values }: TensorPreview): string {
+  const leaves = ([values] as unknown[]).flat(Infinity).filter((value) => value !== null) as Scalar[];
   return layOut(values, formatterOf(dtype, leaves), 1, LINE_WIDTH).trimStart();
 }
 
-function formatterOf(dtype: Dtype, leaves: readonly Value[]): (value: Value) => string {
+function formatterOf(dtype: Dtype, leaves: readonly Scalar[]): (value: Scalar) => string {
   const { kind } = FACTS[dtype];
   if (kind === "bool") return (value) => value ? " True" : "False";
-  if (kind === "float") return floatFormatter(leaves as number[], dtype, "") as (value: Value) => string;
+  if (kind === "float") return floatFormatter(leaves as number[], dtype, "") as (value: Scalar) => string;
   if (kind === "complex") {
     const real = floatFormatter(leaves.map((value) => (value as Complex).real), "F32", "");
     const imaginary = floatFormatter(leaves.map((value) => (value as Complex).imaginary), "F32", "+");
@@ -38,9 +38,15 @@ function shortest(value: number, round: (value: number) => number): number {
   return value;
 }
 
-/** Gives all `values` one width, with their points in line. */
+/** How NumPy rounds a float type, and the magnitude from which it prints that type with exponents. */
+function precisionOf(dtype: Dtype): { round(value: number): number; large: number } {
+  if (dtype === "F64") return { round: Number, large: 1e8 };
+  return dtype === "F16" ? { round: Math.f16round, large: 1e3 } : { round: Math.fround, large: 1e6 };
+}
+
+/** Gives all `values` one width, with their decimal points aligned. */
 function floatFormatter(values: readonly number[], dtype: Dtype, plus: string): (value: number) => string {
-  const [round, large] = dtype === "F64" ? [Number, 1e8] : dtype === "F16" ? [Math.f16round, 1e3] : [Math.fround, 1e6];
+  const { round, large } = precisionOf(dtype);
   const finite = values.filter(Number.isFinite);
   const magnitudes = finite.map(Math.abs).filter((value) => value > 0);
   const most = magnitudes.reduce((a, b) => Math.max(a, b), 0);
@@ -54,11 +60,8 @@ function floatFormatter(values: readonly number[], dtype: Dtype, plus: string): 
     const briefText = scientific ? brief.toExponential() : String(brief);
     const needed = /\.(\d+)/.exec(briefText)?.[1].length ?? 0;
     const places = decimals ?? Math.min(needed, MAX_DECIMALS);
-    const text = places === needed
-      ? briefText
-      : scientific
-      ? magnitude.toExponential(places)
-      : magnitude.toFixed(places);
+    const rounded = scientific ? magnitude.toExponential(places) : magnitude.toFixed(places);
+    const text = places === needed ? briefText : rounded;
     const [, whole, fraction, exponent = ""] = /^(\d+)\.?(\d*)(?:e(.*))?$/.exec(text)!;
     return {
       whole: signOf(value) + whole,
@@ -82,14 +85,14 @@ function floatFormatter(values: readonly number[], dtype: Dtype, plus: string): 
   };
 }
 
-function depthOf(values: Values | null): number {
+function depthOf(values: NestedValues | null): number {
   return Array.isArray(values) ? 1 + depthOf(values[0]) : 0;
 }
 
 /** `indent` is the column of the items, and `width` leaves room for the brackets that close around them. */
-function layOut(values: Values | null, format: (value: Value) => string, indent: number, width: number): string {
+function layOut(values: NestedValues | null, format: (value: Scalar) => string, indent: number, width: number): string {
   if (values === null) return "...";
-  if (!Array.isArray(values)) return format(values as Value);
+  if (!Array.isArray(values)) return format(values as Scalar);
   const margin = " ".repeat(indent);
   const depth = depthOf(values);
   const items = values.map((item) => layOut(item, format, indent + 1, width - 1));

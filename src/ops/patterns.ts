@@ -2,12 +2,11 @@ import { TensorfileError, UsageError } from "../format/errors.ts";
 import { nearNames, quote, quoteSome } from "../format/text.ts";
 import type { ModelSource } from "../model/model_source.ts";
 
+const WILDCARDS: ReadonlyMap<string, string> = new Map([["*", "(.*)"], ["?", "."]]);
+
 /** A pattern for a whole name, where `*` is any text and `?` one character. */
 export function patternOf(pattern: string): RegExp {
-  const source = pattern.replace(
-    /[\\^$.*+?()[\]{}|/]/g,
-    (sign) => sign === "*" ? "(.*)" : sign === "?" ? "." : `\\${sign}`,
-  );
+  const source = pattern.replace(/[\\^$.*+?()[\]{}|/]/g, (sign) => WILDCARDS.get(sign) ?? `\\${sign}`);
   return new RegExp(`^${source}$`, "su");
 }
 

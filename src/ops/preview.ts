@@ -7,21 +7,21 @@ import type { SliceSpec } from "../tensor/region.ts";
 import type { Tensor } from "../tensor/tensor.ts";
 
 /** One element. A complex one is its real and imaginary parts. */
-export type Value = number | bigint | boolean | { readonly real: number; readonly imaginary: number };
+export type Scalar = number | bigint | boolean | { readonly real: number; readonly imaginary: number };
 
 /** Values nested by axis. `null` stands for those that were left out between two ends. */
-export type Values = Value | readonly (Values | null)[];
+export type NestedValues = Scalar | readonly (NestedValues | null)[];
 
 /** The values of a tensor, or the ends of each axis of a large one. */
-export interface Preview extends Description {
+export interface TensorPreview extends Description {
   /** What was read. */
-  readonly values: Values;
+  readonly values: NestedValues;
 }
 
 /** NumPy's defaults. */
 const SUMMARY_ABOVE = 1000;
 const EDGE_ITEMS = 3;
-/** Up to this, one read beats one per row. */
+/** Up to this size, reading the whole tensor is faster than reading each shown value. */
 const WHOLE_BYTES = 2 ** 22;
 const MAX_SHOWN = 2 ** 22;
 
@@ -30,7 +30,7 @@ export async function preview(
   model: ModelSource,
   name: string,
   options: { readonly all?: boolean } = {},
-): Promise<Preview> {
+): Promise<TensorPreview> {
   checkOptions("preview()", options, { all: true });
   const { all = false } = options;
   const { dtype, shape, byteLength } = model.info(name);
@@ -40,22 +40,22 @@ export async function preview(
   if (shape.length > 64 || elementCount(shape.map((length) => isCut(length) ? 2 * EDGE_ITEMS : length)) > MAX_SHOWN) {
     throw new UsageRangeError(`Cannot show more than ${MAX_SHOWN} values or 64 axes. Take a slice.`);
   }
-  const read = async (specs: readonly SliceSpec[]): Promise<(index: number) => Value> =>
+  const read = async (specs: readonly SliceSpec[]): Promise<(index: number) => Scalar> =>
     valuesOf((await tensorsOf(model, { names: [name], slices: () => specs }).read()).get(name)!);
   const whole = !summary || byteLength <= WHOLE_BYTES ? await read([]) : undefined;
 
-  async function valueAt(indices: readonly number[]): Promise<Value> {
+  async function valueAt(indices: readonly number[]): Promise<Scalar> {
     if (whole) return whole(indices.reduce((flat, index, axis) => flat * shape[axis] + index, 0));
-    // Four elements start on a byte in every dtype.
+    // A multiple of four elements is a whole number of bytes in every dtype, F4 and F6 included.
     const column = indices.at(-1)!;
     const first = column - column % 4;
     return (await read([...indices.slice(0, -1), [first, first + 4]]))(column - first);
   }
 
-  async function nest(indices: readonly number[]): Promise<Values> {
+  async function nest(indices: readonly number[]): Promise<NestedValues> {
     if (indices.length === shape.length) return valueAt(indices);
     const length = shape[indices.length];
-    const items: (Values | null)[] = [];
+    const items: (NestedValues | null)[] = [];
     for (let index = 0; index < length; index++) {
       if (index === EDGE_ITEMS && isCut(length)) {
         items.push(null);
@@ -68,7 +68,7 @@ export async function preview(
   return { dtype, shape, values: await nest([]) };
 }
 
-function valuesOf(tensor: Tensor): (index: number) => Value {
+function valuesOf(tensor: Tensor): (index: number) => Scalar {
   const { kind } = FACTS[tensor.dtype];
   const { data } = kind === "float" ? tensor.to("F64") : tensor;
   if (kind === "complex") return (index) => ({ real: Number(data[2 * index]), imaginary: Number(data[2 * index + 1]) });

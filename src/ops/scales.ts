@@ -5,14 +5,15 @@ import { contextOf, groupingOf, weightOf } from "../model/weights.ts";
 import { layoutOf } from "../quantized/formats/table.ts";
 import type { Companion } from "../quantized/grouping.ts";
 import { schemeOf } from "../quantized/scheme.ts";
-import { firstLeafOf } from "../tensor/expression.ts";
+import { type Blocks, firstLeafOf } from "../tensor/expression.ts";
 
 /** The companions of each weight of `model` that is still quantized, by the weight's name. */
 export function companionsOf(model: ModelSource): Map<string, readonly Companion<Stored>[]> {
   const { catalog, parts } = contentsOf(model);
   const grouping = groupingOf(catalog);
   const found = new Map<string, Companion<Stored>[]>();
-  for (const [name, part] of grouping.weights.size > 0 ? parts : []) {
+  if (grouping.weights.size === 0) return found;
+  for (const [name, part] of parts) {
     const weight = weightOf(part, grouping);
     if (weight) found.set(name, weight.companions);
   }
@@ -29,18 +30,24 @@ export function scalesOf(model: ModelSource): Map<string, string> {
   return scales;
 }
 
+/** What one scale covers, in words. */
+function scaleUnitOf({ shape, blockShape }: Blocks): string {
+  if (elementCount(shape) === 1) return "tensor";
+  return shape.at(-1) === 1 ? "row" : `block of ${blockShape.join(" by ")}`;
+}
+
 /** A quantized weight in words. */
-export interface Described {
+export interface WeightDescription {
   readonly scheme: string;
   /** The number of its values, or of its stored elements if its layout is not known. */
   readonly parameters: number;
 }
 
 /** The quantized weights of `model` by name. Their companions are listed with no scheme, as no parameters. */
-export function describeWeights(model: ModelSource): Map<string, Described> {
+export function describeWeights(model: ModelSource): Map<string, WeightDescription> {
   const { catalog, parts } = contentsOf(model);
   const grouping = groupingOf(catalog);
-  const found = new Map<string, Described>();
+  const found = new Map<string, WeightDescription>();
   if (grouping.weights.size === 0) return found;
   const context = contextOf(catalog);
   for (const [name, part] of parts) {
@@ -52,15 +59,8 @@ export function describeWeights(model: ModelSource): Map<string, Described> {
       found.set(name, { scheme: layout.scheme, parameters: elementCount(layout.shape) });
     } else if (weight?.companions.length) {
       const blocks = typeof plain === "object" && !plain.undecodable ? plain.scale : undefined;
-      const share = !blocks
-        ? ""
-        : elementCount(blocks.shape) === 1
-        ? "tensor"
-        : blocks.shape.at(-1) === 1
-        ? "row"
-        : `block of ${blocks.blockShape.join(" by ")}`;
       found.set(name, {
-        scheme: blocks ? `${part.dtype} with a scale for each ${share}` : "not known",
+        scheme: blocks ? `${part.dtype} with a scale for each ${scaleUnitOf(blocks)}` : "not known",
         parameters: elementCount(part.shape),
       });
     }

@@ -22,7 +22,7 @@ export function schemaOf(model: ModelSource): Schema {
   return groupOf([...contentsOf(model).parts.keys()].sort(compareNames), { start: 0, depth: 0, leafOf });
 }
 
-/** `names` are alike up to `start`, which is after `depth` steps. */
+/** The schema of `names`, which share their first `depth` steps. Those end at the index `start`. */
 function groupOf(
   names: readonly string[],
   { start, depth, leafOf }: { start: number; depth: number; leafOf(name: string): Schema },
@@ -33,7 +33,7 @@ function groupOf(
   });
   const isNumbered = branches.size > 1 && [...branches.keys()].every((step, i) => step === String(i));
   const parts = [...branches].flatMap(([step, some]): [string, Schema][] => {
-    // A name can be a tensor's and the start of others too.
+    // If `a.b` is a tensor and `a.b.c` is too, `b` cannot be a group, so the rest of each name stays in one key.
     const isFlat = some.some(({ length }) => length === start + step.length) || (some.length === 1 && !isNumbered);
     if (isFlat) return some.map((name) => [name.slice(start), leafOf(name)]);
     return [[step, groupOf(some, { start: start + step.length + 1, depth: depth + 1, leafOf })]];
@@ -50,15 +50,12 @@ export function formatSchema(schema: Schema, options: { readonly typescript?: bo
   checkOptions("formatSchema()", options, { typescript: true });
   const { typescript = false } = options;
   const literal = (value: unknown): string => escapeText(JSON.stringify(value));
-  const keyOf = (key: string): string =>
-    // In a literal, a plain `__proto__` would set the prototype.
-    !typescript
-      ? literal(key)
-      : key === "__proto__"
-      ? `[${literal(key)}]`
-      : /^[A-Za-z_$][\w$]*$/.test(key)
-      ? key
-      : literal(key);
+  function keyOf(key: string): string {
+    if (!typescript) return literal(key);
+    // In an object literal, a plain `__proto__` would set the prototype.
+    if (key === "__proto__") return `[${literal(key)}]`;
+    return /^[A-Za-z_$][\w$]*$/.test(key) ? key : literal(key);
+  }
   const inline = (value: unknown): string =>
     Array.isArray(value) ? `[${value.map(literal).join(", ")}]` : literal(value);
   const lines = typescript ? ['import { defineSchema } from "@tensorfile/tensorfile/core";', ""] : [];

@@ -5,7 +5,7 @@ import { exists } from "../io/files/system_error.ts";
 import { isSealKey } from "../write/stale.ts";
 import type { Saved } from "../write/write.ts";
 
-/** Sentences that say which hashes and signatures a save has made stale, and whether another model hides it. */
+/** Sentences that say which hashes and signatures a save has made stale, and whether loaders would take another file. */
 export function staleNotesOf(
   { files, staleKeys }: Saved,
   { isResigned = false }: { readonly isResigned?: boolean } = {},

@@ -1,5 +1,5 @@
 import { elementCount } from "../format/shape.ts";
-import type { Described } from "./scales.ts";
+import type { WeightDescription } from "./scales.ts";
 
 /** How much some tensors hold. */
 export interface Totals {
@@ -30,7 +30,7 @@ export interface Summary {
 }
 
 /** Tensors that differ only by a layer's number. */
-export interface Fold extends ListedTensor {
+export interface FoldedTensors extends ListedTensor {
   /** Their names, with the numbers in braces: `h.{0..11}.attn.weight`. */
   readonly name: string;
   /** How many they are. */
@@ -42,7 +42,7 @@ export interface Fold extends ListedTensor {
 /** A number that is a whole step of a name. Leading zeros would be lost in a range, so they do not count. */
 const LAYER_NUMBER = /(^|[._/])(0|[1-9]\d{0,14})(?=$|[._/])/;
 
-/** Folding takes time in the square of the numbers in a name. */
+/** Longer names are not folded: the time grows with the square of how many numbers a name has. */
 const MAX_FOLDED_LENGTH = 1024;
 
 function isDigit(code: number): boolean {
@@ -58,11 +58,17 @@ export function compareNames(left: string, right: string): number {
   while (isDigit(left.charCodeAt(leftEnd))) leftEnd++;
   while (isDigit(right.charCodeAt(rightEnd))) rightEnd++;
   const inNumbers = isDigit(left.charCodeAt(at - 1)) || (leftEnd > at && rightEnd > at);
-  return inNumbers && leftEnd - rightEnd || (left < right ? -1 : left > right ? 1 : 0);
+  // Of two numbers, the one with more digits is the greater.
+  if (inNumbers && leftEnd !== rightEnd) return leftEnd - rightEnd;
+  if (left === right) return 0;
+  return left < right ? -1 : 1;
 }
 
 /** Counts and orders tensors. */
-export function summarize(listed: readonly ListedTensor[], quantized?: ReadonlyMap<string, Described>): Summary {
+export function summarize(
+  listed: readonly ListedTensor[],
+  quantized?: ReadonlyMap<string, WeightDescription>,
+): Summary {
   const tensors = listed.toSorted((a, b) => compareNames(a.name, b.name));
   const totalOf = (some: readonly ListedTensor[]): Totals => ({
     tensors: some.length,
@@ -84,8 +90,8 @@ export function summarize(listed: readonly ListedTensor[], quantized?: ReadonlyM
 }
 
 /** Folds tensors, given in natural order, that have the same dtype and shape and differ only by numbers in the name. */
-export function foldLayers(tensors: readonly ListedTensor[]): Fold[] {
-  const families = new Map<string, { first: ListedTensor; texts: string[]; members: Row[] }>();
+export function foldLayers(tensors: readonly ListedTensor[]): FoldedTensors[] {
+  const families = new Map<string, { first: ListedTensor; texts: string[]; members: FoldedNumbers[] }>();
   for (const tensor of tensors) {
     const pieces = tensor.name.length > MAX_FOLDED_LENGTH ? [tensor.name] : tensor.name.split(LAYER_NUMBER);
     const texts: string[] = [];
@@ -112,12 +118,12 @@ export function foldLayers(tensors: readonly ListedTensor[]): Fold[] {
   });
 }
 
-interface Row {
+interface FoldedNumbers {
   readonly numbers: readonly string[];
   readonly count: number;
 }
 
-function foldPlace(rows: readonly Row[], place: number): Row[] {
+function foldPlace(rows: readonly FoldedNumbers[], place: number): FoldedNumbers[] {
   return Array.from(Map.groupBy(rows, ({ numbers }) => numbers.with(place, "").join(" ")).values(), (same) => ({
     numbers: same[0].numbers.with(place, ranges(same.map(({ numbers }) => Number(numbers[place])))),
     count: same.length * same[0].count,
@@ -127,9 +133,12 @@ function foldPlace(rows: readonly Row[], place: number): Row[] {
 function ranges(ascending: readonly number[]): string {
   if (ascending.length === 1) return String(ascending[0]);
   const runs: string[] = [];
-  for (let first = 0, last = 0; first < ascending.length; first = ++last) {
+  let first = 0;
+  while (first < ascending.length) {
+    let last = first;
     while (ascending[last + 1] === ascending[last] + 1) last++;
     runs.push(first === last ? `${ascending[first]}` : `${ascending[first]}..${ascending[last]}`);
+    first = last + 1;
   }
   return `{${runs}}`;
 }

@@ -6,8 +6,8 @@ import { modelOver } from "../model/in_memory.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
 import { currentBytes, Tensor } from "../tensor/tensor.ts";
 import { spellings } from "../write/nested.ts";
-import { Slot, type Tree } from "./expand.ts";
-import { type Match, match } from "./match.ts";
+import { type SlotTree, TensorSlot } from "./expand.ts";
+import { match, type SchemaMatch } from "./match.ts";
 import { checkSyntax, isRepeat, stepsOf } from "./syntax.ts";
 import type { Bound, GroupSchema, Schema, SchemaOptions, SchemaProblem } from "./types.ts";
 
@@ -34,8 +34,9 @@ export function checkSchema(source: Bindable, schema: Schema, options: SchemaOpt
 }
 
 /**
- * Gives the tensors of a model, a selection or a `read`, without copying them, in the structure of a schema and with its types. If the model does not fit, it throws
- * `schema-mismatch` with every missing, unexpected and misshapen tensor, before any is read.
+ * Gives the tensors of a model, a selection or a `read`, without copying them, in the structure of a schema and with its
+ * types. If the model does not fit, it throws `schema-mismatch` with every missing, unexpected and misshapen tensor,
+ * before any is read.
  *
  * ```ts
  * import assert from "node:assert/strict";
@@ -51,7 +52,7 @@ export function checkSchema(source: Bindable, schema: Schema, options: SchemaOpt
 export function bind<const S extends Schema>(source: Bindable, schema: S, options: SchemaOptions = {}): Bound<S> {
   checkOptions("bind()", options, SCHEMA_OPTIONS);
   const model = modelOf(source);
-  return boundOf(schema, insist(model, schema, options), (name) => model.get(name));
+  return boundOf(schema, requireMatch(model, schema, options), (name) => model.get(name));
 }
 
 /** Like {@linkcode bind}, with copies that are read on all cores. It takes a remote model too. */
@@ -62,7 +63,7 @@ export async function bindCopies<const S extends Schema>(
 ): Promise<Bound<S>> {
   checkOptions("bindCopies()", options, { ...SCHEMA_OPTIONS, ...JOB_OPTIONS });
   const model = modelOf(source);
-  const matched = insist(model, schema, options);
+  const matched = requireMatch(model, schema, options);
   const tensors = await model.read({ names: matched.slots.map(({ filledBy }) => filledBy!), ...jobOf(options) });
   return boundOf(schema, matched, (name) => tensors.get(name)!);
 }
@@ -103,7 +104,7 @@ function explaining<T>(model: ModelSource, run: () => T): T {
   }
 }
 
-function insist(model: ModelSource, schema: Schema, options: SchemaOptions): Match {
+function requireMatch(model: ModelSource, schema: Schema, options: SchemaOptions): SchemaMatch {
   return explaining(model, () => {
     const matched = match(model, schema, options);
     if (matched.problems.length > 0) throw mismatchOf(matched.problems);
@@ -113,14 +114,14 @@ function insist(model: ModelSource, schema: Schema, options: SchemaOptions): Mat
 
 function boundOf<S extends Schema>(
   schema: S,
-  { tree, dimensions }: Match,
+  { tree, dimensions }: SchemaMatch,
   tensorOf: (name: string) => Tensor,
 ): Bound<S> {
-  /** `lead` are steps that go before those of its parts. */
-  function build(node: Tree, own: Schema, lead: readonly string[] = []): unknown {
-    if (node === undefined || node instanceof Slot) return node && tensorOf(node.filledBy!);
+  /** Also records the name of each part, for `save`. `lead` is the steps that go before those names. */
+  function build(node: SlotTree, own: Schema, lead: readonly string[] = []): unknown {
+    if (node === undefined || node instanceof TensorSlot) return node && tensorOf(node.filledBy!);
     const spelling = new Map<string, string[]>();
-    const pairs = Array.from<[string | number, Tree], [string | number, unknown]>(node.entries(), ([key, part]) => {
+    const pairs = Array.from<[string | number, SlotTree], [string | number, unknown]>(node.entries(), ([key, part]) => {
       const inner = isRepeat(own) ? own.$each : (own as GroupSchema)[key] as Schema;
       const steps = typeof key === "number" ? [String(key), ...stepsOf(undefined, inner)] : stepsOf(key, inner);
       spelling.set(String(key), [...lead, ...steps]);
@@ -132,6 +133,6 @@ function boundOf<S extends Schema>(
   }
   const steps = stepsOf(undefined, schema);
   const bound = { weights: build(tree, schema, steps), dimensions: Object.fromEntries(dimensions) };
-  spellings.set(bound, new Map([["weights", tree instanceof Slot ? steps : []], ["dimensions", null]]));
+  spellings.set(bound, new Map([["weights", tree instanceof TensorSlot ? steps : []], ["dimensions", null]]));
   return bound as Bound<S>;
 }

@@ -9,7 +9,7 @@ const MAX_MISSING = 1_000_000;
 const MAX_PREFIX_LENGTH = 1024;
 
 /** One tensor of a schema, with its name. */
-export class Slot {
+export class TensorSlot {
   readonly name: string;
   readonly schema: TensorSchema;
   /** The tensor of the model that fills it: its own, or the one that it is tied to. */
@@ -22,41 +22,45 @@ export class Slot {
 }
 
 /** A schema with its repeats spelled out, and without the optional parts that the model lacks. */
-export type Tree = Slot | undefined | Tree[] | Map<string, Tree>;
+export type SlotTree = TensorSlot | undefined | SlotTree[] | Map<string, SlotTree>;
 
 /** Spells `schema` out for `model`. The counts of repeats go into `dimensions`. Throws a `Fault`. */
 export function expand(
   schema: Schema,
   model: ModelSource,
   dimensions: Map<string, number>,
-): { tree: Tree; slots: Slot[] } {
-  const slots: Slot[] = [];
+): { tree: SlotTree; slots: TensorSlot[] } {
+  const slots: TensorSlot[] = [];
   let numbers: Map<string, Set<number>> | undefined;
   let visits = 0;
 
   function countOf({ $repeat: count }: RepeatSchema, steps: readonly string[], isOptional: boolean): number {
     if (typeof count === "number") return count;
-    const found = (numbers ??= numbersByPrefix(model)).get(steps.map((step) => `${step}.`).join(""));
+    numbers ??= numbersByPrefix(model);
+    const found = numbers.get(steps.map((step) => `${step}.`).join(""));
     if (!found) return dimensions.get(count) ?? (isOptional ? 0 : 1);
-    // A gap is a missing layer, but a number far past the others is a stray.
+    // A small gap in the numbers means missing layers. A number far past the others is reported as unexpected instead.
     const last = found.values().filter((number) => number <= 2 * found.size + 8).reduce((a, b) => Math.max(a, b), 0);
-    return dimensions.get(count) ?? dimensions.set(count, last + 1).get(count)!;
+    if (!dimensions.has(count)) dimensions.set(count, last + 1);
+    return dimensions.get(count)!;
   }
 
-  function visit(node: Schema, key: string | undefined, outer: readonly string[]): Tree {
+  function visit(node: Schema, key: string | undefined, outer: readonly string[]): SlotTree {
     if (++visits > 10 * model.size + MAX_MISSING) {
       throw new Fault("schema-mismatch", `it lacks over ${MAX_MISSING} of the parts that the schema describes.`);
     }
     const steps = [...outer, ...stepsOf(key, node)];
     const first = slots.length;
-    let tree: Tree;
+    let tree: SlotTree;
     if (isTensor(node)) {
-      const slot = tree = new Slot(steps.join("."), node);
+      const slot = new TensorSlot(steps.join("."), node);
       slot.filledBy = [slot.name, node.tiedTo].find((name) => name !== undefined && model.has(name));
       slots.push(slot);
+      tree = slot;
     } else if (isRepeat(node)) {
       tree = [];
-      for (let i = 0, count = countOf(node, steps, node.$optional === true); i < count; i++) {
+      const count = countOf(node, steps, node.$optional === true);
+      for (let i = 0; i < count; i++) {
         tree.push(visit(node.$each, undefined, [...steps, String(i)]));
       }
     } else {

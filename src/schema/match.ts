@@ -1,23 +1,23 @@
 import { UsageError, UsageRangeError } from "../format/errors.ts";
 import { formatShape, nearNames, quote } from "../format/text.ts";
 import type { ModelSource } from "../model/model_source.ts";
-import { expand, type Slot, type Tree } from "./expand.ts";
+import { expand, type SlotTree, type TensorSlot } from "./expand.ts";
 import { checkSyntax, dimensionsIn, factorsOf } from "./syntax.ts";
 import type { Dimension, Schema, SchemaOptions, SchemaProblem } from "./types.ts";
 
-/** Looking for near names takes time in proportion to both lists. */
+/** The most pairs of a missing and an unexpected name that are compared to suggest a near name. */
 const MAX_HINT_WORK = 100_000;
 
 /** How a model fits a schema. */
-export interface Match {
-  readonly tree: Tree;
-  readonly slots: readonly Slot[];
+export interface SchemaMatch {
+  readonly tree: SlotTree;
+  readonly slots: readonly TensorSlot[];
   readonly dimensions: ReadonlyMap<string, number>;
   readonly problems: readonly SchemaProblem[];
 }
 
 /** Compares a model's headers with a schema. Throws a `Fault`. */
-export function match(model: ModelSource, schema: Schema, options: SchemaOptions): Match {
+export function match(model: ModelSource, schema: Schema, options: SchemaOptions): SchemaMatch {
   checkSyntax(schema);
   const dimensions = new Map(
     Object.entries(options.dimensions ?? {}).filter((pair): pair is [string, number] => pair[1] !== undefined),
@@ -61,14 +61,15 @@ export function match(model: ModelSource, schema: Schema, options: SchemaOptions
   return { tree, slots, dimensions, problems };
 }
 
-/** How many tensors have each length where the schema has each product. */
-type Uses = Map<string, Map<number, number>>;
+/** For each dimension of the schema, such as `3*width`: the lengths found there, and how many tensors have each. */
+type LengthCounts = Map<string, Map<number, number>>;
 
-function usesIn(slots: readonly Slot[], model: ModelSource): Uses {
-  const uses: Uses = new Map();
+function usesIn(slots: readonly TensorSlot[], model: ModelSource): LengthCounts {
+  const uses: LengthCounts = new Map();
   for (const { schema, filledBy } of slots) {
     const { shape } = model.info(filledBy!);
-    for (const [axis, dimension] of shape.length === schema.shape.length ? schema.shape.entries() : []) {
+    if (shape.length !== schema.shape.length) continue;
+    for (const [axis, dimension] of schema.shape.entries()) {
       if (typeof dimension !== "string") continue;
       const counts = uses.get(dimension) ?? new Map<number, number>();
       uses.set(dimension, counts.set(shape[axis], (counts.get(shape[axis]) ?? 0) + 1));
@@ -77,8 +78,11 @@ function usesIn(slots: readonly Slot[], model: ModelSource): Uses {
   return uses;
 }
 
-/** Gives each name the value that most tensors agree on, so that the odd one is blamed. Returns the names left open. */
-function solve(uses: Uses, dimensions: Map<string, number>): string[] {
+/**
+ * Sets each named dimension to the value that most tensors agree on, so that the tensor which differs is the one reported.
+ * Returns the names that remain unknown.
+ */
+function solve(uses: LengthCounts, dimensions: Map<string, number>): string[] {
   for (;;) {
     const votes = new Map<string, Map<number, number>>();
     const open = new Set<string>();
@@ -86,7 +90,8 @@ function solve(uses: Uses, dimensions: Map<string, number>): string[] {
       const { known, unknown } = evaluate(dimension, dimensions);
       const [name] = unknown;
       unknown.forEach((one) => open.add(one));
-      for (const [length, count] of new Set(unknown).size === 1 ? counts : []) {
+      if (new Set(unknown).size !== 1) continue;
+      for (const [length, count] of counts) {
         const value = Math.round((length / known) ** (1 / unknown.length));
         const tally = votes.get(name) ?? new Map<number, number>();
         if (known * value ** unknown.length === length) {
@@ -116,7 +121,7 @@ function evaluate(
 }
 
 function misfitOf(
-  { name, schema, filledBy }: Slot,
+  { name, schema, filledBy }: TensorSlot,
   model: ModelSource,
   dimensions: ReadonlyMap<string, number>,
 ): SchemaProblem[] {
@@ -125,7 +130,7 @@ function misfitOf(
   const fits = (dimension: Dimension, axis: number): boolean => {
     if (dimension === null) return true;
     const { known, unknown } = evaluate(dimension, dimensions);
-    // A single name that is still open is one that no length could settle.
+    // If just one name is still unknown here, no whole value of it fitted any length, so this is a mismatch.
     return unknown.length === 0 || known === 0
       ? shape[axis] === known
       : new Set(unknown).size > 1 && shape[axis] % known === 0;

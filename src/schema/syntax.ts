@@ -8,7 +8,7 @@ const NAME = /^[A-Za-z_]\w*$/;
 const COUNT = /^[1-9]\d{0,14}$/;
 const OPTIONS = ["$name", "$optional"];
 
-/** A group's parts are objects, so only a tensor has an array. */
+/** A group may have a part that is called `shape`, but a part is never an array. */
 export function isTensor(node: Schema): node is TensorSchema {
   return Array.isArray((node as TensorSchema).shape);
 }
@@ -40,10 +40,17 @@ export function factorsOf(dimension: number | string): { constant: number; names
 
 /** The names of all dimensions in a schema, those of its optional parts included. */
 export function dimensionsIn(node: Schema, found: Set<string> = new Set()): Set<string> {
-  const own = isTensor(node) ? node.shape : isRepeat(node) ? [node.$repeat] : [];
-  for (const dimension of own) for (const name of dimension === null ? [] : factorsOf(dimension).names) found.add(name);
-  const parts = isTensor(node) ? [] : isRepeat(node) ? [node.$each] : partsOf(node).map(([, part]) => part);
-  for (const part of parts) dimensionsIn(part, found);
+  const addNames = (dimension: Dimension): void => {
+    if (dimension !== null) factorsOf(dimension).names.forEach((name) => found.add(name));
+  };
+  if (isTensor(node)) {
+    node.shape.forEach(addNames);
+  } else if (isRepeat(node)) {
+    addNames(node.$repeat);
+    dimensionsIn(node.$each, found);
+  } else {
+    for (const [, part] of partsOf(node)) dimensionsIn(part, found);
+  }
   return found;
 }
 

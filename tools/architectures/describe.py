@@ -88,7 +88,7 @@ def renames_of(model):
     for transform in get_model_conversion_mapping(model, add_legacy=False):
         scope = {} if transform.scope_prefix is None else {"scope": transform.scope_prefix}
         if isinstance(transform, GroupWeightRename):
-            # One rule at most applies to a name. Taken from the last, none meets the result of another.
+            # At most one rule may apply to a name. In reverse order, no rule matches what an earlier one has produced.
             pairs = list(zip(transform.source_patterns, transform.target_patterns))
             renames += [{"from": rf"{source}(?!\w)", "to": [target], **scope} for source, target in reversed(pairs)]
             continue

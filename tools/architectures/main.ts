@@ -4,19 +4,19 @@ import { availableParallelism, tmpdir } from "node:os";
 import { join } from "node:path";
 import process from "node:process";
 import { MODEL_TYPES } from "../../src/architectures/model_types.ts";
-import { EMPTY_ROW, type Row, rowIn } from "../../src/architectures/row.ts";
+import { EMPTY_ROW, type ModelTypeRow, rowIn } from "../../src/architectures/row.ts";
 import { trialsPython } from "../loaders.ts";
 import { writePage } from "./page.ts";
 import { Python, PythonError } from "./python.ts";
 import { writeTable } from "./table.ts";
 import { runTrials } from "./trials.ts";
 
-/** The libraries hold on to the models that they have built, so a process serves only so many types. */
+/** The libraries never free the models that they have built, so a process is restarted after this many types. */
 const TYPES_PER_PROCESS = 60;
 
 /** vLLM has a process of its own, since importing it changes the classes of transformers. */
-async function rowOf(type: string, [python, vllm]: readonly Python[], scratch: string): Promise<Row> {
-  const examined = await python.call<{ row: Partial<Row>; count: number }>("examine", type);
+async function rowOf(type: string, [python, vllm]: readonly Python[], scratch: string): Promise<ModelTypeRow> {
+  const examined = await python.call<{ row: Partial<ModelTypeRow>; count: number }>("examine", type);
   const row = { ...EMPTY_ROW, ...examined.row };
   const logged = new Set<string>();
   const logAs = (label: string) => (message: string): void => {
@@ -45,10 +45,12 @@ async function rowOf(type: string, [python, vllm]: readonly Python[], scratch: s
   );
 
   const served: string[] = [];
-  for (const folder of await vllm.call("is_in_vllm", row.modelClass) ? folders : []) {
-    const fault = await vllm.faultOf("check_in_vllm", folder);
-    if (fault) logAs("vllm unquantized")(fault);
-    else served.push(folder);
+  if (await vllm.call("is_in_vllm", row.modelClass)) {
+    for (const folder of folders) {
+      const fault = await vllm.faultOf("check_in_vllm", folder);
+      if (fault) logAs("vllm unquantized")(fault);
+      else served.push(folder);
+    }
   }
   const inVllm = await runTrials({ ...subject, python: vllm, loader: "vllm", log: logAs("vllm") }, served);
   return {
@@ -60,7 +62,7 @@ async function rowOf(type: string, [python, vllm]: readonly Python[], scratch: s
   };
 }
 
-async function work(program: string, queue: string[], rows: Map<string, Row>): Promise<void> {
+async function work(program: string, queue: string[], rows: Map<string, ModelTypeRow>): Promise<void> {
   while (queue.length > 0) {
     using python = new Python(program);
     using vllm = new Python(program);

@@ -1,11 +1,15 @@
 import { writeFileSync } from "node:fs";
-import { exceptionsIn, type Row, type Trials } from "../../src/architectures/row.ts";
+import { exceptionsIn, type LoadTrials, type ModelTypeRow } from "../../src/architectures/row.ts";
 import { LOADER_SCHEMES } from "../../src/compute/quantize/schemes.ts";
 
 const PATH = "docs/model-types.md";
 
 /** A loader's letter for a scheme, in lower case if it leaves some of the layers that are taken by default. */
-function markOf(row: Row, { trials, letter }: { trials: Trials | null; letter: string }, scheme: string): string {
+function markOf(
+  row: ModelTypeRow,
+  { trials, letter }: { trials: LoadTrials | null; letter: string },
+  scheme: string,
+): string {
   const exceptions = exceptionsIn(trials, scheme);
   if (!exceptions) return "";
   const isLeft = (template: string): boolean => exceptions.includes(template);
@@ -15,13 +19,13 @@ function markOf(row: Row, { trials, letter }: { trials: Trials | null; letter: s
   return usual.some(isLeft) ? letter.toLowerCase() : letter;
 }
 
-function cellsOf(row: Row): string[] {
+function cellsOf(row: ModelTypeRow): string[] {
   const loaders = [{ trials: row.transformers, letter: "T" }, { trials: row.vllm, letter: "V" }];
   return LOADER_SCHEMES.map((scheme) => loaders.map((loader) => markOf(row, loader, scheme)).join(" ").trim());
 }
 
 /** The page of the manual that says which types work with which scheme and loader. */
-export function pageOf(rows: ReadonlyMap<string, Row>, versions: Readonly<Record<string, string>>): string {
+export function pageOf(rows: ReadonlyMap<string, ModelTypeRow>, versions: Readonly<Record<string, string>>): string {
   const { working = [], refused = [] } = Object.groupBy(
     rows.keys(),
     (type) => cellsOf(rows.get(type)!).some(Boolean) ? "working" : "refused",
@@ -63,6 +67,6 @@ ${listOf(refused)}
 }
 
 /** Writes that page. */
-export function writePage(rows: ReadonlyMap<string, Row>, versions: Readonly<Record<string, string>>): void {
+export function writePage(rows: ReadonlyMap<string, ModelTypeRow>, versions: Readonly<Record<string, string>>): void {
   writeFileSync(PATH, pageOf(rows, versions));
 }

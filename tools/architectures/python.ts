@@ -1,4 +1,4 @@
-// The Python process that builds and loads models, as serve.py has it.
+// A client of serve.py, the Python process that builds and loads models.
 import { type ChildProcessByStdio, spawn } from "node:child_process";
 import { join } from "node:path";
 import process from "node:process";

@@ -1,18 +1,18 @@
 import { writeFileSync } from "node:fs";
-import { EMPTY_ROW, type Row, type RowDifference } from "../../src/architectures/row.ts";
+import { EMPTY_ROW, type ModelTypeRow, type RowDifference } from "../../src/architectures/row.ts";
 
 const PATH = "src/architectures/model_types.ts";
 /** Types that many others copy. They come first, so that rows name them and not one of their copies. */
 const FIRST = ["llama", "bert", "bart", "t5", "vit", "wav2vec2", "mixtral", "qwen3_moe", "deepseek_v3", "llava"];
 
-function differenceOf(row: Row, base: Row): Partial<Row> {
-  const keys = Object.keys(EMPTY_ROW) as (keyof Row)[];
+function differenceOf(row: ModelTypeRow, base: ModelTypeRow): Partial<ModelTypeRow> {
+  const keys = Object.keys(EMPTY_ROW) as (keyof ModelTypeRow)[];
   const differing = keys.filter((key) => JSON.stringify(row[key]) !== JSON.stringify(base[key]));
   return Object.fromEntries(differing.map((key) => [key, row[key]]));
 }
 
 /** Writes the table. Each row names the earlier one from which it differs least. */
-export function writeTable(rows: ReadonlyMap<string, Row>, versions: Record<string, string>): void {
+export function writeTable(rows: ReadonlyMap<string, ModelTypeRow>, versions: Record<string, string>): void {
   const texts = new Map<string, string>();
   for (const type of new Set([...FIRST.filter((type) => rows.has(type)), ...rows.keys()])) {
     const row = rows.get(type)!;

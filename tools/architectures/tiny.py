@@ -142,7 +142,7 @@ def changed_everywhere(settings, changes):
 
 
 def variants(settings):
-    """Copies of `settings` that may give the model other layers: each switch turned over, and each of `VARIANTS`."""
+    """Copies of `settings` that may give the model other layers: each boolean setting negated, and each of `VARIANTS`."""
     levels = [settings, settings.get("text_config") or {}]
     switches = {key: not value for level in levels for key, value in level.items() if type(value) is bool}
     ignored = ("output_", "return_", "use_cache", "tie_", "is_encoder_decoder")

@@ -2,7 +2,7 @@
 import { cpSync, rmSync } from "node:fs";
 import { open, save, TensorfileError } from "../../mod.ts";
 import { Architecture } from "../../src/architectures/architecture.ts";
-import { type LayerKind, type Row, templateOf, type Trials } from "../../src/architectures/row.ts";
+import { type LayerKind, type LoadTrials, type ModelTypeRow, templateOf } from "../../src/architectures/row.ts";
 import { Fault } from "../../src/format/errors.ts";
 import { plainOf } from "../../src/compute/derive.ts";
 import { saveModel } from "../../src/ops/mod.ts";
@@ -24,12 +24,12 @@ const SIMPLER_SCHEMES: Partial<Record<SchemeName, SchemeName>> = {
 };
 
 /** One type in one loader. */
-export interface Subject {
+export interface TrialSetup {
   readonly type: string;
-  readonly row: Row;
+  readonly row: ModelTypeRow;
   readonly loader: Loader;
   readonly python: Python;
-  /** Is told why a trial failed. */
+  /** Called with the reason for each failed trial. */
   log(message: string): void;
 }
 
@@ -43,9 +43,9 @@ interface Outcome {
 
 /** Tries every scheme on the unquantized `folders`. */
 export async function runTrials(
-  subject: Subject,
+  subject: TrialSetup,
   folders: readonly string[],
-): Promise<{ trials: Trials; strictSchemes: string[] }> {
+): Promise<{ trials: LoadTrials; strictSchemes: string[] }> {
   const exceptions = new Map<SchemeName, string[]>();
   const strictSchemes: string[] = [];
   const outcomes = new Map<SchemeName | undefined, Outcome>();
@@ -56,7 +56,7 @@ export async function runTrials(
     for (const folder of folders) await new Sample(subject, folder, name).tryAll(outcome);
     const fit = outcome.loaded.difference(outcome.failed);
     if (fit.size === 0) continue;
-    // A layer that no sample could show is left for transformers. For vLLM, only a failure is a known rule.
+    // A layer that no sample had counts as failed in transformers. In vLLM, only an observed failure counts.
     const all = TRIED_KINDS.flatMap((kind) => subject.row[kind]);
     const isUnseen = (template: string): boolean =>
       subject.loader === "transformers" || subject.row.experts.includes(template);
@@ -72,13 +72,13 @@ export async function runTrials(
 
 /** One folder in one scheme. */
 class Sample {
-  readonly #subject: Subject;
+  readonly #subject: TrialSetup;
   readonly #folder: string;
   readonly #name: SchemeName;
   readonly #architecture: Architecture;
   readonly #verdicts = new Map<string, boolean>();
 
-  constructor(subject: Subject, folder: string, name: SchemeName) {
+  constructor(subject: TrialSetup, folder: string, name: SchemeName) {
     this.#subject = subject;
     this.#folder = folder;
     this.#name = name;
@@ -87,7 +87,7 @@ class Sample {
     this.#architecture = new Architecture(subject.type, hopeful);
   }
 
-  /** Takes all layers that have not failed yet, and looks for the culprits by halves if that fails. */
+  /** Quantizes all layers that have not failed yet. If the result does not load, it bisects to find those at fault. */
   async tryAll(outcome: Outcome): Promise<void> {
     const { row, loader } = this.#subject;
     const { groups, converted } = this.#groups();
@@ -101,7 +101,7 @@ class Sample {
       // Some schemes load only if the converted weights are quantized, so those go along with every other trial.
       fit = await this.#loads(bound) ? bound : [];
       fit = [...fit, ...await this.#fitAmong(usual, fit)];
-      // Where nothing is left for a job without `include`, the scheme is of no use.
+      // A scheme counts as failed if it loads with none of the layers that are quantized by default.
       if (fit.length > 0) fit = [...fit, ...await this.#fitAmong(optional, fit)];
       if (!await this.#loads(fit)) fit = [];
     }

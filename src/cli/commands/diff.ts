@@ -7,7 +7,7 @@ import type { Command } from "../command.ts";
 import { INPUT_OPTIONS, notesOf, openInputs } from "../input.ts";
 import { figure, shortened, tableOf } from "../text.ts";
 
-/** Neighbours usually share one description. */
+/** The last description and its text. Consecutive tensors usually share one object, so this saves formatting it. */
 let last: readonly [Description, string] | undefined;
 
 function describe(tensor: Description): string {
@@ -33,29 +33,27 @@ function noteOf({ values }: TensorDifference): string {
 
 /** Tensors that could not be compared come first, then those with a NaN or an infinity, and tolerated ones last. */
 function rankOf({ values, tolerated }: TensorDifference): number {
-  return tolerated ? 3 : !values ? 0 : values.notFinite > 0 ? 1 : 2;
+  if (tolerated) return 3;
+  if (!values) return 0;
+  return values.notFinite > 0 ? 1 : 2;
 }
 
-/** Within a rank, the largest relative error comes first. Sorting by columns spares a million look-ups. */
+/** Within a rank, the largest relative error comes first. The keys are computed once, since there may be a million. */
 function worstFirst(tensors: readonly TensorDifference[]): TensorDifference[] {
   const ranks = Uint8Array.from(tensors, rankOf);
   const errors = Float64Array.from(tensors, ({ values }) => values?.relativeError ?? 0);
   return [...tensors.keys()].sort((a, b) => ranks[a] - ranks[b] || errors[b] - errors[a] || 0).map((i) => tensors[i]);
 }
 
+function kindOf({ left, right, values }: TensorDifference): string {
+  if (!right) return "only on the left";
+  if (!left) return "only on the right";
+  return values ? "with other values or bits" : "with another dtype or shape";
+}
+
 /** What kinds of difference there are, and the largest. */
 function* summaryOf(tensors: readonly TensorDifference[]): Generator<string> {
-  const kinds = Map.groupBy(
-    tensors,
-    ({ left, right, values }) =>
-      !right
-        ? "only on the left"
-        : !left
-        ? "only on the right"
-        : values
-        ? "with other values or bits"
-        : "with another dtype or shape",
-  );
+  const kinds = Map.groupBy(tensors, kindOf);
   if (kinds.size > 0) yield `${Array.from(kinds, ([kind, { length }]) => `${grouped(length)} ${kind}`).join(", ")}.`;
   const worst = tensors.reduce(
     (worst, row) => (row.values?.relativeError ?? 0) > (worst.values?.relativeError ?? 0) ? row : worst,
@@ -84,7 +82,9 @@ export const diff: Command = {
     using models = await openInputs(args, args.operands, { job, isListingOnly: args.has("headers") });
     const dequantize = args.has("dequantize");
     const [left, right] = models.map((model) => model.select({ dequantize }));
-    for (const model of args.has("headers") ? [] : models) await checkCrcs(model, job().signal);
+    if (!args.has("headers")) {
+      for (const model of models) await checkCrcs(model, job().signal);
+    }
     const result = await diffModels(left, right, {
       atol: args.number("atol"),
       rtol: args.number("rtol"),

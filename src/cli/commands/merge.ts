@@ -40,12 +40,16 @@ function checkNoAdapter(models: readonly ModelSource[]): void {
 function strengthsOf(args: Arguments): number[] {
   const strengths: (number | undefined)[] = [];
   for (const [option, value] of args.inOrder("lora", "strength")) {
-    if (option === "lora") strengths.push(undefined);
-    else if (
-      strengths.length === 0 || strengths.at(-1) !== undefined || value.trim() === "" || !Number.isFinite(Number(value))
-    ) {
+    if (option === "lora") {
+      strengths.push(undefined);
+      continue;
+    }
+    const followsLora = strengths.length > 0 && strengths.at(-1) === undefined;
+    const isNumber = value.trim() !== "" && Number.isFinite(Number(value));
+    if (!followsLora || !isNumber) {
       throw new UsageError("Give one --strength, which is a number, after the --lora that it is for.");
-    } else strengths[strengths.length - 1] = Number(value);
+    }
+    strengths[strengths.length - 1] = Number(value);
   }
   return strengths.map((strength) => strength ?? 1);
 }
@@ -131,7 +135,10 @@ export const merge: Command = {
       keepShards: false,
       keepsTensors: true,
       onlyWeights: options.onlyWeights || !isSameModel,
-      write: async (to, _, options) => merged = await mergeModels(to, models, { ...options, replace, axis }),
+      async write(to, _, options) {
+        merged = await mergeModels(to, models, { ...options, replace, axis });
+        return merged;
+      },
     });
     const { replaced, conflictingKeys } = merged!;
     const added = replace ? rest.flatMap((model) => [...model.keys()]).filter((name) => !first.has(name)) : [];

@@ -1,22 +1,22 @@
-// The plans for a file that has only the names of its tensors to go by.
+// Chooses the layers to quantize from the tensors' names alone, where no configuration gives a model type.
 
 import { findTransposed, guessKind, HEAD_NAME, UNSTORED_HEADS, USUAL_HEAD } from "../../architectures/conventions.ts";
 import { comfyObstacles } from "../../architectures/image_models.ts";
 import { layerOf } from "../../architectures/row.ts";
-import { fusedPlaceOf } from "../../architectures/vllm.ts";
+import { fusedPositionOf } from "../../architectures/vllm.ts";
 import type { Resolved } from "../../engine/source.ts";
 import { Fault } from "../../format/errors.ts";
 import { quote } from "../../format/text.ts";
-import { type Candidate, chooseLayers, matricesAmong } from "./layers.ts";
+import { chooseLayers, type LayerCandidate, matricesAmong } from "./layers.ts";
 import type { QuantizePlan, QuantizeRequest } from "./plan.ts";
 import { targetingOf } from "./targeting.ts";
 
-type Tensors = ReadonlyMap<string, Resolved>;
+type ResolvedTensors = ReadonlyMap<string, Resolved>;
 
 /** For a model with no configuration. No loader is promised. Throws a `Fault`. */
-export function planByNames(tensors: Tensors, request: QuantizeRequest): QuantizePlan {
+export function planByNames(tensors: ResolvedTensors, request: QuantizeRequest): QuantizePlan {
   const { chosen, left } = chooseLayers(candidatesOf(tensors), request.scheme, request);
-  const scaleKeyOf = (name: string): string => fusedPlaceOf(name).key;
+  const scaleKeyOf = (name: string): string => fusedPositionOf(name).key;
   const quantized = chosen.map(({ name }) => layerOf(name));
   const hasHead = tensors.keys().some((name) => HEAD_NAME.test(name));
   const heads = [USUAL_HEAD, ...hasHead ? [] : UNSTORED_HEADS].filter((head) => !quantized.includes(head));
@@ -38,7 +38,7 @@ export function planByNames(tensors: Tensors, request: QuantizeRequest): Quantiz
 }
 
 /** For ComfyUI, which fuses no layers and needs no list of those that are left. Throws a `Fault`. */
-export function planForComfy(tensors: Tensors, request: QuantizeRequest): QuantizePlan {
+export function planForComfy(tensors: ResolvedTensors, request: QuantizeRequest): QuantizePlan {
   const layers = chooseLayers(candidatesOf(tensors, comfyObstacles(tensors)), request.scheme, request);
   return {
     ...layers,
@@ -50,7 +50,7 @@ export function planForComfy(tensors: Tensors, request: QuantizeRequest): Quanti
   };
 }
 
-function candidatesOf(tensors: Tensors, obstacleOf?: (name: string) => string | undefined): Candidate[] {
+function candidatesOf(tensors: ResolvedTensors, obstacleOf?: (name: string) => string | undefined): LayerCandidate[] {
   const turned = findTransposed(tensors);
   if (turned !== undefined) {
     const detail = `it stores layers such as ${

@@ -1,25 +1,26 @@
-// The plan for a model whose type the table has.
+// Chooses the layers to quantize for a model whose type is in the table of model types.
 
 import { type Architecture, expertLayerOf } from "../../architectures/architecture.ts";
 import {
   exceptionsIn,
   type LayerKind,
   layerOf,
+  type LoadTrials,
+  type ModelTypeRow,
   parentOf,
-  type Row,
   templateOf,
-  type Trials,
 } from "../../architectures/row.ts";
 import { unstack } from "../../architectures/stacks.ts";
-import { fusedPlaceOf, isRestrictedInVllm, vllmNamesOf } from "../../architectures/vllm.ts";
+import { fusedPositionOf, isRestrictedInVllm, vllmNamesOf } from "../../architectures/vllm.ts";
 import type { Resolved } from "../../engine/source.ts";
 import { Fault } from "../../format/errors.ts";
 import { quote } from "../../format/text.ts";
 import { simplify } from "../../tensor/evaluate.ts";
-import { type Candidate, chooseLayers, type ChosenLayers, KEPT, matricesAmong, MISFIT } from "./layers.ts";
+import type { LayerTargets } from "./config_section.ts";
+import { chooseLayers, type ChosenLayers, KEPT, type LayerCandidate, matricesAmong, MISFIT } from "./layers.ts";
 import type { QuantizePlan, QuantizeRequest } from "./plan.ts";
 import { fitAdvice } from "./report.ts";
-import { SCHEME_NAMES, type SchemeName, type Targeting } from "./schemes.ts";
+import { SCHEME_NAMES, type SchemeName } from "./schemes.ts";
 import { targetingOf } from "./targeting.ts";
 
 /** The linear layers that a loaded model may have although the checkpoint does not store them. */
@@ -56,25 +57,25 @@ export function planByTable(
     ...layers,
     unstacked: new Map(stacks.entries().filter(([stored]) => isUnstacked(stored))),
     targeting: targetingFor(layers, architecture),
-    scaleKeyOf: (name) => fusedPlaceOf(name, type).key,
+    scaleKeyOf: (name) => fusedPositionOf(name, type).key,
     allows,
     notes: notesOf(layers, architecture, request),
   };
 }
 
-/** The same for the layers that the loaders of `request` take all quantized, or none. */
+/** A key that is shared by the layers which the loader needs either all quantized or all unquantized. */
 export function groupOf(name: string, architecture: Architecture, { loader }: Pick<QuantizeRequest, "loader">): string {
   const { kind, layers: [loaded] } = architecture.find(name);
   if (kind === "experts") return parentOf(loaded);
   if (loader === "transformers") return loaded;
-  return expertLayerOf(name)?.parent ?? fusedPlaceOf(name, architecture.type).key;
+  return expertLayerOf(name)?.parent ?? fusedPositionOf(name, architecture.type).key;
 }
 
 function candidateOf(
-  matrix: Pick<Candidate, "name" | "stored" | "expression">,
+  matrix: Pick<LayerCandidate, "name" | "stored" | "expression">,
   architecture: Architecture,
   request: QuantizeRequest,
-): Candidate {
+): LayerCandidate {
   const { name, expression } = matrix;
   const { kind, layers: loaded, template } = architecture.find(name);
   const candidate = { ...matrix, kind, loaded, group: groupOf(name, architecture, request) };
@@ -94,21 +95,25 @@ function loaderRefusing(
   if (loader !== "vllm" && exceptionsIn(row.transformers, scheme)?.includes(template)) return "transformers";
   if (loader === "transformers") return undefined;
   const hasFailed = exceptionsIn(row.vllm, scheme)?.includes(template);
-  // Where vLLM fails on most layers, leaving them would serve neither loader.
+  // If vLLM fails on most layers, the result is for transformers alone, so vLLM's failures exclude no layer.
   const counts = hasFailed && (loader === "vllm" || takesMost(row, row.vllm, scheme));
   return counts || isRestrictedInVllm(name, scheme) ? "vLLM" : undefined;
 }
 
 /** In vLLM, each part of a fused layer but the last must be whole blocks. */
-function withBlockRule(candidates: Candidate[], type: string, { scheme, loader }: QuantizeRequest): Candidate[] {
+function withBlockRule(
+  candidates: LayerCandidate[],
+  type: string,
+  { scheme, loader }: QuantizeRequest,
+): LayerCandidate[] {
   if (!scheme.isBlock || loader === "transformers") return candidates;
   const lastPositions = new Map<string, number>();
   for (const { name } of candidates) {
-    const { key, position } = fusedPlaceOf(name, type);
+    const { key, position } = fusedPositionOf(name, type);
     lastPositions.set(key, Math.max(position, lastPositions.get(key) ?? 0));
   }
   return candidates.map((candidate) => {
-    const { key, position } = fusedPlaceOf(candidate.name, type);
+    const { key, position } = fusedPositionOf(candidate.name, type);
     const fits = position === lastPositions.get(key) || candidate.expression.shape[0] % scheme.group! === 0;
     const obstacle = `vLLM fuses them, which takes a multiple of ${scheme.group} rows`;
     return fits ? candidate : { obstacle, ...candidate };
@@ -116,13 +121,13 @@ function withBlockRule(candidates: Candidate[], type: string, { scheme, loader }
 }
 
 /** Whether a scheme was seen to load with most of the layers that are taken by default. */
-function takesMost({ linear }: Row, trials: Trials | null, scheme: SchemeName): boolean {
+function takesMost({ linear }: ModelTypeRow, trials: LoadTrials | null, scheme: SchemeName): boolean {
   const exceptions = exceptionsIn(trials, scheme);
   return exceptions !== undefined &&
     2 * linear.filter((template) => exceptions.includes(template)).length <= linear.length;
 }
 
-/** The same, with any experts that the loader can take quantized. */
+/** Whether a scheme was seen to load with most linear layers, and with all experts that the loader can take quantized. */
 function loadsWhole({ row }: Architecture, { name, loader }: Pick<QuantizeRequest, "name" | "loader">): boolean {
   const trials = loader === "vllm" ? row.vllm : row.transformers;
   const experts = loader !== "vllm" && row.expertLayout === "stacked" ? [] : row.experts;
@@ -181,11 +186,12 @@ function checkConvertedWeights({ left }: ChosenLayers, architecture: Architectur
   );
 }
 
-function targetingFor({ chosen, left }: ChosenLayers, { row }: Architecture): Targeting {
-  // The experts of a block are all quantized or all left, so the first stands for tens of thousands.
-  const namesOf = ({ name, kind, loaded }: Candidate): string[] =>
+function targetingFor({ chosen, left }: ChosenLayers, { row }: Architecture): LayerTargets {
+  // The experts of a block are all quantized or all left. Listing only expert 0 spares tens of thousands of names.
+  const namesOf = ({ name, kind, loaded }: LayerCandidate): string[] =>
     kind === "experts" && expertLayerOf(name)?.index ? [] : [...loaded, layerOf(name), ...vllmNamesOf(layerOf(name))];
-  const mayBeLinear = ({ name, kind }: Candidate): boolean => name.endsWith(".weight") || (kind ?? "other") !== "other";
+  const mayBeLinear = ({ name, kind }: LayerCandidate): boolean =>
+    name.endsWith(".weight") || (kind ?? "other") !== "other";
   const quantized = chosen.flatMap(namesOf);
   const templates = new Set(quantized.map(templateOf));
   const unstored = UNSTORED_KINDS.flatMap((kind) => row[kind]).filter((template) => !templates.has(template));

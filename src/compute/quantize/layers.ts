@@ -4,10 +4,10 @@ import type { LayerKind } from "../../architectures/row.ts";
 import type { Resolved } from "../../engine/source.ts";
 import { isWideFloat } from "../../format/dtype.ts";
 import { MAX_ROW_LENGTH } from "../../quantized/formats/table.ts";
-import type { Preset } from "./schemes.ts";
+import type { SchemePreset } from "./schemes.ts";
 
-/** The user's patterns. */
-export interface Choice {
+/** The caller's choice of layers, beyond the default one. */
+export interface LayerFilters {
   /** Takes these weights too. */
   readonly include?: (name: string) => boolean;
   /** Leaves these as they are. */
@@ -15,7 +15,7 @@ export interface Choice {
 }
 
 /** A tensor of two axes or more, or one expert's part of a stack. */
-export interface Candidate {
+export interface LayerCandidate {
   /** Its name in the result. */
   readonly name: string;
   /** The input's tensor that it is, or that it is a part of. */
@@ -25,7 +25,7 @@ export interface Candidate {
   readonly kind: LayerKind | undefined;
   /** The names of its layers after loading. */
   readonly loaded: readonly string[];
-  /** The same for the layers that a loader takes all quantized, or none. */
+  /** Shared by the layers that a loader needs either all quantized or all unquantized. */
   readonly group: string;
   /** Why the loader does not take it quantized, beyond its kind. */
   readonly obstacle?: string;
@@ -33,8 +33,8 @@ export interface Candidate {
 
 /** The candidates to quantize, and the others with the reason for leaving each. */
 export interface ChosenLayers {
-  readonly chosen: readonly Candidate[];
-  readonly left: ReadonlyMap<Candidate, string>;
+  readonly chosen: readonly LayerCandidate[];
+  readonly left: ReadonlyMap<LayerCandidate, string>;
 }
 
 export const KEPT = "kept as asked";
@@ -54,7 +54,7 @@ const OPTIONAL: Partial<Record<LayerKind, string>> = {
   outer: "outside the numbered blocks",
 };
 
-/** The tensors that may be layers. A buffer of integers, such as `position_ids`, is none. */
+/** The tensors that may be layers. A buffer of integers, such as `position_ids`, is not one. */
 export function matricesAmong(tensors: ReadonlyMap<string, Resolved>): [string, Resolved][] {
   return [...tensors].filter(([name, { dtype, shape }]) =>
     shape.length >= 2 && (isWideFloat(dtype) || name.endsWith(".weight"))
@@ -63,14 +63,14 @@ export function matricesAmong(tensors: ReadonlyMap<string, Resolved>): [string, 
 
 /** Including one layer of a group takes all of it, and leaving one leaves all of it. */
 export function chooseLayers(
-  candidates: readonly Candidate[],
-  scheme: Preset,
-  { include, keep }: Choice,
+  candidates: readonly LayerCandidate[],
+  scheme: SchemePreset,
+  { include, keep }: LayerFilters,
 ): ChosenLayers {
-  const matches = (test: Choice["keep"], { name, stored }: Candidate): boolean =>
+  const matches = (test: LayerFilters["keep"], { name, stored }: LayerCandidate): boolean =>
     test !== undefined && (test(name) || (stored !== name && test(stored)));
   const included = new Set(candidates.filter((candidate) => matches(include, candidate)).map(({ group }) => group));
-  const left = new Map<Candidate, string>();
+  const left = new Map<LayerCandidate, string>();
   for (const candidate of candidates) {
     const reason = matches(keep, candidate) ? KEPT : whyLeft(candidate, scheme, included.has(candidate.group));
     if (reason) left.set(candidate, reason);
@@ -83,7 +83,7 @@ export function chooseLayers(
   return { chosen: candidates.filter((candidate) => !left.has(candidate)), left };
 }
 
-function whyLeft(candidate: Candidate, scheme: Preset, isIncluded: boolean): string | undefined {
+function whyLeft(candidate: LayerCandidate, scheme: SchemePreset, isIncluded: boolean): string | undefined {
   const { name, kind, expression: { dtype, shape, byteLength }, obstacle } = candidate;
   if (kind === undefined) return shape.length > 2 ? NEVER_TAKEN.other : "not known as layers of this type";
   const reason = NEVER_TAKEN[kind] ?? (isIncluded ? undefined : OPTIONAL[kind]) ?? obstacle;
@@ -95,6 +95,6 @@ function whyLeft(candidate: Candidate, scheme: Preset, isIncluded: boolean): str
 }
 
 /** Whether a matrix's rows are whole groups of the scheme. */
-export function fitsWidth({ expression: { shape } }: Candidate, { group = 1 }: Preset): boolean {
+export function fitsWidth({ expression: { shape } }: LayerCandidate, { group = 1 }: SchemePreset): boolean {
   return shape[1] % group === 0 && shape[1] <= MAX_ROW_LENGTH;
 }

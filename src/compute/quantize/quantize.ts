@@ -18,14 +18,15 @@ import { MODULES_NAME } from "../../write/folder/companions.ts";
 import { derive, type DerivedModel, type Plain, plainOf } from "../derive.ts";
 import { planByNames, planForComfy } from "./by_names.ts";
 import { planByTable } from "./by_table.ts";
-import { type Choice, matricesAmong } from "./layers.ts";
+import { sectionFor } from "./config_section.ts";
+import { type LayerFilters, matricesAmong } from "./layers.ts";
 import type { Loader, QuantizePlan, QuantizeRequest } from "./plan.ts";
 import { checkNotEmpty, reportOf } from "./report.ts";
-import { SCHEME_NAMES, type SchemeName, SCHEMES, sectionFor } from "./schemes.ts";
+import { SCHEME_NAMES, type SchemeName, SCHEMES } from "./schemes.ts";
 import { exactValuesOf, quantizedTensors } from "./tensors.ts";
 
 /** Options of {@linkcode quantize}. */
-export interface QuantizeOptions extends Choice, JobOptions {
+export interface QuantizeOptions extends LayerFilters, JobOptions {
   /** How to quantize. */
   readonly scheme: SchemeName;
   /** The one loader that the result is for. By default it loads in transformers, and breaks no known rule of vLLM. */

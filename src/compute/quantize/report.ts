@@ -4,12 +4,12 @@ import { VLLM_GROUP_SIZES } from "../../architectures/vllm.ts";
 import { Fault } from "../../format/errors.ts";
 import { elementCount, sumOf } from "../../format/shape.ts";
 import { counted, quoteSome, size } from "../../format/text.ts";
-import { type Candidate, fitsWidth, MISFIT } from "./layers.ts";
+import { fitsWidth, type LayerCandidate, MISFIT } from "./layers.ts";
 import type { QuantizePlan, QuantizeRequest } from "./plan.ts";
 import { SCHEME_NAMES, SCHEMES } from "./schemes.ts";
 
 /** The sizes of a whole model. */
-export interface Totals {
+export interface ModelSizes {
   readonly values: number;
   readonly inputBytes: number;
   readonly outputBytes: number;
@@ -17,7 +17,7 @@ export interface Totals {
 
 /** A sentence that names what fits the widths of `misfits`, with a space before it. Empty if nothing does. */
 export function fitAdvice(
-  misfits: readonly Candidate[],
+  misfits: readonly LayerCandidate[],
   { scheme }: QuantizeRequest,
   allows: QuantizePlan["allows"],
 ): string {
@@ -41,7 +41,7 @@ export function checkNotEmpty(plan: QuantizePlan, request: QuantizeRequest): voi
 }
 
 /** Sentences on what was quantized, what was left, and what that does to the size. */
-export function reportOf(plan: QuantizePlan, request: QuantizeRequest, totals: Totals): string[] {
+export function reportOf(plan: QuantizePlan, request: QuantizeRequest, totals: ModelSizes): string[] {
   const { chosen, left, unstacked } = plan;
   const share = sumOf(chosen.map(({ expression }) => elementCount(expression.shape))) / totals.values;
   const [before, after] = [totals.inputBytes, totals.outputBytes].map(size);

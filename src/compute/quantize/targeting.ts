@@ -1,23 +1,23 @@
-// How a configuration names the quantized layers. Each loader, and each class of a model, starts the names of its layers
-// in its own way. So an entry of `ignore` is the highest module that holds no quantized layer, by as few of its last
-// steps as tell it apart.
+// Writes the `targets` and `ignore` of a compressed-tensors configuration. The prefix of a layer's name depends on the
+// loader and on the model's class, so `ignore` cannot list full names. Each entry is a pattern for the outermost module
+// that holds no quantized layer, and uses the shortest ending of its name that matches no quantized one.
 
 import { USUAL_HEAD } from "../../architectures/conventions.ts";
 import { templateOf } from "../../architectures/row.ts";
 import { VLLM_WRAPPER_STEPS } from "../../architectures/vllm.ts";
-import type { Targeting } from "./schemes.ts";
+import type { LayerTargets } from "./config_section.ts";
 
 /**
  * Declares the layers in `quantized`, and none in `left`. Both have each layer under every name that it goes by, and
  * `left` may have templates. `prefix` is the first step that the bare model lacks.
  */
-export function targetingOf(quantized: readonly string[], left: readonly string[], prefix = ""): Targeting {
+export function targetingOf(quantized: readonly string[], left: readonly string[], prefix = ""): LayerTargets {
   const taken = new Set(VLLM_WRAPPER_STEPS);
   for (const layer of new Set(quantized)) {
     for (const run of [layer, templateOf(layer)].flatMap(runsOf)) taken.add(run);
   }
   const ignore = new Set([...new Set(left)].flatMap((layer) => entriesOf(layer, taken, prefix)));
-  // In vLLM the head is no `Linear`.
+  // vLLM's head is not of the class `Linear`, so it needs a target of its own.
   const head = quantized.includes(USUAL_HEAD) ? [`re:(.*\\.)?${USUAL_HEAD}$`] : [];
   return { targets: ["Linear", ...head], ignore: [...ignore] };
 }
@@ -47,7 +47,7 @@ function entriesOf(layer: string, taken: ReadonlySet<string>, prefix: string): s
       }
     }
   }
-  // Its whole name is a part of a quantized layer's.
+  // Even its whole name occurs inside a quantized layer's, so the pattern must match from the start.
   const bare = layer.startsWith(`${prefix}.`) ? [layer.slice(prefix.length + 1)] : [];
   return [layer, ...bare].map((name) => `re:${sourceOf(name)}$`);
 }

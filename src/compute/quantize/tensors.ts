@@ -7,13 +7,14 @@ import { readParts } from "../../listing/read.ts";
 import { contentsOf } from "../../model/model_source.ts";
 import { simplify } from "../../tensor/evaluate.ts";
 import { type Computed, type Plain, rounded } from "../derive.ts";
+import { maximaOf, tensorsFor } from "./encode.ts";
 import type { QuantizePlan } from "./plan.ts";
-import { bitsOf, maximaOf, type Preset, tensorsFor } from "./schemes.ts";
+import { bitsOf, type SchemePreset } from "./schemes.ts";
 
-/** The rows whose largest magnitude is one number on the way to that of a whole weight. */
+/** A weight's largest magnitude is found in two steps: for each group of this many rows, then over the groups. */
 const SCANNED_ROWS = 64;
 
-/** The values that are quantized. Those that were decoded and then changed are taken before they are rounded to a dtype. */
+/** The values to quantize. A weight that was decoded and changed skips its final cast, to avoid rounding it twice. */
 export function exactValuesOf({ values }: Plain): Map<string, Resolved> {
   return new Map(Array.from(values, ([name, { expression, changedCodeBits }]) => {
     const isRounded = changedCodeBits !== undefined && expression.kind === "cast";
@@ -25,14 +26,15 @@ export function exactValuesOf({ values }: Plain): Map<string, Resolved> {
 export async function quantizedTensors(
   base: Plain,
   plan: QuantizePlan,
-  { scheme, job }: { scheme: Preset; job: JobOptions },
+  { scheme, job }: { scheme: SchemePreset; job: JobOptions },
 ): Promise<Map<string, Computed>> {
   const largest = scheme.isGlobal ? await largestOf(base, plan, job) : undefined;
   const chosen = new Map(plan.chosen.map(({ name, expression }) => [name, expression]));
   const result = new Map<string, Computed>();
   for (const [stored, { expression: whole, listing, changedCodeBits = Infinity }] of base.values) {
     const dtype = base.dtypeOf(stored);
-    // A change that is small beside the old codes' spacing would be rounded away, unless the new codes are coarser.
+    // A decoded weight lies on its old grid, so rounding to the nearest code would erase a small change such as an
+    // adapter's. Stochastic rounding keeps it on average. A coarser grid does not have the problem.
     const isStochastic = changedCodeBits <= bitsOf(scheme);
     for (const [name, expression] of plan.unstacked.get(stored) ?? [[stored, whole]]) {
       if (!chosen.has(name)) {

@@ -1,5 +1,5 @@
-// Whether a model's tensors bear out its `quantization_config`. A loader builds each layer as that section declares it.
-// A scale that nothing fills then gives NaN, and codes that have none are taken for weights.
+// Whether a model's tensors match its `quantization_config`. A loader builds each layer as that section declares it. If
+// a declared layer has no stored scale, its output is NaN. If a quantized one is not declared, its codes load as weights.
 
 import { architectureOf, type Config } from "../../architectures/lookup.ts";
 import { parentOf } from "../../architectures/row.ts";
@@ -71,7 +71,7 @@ function sectionOf(config: Config): Map<string, unknown> {
   return membersOf([config.get(SECTION_KEY), membersOf(config.get("text_config")).get(SECTION_KEY)].find(isSet));
 }
 
-/** FP8 takes every linear layer that no entry of a list names. An entry may be any part of a name. */
+/** The method `fp8` declares every linear layer quantized, unless its name contains an entry of a skip list. */
 function skipListMismatch(section: ReadonlyMap<string, unknown>): (layer: DeclaredLayer) => string | undefined {
   const entries = ["modules_to_not_convert", "ignored_layers"].flatMap((key) => section.get(key) ?? []).map(String);
   const isPlain = (entry: string): boolean => /^[\w.-]+$/.test(entry);

@@ -8,11 +8,11 @@ import { formatShape, quote } from "../../format/text.ts";
 import type { ModelSource } from "../../model/model_source.ts";
 import type { DeclaredLayer } from "./layers.ts";
 
-type Members = ReadonlyMap<string, unknown>;
+type ConfigSection = ReadonlyMap<string, unknown>;
 /** Whether an entry matches a layer's name. */
-type Matcher = (name: string) => boolean;
+type LayerMatcher = (name: string) => boolean;
 
-/** The kinds that the name of each class stands for. vLLM counts experts as linear layers. */
+/** The kinds of layer that a class name in `targets` or `ignore` matches. vLLM counts experts as linear layers. */
 const CLASSES: ReadonlyMap<string, readonly (LayerKind | undefined)[]> = new Map([
   ["Linear", ["linear", "router", "tower", "outer", "tied", "head", "experts"]],
   ["Embedding", ["embedding"]],
@@ -26,12 +26,12 @@ const FORMATS: ReadonlyMap<unknown, readonly [leaf: string, dtype: string]> = ne
   ["nvfp4-pack-quantized", ["weight_packed", "U8"]],
   ["mxfp4-pack-quantized", ["weight_packed", "U8"]],
 ]);
-/** Longer names are no layers', and would make matching slow. */
+/** Longer names are skipped: no real layer has one, and matching them would be slow. */
 const MAX_NAME_LENGTH = 256;
 
 /** A test that says how a layer differs from what `section` declares. It completes a sentence about the section. */
 export function compressedTensorsMismatch(
-  section: Members,
+  section: ConfigSection,
   model: ModelSource,
 ): (layer: DeclaredLayer) => string | undefined {
   const groups = Array.from(membersOf(section.get("config_groups")).values(), membersOf)
@@ -76,16 +76,16 @@ function listOf(value: unknown): string[] {
   return Array.isArray(value) ? value.map(String) : [];
 }
 
-function nonNull(members: Members): [string, unknown][] {
+function nonNull(members: ConfigSection): [string, unknown][] {
   return [...members].filter(([, value]) => value !== null);
 }
 
-function isSparse(section: Members): boolean {
+function isSparse(section: ConfigSection): boolean {
   return (membersOf(section.get("sparsity_config")).get("format") ?? "dense") !== "dense";
 }
 
 /** Gives `undefined` for a pattern that is not matched here, and for a class that the table does not know. */
-function matcherOf(entry: string): Matcher | undefined {
+function matcherOf(entry: string): LayerMatcher | undefined {
   if (/^[A-Z]\w*$/.test(entry) && !CLASSES.has(entry)) return undefined;
   if (!entry.startsWith("re:")) return (name) => name === entry;
   const pattern = pythonRegExp(entry.slice("re:".length), { before: "^" });
@@ -103,8 +103,12 @@ function spellingsOf({ name, kind, loaded, optionalPrefix = "", mayBeStacked }: 
   return [[...mayBeStacked ? first : [name, loaded[0]], parent]];
 }
 
-/** `settings` are those of the layer's group, over those of the section. */
-function layoutMismatch({ name, tensor }: DeclaredLayer, settings: Members, model: ModelSource): string | undefined {
+/** `settings` are those of the section, overridden by those of the layer's group. */
+function layoutMismatch(
+  { name, tensor }: DeclaredLayer,
+  settings: ConfigSection,
+  model: ModelSource,
+): string | undefined {
   const format = settings.get("format");
   const [leaf, dtype] = FORMATS.get(format) ?? [];
   if (!model.has(`${name}.weight_scale`)) return `declares ${quote(name)} quantized, but it has no weight_scale`;
@@ -122,7 +126,7 @@ function layoutMismatch({ name, tensor }: DeclaredLayer, settings: Members, mode
   return `gives each row of ${quote(name)} ${groups} scales, but its weight_scale is ${formatShape(scale.shape)}`;
 }
 
-function groupsPerRow(weights: Members, columns: number): number | undefined {
+function groupsPerRow(weights: ConfigSection, columns: number): number | undefined {
   const sizes = new Map([
     ["channel", columns],
     ["group", weights.get("group_size")],
@@ -130,6 +134,6 @@ function groupsPerRow(weights: Members, columns: number): number | undefined {
     ["block", membersOf(weights.get("block_structure")).get("1")],
   ]);
   const size = sizes.get(String(weights.get("strategy")));
-  // Codes that do not fill their words leave the true width open.
+  // If the codes do not fill whole words, the number of columns cannot be derived from the size.
   return typeof size === "number" && size > 0 && Number.isInteger(columns) ? Math.ceil(columns / size) : undefined;
 }

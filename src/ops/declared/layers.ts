@@ -24,7 +24,7 @@ export interface DeclaredLayer {
   readonly mayBeStacked?: boolean;
 }
 
-/** Without an architecture, a matrix counts as a linear layer only if its like in another block is quantized. */
+/** Without an architecture, a matrix counts as a linear layer only if the same layer of some block is quantized. */
 export function layersOf(model: ModelSource, config: Config, architecture: Architecture | undefined): DeclaredLayer[] {
   const { catalog } = contentsOf(model);
   const { weights, parameters } = groupingOf(catalog);
