@@ -14,20 +14,26 @@ function text(x: number, y: number, content: string, attributes = ""): string {
   }</text>`;
 }
 
+function colourOf(contender: string): string {
+  if (/^(Deno|Bun|executable)/.test(contender)) return COLOURS.ours;
+  return contender.startsWith("limit") ? COLOURS.limit : COLOURS.peer;
+}
+
 /** Bars of median times, with a scale for each job. */
 export function chartOf(jobs: readonly { title: string; results: readonly Result[] }[], machine: string): string {
   const parts: string[] = [];
   let y = 8;
   for (const { title, results } of jobs) {
     const longest = Math.max(...results.map(median));
-    parts.push(text(12, y += 24, title, 'font-weight="600" font-size="14"'));
+    y += 24;
+    parts.push(text(12, y, title, 'font-weight="600" font-size="14"'));
     for (const result of results.toSorted((a, b) => median(a) - median(b))) {
       const { name } = result;
       const length = (WIDTH - LABEL - NOTE) * median(result) / longest;
-      const colour =
-        COLOURS[/^(Deno|Bun|executable)/.test(name) ? "ours" : name.startsWith("limit") ? "limit" : "peer"];
+      const colour = colourOf(name);
+      y += ROW;
       parts.push(
-        text(LABEL - 8, y += ROW, name, 'text-anchor="end"'),
+        text(LABEL - 8, y, name, 'text-anchor="end"'),
         `<rect x="${LABEL}" y="${y - 11}" width="${length.toFixed(1)}" height="14" fill="${colour}"/>`,
         text(LABEL + length + 6, y, `${digits(median(result))} ms`),
       );

@@ -1,7 +1,7 @@
 // Jobs that compute a model: merging an adapter, quantizing, dequantizing and averaging.
 import { ownersPython } from "../tools/peers.ts";
-import { commandLine, OURS, pairwise, renamed, type Work } from "./contenders.ts";
-import { EXECUTABLE, made, OUTPUT, type Subject } from "./inputs.ts";
+import { type Benchmark, commandLine, OURS, pairwise, renamed } from "./contenders.ts";
+import { type BenchModel, EXECUTABLE, made, OUTPUT } from "./inputs.ts";
 import type { Contender } from "./measure.ts";
 import { digits } from "./report.ts";
 
@@ -31,8 +31,8 @@ function python(...args: string[]): string[] {
   return [ownersPython(), "bench/computing.py", ...args];
 }
 
-/** All of them. */
-export function computingWorks(model: Subject): Work[] {
+/** The rows of the `computing` suite. */
+export function computingBenchmarks(model: BenchModel): Benchmark[] {
   const input = (kind: string, ...args: string[]): string =>
     made([model.name, kind, ...args].join("."), (path) => python(kind, model.path, path, ...args));
   const quantized = (scheme: string): string =>
@@ -41,7 +41,7 @@ export function computingWorks(model: Subject): Work[] {
       (path) => [EXECUTABLE, "quantize", input("llama"), "--scheme", scheme, "-o", `${path}/`],
     );
 
-  function work(title: string, line: () => string[], peer?: () => Peer, factor = 0): Work {
+  function work(title: string, line: () => string[], peer?: () => Peer, factor = 0): Benchmark {
     return {
       title: `${title}, whole process (${model.name})`,
       targets: peer ? [[/^(PEFT|llmcompressor|compressed-tensors)$/, factor], ...pairwise("cast", 0.5)] : [],
@@ -58,7 +58,7 @@ export function computingWorks(model: Subject): Work[] {
           { name, command: python(name, source, OUTPUT, ...more), reads },
           { name: `${name}, imports alone`, command: python(name, source, OUTPUT, "imports"), reads: [] },
         ];
-        // Each rounds in its own way, so `tests/owners` compares the results.
+        // The contenders round differently, so their outputs are not compared here. `tests/owners` checks ours.
         return {
           contenders: [...commandLine([...args, "-o", `${OUTPUT}/`], reads), ...others],
           primeBytes: 2.2 * model.byteLength,

@@ -1,17 +1,17 @@
 import { statSync } from "node:fs";
 import { join } from "node:path";
 import { nodes, peer } from "../tools/peers.ts";
-import { BUN, DENO, EXECUTABLE, limitProgram, type Subject } from "./inputs.ts";
+import { type BenchModel, BUN, DENO, EXECUTABLE, limitProgram } from "./inputs.ts";
 import type { Contender, Contest, Result } from "./measure.ts";
 
 /** We should be `factor` times as fast as the best of the contenders whose names match, give or take `slackMs`. */
-export type Target = readonly [peers: RegExp, factor: number, ours?: RegExp, slackMs?: number];
+export type SpeedTarget = readonly [peers: RegExp, factor: number, ours?: RegExp, slackMs?: number];
 
 /** One row of the benchmark. Its files are made only if it is run. */
-export interface Work {
+export interface Benchmark {
   readonly title: string;
-  readonly targets: readonly Target[];
-  /** For jobs so short that more rounds cost little. */
+  readonly targets: readonly SpeedTarget[];
+  /** The number of rounds, for a job so short that more than the usual cost little. */
   readonly runs?: number;
   /** Targets that are not times: what was found, and whether that is good enough. */
   checks?(results: readonly Result[]): (readonly [string, boolean])[];
@@ -35,19 +35,19 @@ export function library(work: string, path: string, ...args: string[]): Contende
     .map(([name, runtime]) => ({ name, command: [...runtime, "bench/ours.ts", work, path, ...args], reads: [path] }));
 }
 
-/** Our contenders as peers of ourselves. */
+/** `contenders` with `suffix` after their names, so that one of our jobs can be compared with another. */
 export function renamed(suffix: string, contenders: readonly Contender[]): Contender[] {
   return contenders.map((one) => ({ ...one, name: `${one.name}, ${suffix}` }));
 }
 
-/** Those of `contenders` that are this tree's own, as the tree at `root` has them. */
-export function formerly(root: string, contenders: readonly Contender[]): Contender[] {
+/** Our own among `contenders`, run from the checkout of an earlier commit at `root`. */
+export function atEarlierCommit(root: string, contenders: readonly Contender[]): Contender[] {
   const isOwn = (word: string): boolean => /^(bench\/ours\.ts|src\/cli\/main\.ts|dist\/tensorfile)$/.test(word);
   return renamed("before", contenders.filter(({ name }) => /^(Deno|Bun|Node|executable)$/.test(name)))
     .map((one) => ({ ...one, command: one.command.map((word) => isOwn(word) ? join(root, word) : word) }));
 }
 
-/** What Deno does among `contenders`, on each version of Node. A command runs from the package's JavaScript. */
+/** The Deno contender's job on each version of Node. A command runs from the package's JavaScript. */
 export function onNode(contenders: readonly Contender[]): Contender[] {
   const deno = contenders.find(({ name }) => name === "Deno");
   return Object.entries(deno ? nodes() : {}).map(([version, node]) => ({
@@ -58,8 +58,8 @@ export function onNode(contenders: readonly Contender[]): Contender[] {
   }));
 }
 
-/** Each of our forms against its namesake with `suffix`. */
-export function pairwise(suffix: string, factor: number, slackMs = 0): Target[] {
+/** Targets that compare Deno, Bun and the executable each with the contender of the same name plus `suffix`. */
+export function pairwise(suffix: string, factor: number, slackMs = 0): SpeedTarget[] {
   return ["Deno", "Bun", "executable"].map((
     name,
   ) => [new RegExp(`^${name}, ${suffix}$`), factor, new RegExp(`^${name}$`), slackMs]);
@@ -79,16 +79,17 @@ export function commandLine(args: string[], reads: string[]): Contender[] {
 export function python(
   work: string,
   loader: keyof typeof LOADERS,
-  model: Subject | string,
+  model: BenchModel | string,
   ...args: string[]
 ): Contender {
   const [name, form] = LOADERS[loader];
-  const path = typeof model === "string" ? model : form ? model.as(form) : model.path;
+  const fileOf = (subject: BenchModel): string => form ? subject.as(form) : subject.path;
+  const path = typeof model === "string" ? model : fileOf(model);
   return { name, command: [peer("python"), "bench/peers.py", work, loader, path, ...args], reads: [path] };
 }
 
 /** A job of peers.py with every loader. */
-export function allLoaders(work: string, model: Subject, withPickle: boolean): Contender[] {
+export function allLoaders(work: string, model: BenchModel, withPickle: boolean): Contender[] {
   return (Object.keys(LOADERS) as (keyof typeof LOADERS)[]).filter((loader) => withPickle || loader !== "pickle").map((
     loader,
   ) => python(work, loader, model));

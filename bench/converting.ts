@@ -1,11 +1,11 @@
 // From a PyTorch checkpoint to safetensors.
 import { peer } from "../tools/peers.ts";
-import { commandLine, type Work } from "./contenders.ts";
-import { OUTPUT, type Subject } from "./inputs.ts";
+import { type Benchmark, commandLine } from "./contenders.ts";
+import { type BenchModel, OUTPUT } from "./inputs.ts";
 import { digestOutput } from "./transforming.ts";
 
 /** `form` is `pt`, `legacy`, `transposed`, or `wide`, which is over 4 GiB for the 1b model. */
-export function convertingWork(model: Subject, form: string): Work {
+export function convertingBenchmark(model: BenchModel, form: string): Benchmark {
   const easy = model.name !== "many" && form !== "transposed";
   // PyTorch cannot map its legacy format.
   const scripts = form === "legacy" ? ["convert"] : ["convert", "convert-mmap"];

@@ -1,7 +1,7 @@
-// Inputs that nothing was tuned to.
+// Unusual inputs, for which no code was optimized.
 import { join } from "node:path";
 import { peer, realModel } from "../tools/peers.ts";
-import { commandLine, library, python, type Work } from "./contenders.ts";
+import { type Benchmark, commandLine, library, python } from "./contenders.ts";
 import { EXECUTABLE, input, made, OUTPUT } from "./inputs.ts";
 import { digestOutput } from "./transforming.ts";
 
@@ -24,9 +24,9 @@ const IN_PROCESS: readonly (readonly [input: string, ...works: string[]])[] = [
   ["a million tensors", "list", "views", "read"],
 ];
 
-export function cornerWorks(): Work[] {
+export function cornerBenchmarks(): Benchmark[] {
   const inProcess = IN_PROCESS.flatMap(([name, ...works]) =>
-    works.map((line): Work => {
+    works.map((line): Benchmark => {
       const [work, ...args] = line.split(" ");
       return {
         title: `${work === "save" ? work : line} (${name})`,
@@ -41,7 +41,7 @@ export function cornerWorks(): Work[] {
       };
     })
   );
-  const whole = ["tiny", "odd shapes", "huge metadata", "a million tensors"].map((name): Work => ({
+  const whole = ["tiny", "odd shapes", "huge metadata", "a million tensors"].map((name): Benchmark => ({
     title: `cast, whole process (${name})`,
     targets: [[/^Python/, 1]],
     contest() {

@@ -1,20 +1,29 @@
 // The targets of the engine itself: how close casts come to a bare loop, and what many jobs and many tensors cost.
 import { totalmem } from "node:os";
 import { peer } from "../tools/peers.ts";
-import { commandLine, formerly, library, pairwise, python, renamed, type Target, type Work } from "./contenders.ts";
-import { BUN, DENO, input, made, OUTPUT, type Subject } from "./inputs.ts";
+import {
+  atEarlierCommit,
+  type Benchmark,
+  commandLine,
+  library,
+  pairwise,
+  python,
+  renamed,
+  type SpeedTarget,
+} from "./contenders.ts";
+import { type BenchModel, BUN, DENO, input, made, OUTPUT } from "./inputs.ts";
 import type { Contender } from "./measure.ts";
 import { digits } from "./report.ts";
 
 /** The tree of an earlier commit, and a script that does the least that a cast takes: `SCRIPT FILE KERNEL` prints ms. */
-export interface Yardsticks {
+export interface Baselines {
   readonly former: string;
   readonly bare: string | undefined;
 }
 
 const RUNTIMES = { Deno: DENO, Bun: BUN };
 
-/** The released ours.ts cannot wait for a line on Node, so it is started once the line is there. */
+/** On Node, the baseline's ours.ts cannot wait for its start signal, so a shell waits for that and then starts it. */
 const LINE_FIRST = `echo '{"anonymous":0}'; read line; echo "$line" | "$@" | tail -n +2`;
 
 function bareLoops(script: string | undefined, path: string, kernel: string): Contender[] {
@@ -28,7 +37,7 @@ function bareLoops(script: string | undefined, path: string, kernel: string): Co
   ));
 }
 
-function castWorks(model: Subject, { former, bare }: Yardsticks): Work[] {
+function castBenchmarks(model: BenchModel, { former, bare }: Baselines): Benchmark[] {
   const rows = [
     ["BF16 to F32", "bfloat16", "bf16ToF32", "cast", "F32"],
     ["F32 to BF16", "float32", "f32ToBf16", "cast", "BF16"],
@@ -36,7 +45,7 @@ function castWorks(model: Subject, { former, bare }: Yardsticks): Work[] {
   ];
   const variants = Object.keys(RUNTIMES).map((
     name,
-  ): Target => [new RegExp(`^${name}$`), 1 / 1.2, new RegExp(`^${name}, (after|from)`)]);
+  ): SpeedTarget => [new RegExp(`^${name}$`), 1 / 1.2, new RegExp(`^${name}, (after|from)`)]);
   return rows.map(([title, dtype, kernel, work, argument]) => ({
     title: `${title} (${model.name})`,
     targets: [...pairwise("bare loop", 1 / 1.2, 10), ...variants, [/^Node, before/, 1.3, /^Node$/]],
@@ -57,7 +66,7 @@ function castWorks(model: Subject, { former, bare }: Yardsticks): Work[] {
           ...renamed("after get", library(work, path, argument, "after-get")),
           ...renamed("from a checkpoint", library(work, checkpoint, argument, "checkpoint")),
           ...node,
-          ...formerly(former, node),
+          ...atEarlierCommit(former, node),
         ],
         primeBytes: (argument === "F32" ? 2.2 : 1.1) * model.byteLength + 2e8,
         staysCached: totalmem() > 8 * model.byteLength,
@@ -66,7 +75,7 @@ function castWorks(model: Subject, { former, bare }: Yardsticks): Work[] {
   }));
 }
 
-function crowdWork(): Work {
+function crowdBenchmark(): Benchmark {
   const saves = (path: string, count: number): Contender[] =>
     library("saves", path, OUTPUT, `${count}`).map((one) => ({
       ...one,
@@ -95,7 +104,7 @@ function crowdWork(): Work {
   };
 }
 
-function commandWork(many: Subject): Work {
+function commandBenchmark(many: BenchModel): Benchmark {
   return {
     title: "every command on 100,000 tensors",
     targets: [],
@@ -141,14 +150,14 @@ function commandWork(many: Subject): Work {
   };
 }
 
-/** All of them. */
-export function engineWorks({ big, real, many }: Record<string, Subject>, yardsticks: Yardsticks): Work[] {
-  const list: Work = {
+/** The rows of the `engine` suite. */
+export function engineBenchmarks({ big, real, many }: Record<string, BenchModel>, yardsticks: Baselines): Benchmark[] {
+  const list: Benchmark = {
     title: "open and list, first call (many)",
     targets: [[/^safetensors/, 4]],
     contest: () => ({ contenders: [...library("list", many.path), python("list", "mmap", many)], primeBytes: 3e8 }),
   };
-  const views: Work = {
+  const views: Benchmark = {
     title: "open and all views, first call (real)",
     targets: pairwise("before", 10 / 6),
     runs: 15,
@@ -157,8 +166,14 @@ export function engineWorks({ big, real, many }: Record<string, Subject>, yardst
       const bare = Object.entries(RUNTIMES).map(([name, runtime]) => (
         { name: `${name}, bare`, command: [...runtime, "bench/bare_views.ts", real.path], reads: [] }
       ));
-      return { contenders: [...contenders, ...formerly(yardsticks.former, contenders), ...bare] };
+      return { contenders: [...contenders, ...atEarlierCommit(yardsticks.former, contenders), ...bare] };
     },
   };
-  return [...[big, real].flatMap((model) => castWorks(model, yardsticks)), crowdWork(), list, commandWork(many), views];
+  return [
+    ...[big, real].flatMap((model) => castBenchmarks(model, yardsticks)),
+    crowdBenchmark(),
+    list,
+    commandBenchmark(many),
+    views,
+  ];
 }

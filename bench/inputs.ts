@@ -48,7 +48,7 @@ export function limitProgram(): string {
 }
 
 /** One model in the forms that the contenders load. */
-export class Subject {
+export class BenchModel {
   readonly name: string;
   #path: string | undefined;
 
@@ -58,9 +58,10 @@ export class Subject {
   }
 
   get path(): string {
-    return this.#path ??= this.name === "real"
+    this.#path ??= this.name === "real"
       ? join(realModel("google/flan-t5-base"), "model.safetensors")
       : input(`${this.name}.safetensors`, this.name);
+    return this.#path;
   }
 
   get byteLength(): number {

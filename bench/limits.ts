@@ -5,7 +5,7 @@ import { existsSync, mkdirSync, truncateSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import * as make from "../tests/checkpoints.ts";
 import { entry, rawFile } from "../tests/support.ts";
-import { commandLine, type Work } from "./contenders.ts";
+import { type Benchmark, commandLine } from "./contenders.ts";
 import { FOLDER, OUTPUT } from "./inputs.ts";
 
 const CAP = ["prlimit", "--data=8000000000", "--cpu=120"];
@@ -13,7 +13,7 @@ const EMPTY = JSON.stringify(entry("U8", [0], 0, 0));
 const joined = (length: number, itemOf: (i: number) => string, between = ","): string =>
   Array.from({ length }, (_, i) => itemOf(i)).join(between);
 const latin1 = (text: string): Uint8Array => Buffer.from(text, "latin1");
-/** A list that holds the one before it twice, so many times over. */
+/** Nested lists, each of which holds the previous one twice, so that walking them takes exponential time. */
 const doubling = (times: number): string => `${make.tensor()}q\0` + "0(h\0h\0lq\0".repeat(times);
 
 /** The command, the exit status, and the file. */
@@ -73,7 +73,7 @@ const CASES: Readonly<Record<string, readonly [string, number, () => Uint8Array 
   ],
 };
 
-export function limitWorks(): Work[] {
+export function limitBenchmarks(): Benchmark[] {
   return Object.entries(CASES).map(([title, [command, status, contentOf]]) => ({
     title: `${title}, exit ${status}`,
     targets: [],

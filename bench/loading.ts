@@ -1,8 +1,8 @@
 // Opening, mapping, reading and saving.
 import { totalmem } from "node:os";
 import { peer } from "../tools/peers.ts";
-import { allLoaders, alsoTuned, commandLine, library, limit, python, renamed, type Work } from "./contenders.ts";
-import { input, OUTPUT, type Subject } from "./inputs.ts";
+import { allLoaders, alsoTuned, type Benchmark, commandLine, library, limit, python, renamed } from "./contenders.ts";
+import { type BenchModel, input, OUTPUT } from "./inputs.ts";
 
 const REFERENCE = /^safetensors mmap$/;
 const TORCH = /^torch\.load$/;
@@ -10,7 +10,7 @@ const ONE_LINER = "import sys; from safetensors import safe_open; f = safe_open(
   "[print(k, f.get_slice(k).get_dtype(), f.get_slice(k).get_shape()) for k in f.keys()]";
 
 /** A job against the reference alone. */
-function duel(title: string, work: string, model: Subject, factor: number): Work {
+function duel(title: string, work: string, model: BenchModel, factor: number): Benchmark {
   return {
     title: `${title} (${model.name})`,
     targets: [[REFERENCE, factor]],
@@ -18,7 +18,7 @@ function duel(title: string, work: string, model: Subject, factor: number): Work
   };
 }
 
-export function headerWorks(many: Subject): Work[] {
+export function headerBenchmarks(many: BenchModel): Benchmark[] {
   return [duel("open and list, first call", "list", many, 4), duel("views, first call", "views", many, 10), {
     title: "open and list, repeated (sparse 100 GB against 1 MB)",
     targets: [[/^Deno, 1 MB/, 1 / 1.5, /^Deno$/], [/^Bun, 1 MB/, 1 / 1.5, /^Bun$/]],
@@ -31,7 +31,7 @@ export function headerWorks(many: Subject): Work[] {
   }];
 }
 
-export function loadingWorks(model: Subject): Work[] {
+export function loadingBenchmarks(model: BenchModel): Benchmark[] {
   // A warm cache beside an owned copy takes twice the model.
   const roomy = model.name !== "7b" || totalmem() > 32e9;
   const against = (work: string, cold: boolean, tuned = true) => () => ({
@@ -44,7 +44,7 @@ export function loadingWorks(model: Subject): Work[] {
     primeBytes: model.byteLength * (roomy ? 2.2 : 0),
   });
   const title = (text: string): string => `${text} (${model.name})`;
-  const works: (Work | false)[] = [
+  const works: (Benchmark | false)[] = [
     duel("open and list, repeated", "list-again", model, 2),
     duel("views, repeated", "views-again", model, 5),
     roomy && {
@@ -68,7 +68,7 @@ export function loadingWorks(model: Subject): Work[] {
       targets: [[TORCH, 5], [/^safetensors \w+$/, 3], [/tuned/, 1]],
       contest: against("read", false),
     },
-    ...[false, true].map((cold): Work => ({
+    ...[false, true].map((cold): Benchmark => ({
       title: title(`fill the slabs of a GPU load, with no GPU, ${cold ? "cold" : "warm"}`),
       targets: ["Deno", "Bun"].map((name) => [new RegExp(`^${name}, read`), 0.85, new RegExp(`^${name}$`)]),
       contest: () => ({

@@ -3,20 +3,20 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { cpus, release, totalmem } from "node:os";
 import { parseArgs } from "node:util";
 import { chartOf } from "./chart.ts";
-import { formerly, library, onNode, OURS, pairwise, type Work } from "./contenders.ts";
-import { convertingWork } from "./converting.ts";
-import { cornerWorks } from "./corners.ts";
-import { engineWorks } from "./engine.ts";
-import { Subject, treeAt } from "./inputs.ts";
-import { limitWorks } from "./limits.ts";
-import { headerWorks, loadingWorks } from "./loading.ts";
+import { atEarlierCommit, type Benchmark, library, onNode, OURS, pairwise } from "./contenders.ts";
+import { convertingBenchmark } from "./converting.ts";
+import { cornerBenchmarks } from "./corners.ts";
+import { engineBenchmarks } from "./engine.ts";
+import { BenchModel, treeAt } from "./inputs.ts";
+import { limitBenchmarks } from "./limits.ts";
+import { headerBenchmarks, loadingBenchmarks } from "./loading.ts";
 import { measure, type Result, startContender } from "./measure.ts";
-import { computingWorks } from "./computing.ts";
-import { modelWorks } from "./models.ts";
-import { remoteWorks } from "./remote.ts";
+import { computingBenchmarks } from "./computing.ts";
+import { modelBenchmarks } from "./models.ts";
+import { remoteBenchmarks } from "./remote.ts";
 import { digits, report } from "./report.ts";
-import { signingWorks } from "./signing.ts";
-import { pairWorks, tenfoldWorks, transformingWorks } from "./transforming.ts";
+import { signingBenchmarks } from "./signing.ts";
+import { pairBenchmarks, tenfoldBenchmarks, transformingBenchmarks } from "./transforming.ts";
 
 const { values } = parseArgs({
   options: {
@@ -30,34 +30,38 @@ const { values } = parseArgs({
 });
 /** The release that the engine's targets are stated against. */
 const RELEASED = "213f8b3";
-const [big, real, many, huge] = ["1b", "real", "many", "7b"].map((name) => new Subject(name));
-const SUITES: Record<string, () => Work[]> = {
-  usual:
-    () => [...headerWorks(many), ...[big, real].flatMap(loadingWorks), ...[big, real, many].flatMap(transformingWorks)],
-  convert: () => [
-    ...["pt", "legacy", "wide", "transposed"].map((form) => convertingWork(big, form)),
-    ...[real, many].map((model) => convertingWork(model, "pt")),
+const [big, real, many, huge] = ["1b", "real", "many", "7b"].map((name) => new BenchModel(name));
+const SUITES: Record<string, () => Benchmark[]> = {
+  usual: () => [
+    ...headerBenchmarks(many),
+    ...[big, real].flatMap(loadingBenchmarks),
+    ...[big, real, many].flatMap(transformingBenchmarks),
   ],
-  signing: () => [big, real].flatMap(signingWorks),
-  remote: () => remoteWorks(big, real),
+  convert: () => [
+    ...["pt", "legacy", "wide", "transposed"].map((form) => convertingBenchmark(big, form)),
+    ...[real, many].map((model) => convertingBenchmark(model, "pt")),
+  ],
+  signing: () => [big, real].flatMap(signingBenchmarks),
+  remote: () => remoteBenchmarks(big, real),
   headline: () =>
-    [...loadingWorks(big), ...transformingWorks(big), ...signingWorks(big)]
+    [...loadingBenchmarks(big), ...transformingBenchmarks(big), ...signingBenchmarks(big)]
       .filter(({ title }) =>
         /^(read into owned memory, warm|read, BF16 to F32|one rank|stats|verify, whole)/.test(title)
       ),
-  engine: () => engineWorks({ big, real, many }, { former: treeAt(values.against ?? RELEASED), bare: values.bare }),
-  models: () => modelWorks(big),
-  computing: () => computingWorks(big),
-  corners: cornerWorks,
-  limits: limitWorks,
-  pairs: () => pairWorks(16),
-  "short-pairs": () => pairWorks(4),
-  "7b": () => loadingWorks(huge),
-  tenfold: tenfoldWorks,
+  engine: () =>
+    engineBenchmarks({ big, real, many }, { former: treeAt(values.against ?? RELEASED), bare: values.bare }),
+  models: () => modelBenchmarks(big),
+  computing: () => computingBenchmarks(big),
+  corners: cornerBenchmarks,
+  limits: limitBenchmarks,
+  pairs: () => pairBenchmarks(16),
+  "short-pairs": () => pairBenchmarks(4),
+  "7b": () => loadingBenchmarks(huge),
+  tenfold: tenfoldBenchmarks,
 };
 
 /** Holds one model in three processes, and adds up their proportional shares of memory. */
-async function reportSharing(model: Subject): Promise<void> {
+async function reportSharing(model: BenchModel): Promise<void> {
   for (const { name, command } of library("hold", model.path)) {
     const holders = [1, 2, 3].map(() => startContender(command));
     const pss = (): number =>
@@ -85,17 +89,19 @@ for (const work of SUITES[values.suite]().filter(({ title }) => only.test(title)
   // Against an earlier commit, or against Node, the peers are left out.
   const { against, node } = values;
   const given = contest.contenders;
-  const rivals = node ? onNode(given) : values.suite !== "engine" && against && formerly(treeAt(against), given);
+  const rivals = node ? onNode(given) : values.suite !== "engine" && against && atEarlierCommit(treeAt(against), given);
   const contenders = rivals ? [...given.filter(({ name }) => OURS.test(name)), ...rivals] : given;
   const results = await measure({ ...contest, contenders }, work.runs ?? Number(values.runs));
-  const targets: Work["targets"] = node ? [[/^Deno$/, 1 / 1.2, /^Node 26$/]] : pairwise("before", 1 / 1.1);
+  const targets: Benchmark["targets"] = node ? [[/^Deno$/, 1 / 1.2, /^Node 26$/]] : pairwise("before", 1 / 1.1);
   report(rivals ? { title: work.title, targets } : work, results);
   jobs.push({ title: work.title, results });
 }
 if (values.suite === "headline") writeFileSync("docs/benchmarks.svg", chartOf(jobs, machine));
-for (const model of values.suite === "usual" && !values.against && !values.node ? [big, real] : []) {
-  const title = `summed PSS of three processes (${model.name})`;
-  if (!only.test(title)) continue;
-  console.log(`\n${title}`);
-  await reportSharing(model);
+if (values.suite === "usual" && !values.against && !values.node) {
+  for (const model of [big, real]) {
+    const title = `summed PSS of three processes (${model.name})`;
+    if (!only.test(title)) continue;
+    console.log(`\n${title}`);
+    await reportSharing(model);
+  }
 }

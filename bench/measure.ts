@@ -1,6 +1,6 @@
 // Times contenders side by side, each run in a fresh process.
 //
-// A contender in process finishes its imports, prints {anonymous}, and waits for a line. It then does the job, and
+// A contender that times itself finishes its imports, prints {anonymous}, and waits for a line. It then does the job, and
 // prints {ms, anonymous}. If the line was "check", it goes on to print a {digest} of its result.
 import assert from "node:assert/strict";
 import { type ChildProcess, execFileSync, spawn } from "node:child_process";
@@ -24,7 +24,7 @@ export interface Contest {
   readonly cold?: boolean;
   /** Whether the inputs fit in the cache beside any job, so that they need to be read into it only once. */
   readonly staysCached?: boolean;
-  /** Memory to touch just before each run. */
+  /** Memory to touch just before each run, since a virtual machine is slow on pages that it has not used lately. */
   readonly primeBytes?: number;
   /** For whole processes: a digest of what a run has left in OUTPUT. */
   readonly digestOutput?: () => unknown;
@@ -62,7 +62,10 @@ function watch({ pid }: ChildProcess): () => Pick<Result, "anonymous" | "threads
       // It has exited.
     }
   }, 2);
-  return () => (clearInterval(timer), peaks);
+  return () => {
+    clearInterval(timer);
+    return peaks;
+  };
 }
 
 function forFiles(paths: readonly string[], script: string): void {
@@ -144,7 +147,7 @@ export async function measure(contest: Contest, runs: number): Promise<Result[]>
   const run = contest.digestOutput ? runWhole : runInProcess;
   const digests = new Map<string, unknown>();
   const results = contenders.map(({ name }): Result => ({ name, times: [], anonymous: NaN, threads: NaN }));
-  // However an earlier job filled the cache, all contenders find it as plain reads leave it.
+  // How a file entered the page cache affects the speed of reading it, so drop what earlier jobs left there.
   evict([...new Set(contenders.flatMap(({ reads }) => reads))]);
   for (let round = 0; round <= runs; round++) {
     for (const [i, contender] of contenders.entries()) {

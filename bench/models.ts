@@ -4,8 +4,8 @@ import { dirname, join } from "node:path";
 import process from "node:process";
 import { ownersPython, peer } from "../tools/peers.ts";
 import { startHub } from "../tools/servers.ts";
-import { commandLine, OURS, pairwise, renamed, type Work } from "./contenders.ts";
-import { made, OUTPUT, type Subject } from "./inputs.ts";
+import { type Benchmark, commandLine, OURS, pairwise, renamed } from "./contenders.ts";
+import { type BenchModel, made, OUTPUT } from "./inputs.ts";
 import { digits } from "./report.ts";
 import { digestOutput } from "./transforming.ts";
 
@@ -14,7 +14,7 @@ function python(...args: string[]): string[] {
   return ["env", `PATH=${dirname(ownersPython())}:${process.env.PATH}`, ownersPython(), ...args];
 }
 
-function joiningWork(model: Subject, kind: string): Work {
+function joiningBenchmark(model: BenchModel, kind: string): Benchmark {
   const isZero = kind.startsWith("zero");
   const owner = isZero ? "zero_to_fp32" : "dcp_to_torch_save";
   const ranks = isZero ? 2 : 4;
@@ -48,7 +48,7 @@ function joiningWork(model: Subject, kind: string): Work {
   };
 }
 
-function downloadWork(model: Subject, form: "one file" | "shards"): Work {
+function downloadBenchmark(model: BenchModel, form: "one file" | "shards"): Benchmark {
   return {
     title: `download ${form} to the cache, whole process (${model.name})`,
     targets: [[/^hf download$/, 1], [/then sync/, 1]],
@@ -81,10 +81,10 @@ function downloadWork(model: Subject, form: "one file" | "shards"): Work {
   };
 }
 
-/** All of them. */
-export function modelWorks(big: Subject): Work[] {
+/** The rows of the `models` suite. */
+export function modelBenchmarks(big: BenchModel): Benchmark[] {
   return [
-    ...["dcp", "dcp-columns", "zero2", "zero3"].map((kind) => joiningWork(big, kind)),
-    ...(["one file", "shards"] as const).map((form) => downloadWork(big, form)),
+    ...["dcp", "dcp-columns", "zero2", "zero3"].map((kind) => joiningBenchmark(big, kind)),
+    ...(["one file", "shards"] as const).map((form) => downloadBenchmark(big, form)),
   ];
 }

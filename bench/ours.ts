@@ -76,7 +76,7 @@ function awaitLine(): string {
   }
 }
 
-/** The host half of a load to a GPU: its slabs are filled, and go nowhere. */
+/** The host's half of a load to a GPU: the staging buffers are filled, but never uploaded. */
 async function slabs(): Promise<() => Promise<void>> {
   const { layOut, pump, SLAB_BYTES } = await import("../src/cuda/pipeline.ts");
   const { ioLanes } = await import("../src/engine/tuning.ts");
@@ -89,13 +89,13 @@ async function slabs(): Promise<() => Promise<void>> {
   };
 }
 
-/** Adds a round trip of so many milliseconds to each request. */
+/** Adds a simulated round trip, in milliseconds, to each request. */
 async function distant(url: string, init: RequestInit): Promise<Response> {
   if (rest[0] !== "0") await new Promise((resolve) => setTimeout(resolve, Number(rest[0])));
   return await fetch(url, init);
 }
 
-/** Jobs whose modules the others should not have loaded. */
+/** Jobs that import further modules. Those are loaded only for them, so that they do not affect other timings. */
 async function prepare(): Promise<(() => Promise<Iterable<[string, Tensor]> | number | void>) | undefined> {
   if (work === "slabs") return await slabs();
   if (work === "gpu") {
@@ -134,7 +134,7 @@ async function opener(): Promise<() => Model> {
   return () => model;
 }
 
-/** Casts the model into so many files at once. */
+/** Casts the model into several files at once. */
 async function saveMany(): Promise<void> {
   mkdirSync(rest[0]);
   const jobs = Array.from(
@@ -147,7 +147,8 @@ async function saveMany(): Promise<void> {
 const prepared = await prepare();
 const opened = await opener();
 const count = (list: unknown[]): number => list.length;
-const saved = work !== "save" ? [] : rest.includes("mapped") ? views() : await open(path).read();
+const tensorsToSave = () => rest.includes("mapped") ? views() : open(path).read();
+const saved = work === "save" ? await tensorsToSave() : [];
 const lookUp = work === "take" ? take() : undefined;
 const WORKS: Record<string, () => Timing | Promise<Timing>> = {
   "list": () => once(names, count),

@@ -2,8 +2,8 @@
 import { basename, dirname } from "node:path";
 import { peer } from "../tools/peers.ts";
 import { startNginx } from "../tools/servers.ts";
-import { library, renamed, type Work } from "./contenders.ts";
-import { EXECUTABLE, made, OUTPUT, type Subject } from "./inputs.ts";
+import { type Benchmark, library, renamed } from "./contenders.ts";
+import { type BenchModel, EXECUTABLE, made, OUTPUT } from "./inputs.ts";
 import type { Contender } from "./measure.ts";
 
 /** curl, by the protocol in measure.ts, with the time that it reports itself. */
@@ -14,10 +14,10 @@ function curl(name: string, url: string, output: string): Contender {
 }
 
 function served(
-  work: Omit<Work, "contest">,
+  work: Omit<Benchmark, "contest">,
   path: () => { root: string; primeBytes?: number },
   contenders: (origin: string) => Contender[],
-): Work {
+): Benchmark {
   return {
     ...work,
     async contest() {
@@ -28,8 +28,8 @@ function served(
   };
 }
 
-export function remoteWorks(big: Subject, real: Subject): Work[] {
-  const reading = (model: Subject, prefix: string, work: Omit<Work, "contest">): Work =>
+export function remoteBenchmarks(big: BenchModel, real: BenchModel): Benchmark[] {
+  const reading = (model: BenchModel, prefix: string, work: Omit<Benchmark, "contest">): Benchmark =>
     served(work, () => ({ root: dirname(model.path), primeBytes: model.byteLength + 5e8 }), (origin) => {
       const url = `${origin}/${prefix}${basename(model.path)}`;
       return [

@@ -1,5 +1,5 @@
 import { table } from "../src/cli/text.ts";
-import { OURS, type Work } from "./contenders.ts";
+import { type Benchmark, OURS } from "./contenders.ts";
 import type { Result } from "./measure.ts";
 
 export function median({ times }: Result): number {
@@ -9,12 +9,13 @@ export function median({ times }: Result): number {
 
 /** A figure in three digits. */
 export function digits(value: number): string {
-  return !Number.isFinite(value) ? "-" : value >= 100 ? value.toFixed(0) : value.toPrecision(3);
+  if (!Number.isFinite(value)) return "-";
+  return value >= 100 ? value.toFixed(0) : value.toPrecision(3);
 }
 
 /** Prints the times, and our ratio to each target. */
 export function report(
-  { title, targets, checks }: Pick<Work, "title" | "targets" | "checks">,
+  { title, targets, checks }: Pick<Benchmark, "title" | "targets" | "checks">,
   results: readonly Result[],
 ): void {
   const rows = results.map((

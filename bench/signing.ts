@@ -1,8 +1,8 @@
 // Signing, verifying and hashing.
 import { join } from "node:path";
 import { peer } from "../tools/peers.ts";
-import { commandLine, library, renamed, type Work } from "./contenders.ts";
-import { EXECUTABLE, made, OUTPUT, type Subject } from "./inputs.ts";
+import { type Benchmark, commandLine, library, renamed } from "./contenders.ts";
+import { type BenchModel, EXECUTABLE, made, OUTPUT } from "./inputs.ts";
 import type { Contender } from "./measure.ts";
 
 const BOTH_HASHES = "import hashlib, sys; f = open(sys.argv[1], 'rb'); hashlib.file_digest(f, 'sha256'); f.seek(0); " +
@@ -16,7 +16,7 @@ function key(kind: "key" | "pub"): string {
 }
 
 /** A folder with the model, signed both ways. */
-function signed(model: Subject, shardSize = "1TB"): string {
+function signed(model: BenchModel, shardSize = "1TB"): string {
   const script = '"$0" sign "$1" -k "$2" --max-shard-size "$4" -o "$3" && "$0" sign "$3" -k "$2" --detached';
   return made(
     `${model.name}.signed.${shardSize}`,
@@ -33,13 +33,13 @@ function modelSigning(folder: string): Contender {
   };
 }
 
-export function signingWorks(model: Subject): Work[] {
+export function signingBenchmarks(model: BenchModel): Benchmark[] {
   const file = (): string => join(signed(model), "model.safetensors");
   const small = model.name === "real" ? "encoder.final_layer_norm.weight" : "model.norm.weight";
   const hashing = (name: string, mode: string): Contender => (
     { name, command: [peer("python"), "bench/hashing.py", mode, file()], reads: [file()] }
   );
-  const whole = (title: string, targets: Work["targets"], contenders: () => Contender[]): Work => ({
+  const whole = (title: string, targets: Benchmark["targets"], contenders: () => Contender[]): Benchmark => ({
     title: `${title}, whole process (${model.name})`,
     targets,
     contest: () => ({ contenders: contenders(), digestOutput: () => undefined, primeBytes: model.byteLength + 5e8 }),

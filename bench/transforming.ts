@@ -2,8 +2,14 @@
 import { crc32 } from "node:zlib";
 import { open } from "../mod.ts";
 import { peer } from "../tools/peers.ts";
-import { alsoTuned, commandLine, library, limit, python, type Work } from "./contenders.ts";
-import { input, OUTPUT, type Subject } from "./inputs.ts";
+import { alsoTuned, type Benchmark, commandLine, library, limit, python } from "./contenders.ts";
+import { type BenchModel, input, OUTPUT } from "./inputs.ts";
+
+/** The loop of limit.c that moves as many bytes as a cast does. */
+function limitModeOf(from: string, to: string): "double" | "halve" | "copy" {
+  if (to === "F32") return "double";
+  return from === "F32" ? "halve" : "copy";
+}
 
 const DEFAULT = /^safetensors mmap$/;
 const TORCH_DTYPES: Readonly<Record<string, string>> = {
@@ -23,9 +29,9 @@ export function digestOutput(path: string = OUTPUT): number {
   return [...model].reduce((sum, [, { bytes }]) => sum + crc32(bytes), 0);
 }
 
-export function transformingWorks(model: Subject): Work[] {
+export function transformingBenchmarks(model: BenchModel): Benchmark[] {
   const title = (text: string): string => `${text} (${model.name})`;
-  const casts = [["BF16", "F32"], ["BF16", "F16"], ["F32", "BF16"]].map(([from, to]): Work => ({
+  const casts = [["BF16", "F32"], ["BF16", "F16"], ["F32", "BF16"]].map(([from, to]): Benchmark => ({
     title: title(`read, ${from} to ${to}`),
     targets: [[DEFAULT, 3], [/tuned/, 1]],
     contest() {
@@ -34,13 +40,13 @@ export function transformingWorks(model: Subject): Work[] {
         contenders: [
           ...library("cast", path, to),
           ...alsoTuned(python("cast", "mmap", path, to)),
-          limit(to === "F32" ? "double" : from === "F32" ? "halve" : "copy", path),
+          limit(limitModeOf(from, to), path),
         ],
         primeBytes: 2.5 * model.byteLength + 5e8,
       };
     },
   }));
-  const ranks = ["rows", "columns"].map((by, axis): Work => ({
+  const ranks = ["rows", "columns"].map((by, axis): Benchmark => ({
     title: title(`one rank of four, by ${by}`),
     targets: [[DEFAULT, 2], [/^limit: memory/, 0.85]],
     contest: () => ({
@@ -54,19 +60,19 @@ export function transformingWorks(model: Subject): Work[] {
     }),
   }));
   const table = model.name === "real" ? "shared.weight" : "model.embed_tokens.weight";
-  const takes = (model.name === "many" ? [] : ["1", "512"]).map((count): Work => ({
+  const takes = (model.name === "many" ? [] : ["1", "512"]).map((count): Benchmark => ({
     title: title(`take ${count} of the embedding rows as F32`),
     targets: [[DEFAULT, 2]],
     contest: () => ({
       contenders: [...library("take", model.path, table, count), python("take", "mmap", model, table, count)],
     }),
   }));
-  const stats: Work = {
+  const stats: Benchmark = {
     title: title("stats"),
     targets: [[DEFAULT, 5]],
     contest: () => ({ contenders: [...library("stats", model.path), python("stats", "mmap", model)] }),
   };
-  const commands = ["cast", "merge", "shard", "meta", "diff"].map((command): Work => ({
+  const commands = ["cast", "merge", "shard", "meta", "diff"].map((command): Benchmark => ({
     title: title(`${command}, whole process`),
     targets: [[/^Python/, 3]],
     contest() {
@@ -98,10 +104,10 @@ function argumentsOf(command: string, source: string, target: string, byteLength
 }
 
 /** Every pair of float types, on some matrices of 4096 by 4096. */
-export function pairWorks(matrices: number): Work[] {
+export function pairBenchmarks(matrices: number): Benchmark[] {
   const dtypes = Object.keys(TORCH_DTYPES);
   return dtypes.flatMap((from) =>
-    dtypes.filter((to) => to !== from && to !== "F8_E8M0").map((to): Work => ({
+    dtypes.filter((to) => to !== from && to !== "F8_E8M0").map((to): Benchmark => ({
       title: `pair ${from} to ${to}`,
       targets: [[DEFAULT, 1]],
       contest() {
@@ -116,7 +122,7 @@ export function pairWorks(matrices: number): Work[] {
 }
 
 /** The commands on a sparse 25 GB model, for their memory. */
-export function tenfoldWorks(): Work[] {
+export function tenfoldBenchmarks(): Benchmark[] {
   return ["cast", "merge", "shard", "meta", "diff"].map((command) => ({
     title: `${command}, whole process (sparse 25 GB)`,
     targets: [],

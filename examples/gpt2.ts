@@ -70,8 +70,9 @@ function normalize(x: Float32Array, { weight, bias }: Layer): Float32Array {
 function project(x: Float32Array, { weight, bias }: Layer): Float32Array {
   const matrix = floats(weight);
   const y = row(bias);
-  for (let i = 0, at = 0; i < x.length; i++) {
-    for (let j = 0; j < y.length; j++, at += 4) y[j] += x[i] * matrix.getFloat32(at, true);
+  for (let i = 0; i < x.length; i++) {
+    const start = 4 * i * y.length;
+    for (let j = 0; j < y.length; j++) y[j] += x[i] * matrix.getFloat32(start + 4 * j, true);
   }
   return y;
 }
@@ -111,10 +112,15 @@ function feed(token: number): Float32Array {
 function likeliest(x: Float32Array): number {
   const matrix = floats(weights.head);
   let best = 0;
-  for (let token = 0, at = 0, most = -Infinity; token < vocabulary; token++) {
+  let bestScore = -Infinity;
+  for (let token = 0; token < vocabulary; token++) {
+    const start = 4 * token * width;
     let score = 0;
-    for (let i = 0; i < width; i++, at += 4) score += x[i] * matrix.getFloat32(at, true);
-    if (score > most) [best, most] = [token, score];
+    for (let i = 0; i < width; i++) score += x[i] * matrix.getFloat32(start + 4 * i, true);
+    if (score > bestScore) {
+      best = token;
+      bestScore = score;
+    }
   }
   return best;
 }

@@ -16,12 +16,13 @@ export function dcpFiles(tensors, change = (pickle) => pickle) {
   const entries = Object.entries(tensors).map(([name, { shape, chunks }]) => {
     for (const [rank, offsets, sizes, values] of chunks) {
       const file = `__${rank}_0.distcp`;
+      files[file] ??= "";
       const bytes = raw(checkpoint(dense(sizes), { "data/0": floats(values) }));
       locations.push(
         object(`${DCP}MetadataIndex`, { fqn: text(name), offset: size(offsets) }),
         object("torch.distributed.checkpoint.filesystem._StorageInfo", {
           relative_path: text(file),
-          offset: int((files[file] ??= "").length),
+          offset: int(files[file].length),
           length: int(bytes.length),
         }),
       );

@@ -24,11 +24,17 @@ export const RUNTIME = [process.execPath, ...IS_DENO ? ["run", "-A", "--no-check
 /** The command that runs a file of tests. Node needs no runner for that. */
 export const TEST_RUNNER = [
   process.execPath,
-  ...IS_DENO ? ["test", "-A", "--no-check"] : IS_NODE ? [] : ["test", "--timeout", "300000"],
+  ...byRuntime({ deno: ["test", "-A", "--no-check"], bun: ["test", "--timeout", "300000"], node: [] }),
 ];
 /** `TENSORFILE` points the command-line tests at the compiled executable. */
 export const CLI = process.env.TENSORFILE ? [process.env.TENSORFILE] : [...RUNTIME, join(ROOT, "src/cli/main.ts")];
 export const SEEDED = { seed: 20270101, numRuns: 300 };
+
+/** The one of three values that is for the runtime under test. */
+function byRuntime({ deno, bun, node }) {
+  if (IS_DENO) return deno;
+  return IS_NODE ? node : bun;
+}
 
 /** A folder that is deleted at the end of a `using` block. Calling it gives a path inside. */
 export function scratch() {
@@ -61,9 +67,12 @@ export function misalignedFile(header, data) {
 /** Writes a sparse file of U8 tensors with the given sizes, and returns where its data starts. */
 export function sparseFile(path, sizes) {
   let end = 0;
-  const header = rawFile(
-    Object.fromEntries(Object.entries(sizes).map(([name, n]) => [name, entry("U8", [n], end, end += n)])),
-  );
+  const entries = [];
+  for (const [name, length] of Object.entries(sizes)) {
+    entries.push([name, entry("U8", [length], end, end + length)]);
+    end += length;
+  }
+  const header = rawFile(Object.fromEntries(entries));
   writeFileSync(path, header);
   if (IS_WINDOWS) run(["fsutil", "sparse", "setflag", path]);
   truncateSync(path, header.length + end);
@@ -177,7 +186,7 @@ export function script(at, code, { denoFlags = ["-A"], shell = "" } = {}) {
   );
   const command = [
     process.execPath,
-    ...IS_DENO ? ["run", "--v8-flags=--expose-gc", ...denoFlags] : IS_NODE ? ["--expose-gc"] : [],
+    ...byRuntime({ deno: ["run", "--v8-flags=--expose-gc", ...denoFlags], bun: [], node: ["--expose-gc"] }),
     path,
   ];
   return shell ? ["sh", "-c", `${shell}; exec "$@"`, "sh", ...command] : command;
@@ -205,7 +214,7 @@ export function treeOf(folder) {
   return readdirSync(folder, { recursive: true }).map((name) => name.replaceAll(sep, "/")).sort();
 }
 
-/** The same for tests of what needs FFI. */
+/** For tests that need mapping, which takes Linux and FFI. */
 export const MAPPING = { skip: ON_LINUX.skip || !MAPS };
 
 /** Small tensors that all start with `value`. */

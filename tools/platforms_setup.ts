@@ -59,7 +59,7 @@ export function programOf(build: Build): string {
   return fromNpm(build, name, program);
 }
 
-/** The words before a command that make it see Debian's programs in place of the machine's, and all else as it is. */
+/** A command prefix under which Debian's programs replace the machine's, while other files stay as they are. */
 function inDebian(variables: Record<string, string>): string[] {
   const root = debian();
   const settings = Object.entries(variables).flatMap((pair) => ["--setenv", ...pair]);
@@ -67,7 +67,7 @@ function inDebian(variables: Record<string, string>): string[] {
     .concat(settings);
 }
 
-/** The words before a program of each system that run it here. Its own child processes start too. */
+/** For each system, the command prefix that runs its programs here, with their child processes. */
 export const LAUNCHERS: Readonly<Record<string, () => string[]>> = {
   windows() {
     const prefix = installed("wine-prefix", DEBIAN_PACKAGES, (folder) => {

@@ -31,7 +31,9 @@ async function launch(
   const closed = once(child, "close");
   const origin = `http://127.0.0.1:${port}`;
   let said = "";
-  child.stderr.on("data", (text) => said = (said + text).slice(-4000));
+  child.stderr.on("data", (text) => {
+    said = (said + text).slice(-4000);
+  });
   const stop = async (): Promise<void> => {
     child.kill(program.endsWith("nginx") ? "SIGTERM" : "SIGKILL");
     await closed;

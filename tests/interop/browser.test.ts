@@ -42,7 +42,7 @@ test("in Chromium", { skip: !IS_DENO }, async (t) => {
     headers["content-type"] = { html: "text/html", js: "text/javascript" }[path.split(".").at(-1)];
     headers["content-security-policy"] = url.searchParams.get("policy") ?? undefined;
   });
-  // A name that is no secure context, for the same server.
+  // The same server under another name, whose pages are not a secure context and so lack WebCrypto.
   await using browser = await launch("--host-resolver-rules=MAP plain.test 127.0.0.1", "--no-proxy-server");
   const home = server.url("app/page.html");
   const step = (name, use, url = home) => t.test(name, () => withPage(browser, { url }, use));
@@ -99,7 +99,8 @@ test("in Chromium", { skip: !IS_DENO }, async (t) => {
     for (const algorithm of ["ecdsa-p256", "ed25519"]) {
       const { privateKey, publicKey } = generateKeys(algorithm);
       await sign(at("m.safetensors"), TENSORS, { key: privateKey });
-      const file = files.signed = readFileSync(at("m.safetensors"));
+      const file = readFileSync(at("m.safetensors"));
+      files.signed = file;
       files.data = flipped(file, file.length - 1);
       files.header = flipped(file, file.indexOf('"a"') + 1, 1);
       assert.deepEqual(await lastOf("/signed", publicKey), [299_999, 299_999]);
@@ -138,7 +139,10 @@ test("in Chromium", { skip: !IS_DENO }, async (t) => {
         retries,
       ]);
     assert.match(await open(6), /network-error .* does not let this page read .* Access-Control-Allow-Origin\.$/);
-    other.fault = (exchange) => exchange.number === 3 ? exchange.status = 502 : allowPages(exchange);
+    other.fault = (exchange) => {
+      if (exchange.number === 3) exchange.status = 502;
+      else allowPages(exchange);
+    };
     assert.equal(await open(0), 2);
     await page.context().setOffline(true);
     assert.match(await open(0), /network-error .* cannot be reached/);

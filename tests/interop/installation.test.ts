@@ -10,7 +10,7 @@ import { peer } from "../../tools/peers.ts";
 import { serve } from "../server.ts";
 import { assertSameTensors, counting, IS_DENO, ROOT, runAsync, scratch, succeed } from "../support.ts";
 
-// Each of these runs every runtime itself.
+// Each test starts every runtime itself, so it need run under only one.
 const ONCE = { skip: !IS_DENO };
 const NAME = "@tensorfile/tensorfile";
 const [DENO, BUN] = ["deno", "bun"].map((name) => join(ROOT, "node_modules/.bin", name));
@@ -101,8 +101,9 @@ test("over HTTP, as from JSR, with only the files that are published", ONCE, asy
   const published = sourceFiles().filter((file) => /^(mod\.ts|deno\.json|src\/|ffi\/)/.test(file));
   await using server = await serve(
     Object.fromEntries(published.map((file) => [file, readFileSync(join(ROOT, file))])),
-    ({ path, headers }) =>
-      headers["content-type"] = path.endsWith(".json") ? "application/json" : "application/typescript",
+    ({ path, headers }) => {
+      headers["content-type"] = path.endsWith(".json") ? "application/json" : "application/typescript";
+    },
   );
   writeFileSync(at("job.ts"), jobFor((name) => server.url(EXPORTS[name].slice(2))));
   const deno = (...args) =>

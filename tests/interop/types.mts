@@ -14,7 +14,9 @@ const wide = model.get("w", "F32");
 const half = any.to("BF16");
 
 for (const view of [any.bytes, any.data, wide.data, any.to("F16").data, serialize(model)]) {
-  new Response(view), new Blob([view]), await crypto.subtle.digest("SHA-256", view);
+  new Response(view);
+  new Blob([view]);
+  await crypto.subtle.digest("SHA-256", view);
 }
 
 if (any.dtype === "F32") is<Float32Array<ArrayBuffer>>()(any.slice(0).data);
