@@ -62,7 +62,8 @@ export class Driver {
   }
 
   #bind(name: CudaCall): Library<typeof CUDA_SYMBOLS>[CudaCall] {
-    return this.#calls[name] ??= this.#libc.runtime.load(LIBRARY, { [name]: CUDA_SYMBOLS[name] })[name];
+    this.#calls[name] ??= this.#libc.runtime.load(LIBRARY, { [name]: CUDA_SYMBOLS[name] })[name];
+    return this.#calls[name];
   }
 
   /** Makes a call and returns its status. */
@@ -139,6 +140,9 @@ export function driver(): Driver {
     );
   }
   const status = started.attempt("cuInit", 0);
-  if (status === 0) return loaded = started;
-  throw unavailable(`cuInit gave ${started.nameOf(status)}. Check nvidia-smi and CUDA_VISIBLE_DEVICES.`);
+  if (status !== 0) {
+    throw unavailable(`cuInit gave ${started.nameOf(status)}. Check nvidia-smi and CUDA_VISIBLE_DEVICES.`);
+  }
+  loaded = started;
+  return started;
 }

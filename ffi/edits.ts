@@ -46,9 +46,11 @@ function countCopies(bytes: Uint8Array): number {
     reported: PAGE_IS_PRESENT,
   };
   words.set(Object.values(fields).map(BigInt));
+  if (!ioctl) return -1;
   let fd;
   try {
-    return ioctl ? Number(ioctl(fd = fs.openSync(PAGEMAP, "r"), PAGEMAP_SCAN, argument)) : -1;
+    fd = fs.openSync(PAGEMAP, "r");
+    return Number(ioctl(fd, PAGEMAP_SCAN, argument));
   } catch {
     // There is no such file, or Deno lets only a program with all permissions look there.
     return -1;

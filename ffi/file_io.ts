@@ -53,7 +53,8 @@ export function isUncached(fd: number, byteOffset: number): boolean {
   const libc = native();
   const start = byteOffset - byteOffset % PAGE_MULTIPLE;
   if (!libc) return false;
-  const answer = oneByte ??= new Uint8Array(new ArrayBuffer(1));
+  oneByte ??= new Uint8Array(new ArrayBuffer(1));
+  const answer = oneByte;
   const answerAt = addressOf(libc, answer);
   const readsAtOnce = (at: number): boolean =>
     Number(linuxCall(libc, "preadv2")?.(fd, ioVectors(libc, answerAt, 1), 1, at, RWF_NOWAIT)) === 1;

@@ -30,14 +30,16 @@ export function collectAfter(count: number): void {
 
 /** Notes a large buffer that will probably be dropped after a while, and collects now and then. */
 export function countDropped(byteLength: number): void {
-  if ((droppedBytes += byteLength) < MAX_GARBAGE_BYTES) return;
+  droppedBytes += byteLength;
+  if (droppedBytes < MAX_GARBAGE_BYTES) return;
   droppedBytes = 0;
   collect();
 }
 
 /** Notes memory that is used once and dropped at once. V8 frees that soon enough by itself. */
 export function countGarbage(byteLength: number): void {
-  if ((shortLivedBytes += byteLength) < MAX_GARBAGE_BYTES) return;
+  shortLivedBytes += byteLength;
+  if (shortLivedBytes < MAX_GARBAGE_BYTES) return;
   shortLivedBytes = 0;
   bun?.gc(false);
 }

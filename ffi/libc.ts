@@ -110,7 +110,7 @@ let vectors: BigUint64Array | undefined;
 /** Stores up to two `struct iovec`s, and returns their address. They are good until the next call. */
 export function ioVectors(libc: Native, ...fields: number[]): number {
   vectors ??= new BigUint64Array(new ArrayBuffer(2 * IOVEC_BYTES));
-  fields.forEach((field, i) => vectors![i] = BigInt(field));
+  for (let i = 0; i < fields.length; i++) vectors[i] = BigInt(fields[i]);
   return addressOf(libc, vectors);
 }
 
@@ -119,7 +119,7 @@ function load(): Native | null {
   const platform = (arch === "x64" || arch === "arm64") && PLATFORMS[name];
   if (!platform) return null;
   try {
-    const runtime = HOST === "deno" ? denoRuntime() : HOST === "bun" ? bunRuntime(platform.path) : nodeRuntime();
+    const runtime = { deno: denoRuntime, bun: bunRuntime, other: nodeRuntime }[HOST](platform.path);
     return runtime ? { ...platform, runtime, c: runtime.load(platform.path, SYMBOLS) } : null;
   } catch {
     // A static build has no loader, and Node may lack the permission.
@@ -134,6 +134,9 @@ const addresses = new WeakMap<ArrayBufferLike, number>();
 export function addressOf({ runtime }: Native, bytes: ArrayBufferView): number {
   const { buffer } = bytes;
   let address = addresses.get(buffer);
-  if (address === undefined) addresses.set(buffer, address = runtime.addressOf(buffer));
+  if (address === undefined) {
+    address = runtime.addressOf(buffer);
+    addresses.set(buffer, address);
+  }
   return address + bytes.byteOffset;
 }

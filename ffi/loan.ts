@@ -59,7 +59,8 @@ let isStageKept: boolean | undefined;
 export function canCopyFrom(): boolean {
   const probe = new Uint8Array(new ArrayBuffer(1));
   const libc = native();
-  return mayCopyFrom ??= libc !== null && copyFrom(addressOf(libc, probe), probe);
+  mayCopyFrom ??= libc !== null && copyFrom(addressOf(libc, probe), probe);
+  return mayCopyFrom;
 }
 
 /**
@@ -72,7 +73,8 @@ export function copyFrom(address: number, target: Uint8Array): boolean {
   const { length } = target;
   if (!call || length === 0) return length === 0;
   const vectors = ioVectors(libc, addressOf(libc, target), length, address, length);
-  return Number(call(pid ??= system().pid!, vectors, 1, vectors + IOVEC_BYTES, 1, 0)) === length;
+  pid ??= system().pid!;
+  return Number(call(pid, vectors, 1, vectors + IOVEC_BYTES, 1, 0)) === length;
 }
 
 /**
@@ -91,8 +93,8 @@ export function fillLoan(loan: Loan, stage: Uint8Array, fill: (target: Uint8Arra
   const memcpy = posixCall(libc, "memcpy");
   const room = roundUp(base + stage.length + 1, HUGE_PAGE_BYTES) - HUGE_PAGE_BYTES - pages;
   isStageAdvised ||= libc.c.madvise(pages, room, libc.MADV_HUGEPAGE!) === 0;
-  for (let at = address, next; at < end; at = next) {
-    next = Math.min(end, at - at % HUGE_PAGE_BYTES + room);
+  for (let at = address; at < end;) {
+    const next = Math.min(end, at - at % HUGE_PAGE_BYTES + room);
     // An address of the loan plus `shift` is its place on the stage.
     const shift = pages - (at - at % HUGE_PAGE_BYTES);
     const first = roundUp(at, HUGE_PAGE_BYTES);
@@ -102,6 +104,7 @@ export function fillLoan(loan: Loan, stage: Uint8Array, fill: (target: Uint8Arra
       memcpy(at, at + shift, first - at);
       memcpy(last, last + shift, next - last);
     } else memcpy(at, at + shift, next - at);
+    at = next;
   }
 }
 
@@ -109,9 +112,10 @@ export function fillLoan(loan: Loan, stage: Uint8Array, fill: (target: Uint8Arra
 function movePages(mremap: Call, from: number, to: number, byteLength: number): boolean {
   const isMoved =
     Number(mremap(from, byteLength, byteLength, MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP, to)) !== -1;
+  if (isMoved) isStageKept ??= isMapped(from);
   // Linux before 5.7 refuses, and any other failure may have unmapped the target first. qemu moves the pages, but then
   // takes the stage for unmapped, and would refuse to read a file into it.
-  canMovePages = isMoved && (isStageKept ??= isMapped(from));
+  canMovePages = isMoved && isStageKept === true;
   if (!canMovePages) {
     const { c, MAP_ANONYMOUS } = native()!;
     c.mmap(isMoved ? from : to, byteLength, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED | MAP_ANONYMOUS, -1, 0);

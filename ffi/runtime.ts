@@ -1,7 +1,12 @@
 import type process from "node:process";
 
 /** The runtime that this is. Deno and Bun also pass for Node, so that is what is left, along with browsers. */
-export const HOST: "deno" | "bun" | "other" = "Deno" in globalThis ? "deno" : "Bun" in globalThis ? "bun" : "other";
+export const HOST: "deno" | "bun" | "other" = detectHost();
+
+function detectHost(): typeof HOST {
+  if ("Deno" in globalThis) return "deno";
+  return "Bun" in globalThis ? "bun" : "other";
+}
 
 /** Absent in a browser, where an import of it would not even load. In a worker, Deno takes 20 ms to make it. */
 export function nodeProcess(): typeof process | undefined {

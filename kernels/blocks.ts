@@ -35,7 +35,8 @@ function topped(low: v128, high: v128, shift: u32, mask: u32, place: u32): v128 
 export function ggufNibbles(to: usize, units: usize, hasMinimum: bool, hasFifth: bool, from: usize): bool {
   const fifthAt: usize = hasMinimum ? 4 : 2;
   const nibblesAt = fifthAt + (hasFifth ? 4 : 0);
-  const offset = hasMinimum ? 0 : hasFifth ? 16 : 8;
+  const middleCode = hasFifth ? 16 : 8;
+  const offset = hasMinimum ? 0 : middleCode;
   const owners = i64x2(0, 0x0101010101010101);
   const bits = i64x2.splat(0x8040201008040201);
   const sixteen = i8x16.splat(hasFifth ? 16 : 0);
@@ -43,12 +44,13 @@ export function ggufNibbles(to: usize, units: usize, hasMinimum: bool, hasFifth:
     const scale = halfAt(from);
     const least: f32 = hasMinimum ? -halfAt(from + 2) : 0;
     const nibbles = v128.load(from + nibblesAt);
-    for (let half: u32 = 0; half < 2; half++, to += 64) {
+    for (let half: u32 = 0; half < 2; half++) {
       const fifths = i8x16.eq(
         v128.and(i8x16.swizzle(v128.load16_splat(from + fifthAt + 2 * half), owners), bits),
         bits,
       );
       emit(to, minus(v128.or(field(nibbles, 4 * half, 15), v128.and(fifths, sixteen)), offset), scale, least);
+      to += 64;
     }
   }
   return false;
@@ -56,9 +58,10 @@ export function ggufNibbles(to: usize, units: usize, hasMinimum: bool, hasFifth:
 
 /** Q8_0. */
 export function ggufBytes(to: usize, units: usize, from: usize): bool {
-  for (const end = to + units * 128; to < end; from += 34, to += 128) {
+  for (const end = to + units * 128; to < end; to += 128) {
     emit(to, v128.load(from, 2), halfAt(from), 0);
     emit(to + 64, v128.load(from, 18), halfAt(from), 0);
+    from += 34;
   }
   return false;
 }
@@ -73,9 +76,10 @@ export function ggufTwoBits(to: usize, units: usize, from: usize): bool {
   for (const end = to + units * 1024; to < end; from += 84) {
     const scale = halfAt(from + 80);
     const least = halfAt(from + 82);
-    for (let run: u32 = 0; run < 16; run++, to += 64) {
+    for (let run: u32 = 0; run < 16; run++) {
       const both = load<u8>(from + run) as u32;
       emit(to, pairsOf(from + 16, run), scale * ((both & 15) as f32), least * ((both >> 4) as f32));
+      to += 64;
     }
   }
   return false;
@@ -85,11 +89,12 @@ export function ggufTwoBits(to: usize, units: usize, from: usize): bool {
 export function ggufThreeBits(to: usize, units: usize, from: usize): bool {
   for (const end = to + units * 1024; to < end; from += 110) {
     const scale = halfAt(from + 108);
-    for (let run: u32 = 0; run < 16; run++, to += 64) {
+    for (let run: u32 = 0; run < 16; run++) {
       const low = (load<u8>(from + 96 + (run & 7)) as u32 >> (4 * (run >> 3))) & 15;
       const high = (load<u8>(from + 104 + (run & 3)) as u32 >> (2 * (run >> 2))) & 3;
       const codes = topped(pairsOf(from + 32, run), v128.load(from + 16 * (run & 1)), run >> 1, 1, 2);
       emit(to, minus(codes, 4), scale * (((low | (high << 4)) as i32 - 32) as f32), 0);
+      to += 64;
     }
   }
   return false;
@@ -110,9 +115,10 @@ export function ggufFourBits(to: usize, units: usize, hasFifth: bool, from: usiz
     for (let part: u32 = 0; part < 8; part++) {
       const scale = allScale * sixBitsOf(from + 4, part, 0);
       const least = allLeast * sixBitsOf(from + 4, part, 4);
-      for (let at = from; at < from + 32; at += 16, to += 64) {
+      for (let at = from; at < from + 32; at += 16) {
         const nibbles = field(v128.load(at + nibblesAt + 32 * (part >> 1)), 4 * (part & 1), 15);
         emit(to, hasFifth ? topped(nibbles, v128.load(at, 16), part, 1, 4) : nibbles, scale, least);
+        to += 64;
       }
     }
   }
@@ -123,7 +129,7 @@ export function ggufFourBits(to: usize, units: usize, hasFifth: bool, from: usiz
 export function ggufSixBits(to: usize, units: usize, from: usize): bool {
   for (const end = to + units * 1024; to < end; from += 210) {
     const scale = halfAt(from + 208);
-    for (let run: u32 = 0; run < 16; run++, to += 64) {
+    for (let run: u32 = 0; run < 16; run++) {
       const low = field(v128.load(from + 64 * (run >> 3) + 16 * (run & 3)), run & 4, 15);
       emit(
         to,
@@ -131,6 +137,7 @@ export function ggufSixBits(to: usize, units: usize, from: usize): bool {
         scale * (load<i8>(from + 192 + run) as f32),
         0,
       );
+      to += 64;
     }
   }
   return false;
@@ -144,17 +151,24 @@ function emitLookedUp(to: usize, nibbles: v128, table: v128, scale: f32): void {
 /** IQ4_NL, and with `isLarge` IQ4_XS. */
 export function ggufNonLinear(to: usize, units: usize, isLarge: bool, from: usize): bool {
   const table = i8x16(-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113);
-  for (; !isLarge && units > 0; units--, from += 18, to += 128) {
-    emitLookedUp(to, v128.load(from, 2), table, halfAt(from));
+  if (!isLarge) {
+    for (; units > 0; units--) {
+      emitLookedUp(to, v128.load(from, 2), table, halfAt(from));
+      from += 18;
+      to += 128;
+    }
+    return false;
   }
-  for (; units > 0; units--, from += 136) {
+  for (; units > 0; units--) {
     const scale = halfAt(from);
     const highs = load<u16>(from, 2) as u32;
     const lows = load<u32>(from, 4);
-    for (let part: u32 = 0; part < 8; part++, to += 128) {
+    for (let part: u32 = 0; part < 8; part++) {
       const own = ((lows >> (4 * part)) & 15) | (((highs >> (2 * part)) & 3) << 4);
       emitLookedUp(to, v128.load(from + 8 + 16 * part), table, scale * ((own as i32 - 32) as f32));
+      to += 128;
     }
+    from += 136;
   }
   return false;
 }
@@ -162,7 +176,7 @@ export function ggufNonLinear(to: usize, units: usize, isLarge: bool, from: usiz
 /** MXFP4. The table has twice the values, so that they are whole, and the scale is halved. */
 export function ggufFloats(to: usize, units: usize, from: usize): bool {
   const table = i8x16(0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12);
-  for (const end = to + units * 128; to < end; from += 17, to += 128) {
+  for (const end = to + units * 128; to < end; to += 128) {
     const exponent = load<u8>(from) as u32;
     emitLookedUp(
       to,
@@ -170,6 +184,7 @@ export function ggufFloats(to: usize, units: usize, from: usize): bool {
       table,
       reinterpret<f32>(exponent < 2 ? 0x200000 << exponent : (exponent - 1) << 23),
     );
+    from += 17;
   }
   return false;
 }

@@ -4,16 +4,19 @@
 export function weightedSum(to: usize, units: usize, isF64: bool, a: f64, b: f64, left: usize, right: usize): bool {
   const first = isF64 ? f64x2.splat(a) : f32x4.splat(a as f32);
   const second = isF64 ? f64x2.splat(b) : f32x4.splat(b as f32);
-  for (let at: usize = 0; !isF64 && at < units * 16; at += 16) {
-    v128.store(to + at, f32x4.add(f32x4.mul(v128.load(left + at), first), f32x4.mul(v128.load(right + at), second)));
-  }
-  for (let at: usize = 0; isF64 && at < units * 16; at += 16) {
-    v128.store(to + at, f64x2.add(f64x2.mul(v128.load(left + at), first), f64x2.mul(v128.load(right + at), second)));
+  if (isF64) {
+    for (let at: usize = 0; at < units * 16; at += 16) {
+      v128.store(to + at, f64x2.add(f64x2.mul(v128.load(left + at), first), f64x2.mul(v128.load(right + at), second)));
+    }
+  } else {
+    for (let at: usize = 0; at < units * 16; at += 16) {
+      v128.store(to + at, f32x4.add(f32x4.mul(v128.load(left + at), first), f32x4.mul(v128.load(right + at), second)));
+    }
   }
   return false;
 }
 
-/** So much of `down` is copied together at a time, and stays in the first cache for all rows. */
+/** A panel is some columns of `down`, packed together. It is sized to stay in the L1 cache while all rows use it. */
 const PANEL_BYTES: usize = 24576;
 
 /** A unit is a row of `from + scale * up * down`. `spare` has room for a panel, and for four rows of `up`. */
@@ -32,21 +35,26 @@ export function addLowRank(
   const upBytes = rank * 4;
   const last = units - 1;
   const panelBytes = max<usize>(32, PANEL_BYTES / rank / 32 * 32);
-  for (let i: usize = 0; columns < 8 && i < units * columns; i++) {
-    let sum: f32 = 0;
-    for (let k: usize = 0; k < rank; k++) {
-      sum += load<f32>(up + i / columns * upBytes + k * 4) * load<f32>(down + k * rowBytes + i % columns * 4);
+  if (columns < 8) {
+    for (let i: usize = 0; i < units * columns; i++) {
+      let sum: f32 = 0;
+      for (let k: usize = 0; k < rank; k++) {
+        sum += load<f32>(up + i / columns * upBytes + k * 4) * load<f32>(down + k * rowBytes + i % columns * 4);
+      }
+      store<f32>(to + i * 4, load<f32>(from + i * 4) + sum * scale);
     }
-    store<f32>(to + i * 4, load<f32>(from + i * 4) + sum * scale);
+    return false;
   }
   // Four rows by eight columns are summed at a time. At the edges some are done twice, with the same result.
-  for (let panel: usize = 0; columns >= 8 && panel < rowBytes; panel += panelBytes) {
+  for (let panel: usize = 0; panel < rowBytes; panel += panelBytes) {
     const end = min(rowBytes, panel + panelBytes);
     for (let k: usize = 0; k < rank; k++) {
-      for (let at = panel, packed = spare + k * 32; at < end; at += 32, packed += rank * 32) {
+      let packed = spare + k * 32;
+      for (let at = panel; at < end; at += 32) {
         const source = down + k * rowBytes + min(at, rowBytes - 32);
         v128.store(packed, v128.load(source));
         v128.store(packed, v128.load(source, 16), 16);
+        packed += rank * 32;
       }
     }
     for (let row: usize = 0; row < units; row += 4) {
@@ -60,7 +68,8 @@ export function addLowRank(
         store<u32>(ups + k * 4, load<u32>(up + third * upBytes + k), 8);
         store<u32>(ups + k * 4, load<u32>(up + fourth * upBytes + k), 12);
       }
-      for (let at = panel, packed = spare; at < end; at += 32) {
+      let packed = spare;
+      for (let at = panel; at < end; at += 32) {
         let a0 = f32x4.splat(0);
         let a1 = a0;
         let b0 = a0;
@@ -69,7 +78,8 @@ export function addLowRank(
         let c1 = a0;
         let d0 = a0;
         let d1 = a0;
-        for (let factors = ups, stop = ups + rank * 16; factors < stop; factors += 16, packed += 32) {
+        const stop = ups + rank * 16;
+        for (let factors = ups; factors < stop; factors += 16) {
           const left = v128.load(packed);
           const right = v128.load(packed, 16);
           const a = v128.load32_splat(factors);
@@ -84,6 +94,7 @@ export function addLowRank(
           const d = v128.load32_splat(factors, 12);
           d0 = f32x4.add(d0, f32x4.mul(d, left));
           d1 = f32x4.add(d1, f32x4.mul(d, right));
+          packed += 32;
         }
         const column = min(at, rowBytes - 32);
         const scales = f32x4.splat(scale);
@@ -104,7 +115,7 @@ function addEight(to: usize, from: usize, at: usize, first: v128, second: v128):
 
 /** A unit is a row, which is brought to its length in `lengths`. A row of zeros stays one. */
 export function setRowLengths(to: usize, units: usize, columns: usize, from: usize, lengths: usize): bool {
-  for (let row: usize = 0; row < units; row++, from += columns * 4, to += columns * 4) {
+  for (let row: usize = 0; row < units; row++) {
     let squares = f32x4.splat(0);
     let sum: f64 = 0;
     let at: usize = 0;
@@ -116,6 +127,8 @@ export function setRowLengths(to: usize, units: usize, columns: usize, from: usi
       f32x4.extract_lane(squares, 3);
     const factors = f32x4.splat(sum == 0 ? 0 : load<f32>(lengths + row * 4) / (sqrt(sum) as f32));
     for (at = 0; at < columns * 4; at += 16) v128.store(to + at, f32x4.mul(v128.load(from + at), factors));
+    from += columns * 4;
+    to += columns * 4;
   }
   return false;
 }

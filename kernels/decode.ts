@@ -4,13 +4,14 @@ import { firstPairs, lastPairs } from "./lanes";
 
 export function bf16ToF32(from: usize, to: usize, count: usize): bool {
   const zero = splat16(0);
-  for (const end = from + count * 2; from < end; from += 32, to += 64) {
+  for (const end = from + count * 2; from < end; from += 32) {
     const a = v128.load(from);
     const b = v128.load(from, 16);
     v128.store(to, v128.shuffle<u16>(zero, a, 0, 8, 1, 9, 2, 10, 3, 11));
     v128.store(to, v128.shuffle<u16>(zero, a, 4, 12, 5, 13, 6, 14, 7, 15), 16);
     v128.store(to, v128.shuffle<u16>(zero, b, 0, 8, 1, 9, 2, 10, 3, 11), 32);
     v128.store(to, v128.shuffle<u16>(zero, b, 4, 12, 5, 13, 6, 14, 7, 15), 48);
+    to += 64;
   }
   return false;
 }
@@ -22,7 +23,7 @@ export function f16ToF32(from: usize, to: usize, count: usize): bool {
   const leastNormal = splat32(113 << 23);
   const largest = splat32(0x7bff);
   const infinity = splat32(0x7f800000);
-  for (const end = from + count * 2; from < end; from += 8, to += 16) {
+  for (const end = from + count * 2; from < end; from += 8) {
     const half = v128.load16x4_s(from);
     const magnitude = v128.and(half, magnitudeMask);
     const normal = i32x4.add(i32x4.shl(magnitude, 13), rebias);
@@ -30,6 +31,7 @@ export function f16ToF32(from: usize, to: usize, count: usize): bool {
     const subnormal = f32x4.sub(f32x4.add(normal, normal), leastNormal);
     const special = v128.and(i32x4.gt_s(magnitude, largest), infinity);
     v128.store(to, v128.or(v128.or(f32x4.pmin(normal, subnormal), special), v128.and(half, signMask)));
+    to += 16;
   }
   return false;
 }
@@ -56,7 +58,7 @@ export function fp8ToBf16(
   const factor = splat16(1 << shift);
   const lows = v128.load(table);
   const highs = v128.load(table, 16);
-  for (const end = from + count; from < end; from += 16, to += 32) {
+  for (const end = from + count; from < end; from += 16) {
     const codes = v128.load(from);
     const magnitudes = v128.and(codes, magnitudeMask);
     const isNan = i8x16.eq(codes, nans);
@@ -67,18 +69,20 @@ export function fp8ToBf16(
     const last = i16x8.add(i16x8.mul(lastPairs(magnitudes, zero), factor), rebiases);
     v128.store(to, v128.or(i16x8.add(first, firstPairs(low, high)), firstPairs(isNan, isNan)));
     v128.store(to, v128.or(i16x8.add(last, lastPairs(low, high)), lastPairs(isNan, isNan)), 16);
+    to += 32;
   }
   return false;
 }
 
 /** Decodes any one-byte type through a table of its 256 values. */
 export function bytesToF32(from: usize, to: usize, count: usize, table: usize): bool {
-  for (const end = from + count; from < end; from += 4, to += 16) {
+  for (const end = from + count; from < end; from += 4) {
     const codes = load<u32>(from);
     store<u32>(to, load<u32>(table + ((codes & 255) << 2)));
     store<u32>(to, load<u32>(table + (((codes >> 8) & 255) << 2)), 4);
     store<u32>(to, load<u32>(table + (((codes >> 16) & 255) << 2)), 8);
     store<u32>(to, load<u32>(table + ((codes >> 24) << 2)), 12);
+    to += 16;
   }
   return false;
 }
@@ -86,18 +90,20 @@ export function bytesToF32(from: usize, to: usize, count: usize, table: usize): 
 /** Gives each element of 4 or 6 bits its own byte. The first element is in the lowest bits. */
 export function unpack(from: usize, to: usize, count: usize, bits: u32): bool {
   const mask: u32 = (1 << bits) - 1;
-  for (const end = to + count; to < end; from += bits / 2, to += 4) {
+  for (const end = to + count; to < end; to += 4) {
     const word = load<u32>(from);
     const low = (word & mask) | (((word >> bits) & mask) << 8);
     store<u32>(to, low | (((word >> (2 * bits)) & mask) << 16) | (((word >> (3 * bits)) & mask) << 24));
+    from += bits / 2;
   }
   return false;
 }
 
 export function f32ToF64(from: usize, to: usize, count: usize): bool {
-  for (const end = from + count * 4; from < end; from += 16, to += 32) {
+  for (const end = from + count * 4; from < end; from += 16) {
     v128.store(to, f64x2.promote_low_f32x4(v128.load64_zero(from)));
     v128.store(to, f64x2.promote_low_f32x4(v128.load64_zero(from, 8)), 16);
+    to += 32;
   }
   return false;
 }

@@ -54,12 +54,15 @@ export function f32ToBf16(from: usize, to: usize, count: usize, saturate: bool):
   // Signed and unsigned maxima find the largest positive and negative values without masking each.
   let signedMost = splat32(0);
   let unsignedMost = signedMost;
-  for (let source = from, target = to, end = from + count * 4; source < end; source += 32, target += 16) {
+  let target = to;
+  const end = from + count * 4;
+  for (let source = from; source < end; source += 32) {
     const a = v128.load(source);
     const b = v128.load(source, 16);
     signedMost = i32x4.max_s(signedMost, i32x4.max_s(a, b));
     unsignedMost = i32x4.max_u(unsignedMost, i32x4.max_u(a, b));
     v128.store(target, i16x8.narrow_i32x4_s(roundToBf16(a, one, belowHalf), roundToBf16(b, one, belowHalf)));
+    target += 16;
   }
   const most = i32x4.max_u(signedMost, v128.and(unsignedMost, splat32(0x7fffffff)));
   const limit = overflowLimit(7, 127, 0x7f7f);
@@ -84,7 +87,9 @@ export function f32ToF16(from: usize, to: usize, count: usize, saturate: bool): 
   const leastAnchor = splat32((113 + 13) << 23);
   const weights = splat32(8 << 16 | 1);
   let most = splat32(0);
-  for (let source = from, target = to, end = from + count * 4; source < end; source += 32, target += 16) {
+  let target = to;
+  const end = from + count * 4;
+  for (let source = from; source < end; source += 32) {
     const a = v128.load(source);
     const b = v128.load(source, 16);
     const magnitudeA = v128.and(a, magnitudeMask);
@@ -95,6 +100,7 @@ export function f32ToF16(from: usize, to: usize, count: usize, saturate: bool): 
       roundMagnitude(magnitudeB, exponentMask, lift, leastAnchor, weights),
     );
     v128.store(target, v128.or(codes, v128.and(i16x8.narrow_i32x4_s(a, b), signMask)));
+    target += 16;
   }
   const limit = overflowLimit(10, 15, 0x7bff);
   return anyAtLeast(most, limit) && mend(from, to, count, 2, limit, 0x7bff, 0x7c00, 0x7fff, saturate);
@@ -123,7 +129,9 @@ export function f32ToFp8(
   // The code that takes no sign: zero, or else one that never occurs.
   const unsigned = splat16(nan == 0x80 ? 0 : 0x8080);
   let most = splat32(0);
-  for (let source = from, target = to, end = from + count * 4; source < end; source += 64, target += 16) {
+  let target = to;
+  const end = from + count * 4;
+  for (let source = from; source < end; source += 64) {
     const a = v128.load(source);
     const b = v128.load(source, 16);
     const magnitudeA = v128.and(a, magnitudeMask);
@@ -146,6 +154,7 @@ export function f32ToFp8(
     );
     const codes = i8x16.narrow_i16x8_u(i16x8.shr_u(low, 7), i16x8.shr_u(high, 7));
     v128.store(target, v128.or(codes, v128.andnot(signs, i8x16.eq(codes, unsigned))));
+    target += 16;
   }
   const limit = overflowLimit(mantissaBits, bias, largest);
   return anyAtLeast(most, limit) && mend(from, to, count, 1, limit, largest, infinity, nan, saturate);
@@ -197,7 +206,9 @@ export function f64ToF32(from: usize, to: usize, count: usize, saturate: bool, t
   const dropped = i64x2.splat(toOdd ? 0xffffffffff : 0);
   const kept = v128.not(dropped);
   let most = splat32(0);
-  for (let source = from, target = to, end = from + count * 8; source < end; source += 32, target += 16) {
+  let target = to;
+  const end = from + count * 8;
+  for (let source = from; source < end; source += 32) {
     const a = v128.load(source);
     const b = v128.load(source, 16);
     const bits = v128.shuffle<u64>(
@@ -208,6 +219,7 @@ export function f64ToF32(from: usize, to: usize, count: usize, saturate: bool, t
     );
     most = i32x4.max_u(most, v128.and(bits, magnitudeMask));
     v128.store(target, bits);
+    target += 16;
   }
   if (!anyAtLeast(most, F32_INFINITY)) return false;
   let overflow = false;

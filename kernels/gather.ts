@@ -3,15 +3,28 @@
 /** Copies `count` runs of `length` bytes, which start `stride` apart, to lie end to end. */
 export function gather(from: usize, to: usize, count: usize, stride: isize, length: usize): void {
   const end = to + count * length;
-  if (length == 2) { for (; to < end; from += stride, to += 2) store<u16>(to, load<u16>(from)); }
-  else if (length == 4) { for (; to < end; from += stride, to += 4) store<u32>(to, load<u32>(from)); }
-  else if (length == 8) { for (; to < end; from += stride, to += 8) store<u64>(to, load<u64>(from)); }
-  else if (length < 16) {
-    for (; to < end; from += stride, to += length) {
+  if (length == 2) {
+    for (; to < end; to += 2) {
+      store<u16>(to, load<u16>(from));
+      from += stride;
+    }
+  } else if (length == 4) {
+    for (; to < end; to += 4) {
+      store<u32>(to, load<u32>(from));
+      from += stride;
+    }
+  } else if (length == 8) {
+    for (; to < end; to += 8) {
+      store<u64>(to, load<u64>(from));
+      from += stride;
+    }
+  } else if (length < 16) {
+    for (; to < end; to += length) {
       for (let at: usize = 0; at < length; at++) store<u8>(to + at, load<u8>(from + at));
+      from += stride;
     }
   } else {
-    for (; to < end; from += stride, to += length) {
+    for (; to < end; to += length) {
       let at: usize = 0;
       for (; at + 32 <= length; at += 32) {
         v128.store(to + at, v128.load(from + at));
@@ -19,6 +32,7 @@ export function gather(from: usize, to: usize, count: usize, stride: isize, leng
       }
       if (at + 16 <= length) v128.store(to + at, v128.load(from + at));
       v128.store(to + length - 16, v128.load(from + length - 16));
+      from += stride;
     }
   }
 }
@@ -35,7 +49,7 @@ function turnWords(a: v128, b: v128, c: v128, d: v128, to: usize, rowBytes: usiz
   v128.store(to + 3 * rowBytes, v128.shuffle<u64>(ba, dc, 1, 3));
 }
 
-/** Turns eight columns of eight items of 2 bytes. Two neighbouring columns make one of words. */
+/** Transposes 8 by 8 items of 2 bytes, by interleaving pairs of columns and transposing those as 32-bit words. */
 function turnHalves(from: usize, stride: isize, to: usize, rowBytes: usize): void {
   const a = v128.load(from);
   const b = v128.load(from + stride);

@@ -44,11 +44,12 @@ export function hashOf(start: usize, end: usize, secret: u64): u32 {
 /** Copies a name, and returns where it stops: at a quote, a backslash or a control character. */
 function copyName(at: usize, to: usize): usize {
   let mask = 0;
-  for (; mask == 0; at += 16, to += 16) {
+  for (; mask == 0; at += 16) {
     const text = v128.load(at);
     v128.store(to, text);
     const stops = v128.or(i8x16.eq(text, i8x16.splat(QUOTE)), i8x16.eq(text, i8x16.splat(0x5c)));
     mask = i8x16.bitmask(v128.or(stops, i8x16.lt_u(text, i8x16.splat(SPACE))));
+    to += 16;
   }
   return at - 16 + ctz(mask);
 }
@@ -56,15 +57,16 @@ function copyName(at: usize, to: usize): usize {
 /** Copies text, and returns where it stops: at `byte`, or at the end of an object. */
 function copyUntil(at: usize, to: usize, byte: u8): usize {
   let mask = 0;
-  for (; mask == 0; at += 16, to += 16) {
+  for (; mask == 0; at += 16) {
     const text = v128.load(at);
     v128.store(to, text);
     mask = i8x16.bitmask(v128.or(i8x16.eq(text, i8x16.splat(byte)), i8x16.eq(text, i8x16.splat(CLOSE_OBJECT))));
+    to += 16;
   }
   return at - 16 + ctz(mask);
 }
 
-/** The text of a form has more than 16 bytes, or else it is refused later. */
+/** Compares at least 16 bytes. No valid form is shorter, and the caller refuses an invalid one. */
 function isSame(left: usize, right: usize, length: usize): bool {
   let differences = v128.xor(v128.load(left + length - 16), v128.load(right + length - 16));
   for (let i: usize = 0; i + 16 < length; i += 16) {
@@ -73,7 +75,10 @@ function isSame(left: usize, right: usize, length: usize): bool {
   return !v128.any_true(differences);
 }
 
-/** Numbers the form that has been put after the others. One that has lost its slot to another is just listed again. */
+/**
+ * Returns the number of the form whose text has just been appended to `FORMS`, or that of an earlier equal one. The hash
+ * table keeps one form per slot, so after a collision a form is listed twice, which is harmless.
+ */
 function formOf(length: usize): u32 {
   const start = FORMS + formsLength;
   let mixed = i64x2.splat(0);
@@ -93,9 +98,13 @@ function formOf(length: usize): u32 {
   return formCount++;
 }
 
-function afterSpace(at: usize): usize {
+function isSpace(byte: u64): bool {
   // One bit each for the tab, the line feed, the carriage return and the space.
-  for (let byte: u64; (byte = load<u8>(at)) <= SPACE && (0x100002600 >> byte & 1) != 0;) at++;
+  return byte <= SPACE && (0x100002600 >> byte & 1) != 0;
+}
+
+function afterSpace(at: usize): usize {
+  while (isSpace(load<u8>(at))) at++;
   return at;
 }
 
@@ -103,7 +112,11 @@ function afterSpace(at: usize): usize {
 function readInteger(start: usize, to: usize): usize {
   let at = start;
   let value: u64 = 0;
-  for (let digit: u32; (digit = <u32> load<u8>(at) - ZERO) < 10; at++) value = value * 10 + digit;
+  for (;; at++) {
+    const digit = <u32> load<u8>(at) - ZERO;
+    if (digit >= 10) break;
+    value = value * 10 + digit;
+  }
   store<f64>(to, <f64> <i64> value);
   return at == start || at - start > MAX_DIGITS || (load<u8>(start) == ZERO && at > start + 1) ? 0 : afterSpace(at);
 }
@@ -121,7 +134,9 @@ export function scan(length: usize, firstForm: u32, secret: u64): u32 {
   const end = WINDOW + length;
   let count: u32 = 0;
   position = WINDOW;
-  namesLength = formsLength = formCount = 0;
+  namesLength = 0;
+  formsLength = 0;
+  formCount = 0;
   for (; count < MAX_ENTRIES; count++) {
     const start = firstForm + count == 0 ? position : afterComma(afterSpace(position));
     if (start == 0 || load<u8>(start) != QUOTE) break;

@@ -27,12 +27,14 @@ function largestIn(from: usize, end: usize, mask: v128): u32 {
 /** A unit is a row, and gives the largest magnitude of each `group` of its columns. Refuses what is not finite. */
 export function groupMaxima(to: usize, units: usize, columns: usize, group: usize, from: usize): bool {
   const mask = splat32(0x7fffffff);
-  for (let row: usize = 0; row < units; row++, from += columns * 4) {
-    for (let first: usize = 0; first < columns; first += group, to += 4) {
+  for (let row: usize = 0; row < units; row++) {
+    for (let first: usize = 0; first < columns; first += group) {
       const largest = largestIn(from + first * 4, from + min(columns, first + group) * 4, mask);
       if (largest >= F32_INFINITY) return true;
       store<u32>(to, largest);
+      to += 4;
     }
+    from += columns * 4;
   }
   return false;
 }
@@ -58,20 +60,34 @@ function rounded(value: f32, shift: u32, leastNormal: f32): f32 {
   return reinterpret<f32>((bits + (1 << (shift - 1)) - 1 + ((bits >> shift) & 1)) >> shift << shift);
 }
 
+/** The code that the largest magnitude of a group is mapped to. */
+function limitOf(encoding: u32): f32 {
+  if (encoding == FP8) return 448;
+  if (encoding == INT8) return 127.5;
+  return encoding == INT4 ? 7.5 : 6;
+}
+
+/** What values are divided by, for a scale as `scaleOf` gives it. */
+function divisorOf(scale: f32, encoding: u32, tensorScale: f32): f32 {
+  if (encoding == MXFP4) return reinterpret<f32>((scale as u32) << 23);
+  return encoding == NVFP4 ? scale / tensorScale : scale;
+}
+
 /** The scale as it is stored, which is never zero. For MXFP4 it is the byte of the exponent. */
 function scaleOf(largest: u32, encoding: u32, shift: u32, leastNormal: f32, tensorScale: f32): f32 {
   // A significand of 1.75 or more counts as the next power of two.
   if (encoding == MXFP4) return max(1, ((largest + 0x200000) >> 23) as i32 - 2) as f32;
   const value = reinterpret<f32>(largest);
-  const limit: f32 = encoding == FP8 ? 448 : encoding == INT8 ? 127.5 : encoding == INT4 ? 7.5 : 6;
+  const limit = limitOf(encoding);
   const exact = encoding == NVFP4 ? value / limit * tensorScale : value / limit;
   const scale = rounded(encoding == NVFP4 && exact > 448 ? 448 : exact, shift, leastNormal);
   return scale > 0 ? scale : leastNormal;
 }
 
 /**
- * What stands for the largest magnitude of a group of integers that is rounded stochastically. Integers reach one step
- * further below zero than above it. Allowing for that clips no value, and gives decoded values their old scale again.
+ * The magnitude from which the scale of a group is computed when it is rounded stochastically to integers. Integers
+ * reach one step further below zero than above it, so the two signs are weighted differently. No value is then clipped,
+ * and quantizing decoded values again gives the same scale.
  */
 function integerReach(from: usize, end: usize, encoding: u32): u32 {
   let lows = f32x4.splat(0);
@@ -81,7 +97,7 @@ function integerReach(from: usize, end: usize, encoding: u32): u32 {
     lows = f32x4.pmin(lows, values);
     highs = f32x4.pmax(highs, values);
   }
-  const limit: f32 = encoding == INT8 ? 127.5 : 7.5;
+  const limit = limitOf(encoding);
   const below = f32x4.mul(f32x4.abs(lows), f32x4.splat(limit / (limit + 0.5)));
   let most = f32x4.pmax(below, f32x4.mul(highs, f32x4.splat(limit / (limit - 0.5))));
   most = f32x4.pmax(most, v128.shuffle<u32>(most, most, 2, 3, 0, 1));
@@ -134,20 +150,18 @@ export function quantizeCodes(
 ): bool {
   const isInteger = encoding == INT8 || encoding == INT4;
   const mask = splat32(0x7fffffff);
-  // The quotients take the place of the values.
-  for (let row = from, stop = from + units * columns * 4; row < stop; row += columns * 4) {
-    for (let first: usize = 0, index: usize = 0; first < columns; first += group, index += 4) {
+  // The input is divided in place.
+  const stop = from + units * columns * 4;
+  for (let row = from; row < stop; row += columns * 4) {
+    let index: usize = 0;
+    for (let first: usize = 0; first < columns; first += group) {
       let at = row + first * 4;
       const end = row + min(columns, first + group) * 4;
       const largest: u32 = scales ? 0 : largestIn(at, end, mask);
       if (largest >= F32_INFINITY) return true;
       const reach = isStochastic && isInteger ? integerReach(at, end, encoding) : largest;
       const scale = scales ? load<f32>(scales + index) : scaleOf(reach, encoding, shift, leastNormal, tensorScale);
-      const divisor = encoding == MXFP4
-        ? reinterpret<f32>((scale as u32) << 23)
-        : encoding == NVFP4
-        ? scale / tensorScale
-        : scale;
+      const divisor = divisorOf(scale, encoding, tensorScale);
       const divisors = f32x4.splat(divisor);
       for (; at + 64 <= end; at += 64) {
         v128.store(at, f32x4.div(v128.load(at), divisors));
@@ -156,9 +170,10 @@ export function quantizeCodes(
         v128.store(at, f32x4.div(v128.load(at, 48), divisors), 48);
       }
       for (; at < end; at += 4) store<f32>(at, load<f32>(at) / divisor);
+      index += 4;
     }
     if (!isStochastic) continue;
-    // Integers are spaced as floats of 23 bits are below 2^23. The encoders then meet only values that are codes.
+    // Integers are the subnormals of a float whose least normal is 2^23. After this, the encoders round nothing more.
     if (isInteger) roundStochastically(row, columns, 23, 8388608);
     else if (encoding == FP8) roundStochastically(row, columns, 3, 0.015625);
     else roundStochastically(row, columns, 1, 1);
@@ -167,7 +182,10 @@ export function quantizeCodes(
     f32ToFp8(from, to, units * columns, true, 3, 7, 0x7e, 0, 0x7f);
   } else if (encoding == INT8) {
     const magic = splat32(MAGIC);
-    for (const end = to + units * columns; to < end; from += 64, to += 16) v128.store(to, integersAt(from, magic));
+    for (const end = to + units * columns; to < end; to += 16) {
+      v128.store(to, integersAt(from, magic));
+      from += 64;
+    }
   } else packNibbles(from, to, units * columns, encoding == INT4);
   return false;
 }
@@ -204,7 +222,7 @@ function packNibbles(from: usize, to: usize, count: usize, isInteger: bool): voi
   const eight = splat16(0x0808);
   const zero = splat32(0);
   const lowByte = splat16(0xff);
-  for (const end = from + count * 4; from < end; from += 64, to += 8) {
+  for (const end = from + count * 4; from < end; from += 64) {
     let codes: v128;
     if (isInteger) codes = i8x16.max_s(i8x16.add(i8x16.min_s(integersAt(from, magic), seven), eight), zero);
     else {
@@ -221,5 +239,6 @@ function packNibbles(from: usize, to: usize, count: usize, isInteger: bool): voi
     }
     const pairs = v128.and(v128.or(codes, i16x8.shr_u(codes, 4)), lowByte);
     v128.store64_lane(to, i8x16.narrow_i16x8_u(pairs, pairs), 0);
+    to += 8;
   }
 }

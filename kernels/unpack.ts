@@ -8,22 +8,27 @@ export function unpackStream(to: usize, units: usize, bits: u32, isHighFirst: bo
   const end = to + units * 8;
   const mask: u64 = (1 << bits) - 1;
   const shift: u32 = isHighFirst ? 4 : 0;
-  for (; bits == 4 && to < end; from += 16, to += 32) {
-    const bytes = v128.load(from);
-    const first = field(bytes, shift, 15);
-    const second = field(bytes, 4 - shift, 15);
-    v128.store(to, firstPairs(first, second));
-    v128.store(to, lastPairs(first, second), 16);
+  if (bits == 4) {
+    for (; to < end; to += 32) {
+      const bytes = v128.load(from);
+      const first = field(bytes, shift, 15);
+      const second = field(bytes, 4 - shift, 15);
+      v128.store(to, firstPairs(first, second));
+      v128.store(to, lastPairs(first, second), 16);
+      from += 16;
+    }
+    return false;
   }
   // Three steps spread the halves of the word, then the quarters, then the eighths.
   const halves: u64 = ((1 as u64) << (4 * bits)) - 1;
   const quarters: u64 = (((1 as u64) << (2 * bits)) - 1) * 0x100000001;
   const eighths = mask * 0x0001000100010001;
-  for (; to < end; from += bits, to += 8) {
+  for (; to < end; to += 8) {
     let word = load<u64>(from);
     word = (word & halves) | (((word >> (4 * bits)) & halves) << 32);
     word = (word & quarters) | (((word >> (2 * bits)) & quarters) << 16);
     store<u64>(to, (word & eighths) | (((word >> bits) & eighths) << 8));
+    from += bits;
   }
   return false;
 }
@@ -41,8 +46,8 @@ export function unpackDown(
   const mask: u32 = (1 << bits) - 1;
   const masks = splat32(mask);
   const fields = wordBytes as u32 * 8 / bits;
-  for (let unit: usize = 0; unit < units; unit++, from += columns * wordBytes) {
-    for (let row: u32 = 0; row < fields; row++, to += columns) {
+  for (let unit: usize = 0; unit < units; unit++) {
+    for (let row: u32 = 0; row < fields; row++) {
       const shift = bits * (isAwq ? (row >> 1) + 4 * (row & 1) : row);
       for (let column: usize = 0; column < columns; column += 16) {
         const at = from + column * wordBytes;
@@ -53,7 +58,9 @@ export function unpackDown(
             : i8x16.narrow_i16x8_u(fieldsOf(at, shift, masks), fieldsOf(at + 32, shift, masks)),
         );
       }
+      to += columns;
     }
+    from += columns * wordBytes;
   }
   return false;
 }
@@ -79,13 +86,13 @@ export function incrementFields(to: usize, units: usize, bits: u32, carries: boo
 /** A unit is 16 codes, each of which picks one of the F32 `entries` of a table: 16 or 256. */
 export function lookUp(to: usize, units: usize, entries: u32, from: usize, table: usize): bool {
   if (entries > 16) return bytesToF32(from, to, units * 16, table);
-  // The padding after the table takes a vector for each of the four bytes of its values.
+  // Split the table into four byte planes, in the padding after it, so that one swizzle looks up 16 codes in a plane.
   for (let i: usize = 0; i < 64; i++) store<u8>(table + 64 + (i & 3) * 16 + (i >> 2), load<u8>(table + i));
   const a = v128.load(table, 64);
   const b = v128.load(table, 80);
   const c = v128.load(table, 96);
   const d = v128.load(table, 112);
-  for (const end = from + units * 16; from < end; from += 16, to += 64) {
+  for (const end = from + units * 16; from < end; from += 16) {
     const codes = v128.load(from);
     const first = i8x16.swizzle(a, codes);
     const second = i8x16.swizzle(b, codes);
@@ -93,6 +100,7 @@ export function lookUp(to: usize, units: usize, entries: u32, from: usize, table
     const fourth = i8x16.swizzle(d, codes);
     storeHalves(to, firstPairs(first, second), firstPairs(third, fourth));
     storeHalves(to + 32, lastPairs(first, second), lastPairs(third, fourth));
+    to += 64;
   }
   return false;
 }
@@ -126,41 +134,48 @@ export function scaleGroups(
   const indices = terms ? fourth : third;
   let isShuffled = false;
   // compressed-tensors fills the indices with -1 if it has none.
-  for (let column: usize = 0; indices && load<i32>(indices) != -1 && column < columns; column++) {
-    const index = load<u32>(indices + column * 4) as usize;
-    if (index >= groups) return true;
-    if (column - index * group >= group) isShuffled = true;
-  }
-  for (
-    let row: usize = 0;
-    row < units;
-    row++, from += columns * 4, to += columns * 4, scales += groups * 4, third += groups * 4
-  ) {
-    for (let at: usize = 0; isShuffled && at < columns * 4; at += 4) {
-      const index = load<u32>(indices + at) << 2;
-      const own = terms == ZERO_POINTS ? zero + load<f32>(third + index) : zero;
-      store<f32>(to + at, (load<f32>(from + at) - own) * load<f32>(scales + index));
+  if (indices && load<i32>(indices) != -1) {
+    for (let column: usize = 0; column < columns; column++) {
+      const index = load<u32>(indices + column * 4) as usize;
+      if (index >= groups) return true;
+      if (column - index * group >= group) isShuffled = true;
     }
-    for (let index: usize = 0; !isShuffled && index < groups; index++) {
-      const factors = v128.load32_splat(scales + index * 4);
-      const end = min(columns, (index + 1) * group) * 4;
-      const zeros = f32x4.splat(terms == ZERO_POINTS ? zero + load<f32>(third + index * 4) : zero);
-      const biases = f32x4.splat(terms == BIASES ? load<f32>(third + index * 4) : bias);
-      for (let at = index * group * 4; at < end; at += 32) {
-        v128.store(to + at, f32x4.add(f32x4.mul(f32x4.sub(v128.load(from + at), zeros), factors), biases));
-        v128.store(to + at, f32x4.add(f32x4.mul(f32x4.sub(v128.load(from + at, 16), zeros), factors), biases), 16);
+  }
+  for (let row: usize = 0; row < units; row++) {
+    if (isShuffled) {
+      for (let at: usize = 0; at < columns * 4; at += 4) {
+        const index = load<u32>(indices + at) << 2;
+        const own = terms == ZERO_POINTS ? zero + load<f32>(third + index) : zero;
+        store<f32>(to + at, (load<f32>(from + at) - own) * load<f32>(scales + index));
+      }
+    } else {
+      for (let index: usize = 0; index < groups; index++) {
+        const factors = v128.load32_splat(scales + index * 4);
+        const end = min(columns, (index + 1) * group) * 4;
+        const zeros = f32x4.splat(terms == ZERO_POINTS ? zero + load<f32>(third + index * 4) : zero);
+        const biases = f32x4.splat(terms == BIASES ? load<f32>(third + index * 4) : bias);
+        for (let at = index * group * 4; at < end; at += 32) {
+          v128.store(to + at, f32x4.add(f32x4.mul(f32x4.sub(v128.load(from + at), zeros), factors), biases));
+          v128.store(to + at, f32x4.add(f32x4.mul(f32x4.sub(v128.load(from + at, 16), zeros), factors), biases), 16);
+        }
       }
     }
+    from += columns * 4;
+    to += columns * 4;
+    scales += groups * 4;
+    third += groups * 4;
   }
   return false;
 }
 
 /** A unit is a row, which is multiplied by a row of `factors`, element by element. */
 export function scaleColumns(to: usize, units: usize, columns: usize, from: usize, factors: usize): bool {
-  for (let row: usize = 0; row < units; row++, from += columns * 4, to += columns * 4) {
+  for (let row: usize = 0; row < units; row++) {
     for (let at: usize = 0; at < columns * 4; at += 16) {
       v128.store(to + at, f32x4.mul(v128.load(from + at), v128.load(factors + at)));
     }
+    from += columns * 4;
+    to += columns * 4;
   }
   return false;
 }

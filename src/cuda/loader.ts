@@ -107,7 +107,8 @@ export class DeviceLoader implements Disposable {
   async #fill(layout: DeviceLayout, options: LoadOptions): Promise<Allocation> {
     options.signal?.throwIfAborted();
     const { into, minByteLength = 0 } = options;
-    const ring = this.#held.ring ??= new PinnedRing(this.#held.context);
+    this.#held.ring ??= new PinnedRing(this.#held.context);
+    const { ring } = this.#held;
     if (into && into.byteLength < layout.byteLength) {
       throw new Fault("out-of-memory", `it needs ${layout.byteLength} bytes, and into has ${into.byteLength}.`);
     }

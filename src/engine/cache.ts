@@ -15,11 +15,7 @@ export class Cache<Key, Value> {
   /** Keeps the result of `make`, which is called once there is room for it. */
   add<Made extends Value>(key: Key, byteLength: number, make: () => Made): Made {
     this.delete(key);
-    for (const oldest of this.#byteLength + byteLength > this.#maxBytes ? this.#entries.keys() : []) {
-      // Making room in bulk keeps the deleted slots of the map from being scanned for each small value.
-      if (this.#byteLength + byteLength <= 0.75 * this.#maxBytes) break;
-      this.delete(oldest);
-    }
+    if (this.#byteLength + byteLength > this.#maxBytes) this.#evictFor(byteLength);
     const value = make();
     this.#entries.set(key, { value, byteLength });
     this.#byteLength += byteLength;
@@ -35,6 +31,14 @@ export class Cache<Key, Value> {
     this.#entries.clear();
     this.#byteLength = 0;
   }
+
+  /** Frees a quarter more than is needed: a `Map` scans its deleted slots at each iteration, so evicting singly is slow. */
+  #evictFor(byteLength: number): void {
+    for (const oldest of this.#entries.keys()) {
+      if (this.#byteLength + byteLength <= 0.75 * this.#maxBytes) return;
+      this.delete(oldest);
+    }
+  }
 }
 
 /**
@@ -46,11 +50,13 @@ export async function shared<Key, Value>(
   { key, byteLength }: { key: Key; byteLength: number },
   fetch: () => Promise<Value>,
 ): Promise<Value> {
-  for (let known, failed; (known = cache.get(key)) && known !== failed; failed = known) {
+  let failed: Promise<Value> | undefined;
+  // After a failure, another caller who was waiting may already have started a new fetch.
+  for (let known = cache.get(key); known && known !== failed; known = cache.get(key)) {
     try {
       return await known;
     } catch {
-      // Another who was waiting may have started again meanwhile.
+      failed = known;
     }
   }
   return await cache.add(key, byteLength, fetch);

@@ -61,7 +61,7 @@ export function* chunksOf<D>(
   for (const { expression, byteOffset, destination } of placements) {
     const step = expression.byteLength > 0 ? stepOf(expression, chunkBytes) : 0;
     const leaf = simpleLeafOf(expression);
-    for (let start = 0, end; start < expression.byteLength; start = end) {
+    for (let start = 0; start < expression.byteLength;) {
       const position = byteOffset + start;
       const cell = position - position % step;
       let stretch = open.get(destination);
@@ -73,9 +73,10 @@ export function* chunksOf<D>(
         stretch = { destination, byteOffset: position, pieces: [], unjoined: [], last: undefined, leaf: undefined };
         open.set(destination, stretch);
       }
-      end = Math.min(expression.byteLength, cell + step - byteOffset);
+      const end = Math.min(expression.byteLength, cell + step - byteOffset);
       addPiece(stretch, { expression, start, end, at: position - stretch.byteOffset }, leaf);
       dataBytes += end - start;
+      start = end;
     }
   }
   if (open.size > 0) yield close();

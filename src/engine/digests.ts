@@ -47,7 +47,8 @@ export function sha256(): Hash {
 /** Adds a range of `input` to `hash`. */
 export function feed(hash: Hash, input: Input, { start, end }: Range): Hash {
   if (typeof input !== "function") return hash.update(input.subarray(start, end));
-  for (step ??= new Uint8Array(STEP_BYTES); start < end; start += STEP_BYTES) {
+  step ??= new Uint8Array(STEP_BYTES);
+  for (; start < end; start += STEP_BYTES) {
     const bytes = step.subarray(0, Math.min(STEP_BYTES, end - start));
     input(bytes, start);
     hash.update(bytes);
@@ -58,8 +59,9 @@ export function feed(hash: Hash, input: Input, { start, end }: Range): Hash {
 /** The digest of each chunk of a range of `input`, end to end. */
 export function digestChunks(input: Input, { start, end, chunkBytes }: Chunking): Uint8Array {
   const digests = new Uint8Array(DIGEST_BYTES * Math.ceil((end - start) / chunkBytes));
-  for (let at = 0; start < end; start += chunkBytes, at += DIGEST_BYTES) {
+  for (let at = 0; start < end; start += chunkBytes) {
     digests.set(feed(sha256(), input, { start, end: Math.min(end, start + chunkBytes) }).digest(), at);
+    at += DIGEST_BYTES;
   }
   return digests;
 }

@@ -78,7 +78,12 @@ export class Fetcher {
       for (const group of groupRanges(parts, maxGapBytes, most)) {
         requests.push(this.#requests.run(async () => {
           if (hasFailed) return;
-          await this.#fetch(source, group).catch((error) => (hasFailed = true, Promise.reject(error)));
+          try {
+            await this.#fetch(source, group);
+          } catch (error) {
+            hasFailed = true;
+            throw error;
+          }
         }));
       }
     }

@@ -38,7 +38,8 @@ export class Job implements Disposable {
     options.signal?.throwIfAborted();
     this.#options = options;
     const { isBlank, waitsForCaller } = workload;
-    const { totalBytes, workBytes, isFetched } = this.survey = surveyOf(workload);
+    this.survey = surveyOf(workload);
+    const { totalBytes, workBytes, isFetched } = this.survey;
     if (isFetched) {
       const stop = new AbortController();
       const signal = AbortSignal.any([stop.signal, options.signal ?? stop.signal]);
@@ -73,7 +74,10 @@ export class Job implements Disposable {
     const step = async (): Promise<void> => {
       try {
         const next = isDone ? undefined : chunks.next();
-        if (!next || next.done) return void (isDone = true);
+        if (!next || next.done) {
+          isDone = true;
+          return;
+        }
         const byteLength = await work(next.value);
         if (failures.length === 0) this.advance(byteLength);
       } catch (error) {

@@ -19,7 +19,8 @@ let origins: WeakMap<ArrayBufferLike, Origin> | undefined;
 /** Says that `bytes` are a private mapping of `file` from `byteOffset` on. */
 export function noteMapping(bytes: Uint8Array, file: ByteSource, byteOffset: number): void {
   const start = bytes.byteOffset;
-  (origins ??= new WeakMap()).set(bytes.buffer, { start, end: start + bytes.length, file, shift: byteOffset - start });
+  origins ??= new WeakMap();
+  origins.set(bytes.buffer, { start, end: start + bytes.length, file, shift: byteOffset - start });
 }
 
 /** `pieces` with files in place of their unedited mappings, as of now. It is the same array if there are none. */

@@ -165,8 +165,10 @@ export function ship({ task, target, staged }: Order): Shipment | undefined {
     async finish(succeeded) {
       try {
         // Node delivers all waiting replies in one turn of the event loop, and each copy takes milliseconds.
-        for (let pausing; detour && (pausing = pauseIfDue());) await pausing;
-        if (succeeded && detour) target!.bytes.set(detour);
+        if (succeeded && detour) {
+          for (let pausing = pauseIfDue(); pausing; pausing = pauseIfDue()) await pausing;
+          target!.bytes.set(detour);
+        }
       } finally {
         release();
       }

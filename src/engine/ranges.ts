@@ -16,12 +16,12 @@ export function groupRanges<T extends Range>(
   maxBytes = Infinity,
 ): Group<T>[] {
   const groups: Group<T>[] = [];
-  let last: Group<T> | undefined;
   for (const range of ranges.sort((a, b) => a.start - b.start)) {
+    const last = groups.at(-1);
     if (last && range.start - last.end <= maxGapBytes && range.end - last.start <= maxBytes) {
       last.members.push(range);
       last.end = Math.max(last.end, range.end);
-    } else groups.push(last = { start: range.start, end: range.end, members: [range] });
+    } else groups.push({ start: range.start, end: range.end, members: [range] });
   }
   return groups;
 }
@@ -42,7 +42,11 @@ export function planStaging<S>(
   let byteLength = 0;
   for (const [source, ranges] of wanted) {
     const groups = groupRanges(ranges, MAX_GAP_BYTES);
-    const places = [byteLength, ...groups.map(({ start, end }) => byteLength += end - start)];
+    const places = [byteLength];
+    for (const { start, end } of groups) {
+      byteLength += end - start;
+      places.push(byteLength);
+    }
     maps.set(source, { starts: groups.map(({ start }) => start), places });
   }
   return { byteLength, maps };

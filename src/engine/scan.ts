@@ -60,14 +60,16 @@ function* batchesOf(columns: readonly (readonly Resolved[])[]): Generator<Batch>
   for (let row = 0; row < columns[0].length; row++) {
     const { byteLength, dtype } = columns[0][row];
     const total = byteLength * 8 / FACTS[dtype].bits;
-    let step = total > 0 ? TASK_ELEMENTS : 0;
-    for (const { [row]: expression } of total > 0 ? columns : []) {
+    if (total === 0) continue;
+    let step = TASK_ELEMENTS;
+    for (const { [row]: expression } of columns) {
       const elementBytes = FACTS[expression.dtype].bits / 8;
       step = Math.min(step, 4 * Math.ceil(stepOf(expression, step * elementBytes) / elementBytes / 4));
     }
     for (let first = 0; first < total; first += step) {
       const end = Math.min(total, first + step);
-      const { pieces } = batch ??= { pieces: columns.map(() => []), places: [], load: 0 };
+      batch ??= { pieces: columns.map(() => []), places: [], load: 0 };
+      const { pieces } = batch;
       for (let column = 0; column < columns.length; column++) {
         const expression = columns[column][row];
         const elementBytes = FACTS[expression.dtype].bits / 8;
@@ -95,7 +97,9 @@ export async function areIdentical(
     columns: [lefts, rights],
     taskOf: (pieces) => ({ kind: "compare", pieces, tolerance }),
     merge: mergeDistances,
-    onRow: (row, { identical }) => results[row] = identical,
+    onRow(row, { identical }) {
+      results[row] = identical;
+    },
   }, options);
   return results;
 }

@@ -97,5 +97,9 @@ export function changedSinceOpening(): Fault {
 export function descriptorInput(fd: number, otherwise: Read): Input {
   const read: Read = (target, byteOffset) => tryRead(fd, target, byteOffset) || otherwise(target, byteOffset);
   let load: Load | undefined;
-  return Object.assign(read, { loader: () => load ??= readerInto(workspace().heap, fd, loadOf(otherwise)) });
+  read.loader = () => {
+    load ??= readerInto(workspace().heap, fd, loadOf(otherwise));
+    return load;
+  };
+  return read;
 }

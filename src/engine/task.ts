@@ -98,14 +98,21 @@ export function forgetStream(id: number): void {
 
 /** `target` stands for the places from `from` on. */
 function fill<S>(pieces: readonly Piece<S>[], inputOf: (source: S) => Input, target: Uint8Array, from = 0): void {
-  for (let i = 0, filled = 0, batched = inputOf, batchEnd = 0; i < pieces.length && filled < target.length; i++) {
+  let filled = 0;
+  let batched = inputOf;
+  let batchEnd = 0;
+  for (let i = 0; i < pieces.length && filled < target.length; i++) {
     const { expression, start, end, at } = pieces[i];
     const first = Math.max(0, at - from);
     const last = at + end - start - from;
     if (last <= 0) continue;
-    if (i >= batchEnd) [batched, batchEnd] = [batchedAt(pieces, i, inputOf), i + BATCH_PIECES];
+    if (i >= batchEnd) {
+      batched = batchedAt(pieces, i, inputOf);
+      batchEnd = i + BATCH_PIECES;
+    }
     if (first > filled) target.fill(0, filled, first);
-    evaluateInto(target.subarray(first, filled = last), expression, start + first + from - at, batched);
+    evaluateInto(target.subarray(first, last), expression, start + first + from - at, batched);
+    filled = last;
   }
 }
 
@@ -115,7 +122,8 @@ function* valuesOf<S>(
   inputOf: (source: S) => Input,
   side = 0,
 ): Generator<Values, undefined> {
-  for (let i = 0, batched = inputOf; i < pieces.length; i++) {
+  let batched = inputOf;
+  for (let i = 0; i < pieces.length; i++) {
     const piece = pieces[i];
     const { expression, start, end } = piece;
     if (i % BATCH_PIECES === 0) batched = batchedAt(pieces, i, inputOf, side);

@@ -43,16 +43,19 @@ function mayEvaluate(): boolean {
   }
 }
 
-/** The source travels in a module, so that it works from a URL and in the executable alike. */
+function urlOfSource(): string {
+  sourceUrl ??= URL.createObjectURL(new Blob([WORKER_SOURCE], { type: "text/javascript" }));
+  return sourceUrl;
+}
+
+/** The worker's code is a string and not a file, so that it also starts from a package on the web and in the executable. */
 function startWorker(onMessage: (reply: TaskReply) => void, onFailure: () => void): Port {
   if (HOST === "other") {
     const { Worker } = nodeProcess()!.getBuiltinModule("node:worker_threads");
     return new Worker(WORKER_SOURCE, { eval: true, execArgv: [] }).on("message", onMessage).on("error", onFailure);
   }
   // Deno's `node:worker_threads` starts three times slower than a web worker.
-  const url = mayEvaluate()
-    ? LOADER
-    : sourceUrl ??= URL.createObjectURL(new Blob([WORKER_SOURCE], { type: "text/javascript" }));
+  const url = mayEvaluate() ? LOADER : urlOfSource();
   const worker = new Worker(url, { type: "module" });
   worker.onmessage = ({ data }) => onMessage(data);
   worker.onerror = (event) => {
@@ -83,7 +86,10 @@ export class Thread {
       onChange();
     };
     try {
-      this.#port = startWorker(onMessage, () => (this.end(), onChange()));
+      this.#port = startWorker(onMessage, () => {
+        this.end();
+        onChange();
+      });
       this.#port.postMessage({ kernels: workspace().module, claims: this.#claims, messages: this.#messages });
     } catch {
       // A limit on threads, memory or descriptors has been reached, or a permission is lacking.
@@ -98,7 +104,8 @@ export class Thread {
 
   /** The backlog, by which work is shared out. Recalls do not lower it for a thread that may never start. */
   get load(): number {
-    return this.state === "ready" ? this.backlog : this.state === "starting" ? this.#asked : Infinity;
+    if (this.state === "ended") return Infinity;
+    return this.state === "ready" ? this.backlog : this.#asked;
   }
 
   /** Whether a message from it is waiting for the event loop. Deno takes up to 30 turns to deliver one. */

@@ -16,7 +16,8 @@ export const TUNING = {
 
 /** The cores that may be used. */
 export function coreCount(): number {
-  return TUNING.cores ??= navigator.hardwareConcurrency;
+  TUNING.cores ??= navigator.hardwareConcurrency;
+  return TUNING.cores;
 }
 
 /** The reads to keep in flight: a fast disk needs eight, a warm cache one for each core, and past 24 memory is the limit. */

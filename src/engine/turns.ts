@@ -8,7 +8,7 @@ let pausing: Promise<void> | undefined;
 
 /** Lets timers, messages and I/O run. All callers wait for the same pause. */
 export function pause(): Promise<void> {
-  return pausing ??= new Promise<void>((resolve) => {
+  pausing ??= new Promise<void>((resolve) => {
     if ("setImmediate" in globalThis) return void setImmediate(resolve);
     // Browsers delay timers, by up to a second in a hidden tab.
     const { port1, port2 } = new MessageChannel();
@@ -19,10 +19,12 @@ export function pause(): Promise<void> {
     pausedAt = performance.now();
     pausing = undefined;
   });
+  return pausing;
 }
 
 /** Pauses if the last pause was a while ago. */
 export function pauseIfDue(): Promise<void> | undefined {
   const now = performance.now();
-  return now - (pausedAt ??= now) < TURN_MS ? undefined : pause();
+  pausedAt ??= now;
+  return now - pausedAt < TURN_MS ? undefined : pause();
 }

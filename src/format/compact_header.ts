@@ -38,7 +38,8 @@ export function matchEntries(rest: Uint8Array): Run | undefined {
     if (known.size > MAX_SHARED_FORMS) return parseForm(text);
     return known.get(text) ?? known.set(text, lastForms?.get(text) ?? parseForm(text)).get(text);
   };
-  const isLong = (seenBytes += rest.length) > COMPILE_BYTES && rest.length > CALL_BYTES;
+  seenBytes += rest.length;
+  const isLong = seenBytes > COMPILE_BYTES && rest.length > CALL_BYTES;
   const run = (isLong ? matchLongHeader : matchShortHeader)(rest, formOf);
   if (rest.length <= COMPILE_BYTES) lastForms = known;
   return run;
@@ -58,8 +59,11 @@ function matchShortHeader(rest: Uint8Array, formOf: (text: string) => Form | und
   const list: string[] = [];
   const forms: Form[] = [];
   const offsets: number[] = [];
-  let end = ENTRY.lastIndex = 0;
-  for (let match, form; (match = ENTRY.exec(text)) && (form = formOf(match[2] + match[5]));) {
+  let end = 0;
+  ENTRY.lastIndex = 0;
+  for (let match = ENTRY.exec(text); match; match = ENTRY.exec(text)) {
+    const form = formOf(match[2] + match[5]);
+    if (!form) break;
     list.push(match[1]);
     forms.push(form);
     offsets.push(+match[3], +match[4]);

@@ -63,10 +63,11 @@ function joined(parts: readonly Rows[]): Rows {
   const offsets = new Float64Array(2 * list.length);
   let at = 0;
   for (const part of parts) {
-    for (let row = 0; row < part.list.length; row++, at++) {
+    for (let row = 0; row < part.list.length; row++) {
       forms[at] = part.formAt(row);
       offsets[2 * at] = part.offsets[2 * row];
       offsets[2 * at + 1] = part.offsets[2 * row + 1];
+      at++;
     }
   }
   return { list, formAt: (row) => forms[row], offsets };
@@ -106,7 +107,9 @@ export class Entries<Listing extends Owner> implements ByName<Entry<Listing>> {
     // V8 boxes a number from a Float64Array, until it has been rounded.
     const byteOffset = Math.trunc(this.#dataOffset + offsets[2 * row]);
     const name = names.list[row];
-    return this.#made[row] = { name, dtype, shape, byteOffset, byteLength, source: listing.source, listing };
+    const entry = { name, dtype, shape, byteOffset, byteLength, source: listing.source, listing };
+    this.#made[row] = entry;
+    return entry;
   }
 
   keys(): IteratorObject<string, undefined> {

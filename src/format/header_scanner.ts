@@ -58,7 +58,10 @@ export function scanHeader<Listing extends Owner>(
       metadata = scanMetadata(json, context.onLooseMetadata);
       continue;
     }
-    if (!scanner) parts.push(scanner = new EntryScanner(json));
+    if (!scanner) {
+      scanner = new EntryScanner(json);
+      parts.push(scanner);
+    }
     scanner.scan(key);
     unknownField ??= scanner.unknownField;
   }
@@ -163,9 +166,9 @@ class EntryScanner implements Rows {
         json.skip(2);
       }
     }
-    if (!dtype || !shape || !hasOffsets) {
-      throw this.#bad(`has no "${!dtype ? "dtype" : !shape ? "shape" : "data_offsets"}"`);
-    }
+    if (!dtype) throw this.#bad('has no "dtype"');
+    if (!shape) throw this.#bad('has no "shape"');
+    if (!hasOffsets) throw this.#bad('has no "data_offsets"');
     const key = `${dtype} ${shape}`;
     const form = this.#known.get(key) ?? { dtype, shape, byteLength: byteLengthOf(dtype, shape) };
     this.#known.set(key, form);
@@ -186,10 +189,12 @@ class EntryScanner implements Rows {
 
   #scanOffsets(): boolean {
     const json = this.#json;
-    const { offsets } = this;
-    const at = 2 * this.list.length;
-    return json.take(OPEN_ARRAY) && (offsets[at] = json.integer()) >= 0 && json.take(COMMA) &&
-      (offsets[at + 1] = json.integer()) >= 0 && json.take(CLOSE_ARRAY);
+    if (!json.take(OPEN_ARRAY)) return false;
+    const start = json.integer();
+    if (start < 0 || !json.take(COMMA)) return false;
+    const end = json.integer();
+    this.offsets.push(start, end);
+    return end >= 0 && json.take(CLOSE_ARRAY);
   }
 
   #badNumbers(amount: string, field: string): Fault {

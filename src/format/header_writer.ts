@@ -72,7 +72,8 @@ export function planLayout<T extends Declared>(tensors: readonly T[], metadata: 
     if (dtype !== last?.dtype || shape !== last.shape) {
       form = `:{"dtype":"${dtype}","shape":[${shape}],"data_offsets":[`;
     }
-    json.add(`${comma}${JSON.stringify(name)}${form}${end},${end += byteLength}]}`);
+    json.add(`${comma}${JSON.stringify(name)}${form}${end},${end + byteLength}]}`);
+    end += byteLength;
     comma = ",";
     last = tensor;
   }

@@ -92,7 +92,8 @@ export class JsonScanner {
     if (position < this.#windowAt || Math.min(position + SHORT_STRING_BYTES, bytes.length) > this.#windowEnd) {
       this.#moveWindow();
     }
-    const start = PLAIN_STRING.lastIndex = position - this.#windowAt;
+    const start = position - this.#windowAt;
+    PLAIN_STRING.lastIndex = start;
     if (!PLAIN_STRING.test(this.#window)) return this.#otherString();
     this.position = this.#windowAt + PLAIN_STRING.lastIndex;
     return this.#window.slice(start, PLAIN_STRING.lastIndex - 1);
@@ -182,7 +183,8 @@ export class JsonScanner {
   /** Leaves the checking to the engine, which pays for metadata of megabytes. It also finds what is wrong with a string. */
   #otherString(): string {
     const { bytes, position: start } = this;
-    const end = endOfString(this.#words ??= new DataView(bytes.buffer, bytes.byteOffset, bytes.length), start);
+    this.#words ??= new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
+    const end = endOfString(this.#words, start);
     if (end >= bytes.length) throw notJson(`the string at byte ${start - 1} never ends`);
     this.position = end + 1;
     return unescape(decode(bytes.subarray(start - 1, end + 1)), start - 1);

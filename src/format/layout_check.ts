@@ -13,7 +13,8 @@ export function dataOrder({ names, offsets }: Columns): number[] {
 export function checkSizes(columns: Columns): boolean {
   const { names, formAt, offsets } = columns;
   let inOrder = true;
-  for (let row = 0, end = 0; row < names.list.length; row++) {
+  let end = 0;
+  for (let row = 0; row < names.list.length; row++) {
     inOrder &&= offsets[2 * row] === end;
     end = offsets[2 * row + 1];
     if (end - offsets[2 * row] !== formAt(row).byteLength) throw wrongSpan(columns, row);

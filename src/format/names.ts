@@ -23,7 +23,8 @@ export function hashedNames(list: readonly string[], hashes: Int32Array, hashOf:
   const repeated = list[fillSlots(slots, list, hashes)];
   const indexOf = (name: string): number => {
     if (typeof name !== "string") return -1;
-    for (let hash = hashOf(name), slot = hash & mask;; slot = (slot + 1) & mask) {
+    const hash = hashOf(name);
+    for (let slot = hash & mask;; slot = (slot + 1) & mask) {
       const row = slots[slot] - 1;
       if (row < 0 || (hashes[row] === hash && list[row] === name)) return row;
     }

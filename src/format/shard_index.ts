@@ -109,8 +109,9 @@ function scanWeightMap(json: JsonScanner, onRow: (name: string, shard: string) =
     const name = json.key();
     if (json.peek() !== QUOTE) throw invalid(`the shard of ${quote(name)} is not a string`);
     const shard = json.string();
-    if (shard !== checked && !staysInside(checked = shard)) {
-      throw invalid(`the shard ${quote(shard)} is not a path inside the model's folder`);
+    if (shard !== checked) {
+      if (!staysInside(shard)) throw invalid(`the shard ${quote(shard)} is not a path inside the model's folder`);
+      checked = shard;
     }
     onRow(name, checked);
   }

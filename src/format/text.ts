@@ -75,7 +75,8 @@ export class TextBuilder {
   }
 
   add(text: string): void {
-    if ((this.#text += text).length >= 2 ** 16) this.#flush();
+    this.#text += text;
+    if (this.#text.length >= 2 ** 16) this.#flush();
   }
 
   /** A view of all that has been added. */

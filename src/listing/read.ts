@@ -191,7 +191,10 @@ function packArenas(plan: readonly Planned<Arena>[]): Arena[] {
     const most = CLASSES[rank][1];
     let arena = arenas[rank].at(-1);
     if (arena && arena.byteLength + byteLength <= most) arena.only = undefined;
-    else arenas[rank].push(arena = { byteLength: 0, only: tensor.name, tensors: [] });
+    else {
+      arena = { byteLength: 0, only: tensor.name, tensors: [] };
+      arenas[rank].push(arena);
+    }
     let byteOffset = roundUp(arena.byteLength, alignment);
     // At the same place within a page as in the file, or just before it, a large tensor is copied fastest, and can come
     // straight from the disk.

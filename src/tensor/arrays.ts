@@ -44,11 +44,9 @@ export function rawBytes(dtype: Dtype, data: ArrayBufferView | ArrayBufferLike, 
   }
   const { array } = FACTS[dtype];
   const own = dtypeOfArray(tag);
-  const advice = own
-    ? `To cast, use new Tensor("${own}", shape, data).to("${dtype}").`
-    : Array.isArray(data)
-    ? `Use ${array ?? "Float32Array"}.from(values).`
-    : "";
+  let advice = "";
+  if (own) advice = `To cast, use new Tensor("${own}", shape, data).to("${dtype}").`;
+  else if (Array.isArray(data)) advice = `Use ${array ?? "Float32Array"}.from(values).`;
   throw mustBe(
     `${dtype} data`,
     array && array !== "Uint8Array" ? `its ${array} or raw bytes` : "raw bytes",

@@ -24,11 +24,13 @@ function boxesOf({ byteOffset, runBytes, axes }: Grid, range: Range): Box[] {
   const endItem = Math.ceil(range.end / itemBytes);
   const all: Box[] = [];
   // An item's number runs on through the axes outside the cut one.
-  for (let item = Math.floor(range.start / itemBytes), count; item < endItem; item += count) {
-    count = Math.min(Math.floor(STAGE_BYTES / itemBytes), length - item % length, endItem - item);
+  for (let item = Math.floor(range.start / itemBytes); item < endItem;) {
+    const count = Math.min(Math.floor(STAGE_BYTES / itemBytes), length - item % length, endItem - item);
     let from = byteOffset;
-    for (let axis = cut, index = item; axis >= 0; index = Math.floor(index / axes[axis--].count)) {
+    let index = item;
+    for (let axis = cut; axis >= 0; axis--) {
       from += index % axes[axis].count * axes[axis].strideBytes;
+      index = Math.floor(index / axes[axis].count);
     }
     const own = [{ count, strideBytes }, ...axes.slice(cut + 1)];
     // An expanded axis has the stride 0, and is fetched once.
@@ -41,6 +43,7 @@ function boxesOf({ byteOffset, runBytes, axes }: Grid, range: Range): Box[] {
       stored: gridOfAxes(from, runBytes, order.map((axis) => own[axis])),
       fetched: gridOfAxes(0, runBytes, own.map(({ count }, axis) => ({ count, strideBytes: strides[axis] }))),
     });
+    item += count;
   }
   return all;
 }

@@ -17,6 +17,9 @@ import {
 /** An operation that makes each element from the same element of its first input. */
 type Elementwise = Cast | Scale;
 
+/** F64 cannot show every value of these dtypes. */
+const WIDE_INTEGER_ARRAYS = { I64: BigInt64Array, U64: BigUint64Array };
+
 /** Rounds each value to another dtype. */
 export const CAST: Codec<Cast> = {
   usesFrame: true,
@@ -97,7 +100,7 @@ function overflow(
     else [first, count] = [first + half, count - half];
   }
   loadPadded(input, frame[0], first * fromBytes, Math.ceil(count * fromBytes));
-  const type = from === "I64" ? BigInt64Array : from === "U64" ? BigUint64Array : Float64Array;
+  const type = from === "I64" || from === "U64" ? WIDE_INTEGER_ARRAYS[from] : Float64Array;
   const address = runSteps(type === Float64Array ? route(from, "F64") : [], frame, 1);
   const value = count === 1 && node.kind === "cast"
     ? `the value ${new type(workspace().heap.buffer as ArrayBuffer, address, 1)[0]}`

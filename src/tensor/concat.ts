@@ -7,8 +7,9 @@ import { BLOCK_BYTES, workspace } from "./workspace.ts";
 function rowsOf({ shape, axis, inputs, byteLength }: Concat): { rowBytes: number; starts: number[]; widths: number[] } {
   const rows = elementCount(shape.slice(0, axis));
   const widths = inputs.map((input) => input.byteLength / rows);
-  let end = 0;
-  return { rowBytes: byteLength / rows, starts: widths.map((width) => (end += width) - width), widths };
+  const starts = [0];
+  for (const width of widths.slice(0, -1)) starts.push(starts.at(-1)! + width);
+  return { rowBytes: byteLength / rows, starts, widths };
 }
 
 /** Joins tensors along an axis. */
@@ -18,7 +19,8 @@ export const CONCAT: Codec<Concat> = {
     let low = 0;
     const inputs = node.inputs.flatMap((input) => {
       const first = low;
-      const high = low += input.shape[node.axis];
+      const high = first + input.shape[node.axis];
+      low = high;
       const [entry, exit] = step > 0 ? [first, high] : [high - 1, first - 1];
       const skipped = Math.max(0, Math.ceil((entry - start) / step));
       const taken = Math.min(count, Math.ceil((exit - start) / step)) - skipped;
@@ -50,12 +52,9 @@ export const CONCAT: Codec<Concat> = {
       try {
         inputs.forEach((input, i) => input(from + count * starts[i], row * widths[i], count * widths[i]));
         widths.forEach((width, i) => {
-          for (
-            let at = from + count * starts[i], to = address + starts[i], left = count;
-            left > 0;
-            left--, at += width, to += rowBytes
-          ) {
-            heap.copyWithin(to, at, at + width);
+          for (let k = 0; k < count; k++) {
+            const at = from + count * starts[i] + k * width;
+            heap.copyWithin(address + starts[i] + k * rowBytes, at, at + width);
           }
         });
       } finally {
@@ -63,18 +62,20 @@ export const CONCAT: Codec<Concat> = {
       }
     }
     return (address, byteOffset, byteLength) => {
-      for (let done = 0, length; done < byteLength; done += length) {
+      for (let done = 0; done < byteLength;) {
         const row = Math.floor((byteOffset + done) / rowBytes);
         const column = (byteOffset + done) % rowBytes;
         const count = column > 0 ? 0 : Math.min(most, Math.floor((byteLength - done) / rowBytes));
         if (count > 1) {
           loadRows(address + done, row, count);
-          length = count * rowBytes;
+          done += count * rowBytes;
           continue;
         }
         const i = starts.findLastIndex((start) => start <= column);
         const skip = column - starts[i];
-        inputs[i](address + done, row * widths[i] + skip, length = Math.min(widths[i] - skip, byteLength - done));
+        const length = Math.min(widths[i] - skip, byteLength - done);
+        inputs[i](address + done, row * widths[i] + skip, length);
+        done += length;
       }
     };
   },

@@ -86,12 +86,18 @@ export interface Groups<L extends Leaf> {
   readonly indices?: { readonly of: Expression<L>; readonly name: string };
 }
 
+/** What the third input of the kernel `scaleGroups` holds. */
+const NO_TERMS = 0;
+const ZERO_POINTS = 1;
+const BIASES = 2;
+
 /** Scales F32 `values` by groups. */
 export function scaled<L extends Leaf>(values: Expression<L>, options: Groups<L>): Expression<L> {
   // Adding -0 changes no value, not even the sign of a zero.
   const { scales, group, columns = values.shape.at(-1)!, zero = 0, bias = -0, zeroPoints, biases, indices } = options;
   const groups = Math.ceil(columns / group);
   const terms = zeroPoints ?? biases;
+  const kindOfTerms = zeroPoints ? ZERO_POINTS : BIASES;
   const inputs: Fed<L>[] = [[values, 4 * columns], [widened(scales), 4 * groups]];
   if (terms) inputs.push([widened(terms), 4 * groups]);
   if (indices) inputs.push([indices.of]);
@@ -99,7 +105,7 @@ export function scaled<L extends Leaf>(values: Expression<L>, options: Groups<L>
   return applied("scaleGroups", inputs, {
     shape: values.shape,
     unitBytes: 4 * columns,
-    numbers: [columns, group, groups, zeroPoints ? 1 : biases ? 2 : 0, zero, bias],
+    numbers: [columns, group, groups, terms ? kindOfTerms : NO_TERMS, zero, bias],
     refusal: indices && { code: "scaled-weight", detail, name: indices.name },
   });
 }

@@ -234,7 +234,9 @@ export function mapInputs<From extends Leaf, To extends Leaf>(
   let inputs: Expression[] | undefined;
   for (let i = 0; i < node.inputs.length; i++) {
     const input: Expression = replace(node.inputs[i]);
-    if (input !== node.inputs[i]) (inputs ??= [...node.inputs])[i] = input;
+    if (input === node.inputs[i]) continue;
+    inputs ??= [...node.inputs];
+    inputs[i] = input;
   }
   return (inputs ? { ...node, inputs } : node) as Operation<To>;
 }

@@ -99,7 +99,8 @@ export class Movable {
 
   #all(): Uint8Array {
     const shared = this.#shared;
-    return shared.bytes = shared.original?.bytes ?? shared.bytes;
+    shared.bytes = shared.original?.bytes ?? shared.bytes;
+    return shared.bytes;
   }
 
   #view(): Uint8Array {

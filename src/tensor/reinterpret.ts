@@ -29,7 +29,9 @@ export const REINTERPRET: Codec<Reinterpret> = {
 
 function reverseBytes(bytes: Uint8Array, size: number): void {
   for (let at = 0; at < bytes.length; at += size) {
-    for (let low = at, high = at + size - 1; low < high; low++, high--) {
+    for (let i = 0; i < size >> 1; i++) {
+      const low = at + i;
+      const high = at + size - 1 - i;
       const byte = bytes[low];
       bytes[low] = bytes[high];
       bytes[high] = byte;
@@ -43,8 +45,11 @@ function flipSigns(bytes: Uint8Array, step: number): void {
 
 function negateIntegers(bytes: Uint8Array, size: number): void {
   for (let at = 0; at < bytes.length; at += size) {
-    for (let i = at, borrow = 0; i < at + size; i++) {
-      [bytes[i], borrow] = [-bytes[i] - borrow, bytes[i] + borrow > 0 ? 1 : 0];
+    let borrow = 0;
+    for (let i = at; i < at + size; i++) {
+      const subtracted = bytes[i] + borrow;
+      bytes[i] = -subtracted;
+      borrow = Math.sign(subtracted);
     }
   }
 }

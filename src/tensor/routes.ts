@@ -22,8 +22,12 @@ export function checkCast(from: Dtype, to: Dtype): void {
 export function route(from: Dtype, to: Dtype, saturate = false): readonly Step[] {
   // Nothing overflows on the way to these, and their routes keep a table, so each is made only once.
   const exact = FACTS[from].bits <= 8 && (to === "F32" || to === "BF16");
-  const known = (routes[from] ??= {})[to] ??= [];
-  return known[Number(saturate && !exact)] ??= from === to ? [] : findRoute(from, to, saturate);
+  const variant = Number(saturate && !exact);
+  routes[from] ??= {};
+  routes[from][to] ??= [];
+  const known = routes[from][to];
+  known[variant] ??= from === to ? [] : findRoute(from, to, saturate);
+  return known[variant];
 }
 
 function findRoute(from: Dtype, to: Dtype, saturate: boolean): Step[] {
@@ -112,7 +116,8 @@ function specialCodes(
 /** The value of one code of a type of at most eight bits. */
 function valueOf(dtype: Dtype, code: number): number {
   const { kind, minifloat } = FACTS[dtype];
-  if (!minifloat) return kind === "bool" ? Math.min(code, 1) : kind === "signed" && code > 127 ? code - 256 : code;
+  if (kind === "bool") return Math.min(code, 1);
+  if (!minifloat) return kind === "signed" && code > 127 ? code - 256 : code;
   const { exponentBits, mantissaBits, bias } = minifloat;
   const { largest, infinity, nan } = specialCodes(minifloat);
   const magnitude = code % 2 ** (exponentBits + mantissaBits);

@@ -47,11 +47,12 @@ export class RowReader {
     this.rowBytes = byteLengthOf(cast.to, shape.slice(1));
     this.#height = shape[0];
     const copyRows = (target: Uint8Array, at: number, byteOffset: number, byteLength: number): void => {
-      for (let done = 0, length; done < byteLength; done += length) {
+      for (let done = 0; done < byteLength;) {
         const skip = (byteOffset + done) % storedBytes;
         const start = this.#rowAt(Math.floor((byteOffset + done) / storedBytes)) * storedBytes + skip;
-        length = Math.min(storedBytes - skip, byteLength - done);
+        const length = Math.min(storedBytes - skip, byteLength - done);
         target.set(view(start, start + length), at + done);
+        done += length;
       }
     };
     if (cast.to === dtype) {

@@ -10,9 +10,11 @@ import type { Region } from "./region.ts";
 /** The strides of contiguous elements of `elementSize` whose axes lie in `order`, outermost first. */
 export function denseStrides(shape: readonly number[], elementSize: number, order?: readonly number[]): number[] {
   const strides = shape.map(() => 0);
-  for (let i = (order ?? shape).length - 1, stride = elementSize; i >= 0; i--) {
+  let stride = elementSize;
+  for (let i = (order ?? shape).length - 1; i >= 0; i--) {
     const axis = order?.[i] ?? i;
-    stride = (strides[axis] = stride) * shape[axis];
+    strides[axis] = stride;
+    stride *= shape[axis];
   }
   return strides;
 }
@@ -40,15 +42,17 @@ export function stridedAt<Source>(
   strides: readonly number[],
 ): Bytes<Source> {
   const { dtype, shape, byteLength } = form;
+  if (byteLength === 0) return bytesAt(source, byteOffset, form);
   const all: GridAxis[] = [];
-  for (let axis = 0; byteLength > 0 && axis < shape.length; axis++) {
+  for (let axis = 0; axis < shape.length; axis++) {
     all[axis] = { count: shape[axis], strideBytes: strides[axis] };
   }
   const { runBytes, axes } = gridOfAxes(byteOffset, FACTS[dtype].bits / 8, all);
   if (axes.length === 0) return { dtype, shape, byteLength, source, byteOffset };
   let span = runBytes;
   let isPermuted = false;
-  for (let i = axes.length - 1, inner = 0; i >= 0; i--) {
+  let inner = 0;
+  for (let i = axes.length - 1; i >= 0; i--) {
     const step = Math.abs(axes[i].strideBytes);
     span += (axes[i].count - 1) * step;
     isPermuted ||= step <= inner;
@@ -73,7 +77,8 @@ export function sliceBytes<Source>(leaf: Bytes<Source>, region: Region): Bytes<S
   const strides: number[] = [];
   const form = formOf(leaf.dtype, region);
   let { byteOffset } = leaf;
-  for (let axis = 0; form.byteLength > 0 && axis < region.length; axis++) {
+  if (form.byteLength === 0) return bytesAt(leaf.source, byteOffset, form);
+  for (let axis = 0; axis < region.length; axis++) {
     byteOffset += region[axis].start * all[axis];
     if (!region[axis].dropped) strides.push(region[axis].step * all[axis]);
   }

@@ -172,14 +172,14 @@ export class TensorOf<D extends Dtype> {
     if (out instanceof Tensor && out.dtype !== dtype) throw new UsageError(`out is ${out.dtype}, not ${dtype}.`);
     let reader = rowReaders.get(this);
     if (reader?.to !== dtype || reader.saturate !== saturate) {
-      rowReaders.set(this, reader = rowReaderOf(this, dtype, saturate));
+      reader = rowReaderOf(this, dtype, saturate);
+      rowReaders.set(this, reader);
     }
     const byteLength = rows.length * reader.rowBytes;
-    const room = out instanceof Tensor
-      ? currentBytes(out)
-      : out
-      ? rawBytes(dtype, out, tag)
-      : allocateBytes(byteLength);
+    let room: Uint8Array;
+    if (out instanceof Tensor) room = currentBytes(out);
+    else if (out) room = rawBytes(dtype, out, tag);
+    else room = allocateBytes(byteLength);
     if (room.length < byteLength) {
       throw new UsageRangeError(`out has ${room.length} bytes, but the rows take ${byteLength}.`);
     }

@@ -55,13 +55,13 @@ export const LITERAL: Codec<Literal> = {
 
 function spanOf({ strided, byteOffset }: Bytes<null>, range: Range): Range {
   if (!strided || range.end <= range.start) return { start: byteOffset + range.start, end: byteOffset + range.end };
-  let [start, end] = [Infinity, 0];
-  (strided.isBoxed ? boxNeeds : gatherNeeds)(
-    strided,
-    range,
-    (from, to) => [start, end] = [Math.min(start, from), Math.max(end, to)],
-  );
-  return { start, end };
+  const span = { start: Infinity, end: 0 };
+  const needsOfGrid = strided.isBoxed ? boxNeeds : gatherNeeds;
+  needsOfGrid(strided, range, (start, end) => {
+    span.start = Math.min(span.start, start);
+    span.end = Math.max(span.end, end);
+  });
+  return span;
 }
 
 function viewOf<L extends Leaf>(input: Expression<L>, layout: Bytes<null>): View<L> {

@@ -73,7 +73,11 @@ test("a swap that fails hands the memory back, or frees it if its owner is gone"
   assert.equal(standIn.standInAllocations(), allocations);
   assertSameBytes(second.get("w").toHost().bytes, w.bytes);
   await assert.rejects(loadToDevice(model, { into: second, device: 1 }), /memory of device 0/);
-  await assert.rejects(loadToDevice(model, { into: second, onProgress: () => (second.dispose(), fail()) }), /stop/);
+  const disposeAndFail = () => {
+    second.dispose();
+    fail();
+  };
+  await assert.rejects(loadToDevice(model, { into: second, onProgress: disposeAndFail }), /stop/);
 });
 
 test("a model that does not fit says so before any copy", async () => {

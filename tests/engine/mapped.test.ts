@@ -47,7 +47,8 @@ test("an edit of one value reaches every job, wherever it lies", async () => {
     using model = await handedOut(at(`m${index}`));
     const expected = weights();
     await model.read({ dtype: "F64" });
-    model.get("c").data[index] = expected.c.data[index] = -7;
+    model.get("c").data[index] = -7;
+    expected.c.data[index] = -7;
     assertSameTensors(await model.read(), expected);
     const c = (await model.read({ dtype: "F64", slices: { c: [null, [null, null, -1]] } })).get("c");
     assertSameTensors({ c }, { c: expected.c.slice(null, [null, null, -1]).to("F64") });

@@ -155,6 +155,8 @@ test("a brief read needs no task, and still reports progress, names a fault, sto
   await assert.rejects(reading, /enough/);
 
   let hasRun = false;
-  setTimeout(() => hasRun = true);
+  setTimeout(() => {
+    hasRun = true;
+  });
   for (let reads = 0; !hasRun; reads++) assert(reads < 1e5 && await model.read());
 });

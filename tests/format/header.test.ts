@@ -103,7 +103,7 @@ test("names and metadata keys that objects treat specially stay plain text", () 
   const model = deserialize(rawFile(`{"__metadata__":{"__proto__":"x"},"__proto__":${W}}`, 2));
   assert.deepEqual(Object.entries(model.metadata), [["__proto__", "x"]]);
   assert.equal(model.metadata.toString, undefined);
-  assert.throws(() => model.metadata.added = "", TypeError);
+  assert.throws(() => Object.assign(model.metadata, { added: "" }), TypeError);
   assert.throws(() => model.info("__proto__").shape.push(1), TypeError);
   assert.equal(model.has("constructor"), false);
 });
@@ -204,7 +204,8 @@ function manyRows(count) {
     const shape = [i % 1700, ...Array(i % 3).fill(1)];
     const dtype = i % 2 ? "U8" : "BOOL";
     const form = i % 5 ? { dtype, shape } : { shape, dtype };
-    const place = { data_offsets: [end, end += shape[0]] };
+    const place = { data_offsets: [end, end + shape[0]] };
+    end += shape[0];
     return [`${"é[o}".repeat(i % 41)}n${i}`, i % 7 ? { ...form, ...place } : { ...place, ...form }];
   });
 }

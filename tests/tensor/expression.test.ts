@@ -39,7 +39,7 @@ const at = ({ expression: { shape }, values }, index) =>
 
 /** As a saturating cast rounds. */
 function round(dtype, value) {
-  const most = dtype === "F16" ? 65504 : dtype[0] === "I" ? 2 ** (8 * widthOf(dtype) - 1) - 1 : Infinity;
+  const most = { I8: 127, I16: 32767, I32: 2 ** 31 - 1, F16: 65504 }[dtype] ?? Infinity;
   return ARRAYS[dtype].of(Math.min(most, Math.max(dtype[0] === "I" ? -most - 1 : -most, value)))[0];
 }
 
@@ -174,7 +174,10 @@ const MAKERS = {
 };
 
 function checkRandomExpression(seed, shape, mostDepth) {
-  const random = (n) => Math.floor((seed = (Math.imul(seed, 1664525) + 1013904223) >>> 0) / 2 ** 32 * n);
+  const random = (n) => {
+    seed = (Math.imul(seed, 1664525) + 1013904223) >>> 0;
+    return Math.floor(seed / 2 ** 32 * n);
+  };
   const makerAt = (depth) => (dtype, shape) => {
     const kinds = depth < mostDepth ? Object.keys(MAKERS) : ["leaf"];
     return MAKERS[kinds[random(kinds.length)]](dtype, shape, { random, make: makerAt(depth + 1) });

@@ -132,7 +132,9 @@ export class OpenFile implements ByteSource {
 
   readInto(target: Uint8Array, byteOffset: number): Promise<void> {
     if (!hasRoomForThreads()) return Promise.try(() => this.readIntoSync(target, byteOffset));
-    return reads.run(() => (this.#direct ??= new DirectReader(this)).readInto(target, byteOffset));
+    this.#direct ??= new DirectReader(this);
+    const reader = this.#direct;
+    return reads.run(() => reader.readInto(target, byteOffset));
   }
 
   isCold(byteOffset: number, byteLength: number): boolean {

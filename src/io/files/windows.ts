@@ -34,13 +34,9 @@ export class Windows {
   /** A view of a tensor's bytes, unless the file cannot be mapped. Throws a `Fault`. */
   view(stored: Stored): Uint8Array | undefined {
     if (!this.#mayMap) return undefined;
-    const { byteOffset, byteLength, listing } = stored;
+    const { byteOffset, byteLength } = stored;
     if (byteLength === 0) return new Uint8Array();
-    const size = this.#file.byteLength;
-    const { dataOffset } = listing;
-    const window = size > WINDOW_BYTES
-      ? this.#windowOf(stored)
-      : (this.#windows ??= [{ byteOffset: dataOffset, byteLength: size - dataOffset }])[0];
+    const window = this.#windowOf(stored);
     // A length of 0 means that the buffer was transferred, which Bun's byte streams can do.
     const mapped = window.bytes?.length && performance.now() <= this.#verifiedUntil ? window.bytes : this.#map(window);
     const start = byteOffset - window.byteOffset;
@@ -56,8 +52,16 @@ export class Windows {
   }
 
   #windowOf({ name, byteOffset, byteLength, listing }: Stored): Window {
+    const size = this.#file.byteLength;
+    if (size <= WINDOW_BYTES) {
+      this.#windows ??= [{ byteOffset: listing.dataOffset, byteLength: size - listing.dataOffset }];
+      return this.#windows[0];
+    }
     if (byteLength > (maxMappedBytes() ?? Infinity)) throw tooLarge(name, byteLength);
-    if (!this.#windows) this.#starts = (this.#windows = cutWindows(listing)).map(({ byteOffset }) => byteOffset);
+    if (!this.#windows) {
+      this.#windows = cutWindows(listing);
+      this.#starts = this.#windows.map(({ byteOffset }) => byteOffset);
+    }
     return this.#windows[lastAtMost(this.#starts, byteOffset)];
   }
 
@@ -81,12 +85,12 @@ function cutWindows({ entries }: Listing): Window[] {
   const ordered = [...entries.values()].filter(({ byteLength, expression }: Stored) => byteLength > 0 && !expression)
     .sort((a, b) => a.byteOffset - b.byteOffset);
   const windows: Window[] = [];
-  let last: Window | undefined;
   for (const { byteOffset, byteLength } of ordered) {
+    const last = windows.at(-1);
     // A checkpoint's tensors can overlap, or have gaps between them.
     const reach = last ? Math.max(last.byteLength, byteOffset + byteLength - last.byteOffset) : Infinity;
     if (last && (reach <= WINDOW_BYTES || byteOffset === last.byteOffset)) last.byteLength = reach;
-    else windows.push(last = { byteOffset, byteLength });
+    else windows.push({ byteOffset, byteLength });
   }
   return windows;
 }
