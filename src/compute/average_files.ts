@@ -14,7 +14,7 @@ import type { Home, HomeAmendment, HomeFile } from "../model/home.ts";
 import type { ModelSource } from "../model/model_source.ts";
 import { homeOf, textIn } from "../open/home/home.ts";
 import { openModel } from "../open/input.ts";
-import { isCopyOf } from "../write/folder/carrier.ts";
+import { isCopyOf } from "../write/folder/carry.ts";
 import { folderOf, MODULES_NAME, modulesIn } from "../write/folder/companions.ts";
 import { save } from "../write/save.ts";
 

@@ -27,7 +27,7 @@ export { quantize, type QuantizeOptions } from "../compute/quantize/quantize.ts"
 export type { SchemeName } from "../compute/quantize/schemes.ts";
 export { download, type Downloaded, type DownloadOptions } from "./download/download.ts";
 export { type AnyModel, openModel, type OpenModelOptions } from "../open/input.ts";
-export type { Carried } from "../write/folder/carrier.ts";
+export type { Carried } from "../write/folder/carry.ts";
 export type { LeftBehind } from "../model/home.ts";
 export { type SavedModel, saveModel, type SaveModelOptions } from "../write/folder/save_model.ts";
 export { type JoinOptions, merge, type Merged, type MergeOptions } from "./merge.ts";

@@ -1,4 +1,4 @@
-import { basename, dirname, relative, sep } from "node:path";
+import { dirname, relative, sep } from "node:path";
 import { alignmentOf } from "../format/dtype.ts";
 import type { Entry } from "../format/entries.ts";
 import { explain, Fault } from "../format/errors.ts";
@@ -11,12 +11,11 @@ import { quote, quoteSome } from "../format/text.ts";
 import { isFolder } from "../io/files/folder.ts";
 import { anchored, toPath, within } from "../io/files/paths.ts";
 import { diskPlace } from "../io/files/place.ts";
-import { systemError } from "../io/files/system_error.ts";
 import type { Listing } from "../listing/listing.ts";
 import { Model } from "../model/model.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
 import { catalogAt, openCatalog } from "../open/open.ts";
-import { Staging } from "../write/files/staging.ts";
+import { writeSmallFile } from "../write/commit/small_file.ts";
 import { indexChanges, shardSetAt } from "./lost_index.ts";
 
 /** Tensors that share a range each get a copy. This bounds what a small hostile file can make of that. */
@@ -83,17 +82,10 @@ export function openMended(
 /** Writes the index of a sharded model again, beside its shards, which stay as they are. */
 export async function rewriteIndex(model: ModelSource): Promise<void> {
   const { path = "", listings } = contentsOf(model).catalog;
-  const staging = new Staging(dirname(path));
-  const name = basename(path);
   const shards = listings.map((shard) =>
     [relative(dirname(path), shard.path!).replaceAll(sep, "/"), [...shard.entries.values()]] as const
   );
-  try {
-    await staging.publish(await staging.stage(encodeIndex(shards), name), name);
-  } catch (error) {
-    await staging.discard();
-    throw systemError("write", path, error);
-  }
+  await writeSmallFile(path, encodeIndex(shards));
 }
 
 interface Leniency {

@@ -1,4 +1,3 @@
-import { basename, dirname } from "node:path";
 import { explain, Fault, UsageError } from "../format/errors.ts";
 import { checkOptions } from "../format/options.ts";
 import { escapeText } from "../format/text.ts";
@@ -6,7 +5,7 @@ import { toPath } from "../io/files/paths.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
 import { checkSyntax, isTensor } from "../schema/syntax.ts";
 import type { Schema } from "../schema/types.ts";
-import { Staging } from "../write/files/staging.ts";
+import { checkNotOfModel, writeSmallFile } from "../write/commit/small_file.ts";
 import { readJson } from "./json_file.ts";
 import { compareNames } from "./summary.ts";
 
@@ -91,7 +90,8 @@ export async function writeSchema(
   checkOptions("writeSchema()", options, { overwrite: true });
   const { overwrite = true } = options;
   const text = `${formatSchema(schema, { typescript: path.endsWith(".ts") }).join("\n")}\n`;
-  await new Staging(dirname(path)).replaceFile(basename(path), new TextEncoder().encode(text), { overwrite });
+  checkNotOfModel(path);
+  await writeSmallFile(path, new TextEncoder().encode(text), { overwrite });
 }
 
 /** Reads a schema from a JSON file. Throws `invalid-schema`. */

@@ -5,13 +5,11 @@ import { toPath } from "../io/files/paths.ts";
 import type { Catalog } from "../model/catalog.ts";
 import type { LayoutOptions } from "./arrange.ts";
 import { fileDestination } from "./files/destination.ts";
-import { withFolder } from "./files/output_folder.ts";
-import { interpret } from "./files/output_path.ts";
 import type { TensorDeclaration } from "./growing.ts";
 import { type Inputs, inputsOf } from "./inputs.ts";
 import type { Named, Savable } from "./nested.ts";
 import { type Destination, streamDestination } from "./sink.ts";
-import { type Saved, startWriter, writeInputs } from "./write.ts";
+import { type Coordinated, JOINED_COMMIT, type Saved, startWriter, writeInputs } from "./write.ts";
 import type { Writer } from "./writer.ts";
 
 /**
@@ -102,7 +100,11 @@ export function checkTarget(target: Target): void {
 }
 
 /** The files or the stream that `target` means, for tensors that come from `sources`. */
-export function destinationOf(target: Target, options: SaveOptions, sources: readonly Catalog[] = []): Destination {
+export function destinationOf(
+  target: Target,
+  options: SaveOptions & Coordinated,
+  sources: readonly Catalog[] = [],
+): Destination {
   checkTarget(target);
   const { maxShardSize, keepShards = false, overwrite = true, fileName, signal } = options;
   const sharded = maxShardSize !== undefined || keepShards;
@@ -112,8 +114,7 @@ export function destinationOf(target: Target, options: SaveOptions, sources: rea
   }
   const path = toPath(target);
   try {
-    const where = { sharded, overwrite, fileName, sources, signal };
-    return withFolder(interpret(path, where).folder, fileDestination(path, where));
+    return fileDestination(path, { sharded, overwrite, fileName, sources, signal, joined: options[JOINED_COMMIT] });
   } catch (error) {
     throw explain("write", error, path);
   }

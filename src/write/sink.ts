@@ -57,7 +57,10 @@ export function streamDestination(stream: WritableStream<Uint8Array>): Destinati
     ordered: true,
     // A stream may keep a chunk, and our buffers are used again.
     open: () => ({
-      write: (bytes) => (countGarbage(bytes.length), writer.write(new Uint8Array(bytes))),
+      write(bytes) {
+        countGarbage(bytes.length);
+        return writer.write(new Uint8Array(bytes));
+      },
       finish: () => Promise.resolve(),
     }),
     commit: () => writer.close().then(() => ({ files: [], removed: [] })),

@@ -6,6 +6,7 @@ import { explain, Fault, UsageError } from "../format/errors.ts";
 import { formatShape, quote } from "../format/text.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import { arrange, arrangeDeclared, type LayoutOptions, type Omissions, type Reserve } from "./arrange.ts";
+import { Commit } from "./commit/commit.ts";
 import { declareGrowing, isGrowing, type TensorDeclaration } from "./growing.ts";
 import type { Inputs, Item } from "./inputs.ts";
 import { type LazyTensor, type Named, pairsOf } from "./nested.ts";
@@ -16,12 +17,15 @@ import { StreamingWriter, type Writer, type Written } from "./writer.ts";
 /** What `save` wrote, and what it left out. */
 export interface Saved extends Written, Omissions {}
 
-/** The key of an option that is called once all data is written. The result appears only if it succeeds. */
-export const BEFORE_COMMIT: unique symbol = Symbol("before commit");
+/** The key of an option: a commit that the files join. The save then ends without publishing them. */
+export const JOINED_COMMIT: unique symbol = Symbol("joined commit");
+/** The key of an option: a check of the source that runs meanwhile. The output is completed only if it succeeds. */
+export const SOURCE_CHECK: unique symbol = Symbol("source check");
 
-/** That option. */
-export interface Gated {
-  readonly [BEFORE_COMMIT]?: () => Promise<void>;
+/** The options of a save that is one part of writing a whole model. */
+export interface Coordinated {
+  readonly [JOINED_COMMIT]?: Commit;
+  readonly [SOURCE_CHECK]?: Promise<unknown>;
 }
 
 /** Starts a writer for tensors whose bytes the caller supplies. */
@@ -47,7 +51,7 @@ export function startWriter(
 export async function writeInputs(
   destination: Destination,
   inputs: Inputs,
-  options: LayoutOptions & JobOptions & Gated & { reserve?: Reserve; snapshot?: boolean },
+  options: LayoutOptions & JobOptions & Coordinated & { reserve?: Reserve; snapshot?: boolean },
 ): Promise<Saved> {
   try {
     const { items } = inputs;
@@ -79,7 +83,7 @@ export async function writeInputs(
       }
       await writer.pour(index, run, { job, watch });
     }
-    await options[BEFORE_COMMIT]?.();
+    await options[SOURCE_CHECK];
     options.signal?.throwIfAborted();
     return { ...await writer.close(), ...omissions };
   } catch (error) {

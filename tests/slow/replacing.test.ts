@@ -42,7 +42,7 @@ test(
           await save(at("set"), filled(3, 4), { maxShardSize: 8 });
           assert.equal(readdirSync(at("set")).length, 5, `left after step ${step}: ${readdirSync(at("set"))}`);
         }
-        assert.deepEqual([...outcomes], [1, 2]);
+        assert.deepEqual([...outcomes].sort(), [1, 2]);
       }
     }
   },

@@ -10,14 +10,14 @@ export const download: Command = {
   operands: ["ADDRESS"],
   options: {
     output: { short: "o", value: "FOLDER", help: "put the files there, instead of in the cache" },
-    force: { help: "in that folder, replace files that differ from the Hub's" },
+    force: { help: "in that folder, replace an old model, and files that differ from the Hub's" },
     ...VARIANT_OPTION,
   },
   examples: ["hf://openai-community/gpt2", "hf://stabilityai/sd-turbo --variant fp16 -o sd-turbo/"],
   async run(args, job) {
     const options = { folder: args.one("output"), overwrite: args.has("force"), variant: args.one("variant") };
     const result = await downloadModel(args.operands[0], { ...options, ...job() });
-    const { path, files, byteLength, fetchedBytes, leftBehind } = result;
+    const { path, files, byteLength, fetchedBytes, removed, leftBehind } = result;
     const code = files.filter((name) => CODE_NAME.test(name));
     // Standard output has only the path, for a script to use.
     return {
@@ -25,6 +25,7 @@ export const download: Command = {
       notes: [
         ...result.notes,
         ...leftBehindNotes(leftBehind),
+        ...removed.length > 0 ? [`Deleted what was left of an old model or download: ${quoteSome(removed, 40)}.`] : [],
         ...code.length > 0 ? [`It has code of its own, which a loader may run: ${quoteSome(code)}.`] : [],
         `It has ${counted(files.length, "file")} (${size(byteLength)}), of which ${
           size(fetchedBytes)

@@ -5,7 +5,7 @@ import { contentsOf } from "../../model/model_source.ts";
 import { componentsOf } from "../../model/pipeline.ts";
 import { neededMetadata } from "../../model/saved_weights.ts";
 import { editMetadata, keysMatching, readMetadata } from "../../ops/metadata.ts";
-import { writeModel, type Writing } from "../../write/folder/save_model.ts";
+import { writeModel, type WriteModelOptions } from "../../write/folder/save_model.ts";
 import { save } from "../../write/save.ts";
 import type { Command, Report } from "../command.ts";
 import { notesOf, openOperand, VARIANT_OPTION } from "../input.ts";
@@ -58,7 +58,7 @@ export const meta: Command = {
     const keys = [...componentsOf(model).values()].flatMap(({ metadata }) => Object.keys(metadata));
     const notes: string[] = [];
     const edit = { clear: args.has("clear"), delete: keysMatching(args.all("delete"), keys), set };
-    const write: Writing["write"] = (to, component, options) => {
+    const write: WriteModelOptions["write"] = (to, component, options) => {
       const metadata = editMetadata(component.metadata, edit);
       const { parts, catalog } = contentsOf(component);
       if ("format" in metadata && !("format" in component.metadata) && !set.has("format")) {

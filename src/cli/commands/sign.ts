@@ -1,16 +1,14 @@
-import { dirname, resolve } from "node:path";
 import type { JobOptions } from "../../engine/job_options.ts";
 import { UsageError } from "../../format/errors.ts";
 import { counted, escapeText, quoteSome } from "../../format/text.ts";
+import { addSignature, type DetachedOptions, listFilesAfter } from "../../integrity/detached.ts";
 import { curveBitsOf, type Key, keyOf } from "../../integrity/keys.ts";
 import { type Detached, sign as signModel, signDetached, type Trust } from "../../integrity/mod.ts";
 import { isFolder } from "../../io/files/folder.ts";
 import { codeOf } from "../../io/files/system_error.ts";
-import { listFiles } from "../../io/files/tree.ts";
-import { contentsOf } from "../../model/model_source.ts";
 import { isUrl } from "../../open/input.ts";
-import { writeModel, type Writing } from "../../write/folder/save_model.ts";
-import type { Saved } from "../../write/write.ts";
+import { Commit } from "../../write/commit/commit.ts";
+import { writeModel, type WriteModelOptions } from "../../write/folder/save_model.ts";
 import type { Arguments } from "../arguments.ts";
 import type { Command, Report } from "../command.ts";
 import { openOperand, VARIANT_OPTION } from "../input.ts";
@@ -33,10 +31,11 @@ function reportDetached(signed: Detached, key: Key, notes: readonly string[] = [
   return { json: signed, lines: () => [...notes, ...linesOf(signed, key)] };
 }
 
-/** Whether `folder` holds anything but the weights that were just sealed. */
-function hasMore(folder: string, { files }: Saved): boolean {
-  const sealed = new Set(files.map((file) => resolve(file)));
-  return listFiles(folder).some(({ path, clutter }) => clutter === undefined && !sealed.has(resolve(path)));
+/** Whether the folder of `commit` will hold anything but the weights that it seals. */
+async function hasMore(commit: Commit): Promise<boolean> {
+  const changes = await commit.preview();
+  const files = listFilesAfter(commit.stagingOf(".").folder, changes);
+  return files.some(({ name, clutter }) => clutter === undefined && !changes.weights.includes(name));
 }
 
 /** Seals the weights. If a folder goes to a folder, a detached signature then covers whatever else is in that. */
@@ -45,8 +44,9 @@ async function seal(args: Arguments, trust: Trust, job: () => JobOptions): Promi
   const { key } = trust;
   const inPlace = args.has("in-place");
   const output = outputOf(args, job);
-  const signFolder = (folder: string): Promise<Detached> =>
-    signDetached(folder, { key: key!, ignore: args.all("ignore"), overwrite: inPlace || args.has("force"), ...job() });
+  const detachedOptions = (): DetachedOptions => (
+    { key: key!, ignore: args.all("ignore"), overwrite: inPlace || args.has("force"), ...job() }
+  );
   const coversFolder = key !== undefined && isFolder(input);
   using model = await openOperand(args, { isStrict: true }).catch((error) =>
     coversFolder && inPlace && ["ambiguous-folder", "file-not-found"].includes(codeOf(error)!)
@@ -54,20 +54,22 @@ async function seal(args: Arguments, trust: Trust, job: () => JobOptions): Promi
       : Promise.reject(error)
   );
   if (!model) {
-    return reportDetached(await signFolder(input), key!, [
+    return reportDetached(await signDetached(input, detachedOptions()), key!, [
       "The folder is not one safetensors model, so no file got a seal.",
     ]);
   }
 
   const { target, options } = output(model);
-  const write: Writing["write"] = (to, component, options) =>
+  const write: WriteModelOptions["write"] = (to, component, options) =>
     signModel(to as string, component, { ...options, ...trust });
-  const saved = await writeModel(target, model, { ...options, write, keepsTensors: true });
+  let detached: Detached | undefined;
+  async function signFolder(commit: Commit): Promise<void> {
+    if (!coversFolder || !(inPlace || isFolder(target)) || !await hasMore(commit)) return;
+    detached = await addSignature(commit, commit.stagingOf(".").label, detachedOptions());
+  }
+  const saved = await writeModel(target, model, { ...options, write, keepsTensors: true, beforeCommit: signFolder });
   if (!key) return reportSaved(saved, ["Added checksums, which say nothing of origin."]);
-  const folder = contentsOf(model).catalog.components ? target : dirname(saved.files[0]);
-  const isWhole = coversFolder && (inPlace || isFolder(target));
-  if (!isWhole || !hasMore(folder, saved)) return reportSaved(saved, ["Signed the weights, and no other file."]);
-  const detached = await signFolder(folder);
+  if (!detached) return reportSaved(saved, ["Signed the weights, and no other file."]);
   const result = { ...saved, detached };
   return reportSaved(result, ["Signed the weights.", ...linesOf(detached, key)], { isResigned: true });
 }

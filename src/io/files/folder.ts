@@ -1,7 +1,17 @@
-import { type Dirent, mkdirSync, readdirSync, rmdirSync, rmSync, statSync } from "node:fs";
+import {
+  closeSync,
+  type Dirent,
+  fsyncSync,
+  mkdirSync,
+  openSync,
+  readdirSync,
+  rmdirSync,
+  rmSync,
+  statSync,
+} from "node:fs";
 import { dirname, resolve, toNamespacedPath } from "node:path";
 import { compareUtf8 } from "../../format/text.ts";
-import { anchored, within } from "./paths.ts";
+import { anchored, IS_WINDOWS, within } from "./paths.ts";
 import { systemError } from "./system_error.ts";
 
 /** Whether `path` leads to a folder. */
@@ -34,6 +44,21 @@ export function removeEmpty(folders: readonly string[]): void {
     } catch {
       // Something is in it.
     }
+  }
+}
+
+/** Makes the renames in a folder survive a power cut. */
+export function syncFolder(folder: string): void {
+  try {
+    // Windows syncs only what is open for writing.
+    const fd = openSync(folder, IS_WINDOWS ? "r+" : "r");
+    try {
+      fsyncSync(fd);
+    } finally {
+      closeSync(fd);
+    }
+  } catch {
+    // Some file systems cannot sync a folder, and the renames have happened all the same.
   }
 }
 

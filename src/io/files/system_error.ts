@@ -1,4 +1,4 @@
-import { existsSync } from "node:fs";
+import { existsSync, lstatSync } from "node:fs";
 import { TensorfileError } from "../../format/errors.ts";
 import { escapeText, quote } from "../../format/text.ts";
 import { IS_WINDOWS } from "./paths.ts";
@@ -38,6 +38,16 @@ export function exists(path: string): boolean {
   try {
     return existsSync(path);
   } catch (error) {
+    throw systemError("look for", path, error);
+  }
+}
+
+/** Whether a file, a folder or a link has the name at `path`, even a link that leads nowhere. */
+export function isPresent(path: string): boolean {
+  try {
+    return lstatSync(path, { throwIfNoEntry: false }) !== undefined;
+  } catch (error) {
+    if (codeOf(error) === "ENOTDIR") return false;
     throw systemError("look for", path, error);
   }
 }

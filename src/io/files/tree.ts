@@ -5,7 +5,7 @@ import { isIndexPath } from "../../format/shard_index.ts";
 import { walkTree } from "./folder.ts";
 import { shardsNamedBy } from "./index_file.ts";
 import { headAt } from "./open_file.ts";
-import { parseScratchName } from "./scratch_names.ts";
+import { JOURNAL_NAME, parseScratchName } from "./scratch_names.ts";
 
 /** A file, or a link of any kind. */
 export interface ListedFile {
@@ -42,7 +42,8 @@ export function listFiles(folder: string): ListedFile[] {
 function clutterOf({ name, path }: Pick<ListedFile, "name" | "path">): string | undefined {
   const last = posix.basename(name);
   if (
-    last === ".DS_Store" || parseScratchName(last) || (last.startsWith("._") && headAt(path).startsWith(APPLE_DOUBLE))
+    last === ".DS_Store" || last === JOURNAL_NAME || parseScratchName(last) ||
+    (last.startsWith("._") && headAt(path).startsWith(APPLE_DOUBLE))
   ) return name;
   return isWeightsName(last) ? undefined : RECORDS.exec(name)?.[0];
 }

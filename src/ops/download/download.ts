@@ -23,7 +23,9 @@ import { filesOf } from "../../open/locate.ts";
 import { locateOnSite } from "../../open/locate_on_site.ts";
 import { MAX_CONFIG_BYTES } from "../../quantized/settings.ts";
 import { modulesIn, sortCompanions } from "../../write/folder/companions.ts";
-import { cacheStore, folderStore, type Store } from "./stores.ts";
+import { cacheStore } from "./cache_store.ts";
+import { folderStore } from "./folder_store.ts";
+import type { Store } from "./store.ts";
 
 /** Options of {@linkcode download}. */
 export interface DownloadOptions extends ClientOptions, JobOptions {
@@ -31,7 +33,7 @@ export interface DownloadOptions extends ClientOptions, JobOptions {
   readonly variant?: string;
   /** A folder for the files, instead of the Hub's cache. */
   readonly folder?: string | URL;
-  /** With `false`, a file in that folder that differs from the Hub's is the error `output-exists`. */
+  /** With `false`, a file in that folder that differs from the Hub's, or an old model there, is the error `output-exists`. */
   readonly overwrite?: boolean;
 }
 
@@ -47,6 +49,8 @@ export interface Downloaded {
   readonly byteLength: number;
   /** How much of that was fetched now. */
   readonly fetchedBytes: number;
+  /** The paths of the files that were deleted: what was left of an old model, and partial files of earlier downloads. */
+  readonly removed: readonly string[];
   /** What was not taken, such as the same weights in other formats. */
   readonly leftBehind: readonly LeftBehind[];
   /** Sentences on what else a user should know. */
@@ -54,7 +58,7 @@ export interface Downloaded {
 }
 
 /** How many small requests are under way at once. */
-const QUESTIONS = 8;
+const SMALL_REQUESTS = 8;
 /** Larger files share the connections, each of which holds a piece in memory. */
 const SMALL_BYTES = 2 ** 21;
 const LARGE_FILES = 4;
@@ -89,14 +93,16 @@ export async function download(address: string | URL, options: DownloadOptions =
   const { signal, overwrite = true } = options;
   if (!hub) throw new UsageError(`${quote(site.nameOf(path))} is not on the Hub. Give hf://owner/repo.`);
   try {
-    const { isFolder, paths, ...about } = await choose(site, options);
+    const { isFolder, paths, all, ...about } = await choose(site, options);
     const commit = hub.commit();
     if (commit === undefined) throw badAnswer(site.nameOf(path), "the server names no commit");
     checkNames(paths);
     const prefix = isFolder ? path && `${path}/` : path.replace(/[^/]*$/, "");
+    const describe = (other: string): Promise<HubFile | undefined> =>
+      all.includes(other) ? describeHubFile(site, other, signal) : Promise.resolve(undefined);
     const store = options.folder === undefined
       ? cacheStore(hub.address, commit)
-      : folderStore(toPath(options.folder), { prefix, overwrite });
+      : await folderStore(toPath(options.folder), { prefix, paths, isFolder, overwrite, signal, describe });
     const amounts = await fetchAll(paths, { site, store }, { signal, onProgress: options.onProgress });
     const inner = options.folder === undefined ? path : path.slice(prefix.length);
     return { path: inner ? within(store.root, inner) : store.root, commit, files: paths, ...amounts, ...about };
@@ -117,19 +123,23 @@ function checkNames(paths: readonly string[]): void {
 async function choose(
   site: Site,
   { variant, signal }: DownloadOptions,
-): Promise<Pick<Downloaded, "leftBehind" | "notes"> & { paths: string[]; isFolder: boolean }> {
+): Promise<Pick<Downloaded, "leftBehind" | "notes"> & { paths: string[]; all: readonly string[]; isFolder: boolean }> {
   using place = new WebPlace(site, signal);
   const all = await place.listAll() ?? [];
   const { located, isFolder } = await locateOnSite(site, place, { variant });
   const own = await runAsync(filesOf(place, located));
   const { notes } = located;
   const prefix = site.path && `${site.path}/`;
-  if (!isFolder) return { paths: own, isFolder, leftBehind: [], notes };
+  if (!isFolder) return { paths: own, all, isFolder, leftBehind: [], notes };
   const modules = all.includes(`${prefix}modules.json`) &&
     await readSmallFile(new RemoteFile(site, `${prefix}modules.json`, signal), MAX_CONFIG_BYTES);
-  const limiter = new Limiter(() => QUESTIONS);
+  const limiter = new Limiter(() => SMALL_REQUESTS);
   const sizeOf = (path: string): Promise<number> => limiter.run(() => sizeOnHub(site, path, signal));
   let total: Promise<number> | undefined;
+  function totalBytes(): Promise<number> {
+    total ??= Promise.all(own.map(sizeOf)).then(sumOf);
+    return total;
+  }
   const { taken, left } = await sortCompanions(
     all.filter((path) => path.startsWith(prefix)).map((path) => ({
       name: path.slice(prefix.length),
@@ -138,19 +148,19 @@ async function choose(
     {
       own: new Set(own.map((path) => path.slice(prefix.length))),
       folders: [...located.components?.keys() ?? [""]],
-      byteLength: () => total ??= Promise.all(own.map(sizeOf)).then(sumOf),
+      byteLength: totalBytes,
       modules: modulesIn(new TextDecoder().decode(modules || undefined)),
       isCopy: true,
     },
   );
-  return { paths: [...own, ...taken.map(({ name }) => prefix + name)], isFolder, leftBehind: left, notes };
+  return { paths: [...own, ...taken.map(({ name }) => prefix + name)], all, isFolder, leftBehind: left, notes };
 }
 
 async function fetchAll(
   paths: readonly string[],
   { site, store }: { site: Site; store: Store },
   options: JobOptions,
-): Promise<Pick<Downloaded, "byteLength" | "fetchedBytes">> {
+): Promise<Pick<Downloaded, "byteLength" | "fetchedBytes" | "removed">> {
   const stop = new AbortController();
   const signal = AbortSignal.any([stop.signal, options.signal ?? stop.signal]);
   /** The first failure stops the others, and is thrown once they have all settled. */
@@ -168,7 +178,7 @@ async function fetchAll(
   let doneBytes = 0;
   let fetchedBytes = 0;
   try {
-    await inParallel(paths, QUESTIONS, async (path) => {
+    await inParallel(paths, SMALL_REQUESTS, async (path) => {
       const known = store.sizeOf(path);
       const file = known === undefined ? await describeHubFile(site, path, signal) : undefined;
       totalBytes += known ?? file!.byteLength;
@@ -177,7 +187,8 @@ async function fetchAll(
     });
     const onPiece = (byteLength: number, isFetched: boolean): void => {
       if (isFetched) fetchedBytes += byteLength;
-      options.onProgress?.({ doneBytes: doneBytes = Math.min(totalBytes, doneBytes + byteLength), totalBytes });
+      doneBytes = Math.min(totalBytes, doneBytes + byteLength);
+      options.onProgress?.({ doneBytes, totalBytes });
     };
     const [large, small] = [true, false].map((isLarge) =>
       wanted.filter(({ file }) => file.byteLength > SMALL_BYTES === isLarge)
@@ -185,11 +196,10 @@ async function fetchAll(
     const connections = Math.floor(CONNECTIONS / Math.min(LARGE_FILES, large.length || 1));
     const add = ({ path, file }: typeof wanted[number]): Promise<void> =>
       store.add(path, file, { connections, signal, onPiece });
-    await settleAll([inParallel(large, LARGE_FILES, add), inParallel(small, QUESTIONS, add)]);
-    await store.publish();
-    return { byteLength: totalBytes, fetchedBytes };
+    await settleAll([inParallel(large, LARGE_FILES, add), inParallel(small, SMALL_REQUESTS, add)]);
+    return { byteLength: totalBytes, fetchedBytes, removed: await store.publish() };
   } catch (error) {
-    store.pause();
+    await store.pause();
     throw systemError("write", store.root, error);
   }
 }

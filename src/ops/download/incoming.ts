@@ -1,17 +1,20 @@
 // A file of the Hub on its way to the disk. What has arrived stays under its hash, so that a later run goes on from there.
-import { lstatSync, readdirSync, renameSync, rmSync, statSync } from "node:fs";
+import { lstatSync, readdirSync, renameSync, rmSync, type Stats, statSync } from "node:fs";
 import { settleAll } from "../../engine/limiter.ts";
 import { explain, Fault } from "../../format/errors.ts";
+import { isFolder } from "../../io/files/folder.ts";
 import { anchored, within } from "../../io/files/paths.ts";
-import { isRunning, parseScratchName, scratchName } from "../../io/files/scratch_names.ts";
+import { isRunning, parseScratchName, removeIfAllowed, scratchName } from "../../io/files/scratch_names.ts";
+import { exists } from "../../io/files/system_error.ts";
 import type { HubFile } from "../../io/hub/describe.ts";
 import { piecesOf, type WholeOptions } from "../../io/web/whole_file.ts";
-import { TemporaryFile } from "../../write/files/temporary_file.ts";
+import { TemporaryFile } from "../../write/commit/temporary_file.ts";
 import { FileHash } from "./file_hash.ts";
 
 /** huggingface_hub's own ending, so that its commands for clearing the cache know these files. */
 const ENDING = ".incomplete";
 const PAUSED = ".tensorfile";
+const PARTIAL_NAME = /^([0-9a-f]+)(\..*)\.incomplete$/;
 /** A writer that cannot be seen from here is taken for dead after this long without a byte. */
 const IDLE_MS = 120_000;
 
@@ -61,15 +64,10 @@ export class Incoming {
   /** Takes over what a writer has left, if there is any. Of two that try, one wins the rename. */
   #claim(): boolean {
     const { hash, byteLength } = this.#file;
-    for (const name of readdirSync(this.#folder).filter((name) => name.startsWith(hash) && name.endsWith(ENDING))) {
-      const path = within(this.#folder, name);
-      const middle = name.slice(hash.length, -ENDING.length);
-      const owner = parseScratchName(middle)?.owner;
+    for (const { path, stats } of abandonedIn(this.#folder, new Set([hash]))) {
+      // A file with a second name is in a snapshot already, and must not be written to.
+      if (stats.nlink > 1 || stats.size > byteLength) continue;
       try {
-        const stats = lstatSync(path);
-        const isIdle = Date.now() - stats.mtimeMs > IDLE_MS;
-        const isLeft = owner === undefined ? middle === PAUSED : !(isRunning(owner) ?? !isIdle);
-        if (!isLeft || !stats.isFile() || stats.nlink > 1 || stats.size > byteLength) continue;
         renameSync(path, this.path);
         return true;
       } catch {
@@ -97,4 +95,26 @@ export class Incoming {
     }
     return await hash.matches();
   }
+}
+
+/** Deletes the partial files that our earlier downloads have left: all, or those of `hashes`. Gives their paths. */
+export function removeAbandoned(folder: string, hashes?: ReadonlySet<string>): string[] {
+  const paths = isFolder(folder) ? abandonedIn(folder, hashes).map(({ path }) => path) : [];
+  paths.forEach(removeIfAllowed);
+  return paths.filter((path) => !exists(path));
+}
+
+/** The partial files of downloads that were paused or killed. Those of the Hub's client have other names, and are not listed. */
+function abandonedIn(folder: string, hashes?: ReadonlySet<string>): { path: string; stats: Stats }[] {
+  return readdirSync(folder).flatMap((name) => {
+    const [, hash, middle] = PARTIAL_NAME.exec(name) ?? [];
+    if (hash === undefined || hashes?.has(hash) === false) return [];
+    const path = within(folder, name);
+    const stats = lstatSync(path, { throwIfNoEntry: false });
+    const owner = parseScratchName(middle)?.owner;
+    if (!stats?.isFile()) return [];
+    const isRecent = Date.now() - stats.mtimeMs <= IDLE_MS;
+    const isLeft = owner === undefined ? middle === PAUSED : !(isRunning(owner) ?? isRecent);
+    return isLeft ? { path, stats } : [];
+  });
 }

@@ -1,34 +1,40 @@
-import type { Stats } from "node:fs";
-import { basename } from "node:path";
-import { Fault } from "../../format/errors.ts";
+import { createReadStream, type Stats } from "node:fs";
+import { basename, posix } from "node:path";
+import { explain, Fault } from "../../format/errors.ts";
 import type { Layout } from "../../format/header_writer.ts";
-import { isIndexPath } from "../../format/shard_index.ts";
+import { encodeIndex, isIndexPath, MAX_INDEX_BYTES } from "../../format/shard_index.ts";
 import { quote } from "../../format/text.ts";
 import { spellingIn } from "../../io/files/file_names.ts";
 import { stampAt } from "../../io/files/open_file.ts";
-import { parseScratchName } from "../../io/files/scratch_names.ts";
 import { exists, systemError } from "../../io/files/system_error.ts";
-import type { Destination, Placed } from "../sink.ts";
-import { lockFolder } from "./folder_lock.ts";
-import { settleJournals } from "./leftovers.ts";
+import { Commit } from "../commit/commit.ts";
+import type { NewWeights } from "../commit/rename_order.ts";
+import { outputExists } from "../commit/staging.ts";
+import type { TemporaryFile } from "../commit/temporary_file.ts";
+import type { Destination, Placed, Spool } from "../sink.ts";
 import { checkLoadable, interpret, liesIn, type PathOptions } from "./output_path.ts";
-import { findOldSet, type OldSet, planSet, replaceSet, type SetPlan } from "./shard_set.ts";
-import { outputExists, Staging } from "./staging.ts";
-import type { TemporaryFile } from "./temporary_file.ts";
+import { findOldSet, type OldSet, planSet, type SetPlan, unsharedOldFiles } from "./shard_set.ts";
 
 /** How to write to a path. */
 export interface DestinationOptions extends PathOptions {
   readonly overwrite: boolean;
   readonly signal: AbortSignal | undefined;
+  /** A commit that the files join, which its owner publishes or discards. By default they have their own. */
+  readonly joined: Commit | undefined;
 }
+
+const SPOOL_READ_BYTES = 2 ** 20;
 
 /** A file or a set of shards at `path`. Nothing is created before the first write. Throws a `Fault`. */
 export function fileDestination(path: string, options: DestinationOptions): Destination {
   const output = interpret(path, options);
   const { name, isSet, replaced } = output;
-  const { overwrite, signal } = options;
-  const staging = new Staging(output.folder);
+  const { overwrite, signal, joined } = options;
+  const commit = joined ?? new Commit(output.folder, { overwrite, signal });
+  const staging = commit.stagingAt(output.folder);
   const files: TemporaryFile[] = [];
+  /** The indexes that have been written, by the names that they give the shards. */
+  const stagedIndexes = new Map<string, string>();
   let former: Stats | undefined;
   let firstPlan: SetPlan | undefined;
 
@@ -86,25 +92,46 @@ export function fileDestination(path: string, options: DestinationOptions): Dest
     return plan;
   }
 
-  async function commit(layouts: readonly Layout[]): Promise<Placed> {
-    const stamps = files.map((file) => stampAt(file.path)!);
-    using lock = isSet || replaced ? await lockFolder(staging.folder, signal) : undefined;
-    if (lock) await settleJournals(staging.folder);
-    const plan = isSet ? planFor(layouts.length) : void survey();
+  function planWeights(layouts: readonly Layout[]): NewWeights {
+    if (!isSet) {
+      survey();
+      return { shards: new Map([[staging.nameOf(name), staging.nameOf(files[0])]]), old: [] };
+    }
+    const plan = planFor(layouts.length);
+    const { index } = plan;
+    return {
+      shards: new Map(plan.shards.map((shard, i) => [staging.nameOf(shard), staging.nameOf(files[i])])),
+      index: index === undefined
+        ? undefined
+        : { name: staging.nameOf(index), stage: (shards) => stageIndex(index, layouts, shards) },
+      old: unsharedOldFiles(staging, name, plan).map((file) => staging.nameOf(file)),
+    };
+  }
+
+  async function stageIndex(index: string, layouts: readonly Layout[], shards: readonly string[]): Promise<string> {
+    const key = shards.join("/");
+    if (stagedIndexes.has(key)) return stagedIndexes.get(key)!;
+    const bytes = encodeIndex(layouts.map(({ tensors }, i) => [posix.basename(shards[i]), tensors]));
+    if (bytes.length > MAX_INDEX_BYTES) {
+      const detail = `its index would take ${bytes.length} bytes, and one may have ${MAX_INDEX_BYTES}.`;
+      throw explain("write", new Fault("invalid-index", detail), path);
+    }
+    stagedIndexes.set(key, staging.nameOf(await staging.stage(bytes, index, former)));
+    return stagedIndexes.get(key)!;
+  }
+
+  async function finish(layouts: readonly Layout[]): Promise<Placed> {
     // A later save of the same source may replace this one.
-    for (const stamp of stamps) replaced?.stamps.add(stamp);
-    if (plan) await replaceSet({ staging, lock: lock!, plan, layouts, files, former });
-    else await staging.publish(files[0], name, { overwrite });
-    const names = plan ? [...plan.shards, ...plan.index === undefined ? [] : [plan.index]] : [name];
-    const removed = plan?.old.filter((file) => !exists(staging.pathOf(file)) && !parseScratchName(file)) ?? [];
-    return { files: names.map((file) => staging.labelOf(file)), removed: removed.map((file) => staging.labelOf(file)) };
+    if (replaced) guarded(() => files.forEach((file) => replaced.stamps.add(stampAt(file.path)!)));
+    commit.addWeights({ isPlainFile: !isSet && !replaced, plan: () => guarded(() => planWeights(layouts)) });
+    return joined ? { files: [], removed: [] } : await commit.publish();
   }
 
   function guarded<T>(work: () => T): T {
     try {
       return work();
     } catch (error) {
-      throw systemError("write", path, error);
+      throw explain("write", systemError("write", path, error), path);
     }
   }
 
@@ -119,9 +146,26 @@ export function fileDestination(path: string, options: DestinationOptions): Dest
           checkLoadable(name, layouts);
           firstPlan = planFor(layouts.length);
         }
-        return files[index] = staging.create(firstPlan?.shards[index] ?? name, former);
+        files[index] = staging.create(firstPlan?.shards[index] ?? name, former);
+        return files[index];
       }),
-    commit: (layouts) => commit(layouts).catch((error) => Promise.reject(systemError("write", path, error))),
-    discard: () => staging.discard(),
+    spool: () => spoolOf(staging.create(name), path),
+    commit: finish,
+    discard: () => joined ? Promise.resolve() : commit.discard(),
+  };
+}
+
+function spoolOf(file: TemporaryFile, label: string): Spool {
+  return {
+    write: (bytes, byteOffset) => file.write(bytes, byteOffset),
+    finish: () => file.abandon(),
+    async *read() {
+      try {
+        yield* createReadStream(file.path, { highWaterMark: SPOOL_READ_BYTES });
+      } catch (error) {
+        throw systemError("write", label, error);
+      }
+    },
+    remove: () => file.remove().catch(() => {}),
   };
 }

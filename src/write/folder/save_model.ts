@@ -1,13 +1,14 @@
 // Saving a whole model: its weights, component by component, and the files around them.
 
 import { realpathSync } from "node:fs";
-import { posix, relative, sep } from "node:path";
+import { dirname, posix, relative, sep } from "node:path";
 import { collectAfter } from "../../../ffi/garbage.ts";
 import { isWrappedByAdapter } from "../../architectures/adapters.ts";
 import { statedTie } from "../../architectures/ties.ts";
 import { explain, Fault, UsageError } from "../../format/errors.ts";
 import { checkOptions, type Known } from "../../format/options.ts";
 import { quote, quoteSome } from "../../format/text.ts";
+import { isFolder } from "../../io/files/folder.ts";
 import { toPath } from "../../io/files/paths.ts";
 import type { Catalog } from "../../model/catalog.ts";
 import type { Home } from "../../model/home.ts";
@@ -16,16 +17,18 @@ import { componentsOf } from "../../model/pipeline.ts";
 import { configOf } from "../../open/home/beside.ts";
 import { homeOf, textIn } from "../../open/home/home.ts";
 import { CONFIG_NAME, SECTION_KEY } from "../../quantized/settings.ts";
+import { Commit } from "../commit/commit.ts";
 import { isFolderTarget } from "../files/output_path.ts";
 import { checkTarget, save, SAVE_OPTIONS, type SaveOptions, type Target } from "../save.ts";
-import type { Saved } from "../write.ts";
-import { type Carried, Carrier } from "./carrier.ts";
+import { JOINED_COMMIT, type Saved } from "../write.ts";
+import { type Carried, Carrier } from "./carry.ts";
 import { earlierEdits, editOf, fileNameOf, isWholeModel } from "./changes.ts";
 import { folderOf, MODULES_NAME, modulesIn, sortCompanions } from "./companions.ts";
 import type { ConfigEdit } from "./config_edit.ts";
 import { withExpertsStacked, withF32Kept } from "./loader_fit.ts";
+import { QUANTIZATION_FILES, removeStaleFiles } from "./stale_files.ts";
 import { duplicatesOf, findTiedHead } from "./ties.ts";
-import { type WriteComponent, writeTogether } from "./write_together.ts";
+import { type WriteComponent, writeComponents } from "./write_components.ts";
 
 /** Options of {@linkcode saveModel}. */
 export interface SaveModelOptions extends SaveOptions {
@@ -49,22 +52,16 @@ export interface SavedModel extends Saved, Carried {
 export const SAVE_MODEL_OPTIONS: Known<SaveModelOptions> = { ...SAVE_OPTIONS, onlyWeights: true };
 
 /** What a command may add to those options. */
-export interface Writing extends SaveModelOptions {
+export interface WriteModelOptions extends SaveModelOptions {
   readonly write?: WriteComponent;
   /** Whether a dtype was asked for. The configuration then gets it even if no tensor had to change. */
   readonly isCast?: boolean;
   /** Whether a tied head must stay, as in a copy that differs only in its metadata. */
   readonly keepsTensors?: boolean;
+  /** Called once all files are written, to add further ones to their commit. */
+  readonly beforeCommit?: (commit: Commit) => Promise<void>;
 }
 
-/** Files that say how the weights were quantized. */
-const QUANTIZATION_FILES = [
-  "hf_quant_config.json",
-  "quantize_config.json",
-  "quant_config.json",
-  "quantization_config.json",
-  "recipe.yaml",
-];
 const MISTRAL_CONFIG = "params.json";
 
 /**
@@ -91,8 +88,8 @@ export async function saveModel(
 }
 
 /** The inside of `saveModel`. */
-export async function writeModel(target: Target, model: ModelSource, writing: Writing): Promise<SavedModel> {
-  const { onlyWeights, write = save, isCast, keepsTensors, ...options } = writing;
+export async function writeModel(target: Target, model: ModelSource, writing: WriteModelOptions): Promise<SavedModel> {
+  const { onlyWeights, write = save, isCast, keepsTensors, beforeCommit, ...options } = writing;
   const { catalog } = contentsOf(model);
   const components = componentsOf(model);
   const notes: string[] = [];
@@ -136,13 +133,17 @@ export async function writeModel(target: Target, model: ModelSource, writing: Wr
   }
   if (keptInF32.length > 0) notes.push(`Left ${quoteSome(keptInF32, 3)} in F32, as transformers does.`);
 
-  const carrier = new Carrier(folder ?? "", options);
+  const commit = target instanceof WritableStream ? undefined : new Commit(folder ?? dirname(toPath(target)), options);
+  const carrier = home && new Carrier(commit!, options);
   const isInPlace = keepsTensors && target === catalog.path;
   try {
     const edits = new Map(
       Array.from(home ? components : [], ([name, component]) => [name, editOf(component, { isCast, notes })]),
     );
-    if (home) await carry(home, carrier, { catalog, edits });
+    if (carrier) {
+      const own = await carry(home, carrier, { catalog, edits, folder: folder! });
+      removeStaleFiles(commit!, own, options);
+    }
     notes.push(...home?.notes ?? []);
     for (const [name, component] of components) {
       const { model, names } = await withExpertsStacked(component, options.signal);
@@ -151,26 +152,28 @@ export async function writeModel(target: Target, model: ModelSource, writing: Wr
         notes.push(`Stacked the experts as ${quoteSome(names, 1)}, as an unquantized model has them.`);
       }
     }
-    const targets = Array.from(components, ([name, component]) => ({
+    const targetOf = (name: string, component: ModelSource): Target => {
+      if (name === "") return target;
+      return isInPlace ? contentsOf(component).catalog.path! : commit!.stagingOf(name).labelOf("");
+    };
+    const outputs = Array.from(components, ([name, component]) => ({
       component,
-      target: name === ""
-        ? target
-        : isInPlace
-        ? contentsOf(component).catalog.path!
-        : carrier.stagingOf(name).labelOf(""),
+      target: targetOf(name, component),
       fileName: options.fileName ?? fileNameOf(component, edits.get(name)),
     }));
-    const saved = await writeTogether(targets, write, options);
-    await carrier.publish();
+    const saved = await writeComponents(outputs, write, { ...options, [JOINED_COMMIT]: commit });
+    if (commit) await beforeCommit?.(commit);
+    const placed = await commit?.publish();
     if (catalog.check) collectAfter(model.size);
     const all = Array.from(components, ([name, component]) => ({ name, ...duplicatesOf(component) }));
     const duplicates = {
       names: all.flatMap(({ name: folder, names }) => names.map((name) => folder ? `${folder}/${name}` : name)),
       byteLength: all.reduce((sum, { byteLength }) => sum + byteLength, 0),
     };
-    return { ...saved, ...carrier.report, tied, duplicates, keptInF32, notes };
+    const report = carrier?.report ?? { carried: [], leftBehind: [], edited: [] };
+    return { ...saved, ...placed, ...report, tied, duplicates, keptInF32, notes };
   } catch (error) {
-    await carrier.discard();
+    await commit?.discard();
     throw error;
   }
 }
@@ -185,11 +188,12 @@ function checkIsMerged(model: ModelSource): void {
   throw explain("write", new Fault("unsupported-job", detail, wrapped), contentsOf(model).catalog);
 }
 
+/** Adds the files that go along to the commit. Gives the names of those that the output is to have, new or not. */
 async function carry(
   home: Home,
   carrier: Carrier,
-  { catalog, edits }: { catalog: Catalog; edits: ReadonlyMap<string, ConfigEdit> },
-): Promise<void> {
+  { catalog, edits, folder }: { catalog: Catalog; edits: ReadonlyMap<string, ConfigEdit>; folder: string },
+): Promise<string[]> {
   const catalogs = [...catalog.components?.values() ?? [catalog]];
   const paths = catalogs.flatMap(({ path, listings }) => [path, ...listings.map(({ path }) => path)]);
   const { taken, left } = await sortCompanions(home.files, {
@@ -199,22 +203,28 @@ async function carry(
     modules: modulesIn(await textIn(home, MODULES_NAME)),
   });
   // The output may lie in the input's folder, or be that folder.
-  const inner = home.root
-    ? relative(realpathSync.native(home.root), realpathSync.native(carrier.stagingOf(".").folder))
+  const inner = home.root && isFolder(folder)
+    ? relative(realpathSync.native(home.root), realpathSync.native(folder))
     : "..";
   const isOfOutput = ({ name }: { name: string }): boolean => name.startsWith(`${inner.replaceAll(sep, "/")}/`);
-  if (inner !== "") carrier.report.leftBehind.push(...left.filter((file) => !isOfOutput(file)));
+  const own: string[] = [];
+  for (const file of left.filter((file) => !isOfOutput(file))) {
+    if (inner === "") own.push(file.name);
+    else carrier.leave(file);
+  }
   for (const file of taken.filter((file) => !isOfOutput(file))) {
     const { name } = file;
     const last = posix.basename(name);
     const edit = edits.get(folderOf(name));
     const isStale = edit?.isDequantized && QUANTIZATION_FILES.includes(last);
     const path = isStale ? { name, reason: "the settings of a quantization that is gone" } : await file.locate();
-    const own = last === CONFIG_NAME ? edit : undefined;
+    const config = last === CONFIG_NAME ? edit : undefined;
     const mistral = last === MISTRAL_CONFIG ? mistralEditOf(edit, home) : undefined;
-    if (typeof path === "string") await carrier.add(name, path, own ?? mistral);
-    else carrier.report.leftBehind.push(path);
+    if (typeof path === "string") await carrier.add(name, path, config ?? mistral);
+    else carrier.leave(path);
+    if (typeof path === "string" || (inner === "" && !isStale)) own.push(name);
   }
+  return own;
 }
 
 /** Mistral's own configuration has a section on quantization too. vLLM reads it if there is no other configuration. */

@@ -1,10 +1,11 @@
 // Renaming and deleting. Windows renames over no file that is open or read-only, and a program can forbid both outright.
 import { chmodSync, linkSync, lstatSync, renameSync, rmSync } from "node:fs";
 import { dirname } from "node:path";
-import { suspend } from "../../io/files/descriptors.ts";
-import { IS_WINDOWS, within } from "../../io/files/paths.ts";
-import { removeIfAllowed, scratchName } from "../../io/files/scratch_names.ts";
-import { isInUse } from "../../io/files/system_error.ts";
+import { suspend } from "./descriptors.ts";
+import { IS_WINDOWS, within } from "./paths.ts";
+import type { Retrying } from "./retrying.ts";
+import { removeIfAllowed, scratchName } from "./scratch_names.ts";
+import { isInUse } from "./system_error.ts";
 
 /** Long enough for a virus scanner, an indexer or a reader to let go, and well within the life of a folder's lock. */
 const PATIENCE_MS = 5000;
@@ -12,22 +13,22 @@ const MAX_PAUSE_MS = 20;
 const OWNER_WRITES = 0o200;
 
 /** Gives a file the path `to` in one step, in place of whatever has it. */
-export function moveFile(from: string, to: string): Promise<void> {
-  return patiently(() => IS_WINDOWS ? renameOnWindows(from, to) : renameSync(from, to));
+export function renameFile(from: string, to: string): Retrying<void> {
+  return whileInUse(() => IS_WINDOWS ? renameOnWindows(from, to) : renameSync(from, to));
 }
 
 /** Deletes a file, if it is there. */
-export function removeFile(path: string): Promise<void> {
-  return patiently(() => rmSync(path, { force: true }));
+export function deleteFile(path: string): Retrying<void> {
+  return whileInUse(() => rmSync(path, { force: true }));
 }
 
-async function patiently(change: () => void): Promise<void> {
+function* whileInUse(change: () => void): Retrying<void> {
   for (const end = performance.now() + PATIENCE_MS;;) {
     try {
       return change();
     } catch (error) {
       if (!isInUse(error) || performance.now() > end) throw error;
-      await new Promise((resolve) => setTimeout(resolve, Math.random() * MAX_PAUSE_MS));
+      yield Math.random() * MAX_PAUSE_MS;
     }
   }
 }

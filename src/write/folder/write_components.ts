@@ -1,26 +1,32 @@
 import { sumOf } from "../../format/shape.ts";
 import { checkCrcs } from "../../model/checks.ts";
-import { contentsOf, type ModelSource } from "../../model/model_source.ts";
+import { contentsOf, ModelSource } from "../../model/model_source.ts";
 import type { SaveOptions, Target } from "../save.ts";
-import { BEFORE_COMMIT, type Gated, type Saved } from "../write.ts";
+import { type Coordinated, type Saved, SOURCE_CHECK } from "../write.ts";
 
 /** Writes one component. It must pass its options on to a save. */
-export type WriteComponent = (target: Target, model: ModelSource, options: SaveOptions & Gated) => Promise<Saved>;
+export type WriteComponent = (target: Target, model: ModelSource, options: SaveOptions & Coordinated) => Promise<Saved>;
 
-/** Writes each component's data before any of them appears, while the checksums of their sources are checked. */
-export async function writeTogether(
-  targets: readonly { readonly target: Target; readonly component: ModelSource; readonly fileName?: string }[],
+/** One model of a pipeline, or a whole model, and where it goes. */
+export interface ComponentOutput {
+  readonly target: Target;
+  readonly component: ModelSource;
+  readonly fileName?: string;
+}
+
+/** Writes each component in turn, while the checksums of its source are checked. */
+export async function writeComponents(
+  outputs: readonly ComponentOutput[],
   write: WriteComponent,
-  options: SaveOptions,
+  options: SaveOptions & Coordinated,
 ): Promise<Saved> {
   const stop = new AbortController();
   const signal = AbortSignal.any([stop.signal, options.signal ?? stop.signal]);
-  const sizes = targets.map(({ component }) =>
+  const sizes = outputs.map(({ component }) =>
     contentsOf(component).parts.values().reduce((sum, part) => sum + part.byteLength, 0)
   );
   const results: Saved[] = [];
-  const writeFrom = async (i: number): Promise<void> => {
-    const { target, component, fileName } = targets[i];
+  for (const [i, { target, component, fileName }] of outputs.entries()) {
     const checking = checkCrcs(component, signal);
     const before = sumOf(sizes.slice(0, i));
     checking.catch((error) => stop.abort(error));
@@ -29,10 +35,10 @@ export async function writeTogether(
         ...options,
         fileName,
         signal,
-        onProgress: options.onProgress && targets.length > 1
+        onProgress: options.onProgress && outputs.length > 1
           ? ({ doneBytes }) => options.onProgress!({ doneBytes: before + doneBytes, totalBytes: sumOf(sizes) })
           : options.onProgress,
-        [BEFORE_COMMIT]: () => checking.then(() => i + 1 < targets.length ? writeFrom(i + 1) : undefined),
+        [SOURCE_CHECK]: checking,
       });
     } catch (error) {
       stop.abort(error);
@@ -40,17 +46,11 @@ export async function writeTogether(
     } finally {
       await checking.catch(() => {});
     }
-  };
-  await writeFrom(0);
-  const all = <Key extends "files" | "removed" | "staleKeys" | "unsharedKeys">(
-    key: Key,
-  ): string[] => [...new Set(results.flatMap((result) => result[key]))];
+  }
   return {
     ...results[0],
-    files: all("files"),
-    removed: all("removed"),
-    staleKeys: all("staleKeys"),
-    unsharedKeys: all("unsharedKeys"),
+    staleKeys: [...new Set(results.flatMap(({ staleKeys }) => staleKeys))],
+    unsharedKeys: [...new Set(results.flatMap(({ unsharedKeys }) => unsharedKeys))],
     tensors: sumOf(results.map(({ tensors }) => tensors)),
     byteLength: sumOf(results.map(({ byteLength }) => byteLength)),
   };

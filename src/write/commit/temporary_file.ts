@@ -17,11 +17,12 @@ import { hasRoomForThreads } from "../../../ffi/threads.ts";
 import { Limiter } from "../../engine/limiter.ts";
 import type { ByteSource } from "../../engine/source.ts";
 import { onThread, OpenFile } from "../../io/files/open_file.ts";
+import { deleteFile } from "../../io/files/renames.ts";
+import { runWaiting } from "../../io/files/retrying.ts";
 import { systemError } from "../../io/files/system_error.ts";
 import type { Sink } from "../sink.ts";
-import { removeFile } from "./renames.ts";
 
-/** Written bytes start for the disk after this many, so that it works while we do and little is left for the end. */
+/** A sync starts after this many bytes, so that the disk writes while we compute and the last sync is short. */
 const FLUSH_BYTES = 2 ** 25;
 
 /** Each call in flight takes one of the runtime's threads, so all jobs share these. */
@@ -98,7 +99,7 @@ export class TemporaryFile implements Sink {
     try {
       await this.abandon();
     } finally {
-      await removeFile(this.path);
+      await runWaiting(deleteFile(this.path));
     }
   }
 
@@ -106,12 +107,20 @@ export class TemporaryFile implements Sink {
     this.#unflushedBytes += byteLength;
     if (this.#flushing || this.#unflushedBytes < FLUSH_BYTES || !hasRoomForThreads()) return;
     this.#unflushedBytes = 0;
-    this.#flushing = this.#flush().catch((error) => this.#flushFailure = error).then(() => this.#flushing = undefined);
+    this.#flushing = this.#flush();
   }
 
   async #flush(): Promise<void> {
-    // On Deno, a sync would hold up the writes on its descriptor.
-    await syncs.run(() => promisify(fdatasync)(this.#fds[1] ??= openSync(this.path, "r+")));
+    try {
+      await syncs.run(() => {
+        // On Deno, a sync would hold up the writes on its descriptor, so it gets one of its own.
+        this.#fds[1] ??= openSync(this.path, "r+");
+        return promisify(fdatasync)(this.#fds[1]);
+      });
+    } catch (error) {
+      this.#flushFailure = error;
+    }
+    this.#flushing = undefined;
   }
 
   #close(): void {

@@ -2,12 +2,13 @@
 //
 // A writer makes a file of its own and then lists the folder. If it sees another writer's, it steps back and tries again.
 // Of two that come at once, at least one sees the other. No name is ever shared, so a dead writer's is simply deleted.
-import { readdirSync, rmSync, type Stats, statSync, writeFileSync } from "node:fs";
+import { readdirSync, type Stats, statSync, writeFileSync } from "node:fs";
 import { TensorfileError } from "../../format/errors.ts";
 import { quote } from "../../format/text.ts";
-import { within } from "../../io/files/paths.ts";
-import { isRunning, parseScratchName, removeIfAllowed, scratchName } from "../../io/files/scratch_names.ts";
-import { codeOf, isInUse } from "../../io/files/system_error.ts";
+import { within } from "./paths.ts";
+import type { Retrying } from "./retrying.ts";
+import { isRunning, parseScratchName, removeIfAllowed, scratchName } from "./scratch_names.ts";
+import { codeOf, isInUse, isPresent } from "./system_error.ts";
 
 /** A lock is held for a few renames. One that is not renewed for this long is taken to be a dead writer's. */
 const UNSEEN_LIMIT_MS = 30_000;
@@ -21,25 +22,49 @@ export interface FolderLock extends Disposable {
   renew(): void;
 }
 
-/** Waits until no other writer holds the lock of `folder`. */
-export async function lockFolder(folder: string, signal?: AbortSignal): Promise<FolderLock> {
-  const name = scratchName("lock");
-  const path = within(folder, name);
-  const release = (): void => rmSync(path, { force: true });
+/** The names of the locks that this thread holds. It must not block while it waits for itself. */
+const ownLocks = new Set<string>();
+
+/** Waits until no other writer holds the lock of any of `folders`. */
+export function* lockFolders(folders: readonly string[]): Retrying<FolderLock> {
   for (;;) {
-    writeFileSync(path, "", { flag: "wx" });
-    let isFree = false;
-    try {
-      // The file system's clock, which on a network is not this machine's.
-      const now = statSync(path).mtimeMs;
-      isFree = !readdirSync(folder).some((other) => other !== name && isHeld(folder, other, now));
-    } finally {
-      if (!isFree) release();
-    }
-    if (isFree) return { renew: () => renew(path, folder), [Symbol.dispose]: release };
-    await new Promise((resolve) => setTimeout(resolve, Math.random() * MAX_WAIT_MS));
-    signal?.throwIfAborted();
+    const lock = tryLock(folders);
+    if (lock) return lock;
+    yield lockPause();
   }
+}
+
+/** How long to wait before the next try. It is random, so that two writers do not keep stepping back for each other. */
+export function lockPause(): number {
+  return Math.random() * MAX_WAIT_MS;
+}
+
+/** Locks all of `folders`, or none. */
+export function tryLock(folders: readonly string[]): FolderLock | undefined {
+  const name = scratchName("lock");
+  using stack = new DisposableStack();
+  for (const folder of folders) {
+    const path = within(folder, name);
+    stack.defer(() => removeIfAllowed(path));
+    writeFileSync(path, "", { flag: "wx" });
+    // The file system's clock, which on a network is not this machine's.
+    const now = statSync(path).mtimeMs;
+    if (readdirSync(folder).some((other) => other !== name && isHeld(folder, other, now))) return undefined;
+  }
+  const held = stack.move();
+  ownLocks.add(name);
+  return {
+    renew: () => folders.forEach((folder) => renew(within(folder, name), folder)),
+    [Symbol.dispose]() {
+      ownLocks.delete(name);
+      held.dispose();
+    },
+  };
+}
+
+/** Whether a commit of this thread holds the lock of `folder`. */
+export function isLockedByThisThread(folder: string): boolean {
+  return ownLocks.values().some((name) => isPresent(within(folder, name)));
 }
 
 /** Whether `name` is the lock of a living writer. A dead one's is deleted. */
