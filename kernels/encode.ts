@@ -228,21 +228,3 @@ export function f64ToF32(from: usize, to: usize, count: usize, saturate: bool, t
   }
   return overflow && !saturate;
 }
-
-/** Multiplies F32 values by the F32 `factors`, element by element. */
-export function multiply(from: usize, to: usize, count: usize, saturate: bool, factors: usize): bool {
-  const magnitudeMask = splat32(0x7fffffff);
-  let most = splat32(0);
-  for (let at: usize = 0; at < count * 4; at += 16) {
-    const product = f32x4.mul(v128.load(from + at), v128.load(factors + at));
-    most = i32x4.max_u(most, v128.and(product, magnitudeMask));
-    v128.store(to + at, product);
-  }
-  if (!anyAtLeast(most, F32_INFINITY)) return false;
-  let overflow = false;
-  for (let at: usize = 0; at < count * 4; at += 4) {
-    const exact = (load<f32>(from + at) as f64) * (load<f32>(factors + at) as f64);
-    if (mendF32(load<u32>(to + at), exact, to + at)) overflow = true;
-  }
-  return overflow && !saturate;
-}

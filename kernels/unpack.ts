@@ -112,6 +112,20 @@ function storeHalves(to: usize, low: v128, high: v128): void {
 
 const ZERO_POINTS = 1;
 const BIASES = 2;
+const IGNORE = 0;
+const REFUSE = 1;
+
+/** Replaces each infinite product of a finite value by the largest finite one, and returns whether there was any. */
+function clampProducts(products: usize, values: usize, byteLength: usize): bool {
+  let hasOverflow = false;
+  for (let at: usize = 0; at < byteLength; at += 4) {
+    const product = load<f32>(products + at);
+    if (abs(product) != Infinity || !isFinite(load<f32>(values + at))) continue;
+    store<f32>(products + at, copysign(f32.MAX_VALUE, product));
+    hasOverflow = true;
+  }
+  return hasOverflow;
+}
 
 /**
  * A unit is a row, and gives `(value - zero) * scale + bias` with one scale for each `group` of columns. A third input
@@ -126,6 +140,7 @@ export function scaleGroups(
   terms: u32,
   zero: f32,
   bias: f32,
+  onOverflow: u32,
   from: usize,
   scales: usize,
   third: usize,
@@ -157,6 +172,12 @@ export function scaleGroups(
         for (let at = index * group * 4; at < end; at += 32) {
           v128.store(to + at, f32x4.add(f32x4.mul(f32x4.sub(v128.load(from + at), zeros), factors), biases));
           v128.store(to + at, f32x4.add(f32x4.mul(f32x4.sub(v128.load(from + at, 16), zeros), factors), biases), 16);
+        }
+        // Only a scale above 1 can make a finite value overflow, and such scales are rare.
+        const magnitude = abs(f32x4.extract_lane(factors, 0));
+        if (onOverflow != IGNORE && magnitude > 1 && isFinite(magnitude)) {
+          const start = index * group * 4;
+          if (clampProducts(to + start, from + start, end - start) && onOverflow == REFUSE) return true;
         }
       }
     }

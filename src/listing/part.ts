@@ -36,7 +36,7 @@ export function regionOf(part: Part): Region {
 /** Whether `part` gives the values of a quantized weight, and no longer its codes. */
 export function isDecoded(part: Part): boolean {
   return part.kind !== undefined &&
-    (part.kind === "scale" || part.kind === "apply" || (part.kind === "cast" && part.isDecoded) ||
+    (part.kind === "apply" || (part.kind === "cast" && part.isDecoded) ||
       isDecoded(part.inputs[0]));
 }
 

@@ -2,13 +2,13 @@
 import { checkDtype, type Dtype, FACTS, isWideFloat } from "../format/dtype.ts";
 import { Fault, UsageError } from "../format/errors.ts";
 import { checkOptions } from "../format/options.ts";
-import { byteLengthOf } from "../format/shape.ts";
 import { quote } from "../format/text.ts";
 import type { Stored } from "../listing/listing.ts";
 import { infoOf, type Part, regionOf } from "../listing/part.ts";
 import type { Grouping, Weight } from "../quantized/grouping.ts";
 import { isWeightParameter, MODEL_MARKER } from "../quantized/names.ts";
 import { refusal, schemeOf } from "../quantized/scheme.ts";
+import { scaledByBlocks } from "../tensor/block_scales.ts";
 import { type Cast, castOf, firstLeafOf } from "../tensor/expression.ts";
 import { checkCast } from "../tensor/routes.ts";
 import type { Catalog } from "./catalog.ts";
@@ -98,19 +98,8 @@ export class Caster {
     if (typeof scheme === "string" || reason) throw refusal(weight.codes, "dequantized", reason!);
     if (!scheme.scale) return { ...this.#castNode(part, to), isDecoded: true };
     const { stored, ...blocks } = scheme.scale;
-    const { shape } = part;
-    const { saturate = false } = this.#options;
-    const inputs = [part, castOf(stored, "F32", { saturate: false, name: stored.name })];
-    const form = { dtype: "F32", shape, byteLength: byteLengthOf("F32", shape) } as const;
-    return this.#cast({
-      kind: "scale",
-      ...form,
-      inputs,
-      blocks,
-      region: regionOf(part),
-      saturate,
-      name: weight.codes.name,
-    }, to);
+    const overflow = { saturate: this.#options.saturate ?? false, name: weight.codes.name };
+    return this.#cast(scaledByBlocks(part, { scales: stored, blocks, region: regionOf(part), overflow }), to);
   }
 
   /** Codes that stand alone are ordinary numbers. */

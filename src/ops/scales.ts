@@ -5,7 +5,8 @@ import { contextOf, groupingOf, weightOf } from "../model/weights.ts";
 import { layoutOf } from "../quantized/formats/table.ts";
 import type { Companion } from "../quantized/grouping.ts";
 import { schemeOf } from "../quantized/scheme.ts";
-import { type Blocks, firstLeafOf } from "../tensor/expression.ts";
+import type { Blocks } from "../tensor/block_scales.ts";
+import { firstLeafOf } from "../tensor/expression.ts";
 
 /** The companions of each weight of `model` that is still quantized, by the weight's name. */
 export function companionsOf(model: ModelSource): Map<string, readonly Companion<Stored>[]> {

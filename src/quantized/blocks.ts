@@ -1,6 +1,6 @@
 // Which elements of a weight each element of its scale covers.
 import { elementCount } from "../format/shape.ts";
-import type { Blocks } from "../tensor/expression.ts";
+import type { Blocks } from "../tensor/block_scales.ts";
 
 /**
  * Works the blocks out from the two shapes, and from the block shapes that are `stated` if one of them fits. Gives the

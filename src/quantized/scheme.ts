@@ -4,7 +4,7 @@ import { Fault } from "../format/errors.ts";
 import { elementCount } from "../format/shape.ts";
 import { formatShape, quote, quoteSome } from "../format/text.ts";
 import type { Stored } from "../listing/listing.ts";
-import type { Blocks } from "../tensor/expression.ts";
+import type { Blocks } from "../tensor/block_scales.ts";
 import { blocksOf, isSameCover } from "./blocks.ts";
 import type { Weight } from "./grouping.ts";
 import { readMarkers } from "./markers.ts";

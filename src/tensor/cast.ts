@@ -1,7 +1,7 @@
 import { FACTS } from "../format/dtype.ts";
 import { Fault } from "../format/errors.ts";
 import { quote } from "../format/text.ts";
-import { type Cast, type Codec, formOf, type Range, type Scale, sliceOf } from "./expression.ts";
+import { type Cast, type Codec, formOf, type Range, sliceOf } from "./expression.ts";
 import { route } from "./routes.ts";
 import {
   BLOCK_BYTES,
@@ -13,9 +13,6 @@ import {
   type Step,
   workspace,
 } from "./workspace.ts";
-
-/** An operation that makes each element from the same element of its first input. */
-type Elementwise = Cast | Scale;
 
 /** F64 cannot show every value of these dtypes. */
 const WIDE_INTEGER_ARRAYS = { I64: BigInt64Array, U64: BigUint64Array };
@@ -32,19 +29,19 @@ export const CAST: Codec<Cast> = {
 };
 
 /** Elements below one byte are loaded in groups of four, which start on a byte. */
-function widthsOf({ dtype, inputs }: Elementwise): { fromBytes: number; toBytes: number; group: number } {
+function widthsOf({ dtype, inputs }: Cast): { fromBytes: number; toBytes: number; group: number } {
   const fromBytes = FACTS[inputs[0].dtype].bits / 8;
   return { fromBytes, toBytes: FACTS[dtype].bits / 8, group: fromBytes < 1 ? 4 : 1 };
 }
 
 /** The elements that are computed for a range of the result's bytes. */
-export function elementRangeOf(node: Elementwise, { start, end }: Range): Range {
+export function elementRangeOf(node: Cast, { start, end }: Range): Range {
   const { toBytes, group } = widthsOf(node);
   return { start: Math.floor(start / toBytes / group) * group, end: Math.ceil(end / toBytes) };
 }
 
 /** The bytes of the first input that hold those elements. */
-export function inputRangeOf(node: Elementwise, range: Range): Range {
+export function inputRangeOf(node: Cast, range: Range): Range {
   const { fromBytes } = widthsOf(node);
   const { start, end } = elementRangeOf(node, range);
   return { start: start * fromBytes, end: Math.ceil(end * fromBytes) };
@@ -59,7 +56,7 @@ export interface Conversion {
 }
 
 /** Presents the result of `node`, computed from `input` one block at a time. */
-export function converted(node: Elementwise, input: Load, { steps, depth, prepare }: Conversion): Load {
+export function converted(node: Cast, input: Load, { steps, depth, prepare }: Conversion): Load {
   const { fromBytes, toBytes, group } = widthsOf(node);
   const frame = frameAt(depth);
   const most = steps.length > 1 || prepare ? BLOCK_ELEMENTS : BLOCK_BYTES / Math.max(fromBytes, toBytes);
@@ -83,7 +80,7 @@ export function converted(node: Elementwise, input: Load, { steps, depth, prepar
 
 /** Halves a block that has failed until the first value that does not fit is found. */
 function overflow(
-  node: Elementwise,
+  node: Cast,
   { first, count, convert, input, frame }: {
     first: number;
     count: number;

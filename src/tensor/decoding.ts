@@ -3,7 +3,7 @@
 import { alignmentOf } from "../format/dtype.ts";
 import { quote } from "../format/text.ts";
 import { applied, type Fed, widened } from "./apply.ts";
-import type { Expression, Leaf } from "./expression.ts";
+import type { Apply, Expression, Leaf, Overflow } from "./expression.ts";
 import { literalOf, reshaped } from "./view.ts";
 
 /** The values of the 16 codes of E2M1. */
@@ -84,12 +84,18 @@ export interface Groups<L extends Leaf> {
   readonly biases?: Expression<L>;
   /** The group of each column as I32, and the weight's name for the error if one is out of range. */
   readonly indices?: { readonly of: Expression<L>; readonly name: string };
+  /** What to do if finite values and scales give a product that F32 cannot hold. By default it becomes infinite. */
+  readonly overflow?: Overflow;
 }
 
 /** What the third input of the kernel `scaleGroups` holds. */
 const NO_TERMS = 0;
 const ZERO_POINTS = 1;
 const BIASES = 2;
+/** What that kernel does with a product that overflows. */
+const IGNORE = 0;
+const REFUSE = 1;
+const SATURATE = 2;
 
 /** Scales F32 `values` by groups. */
 export function scaled<L extends Leaf>(values: Expression<L>, options: Groups<L>): Expression<L> {
@@ -101,13 +107,25 @@ export function scaled<L extends Leaf>(values: Expression<L>, options: Groups<L>
   const inputs: Fed<L>[] = [[values, 4 * columns], [widened(scales), 4 * groups]];
   if (terms) inputs.push([widened(terms), 4 * groups]);
   if (indices) inputs.push([indices.of]);
-  const detail = `the weight ${quote(indices?.name ?? "")} gives a column a group that it has no scale for.`;
+  const { overflow } = options;
+  const onOverflow = overflow?.saturate ? SATURATE : REFUSE;
   return applied("scaleGroups", inputs, {
     shape: values.shape,
     unitBytes: 4 * columns,
-    numbers: [columns, group, groups, terms ? kindOfTerms : NO_TERMS, zero, bias],
-    refusal: indices && { code: "scaled-weight", detail, name: indices.name },
+    numbers: [columns, group, groups, terms ? kindOfTerms : NO_TERMS, zero, bias, overflow ? onOverflow : IGNORE],
+    refusal: refusalOf(options),
   });
+}
+
+function refusalOf({ indices, overflow }: Groups<Leaf>): Apply["refusal"] {
+  if (indices) {
+    const detail = `the weight ${quote(indices.name)} gives a column a group that it has no scale for.`;
+    return { code: "scaled-weight", detail, name: indices.name };
+  }
+  if (!overflow) return undefined;
+  const { name = "" } = overflow;
+  const detail = `F32 cannot hold a value of the tensor ${quote(name)} once it is scaled. Ask to saturate.`;
+  return { code: "out-of-range", detail, name };
 }
 
 /** `values` times, or divided by, a tensor of one element. */

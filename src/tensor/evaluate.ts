@@ -19,7 +19,6 @@ import { gathered, gatherNeeds } from "./gather.ts";
 import { type Input, readFrom } from "./read.ts";
 import { REINTERPRET } from "./reinterpret.ts";
 import { startEra } from "./room.ts";
-import { SCALE } from "./scale.ts";
 import { sliceBytes, stridedAt } from "./strides.ts";
 import { LITERAL, VIEW } from "./view.ts";
 import { FIRST_DEPTH, type Load, loadInto, loadOf } from "./workspace.ts";
@@ -34,7 +33,6 @@ const CODECS: { readonly [Kind in Computed["kind"]]: Codec<Extract<Computed, { k
   cast: CAST,
   concat: CONCAT,
   reinterpret: REINTERPRET,
-  scale: SCALE,
 };
 
 function codecOf({ kind }: Computed): Codec<Computed> {

@@ -72,21 +72,6 @@ export interface Concat<L extends Leaf = Leaf> extends Branch<"concat", L> {
   readonly axis: number;
 }
 
-/** How a scale tensor divides its weight. Both shapes have one member for each axis of the whole weight. */
-export interface Blocks {
-  /** How many blocks there are. */
-  readonly shape: readonly number[];
-  /** How many elements each has. The last one may be short. */
-  readonly blockShape: readonly number[];
-}
-
-/** The F32 product of its first input and, for each block of that, one F32 factor from its second. */
-export interface Scale<L extends Leaf = Leaf> extends Branch<"scale", L>, Overflow {
-  readonly blocks: Blocks;
-  /** The part of the whole weight that the first input is. The second input is never sliced. */
-  readonly region: Region;
-}
-
 /** The bytes of its input, taken as this dtype and shape, with their byte order or their signs changed. */
 export interface Reinterpret<L extends Leaf = Leaf> extends Branch<"reinterpret", L> {
   readonly bigEndian?: boolean;
@@ -130,7 +115,6 @@ export type Operation<L extends Leaf = Leaf> =
   | Slice<L>
   | Cast<L>
   | Concat<L>
-  | Scale<L>
   | Reinterpret<L>
   | View<L>
   | Apply<L>

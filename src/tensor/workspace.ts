@@ -44,7 +44,6 @@ type KernelName =
   | "f32ToFp8"
   | "bf16ToF16"
   | "f64ToF32"
-  | "multiply"
   | "gather"
   | "transpose"
   | "widenInteger"

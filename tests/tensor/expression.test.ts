@@ -3,6 +3,7 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import fc from "fast-check";
 import { mappedReader, planStaging, readRanges } from "../../src/engine/ranges.ts";
+import { scaledByBlocks } from "../../src/tensor/block_scales.ts";
 import { evaluateInto, needs, simplify } from "../../src/tensor/evaluate.ts";
 import { castOf, sliceOf } from "../../src/tensor/expression.ts";
 import { regionOfSpecs, wholeRegion } from "../../src/tensor/region.ts";
@@ -112,15 +113,12 @@ const MAKERS = {
     const blocks = { blockShape, shape: shape.map((length, axis) => Math.ceil(length / blockShape[axis])) };
     const codes = make(["I8", "F16", "F32"][random(3)], shape);
     const factors = make("F32", blocks.shape);
-    const inputs = [codes.expression, factors.expression];
-    const product = {
-      kind: "scale",
-      ...formOf("F32", shape),
-      inputs,
+    const product = scaledByBlocks(codes.expression, {
+      scales: factors.expression,
       blocks,
       region: wholeRegion(shape),
-      saturate: true,
-    };
+      overflow: { saturate: true },
+    });
     const factorAt = (index) => at(factors, index.map((i, axis) => Math.floor(i / blockShape[axis])));
     return {
       expression: castOf(product, dtype, { saturate: true }),
