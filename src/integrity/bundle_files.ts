@@ -25,7 +25,7 @@ export class BundleFiles implements Disposable {
   /** What to hash, by its name in the bundle. */
   readonly ranges: Map<string, Hashed> = new Map();
 
-  /** With `shardBytes`, a file is hashed in pieces, of which it has no more than `most` and one too many. */
+  /** With `shardBytes`, a file is hashed in pieces. They are listed only up to one more than `most`, which is enough to fail. */
   constructor(paths: Iterable<readonly [name: string, path: string]>, { shardBytes = 0, most = Infinity } = {}) {
     try {
       for (const [name, path] of paths) this.#byName.set(name, new OpenFile(path));

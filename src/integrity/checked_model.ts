@@ -8,12 +8,12 @@ import type { Part } from "../listing/part.ts";
 import type { Catalog } from "../model/catalog.ts";
 import { contentsOf, ModelSource } from "../model/model_source.ts";
 import { mapLeaves } from "../tensor/expression.ts";
-import { CACHE_BYTES, checkedSource, type ChunkCache, type Digesting } from "./checked_source.ts";
+import { CACHE_BYTES, checkedSource, type ChunkCache, type ChunkHasher } from "./checked_source.ts";
 import { checkSeal, type Seal } from "./seal.ts";
 import { type Cryptography, refusal } from "./trust.ts";
 
 /** `catalog` with sources that deliver only what matches `seals`. */
-export function checkedCatalog(catalog: Catalog, seals: readonly Seal[], digest?: Digesting): Catalog {
+export function checkedCatalog(catalog: Catalog, seals: readonly Seal[], digest?: ChunkHasher): Catalog {
   const cache: ChunkCache = new Cache(CACHE_BYTES);
   const listings = new Map(catalog.listings.map((listing, i): [Listing, Listing] => {
     const close = (): void => {
@@ -28,7 +28,7 @@ export function checkedCatalog(catalog: Catalog, seals: readonly Seal[], digest?
       close,
     }];
   }));
-  // What the model has handed out is left behind: nobody has checked it.
+  // Tensors that the model has already handed out are not taken over, since they were never verified.
   const tensors = new Map<string, Stored>();
   for (const [name, { dtype, shape, byteOffset, byteLength, listing: unchecked }] of catalog.tensors) {
     const listing = listings.get(unchecked)!;
@@ -38,7 +38,7 @@ export function checkedCatalog(catalog: Catalog, seals: readonly Seal[], digest?
     ...catalog,
     tensors,
     listings: [...listings.values()],
-    // No seal covers the configuration, so it may stop a job but not choose the numbers.
+    // No seal covers config.json, so its settings may make a job fail, but must not change how weights are decoded.
     readSettings() {
       const settings = catalog.readSettings?.();
       return settings && { ...settings, isUntrusted: true };

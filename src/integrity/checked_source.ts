@@ -29,7 +29,7 @@ const CHUNKS_PER_TASK = 8;
 export type ChunkCache = Cache<string, Promise<Uint8Array>>;
 
 /** Gives the digest of each chunk of `bytes`, end to end. */
-export type Digesting = (bytes: Uint8Array, chunkBytes: number) => Promise<Uint8Array>;
+export type ChunkHasher = (bytes: Uint8Array, chunkBytes: number) => Promise<Uint8Array>;
 
 /** What the data of a sealed file must hash to. */
 export function checksumsOf({ source, dataOffset }: Listing, { chunkBytes, digests }: Seal): Checksums {
@@ -73,7 +73,7 @@ export function damageOf(
 export function checkedSource(
   listing: Listing,
   seal: Seal,
-  { cache, digest }: { cache: ChunkCache; digest?: Digesting },
+  { cache, digest }: { cache: ChunkCache; digest?: ChunkHasher },
 ): ByteSource {
   const { source: inner } = listing;
   const sums = checksumsOf(listing, seal);

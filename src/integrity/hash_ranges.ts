@@ -20,7 +20,7 @@ export interface Hashed {
 const SLAB_BYTES = 2 ** 22;
 const SLABS_PER_RANGE = 3;
 
-interface Reading {
+interface RangeCursor {
   readonly row: number;
   readonly streams: readonly HashStream[];
   position: number;
@@ -28,33 +28,33 @@ interface Reading {
   fed: Promise<unknown>;
 }
 
-/** The SHA-256 digests of ranges, in hexadecimal. One digest cannot be split, so the cores share out the digests. */
+/** The SHA-256 digests of ranges, in hexadecimal. One digest cannot be split among cores, so each gets whole ones. */
 export async function hashRanges(ranges: readonly Hashed[], options: JobOptions): Promise<string[][]> {
   const expressions = ranges.map(({ source, starts, end }) => rawBytesAt(source, starts[0], end - starts[0]));
   using job = new Job({ expressions, scans: true }, options);
   await pool.ready();
   const width = Math.max(1, Math.min(pool.size, ranges.length));
-  const digests: string[][] = [];
+  const digests = ranges.map((): string[] => []);
   const streams = new Set<HashStream>();
 
-  function startReading(row: number): Reading {
+  function openCursor(row: number): RangeCursor {
     const own = ranges[row].starts.map(() => pool.openStream());
     for (const stream of own) streams.add(stream);
     return { row, streams: own, position: 0, fed: Promise.resolve() };
   }
 
   /** Takes turns among `width` ranges. The longest go first, so that none is left alone at the end. */
-  function* chunks(): Generator<[Reading, Piece]> {
+  function* chunks(): Generator<[RangeCursor, Piece]> {
     const rows = [...ranges.keys()].sort((a, b) => expressions[a].byteLength - expressions[b].byteLength);
-    const open: Reading[] = [];
+    const open: RangeCursor[] = [];
     while (rows.length + open.length > 0) {
-      const reading = open.length < width && rows.length > 0 ? startReading(rows.pop()!) : open.shift()!;
-      const expression = expressions[reading.row];
-      const start = reading.position;
-      reading.position = Math.min(expression.byteLength, start + SLAB_BYTES);
-      if (reading.position < expression.byteLength) open.push(reading);
-      else for (const stream of reading.streams) stream.unload();
-      yield [reading, { expression, start, end: reading.position, at: 0 }];
+      const cursor = open.length < width && rows.length > 0 ? openCursor(rows.pop()!) : open.shift()!;
+      const expression = expressions[cursor.row];
+      const start = cursor.position;
+      cursor.position = Math.min(expression.byteLength, start + SLAB_BYTES);
+      if (cursor.position < expression.byteLength) open.push(cursor);
+      else for (const stream of cursor.streams) stream.unload();
+      yield [cursor, { expression, start, end: cursor.position, at: 0 }];
     }
   }
 
@@ -62,17 +62,17 @@ export async function hashRanges(ranges: readonly Hashed[], options: JobOptions)
     await job.forEach(
       chunks(),
       Math.max(SLABS_PER_RANGE * width, job.lanes),
-      ([reading, piece]) =>
+      ([cursor, piece]) =>
         withBuffer(piece.end - piece.start, async (bytes) => {
-          const { row, fed: earlier } = reading;
+          const { row, fed: earlier } = cursor;
           const { starts } = ranges[row];
           const isEnd = piece.end === expressions[row].byteLength;
           const feed = async (stream: HashStream, i: number): Promise<void> => {
             const digest = await stream.add(bytes.subarray(Math.max(0, starts[i] - starts[0] - piece.start)), isEnd);
-            if (digest) (digests[row] ??= [])[i] = Buffer.from(digest).toString("hex");
+            if (digest) digests[row][i] = Buffer.from(digest).toString("hex");
           };
-          const fed = job.fill([{ pieces: [piece], bytes }]).then(() => earlier).then(() => reading.streams.map(feed));
-          reading.fed = fed;
+          const fed = job.fill([{ pieces: [piece], bytes }]).then(() => earlier).then(() => cursor.streams.map(feed));
+          cursor.fed = fed;
           await settleAll(await fed);
           return bytes.length;
         }),

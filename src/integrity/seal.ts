@@ -14,7 +14,7 @@ export const SIGNATURE_BYTES = 64;
 const DOMAIN = "tensorfile seal";
 const MIN_CHUNK_BYTES = 2 ** 12;
 const MAX_CHUNK_BYTES = 2 ** 26;
-/** The two that are made from the message, and so are not in it. */
+/** The checksum and the signature are computed from the signed message, so they are not part of it. */
 const OUTSIDE = [`${SEAL_PREFIX}checksum`, `${SEAL_PREFIX}signature`];
 
 /** What a seal covers of a tensor. */
@@ -81,7 +81,7 @@ export function* checkSeal(header: Header, dataBytes: number, { signer, digest }
   return { chunkBytes, digests, membership: hasPlace ? { set, number: +number, count: +count } : undefined };
 }
 
-/** Only the one spelling is taken: with another, a value could change while its bytes stay the same. */
+/** Accepts only canonical base64. Otherwise the text of a value could be altered without changing its bytes. */
 function decode(base64: string | undefined, byteLength: number): Uint8Array<ArrayBuffer> | undefined {
   try {
     const text = atob(base64 ?? "");
@@ -113,7 +113,9 @@ export function messageOf(tensors: readonly Sealed[], metadata: Metadata, dataOf
   let room = 0;
   let end = 0;
   // A UTF-16 unit takes at most three bytes of UTF-8.
-  forEachField((field) => room += 8 + (typeof field === "string" ? 3 * field.length : 0));
+  forEachField((field) => {
+    room += 8 + (typeof field === "string" ? 3 * field.length : 0);
+  });
   const message = new Uint8Array(room);
   const numbers = new DataView(message.buffer);
   forEachField((field) => {

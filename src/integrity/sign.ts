@@ -113,7 +113,7 @@ function sealing(
   const chunking = { start: layout.header.length, end: layout.byteLength, chunkBytes };
   const filling = new Map<number, { buffer: Uint8Array; filled: number }>();
 
-  /** Hashes and writes whole chunks from memory of ours. A user's could change between the two. */
+  /** Hashes and writes whole chunks. They must be in our own memory, since a user's could change between the two. */
   async function store(bytes: Uint8Array, index: number): Promise<void> {
     await settleAll([
       digestOnPool(bytes, chunkBytes).then((some) => digests.set(some, index * DIGEST_BYTES)),
@@ -125,7 +125,8 @@ function sealing(
   async function add({ index, chunkLength, bytes, skip }: Overlap): Promise<void> {
     const chunk = filling.get(index) ?? { buffer: takeBuffer(chunkLength), filled: 0 };
     chunk.buffer.set(bytes, skip);
-    if ((chunk.filled += bytes.length) < chunkLength) return void filling.set(index, chunk);
+    chunk.filled += bytes.length;
+    if (chunk.filled < chunkLength) return void filling.set(index, chunk);
     filling.delete(index);
     await store(chunk.buffer, index);
     giveBackBuffer(chunk.buffer);
@@ -133,9 +134,11 @@ function sealing(
 
   /** Takes neighbouring whole chunks as one. */
   function addRun(bytes: Uint8Array, index: number): Promise<void> {
-    return isSpare(bytes)
-      ? store(bytes, index)
-      : withBuffer(bytes.length, (copy) => (copy.set(bytes), store(copy, index)));
+    if (isSpare(bytes)) return store(bytes, index);
+    return withBuffer(bytes.length, (copy) => {
+      copy.set(bytes);
+      return store(copy, index);
+    });
   }
 
   return {
@@ -152,9 +155,11 @@ function sealing(
     },
     async finish() {
       let end = 0;
-      const tensors = layout.tensors.map(({ name, dtype, shape, byteLength }) => (
-        { name, dtype, shape, byteLength, byteOffset: (end += byteLength) - byteLength }
-      ));
+      const tensors = layout.tensors.map(({ name, dtype, shape, byteLength }) => {
+        const byteOffset = end;
+        end += byteLength;
+        return { name, dtype, shape, byteLength, byteOffset };
+      });
       const start = startOfHeader(withSeal(layout.metadata, seal, { key, tensors }));
       await sink.write(new TextEncoder().encode(start), LENGTH_BYTES);
       await sink.finish();

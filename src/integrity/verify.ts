@@ -121,7 +121,7 @@ export async function checkChunks({ listings }: Catalog, seals: readonly Seal[],
     const { chunkBytes } = sums;
     const byteLength = piece.end - piece.start;
     const byteOffset = sums.start + piece.start;
-    // Cold bytes are better fetched from here, where several reads can be under way for each thread that hashes.
+    // Bytes that are not in the page cache are read by this thread, which keeps several reads in flight for each hashing thread.
     const digests = (listing.source as ByteSource).isCold?.(byteOffset, byteLength)
       ? await withBuffer(byteLength + PAGE_BYTES, async (buffer) => {
         const bytes = buffer.subarray(byteOffset % PAGE_BYTES).subarray(0, byteLength);

@@ -11,6 +11,7 @@ import { bundlePathOf, isFolder } from "../io/files/folder.ts";
 import { shardsNamedBy } from "../io/files/index_file.ts";
 import { headAt } from "../io/files/open_file.ts";
 import { toPath, within } from "../io/files/paths.ts";
+import { finishCommit } from "../io/files/recovery.ts";
 import { exists } from "../io/files/system_error.ts";
 import { type ListedFile, listFiles } from "../io/files/tree.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
@@ -39,7 +40,7 @@ interface Check extends VerifyFilesOptions {
   readonly needsBundle: boolean;
 }
 
-type Named = Pick<ListedFile, "name" | "path">;
+type NamedFile = Pick<ListedFile, "name" | "path">;
 
 /**
  * Throws `integrity` unless `key` has signed a file, an index with its shards, or every file in a folder that a loader
@@ -50,6 +51,7 @@ export async function verifyFiles(model: string | URL, options: VerifyFilesOptio
   const path = toPath(model);
   const key = keyOf(options, "public")!;
   const { signature = bundlePathOf(path) } = options;
+  finishCommit(isFolder(path) ? path : dirname(path));
   const check = {
     ...options,
     key,
@@ -142,7 +144,8 @@ function sealedAmong(files: readonly ListedFile[], hasBundle: boolean): ListedFi
     if (!model || !contentsOf(model).catalog.listings.some(({ metadata }) => isSigned(metadata))) continue;
     models.push(file);
     covered.add(file.name);
-    for (const shard of isIndexPath(file.name) ? shardsNamedBy(file.path) : []) {
+    if (!isIndexPath(file.name)) continue;
+    for (const shard of shardsNamedBy(file.path)) {
       covered.add(posix.join(posix.dirname(file.name), shard));
     }
   }
@@ -150,7 +153,7 @@ function sealedAmong(files: readonly ListedFile[], hasBundle: boolean): ListedFi
   if (bare.length === 0) return models;
   const advice = bare.some(holdsWeights)
     ? ""
-    : ". To check the weights alone, name their file or ask for only the weights";
+    : ". To check the weights alone, name their file or pass { onlyWeights: true }";
   throw refusal(
     `it has what is not signed${
       hasBundle ? "" : ", and there is no model.sig to cover it"
@@ -189,7 +192,7 @@ function fileOf(name: string, { shardBytes }: Manifest): string {
 /** Checks that `files` are just those of the bundle's that are expected, and unchanged. */
 async function checkBundle(
   manifest: Manifest,
-  files: readonly Named[],
+  files: readonly NamedFile[],
   check: Check & { isExpected(name: string): boolean },
 ): Promise<Verification> {
   const { digests: signed, shardBytes } = manifest;

@@ -43,7 +43,7 @@ export function rowBytesOf({ dtype, shape }: Description): number {
 /** Lays out a file that has growing tensors, the one with the longest rows first. Throws a `Fault`. */
 export function planGrowing(tensors: readonly Declared[], metadata: Metadata): Layout {
   const growing = tensors.filter(isGrowing).sort((a, b) => rowBytesOf(b) - rowBytesOf(a));
-  // With the widest last, and an end on a multiple of 8, each of these is aligned, and so are the rows after them.
+  // The fixed tensors end on a multiple of 8 with the widest dtype last, which aligns them all and the rows after them.
   const fixed = inFileOrder(tensors.filter((tensor) => !isGrowing(tensor))).reverse();
   const empty = planLayout([...fixed, ...growing.map((tensor) => ({ ...tensor, byteLength: 0 }))], metadata);
   const rowsAt = roundUp(empty.byteLength + GROWTH_BYTES * growing.length, 8);

@@ -21,13 +21,13 @@ const MAX_LANES = 12;
 const WRITING_LANES = 1;
 
 /** The job that whole tensors are written for. */
-export interface Pouring {
+export interface WriteContext {
   readonly job: Job;
   readonly watch: Watch;
 }
 
 /** One file that is being written. It opens at its first byte and finishes at its last, so few are open at a time. */
-export class Output {
+export class OutputFile {
   readonly #layout: Pick<Layout, "header" | "byteLength">;
   readonly #open: () => Sink;
   readonly #isOrdered: boolean;
@@ -64,7 +64,8 @@ export class Output {
       await this.#flush();
     }
     if (bytes.length < PENDING_BYTES / 16) {
-      const gathering = this.#pending ??= { bytes: new Uint8Array(PENDING_BYTES), byteOffset, length: 0 };
+      this.#pending ??= { bytes: new Uint8Array(PENDING_BYTES), byteOffset, length: 0 };
+      const gathering = this.#pending;
       gathering.bytes.set(bytes, gathering.length);
       gathering.length += bytes.length;
     } else {
@@ -77,7 +78,7 @@ export class Output {
   }
 
   /** Writes the tensors that come next from their sources. */
-  async pour(expressions: readonly Resolved[], { job, watch }: Pouring): Promise<void> {
+  async writeTensors(expressions: readonly Resolved[], { job, watch }: WriteContext): Promise<void> {
     const total = expressions.reduce((sum, { byteLength }) => sum + byteLength, 0);
     if (total === 0) return;
     const sink = this.#sink ?? await this.#start();

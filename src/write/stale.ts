@@ -1,4 +1,4 @@
-// Metadata that speaks of a file's bytes, and so may not outlive a change to them.
+// Metadata that holds a hash or a signature of a file's bytes, and must be dropped when they change.
 import type { Metadata } from "../format/header_scanner.ts";
 import type { Layout } from "../format/header_writer.ts";
 import type { Listing } from "../listing/listing.ts";

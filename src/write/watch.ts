@@ -7,7 +7,7 @@ import { quote } from "../format/text.ts";
 import { type Bytes, forEachLeaf, mapLeaves } from "../tensor/expression.ts";
 import type { Item } from "./inputs.ts";
 
-/** Up to this much in all, every byte is looked at. */
+/** If all arrays together are no larger than this, every byte is hashed. */
 const EXACT_BYTES = 2 ** 20;
 /** Beyond it, one word in 16 of each array, within these bounds. A step of training changes nearly all of them. */
 const MIN_SAMPLES = 4;
@@ -24,7 +24,9 @@ export function fingerprintOf(bytes: Uint8Array, exactBytes = 0): number {
   const share = words / count;
   let hash = length;
   for (let i = 0; i < count; i++) {
-    const at = 4 * (count === words ? i : i === count - 1 ? words - 1 : Math.floor(PLACES[i] * share));
+    let word = i;
+    if (count < words) word = i === count - 1 ? words - 1 : Math.floor(PLACES[i] * share);
+    const at = 4 * word;
     hash = Math.imul(hash ^ (bytes[at] | bytes[at + 1] << 8 | bytes[at + 2] << 16 | bytes[at + 3] << 24), 0x9e3779b1);
     hash ^= hash >>> 15;
   }
@@ -36,7 +38,7 @@ export function changedMeanwhile(name: string, advice: string): Fault {
   return new Fault("tensor-changed", `the tensor ${quote(name)} changed while it was being written. ${advice}`, name);
 }
 
-/** Holds the arrays of one save to the values that they have now: by a copy of each, or by noticing a change. */
+/** Makes sure that a save writes the values that its arrays have now: it copies them, or fails if they change. */
 export class Watch {
   readonly #copies = new Map<Source, Uint8Array>();
   readonly #fingerprints = new Map<unknown, number>();
@@ -68,14 +70,15 @@ export class Watch {
 
   /** Throws a `Fault` if an array that `pieces` have just been read from is no longer as it was. */
   check(pieces: readonly Piece[]): void {
-    for (const source of this.#fingerprints.size > 0 ? sourcesOf({ pieces }) : []) {
+    if (this.#fingerprints.size === 0) return;
+    for (const source of sourcesOf({ pieces })) {
       const known = this.#fingerprints.get(source);
       if (known === undefined || fingerprintOf(source as Uint8Array, this.#exactBytes) === known) continue;
       const reads = ({ content }: Item): boolean =>
         !("load" in content) && someLeaf(content, (leaf) => leaf.source === source);
       throw changedMeanwhile(
         this.#items.find(reads)!.name,
-        "Await the save before you change it, or pass snapshot: true.",
+        "Await the save before you change it. To have it copied first, pass { snapshot: true }.",
       );
     }
   }

@@ -6,7 +6,7 @@ import { explain, Fault, UsageError } from "../format/errors.ts";
 import { formatShape, quote } from "../format/text.ts";
 import { Tensor } from "../tensor/tensor.ts";
 import { arrange, arrangeDeclared, type LayoutOptions, type Omissions, type Reserve } from "./arrange.ts";
-import { Commit } from "./commit/commit.ts";
+import type { Commit } from "./commit/commit.ts";
 import { declareGrowing, isGrowing, type TensorDeclaration } from "./growing.ts";
 import type { Inputs, Item } from "./inputs.ts";
 import { type LazyTensor, type Named, pairsOf } from "./nested.ts";
@@ -75,13 +75,13 @@ export async function writeInputs(
           run.push(watch.held(item.content));
           continue;
         }
-        if (run.length > 0) await writer.pour(index, run, { job, watch });
+        if (run.length > 0) await writer.writeTensors(index, run, { job, watch });
         run = [];
         await writer.write(item.name, await load(item, item.content));
         job.advance(item.byteLength);
         countDropped(item.byteLength);
       }
-      await writer.pour(index, run, { job, watch });
+      await writer.writeTensors(index, run, { job, watch });
     }
     await options[SOURCE_CHECK];
     options.signal?.throwIfAborted();

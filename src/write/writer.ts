@@ -6,7 +6,7 @@ import { quote } from "../format/text.ts";
 import { rawBytes } from "../tensor/arrays.ts";
 import { currentBytes, Tensor } from "../tensor/tensor.ts";
 import { checkWholeRows, isGrowing, rowBytesOf, settleGrowing } from "./growing.ts";
-import { Output, type Pouring } from "./output.ts";
+import { OutputFile, type WriteContext } from "./output.ts";
 import type { Destination, Placed, Spool } from "./sink.ts";
 import { changedMeanwhile, fingerprintOf } from "./watch.ts";
 
@@ -35,7 +35,7 @@ export interface Writer extends AsyncDisposable {
 
 interface Slot {
   readonly tensor: Declared;
-  readonly output: Output;
+  readonly output: OutputFile;
   readonly byteOffset: number;
   filledBytes: number;
   /** Where the rows of a tensor wait if they follow those of another growing one. */
@@ -46,7 +46,7 @@ interface Slot {
 export class StreamingWriter implements Writer {
   readonly #layouts: readonly Layout[];
   readonly #destination: Destination;
-  readonly #outputs: readonly Output[];
+  readonly #outputs: readonly OutputFile[];
   #madeSlots: Map<string, Slot> | undefined;
   /** Calls run one after another, awaited or not. */
   #queue: Promise<unknown> = Promise.resolve();
@@ -56,7 +56,7 @@ export class StreamingWriter implements Writer {
     this.#layouts = layouts;
     this.#destination = destination;
     this.#outputs = layouts.map((layout, index) =>
-      new Output(layout, () => destination.open(layouts, index), destination.ordered)
+      new OutputFile(layout, () => destination.open(layouts, index), destination.ordered)
     );
   }
 
@@ -72,9 +72,9 @@ export class StreamingWriter implements Writer {
     );
   }
 
-  /** Made on first use: a save that only pours needs none. */
+  /** Made on first use: a save of whole tensors from their sources needs none. */
   get #slots(): Map<string, Slot> {
-    return this.#madeSlots ??= new Map(this.#layouts.flatMap(({ header, tensors }, index) => {
+    this.#madeSlots ??= new Map(this.#layouts.flatMap(({ header, tensors }, index) => {
       let end = header.length;
       return tensors.map((tensor): [string, Slot] => {
         const slot = isGrowing({ byteLength: end })
@@ -84,6 +84,7 @@ export class StreamingWriter implements Writer {
         return [tensor.name, slot];
       });
     }));
+    return this.#madeSlots;
   }
 
   write(name: string, data: Tensor | ArrayBufferView): Promise<void> {
@@ -108,8 +109,8 @@ export class StreamingWriter implements Writer {
   }
 
   /** Writes the next whole tensors of the file `index` from their sources. */
-  pour(index: number, expressions: readonly Resolved[], pouring: Pouring): Promise<void> {
-    return this.#enqueue(() => this.#outputs[index].pour(expressions, pouring));
+  writeTensors(index: number, expressions: readonly Resolved[], context: WriteContext): Promise<void> {
+    return this.#enqueue(() => this.#outputs[index].writeTensors(expressions, context));
   }
 
   close(): Promise<Written> {
@@ -153,14 +154,17 @@ export class StreamingWriter implements Writer {
   }
 
   #spooled(tensor: Declared): Slot {
-    const open = (): Spool => slot.spool = this.#destination.spool!();
-    const output = new Output({ header: new Uint8Array(), byteLength: Infinity }, open, false);
+    const open = (): Spool => {
+      slot.spool = this.#destination.spool!();
+      return slot.spool;
+    };
+    const output = new OutputFile({ header: new Uint8Array(), byteLength: Infinity }, open, false);
     const slot: Slot = { tensor, output, byteOffset: 0, filledBytes: 0 };
     return slot;
   }
 
   /** Ends one file, and gives its layout as it has turned out. */
-  async #finish(planned: Layout, output: Output): Promise<Layout> {
+  async #finish(planned: Layout, output: OutputFile): Promise<Layout> {
     if (!isGrowing(planned)) return await output.finish().then(() => planned);
     const layout = settleGrowing(planned, (name) => this.#slots.get(name)!.filledBytes);
     let end = layout.header.length;
@@ -171,7 +175,10 @@ export class StreamingWriter implements Writer {
         continue;
       }
       await slot.output.finish();
-      for await (const bytes of slot.spool!.read()) await output.put(bytes, (end += bytes.length) - bytes.length);
+      for await (const bytes of slot.spool!.read()) {
+        await output.put(bytes, end);
+        end += bytes.length;
+      }
       await slot.spool!.remove();
     }
     await output.finish(layout.header);
@@ -214,16 +221,12 @@ export class StreamingWriter implements Writer {
   }
 }
 
-/** Data of the wrong kind has none, and is refused in its turn. */
+/** Data of the wrong kind has no fingerprint. It is refused later, when its turn to be written comes. */
 function fingerprintOfData(data: Tensor | ArrayBufferView): number | undefined {
   try {
-    return fingerprintOf(
-      data instanceof Tensor
-        ? currentBytes(data)
-        : ArrayBuffer.isView(data)
-        ? new Uint8Array(data.buffer, data.byteOffset, data.byteLength)
-        : rawBytes("U8", data),
-    );
+    if (data instanceof Tensor) return fingerprintOf(currentBytes(data));
+    if (!ArrayBuffer.isView(data)) return fingerprintOf(rawBytes("U8", data));
+    return fingerprintOf(new Uint8Array(data.buffer, data.byteOffset, data.byteLength));
   } catch {
     return undefined;
   }

@@ -77,15 +77,15 @@ test("every edit of a header that leaves it valid fails before any data is read"
   const seal = (header) => Object.keys(header.__metadata__).filter((name) => name.startsWith("tensorfile.seal."));
   for (
     const edit of [
-      (h) => [h.a, h.b] = [h.b, h.a],
-      (h) => h.a.dtype = "I32",
-      (h) => h.a.shape = [4],
+      (h) => Object.assign(h, { a: h.b, b: h.a }),
+      (h) => Object.assign(h.a, { dtype: "I32" }),
+      (h) => Object.assign(h.a, { shape: [4] }),
       (h) => delete Object.assign(h, { z: h.a }).a,
       (h) => delete h.none,
-      (h) => h.more = h.none,
-      (h) => h.a.scale = 2,
-      (h) => h.__metadata__.note = "bye",
-      (h) => h.__metadata__.more = "",
+      (h) => Object.assign(h, { more: h.none }),
+      (h) => Object.assign(h.a, { scale: 2 }),
+      (h) => Object.assign(h.__metadata__, { note: "bye" }),
+      (h) => Object.assign(h.__metadata__, { more: "" }),
       (h) => delete h.__metadata__.note,
       (h) => seal(h).forEach((name) => delete h.__metadata__[name]),
       ...seal({ __metadata__: deserialize(file).metadata }).map((name) => (h) => delete h.__metadata__[name]),

@@ -11,6 +11,7 @@ import { openRemote } from "../../src/remote.ts";
 import { checkpoint, dict, tensor } from "../checkpoints.ts";
 import { gguf, GGUF_PLAIN, GGUF_VALUES } from "../distributed.ts";
 import { COMMIT, serveHub } from "../hub.ts";
+import { withVariables } from "./variables.ts";
 import { ignoreRange } from "../server.ts";
 import {
   assertSameBytes,
@@ -53,11 +54,7 @@ async function hubOf(files) {
     TMPDIR: at(),
     TEMP: at(),
   };
-  for (const [name, value] of Object.entries(env)) {
-    const before = process.env[name];
-    process.env[name] = value;
-    stack.defer(() => before === undefined ? delete process.env[name] : process.env[name] = before);
-  }
+  stack.use(withVariables(env));
   const cli = async (line) => {
     const { status, stdout, stderr } = await runAsync([...CLI, ...line.split(" "), "--json"], {
       cwd: at(),
@@ -110,7 +107,9 @@ test("a download that was cut short shows nothing, and goes on where it stopped"
     const { at, cdn } = world;
     const options = { folder: folder && at(folder), retries: 0 };
     const target = at(folder ?? SNAPSHOT);
-    cdn.fault = (exchange) => exchange.request.range.startsWith("bytes=0-") || (exchange.status = 503);
+    cdn.fault = (exchange) => {
+      if (!exchange.request.range.startsWith("bytes=0-")) exchange.status = 503;
+    };
     await assert.rejects(download("hf://o/r", options), { code: "network-error" });
     assert(!existsSync(`${target}/config.json`) && !existsSync(`${target}/model.safetensors`));
     cdn.fault = undefined;
@@ -124,7 +123,9 @@ test("wrong bytes from the server are refused, and wrong ones of an earlier run 
   await using world = await hubOf(MODEL);
   const { at, cdn } = world;
   const blobs = at("cache/models--o--r/blobs");
-  cdn.fault = (exchange) => exchange.body = flipped(exchange.body, 5);
+  cdn.fault = (exchange) => {
+    exchange.body = flipped(exchange.body, 5);
+  };
   await assert.rejects(download("hf://o/r"), { code: "integrity", path: "hf://o/r/model.safetensors" });
   assert(!existsSync(at(SNAPSHOT)) && readdirSync(blobs).every((name) => name.length === 40));
   writeFileSync(`${blobs}/${createHash("sha256").update(LARGE).digest("hex")}.tensorfile.incomplete`, "junk");

@@ -114,11 +114,13 @@ test("any slice and cast of a blob equals the local one", async () => {
 test("without ranges, a read or a save is one pass, even of a file in another order", async () => {
   const sizes = { c: 5e6, b: 100, a: 9e6, d: 3e6 };
   const data = noise("U8", [17e6 + 100]).bytes;
+  const header = {};
   let end = 0;
-  const file = rawFile(
-    Object.fromEntries(Object.entries(sizes).map(([name, n]) => [name, entry("U8", [n], end, end += n)])),
-    data,
-  );
+  for (const [name, length] of Object.entries(sizes)) {
+    header[name] = entry("U8", [length], end, end + length);
+    end += length;
+  }
+  const file = rawFile(header, data);
   await using server = await serve({ m: file, usual: FILE }, ignoreRange);
   using at = scratch();
   const model = await openRemote(server.url("m"));
@@ -232,10 +234,17 @@ test("a stream gives tensor after tensor, reads no further than it must, and is 
   let cancelled = false;
   const streamOf = (step) =>
     new ReadableStream({
-      start: () => position = 0,
-      pull: (controller) =>
-        position < FILE.length ? controller.enqueue(FILE.subarray(position, position += step)) : controller.close(),
-      cancel: () => cancelled = true,
+      start() {
+        position = 0;
+      },
+      pull(controller) {
+        if (position >= FILE.length) return controller.close();
+        position += step;
+        controller.enqueue(FILE.subarray(position - step, position));
+      },
+      cancel() {
+        cancelled = true;
+      },
     }, { highWaterMark: 0 });
   assertSameTensors(await Array.fromAsync(await readStream(streamOf(4099))), TENSORS);
 

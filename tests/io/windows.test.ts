@@ -25,7 +25,12 @@ async function holding(code) {
   using at = scratch();
   const child = start(script(at, `process.chdir(".."); ${code}; console.log(); process.stdin.resume();`));
   await once(child.stdout, "data");
-  return { [Symbol.asyncDispose]: () => (child.stdin.end(), child.ended) };
+  return {
+    [Symbol.asyncDispose]() {
+      child.stdin.end();
+      return child.ended;
+    },
+  };
 }
 
 test("a model can be saved over its source again and again, and can still be read", async () => {

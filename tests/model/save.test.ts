@@ -206,7 +206,14 @@ test("a stream needs the order of names, and is aborted on failure", async () =>
   assertSameBytes(stream.bytes(), serialize(tensors));
   let reason;
   await assert.rejects(
-    createWriter(new WritableStream({ abort: (why) => reason = why }), tensors).write("byte", tensors.byte),
+    createWriter(
+      new WritableStream({
+        abort(why) {
+          reason = why;
+        },
+      }),
+      tensors,
+    ).write("byte", tensors.byte),
     /order/,
   );
   assert.match(reason.message, /order/);

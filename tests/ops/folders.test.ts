@@ -59,12 +59,12 @@ test("an edit of a configuration changes nothing else in any JSON", () => {
     }),
     any: fc.oneof({ maxDepth: 4 }, fc.constantFrom("float32", "int8", null, 1), tie("object")),
   })).object;
-  const expected = (node, isDtype) =>
-    typeof node !== "object" || node === null ? isDtype && node === "float32" ? "float16" : node : Object.fromEntries(
-      Object.entries(node).filter(([key]) => key !== "quantization_config").map((
-        [key, item],
-      ) => [key, expected(item, isDtype || key.endsWith("dtype"))]),
-    );
+  const expected = (node, isDtype) => {
+    if (isDtype && node === "float32") return "float16";
+    if (typeof node !== "object" || node === null) return node;
+    const kept = Object.entries(node).filter(([key]) => key !== "quantization_config");
+    return Object.fromEntries(kept.map(([key, item]) => [key, expected(item, isDtype || key.endsWith("dtype"))]));
+  };
   fc.assert(
     fc.property(value, fc.constantFrom(0, 2), (config, indent) => {
       const result = edited(JSON.stringify(config, null, indent), { dtype: "F16", isDequantized: true });

@@ -48,7 +48,9 @@ function launch(at, line) {
     stdio: ["ignore", "pipe", "ignore"],
   });
   let said = "";
-  child.stdout.on("data", (text) => said += text);
+  child.stdout.on("data", (text) => {
+    said += text;
+  });
   return Object.assign(child, { ended: once(child, "close").then(([status, signal]) => ({ status, signal, said })) });
 }
 

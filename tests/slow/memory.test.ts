@@ -37,8 +37,10 @@ test("dequantizing holds no more than a window of the scales", ON_LINUX, () => {
   const [rows, columns] = [4096, 8192];
   let end = 0;
   for (let i = 0; i < 12; i++) {
-    header[`l${i}.weight`] = entry("F8_E4M3", [rows, columns], end, end += rows * columns);
-    header[`l${i}.weight_scale`] = entry("F32", [rows, columns / 8], end, end += rows * columns / 2);
+    header[`l${i}.weight`] = entry("F8_E4M3", [rows, columns], end, end + rows * columns);
+    end += rows * columns;
+    header[`l${i}.weight_scale`] = entry("F32", [rows, columns / 8], end, end + rows * columns / 2);
+    end += rows * columns / 2;
   }
   writeFileSync(at("m"), rawFile(header));
   truncateSync(at("m"), rawFile(header).length + end);

@@ -5,6 +5,7 @@ import { test } from "node:test";
 import { inspect } from "node:util";
 import { deserialize, open, save, serialize } from "../../mod.ts";
 import { openRemote } from "../../src/remote.ts";
+import { withVariables } from "../io/variables.ts";
 import { ignoreRange, serve } from "../server.ts";
 import { assertSameBytes, assertSameTensors, CLI, counting, noise, runAsync, scratch } from "../support.ts";
 
@@ -12,6 +13,7 @@ const TENSORS = { w: noise("U8", [3e6]) };
 const FILE = serialize(TENSORS);
 const OTHER = serialize({ w: noise("U8", [3e6]) });
 const COMMIT = "a".repeat(40);
+const set = (fields) => (exchange) => Object.assign(exchange, fields);
 const answer = (status, headers = {}) => (exchange) => Object.assign(exchange, { status, headers, body: undefined });
 
 test("429, 5xx, silence and dropped connections are retried from the byte where they stopped", async () => {
@@ -52,7 +54,7 @@ test("Retry-After is waited for, and a server that keeps failing is given up", a
 test("an abort ends a wait for an answer, for bytes, or for the next try", async () => {
   await using server = await serve({ m: FILE });
   const model = await openRemote(server.url("m"));
-  for (const fault of [(e) => e.stall = -1, (e) => e.stall = 10, answer(429, { "retry-after": "300" })]) {
+  for (const fault of [set({ stall: -1 }), set({ stall: 10 }), answer(429, { "retry-after": "300" })]) {
     server.fault = fault;
     await assert.rejects(model.read({ signal: AbortSignal.timeout(100) }), { name: "TimeoutError" });
     await assert.rejects(openRemote(server.url("m"), { signal: AbortSignal.timeout(100) }), { name: "TimeoutError" });
@@ -80,10 +82,10 @@ test("an answer with other bytes than were asked for is refused", async () => {
   const model = await openRemote(server.url("m"), { retries: 0 });
   for (
     const fault of [
-      ({ headers, body }) => headers["content-range"] = `bytes 0-${body.length - 1}/${FILE.length}`,
+      ({ headers, body }) => Object.assign(headers, { "content-range": `bytes 0-${body.length - 1}/${FILE.length}` }),
       ({ headers }) => delete headers["content-range"],
-      ({ headers }) => headers["content-range"] = "bytes x",
-      (exchange) => exchange.body = exchange.body.subarray(1),
+      ({ headers }) => Object.assign(headers, { "content-range": "bytes x" }),
+      (exchange) => Object.assign(exchange, { body: exchange.body.subarray(1) }),
       (exchange) => Object.assign(exchange, { chunked: true, body: exchange.body.subarray(1) }),
       (exchange) => Object.assign(exchange, { chunked: true, body: FILE }),
       answer(302, { location: "file:///m" }),
@@ -102,8 +104,8 @@ test("401, 403 and 404 say what to do, and no failure shows a secret", async () 
     [answer(401), "access-denied", /credentials/],
     [answer(403), "access-denied", /expires/],
     [answer(404), "file-not-found", /address/],
-    [(exchange) => exchange.cut = 0, "network-error", /Try again/],
-    [(exchange) => exchange.body = new Uint8Array(exchange.body.length), "not-safetensors", /zeros/],
+    [set({ cut: 0 }), "network-error", /Try again/],
+    [(exchange) => Object.assign(exchange, { body: new Uint8Array(exchange.body.length) }), "not-safetensors", /zeros/],
   ];
   for (const [fault, code, advice] of cases) {
     server.fault = fault;
@@ -144,15 +146,9 @@ async function hubOf(files) {
   });
   const at = scratch();
   const stack = new AsyncDisposableStack();
-  const inherited = { ...process.env };
   for (const resource of [cdn, hub, at]) stack.use(resource);
   const env = { HF_ENDPOINT: `${hub.origin}/`, HF_HOME: at("home"), HF_TOKEN: "hf_SECRET" };
-  Object.assign(process.env, env);
-  stack.defer(() =>
-    Object.keys(env).forEach((name) =>
-      name in inherited ? process.env[name] = inherited[name] : delete process.env[name]
-    )
-  );
+  stack.use(withVariables(env));
   const cli = async (line, status = 0) => {
     const result = await runAsync([...CLI, ...line.split(" ")], { cwd: at(), env: { ...process.env } });
     assert.equal(result.status, status, `${line}: ${result.stdout} ${result.stderr}`);
@@ -238,7 +234,7 @@ test("every command that reads a model takes a URL", async () => {
     `convert hf://o/r/x -o converted`,
   ].map((line) => cli(line)));
   assert.match(outputs[0], /model\.safetensors: 2 tensors/);
-  assert.match(outputs[14], /hf:\/\/o\/r\/x\/long\.safetensors: dropped 1 trailing/);
+  assert.match(outputs[14], /hf:\/\/o\/r\/x\/long\.safetensors": dropped 1 trailing/);
   for (const name of ["merged", "mended"]) assertSameBytes(readFileSync(at(name)), file);
   assertSameTensors(open(at("rank")), await deserialize(file).read({ slices: { a: [null, [3, 6]] } }));
   assert(open(at("converted")).size === 1 && existsSync(at("shards/model.safetensors.index.json")));

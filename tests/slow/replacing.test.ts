@@ -23,7 +23,8 @@ test(
       const command = script(at, `await save("set", open("new"), { maxShardSize: ${newSize} });`);
       for (const how of ["kill", "fail"]) {
         const outcomes = new Set();
-        for (let step = 1, stderr = "tripped"; stderr.includes("tripped"); step++) {
+        let stderr = "tripped";
+        for (let step = 1; stderr.includes("tripped"); step++) {
           rmSync(at("set"), { recursive: true, force: true });
           cpSync(at("old"), at("set"), { recursive: true });
           ({ stderr } = run([

@@ -53,7 +53,9 @@ test("writers that race leave one whole model, and a reader among them always op
     ))
   );
   let results;
-  Promise.all(writers).then((all) => results = all);
+  Promise.all(writers).then((all) => {
+    results = all;
+  });
   const seen = new Set();
   while (!results) {
     const values = valuesIn(at("m"));
@@ -300,7 +302,9 @@ test("sign hashes the bytes that it writes, even if a change escapes the samples
   const scribbling = (async () => {
     for (; signing; await setTimeout(0)) for (let at = 1001; at < data.length; at += 2 ** 16) data[at]++;
   })();
-  await sign(at("m"), { w: new Tensor("U8", [data.length], data) }, { key: privateKey }).finally(() => signing = false);
+  await sign(at("m"), { w: new Tensor("U8", [data.length], data) }, { key: privateKey }).finally(() => {
+    signing = false;
+  });
   await scribbling;
   assert.deepEqual((await verify(open(at("m")), { key: publicKey })).checks, ["signature"]);
 });

@@ -1,6 +1,6 @@
 // Names that a file system refuses, or takes for other names.
-import { existsSync, readdirSync } from "node:fs";
 import process from "node:process";
+import { existsSync, readdirSync } from "node:fs";
 import { isAllowed } from "../../../ffi/runtime.ts";
 import { anchored, IS_WINDOWS, within } from "./paths.ts";
 
@@ -15,7 +15,7 @@ export function isFitName(name: string): boolean {
   return !IS_WINDOWS || !name.split("/").some((step) => [DEVICE, FORBIDDEN, SHORT_ALIAS].some((is) => is.test(step)));
 }
 
-/** The reason to give for a name that is not. */
+/** The reason to give where `isFitName` refuses a name. */
 export const UNFIT_NAME = "a name that Windows does not allow";
 
 function folded(name: string): string {
@@ -39,7 +39,9 @@ export function spellingIn(folder: string): (name: string) => string {
   const listed = new Set(namesIfAllowed(anchored(folder)));
   let byFolded: Map<string, string[]> | undefined;
   return (name) => {
-    const other = listed.has(name) ? undefined : (byFolded ??= Map.groupBy(listed, folded)).get(folded(name))?.[0];
+    if (listed.has(name)) return name;
+    byFolded ??= Map.groupBy(listed, folded);
+    const other = byFolded.get(folded(name))?.[0];
     return other !== undefined && existsSync(within(folder, name)) ? other : name;
   };
 }

@@ -1,4 +1,4 @@
-// Lets one writer at a time change the names in a folder, among processes and machines, with no help from the kernel.
+// Lets one writer at a time change the names in a folder, among processes and machines, without `flock`, which Node lacks.
 //
 // A writer makes a file of its own and then lists the folder. If it sees another writer's, it steps back and tries again.
 // Of two that come at once, at least one sees the other. No name is ever shared, so a dead writer's is simply deleted.

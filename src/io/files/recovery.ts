@@ -1,7 +1,7 @@
 // Finishing a commit whose writer was killed. Every command does so before it reads or writes a folder.
 
 import { isAllowed } from "../../../ffi/runtime.ts";
-import { type ErrorCode, explain, Fault, TensorfileError } from "../../format/errors.ts";
+import { type ErrorCode, explain, Fault, type TensorfileError } from "../../format/errors.ts";
 import { quote } from "../../format/text.ts";
 import { type FolderLock, isLockedByThisThread, lockPause, tryLock } from "./folder_lock.ts";
 import {

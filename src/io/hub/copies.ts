@@ -30,7 +30,8 @@ export class TemporaryCopies implements Disposable {
   /** Where the file or the folder at `path` of the site is, or would be. */
   pathOf(path: string): string {
     try {
-      return join(this.#folder ??= mkdtempSync(join(tmpdir(), "tensorfile-")), path);
+      this.#folder ??= mkdtempSync(join(tmpdir(), "tensorfile-"));
+      return join(this.#folder, path);
     } catch (error) {
       throw systemError("make", "a temporary folder", error);
     }

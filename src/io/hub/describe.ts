@@ -35,7 +35,8 @@ export async function describeHubFile(site: Site, path: string, signal?: AbortSi
       if (!hash || !size) throw badAnswer(name, "the server does not give its size and its hash, as the Hub does");
       const remote = new RemoteFile(site, path);
       remote.locatedAt(url);
-      return { byteLength: remote.byteLength = Number(size), hash, remote };
+      remote.byteLength = Number(size);
+      return { byteLength: remote.byteLength, hash, remote };
     } catch (error) {
       await backOff(asTransient(error, name), { failures, retries: client.retries, name, signal });
     } finally {
@@ -50,7 +51,8 @@ async function describeCached(site: Site, path: string, signal: AbortSignal | un
   const remote = new RemoteFile(site, path);
   if (!cached) throw notCached(remote.name);
   const hash = /[0-9a-f]{40,64}$/.exec(await readlink(cached).catch(() => ""))?.[0] ?? await sha256Of(cached, signal);
-  return { byteLength: remote.byteLength = statSync(cached).size, hash, remote };
+  remote.byteLength = statSync(cached).size;
+  return { byteLength: remote.byteLength, hash, remote };
 }
 
 async function sha256Of(path: string, signal: AbortSignal | undefined): Promise<string> {

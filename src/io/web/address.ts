@@ -44,7 +44,9 @@ function webSite(given: URL, options: SiteOptions): Site {
   const url = new URL(given);
   const { username, password } = url;
   const path = unescapeStep(url.pathname.split("/").at(-1)!);
-  url.username = url.password = url.hash = "";
+  url.username = "";
+  url.password = "";
+  url.hash = "";
   const login = new TextEncoder().encode(`${unescapeStep(username)}:${unescapeStep(password)}`);
   const authorization = username || password ? `Basic ${btoa(String.fromCharCode(...login))}` : undefined;
   // A token for a whole folder, such as Azure's, holds for the shards too.

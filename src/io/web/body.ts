@@ -4,14 +4,14 @@ import { UsageError } from "../../format/errors.ts";
 /** Long enough to take what a socket holds, and short enough to stay in the processor's cache. */
 const BUFFER_BYTES = 2 ** 19;
 
-interface Reader {
+interface ChunkReader {
   /** `wanted` is a hint. */
   read(wanted: number): Promise<{ done: boolean; value?: unknown }>;
   cancel(): Promise<void>;
 }
 
 /** Reads into one buffer again and again, where Deno's usual reader would make a new one for each 64 KiB. */
-function refilling(stream: ReadableStream<Uint8Array>): Reader | undefined {
+function refilling(stream: ReadableStream<Uint8Array>): ChunkReader | undefined {
   let reader: ReadableStreamBYOBReader;
   let buffer = new ArrayBuffer(0);
   try {
@@ -33,10 +33,10 @@ function refilling(stream: ReadableStream<Uint8Array>): Reader | undefined {
 
 /** Takes the bytes of a stream in pieces of the caller's choosing. */
 export class Body {
-  readonly #reader: Reader;
+  readonly #reader: ChunkReader;
   #rest: Uint8Array = new Uint8Array();
 
-  /** Only a stream that `isFetched` is read into our buffer: one that a program has made may then never end. */
+  /** A BYOB reader is used only if `isFetched`, since a program's own byte stream may never tell such a reader that it ended. */
   constructor(stream: ReadableStream<Uint8Array>, { isFetched = false } = {}) {
     this.#reader = (isFetched ? refilling(stream) : undefined) ?? stream.getReader();
   }
@@ -58,8 +58,11 @@ export class Body {
   /** Fills `target`, and returns how much of it was filled before the stream ended. */
   async read(target: Uint8Array): Promise<number> {
     let done = 0;
-    for (let bytes; done < target.length && (bytes = await this.next(target.length - done)); done += bytes.length) {
+    while (done < target.length) {
+      const bytes = await this.next(target.length - done);
+      if (!bytes) break;
       target.set(bytes, done);
+      done += bytes.length;
     }
     return done;
   }
@@ -67,8 +70,11 @@ export class Body {
   /** Reads to the end, and returns how many bytes that was. */
   async drain(): Promise<number> {
     let count = 0;
-    for (let bytes; (bytes = await this.next(Infinity));) count += bytes.length;
-    return count;
+    for (;;) {
+      const bytes = await this.next(Infinity);
+      if (!bytes) return count;
+      count += bytes.length;
+    }
   }
 
   /** Gives up the rest. A `next` that is waiting gives `undefined`. */

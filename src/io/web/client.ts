@@ -1,6 +1,6 @@
 import { nodeProcess } from "../../../ffi/runtime.ts";
 import { UsageError, UsageRangeError } from "../../format/errors.ts";
-import { badAnswer, RemoteError, Transient, type Waiting } from "./failures.ts";
+import { badAnswer, RemoteError, TransientError, type Waiting } from "./failures.ts";
 
 /** How to reach a server. */
 export interface ClientOptions {
@@ -15,7 +15,7 @@ export interface ClientOptions {
 }
 
 /** A final answer, and where it came from. */
-export interface Answer {
+export interface FinalResponse {
   readonly response: Response;
   readonly url: URL;
   /** The headers of the redirects that led to it, and then its own. */
@@ -23,7 +23,7 @@ export interface Answer {
 }
 
 /** What every request has. */
-export interface Asking {
+export interface RequestContext {
   readonly signal: AbortSignal;
   /** What messages call the file. */
   readonly name: string;
@@ -72,20 +72,20 @@ export class Client {
   }
 
   /** Gets `url`, following redirects. */
-  get(url: URL, request: Asking & { readonly range?: string }): Promise<Answer> {
+  get(url: URL, request: RequestContext & { readonly range?: string }): Promise<FinalResponse> {
     return this.#follow(url, request, "GET");
   }
 
   /** Asks the home origin where `url` is, with no `Range`. If it redirects elsewhere, that address is not asked. */
-  locate(url: URL, request: Asking): Promise<Answer> {
+  locate(url: URL, request: RequestContext): Promise<FinalResponse> {
     return this.#follow(url, request, "HEAD");
   }
 
   async #follow(
     url: URL,
-    { range, signal, name }: Asking & { readonly range?: string },
+    { range, signal, name }: RequestContext & { readonly range?: string },
     method: "GET" | "HEAD",
-  ): Promise<Answer> {
+  ): Promise<FinalResponse> {
     const trail: Headers[] = [];
     for (let hops = 0; hops <= MAX_REDIRECTS; hops++) {
       const isHome = url.origin === this.#home;
@@ -129,7 +129,7 @@ export class Client {
     if (answer instanceof TypeError) {
       const probe = { method: "HEAD", mode: "no-cors", cache: "no-store", signal: init.signal } as const;
       if (this.#readable.has(url) || await attempt(probe) instanceof TypeError) {
-        throw new Transient("the server cannot be reached, or the browser does not let this page ask it");
+        throw new TransientError("the server cannot be reached, or the browser does not let this page ask it");
       }
       // The first failure may have been a passing one.
       answer = await attempt(init);

@@ -31,7 +31,8 @@ export async function readDistant<T>(
   let first: Uint8Array;
   let byteLength: number;
   async function fetchStart(end: number): Promise<void> {
-    preview.setStart(first = await file.start(end));
+    first = await file.start(end);
+    preview.setStart(first);
     byteLength = first.length < end ? first.length : file.byteLength;
   }
   function start(end: number): Uint8Array {

@@ -23,8 +23,8 @@ export interface Waiting {
   readonly onWait?: (wait: Wait) => void;
 }
 
-/** A failure that may pass. */
-export class Transient extends Error {
+/** A failure that may not happen again, so that the request is worth repeating. */
+export class TransientError extends Error {
   readonly retryAfterMs: number;
 
   constructor(what: string, retryAfterMs = 0) {
@@ -34,8 +34,8 @@ export class Transient extends Error {
 }
 
 /** The failure of a server that has stopped answering. */
-export function silence(stallMs: number): Transient {
-  return new Transient(`the server was silent for ${stallMs / 1000} seconds`);
+export function silence(stallMs: number): TransientError {
+  return new TransientError(`the server was silent for ${stallMs / 1000} seconds`);
 }
 
 /** A request that is of no use to repeat. It has no cause, since a runtime's error quotes the URL with its query. */
@@ -79,7 +79,7 @@ function waitOf(headers: Headers): number {
 /** What a status other than success means. Nothing of the body is shown: S3 repeats the signature in it. */
 export function failureOf({ status, headers }: Response, about: { name: string; hub?: { hasToken: boolean } }): Error {
   if (status === 408 || status === 429 || (status >= 500 && status !== 501)) {
-    return new Transient(`the server answered ${status}`, waitOf(headers));
+    return new TransientError(`the server answered ${status}`, waitOf(headers));
   }
   const { name, hub } = about;
   const reason = headers.get("x-error-code");
@@ -92,7 +92,12 @@ export function failureOf({ status, headers }: Response, about: { name: string; 
   if (hub && (status === 401 || status === 403 || reason === "RepoNotFound")) {
     return fail(status === 404 ? "file-not-found" : "access-denied", `Check its name. If it is private, ${token}.`);
   }
-  if (status === 401) return fail("access-denied", "Pass credentials in headers, or use a presigned URL.");
+  if (status === 401) {
+    return fail(
+      "access-denied",
+      "It needs credentials, such as a presigned URL. To send them, use the option headers.",
+    );
+  }
   if (status === 403) {
     return fail("access-denied", "Check the credentials. A presigned URL expires, and is good for one object only.");
   }
@@ -104,11 +109,11 @@ export function failureOf({ status, headers }: Response, about: { name: string; 
 
 /** What `fetch` or a body threw, as a failure that may pass. */
 export function asTransient(error: unknown, name: string): unknown {
-  if (error instanceof Transient || error instanceof TensorfileError) return error;
+  if (error instanceof TransientError || error instanceof TensorfileError) return error;
   const { message = String(error), cause } = error as { message?: string; cause?: { message?: string } };
   const text = escapeText(redactUrls(cause?.message ? `${message}: ${cause.message}` : message));
   if ((error as Error)?.name === "NotCapable") return new RemoteError("io-error", { name, detail: text });
-  return new Transient(`the connection failed (${text})`);
+  return new TransientError(`the connection failed (${text})`);
 }
 
 /** Waits before the next try, or throws if there is to be none. `failures` counts those since the last progress. */
@@ -122,13 +127,13 @@ export async function backOff(
   },
 ): Promise<void> {
   signal?.throwIfAborted();
-  if (!(error instanceof Transient)) throw error;
+  if (!(error instanceof TransientError)) throw error;
   const { message, retryAfterMs } = error;
   if (retryAfterMs > MAX_RETRY_AFTER_MS || failures > retries) {
     const wait = retryAfterMs > 0 ? `It asks to wait ${Math.ceil(retryAfterMs / 1000)} seconds.` : "Try again later.";
     throw new RemoteError("network-error", { name, detail: `${message} on try ${failures}. ${wait}` });
   }
-  // Chance keeps the machines of a cluster from all coming back at once.
+  // Random jitter keeps the machines of a cluster from all retrying at once.
   const delay = Math.min(MAX_DELAY_MS, FIRST_DELAY_MS * 2 ** (failures - 1)) * (0.5 + Math.random() / 2);
   const delayMs = Math.max(0, retryAfterMs) + delay;
   onWait?.({ kind: "retry", path: name, reason: message, delayMs });

@@ -6,7 +6,7 @@ import type { Client } from "./client.ts";
 import { cannotWait, type Distant } from "./distant.ts";
 import { badAnswer, failureOf, notCached, RemoteError } from "./failures.ts";
 import type { Site } from "./site.ts";
-import { type Origin, type Reply, Transfer } from "./transfer.ts";
+import { type RangeRequester, type Reply, Transfer } from "./transfer.ts";
 
 /** Neighbouring chunks can share some bytes: a row of scales, a group of F4 values, or a gap that is read through. */
 const LOOK_BEHIND_BYTES = 2 ** 18;
@@ -16,17 +16,19 @@ const MAX_PASSES = 4;
 /** S3 keeps `aws-chunked` from the upload, or an empty value in its place, although the bytes are plain. */
 const NO_CODING = /^\s*(?:identity|aws-chunked)?\s*$/i;
 
-/** One of a job's ways through a file whose server ignores `Range`. */
+/** One sequential download of a file whose server ignores `Range`. */
 interface Pass {
   readonly transfer: Transfer;
   last: { readonly byteOffset: number; readonly bytes: Uint8Array };
 }
 
 /** A file on a web server, as it was when it first answered. */
-export class RemoteFile implements ByteSource, Distant, Origin {
+export class RemoteFile implements ByteSource, Distant, RangeRequester {
   readonly name: string;
   readonly client: Client;
   byteLength = Infinity;
+  /** Those of the last answer that had some of its bytes. */
+  headers: Headers | undefined;
   fetching: Fetching = { maxGapBytes: MAX_GAP_BYTES, asyncOnly: true };
   readonly readIntoSync = cannotWait;
   readonly #site: Site;
@@ -60,7 +62,8 @@ export class RemoteFile implements ByteSource, Distant, Origin {
     bytes.set(known);
     const length = known.length + await this.#opening!.read(bytes.subarray(known.length), known.length);
     if (length < bytes.length) this.byteLength = length;
-    return this.#known.bytes = bytes.subarray(0, length);
+    this.#known.bytes = bytes.subarray(0, length);
+    return this.#known.bytes;
   }
 
   /** Ends the reading of the start, and keeps what came after `dataOffset`. */
@@ -96,7 +99,8 @@ export class RemoteFile implements ByteSource, Distant, Origin {
     if (hub && !isApi && !this.#validators) {
       // The Hub's first answer names the commit, and only then is it known whether the cache has this file.
       if (!hub.isOffline && hub.commit() === undefined) await this.#locate(signal);
-      if ((this.#cached ??= hub.cached(this.#path))) return this.#cachedReply(start, end);
+      this.#cached ??= hub.cached(this.#path);
+      if (this.#cached) return this.#cachedReply(start, end);
       if (hub.isOffline) throw notCached(this.name);
     }
     // An address that has expired is looked up again on the Hub. The last resort is to follow the redirect with the range.
@@ -130,7 +134,7 @@ export class RemoteFile implements ByteSource, Distant, Origin {
     const home = this.#site.urlOf(this.#path);
     // A browser follows the redirect by itself, for each request.
     if (!hub || this.#site.isApi || !nodeProcess()) return undefined;
-    return this.#locating ??= this.client.locate(home, { signal, name }).then(({ response, url }) => {
+    this.#locating ??= this.client.locate(home, { signal, name }).then(({ response, url }) => {
       if (url.origin !== home.origin) return url;
       // Any other answer is left to the request that follows, since a mirror may not know HEAD.
       const { status } = response;
@@ -141,12 +145,14 @@ export class RemoteFile implements ByteSource, Distant, Origin {
       this.#locating = undefined;
       throw error;
     });
+    return this.#locating;
   }
 
   #cachedReply(start: number, end: number): Reply {
     const { stream, byteLength } = streamCached(this.#cached!, start, end);
     if (this.byteLength !== Infinity && this.byteLength !== byteLength) throw this.#changed();
-    return { stream, start, end: Math.min(end, this.byteLength = byteLength) };
+    this.byteLength = byteLength;
+    return { stream, start, end: Math.min(end, byteLength) };
   }
 
   #replyOf(response: Response, start: number, end: number): Reply {
@@ -154,8 +160,12 @@ export class RemoteFile implements ByteSource, Distant, Origin {
     const { name } = this;
     const range = headers.get("content-range");
     if (this.#validators && [404, 410, 412, 416].includes(status)) throw this.#changed();
-    if (status === 416 && start === 0) return { stream: null, start, end: this.byteLength = 0 };
+    if (status === 416 && start === 0) {
+      this.byteLength = 0;
+      return { stream: null, start, end: 0 };
+    }
     if (status !== 200 && status !== 206) throw failureOf(response, { name, hub: this.#site.hub });
+    this.headers = headers;
     const isFetched = response.url !== "";
     const isEncoded = (headers.get("content-encoding") ?? "").split(",").some((coding) => !NO_CODING.test(coding));
     const length = isEncoded || !headers.has("content-length") ? undefined : Number(headers.get("content-length"));
@@ -189,8 +199,9 @@ export class RemoteFile implements ByteSource, Distant, Origin {
   #pin(headers: Headers, byteLength: number | undefined): void {
     // A proxy may weaken a tag, and servers behind one name may have different times for the same bytes.
     const now = [headers.get("etag")?.replace(/^W\//, "") ?? null, headers.get("last-modified")];
-    const known = this.#validators ??= now;
-    // The best validator that has been seen must be there every time: without it, nothing says that this is that version.
+    this.#validators ??= now;
+    const known = this.#validators;
+    // Every answer must repeat the ETag, or the date if there was no ETag. One that lacks it could be of another version.
     const best = known.findIndex((value) => value !== null);
     const isSame = best < 0 ? now.every((value) => value === null) : known[best] === now[best];
     if (this.byteLength === Infinity) this.byteLength = byteLength ?? Infinity;
@@ -209,7 +220,7 @@ export class RemoteFile implements ByteSource, Distant, Origin {
       signal.addEventListener("abort", () => passes.queue.then(closeAll, closeAll));
       this.#passes.set(signal, passes);
     }
-    return passes.queue = passes.queue.then(async () => {
+    passes.queue = passes.queue.then(async () => {
       const { all } = passes;
       const isBehind = ({ last }: Pass): boolean => last.byteOffset <= byteOffset;
       const pass = all.sort((a, b) => b.last.byteOffset - a.last.byteOffset).find(isBehind) ??
@@ -220,6 +231,7 @@ export class RemoteFile implements ByteSource, Distant, Origin {
       const bytes = target.slice(-LOOK_BEHIND_BYTES);
       pass.last = { byteOffset: byteOffset + target.length - bytes.length, bytes };
     });
+    return passes.queue;
   }
 
   /** Adds a pass from the first byte. `all` are in descending order, so the one that gives way has come the least far. */

@@ -2,7 +2,7 @@ import { explain } from "../../format/errors.ts";
 import { wrongSize } from "../../format/layout_check.ts";
 import { Body } from "./body.ts";
 import type { Client } from "./client.ts";
-import { asTransient, backOff, badAnswer, silence, Transient } from "./failures.ts";
+import { asTransient, backOff, badAnswer, silence, TransientError } from "./failures.ts";
 
 /** A checked answer: the range of the file that its body holds. `end` is absent if the server did not say. */
 export interface Reply {
@@ -14,7 +14,7 @@ export interface Reply {
 }
 
 /** The file that a transfer reads. */
-export interface Origin {
+export interface RangeRequester {
   readonly name: string;
   readonly client: Client;
   /** Infinite while it is not known. */
@@ -33,7 +33,7 @@ interface Connection {
 export class Transfer {
   /** How far to ask for in one request, if that is beyond the current read. */
   reach = 0;
-  readonly #origin: Origin;
+  readonly #file: RangeRequester;
   readonly #signal: AbortSignal | undefined;
   #connection: Connection | undefined;
   /** Ends the current connection, or the attempt to make one. */
@@ -41,14 +41,14 @@ export class Transfer {
   #heardAt = 0;
   #position = 0;
 
-  constructor(origin: Origin, signal: AbortSignal | undefined) {
-    this.#origin = origin;
+  constructor(file: RangeRequester, signal: AbortSignal | undefined) {
+    this.#file = file;
     this.#signal = signal;
   }
 
   /** Fills `target` from `byteOffset`. Returns how much it has filled, which is less only at the end of the file. */
   async read(target: Uint8Array, byteOffset: number): Promise<number> {
-    const { name, client: { retries, stallMs, onWait } } = this.#origin;
+    const { name, client: { retries, stallMs, onWait } } = this.#file;
     const signal = this.#signal;
     if (byteOffset < (this.#connection?.position ?? 0)) this.close();
     this.#position = byteOffset;
@@ -76,7 +76,8 @@ export class Transfer {
   close(): void {
     this.#connection?.body.cancel();
     this.#hangUp?.abort();
-    this.#connection = this.#hangUp = undefined;
+    this.#connection = undefined;
+    this.#hangUp = undefined;
   }
 
   /** Hangs up if the job is aborted, or if the server stays silent. */
@@ -100,37 +101,42 @@ export class Transfer {
   }
 
   async #fill(target: Uint8Array, byteOffset: number): Promise<void> {
-    const origin = this.#origin;
+    const file = this.#file;
     const wantedEnd = byteOffset + target.length;
-    while (this.#position < Math.min(wantedEnd, origin.byteLength)) {
-      const connection = this.#connection ??= await this.#connect(Math.max(wantedEnd, this.reach));
-      const end = connection.end ?? origin.byteLength;
+    while (this.#position < Math.min(wantedEnd, file.byteLength)) {
+      this.#connection ??= await this.#connect(Math.max(wantedEnd, this.reach));
+      const connection = this.#connection;
+      const end = connection.end ?? file.byteLength;
       const skipping = connection.position < this.#position;
       const most = Math.min(skipping ? this.#position : wantedEnd, end) - connection.position;
       const bytes = most > 0 ? await connection.body.next(most) : new Uint8Array();
       this.#hangUp!.signal.throwIfAborted();
       this.#heardAt = performance.now();
       if (!bytes && end === Infinity) return;
-      if (!bytes) throw connection.end === undefined ? this.#wrongSize(0) : new Transient("the connection was dropped");
+      if (!bytes) {
+        throw connection.end === undefined ? this.#wrongSize(0) : new TransientError("the connection was dropped");
+      }
       if (skipping) {
         const doneBytes = connection.position + bytes.length;
-        origin.client.onWait?.({ kind: "skip", path: origin.name, doneBytes, totalBytes: this.#position });
+        file.client.onWait?.({ kind: "skip", path: file.name, doneBytes, totalBytes: this.#position });
       } else {
         target.set(bytes, this.#position - byteOffset);
         this.#position += bytes.length;
       }
-      if ((connection.position += bytes.length) === end) await this.#finish(connection);
+      connection.position += bytes.length;
+      if (connection.position === end) await this.#finish(connection);
     }
   }
 
   async #connect(end: number): Promise<Connection> {
-    const { signal } = this.#hangUp = new AbortController();
-    const origin = this.#origin;
+    this.#hangUp = new AbortController();
+    const { signal } = this.#hangUp;
+    const file = this.#file;
     // A caller's `fetch` may ignore the signal.
     const interrupted = new Promise<never>((_, reject) =>
       signal.addEventListener("abort", () => reject(signal.reason))
     );
-    const request = origin.request(this.#position, Math.min(end, origin.byteLength), signal);
+    const request = file.request(this.#position, Math.min(end, file.byteLength), signal);
     const reply = await Promise.race([request, interrupted]);
     return { body: new Body(reply.stream ?? new Blob().stream(), reply), end: reply.end, position: reply.start };
   }
@@ -141,14 +147,15 @@ export class Transfer {
       const extra = await connection.body.drain();
       if (extra > 0) throw this.#wrongSize(extra);
     } else if (await connection.body.next(1)) {
-      throw badAnswer(this.#origin.name, "the server sent more bytes than it said");
+      throw badAnswer(this.#file.name, "the server sent more bytes than it said");
     }
     this.#hangUp!.signal.throwIfAborted();
-    this.#connection = this.#hangUp = undefined;
+    this.#connection = undefined;
+    this.#hangUp = undefined;
   }
 
   #wrongSize(extra: number): unknown {
-    const { name, byteLength } = this.#origin;
+    const { name, byteLength } = this.#file;
     return explain("read", wrongSize(byteLength, this.#connection!.position + extra), name);
   }
 }

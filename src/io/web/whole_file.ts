@@ -7,7 +7,7 @@ import { Transfer } from "./transfer.ts";
 const PIECE_BYTES = 2 ** 22;
 
 /** How to fetch a whole file. */
-export interface WholeOptions {
+export interface WholeFileOptions {
   /** Where to start. */
   readonly from?: number;
   /** How many requests may be under way. */
@@ -18,7 +18,7 @@ export interface WholeOptions {
 /** The bytes of `file` in order. Each piece is a view that is good until the next is asked for. */
 export async function* piecesOf(
   file: RemoteFile,
-  { from = 0, connections = 8, signal: given }: WholeOptions,
+  { from = 0, connections = 8, signal: given }: WholeFileOptions,
 ): AsyncGenerator<Uint8Array> {
   const stop = new AbortController();
   const signal = AbortSignal.any([stop.signal, given ?? stop.signal]);
@@ -44,7 +44,11 @@ export async function* piecesOf(
       transfer.reach = Number.isFinite(file.byteLength) ? file.byteLength : 0;
     } while (file.fetching.sequential || file.byteLength === Infinity);
     if (from < file.byteLength) ask(first);
-    while (ahead.length < connections && from < file.byteLength) ask(buffers[ahead.length] = takeBuffer(PIECE_BYTES));
+    while (ahead.length < connections && from < file.byteLength) {
+      const buffer = takeBuffer(PIECE_BYTES);
+      buffers.push(buffer);
+      ask(buffer);
+    }
     while (ahead.length > 0) {
       const bytes = await ahead.shift()!;
       yield bytes;

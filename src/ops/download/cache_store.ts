@@ -16,7 +16,7 @@ import { areHubSymlinksDisabled } from "../../io/hub/settings.ts";
 import { inOrderOfAppearance } from "../../write/commit/rename_order.ts";
 import { writeSmallFile } from "../../write/commit/small_file.ts";
 import { Staging } from "../../write/commit/staging.ts";
-import { Incoming, type IncomingOptions, removeAbandoned } from "./incoming.ts";
+import { PartialFile, type PartialFileOptions, removeAbandoned } from "./partial_file.ts";
 import type { Store } from "./store.ts";
 
 /** The cache's folder for a repository at `commit`. */
@@ -34,21 +34,21 @@ export function cacheStore(address: HubAddress, commit: string): Store {
   const usesSymlinks = !areHubSymlinksDisabled();
   /** The hash of each file that the snapshot lacks. */
   const hashes = new Map<string, string>();
-  const fetches = new Map<string, { incoming: Incoming; done: Promise<void> }>();
+  const fetches = new Map<string, { partial: PartialFile; done: Promise<void> }>();
   const hasBlob = ({ hash, byteLength }: HubFile): boolean =>
     statSync(join(blobs, hash), { throwIfNoEntry: false })?.size === byteLength;
 
-  async function fetchBlob(incoming: Incoming, file: HubFile, options: IncomingOptions): Promise<void> {
+  async function fetchBlob(partial: PartialFile, file: HubFile, options: PartialFileOptions): Promise<void> {
     mkdirSync(blobs, { recursive: true });
-    await incoming.fetch(options);
+    await partial.fetch(options);
     // Without symbolic links, the Hub's client keeps a new file only in its snapshot.
     if (!usesSymlinks) return;
     try {
-      await runWaiting(renameFile(incoming.path, join(blobs, file.hash)));
+      await runWaiting(renameFile(partial.path, join(blobs, file.hash)));
     } catch (error) {
       // Another download has come first, and on Windows its file cannot be replaced while it is read.
       if (!hasBlob(file)) throw error;
-      rmSync(incoming.path);
+      rmSync(partial.path);
     }
   }
 
@@ -57,7 +57,7 @@ export function cacheStore(address: HubAddress, commit: string): Store {
     mkdirSync(dirname(path), { recursive: true });
     if (usesSymlinks && makeSymlink(path, blob)) return;
     const staging = new Staging(dirname(path), ".");
-    const source = usesSymlinks ? blob : fetches.get(hash)?.incoming.path ?? blob;
+    const source = usesSymlinks ? blob : fetches.get(hash)?.partial.path ?? blob;
     try {
       await staging.rename((await staging.stageLink(source, basename(path))).path, basename(path));
     } finally {
@@ -75,22 +75,22 @@ export function cacheStore(address: HubAddress, commit: string): Store {
     add(_, file, options) {
       if (fetches.has(file.hash)) options.onPiece(file.byteLength, false);
       else {
-        const incoming = new Incoming(blobs, file);
-        fetches.set(file.hash, { incoming, done: fetchBlob(incoming, file, options) });
+        const partial = new PartialFile(blobs, file);
+        fetches.set(file.hash, { partial, done: fetchBlob(partial, file, options) });
       }
       return fetches.get(file.hash)!.done;
     },
     async publish() {
       if (hashes.size > 0) syncFolder(blobs);
       for (const path of inOrderOfAppearance(hashes.keys())) await link(join(root, path), hashes.get(path)!);
-      for (const { incoming } of fetches.values()) removeIfAllowed(incoming.path);
+      for (const { partial } of fetches.values()) removeIfAllowed(partial.path);
       if (revision !== commit && staysInside(revision) && cachedCommit(address) !== commit) {
         await writeSmallFile(join(folder, "refs", revision), new TextEncoder().encode(commit));
       }
       return removeAbandoned(blobs, new Set(hashes.values()));
     },
     pause() {
-      for (const { incoming } of fetches.values()) incoming.pause();
+      for (const { partial } of fetches.values()) partial.pause();
       return Promise.resolve();
     },
   };

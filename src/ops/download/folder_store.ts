@@ -15,11 +15,11 @@ import { removeIfAllowed } from "../../io/files/scratch_names.ts";
 import { exists } from "../../io/files/system_error.ts";
 import type { HubFile } from "../../io/hub/describe.ts";
 import { Commit } from "../../write/commit/commit.ts";
-import { outputExists, Staging } from "../../write/commit/staging.ts";
+import { outputExists, type Staging } from "../../write/commit/staging.ts";
 import { isFileInside } from "../../write/files/shard_set.ts";
 import { removeStaleFiles } from "../../write/folder/stale_files.ts";
 import { isCopyOfHubFile } from "./file_hash.ts";
-import { Incoming, removeAbandoned } from "./incoming.ts";
+import { PartialFile, removeAbandoned } from "./partial_file.ts";
 import type { Store } from "./store.ts";
 
 /** What is being downloaded. */
@@ -50,7 +50,7 @@ export async function folderStore(folder: string, download: FolderDownload): Pro
   const commit = new Commit(folder, { overwrite, signal });
   const top = commit.stagingOf(".");
   const work = join(top.folder, ...WORK_FOLDER);
-  const arrived = new Map<string, Incoming>();
+  const arrived = new Map<string, PartialFile>();
   const hashes = new Set<string>();
   /** The stamp of each file that was found equal to the Hub's. */
   const equalStamps = new Map<string, string | undefined>();
@@ -103,11 +103,11 @@ export async function folderStore(folder: string, download: FolderDownload): Pro
       return has(nameOf(path), file, signal);
     },
     add(path, file, options) {
-      const incoming = new Incoming(work, file);
+      const partial = new PartialFile(work, file);
       commit.stagingOf(posix.dirname(nameOf(path))).prepare();
       commit.stagingOf(WORK_FOLDER.join("/")).prepare();
-      arrived.set(nameOf(path), incoming);
-      return incoming.fetch(options);
+      arrived.set(nameOf(path), partial);
+      return partial.fetch(options);
     },
     async publish() {
       for (const [name, file] of files) {
@@ -131,7 +131,7 @@ export async function folderStore(folder: string, download: FolderDownload): Pro
     },
     async pause() {
       if (commit.isUnfinished) return;
-      for (const incoming of arrived.values()) incoming.pause();
+      for (const partial of arrived.values()) partial.pause();
       await commit.discard();
     },
   };

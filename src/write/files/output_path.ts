@@ -83,7 +83,7 @@ export function interpret(path: string, { sharded, fileName, sources }: PathOpti
   const replaced = neighbours.find((origin) => modelOf(basename(origin.path)) === name) ?? at(name) ??
     at(indexOfModel(name));
   const entry = basename(replaced?.path ?? "");
-  // Loaders look for the variant of a usual name in one place only.
+  // An index keeps its name, unless loaders would look for that variant's index under another.
   const keepsIndex = isIndexPath(entry) && (usualNameOf(entry) !== name || !entry.startsWith(name));
   return { folder, name, isSet: true, index: keepsIndex ? entry : undefined, replaced };
 }

@@ -6,7 +6,7 @@ import { explain, Fault } from "../../format/errors.ts";
 import { OpenFile, readWhole, withFile } from "../../io/files/open_file.ts";
 import type { LeftBehind } from "../../model/home.ts";
 import { MAX_CONFIG_BYTES } from "../../quantized/settings.ts";
-import { Commit } from "../commit/commit.ts";
+import type { Commit } from "../commit/commit.ts";
 import { outputExists } from "../commit/staging.ts";
 import type { SaveOptions } from "../save.ts";
 import { type ConfigEdit, editConfig } from "./config_edit.ts";
@@ -101,7 +101,8 @@ function editedConfig(file: OpenFile, edit: ConfigEdit): ReturnType<typeof editC
   } catch (error) {
     if (!(error instanceof Fault)) throw error;
     if (edit.dtype === undefined && !edit.isDequantized && !edit.values) return undefined;
-    const detail = "it is not a JSON object in UTF-8, and would undo this job. Correct it, or write only the weights.";
+    const detail = "it is not a JSON object in UTF-8, so it cannot be made to describe the new weights. Correct it. " +
+      "To write only the weights, pass { onlyWeights: true }.";
     throw explain("edit", new Fault("unsupported-job", detail), file.path);
   }
 }

@@ -9,7 +9,7 @@ import { nameChecker } from "../../io/files/file_names.ts";
 import type { FolderFile, LeftBehind } from "../../model/home.ts";
 
 /** What is known of the weights that the files are to go with. */
-export interface Weights {
+export interface WeightsSummary {
   /** Their own files. */
   readonly own: ReadonlySet<string>;
   /** The folders that they are in: `""` for the top, or those of a pipeline's components. */
@@ -32,13 +32,13 @@ const EXPORT_FOLDER = /^(?:onnx|openvino|coreml|gguf|metal|original)$|\.mlpackag
 const TRAINING_FOLDER = /^(?:checkpoint-\d+|global_step_?\d+|pytorch_model_fsdp_\d+|optimizer_\d+|runs|wandb|logs)$/;
 const SIGNATURE_NAME = /\.(?:sig|asc|sigstore(?:\.json)?)$/i;
 const SECRET_NAME = /\.(?:key|pem|p12|pfx)$|^id_(?:rsa|ecdsa|ed25519)$/i;
-/** A copy of the model in eight bits would be a quarter of its size or more. */
+/** Further weights go along if they are below this share of the model's size. An 8-bit copy of it has a quarter or more. */
 const MAX_SHARE_OF_EXTRA = 1 / 8;
 
 /** Sorts `files`. Hidden ones and the weights' own are in neither list. */
 export async function sortCompanions<File extends FolderFile>(
   files: readonly File[],
-  weights: Weights,
+  weights: WeightsSummary,
 ): Promise<{ taken: File[]; left: LeftBehind[] }> {
   const taken: File[] = [];
   const left = new Map<string, string>();
@@ -58,12 +58,13 @@ export async function sortCompanions<File extends FolderFile>(
 }
 
 function reasonOfFolder(name: string): string | undefined {
-  return EXPORT_FOLDER.test(name) ? OTHER_FORMAT : TRAINING_FOLDER.test(name) ? TRAINING : undefined;
+  if (EXPORT_FOLDER.test(name)) return OTHER_FORMAT;
+  return TRAINING_FOLDER.test(name) ? TRAINING : undefined;
 }
 
 async function reasonOfFile(
   file: FolderFile,
-  { folders, modules, byteLength, isCopy }: Weights,
+  { folders, modules, byteLength, isCopy }: WeightsSummary,
 ): Promise<string | undefined> {
   const last = posix.basename(file.name);
   const folder = folderOf(file.name);

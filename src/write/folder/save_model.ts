@@ -116,7 +116,8 @@ export async function writeModel(target: Target, model: ModelSource, writing: Wr
     );
   }
 
-  for (const [name, component] of home && !keepsTensors ? components : []) {
+  for (const [name, component] of components) {
+    if (!home || keepsTensors) break;
     const isUntied = earlierEdits.get(contentsOf(component).catalog.tensors)?.values?.tie_word_embeddings === false;
     const isTied = !isUntied && statedTie(configOf(await textIn(home!, posix.join(name, CONFIG_NAME))));
     const tie = isTied ? await findTiedHead(component, options.signal) : undefined;
@@ -184,7 +185,7 @@ function checkIsMerged(model: ModelSource): void {
   if (wrapped === undefined) return;
   const detail =
     `it holds a base with a LoRA that is not merged, under names such as ${quote(wrapped)}, which no loader ` +
-    "takes for a model's. Merge it with PEFT. To write its tensors as they are, write only the weights.";
+    "takes for a model's. Merge it with PEFT. To write its tensors as they are, pass { onlyWeights: true }.";
   throw explain("write", new Fault("unsupported-job", detail, wrapped), contentsOf(model).catalog);
 }
 

@@ -6,7 +6,7 @@ import { isWeightsName } from "../../format/file_kinds.ts";
 import { spellingIn } from "../../io/files/file_names.ts";
 import { isFolder } from "../../io/files/folder.ts";
 import { isPresent } from "../../io/files/system_error.ts";
-import { Commit } from "../commit/commit.ts";
+import type { Commit } from "../commit/commit.ts";
 import { outputExists } from "../commit/staging.ts";
 
 /** Files that say how the weights were quantized. */

@@ -1,6 +1,6 @@
 import { sumOf } from "../../format/shape.ts";
 import { checkCrcs } from "../../model/checks.ts";
-import { contentsOf, ModelSource } from "../../model/model_source.ts";
+import { contentsOf, type ModelSource } from "../../model/model_source.ts";
 import type { SaveOptions, Target } from "../save.ts";
 import { type Coordinated, type Saved, SOURCE_CHECK } from "../write.ts";
 

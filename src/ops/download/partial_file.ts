@@ -7,7 +7,7 @@ import { anchored, within } from "../../io/files/paths.ts";
 import { isRunning, parseScratchName, removeIfAllowed, scratchName } from "../../io/files/scratch_names.ts";
 import { exists } from "../../io/files/system_error.ts";
 import type { HubFile } from "../../io/hub/describe.ts";
-import { piecesOf, type WholeOptions } from "../../io/web/whole_file.ts";
+import { piecesOf, type WholeFileOptions } from "../../io/web/whole_file.ts";
 import { TemporaryFile } from "../../write/commit/temporary_file.ts";
 import { FileHash } from "./file_hash.ts";
 
@@ -19,13 +19,13 @@ const PARTIAL_NAME = /^([0-9a-f]+)(\..*)\.incomplete$/;
 const IDLE_MS = 120_000;
 
 /** How to fetch it. */
-export interface IncomingOptions extends Pick<WholeOptions, "connections" | "signal"> {
+export interface PartialFileOptions extends Pick<WholeFileOptions, "connections" | "signal"> {
   /** Called with the size of each piece, and whether it came over the network or was there. */
   onPiece(byteLength: number, isFetched: boolean): void;
 }
 
 /** One writer's copy of a file. It has a name of its own, so two writers never share one and need no lock. */
-export class Incoming {
+export class PartialFile {
   readonly path: string;
   readonly #folder: string;
   readonly #file: HubFile;
@@ -37,7 +37,7 @@ export class Incoming {
   }
 
   /** Completes the file and checks it. Throws `integrity` if the Hub's hash is not that of its bytes. */
-  async fetch(options: IncomingOptions): Promise<void> {
+  async fetch(options: PartialFileOptions): Promise<void> {
     const { hash, remote } = this.#file;
     if (this.#claim()) {
       if (await this.#fill(true, options)) return;
@@ -77,7 +77,7 @@ export class Incoming {
     return false;
   }
 
-  async #fill(resumes: boolean, options: IncomingOptions): Promise<boolean> {
+  async #fill(resumes: boolean, options: PartialFileOptions): Promise<boolean> {
     const { remote } = this.#file;
     using hash = await FileHash.start(this.#file);
     let from = resumes ? await hash.addFile(this.path, options.signal) : 0;
