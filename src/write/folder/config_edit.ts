@@ -16,8 +16,8 @@ export interface ConfigEdit {
   readonly values?: Readonly<Record<string, unknown>>;
 }
 
-/** A member of an object, by the places of its bytes. */
-interface Member {
+/** A member of a JSON object, and the range of its bytes. */
+interface MemberRange {
   readonly key: string;
   readonly start: number;
   readonly end: number;
@@ -33,7 +33,7 @@ const TORCH_NAMES: Partial<Record<Dtype, string>> = {
 };
 const FLOAT_NAME = /^(torch\.)?(?:b?float16|float32|float64|half|float|double)$/;
 const DTYPE_KEYS = ["dtype", "torch_dtype"];
-/** It names the weights' file, which now has the usual name. */
+/** This key names the weights' file. It is removed, since the output has the usual name. */
 const FILE_KEY = "transformers_weights";
 const MAX_DEPTH = 64;
 
@@ -48,17 +48,17 @@ export function editConfig(
   const changes = new Set<string>();
 
   function visitObject(depth: number, isDtype: boolean, takesValues = depth === 0): void {
-    const members: Member[] = [];
+    const members: MemberRange[] = [];
     json.expect(OPEN_OBJECT);
     for (let more = !json.take(CLOSE_OBJECT); more; more = json.more(CLOSE_OBJECT)) {
-      const start = (json.peek(), json.position);
+      const start = nextTokenAt();
       const key = json.key();
       const isSection = SECTION_KEYS.includes(key);
       const isSet = takesValues && Object.hasOwn(values, key) && (depth === 0 || !isSection);
-      const valueStart = (json.peek(), json.position);
+      const valueStart = nextTokenAt();
       const isRemoved = !isSet && (isSection ? isDequantized === true : depth === 0 && key === FILE_KEY);
       if (isRemoved) changes.add(`removed ${key}`);
-      // A quantization's own dtypes are those of its scales and its arithmetic.
+      // The dtypes in a quantization section describe its scales and its arithmetic, so they are not changed.
       if (isSection || isRemoved || isSet) json.skip(depth + 1);
       else if (depth === 0 && key === "text_config" && json.peek() === OPEN_OBJECT) visitObject(1, false, true);
       else visit(depth + 1, isDtype || DTYPE_KEYS.includes(key));
@@ -84,6 +84,12 @@ export function editConfig(
     });
   }
 
+  /** Skips white space, and gives the position after it. */
+  function nextTokenAt(): number {
+    json.peek();
+    return json.position;
+  }
+
   function textOf(key: string, value: unknown): string {
     changes.add(typeof value === "object" ? `set ${key}` : `set ${key} to ${value}`);
     return JSON.stringify(value, null, 2).replaceAll("\n", "\n  ");
@@ -102,7 +108,11 @@ export function editConfig(
     } else json.skip(depth);
   }
 
-  json.position = String(bytes.subarray(0, 3)) === BYTE_ORDER_MARK ? 3 : 0;
+  if (String(bytes.subarray(0, 3)) === BYTE_ORDER_MARK) {
+    json.position = 3;
+    splices.push({ start: 0, end: 3, text: "" });
+    changes.add("removed the byte-order mark, which Python refuses");
+  }
   visitObject(0, false);
   if (json.peek() >= 0) throw json.unexpected("the end");
   let done = 0;
