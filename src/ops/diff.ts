@@ -8,7 +8,7 @@ import { type Part, resolve } from "../listing/part.ts";
 import { inStoredOrder } from "../listing/read.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
 import { type Distance, mergeDistances, noDistance } from "../tensor/compare.ts";
-import { compareNames } from "./summary.ts";
+import { compareNames } from "./name_order.ts";
 
 /** Roughly the memory that comparing one pair of tensors allocates and drops. */
 const PAIR_GARBAGE_BYTES = 2 ** 11;

@@ -7,7 +7,7 @@ import { checkSyntax, isTensor } from "../schema/syntax.ts";
 import type { Schema } from "../schema/types.ts";
 import { checkNotOfModel, writeSmallFile } from "../write/commit/small_file.ts";
 import { readJson } from "./json_file.ts";
-import { compareNames } from "./summary.ts";
+import { compareNames } from "./name_order.ts";
 
 /** Deeper steps stay together in one key. */
 const MAX_DEPTH = 24;

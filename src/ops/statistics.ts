@@ -29,3 +29,23 @@ export async function statistics(model: ModelSource, options: JobOptions = {}): 
     throw explain("read", error, catalog);
   }
 }
+
+/**
+ * The statistics of all the values that `parts` describe, such as the pieces of one tensor.
+ *
+ * ```ts
+ * import assert from "node:assert/strict";
+ * import { Tensor } from "@tensorfile/tensorfile/core";
+ *
+ * const halves = [[1, 2], [3, 6]].map((values) => new Tensor("F32", [2], Float32Array.from(values)));
+ * assert.equal(combineStatistics(halves.map((half) => half.stats())).mean, 3);
+ * ```
+ */
+export function combineStatistics(parts: Iterable<Statistics>): Statistics {
+  const total = noMoments();
+  for (const { count, std, ...part } of parts) {
+    const finite = count - part.nans - part.infinities;
+    mergeMoments(total, { ...part, finite, squares: std * std * finite });
+  }
+  return toStatistics(total);
+}

@@ -6,7 +6,9 @@ import { deserialize, open, save, serialize, Tensor } from "../../mod.ts";
 import { diff, openMended, statistics } from "../../src/ops/mod.ts";
 import { formatValues } from "../../src/ops/numpy_text.ts";
 import { preview } from "../../src/ops/preview.ts";
-import { compareNames, foldLayers, summarize } from "../../src/ops/summary.ts";
+import { summarize } from "../../src/ops/inspect/summary.ts";
+import { foldLayers } from "../../src/ops/inspect/fold.ts";
+import { compareNames } from "../../src/ops/name_order.ts";
 import { assertSameBytes, counting, entry, f32, misalignedFile, noise, rawFile, scratch } from "../support.ts";
 
 const modelOf = (tensors, metadata = {}) => deserialize(serialize(tensors, { metadata }));

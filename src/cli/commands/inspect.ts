@@ -1,27 +1,35 @@
 import { counted, escapeText, formatShape, grouped, size } from "../../format/text.ts";
 import type { GgufValue } from "../../formats/gguf/values.ts";
-import { tensorsOf } from "../../model/model_source.ts";
 import { NOT_SELECTED } from "../../open/advice.ts";
 import { labelOf } from "../../open/input.ts";
-import { describeMetadata } from "../../ops/describe.ts";
-import { describeWeights } from "../../ops/scales.ts";
-import { foldLayers, summarize, type Totals } from "../../ops/summary.ts";
+import type { AnyModel } from "../../open/summary.ts";
+import { foldLayers } from "../../ops/inspect/fold.ts";
+import { inspectModel } from "../../ops/inspect/inspect.ts";
+import type { Totals } from "../../ops/inspect/summary.ts";
+import type { Arguments } from "../arguments.ts";
 import type { Command } from "../command.ts";
-import { FILTER_OPTION, filterOf, filterOfOthers } from "../filter.ts";
+import { FILTER_OPTION, filterOf } from "../filter.ts";
 import { INPUT_OPTIONS, notesOf, openOperand, VARIANT_OPTION } from "../input.ts";
 import { shortened, table, toJson } from "../text.ts";
 
-function amounts({ tensors, parameters, byteLength }: Totals): string[] {
-  return [counted(tensors, "tensor"), counted(parameters, "parameter"), size(byteLength)];
+function amounts({ tensors, parameters, isLowerBound, byteLength }: Totals): string[] {
+  const count = counted(parameters, "parameter");
+  return [counted(tensors, "tensor"), isLowerBound ? `at least ${count}` : count, size(byteLength)];
 }
 
-/** A vocabulary has a hundred thousand items. */
+/** A value of GGUF's metadata. A list is cut short unless `all` is set, since a vocabulary has 100,000 items. */
 function ggufText({ type, value }: GgufValue, all: boolean): string {
   if (type === "f32" && typeof value === "number") return String(Number(value.toPrecision(7)));
   if (!Array.isArray(value)) return all ? String(value) : shortened(String(value));
   return all || value.length <= 8
     ? toJson(value)
     : `${shortened(toJson(value.slice(0, 4)))} and ${grouped(value.length - 4)} more`;
+}
+
+/** What `--filter` selects. It may also match tensors that the model lists but cannot read. */
+function namesOf(args: Arguments, model: AnyModel): ((name: string) => boolean) | undefined {
+  const unread = model.summary.skipped.filter(({ what }) => what !== NOT_SELECTED).map(({ path }) => path);
+  return filterOf(args, { keys: () => [...model.keys(), ...unread] });
 }
 
 export const inspect: Command = {
@@ -42,22 +50,13 @@ export const inspect: Command = {
     using model = await openOperand(args, { isListingOnly: true, skipUnsupported: true });
     const { metadata, summary } = model;
     const { format, gguf } = summary;
-    const isListed = filterOfOthers(args);
-    const unread = summary.skipped.filter(({ path, what }) => what !== NOT_SELECTED && isListed(path));
-    const chosen = tensorsOf(model, { names: unread.length > 0 ? isListed : filterOf(args, model) });
-    const infos = Array.from(chosen.keys(), (name) => chosen.info(name));
-    const described = describeMetadata(model);
+    const { totals, dtypes, tensors, described, unread } = inspectModel(model, { names: namesOf(args, model) });
     const explained = new Set(all ? [] : described.flatMap(({ keys }) => keys));
     const pairs = gguf
       ? Object.entries(gguf).map(([key, value]) => [`  ${key}`, value.type, ggufText(value, all)])
       : Object.entries(metadata).filter(([key]) => !explained.has(key)).map((
         [key, value],
       ) => [`  ${key}`, all ? value : shortened(value)]);
-    const packed = unread.flatMap(({ path: name, packed }) =>
-      packed ? { name, dtype: packed.type, shape: packed.shape, byteLength: packed.byteLength } : []
-    );
-    const { totals, dtypes, tensors } = summarize([...infos, ...packed], describeWeights(chosen));
-    const others = unread.filter(({ packed }) => !packed);
     const section = (title: string, lines: string[]): string[] => lines.length > 0 ? ["", title, ...lines] : [];
     return {
       json: {
@@ -69,7 +68,7 @@ export const inspect: Command = {
         totals,
         dtypes: Object.fromEntries(dtypes),
         tensors,
-        unread: others,
+        unread,
       },
       notes: notesOf({ summary: { ...summary, skipped: [] } }),
       lines: () => [
@@ -93,7 +92,7 @@ export const inspect: Command = {
         ),
         ...section(
           "Tensors that cannot be read",
-          table(others.map(({ path, what }) => [`  ${shortened(path, 400)}`, what])),
+          table(unread.map(({ path, what }) => [`  ${shortened(path, 400)}`, what])),
         ),
       ],
     };

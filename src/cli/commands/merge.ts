@@ -6,7 +6,7 @@ import { checkCrcs } from "../../model/checks.ts";
 import { contentsOf, type ModelSource } from "../../model/model_source.ts";
 import { labelOf } from "../../open/input.ts";
 import { checkNoAdapterAndBase, merge as mergeModels, type Merged } from "../../ops/merge.ts";
-import { compareNames } from "../../ops/summary.ts";
+import { compareNames } from "../../ops/name_order.ts";
 import { writeModel } from "../../write/folder/save_model.ts";
 import type { Arguments } from "../arguments.ts";
 import type { Command, Report } from "../command.ts";

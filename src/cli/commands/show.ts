@@ -6,6 +6,7 @@ import { NOT_SELECTED } from "../../open/advice.ts";
 import { formatValues } from "../../ops/numpy_text.ts";
 import { preview } from "../../ops/preview.ts";
 import { parseSlice } from "../arguments.ts";
+import { codesNotes } from "../codes_note.ts";
 import type { Command } from "../command.ts";
 import { INPUT_OPTIONS, openOperand, VARIANT_OPTION } from "../input.ts";
 
@@ -39,7 +40,7 @@ export const show: Command = {
     const shown = await preview(chosen, name, { all: args.has("all") });
     return {
       json: { name, ...shown },
-      notes: model.summary.notes,
+      notes: [...model.summary.notes, ...codesNotes(tensorsOf(chosen, { names: [name] }))],
       lines: () => [`${escapeText(name)}  ${shown.dtype} ${formatShape(shown.shape)}`, formatValues(shown)],
     };
   },

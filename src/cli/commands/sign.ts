@@ -7,7 +7,7 @@ import { type Detached, sign as signModel, signDetached, type Trust } from "../.
 import { isFolder } from "../../io/files/folder.ts";
 import { codeOf } from "../../io/files/system_error.ts";
 import { isUrl } from "../../open/input.ts";
-import { Commit } from "../../write/commit/commit.ts";
+import type { Commit } from "../../write/commit/commit.ts";
 import { writeModel, type WriteModelOptions } from "../../write/folder/save_model.ts";
 import type { Arguments } from "../arguments.ts";
 import type { Command, Report } from "../command.ts";

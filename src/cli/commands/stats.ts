@@ -2,10 +2,11 @@ import type { Description } from "../../format/shape.ts";
 import { formatShape, grouped } from "../../format/text.ts";
 import { checkCrcs } from "../../model/checks.ts";
 import { contentsOf, tensorsOf } from "../../model/model_source.ts";
+import { compareNames } from "../../ops/name_order.ts";
 import { statistics } from "../../ops/statistics.ts";
-import { compareNames } from "../../ops/summary.ts";
 import { decodedNameOf } from "../../quantized/names.ts";
 import type { Statistics } from "../../tensor/statistics.ts";
+import { codesNotes } from "../codes_note.ts";
 import type { Command } from "../command.ts";
 import { FILTER_OPTION, filterOf } from "../filter.ts";
 import { INPUT_OPTIONS, notesOf, openOperand } from "../input.ts";
@@ -52,7 +53,7 @@ export const stats: Command = {
     };
     return {
       json: { tensors: names.values().map(recordOf) },
-      notes: notesOf(model),
+      notes: [...notesOf(model), ...codesNotes(chosen)],
       lines: () => tableOf([undefined, ...names], rowOf, { firstNumber: 3 }),
     };
   },

@@ -1,10 +1,11 @@
-// Metadata by the conventions that tools have for it, in words. None of it is checked: it is what the file says.
-import type { Metadata } from "../format/header_scanner.ts";
-import { membersOf } from "../format/json.ts";
-import type { ModelSource } from "../model/model_source.ts";
-import { isQuantizationKey } from "../quantized/settings.ts";
-import { isSealKey, SEAL_PREFIX } from "../write/stale.ts";
-import { describeWeights, scalesOf } from "./scales.ts";
+// Explains the metadata keys that well-known tools write. None of it is checked: it is what the file says.
+import type { Metadata } from "../../format/header_scanner.ts";
+import { membersOf } from "../../format/json.ts";
+import type { ModelSource } from "../../model/model_source.ts";
+import { isQuantizationKey } from "../../quantized/settings.ts";
+import { isSealKey, SEAL_PREFIX } from "../../write/stale.ts";
+import { scalesOf } from "../scales.ts";
+import type { QuantizedWeights } from "./weights.ts";
 
 /** What one convention says of a model. */
 export interface MetadataSection {
@@ -42,7 +43,7 @@ const KOHYA_SETTINGS: Readonly<Record<string, string>> = {
 };
 
 /** Reads ModelSpec, kohya's training records, quantization and a seal. A convention that a model lacks is left out. */
-export function describeMetadata(model: ModelSource): MetadataSection[] {
+export function describeMetadata(model: ModelSource, quantized: QuantizedWeights): MetadataSection[] {
   const { metadata } = model;
   const all = Object.keys(metadata);
   const section = (
@@ -65,7 +66,7 @@ export function describeMetadata(model: ModelSource): MetadataSection[] {
       (key) => key.startsWith("ss_"),
       (keys) => keys.length > 0 ? kohyaRows(metadata, keys) : [],
     ),
-    ...section("Quantization", isQuantizationKey, (keys) => quantizationRows(model, keys)),
+    ...section("Quantization", isQuantizationKey, (keys) => quantizationRows(model, keys, quantized)),
     ...section("Seal (not verified)", isSealKey, (keys) => keys.length > 0 ? sealRows(metadata) : []),
   ];
 }
@@ -107,7 +108,7 @@ function kohyaRows(metadata: Metadata, keys: readonly string[]): LabelledValue[]
   return [...rows, ["Recorded", `${keys.length} settings in all`]];
 }
 
-function quantizationRows(model: ModelSource, keys: readonly string[]): LabelledValue[] {
+function quantizationRows(model: ModelSource, keys: readonly string[], { weights }: QuantizedWeights): LabelledValue[] {
   const text = (value: unknown): string =>
     typeof value === "object" && value !== null ? `${Object.keys(value).length} entries` : String(value);
   const declared = keys.flatMap((key): LabelledValue[] => {
@@ -123,9 +124,7 @@ function quantizationRows(model: ModelSource, keys: readonly string[]): Labelled
         : [labelOf(name), text(member)]
     );
   });
-  const schemes = describeWeights(model).values().filter(({ scheme }) => scheme).map(({ scheme }) =>
-    [scheme, 1] as const
-  );
+  const schemes = weights.values().map(({ scheme = "not known" }) => [scheme, 1] as const);
   return [["Scheme", tally(schemes)], ...declared, [
     "Weights with a scale",
     tally(Array.from(scalesOf(model).keys(), (name) => [model.info(name).dtype, 1])),

@@ -1,33 +1,5 @@
-import { elementCount } from "../format/shape.ts";
-import type { WeightDescription } from "./scales.ts";
-
-/** How much some tensors hold. */
-export interface Totals {
-  /** The number of tensors. */
-  tensors: number;
-  /** The number of values. A packed weight counts those that it stands for, and its companions count none. */
-  parameters: number;
-  /** The size of their data. */
-  byteLength: number;
-}
-
-/** A tensor as a listing shows it. Its dtype may be another format's, such as `Q4_K`. */
-export interface ListedTensor {
-  readonly name: string;
-  readonly dtype: string;
-  readonly shape: readonly number[];
-  readonly byteLength: number;
-}
-
-/** What the headers say of a model. */
-export interface Summary {
-  /** Of all tensors. */
-  readonly totals: Totals;
-  /** By dtype, largest first. */
-  readonly dtypes: ReadonlyMap<string, Totals>;
-  /** In natural order. */
-  readonly tensors: readonly ListedTensor[];
-}
+// Shortens a list of tensors by writing the numbered layers as ranges.
+import type { ListedTensor } from "./summary.ts";
 
 /** Tensors that differ only by a layer's number. */
 export interface FoldedTensors extends ListedTensor {
@@ -44,50 +16,6 @@ const LAYER_NUMBER = /(^|[._/])(0|[1-9]\d{0,14})(?=$|[._/])/;
 
 /** Longer names are not folded: the time grows with the square of how many numbers a name has. */
 const MAX_FOLDED_LENGTH = 1024;
-
-function isDigit(code: number): boolean {
-  return code >= 0x30 && code <= 0x39;
-}
-
-/** Orders names as a person would, with `h.2` before `h.10`. `Intl.Collator` takes longer to load than a header. */
-export function compareNames(left: string, right: string): number {
-  let at = 0;
-  while (at < left.length && left.charCodeAt(at) === right.charCodeAt(at)) at++;
-  let leftEnd = at;
-  let rightEnd = at;
-  while (isDigit(left.charCodeAt(leftEnd))) leftEnd++;
-  while (isDigit(right.charCodeAt(rightEnd))) rightEnd++;
-  const inNumbers = isDigit(left.charCodeAt(at - 1)) || (leftEnd > at && rightEnd > at);
-  // Of two numbers, the one with more digits is the greater.
-  if (inNumbers && leftEnd !== rightEnd) return leftEnd - rightEnd;
-  if (left === right) return 0;
-  return left < right ? -1 : 1;
-}
-
-/** Counts and orders tensors. */
-export function summarize(
-  listed: readonly ListedTensor[],
-  quantized?: ReadonlyMap<string, WeightDescription>,
-): Summary {
-  const tensors = listed.toSorted((a, b) => compareNames(a.name, b.name));
-  const totalOf = (some: readonly ListedTensor[]): Totals => ({
-    tensors: some.length,
-    parameters: some.reduce(
-      (sum, { name, shape }) => sum + (quantized?.get(name)?.parameters ?? elementCount(shape)),
-      0,
-    ),
-    byteLength: some.reduce((sum, { byteLength }) => sum + byteLength, 0),
-  });
-  const dtypes = Array.from(
-    Map.groupBy(tensors, ({ dtype }) => dtype),
-    ([dtype, some]) => [dtype, totalOf(some)] as const,
-  );
-  return {
-    totals: totalOf(tensors),
-    dtypes: new Map(dtypes.sort((a, b) => b[1].byteLength - a[1].byteLength)),
-    tensors,
-  };
-}
 
 /** Folds tensors, given in natural order, that have the same dtype and shape and differ only by numbers in the name. */
 export function foldLayers(tensors: readonly ListedTensor[]): FoldedTensors[] {
