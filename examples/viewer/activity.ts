@@ -1,5 +1,5 @@
-import type { Progress, Wait } from "../../src/browser.ts";
-import { button, element, size } from "./dom.ts";
+import { formatSize, type Progress, type Wait, withoutOptionAdvice } from "../../src/browser.ts";
+import { button, element } from "./dom.ts";
 
 /** What the page is doing: opening a model, or measuring a tensor. It does one thing at a time. */
 export class Activity {
@@ -17,7 +17,8 @@ export class Activity {
     Activity.current?.stop();
     Activity.current = this;
     this.#place = place;
-    this.#say(`${this.#label = label}…`);
+    this.#label = label;
+    this.#say(`${label}…`);
     this.#bar.ariaLabel = "Progress";
   }
 
@@ -30,7 +31,7 @@ export class Activity {
     clearInterval(this.#countdown);
   }
 
-  /** Shows what `work` makes, or else why it has not, with what `otherwise` makes. */
+  /** Shows the nodes that `work` gives. If it fails or is cancelled, shows that, followed by those of `otherwise`. */
   async run(work: () => Promise<Node[]>, otherwise: (error?: unknown) => Node[]): Promise<void> {
     const finish = (nodes: Node[]): void => {
       if (this.signal.aborted) return;
@@ -39,11 +40,11 @@ export class Activity {
     };
     const cancel = button("Cancel", () => finish([element("p", "", "Cancelled."), ...otherwise()]));
     this.#place.replaceChildren(element("div", "activity", this.#line, this.#bar, cancel));
-    finish(await work().catch((error) => [element("p", "failed", error.message), ...otherwise(error)]));
+    finish(await work().catch((error) => [element("p", "failed", withoutOptionAdvice(error)), ...otherwise(error)]));
   }
 
   showProgress({ doneBytes, totalBytes }: Progress, label = this.#label): void {
-    this.#say(`${label}: ${size(doneBytes)} of ${size(totalBytes)}`);
+    this.#say(`${label}: ${formatSize(doneBytes)} of ${formatSize(totalBytes)}`);
     this.#bar.value = doneBytes / totalBytes;
   }
 

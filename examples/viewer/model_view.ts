@@ -1,10 +1,13 @@
 // The open model: its name, its lists, the search in them, and the keys that move about.
+import { escapeText } from "../../src/browser.ts";
 import { Activity } from "./activity.ts";
 import { showDetails } from "./details.ts";
-import { byId, clipped, counted, element, number, paged, visible } from "./dom.ts";
+import { byId, element, paged } from "./dom.ts";
 import { metadataList } from "./metadata.ts";
-import type { Shown } from "./shown.ts";
-import { type Choose, leafOf, sizeOf, treeOf } from "./tree.ts";
+import { findMetadata, findTensors } from "./search.ts";
+import { clipped, counted, number, totalsText } from "./text.ts";
+import { type ChooseHandler, leafOf, treeOf } from "./tree.ts";
+import type { ViewedModel } from "./viewed_model.ts";
 
 const TITLE = document.title;
 const TABS = ["tensors", "metadata"] as const;
@@ -13,35 +16,49 @@ let chosen: HTMLElement | undefined;
 
 export function hideModel(): void {
   document.title = TITLE;
-  byId("model").hidden = byId("details").hidden = true;
-  for (const id of [...TABS, "name", "summary", "notes", "chosen", "about", "values"]) byId(id).replaceChildren();
+  byId("model").hidden = true;
+  byId("details").hidden = true;
+  for (const id of [...TABS, "name", "summary", "quantization", "dtypes", "notes", "chosen", "about", "values"]) {
+    byId(id).replaceChildren();
+  }
 }
 
-export function showModel(model: Shown): void {
-  const { name, format, notes, rows } = model;
-  const parameters = rows.reduce((sum, { shape = [0] }) => sum + shape.reduce((a, b) => a * b, 1), 0);
-  document.title = `${visible(clipped(name))} · ${TITLE}`;
-  byId("name").append(visible(clipped(name)));
-  byId("summary").append(
-    `${counted(rows.length, "tensor")}, ${counted(parameters, "parameter")}, ${sizeOf(rows)}, ${format}`,
-  );
+export function showModel(model: ViewedModel): void {
+  const { format, notes, totals, dtypes } = model;
+  const name = escapeText(clipped(model.name));
+  document.title = `${name} · ${TITLE}`;
+  byId("name").append(name);
+  byId("summary").append(`${totalsText(totals)}, ${format}`);
+  byId("quantization").append(...quantizationOf(model));
+  byId("dtypes").append(...Array.from(dtypes, ([dtype, some]) => element("li", "", `${dtype}: ${totalsText(some)}`)));
   byId("notes").append(...notes.map((note) => element("li", "", note)));
   search.value = "";
-  (search.oninput = () => showLists(model))();
+  search.oninput = () => showLists(model);
+  showLists(model);
   showTab("tensors");
   byId("model").hidden = false;
 }
 
-/** Lists what has every word of the search. */
-function showLists(model: Shown): void {
-  const words = search.value.toLowerCase().split(/\s+/).filter(Boolean);
-  const isAll = words.length === 0;
-  const hasWords = (text: string): boolean => words.every((word) => text.includes(word));
-  const rows = model.rows.filter(({ name, type = "" }) => isAll || hasWords(`${name} ${type}`.toLowerCase()));
-  const metadata = model.metadata.filter((entry) => isAll || hasWords(entry.join(" ").toLowerCase()));
-  const choose: Choose = (row, leaf) => {
+/** Says that a model is quantized, and how many weights each scheme has. */
+function quantizationOf({ rows }: ViewedModel): Node[] {
+  const weights = rows.flatMap(({ weight }) => weight ?? []);
+  if (weights.length === 0) return [];
+  const counts = [...Map.groupBy(weights, ({ scheme }) => scheme ?? "an unknown scheme")]
+    .sort(([, a], [, b]) => b.length - a.length)
+    .map(([scheme, { length }]) => `${scheme} (${counted(length, "weight")})`);
+  return [element("b", "", "Quantized: "), element("span", "", counts.join(", "))];
+}
+
+/** Lists what the search finds, or else everything. */
+function showLists(model: ViewedModel): void {
+  const query = search.value.trim();
+  const isAll = query === "";
+  const rows = isAll ? model.rows : findTensors(model.rows, query);
+  const metadata = isAll ? model.metadata : findMetadata(model.metadata, query);
+  const choose: ChooseHandler = (row, leaf) => {
     chosen?.removeAttribute("aria-current");
-    (chosen = leaf).ariaCurrent = "true";
+    chosen = leaf;
+    leaf.ariaCurrent = "true";
     showDetails(model, row);
     leaf.scrollIntoView({ block: "nearest" });
   };

@@ -1,20 +1,16 @@
 import assert from "node:assert/strict";
-import { mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
-import process from "node:process";
+import { mkdirSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { test } from "node:test";
-import { pathToFileURL } from "node:url";
-import { Tally } from "../../examples/viewer/tally.ts";
-import { DTYPES, save, serialize, Tensor } from "../../mod.ts";
+import { save, serialize, Tensor } from "../../mod.ts";
 import { realModel } from "../../tools/peers.ts";
 import { startNginx } from "../../tools/servers.ts";
 import { SAMPLES } from "../blobs.ts";
 import { ignoreRange, serve } from "../server.ts";
-import { entry, f32, filled, IS_DENO, noise, rawFile, ROOT, succeed, valuesOf, workplace } from "../support.ts";
+import { entry, f32, filled, IS_DENO, rawFile, workplace } from "../support.ts";
 import { allowPages, launch, withPage } from "./browser_support.ts";
+import { makeQuantizedModels, QUANTIZED_JOBS } from "./viewer_quantized.ts";
+import { buildViewer, SCREENS, VIEWER, visitor } from "./viewer_support.ts";
 
-const VIEWER = pathToFileURL(join(ROOT, "dist/viewer/index.html")).href;
-const SCREENS = { desktop: { width: 1280, height: 800 }, phone: { width: 375, height: 667 } };
 const MARKUP = "<img src=x onerror=document.title='owned'>";
 const LARGE = 5_000_000;
 
@@ -46,53 +42,16 @@ async function makeFiles(at) {
     ...SAMPLES["a PyTorch zip"],
   });
   await save(at("set/"), filled(1), { maxShardSize: 8 });
+  const names = ["a.layernorm.weight", "h.0.norm.weight", "Norm.weight", "norm.weight"];
+  at.put({
+    "names.safetensors": serialize(names.map((name) => [name, f32([1], [0])])),
+    "cache/blobs/1234": serialize(filled(1)),
+    "cache/refs/main": "abc",
+  });
+  mkdirSync(at("cache/snapshots/abc"), { recursive: true });
+  symlinkSync("../../blobs/1234", at("cache/snapshots/abc/model.safetensors"));
   at.put({ "set/config.json": "{}", "set/.git/model.safetensors": "" });
   return large.stats();
-}
-
-/** What a visitor does and sees. */
-function visitor(page, at) {
-  const self = {
-    see: (text) => page.getByText(text).filter({ visible: true }).first().waitFor(),
-    press: (name) => page.getByRole("button", { name }).first().click(),
-    open: (hasText) => page.locator("summary", { hasText }).click(),
-    text: (selector) => page.locator(selector).innerText(),
-    async pick(...names) {
-      const [chooser] = await Promise.all([
-        page.waitForEvent("filechooser"),
-        self.press(names[0].endsWith("/") ? "Choose a folder" : "Choose files"),
-      ]);
-      await chooser.setFiles(names.map((name) => at(name)));
-    },
-    async drop(...names) {
-      const session = await page.context().newCDPSession(page);
-      const data = { items: [], files: names.map((name) => at(name)), dragOperationsMask: 1 };
-      for (const type of ["dragEnter", "dragOver", "drop"]) {
-        await session.send("Input.dispatchDragEvent", { type, x: 50, y: 50, data });
-      }
-    },
-    async visit(url) {
-      await page.getByLabel("Address").fill(url);
-      await self.press("Open");
-    },
-    async facts() {
-      await self.see("Measured");
-      const cells = await page.locator(".facts > div").allInnerTexts();
-      return Object.fromEntries(cells.map((cell) => cell.split("\n")));
-    },
-    /** Whether all of an element is on the screen, with nothing over it. */
-    isInView: (selector) =>
-      page.locator(selector).evaluate((element) => {
-        const { left, right, top, bottom } = element.getBoundingClientRect();
-        return [top + 2, bottom - 2].every((y) => element.contains(document.elementFromPoint((left + right) / 2, y)));
-      }),
-    /** Keeps a picture in dist/viewer/, and checks that the page is no wider than the screen. */
-    async look(name) {
-      await page.screenshot({ path: join(ROOT, `dist/viewer/screenshots/${name}-${page.viewportSize().width}.png`) });
-      assert(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth));
-    },
-  };
-  return self;
 }
 
 const JOBS = {
@@ -100,7 +59,8 @@ const JOBS = {
     await user.pick("large.safetensors");
     await page.evaluate(() => {
       const values = document.getElementById("values");
-      const seen = globalThis.seen = new Set();
+      const seen = new Set();
+      globalThis.seen = seen;
       new MutationObserver(() => seen.add(values.querySelector(".activity span")?.textContent))
         .observe(values, { subtree: true, childList: true });
     });
@@ -111,7 +71,7 @@ const JOBS = {
     const bars = await page.locator(".bars > div").evaluateAll((bars) => bars.map(({ title }) => title));
     assert.equal(bars.reduce((sum, title) => sum + parseInt(title.replaceAll(",", "")), 0), LARGE - 2);
     assert.deepEqual([bars[0], bars.at(-1)], ["1 value from -9.5", "1 value from 17"]);
-    assert((await page.evaluate(() => [...seen])).includes("Measuring: 8.39 MB of 20 MB"));
+    assert((await page.evaluate(() => [...seen])).includes("Measuring: 8.39 MB of 20.0 MB"));
     await user.look("measured");
   },
 
@@ -147,7 +107,7 @@ const JOBS = {
           /choose one of its models: "a.safetensors", "b.safetensors"/,
         ],
         [() => user.drop(all[0]), "only one shard"],
-        [() => user.drop("empty"), "holds no files"],
+        [() => user.drop("empty"), "shows no files in that folder"],
         [() => user.pick(...all, "b.safetensors"), 'Did not read "b.safetensors"'],
       ]
     ) {
@@ -158,12 +118,43 @@ const JOBS = {
     await user.look("folder");
   },
 
-  async "a folder can be dropped on a browser that has no file handles"({ page, user }) {
+  async "a folder can be dropped on a page that a server gave"({ page, user }) {
     await using server = await serve({ page: readFileSync(new URL(VIEWER)) });
     await page.goto(server.url("page"));
-    assert(await page.evaluate(() => delete DataTransferItem.prototype.getAsFileSystemHandle));
     await user.drop("set");
     await user.see("3 tensors");
+    await user.drop("cache/snapshots/abc");
+    await user.see("does not follow symbolic links");
+  },
+
+  async "a folder of links is explained, and the links themselves open"({ page, user }) {
+    for (const open of [() => user.drop("cache/snapshots/abc"), () => user.drop("cache"), () => user.pick("cache/")]) {
+      await page.reload();
+      await open();
+      await user.see("does not follow symbolic links");
+    }
+    await user.look("links");
+    await user.drop("cache/snapshots/abc/model.safetensors");
+    await user.see("3 tensors");
+  },
+
+  async "a folder that the browser withholds is called that"({ page, user }) {
+    await page.evaluate(() => {
+      DataTransferItem.prototype.getAsFileSystemHandle = () => Promise.reject(new DOMException("", "AbortError"));
+    });
+    await user.drop("set");
+    await user.see("did not let this page read that folder");
+  },
+
+  async "an exact name comes first in the search"({ page, user }) {
+    await user.pick("names.safetensors");
+    await page.getByLabel("Search").fill("norm.weight");
+    assert.deepEqual(await page.locator(".tensor > span").allInnerTexts(), [
+      "norm.weight",
+      "Norm.weight",
+      "h.0.norm.weight",
+      "a.layernorm.weight",
+    ]);
   },
 
   async "a server without CORS is called that"({ user, file }) {
@@ -200,9 +191,9 @@ const JOBS = {
     await user.visit(server.url("m"));
     await user.see("This server ignores ranges");
     await user.press("tail");
-    await user.see("downloads 20 MB");
+    await user.see("downloads 20.0 MB");
     await user.press("Download and measure");
-    await user.see(/ignores ranges, so the file is read from its start: [\d.]+ MB of 20 MB/);
+    await user.see(/ignores ranges, so the file is read from its start: [\d.]+ MB of 20\.0 MB/);
     await user.look("no-ranges");
     await user.press("Cancel");
     await user.press("Download and measure");
@@ -255,20 +246,20 @@ const JOBS = {
   async "integers are exact, and text stays text"({ page, user }) {
     await user.drop("b.safetensors");
     for (
-      const [name, ...range] of [["tokens", "1,001", "50,257"], ["weight F8", "2", "2"], ["<img", "1", "3"], [
+      const [name, ...range] of [["tokens", "1,001", "50,257"], ["weight scaled F8", "2", "8"], ["<img", "1", "3"], [
         "ids",
         "-9,007,199,254,740,993",
         "9,223,372,036,854,775,807",
       ]]
     ) {
-      if (name === "weight F8") await user.open(/^q /);
+      if (name === "weight scaled F8") await user.open(/^q /);
       await user.press(name);
       const { Min, Max } = await user.facts();
       assert.deepEqual([Min, Max], range);
     }
     await user.look("integers");
     await user.press("Metadata");
-    assert.equal(await user.text(".entry"), `${MARKUP}\n${MARKUP}\\u202e`);
+    assert.equal(await user.text(".entry:last-child"), `${MARKUP}\n${MARKUP}\\u202e`);
     assert.deepEqual([await page.locator("img").count(), await page.title()], [0, "b.safetensors · tensorfile viewer"]);
   },
 
@@ -278,7 +269,8 @@ const JOBS = {
     assert.equal((await user.facts()).Max, "5");
     await user.drop("m.gguf");
     await user.press("q Q8_0 [2, 32] · 68 B");
-    await user.see("Measured all 64 values");
+    await user.see("Measured all 64 dequantized values");
+    await user.see("Quantized: Q8_0 (1 weight)");
     await user.press("Metadata");
     await user.see("9223372036854775809");
     await user.look("gguf");
@@ -306,32 +298,17 @@ const JOBS = {
   },
 };
 
-test("the viewer's tally of pieces is that of the whole tensor, in every dtype", () => {
-  for (const dtype of DTYPES) {
-    const whole = dtype === "F64" ? noise("F32", [4000]).to("F64") : noise(dtype, [4000]);
-    const tally = new Tally();
-    for (const range of [[0, 4], [4, 8], [8, 4000]]) tally.add(whole.slice(range));
-    const { mean, std, ...exact } = whole.stats();
-    const bins = tally.bins.map(() => 0);
-    for (const [key, value] of Object.entries(exact)) assert.equal(Number(tally[key]), value, `${key} of ${dtype}`);
-    assert(Math.abs(tally.mean - mean) + Math.abs(tally.std - std) <= 1e-9 * std, dtype);
-    for (const value of (dtype === "C64" ? [...whole.data] : valuesOf(whole)).filter(Number.isFinite)) {
-      bins[Math.floor(value / tally.width) - tally.firstBin]++;
-    }
-    assert.deepEqual(tally.bins, bins, dtype);
-  }
-});
-
 test("the viewer", { skip: !IS_DENO }, async (t) => {
   using at = workplace();
-  succeed([process.execPath, "task", "viewer"], { cwd: ROOT });
+  buildViewer();
   const expected = await makeFiles(at);
+  await makeQuantizedModels(at);
   const file = readFileSync(at("large.safetensors"));
   mkdirSync(at("empty"));
   await using nginx = await startNginx(realModel("openai-community/gpt2"));
   await using browser = await launch();
   for (const [screen, viewport] of Object.entries(SCREENS)) {
-    for (const [name, job] of Object.entries(JOBS)) {
+    for (const [name, job] of Object.entries({ ...JOBS, ...QUANTIZED_JOBS })) {
       await t.test(`on a ${screen}, ${name}`, () =>
         withPage(
           browser,
