@@ -89,11 +89,16 @@ export function tryRead(fd: number, target: Uint8Array, byteOffset: number): boo
 }
 
 /** Reads from `fd` to a position in `memory`, as a hot loop should: with no view. Calls `otherwise` if that fails. */
-export function readerInto(memory: Uint8Array, fd: number, otherwise: PositionedRead): PositionedRead {
+export function readerInto(
+  memory: Uint8Array,
+  fd: number,
+  otherwise: (target: Uint8Array, byteOffset: number) => void,
+): PositionedRead {
   const libc = native()!;
   const pread = posixCall(libc, "pread");
   const base = addressOf(libc, memory);
   return (at, byteOffset, byteLength) => {
-    if (pread(fd, base + at, byteLength, byteOffset) !== byteLength) otherwise(at, byteOffset, byteLength);
+    const isRead = pread(fd, base + at, byteLength, byteOffset) === byteLength;
+    if (!isRead) otherwise(memory.subarray(at, at + byteLength), byteOffset);
   };
 }

@@ -52,7 +52,7 @@ export function borrow({ address, byteLength }: Omit<Loan, "replaceable">): Uint
 let pid: number | undefined;
 let mayCopyFrom: boolean | undefined;
 let canMovePages = true;
-let isStageAdvised = false;
+let advisedStage: number | undefined;
 let isStageKept: boolean | undefined;
 
 /** Whether `copyFrom` works. Only Linux has the call, and a container may forbid it. */
@@ -92,7 +92,8 @@ export function fillLoan(loan: Loan, stage: Uint8Array, fill: (target: Uint8Arra
   const pages = roundUp(base, HUGE_PAGE_BYTES);
   const memcpy = posixCall(libc, "memcpy");
   const room = roundUp(base + stage.length + 1, HUGE_PAGE_BYTES) - HUGE_PAGE_BYTES - pages;
-  isStageAdvised ||= libc.c.madvise(pages, room, libc.MADV_HUGEPAGE!) === 0;
+  if (pages !== advisedStage) libc.c.madvise(pages, room, libc.MADV_HUGEPAGE!);
+  advisedStage = pages;
   for (let at = address; at < end;) {
     const next = Math.min(end, at - at % HUGE_PAGE_BYTES + room);
     // An address of the loan plus `shift` is its place on the stage.

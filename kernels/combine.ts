@@ -26,10 +26,10 @@ export function addLowRank(
   columns: usize,
   rank: usize,
   scale: f32,
-  spare: usize,
   from: usize,
   up: usize,
   down: usize,
+  spare: usize,
 ): bool {
   const rowBytes = columns * 4;
   const upBytes = rank * 4;

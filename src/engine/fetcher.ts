@@ -1,9 +1,10 @@
 // Tasks are synchronous. For a source whose reads are slow or must be awaited, what a task needs is fetched first.
 import type { Range } from "../tensor/expression.ts";
+import { type Group, groupRanges } from "../tensor/range_groups.ts";
 import { readFrom } from "../tensor/read.ts";
 import { withBuffer } from "./buffers.ts";
 import { Limiter, settleAll } from "./limiter.ts";
-import { type Group, groupRanges, planStaging, type RangeMap } from "./ranges.ts";
+import { planStaging, type RangeMap } from "./ranges.ts";
 import { type ByteSource, fetchingOf, someLeaf, type Source } from "./source.ts";
 import { needsOf, type Piece } from "./task.ts";
 

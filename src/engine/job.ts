@@ -12,7 +12,7 @@ import type { Source } from "./source.ts";
 import type { Kind, Outcome, Piece, Task } from "./task.ts";
 import { coreCount, ioLanes, TUNING } from "./tuning.ts";
 import { pauseIfDue } from "./turns.ts";
-import { isCopied, type Survey, surveyOf, type Workload } from "./workload.ts";
+import { checkedHeapBytesOf, isCopied, type Survey, surveyOf, type Workload } from "./workload.ts";
 
 /** The chunks that all jobs together fetch at once. Each job gets a share, so that a slow server holds up no other. */
 const FETCHED_CHUNKS = 32;
@@ -39,7 +39,7 @@ export class Job implements Disposable {
     this.#options = options;
     const { isBlank, waitsForCaller } = workload;
     this.survey = surveyOf(workload);
-    const { totalBytes, workBytes, isFetched } = this.survey;
+    const { totalBytes, workBytes, heapBytes, isFetched } = this.survey;
     if (isFetched) {
       const stop = new AbortController();
       const signal = AbortSignal.any([stop.signal, options.signal ?? stop.signal]);
@@ -48,8 +48,9 @@ export class Job implements Disposable {
     this.#chunks = this.#fetches || waitsForCaller
       ? new Limiter(() => Math.ceil(FETCHED_CHUNKS / pool.jobs))
       : localChunks;
-    // Where pages must be touched first, that and this thread keep two cores busy.
-    pool.enter(isBlank && coreCount() <= 2 && workBytes >= TUNING.threadBytes && !canLend() ? 0 : workBytes);
+    // On two cores without FFI, one core runs `touchPages` and this thread takes the other, so a worker would gain nothing.
+    const needsNoWorker = isBlank && coreCount() <= 2 && workBytes >= TUNING.threadBytes && !canLend();
+    pool.enter(needsNoWorker ? 0 : workBytes, heapBytes);
   }
 
   /** How many chunks keep every thread, or every connection, busy. */
@@ -199,6 +200,7 @@ function divide({ pieces, bytes, isBlank }: Filling, wants: Want[], orders: Orde
 
 /** Puts pieces in their places at once, on this thread. */
 export function fillSync(pieces: readonly Piece[], bytes: Uint8Array): Uint8Array {
+  for (const { expression } of pieces) checkedHeapBytesOf(expression);
   runHere({ task: { kind: "fill", pieces }, target: { bytes } });
   verifySources({ pieces });
   return bytes;

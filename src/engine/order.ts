@@ -1,11 +1,19 @@
 // A task as the pool holds it, and its two ways to be done: here, or as a request to another thread.
 import { canCopyFrom, canLend, canReplace, lend, type Loan } from "../../ffi/loan.ts";
-import { type Bytes, forEachLeaf, isPlain, mapLeaves } from "../tensor/expression.ts";
+import { type Bytes, type Expression, forEachLeaf, isPlain, mapInputs, rewrite } from "../tensor/expression.ts";
 import { detached, type Input, type Read } from "../tensor/read.ts";
 import { giveBackBuffer, isSpare, MIN_SPARE_BYTES, takeBuffer } from "./buffers.ts";
 import type { Staged } from "./fetcher.ts";
 import { mappedReader, planStaging, readRanges } from "./ranges.ts";
-import { type ByteSource, descriptorInput, type Handle, inputOf, type Share, type Source } from "./source.ts";
+import {
+  type ByteSource,
+  descriptorInput,
+  type Handle,
+  inputOf,
+  type Resolved,
+  type Share,
+  type Source,
+} from "./source.ts";
 import { type Kind, needsOf, type Outcome, runTask, type Task } from "./task.ts";
 import { pauseIfDue } from "./turns.ts";
 
@@ -26,6 +34,11 @@ export interface Order<K extends Kind = Kind> {
 
 /** An order as plain data. Its sources are indices into `handles`. */
 export interface Request {
+  /**
+   * The operations of its task, each after its inputs. Structured cloning is recursive, and would overflow the stack on a
+   * deep expression. It clones an object only once, so with these first it never goes deep.
+   */
+  readonly operations: readonly Expression[];
   readonly task: Task<number>;
   readonly handles: readonly Handle[];
   /** Lent memory, or a view of a `SharedArrayBuffer`. */
@@ -146,8 +159,16 @@ export function ship({ task, target, staged }: Order): Shipment | undefined {
   const number = ({ dtype, shape, byteLength, source, byteOffset, strided }: Bytes<Source>): Bytes<number> => (
     { dtype, shape, byteLength, source: sources.indexOf(source), byteOffset, strided }
   );
+  const operations: Expression[] = [];
+  const withNumbers = (expression: Resolved): Resolved<number> =>
+    rewrite<Bytes<Source>, Bytes<number>>(expression, (node, visit) => {
+      if (node.kind === undefined) return number(node);
+      const operation = mapInputs(node, visit);
+      operations.push(operation);
+      return operation;
+    });
   const numbered = pieces.map(({ expression, start, end, at }) => ({
-    expression: mapLeaves(expression, number),
+    expression: withNumbers(expression),
     start,
     end,
     at,
@@ -158,6 +179,7 @@ export function ship({ task, target, staged }: Order): Shipment | undefined {
   const lengths = sources.map(({ byteLength }) => byteLength);
   return {
     request: {
+      operations,
       task: { ...task, pieces: numbered },
       handles,
       target: target && (canLend() ? lend(target.bytes, target) : detour ?? target.bytes),

@@ -4,6 +4,7 @@ import { nodeProcess } from "../../ffi/runtime.ts";
 import { hasRoomForThreads } from "../../ffi/threads.ts";
 import { TensorfileError } from "../format/errors.ts";
 import { rawBytesAt } from "../tensor/expression.ts";
+import { MAX_HEAP_BYTES } from "../tensor/workspace.ts";
 import { dropBuffers } from "./buffers.ts";
 import { type Order, runHere, ship } from "./order.ts";
 import { forgetStream, type Kind, type Outcome, wholePiece, workBytesOf } from "./task.ts";
@@ -47,6 +48,8 @@ class Pool {
   readonly #queue: Entry[] = [];
   /** The computing that has been announced since the pool was last without a job. */
   #workBytes = 0;
+  /** The largest heap that has been announced in that time. */
+  #heapBytes = 0;
   #isWorking = false;
   /** The running hashes, whose threads must stay, and how many of them each thread still has work for. */
   #streams = 0;
@@ -65,8 +68,9 @@ class Pool {
     return 2 + (MAX_BACKLOG + 1) * this.#threads.length;
   }
 
-  /** Starts a job that is going to compute on about `workBytes`. */
-  enter(workBytes: number): void {
+  /** Starts a job that is going to compute on about `workBytes`, with a heap of `heapBytes` on each thread. */
+  enter(workBytes: number, heapBytes = 0): void {
+    this.#heapBytes = Math.max(this.#heapBytes, heapBytes);
     this.jobs++;
     this.#workBytes += workBytes;
     this.#grow();
@@ -76,6 +80,7 @@ class Pool {
   leave(): void {
     if (--this.jobs > 0) return;
     this.#workBytes = 0;
+    this.#heapBytes = 0;
     this.#stop();
     dropBuffers();
   }
@@ -144,7 +149,8 @@ class Pool {
   #grow(): void {
     const shares = this.#workBytes / TUNING.threadBytes;
     if (shares < 1 || !nodeProcess()) return;
-    const most = Math.min(MAX_THREADS, coreCount(), 1 + Math.ceil(Math.sqrt(shares)));
+    const affordable = Math.floor(MAX_HEAP_BYTES / this.#heapBytes);
+    const most = Math.min(MAX_THREADS, coreCount(), affordable, 1 + Math.ceil(Math.sqrt(shares)));
     while (this.size < most && (hasRoomForThreads(most - 1) || hasRoomForThreads(this.size))) {
       this.#threads.push(new Thread(() => this.#dispatch()));
     }

@@ -1,8 +1,7 @@
 import { readerInto, tryRead } from "../../ffi/file_io.ts";
 import { Fault } from "../format/errors.ts";
-import type { Bytes, Expression } from "../tensor/expression.ts";
+import { type Bytes, type Expression, forEachLeaf } from "../tensor/expression.ts";
 import type { Input, Read } from "../tensor/read.ts";
-import { type Load, loadOf, workspace } from "../tensor/workspace.ts";
 import type { Checksums } from "./digests.ts";
 import type { RangeMap } from "./ranges.ts";
 
@@ -72,9 +71,11 @@ export function fetchingOf(source: Source): Fetching | undefined {
 
 /** Whether `test` holds for some leaf of `expression`. */
 export function someLeaf(expression: Resolved, test: (leaf: Bytes<Source>) => unknown): boolean {
-  return expression.kind === undefined
-    ? Boolean(test(expression))
-    : expression.inputs.some((input) => someLeaf(input, test));
+  let isFound = false;
+  forEachLeaf(expression, (leaf) => {
+    isFound ||= Boolean(test(leaf));
+  });
+  return isFound;
 }
 
 /** `source` as this thread reads it at once. */
@@ -96,10 +97,6 @@ export function changedSinceOpening(): Fault {
 /** Reads a descriptor through libc. If that fails, `otherwise` reads instead, or says why it cannot. */
 export function descriptorInput(fd: number, otherwise: Read): Input {
   const read: Read = (target, byteOffset) => tryRead(fd, target, byteOffset) || otherwise(target, byteOffset);
-  let load: Load | undefined;
-  read.loader = () => {
-    load ??= readerInto(workspace().heap, fd, loadOf(otherwise));
-    return load;
-  };
+  read.loadInto = (heap) => readerInto(heap, fd, otherwise);
   return read;
 }

@@ -1,6 +1,8 @@
 // The synchronous work on a part of a job. The same code runs on the calling thread and on the pool's.
 import type { Hash } from "node:crypto";
 import { fillLoan, type Loan } from "../../ffi/loan.ts";
+import { HUGE_PAGE_BYTES } from "../../ffi/runtime.ts";
+import { compute } from "../tensor/allocator.ts";
 import { compare, type Distance, type Tolerance } from "../tensor/compare.ts";
 import { costOf, evaluate, evaluateInto, needs } from "../tensor/evaluate.ts";
 import { type Bytes, isPlain, type Range } from "../tensor/expression.ts";
@@ -40,6 +42,8 @@ export type Task<S = Source, K extends Kind = Kind> = {
 /** The result of a task. */
 export type Outcome<K extends Kind = Kind> = Kinds[K]["gives"];
 
+/** How much of a result is computed in the heap before its pages are moved to their place. */
+export const STAGE_BYTES = 2 ** 24;
 /** Neighbouring pieces that each read at most this much are read together, so many at a time. */
 const SMALL_BYTES = 2 ** 14;
 const BATCH_PIECES = 128;
@@ -72,7 +76,7 @@ export function runTask<S>(task: Task<S>, inputOf: (source: S) => Input, target?
   switch (task.kind) {
     case "fill":
       if (target instanceof Uint8Array) return void fill(pieces, inputOf, target);
-      return void fillLoan(target!, workspace().stage, (bytes, from) => fill(pieces, inputOf, bytes, from));
+      return void fillThroughStage(pieces, inputOf, target!);
     case "measure":
       return Array.from(valuesOf(pieces, inputOf), measure);
     case "compare": {
@@ -94,6 +98,17 @@ export function runTask<S>(task: Task<S>, inputOf: (source: S) => Input, target?
 /** Drops a running hash of this thread. */
 export function forgetStream(id: number): void {
   streams.delete(id);
+}
+
+/** Kernels write only to the heap. The stage is a block of it whose pages can be moved to the result, which spares a copy. */
+function fillThroughStage<S>(pieces: readonly Piece<S>[], inputOf: (source: S) => Input, loan: Loan): void {
+  compute((allocator) => {
+    // The extra lets it be aligned to a huge page.
+    const byteLength = STAGE_BYTES + HUGE_PAGE_BYTES;
+    const { address } = allocator.keep(byteLength);
+    const stage = workspace().heap.subarray(address, address + byteLength);
+    return () => fillLoan(loan, stage, (bytes, from) => fill(pieces, inputOf, bytes, from));
+  });
 }
 
 /** `target` stands for the places from `from` on. */
@@ -128,7 +143,7 @@ function* valuesOf<S>(
     const { expression, start, end } = piece;
     if (i % BATCH_PIECES === 0) batched = batchedAt(pieces, i, inputOf, side);
     yield {
-      load: evaluate(expression, piece, batched),
+      loaderIn: (allocator) => evaluate(expression, piece, { inputOf: batched, allocator }),
       dtype: expression.dtype,
       byteOffset: start,
       byteLength: end - start,

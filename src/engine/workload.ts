@@ -1,8 +1,12 @@
 // What a job is going to read, and what that means for how it is run.
-import { costOf } from "../tensor/evaluate.ts";
+import { Fault } from "../format/errors.ts";
+import { formatShape } from "../format/text.ts";
+import { BOX_BYTES } from "../tensor/boxes.ts";
+import { costOf, heapBytesOf } from "../tensor/evaluate.ts";
 import { type Bytes, forEachLeaf, isPlain } from "../tensor/expression.ts";
-import { STAGE_BYTES } from "../tensor/workspace.ts";
+import { MAX_HEAP_BYTES } from "../tensor/workspace.ts";
 import type { ByteSource, Resolved, Source } from "./source.ts";
+import { STAGE_BYTES } from "./task.ts";
 import { TUNING } from "./tuning.ts";
 
 /** More tensors than this are better joined with their neighbours than read one by one. */
@@ -31,6 +35,8 @@ export interface Survey {
   readonly isSequential: boolean;
   /** Whether there is so little to do that sharing it out would take longer. */
   readonly isBrief: boolean;
+  /** The heap that a thread needs for the most demanding tensor, if any may need more than the usual one. */
+  readonly heapBytes: number;
   /** With smaller chunks than this, some of it would be read inefficiently. */
   readonly leastChunkBytes: number;
 }
@@ -40,11 +46,27 @@ export function isCopied(expression: Resolved): expression is Bytes<ByteSource> 
   return isPlain(expression) && (expression.source as ByteSource).readInto !== undefined;
 }
 
+/** The heap that `expression` needs, or 0 if it is too simple to ask. Throws a `Fault` if that is more than is allowed. */
+export function checkedHeapBytesOf(expression: Resolved): number {
+  const input = expression.kind === "cast" ? expression.inputs[0] : expression;
+  if (input.kind === undefined) return 0;
+  const heapBytes = heapBytesOf(expression);
+  if (heapBytes <= MAX_HEAP_BYTES) return heapBytes;
+  throw new Fault(
+    "unsupported-job",
+    `computing a tensor of the shape ${
+      formatShape(expression.shape)
+    } would take ${heapBytes} bytes of working memory, and the limit is ${MAX_HEAP_BYTES}. ` +
+      "Save the model after some of the steps, and go on from that file.",
+  );
+}
+
 /** Goes through the tensors once, since there may be a million. */
 export function surveyOf({ expressions, totalBytes, scans }: Workload): Survey {
   const sources = new Set<ByteSource>();
   let sumBytes = 0;
   let workBytes = 0;
+  let heapBytes = 0;
   let isBoxed = false;
   const note = ({ source, strided }: Bytes<Source>): void => {
     if (!(source instanceof Uint8Array)) sources.add(source);
@@ -54,12 +76,13 @@ export function surveyOf({ expressions, totalBytes, scans }: Workload): Survey {
     const expression = expressions[i];
     forEachLeaf(expression, note);
     sumBytes += expression.byteLength;
+    heapBytes = Math.max(heapBytes, checkedHeapBytesOf(expression));
     const cost = scans || (isCopied(expression) && !expression.source.isHashed) ? 0 : costOf(expression);
     if (cost >= TUNING.sharedPieceBytes) workBytes += cost;
   }
   let isFetched = false;
   let isSequential = false;
-  let hintBytes = isBoxed ? STAGE_BYTES : 0;
+  let hintBytes = isBoxed ? BOX_BYTES : 0;
   for (const { fetching, chunkHint = 0 } of sources) {
     isFetched ||= fetching !== undefined;
     isSequential ||= fetching?.sequential === true;
@@ -69,5 +92,13 @@ export function surveyOf({ expressions, totalBytes, scans }: Workload): Survey {
   const leastChunkBytes = Math.min(STAGE_BYTES, hintBytes);
   const isBrief = !isFetched && expressions.length <= BRIEF_TENSORS && totalBytes > 0 &&
     totalBytes + workBytes < TUNING.asyncReadBytes;
-  return { totalBytes, workBytes: scans ? totalBytes : workBytes, isFetched, isSequential, isBrief, leastChunkBytes };
+  return {
+    totalBytes,
+    workBytes: scans ? totalBytes : workBytes,
+    isFetched,
+    isSequential,
+    isBrief,
+    heapBytes,
+    leastChunkBytes,
+  };
 }

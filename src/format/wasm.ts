@@ -5,7 +5,17 @@ export function instantiate<Exports>(
   module: WebAssembly.Module,
   pages: number,
 ): { exports: Exports; memory: WebAssembly.Memory } {
-  const memory = new WebAssembly.Memory({ initial: pages });
+  let memory: WebAssembly.Memory;
+  try {
+    memory = new WebAssembly.Memory({ initial: pages });
+  } catch (cause) {
+    throw new TensorfileError(
+      "out-of-memory",
+      `Cannot compute on tensors: ${pages * 2 ** 16} bytes of WebAssembly memory cannot be had. ` +
+        "The runtime reserves gigabytes of addresses for it, so raise any limit on those, such as `ulimit -v`.",
+      { cause },
+    );
+  }
   return { exports: new WebAssembly.Instance(module, { env: { memory } }).exports as Exports, memory };
 }
 

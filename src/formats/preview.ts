@@ -1,10 +1,11 @@
 // Readers are synchronous. One that asks for bytes that have not arrived is stopped, and runs again once they have.
 import { Limiter } from "../engine/limiter.ts";
-import { groupRanges, lastAtMost } from "../engine/ranges.ts";
+import { lastAtMost } from "../engine/ranges.ts";
 import type { ByteSource, Source } from "../engine/source.ts";
 import { type Steps, wait } from "../engine/steps.ts";
 import { Fault } from "../format/errors.ts";
 import type { Range } from "../tensor/expression.ts";
+import { groupRanges } from "../tensor/range_groups.ts";
 
 /** A read further on fetches at least this much, and twice as much each time that it goes on from the last. */
 const LEAST_BYTES = 2 ** 17;

@@ -6,7 +6,7 @@ import { PAGE_BYTES } from "../engine/buffers.ts";
 import { chunksOf, MAX_READ_BYTES, type Placement } from "../engine/chunks.ts";
 import { fillSync, Job } from "../engine/job.ts";
 import type { JobOptions } from "../engine/job_options.ts";
-import { wholePiece } from "../engine/task.ts";
+import { STAGE_BYTES, wholePiece } from "../engine/task.ts";
 import { ioLanes, TUNING } from "../engine/tuning.ts";
 import { pauseIfDue } from "../engine/turns.ts";
 import { alignmentOf } from "../format/dtype.ts";
@@ -16,7 +16,6 @@ import { roundUp } from "../format/shape.ts";
 import { quote } from "../format/text.ts";
 import { firstLeafOf, isPlain } from "../tensor/expression.ts";
 import { adopt, allocateBytes, type Tensor } from "../tensor/tensor.ts";
-import { STAGE_BYTES } from "../tensor/workspace.ts";
 import type { ListedFiles } from "./listing.ts";
 import { type Part, resolve } from "./part.ts";
 

@@ -1,10 +1,14 @@
 // A tensor whose axes are permuted, as a transposed one's are, is read in boxes: a range of the result is fetched in the
 // order of the storage, where its runs are long, and then reordered in memory.
+import { Allocator, type ScratchBlock } from "./allocator.ts";
 import type { Grid, Range } from "./expression.ts";
-import { copyItems, gatherNeeds, levelsOf, type Walker, walkGrid } from "./gather.ts";
-import { Room } from "./room.ts";
+import { copyItems, gathered, gatherNeeds, levelsOf, type Walker, walkGrid } from "./gather.ts";
+import type { HeapLoader, Load } from "./load.ts";
 import { denseStrides, gridOfAxes } from "./strides.ts";
-import { type Load, STAGE_BYTES, workspace } from "./workspace.ts";
+import { workspace } from "./workspace.ts";
+
+/** The size of the largest box. */
+export const BOX_BYTES = 2 ** 24;
 
 /** Some items of one axis with all that lies under them. */
 interface Box extends Range {
@@ -18,14 +22,14 @@ interface Box extends Range {
 function boxesOf({ byteOffset, runBytes, axes }: Grid, range: Range): Box[] {
   const itemBytesOf = (axis: number): number =>
     axes.slice(axis + 1).reduce((bytes, { count }) => bytes * count, runBytes);
-  const cut = axes.findIndex((_, axis) => itemBytesOf(axis) <= STAGE_BYTES);
+  const cut = axes.findIndex((_, axis) => itemBytesOf(axis) <= BOX_BYTES);
   const itemBytes = itemBytesOf(cut);
   const { count: length, strideBytes } = axes[cut];
   const endItem = Math.ceil(range.end / itemBytes);
   const all: Box[] = [];
   // An item's number runs on through the axes outside the cut one.
   for (let item = Math.floor(range.start / itemBytes); item < endItem;) {
-    const count = Math.min(Math.floor(STAGE_BYTES / itemBytes), length - item % length, endItem - item);
+    const count = Math.min(Math.floor(BOX_BYTES / itemBytes), length - item % length, endItem - item);
     let from = byteOffset;
     let index = item;
     for (let axis = cut; axis >= 0; axis--) {
@@ -57,32 +61,33 @@ export function boxNeeds(grid: Grid, range: Range, visit: (start: number, end: n
   for (const { stored } of boxesOf(grid, range)) gatherNeeds(stored, { start: 0, end: sizeOf(stored) }, visit);
 }
 
-/** Presents `range` of a permuted grid. `fetch` presents a grid of its input. */
-export function boxed(fetch: (grid: Grid) => Load, grid: Grid, range: Range): Load {
+/** Loads `range` of a permuted grid of what `input` loads. */
+export function boxed(
+  input: Load,
+  grid: Grid,
+  { range, window, allocator }: { range: Range; window: ScratchBlock; allocator: Allocator },
+): HeapLoader {
   const { heap } = workspace();
   const boxes = boxesOf(grid, range);
   const walker: Walker = {
     run: (to, from, byteLength) => heap.copyWithin(to, from, from + byteLength),
     items: copyItems,
   };
+  const slot = allocator.keep<Box>(boxes.reduce((most, { stored }) => Math.max(most, sizeOf(stored)), 0));
 
-  const room = new Room<Box>(boxes.reduce((most, { stored }) => Math.max(most, sizeOf(stored)), 0));
-  return (address, start, byteLength) => {
-    const from = room.enter();
-    try {
-      for (const box of boxes) {
-        const first = Math.max(start, box.start);
-        const end = Math.min(start + byteLength, box.end);
-        if (first >= end) continue;
-        if (room.holds !== box) {
-          room.holds = undefined;
-          fetch(box.stored)(from, 0, sizeOf(box.stored));
-          room.holds = box;
-        }
-        walkGrid(levelsOf(box.fetched, 0), from, first - box.start, end - box.start, address + first - start, walker);
+  function load(address: number, start: number, byteLength: number): void {
+    for (const box of boxes) {
+      const first = Math.max(start, box.start);
+      const end = Math.min(start + byteLength, box.end);
+      if (first >= end) continue;
+      if (slot.holds !== box) {
+        gathered(input, box.stored, { window }).load(slot.address, 0, sizeOf(box.stored));
+        slot.holds = box;
       }
-    } finally {
-      room.leave();
+      const to = address + first - start;
+      walkGrid(levelsOf(box.fetched, 0), slot.address, first - box.start, end - box.start, to, walker);
     }
-  };
+  }
+
+  return { load, scratchEnd: window.scratchEnd };
 }

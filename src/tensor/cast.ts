@@ -1,31 +1,28 @@
 import { FACTS } from "../format/dtype.ts";
 import { Fault } from "../format/errors.ts";
 import { quote } from "../format/text.ts";
+import { Allocator } from "./allocator.ts";
 import { type Cast, type Codec, formOf, type Range, sliceOf } from "./expression.ts";
-import { route } from "./routes.ts";
 import {
+  allocateFrame,
   BLOCK_BYTES,
   BLOCK_ELEMENTS,
-  frameAt,
-  type Load,
+  type Frame,
+  type HeapLoader,
   loadPadded,
   runSteps,
-  type Step,
-  workspace,
-} from "./workspace.ts";
+} from "./load.ts";
+import { route } from "./routes.ts";
+import { workspace } from "./workspace.ts";
 
 /** F64 cannot show every value of these dtypes. */
 const WIDE_INTEGER_ARRAYS = { I64: BigInt64Array, U64: BigUint64Array };
 
 /** Rounds each value to another dtype. */
 export const CAST: Codec<Cast> = {
-  usesFrame: true,
   slice: (node, region) => ({ ...node, ...formOf(node.dtype, region), inputs: [sliceOf(node.inputs[0], region)] }),
   inputRanges: (node, range) => [inputRangeOf(node, range)],
-  loader(node, inputs, { depth }) {
-    const steps = route(node.inputs[0].dtype, node.dtype, node.saturate);
-    return steps.length === 0 ? inputs[0] : converted(node, inputs[0], { steps, depth });
-  },
+  loader: (node, [input], context) => converted(node, input, context),
 };
 
 /** Elements below one byte are loaded in groups of four, which start on a byte. */
@@ -35,37 +32,38 @@ function widthsOf({ dtype, inputs }: Cast): { fromBytes: number; toBytes: number
 }
 
 /** The elements that are computed for a range of the result's bytes. */
-export function elementRangeOf(node: Cast, { start, end }: Range): Range {
+function elementRangeOf(node: Cast, { start, end }: Range): Range {
   const { toBytes, group } = widthsOf(node);
   return { start: Math.floor(start / toBytes / group) * group, end: Math.ceil(end / toBytes) };
 }
 
-/** The bytes of the first input that hold those elements. */
-export function inputRangeOf(node: Cast, range: Range): Range {
+/** The bytes of the input that hold those elements. */
+function inputRangeOf(node: Cast, range: Range): Range {
   const { fromBytes } = widthsOf(node);
   const { start, end } = elementRangeOf(node, range);
   return { start: start * fromBytes, end: Math.ceil(end * fromBytes) };
 }
 
-/** How to compute an element-wise operation. */
-export interface Conversion {
-  readonly steps: readonly Step[];
-  readonly depth: number;
-  /** Called before the steps run on `count` elements from element `first` on. */
-  prepare?(first: number, count: number): void;
-}
-
-/** Presents the result of `node`, computed from `input` one block at a time. */
-export function converted(node: Cast, input: Load, { steps, depth, prepare }: Conversion): Load {
+/** Loads `range` of a cast to another dtype than that of `input`, one block at a time. */
+export function converted(
+  node: Cast,
+  input: HeapLoader,
+  { range, allocator }: { range: Range; allocator: Allocator },
+): HeapLoader {
   const { fromBytes, toBytes, group } = widthsOf(node);
-  const frame = frameAt(depth);
-  const most = steps.length > 1 || prepare ? BLOCK_ELEMENTS : BLOCK_BYTES / Math.max(fromBytes, toBytes);
-  const convert = (first: number, count: number, end?: number): number => {
-    loadPadded(input, frame[0], first * fromBytes, Math.ceil(count * fromBytes));
-    prepare?.(first, count);
-    return runSteps(steps, frame, count, end);
-  };
-  return (address, byteOffset, byteLength) => {
+  const steps = route(node.inputs[0].dtype, node.dtype, node.saturate);
+  const elementBytes = steps.length > 1 ? 8 : Math.max(fromBytes, toBytes);
+  const isAlone = steps.length === 1 && node.inputs[0].kind !== "cast";
+  const most = isAlone ? BLOCK_BYTES / elementBytes : BLOCK_ELEMENTS;
+  const { start, end } = elementRangeOf(node, range);
+  const frame = allocateFrame(allocator, { elements: Math.min(most, end - start), elementBytes }, [input]);
+
+  function convert(first: number, count: number, to?: number): number {
+    loadPadded(input.load, frame.first, first * fromBytes, Math.ceil(count * fromBytes));
+    return runSteps(steps, frame, count, to);
+  }
+
+  function load(address: number, byteOffset: number, byteLength: number): void {
     const end = Math.ceil((byteOffset + byteLength) / toBytes);
     for (let first = Math.floor(byteOffset / toBytes / group) * group; first < end; first += most) {
       const count = Math.min(most, end - first);
@@ -75,7 +73,9 @@ export function converted(node: Cast, input: Load, { steps, depth, prepare }: Co
       // The range starts inside an element, or inside a group of them.
       if (skip > 0) workspace().heap.copyWithin(address, result + skip, result + count * toBytes);
     }
-  };
+  }
+
+  return { load, scratchEnd: frame.scratchEnd };
 }
 
 /** Halves a block that has failed until the first value that does not fit is found. */
@@ -85,8 +85,8 @@ function overflow(
     first: number;
     count: number;
     convert(first: number, count: number): number;
-    input: Load;
-    frame: number[];
+    input: HeapLoader;
+    frame: Frame;
   },
 ): Fault {
   const { fromBytes, group } = widthsOf(node);
@@ -96,10 +96,10 @@ function overflow(
     if (convert(first, half) < 0) count = half;
     else [first, count] = [first + half, count - half];
   }
-  loadPadded(input, frame[0], first * fromBytes, Math.ceil(count * fromBytes));
+  loadPadded(input.load, frame.first, first * fromBytes, Math.ceil(count * fromBytes));
   const type = from === "I64" || from === "U64" ? WIDE_INTEGER_ARRAYS[from] : Float64Array;
   const address = runSteps(type === Float64Array ? route(from, "F64") : [], frame, 1);
-  const value = count === 1 && node.kind === "cast"
+  const value = count === 1
     ? `the value ${new type(workspace().heap.buffer as ArrayBuffer, address, 1)[0]}`
     : "a value";
   const place = `at ${count === 1 ? "" : "or just after "}element ${first}`;

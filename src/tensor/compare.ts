@@ -1,7 +1,9 @@
 import { type Dtype, FACTS } from "../format/dtype.ts";
+import { compute } from "./allocator.ts";
+import { allocateFrame, BLOCK_ELEMENTS, type Frame, type Load, loadPadded, runSteps } from "./load.ts";
 import { route } from "./routes.ts";
 import { measuredAs, type Values } from "./statistics.ts";
-import { BLOCK_ELEMENTS, frameAt, loadPadded, runSteps, workspace } from "./workspace.ts";
+import { workspace } from "./workspace.ts";
 
 /** Two values are close if they differ by at most `absolute + relative * |right|`, as in NumPy's `isclose`. */
 export interface Tolerance {
@@ -62,9 +64,29 @@ export function mergeDistances(total: Distance, more: Distance): void {
 
 /** Compares two sides that hold equally many elements, both complex or both real. */
 export function compare(left: Values, right: Values, tolerance: Tolerance): Distance {
+  return compute((allocator) => {
+    const loaders = [left.loaderIn(allocator), right.loaderIn(allocator)];
+    const a = allocateFrame(allocator, { elements: BLOCK_ELEMENTS }, loaders);
+    const b = allocateFrame(allocator, { elements: BLOCK_ELEMENTS }, [a]);
+    return () =>
+      compareBlocks(
+        { ...left, load: loaders[0].load, frame: a },
+        { ...right, load: loaders[1].load, frame: b },
+        tolerance,
+      );
+  });
+}
+
+/** One side of a comparison, ready to be loaded. */
+interface Operand extends Values {
+  readonly load: Load;
+  readonly frame: Frame;
+}
+
+function compareBlocks(left: Operand, right: Operand, tolerance: Tolerance): Distance {
   const { kernels, results } = workspace();
-  const a = frameAt(0);
-  const b = frameAt(1);
+  const a = left.frame;
+  const b = right.frame;
   const leftType = measuredAs(left.dtype);
   const rightType = measuredAs(right.dtype);
   const leftBytes = FACTS[leftType].bits / 8;
@@ -72,16 +94,16 @@ export function compare(left: Values, right: Values, tolerance: Tolerance): Dist
   const total = noDistance();
   for (let first = 0; first * leftBytes < left.byteLength; first += BLOCK_ELEMENTS) {
     const count = Math.min(BLOCK_ELEMENTS, left.byteLength / leftBytes - first);
-    loadPadded(left.load, a[0], left.byteOffset + first * leftBytes, count * leftBytes);
-    loadPadded(right.load, b[0], right.byteOffset + first * rightBytes, count * rightBytes);
-    if (!tolerance.measuresAll && leftType === rightType && kernels.sameBytes(a[0], b[0], count * leftBytes)) {
+    loadPadded(left.load, a.first, left.byteOffset + first * leftBytes, count * leftBytes);
+    loadPadded(right.load, b.first, right.byteOffset + first * rightBytes, count * rightBytes);
+    if (!tolerance.measuresAll && leftType === rightType && kernels.sameBytes(a.first, b.first, count * leftBytes)) {
       total.hasSkipped = true;
       continue;
     }
     if (isWideInteger(leftType) && isWideInteger(rightType)) {
       mergeDistances(
         total,
-        compareExactly(integersOf(a[0], leftType, count), integersOf(b[0], rightType, count), tolerance),
+        compareExactly(integersOf(a.first, leftType, count), integersOf(b.first, rightType, count), tolerance),
       );
       continue;
     }

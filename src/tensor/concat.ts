@@ -1,7 +1,7 @@
 import { elementCount } from "../format/shape.ts";
 import { type Codec, type Concat, formOf, sliceOf } from "./expression.ts";
-import { Room } from "./room.ts";
-import { BLOCK_BYTES, workspace } from "./workspace.ts";
+import { BLOCK_BYTES } from "./load.ts";
+import { workspace } from "./workspace.ts";
 
 /** A row of the result is one row of each input in turn, where a row spans the joined axis and those inside it. */
 function rowsOf({ shape, axis, inputs, byteLength }: Concat): { rowBytes: number; starts: number[]; widths: number[] } {
@@ -41,27 +41,26 @@ export const CONCAT: Codec<Concat> = {
     });
   },
 
-  loader(node, inputs) {
+  readsInputsInTurn: ({ shape, axis }) => elementCount(shape.slice(0, axis)) === 1,
+
+  loader(node, inputs, { allocator }) {
     const { rowBytes, starts, widths } = rowsOf(node);
     const { heap } = workspace();
     const most = Math.floor(BLOCK_BYTES / rowBytes);
-    const room = new Room(most * rowBytes);
-    /** Loads so many whole rows with one call for each input, and then deals them out. */
+    const { address: from, scratchEnd } = allocator.scratch(most * rowBytes, inputs);
+
+    /** Loads so many whole rows with one call for each input, and then interleaves them. */
     function loadRows(address: number, row: number, count: number): void {
-      const from = room.enter();
-      try {
-        inputs.forEach((input, i) => input(from + count * starts[i], row * widths[i], count * widths[i]));
-        widths.forEach((width, i) => {
-          for (let k = 0; k < count; k++) {
-            const at = from + count * starts[i] + k * width;
-            heap.copyWithin(address + starts[i] + k * rowBytes, at, at + width);
-          }
-        });
-      } finally {
-        room.leave();
-      }
+      inputs.forEach(({ load }, i) => load(from + count * starts[i], row * widths[i], count * widths[i]));
+      widths.forEach((width, i) => {
+        for (let k = 0; k < count; k++) {
+          const at = from + count * starts[i] + k * width;
+          heap.copyWithin(address + starts[i] + k * rowBytes, at, at + width);
+        }
+      });
     }
-    return (address, byteOffset, byteLength) => {
+
+    function load(address: number, byteOffset: number, byteLength: number): void {
       for (let done = 0; done < byteLength;) {
         const row = Math.floor((byteOffset + done) / rowBytes);
         const column = (byteOffset + done) % rowBytes;
@@ -74,9 +73,11 @@ export const CONCAT: Codec<Concat> = {
         const i = starts.findLastIndex((start) => start <= column);
         const skip = column - starts[i];
         const length = Math.min(widths[i] - skip, byteLength - done);
-        inputs[i](address + done, row * widths[i] + skip, length);
+        inputs[i].load(address + done, row * widths[i] + skip, length);
         done += length;
       }
-    };
+    }
+
+    return { load, scratchEnd };
   },
 };

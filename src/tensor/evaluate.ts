@@ -1,58 +1,58 @@
 // What an expression needs from its sources, and how its bytes are made.
-import { APPLY } from "./apply.ts";
+import { Allocator, compute } from "./allocator.ts";
 import { boxed, boxNeeds } from "./boxes.ts";
-import { CAST } from "./cast.ts";
-import { CONCAT } from "./concat.ts";
+import { codecOf, type Simplified, type SimplifiedOperation } from "./codecs.ts";
 import {
   type Bytes,
   bytesAt,
-  type Codec,
   type Expression,
   firstLeafOf,
+  isFork,
   isPlain,
   mapInputs,
-  type Operation,
   type Range,
+  rewrite,
+  type Slice,
   type View,
 } from "./expression.ts";
 import { gathered, gatherNeeds } from "./gather.ts";
+import { BLOCK_BYTES, type HeapLoader, loaderOf, readerOf } from "./load.ts";
+import { type Plan, type PlanNode, planOf } from "./plan.ts";
 import { type Input, readFrom } from "./read.ts";
-import { REINTERPRET } from "./reinterpret.ts";
-import { startEra } from "./room.ts";
+import { withSlidingWindow } from "./sliding_window.ts";
 import { sliceBytes, stridedAt } from "./strides.ts";
-import { LITERAL, VIEW } from "./view.ts";
-import { FIRST_DEPTH, type Load, loadInto, loadOf } from "./workspace.ts";
 
-type Computed = Exclude<Operation, { kind: "slice" }>;
 type Of<Source> = Expression<Bytes<Source>>;
 
-const CODECS: { readonly [Kind in Computed["kind"]]: Codec<Extract<Computed, { kind: Kind }>> } = {
-  apply: APPLY,
-  literal: LITERAL,
-  view: VIEW,
-  cast: CAST,
-  concat: CONCAT,
-  reinterpret: REINTERPRET,
-};
+/** The longest range that is planned as one. What an operation keeps may grow with its range, and this bounds it. */
+const MAX_PLANNED_BYTES = 2 ** 26;
 
-function codecOf({ kind }: Computed): Codec<Computed> {
-  return CODECS[kind];
-}
+/** Stands for an input of which nothing is needed. */
+const UNUSED: HeapLoader = { load() {}, scratchEnd: 0 };
 
 /** The same tensor with each slice moved down into the strides of the leaves, so that nothing is computed and dropped. */
-export function simplify<Source>(expression: Of<Source>): Exclude<Of<Source>, { kind: "slice" }> {
+export function simplify<Source>(expression: Of<Source>): Simplified<Source> {
   if (expression.kind === undefined) return expression;
-  if (expression.kind === "cast" && expression.dtype === expression.inputs[0].dtype) {
-    return simplify(expression.inputs[0]);
-  }
-  if (expression.kind === "view") return simplifyView(mapInputs(expression, simplify) as View<Bytes<Source>>);
-  if (expression.kind !== "slice") return mapInputs(expression, simplify) as Computed & Of<Source>;
-  const input = simplify(expression.inputs[0]);
-  const { region } = expression;
-  if (expression.byteLength === 0) return bytesAt(firstLeafOf(input).source, 0, expression);
-  return input.kind === undefined
-    ? sliceBytes(input, region)
-    : simplify(codecOf(input).slice(input, region) as Of<Source>);
+  return rewrite<Bytes<Source>, Bytes<Source>>(
+    expression,
+    (node, visit) => node.kind === undefined ? node : simplifyRoot(mapInputs(node, visit)),
+  ) as Simplified<Source>;
+}
+
+/** Simplifies an expression whose inputs are simplified already. */
+function simplifyRoot<Source>(node: Of<Source>): Of<Source> {
+  if (node.kind === "cast" && node.dtype === node.inputs[0].dtype) return node.inputs[0];
+  if (node.kind === "view") return simplifyView(node);
+  return node.kind === "slice" ? pushDown(node) : node;
+}
+
+function pushDown<Source>(slice: Slice<Bytes<Source>>): Of<Source> {
+  const { inputs: [input], region } = slice;
+  if (slice.byteLength === 0) return bytesAt(firstLeafOf(input).source, 0, slice);
+  if (input.kind === undefined) return sliceBytes(input, region);
+  const sliced = codecOf(input as SimplifiedOperation).slice(input as SimplifiedOperation, region) as Of<Source>;
+  if (sliced.kind === undefined || sliced.kind === "slice") return simplifyRoot(sliced);
+  return simplifyRoot(mapInputs(sliced, simplifyRoot));
 }
 
 function simplifyView<Source>(node: View<Bytes<Source>>): Bytes<Source> | View<Bytes<Source>> {
@@ -75,52 +75,88 @@ export function needs<Source>(
   visit: (leaf: Bytes<Source>, start: number, end: number) => void,
 ): void {
   if (range.end <= range.start) return;
-  if (expression.kind === "slice") return needs(simplify(expression), range, visit);
   if (expression.kind !== undefined) {
-    const ranges = codecOf(expression).inputRanges(expression, range);
-    return expression.inputs.forEach((input, i) => needs(input, ranges[i], visit));
+    for (const node of planOf(simplify(expression), range).nodes) {
+      if (node.expression.kind === undefined) needs(node.expression, node, visit);
+    }
+    return;
   }
   const { strided, byteOffset } = expression;
   if (!strided) return visit(expression, byteOffset + range.start, byteOffset + range.end);
-  (strided.isBoxed ? boxNeeds : gatherNeeds)(strided, range, (start, end) => visit(expression, start, end));
+  const needsOfGrid = strided.isBoxed ? boxNeeds : gatherNeeds;
+  needsOfGrid(strided, range, (start, end) => visit(expression, start, end));
+}
+
+/** Where a computation reads and works. */
+export interface Environment<Source> {
+  inputOf(source: Source): Input;
+  readonly allocator: Allocator;
 }
 
 /**
- * Presents `range` of the result, which is then computed as it is loaded, a few blocks at a time. Loading throws a `Fault`
- * on overflow.
+ * Prepares `range` of the result, which is then computed as it is loaded, a few blocks at a time. Loading throws a
+ * `Fault` on overflow.
  */
-export function evaluate<Source>(
-  expression: Of<Source>,
-  range: Range,
-  inputOf: (source: Source) => Input,
-): Load {
-  startEra();
-  return present(expression, range, inputOf, FIRST_DEPTH);
+export function evaluate<Source>(expression: Of<Source>, range: Range, environment: Environment<Source>): HeapLoader {
+  if (expression.kind === undefined) return leafLoader(expression, range, environment);
+  const { allocator } = environment;
+  const plan = planOf(simplify(expression), range);
+  const sharedLoaders = new Map<PlanNode<Source>, HeapLoader>();
+
+  function build(node: PlanNode<Source>): HeapLoader {
+    if (node.shared) return sharedLoaders.get(node.shared)!;
+    if (node.end <= node.start) return UNUSED;
+    if (node.expression.kind === undefined) return leafLoader(node.expression, node, environment);
+    const operation = node.expression as SimplifiedOperation;
+    const codec = codecOf(operation);
+    const inputs = codec.readsInputsInTurn?.(operation) ? buildInTurn(node.inputs) : node.inputs.map(build);
+    return codec.loader(operation, inputs, { range: node, allocator });
+  }
+
+  function buildInTurn(nodes: readonly PlanNode<Source>[]): HeapLoader[] {
+    const { built, activate } = allocator.overlay(nodes.map((node) => () => build(node)));
+    return built.map(({ load, scratchEnd }, index) => ({
+      scratchEnd,
+      load(address, byteOffset, byteLength) {
+        activate(index);
+        load(address, byteOffset, byteLength);
+      },
+    }));
+  }
+
+  // These come first, so that they are in no overlay.
+  if (plan.shared.length > 0) {
+    const windowBytes = windowBytesOf(plan);
+    for (const node of plan.shared) {
+      sharedLoaders.set(node, withSlidingWindow(build(node), Math.min(windowBytes, node.end - node.start), allocator));
+    }
+  }
+  return build(plan.root);
 }
 
-function present<Source>(
-  expression: Of<Source>,
+/** How far apart the readers of a shared node can get: by the tiles of the few operations that lie between them. */
+function windowBytesOf({ nodes }: Plan<unknown>): number {
+  let most = 0;
+  for (const node of nodes) {
+    if (node.expression.kind === undefined) continue;
+    const operation = node.expression as SimplifiedOperation;
+    most = Math.max(most, codecOf(operation).readAheadBytes?.(operation, node) ?? 0);
+  }
+  return Math.max(BLOCK_BYTES, Math.ceil(1.5 * most));
+}
+
+function leafLoader<Source>(
+  leaf: Bytes<Source>,
   range: Range,
-  inputOf: (source: Source) => Input,
-  depth: number,
-): Load {
-  if (expression.kind === undefined) {
-    const { strided, byteOffset } = expression;
-    const input = inputOf(expression.source);
-    const load = loadOf(input);
-    if (!strided) return (address, start, byteLength) => load(address, byteOffset + start, byteLength);
-    return strided.isBoxed
-      ? boxed((grid) => gathered(load, grid), strided, range)
-      : gathered(load, strided, { isInMemory: typeof input !== "function" });
-  }
-  if (expression.kind === "slice") return present(simplify(expression), range, inputOf, depth);
-  const codec = codecOf(expression);
-  const ranges = codec.inputRanges(expression, range);
-  const inputs: Load[] = [];
-  for (let i = 0; i < ranges.length; i++) {
-    inputs[i] = present(expression.inputs[i], ranges[i], inputOf, codec.usesFrame ? depth + 1 : depth);
-  }
-  return codec.loader(expression, inputs, { range, depth });
+  { inputOf, allocator }: Environment<Source>,
+): HeapLoader {
+  const { strided, byteOffset } = leaf;
+  const input = inputOf(leaf.source);
+  const { load, scratchEnd } = loaderOf(input);
+  if (!strided) return { scratchEnd, load: (address, start, length) => load(address, byteOffset + start, length) };
+  const window = allocator.scratch(BLOCK_BYTES);
+  if (strided.isBoxed) return boxed(load, strided, { range, window, allocator });
+  return gathered(load, strided, { window, isInMemory: typeof input !== "function" });
 }
 
 /** Fills `target` with the bytes of an expression from `start` on. */
@@ -131,15 +167,40 @@ export function evaluateInto<Source>(
   inputOf: (source: Source) => Input,
 ): void {
   if (target.length === 0) return;
-  if (isPlain(expression)) readFrom(inputOf(expression.source), target, expression.byteOffset + start);
-  else loadInto(target, evaluate(expression, { start, end: start + target.length }, inputOf), start);
+  if (isPlain(expression)) return readFrom(inputOf(expression.source), target, expression.byteOffset + start);
+  for (let done = 0; done < target.length; done += MAX_PLANNED_BYTES) {
+    const part = target.length <= MAX_PLANNED_BYTES ? target : target.subarray(done, done + MAX_PLANNED_BYTES);
+    const range = { start: start + done, end: start + done + part.length };
+    compute((allocator) => {
+      const read = readerOf(evaluate(expression, range, { inputOf, allocator }), allocator);
+      return () => read(part, range.start);
+    });
+  }
+}
+
+/** The length of the heap that evaluating an expression takes. It reads nothing. */
+export function heapBytesOf(expression: Of<unknown>): number {
+  const nothing = new Uint8Array();
+  let most = 0;
+  for (let start = 0; start < expression.byteLength; start += MAX_PLANNED_BYTES) {
+    const allocator = new Allocator();
+    const range = { start, end: Math.min(expression.byteLength, start + MAX_PLANNED_BYTES) };
+    evaluate(expression, range, { inputOf: () => nothing, allocator });
+    most = Math.max(most, allocator.requiredBytes);
+  }
+  return most;
 }
 
 /** About how many bytes are read or written to evaluate all of an expression, whichever is more. */
-export function costOf(expression: Of<unknown>): number {
+export function costOf(expression: Of<unknown>, counted?: Set<Of<unknown>>): number {
   if (expression.kind === undefined) return expression.strided?.readBytes ?? expression.byteLength;
+  if (isFork(expression)) {
+    if (counted?.has(expression)) return expression.byteLength;
+    counted ??= new Set();
+    counted.add(expression);
+  }
   let sum = 0;
-  for (let i = 0; i < expression.inputs.length; i++) sum += costOf(expression.inputs[i]);
+  for (let i = 0; i < expression.inputs.length; i++) sum += costOf(expression.inputs[i], counted);
   const share = expression.kind === "slice" ? 1 : codecOf(expression).shareOf?.(expression) ?? 1;
   return Math.max(sum * share, expression.byteLength);
 }

@@ -1,10 +1,12 @@
 // A tensor as plain data: where its bytes lie, and what is done to them as they are read.
 import type { Dtype } from "../format/dtype.ts";
 import type { Form } from "../format/entries.ts";
-import type { ErrorCode } from "../format/errors.ts";
+import { type ErrorCode, TensorfileError } from "../format/errors.ts";
 import { byteLengthOf } from "../format/shape.ts";
+import { Allocator } from "./allocator.ts";
+import type { HeapLoader } from "./load.ts";
 import { type Region, shapeOf } from "./region.ts";
-import type { Load, UnitKernel } from "./workspace.ts";
+import type { UnitKernel } from "./workspace.ts";
 
 /** A tensor that is not computed from others. */
 export interface Leaf extends Form {
@@ -99,6 +101,8 @@ export interface Apply<L extends Leaf = Leaf> extends Branch<"apply", L> {
   readonly feeds: readonly Feed[];
   /** The kernel's settings. */
   readonly numbers: readonly (number | boolean)[];
+  /** The size of a block for the kernel's own use. Its address follows those of the inputs. */
+  readonly spareBytes?: number;
   /** How many units it needs at a time to run well, if that is more than fit in the cache. */
   readonly leastUnits?: number;
   /** What it means if the kernel refuses a value. */
@@ -120,7 +124,7 @@ export type Operation<L extends Leaf = Leaf> =
   | Apply<L>
   | Literal<L>;
 
-/** A tree of operations over leaves of the type `L`. */
+/** Operations over leaves of the type `L`. One operation may be an input of several others. */
 export type Expression<L extends Leaf = Leaf> = L | Operation<L>;
 
 /** A half-open range of bytes. */
@@ -135,10 +139,12 @@ export interface Codec<N extends Operation> {
   slice(node: N, region: Region): Expression;
   /** The range of each input that a range of the result is made from. */
   inputRanges(node: N, range: Range): Range[];
-  /** Presents `range` of the result, given its inputs. */
-  loader(node: N, inputs: readonly Load[], context: { range: Range; depth: number }): Load;
-  /** Whether it works in the frame at `depth`. Its inputs then use the next. */
-  readonly usesFrame?: boolean;
+  /** Allocates what it takes to load `range` of the result from its inputs. It touches no memory yet. */
+  loader(node: N, inputs: readonly HeapLoader[], context: { range: Range; allocator: Allocator }): HeapLoader;
+  /** Whether it is done with each input before it goes on to the next, so that they can cache in the same memory. */
+  readsInputsInTurn?(node: N): boolean;
+  /** About how much it loads from its inputs at once, if that may be more than it was asked for. */
+  readAheadBytes?(node: N, range: Range): number;
   /** The part of its inputs that all of the result is made from, if that is not all of them. */
   shareOf?(node: N): number;
 }
@@ -192,13 +198,74 @@ export function isPlain<Source>(
 
 /** The leaf that is reached through each first input. It stands for the tensor's place in its file. */
 export function firstLeafOf<L extends Leaf>(expression: Expression<L>): L {
-  return expression.kind === undefined ? expression : firstLeafOf((expression as Operation<L>).inputs[0]);
+  while (expression.kind !== undefined) expression = (expression as Operation<L>).inputs[0];
+  return expression;
 }
 
-/** Calls `visit` with each leaf. */
+/**
+ * Whether an operation has several inputs. Only below such a fork can two paths lead to the same operation. A walk that
+ * visits each fork once thus takes time in proportion to the number of operations, and not to that of the paths.
+ */
+export function isFork(expression: Expression): boolean {
+  return expression.kind !== undefined && expression.inputs.length > 1;
+}
+
+/** Calls `visit` with each leaf, at least once. */
 export function forEachLeaf<L extends Leaf>(expression: Expression<L>, visit: (leaf: L) => void): void {
   if (expression.kind === undefined) return visit(expression);
-  for (const input of (expression as Operation<L>).inputs) forEachLeaf(input, visit);
+  const stack: Expression<L>[] = [expression];
+  let forks: Set<Expression<L>> | undefined;
+  for (let node = stack.pop(); node; node = stack.pop()) {
+    if (node.kind === undefined) {
+      visit(node);
+      continue;
+    }
+    if (isFork(node)) {
+      forks ??= new Set();
+      if (forks.has(node)) continue;
+      forks.add(node);
+    }
+    const { inputs } = node as Operation<L>;
+    for (let i = inputs.length - 1; i >= 0; i--) stack.push(inputs[i]);
+  }
+}
+
+/** The most operations that may follow each other. Evaluating them is recursive, and must fit on every runtime's stack. */
+export const MAX_DEPTH = 1000;
+
+/** The error for an expression that is deeper than that. */
+export function tooDeep(): TensorfileError {
+  return new TensorfileError(
+    "unsupported-job",
+    `Cannot compute a tensor by more than ${MAX_DEPTH} operations in a row. ` +
+      "Save the model after some of the steps, and go on from that file.",
+  );
+}
+
+/**
+ * Makes a new expression from the root down. `replace` gives what a node becomes, and calls `visit` for those of its inputs
+ * that it keeps. An operation that is used twice is still one operation in the result.
+ */
+export function rewrite<From extends Leaf, To extends Leaf>(
+  expression: Expression<From>,
+  replace: (node: Expression<From>, visit: (input: Expression<From>) => Expression<To>) => Expression<To>,
+): Expression<To> {
+  let forks: Map<Expression<From>, Expression<To>> | undefined;
+  let depth = 0;
+  function visit(node: Expression<From>): Expression<To> {
+    if (node.kind === undefined) return replace(node, visit);
+    const known = forks?.get(node);
+    if (known) return known;
+    if (++depth > MAX_DEPTH) throw tooDeep();
+    const result = replace(node, visit);
+    depth--;
+    if (isFork(node)) {
+      forks ??= new Map();
+      forks.set(node, result);
+    }
+    return result;
+  }
+  return visit(expression);
 }
 
 /** `expression` with each leaf replaced by one of the same dtype and shape. */
@@ -207,7 +274,10 @@ export function mapLeaves<From extends Leaf, To extends Leaf>(
   replace: (leaf: From) => Expression<To>,
 ): Expression<To> {
   if (expression.kind === undefined) return replace(expression);
-  return mapInputs(expression as Operation<From>, (input) => mapLeaves(input, replace));
+  return rewrite<From, To>(
+    expression,
+    (node, visit) => node.kind === undefined ? replace(node) : mapInputs(node as Operation<From>, visit),
+  );
 }
 
 /** `node` with each input replaced. It is the same object if they all stay, since a model may have a million. */

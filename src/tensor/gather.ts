@@ -1,7 +1,9 @@
 // Reading the runs of a grid in order. Where they lie close together, a window of the input is loaded and the runs are
 // copied out of it; elsewhere each run is loaded by itself.
+import type { ScratchBlock } from "./allocator.ts";
 import type { Grid, Range } from "./expression.ts";
-import { BLOCK_BYTES, type Load, SPARE_AT, workspace } from "./workspace.ts";
+import { BLOCK_BYTES, type HeapLoader, type Load } from "./load.ts";
+import { workspace } from "./workspace.ts";
 
 /** A gap below a page is read along with its neighbours: that costs less than a system call, and no extra page. */
 export const MAX_GAP_BYTES = 4096;
@@ -76,7 +78,7 @@ export function walkGrid(
 }
 
 /** Walks through `load`. After each window, `copy` gets the items that are in it, with their address as `from`. */
-function windowed(load: Load, copy: Walker["items"], windowAt = SPARE_AT): Walker {
+function windowed(load: Load, copy: Walker["items"], windowAt: number): Walker {
   function items(level: Level, from: number, count: number, to: number): void {
     const { strideBytes, itemBytes, low, high, inner } = level;
     const batch = level.isDense ? Math.floor((BLOCK_BYTES - (high - low)) / (Math.abs(strideBytes) || 1)) + 1 : 0;
@@ -107,17 +109,20 @@ export function copyItems(level: Level, from: number, count: number, to: number)
 
 /** Calls `visit` with each range of the input that `gathered` reads for `range`. */
 export function gatherNeeds(grid: Grid, { start, end }: Range, visit: (start: number, end: number) => void): void {
-  const walker = windowed((_, from, byteLength) => visit(from, from + byteLength), () => {});
+  const walker = windowed((_, from, byteLength) => visit(from, from + byteLength), () => {}, 0);
   walkGrid(levelsOf(grid, MAX_GAP_BYTES), grid.byteOffset, start, end, 0, walker);
 }
 
-/** Presents the runs of `grid` as one sequence of bytes. A `load` that computes needs a window of its own. */
+/** Loads the runs of `grid` as one sequence of bytes. `window` holds a block, outside the footprint of `input`. */
 export function gathered(
-  load: Load,
+  input: Load,
   grid: Grid,
-  { isInMemory, windowAt }: { isInMemory?: boolean; windowAt?: number } = {},
-): Load {
+  { window, isInMemory }: { window: ScratchBlock; isInMemory?: boolean },
+): HeapLoader {
   const top = levelsOf(grid, isInMemory ? MAX_MEMORY_GAP_BYTES : MAX_GAP_BYTES);
-  const walker = windowed(load, copyItems, windowAt);
-  return (address, start, byteLength) => walkGrid(top, grid.byteOffset, start, start + byteLength, address, walker);
+  const walker = windowed(input, copyItems, window.address);
+  return {
+    load: (address, start, byteLength) => walkGrid(top, grid.byteOffset, start, start + byteLength, address, walker),
+    scratchEnd: window.scratchEnd,
+  };
 }

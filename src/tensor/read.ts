@@ -1,8 +1,8 @@
 /** Fills `target` from `byteOffset` of some sequence of bytes, or throws: there are no short reads. */
 export interface Read {
   (target: Uint8Array, byteOffset: number): void;
-  /** Gives the same into the kernels' memory, for a source that can do that without a view. */
-  loader?(): (address: number, byteOffset: number, byteLength: number) => void;
+  /** The same read into a place in `heap`, for a source that can do that without making a view each time. */
+  loadInto?(heap: Uint8Array): (address: number, byteOffset: number, byteLength: number) => void;
 }
 
 /** Bytes that are at hand, or a way to fetch them. */

@@ -15,17 +15,23 @@ export const REINTERPRET: Codec<Reinterpret> = {
     return { ...node, ...formOf(node.dtype, region), inputs: [sliceOf(input, stored)] };
   },
   inputRanges: (_, range) => [range],
-  loader: (node, [input]) => (address, byteOffset, byteLength) => {
-    input(address, byteOffset, byteLength);
-    const target = workspace().heap.subarray(address, address + byteLength);
-    const size = node.dtype === "C64" ? 4 : alignmentOf(node.dtype);
-    if (node.bigEndian) reverseBytes(target, size);
-    if (node.conjugated) flipSigns(target, 8);
-    if (!node.negated) return;
-    if (FACTS[node.dtype].kind === "float" || node.dtype === "C64") flipSigns(target, size);
-    else negateIntegers(target, size);
-  },
+  loader: (node, [{ load, scratchEnd }]) => ({
+    scratchEnd,
+    load(address, byteOffset, byteLength) {
+      load(address, byteOffset, byteLength);
+      changeInPlace(node, workspace().heap.subarray(address, address + byteLength));
+    },
+  }),
 };
+
+function changeInPlace({ dtype, bigEndian, conjugated, negated }: Reinterpret, bytes: Uint8Array): void {
+  const size = dtype === "C64" ? 4 : alignmentOf(dtype);
+  if (bigEndian) reverseBytes(bytes, size);
+  if (conjugated) flipSigns(bytes, 8);
+  if (!negated) return;
+  if (FACTS[dtype].kind === "float" || dtype === "C64") flipSigns(bytes, size);
+  else negateIntegers(bytes, size);
+}
 
 function reverseBytes(bytes: Uint8Array, size: number): void {
   for (let at = 0; at < bytes.length; at += size) {

@@ -2,12 +2,9 @@
 // one, so each conversion is written once. A route that narrows twice rounds to odd first, which equals rounding once.
 import { type Dtype, FACTS, type Minifloat } from "../format/dtype.ts";
 import { UsageError } from "../format/errors.ts";
-import { SPARE_AT, type Step, workspace } from "./workspace.ts";
+import { type Step, workspace } from "./workspace.ts";
 
 const DECODE_ONLY: readonly Dtype[] = ["F8_E8M0", "F6_E2M3", "F6_E3M2", "F4"];
-
-/** By source, then by target, then by whether they saturate. */
-const routes: Partial<Record<Dtype, Partial<Record<Dtype, (readonly Step[])[]>>>> = {};
 
 /** Throws unless values can be cast from `from` to `to`. */
 export function checkCast(from: Dtype, to: Dtype): void {
@@ -23,6 +20,7 @@ export function route(from: Dtype, to: Dtype, saturate = false): readonly Step[]
   // Nothing overflows on the way to these, and their routes keep a table, so each is made only once.
   const exact = FACTS[from].bits <= 8 && (to === "F32" || to === "BF16");
   const variant = Number(saturate && !exact);
+  const { routes } = workspace();
   routes[from] ??= {};
   routes[from][to] ??= [];
   const known = routes[from][to];
@@ -39,7 +37,7 @@ function findRoute(from: Dtype, to: Dtype, saturate: boolean): Step[] {
   if (source.minifloat && source.bits === 8) {
     return to === "BF16" ? [fp8Decoder(from)] : [...route(from, "BF16"), ...route("BF16", to, saturate)];
   }
-  if (from === "BF16" && to === "F16") return [(a, b, n) => k.bf16ToF16(a, b, n, saturate, SPARE_AT)];
+  if (from === "BF16" && to === "F16") return [(a, b, n, spare) => k.bf16ToF16(a, b, n, saturate, spare)];
 
   const toInteger = toSigned || target.kind === "unsigned";
   const narrow = (signed: boolean): Step => (a, b, n) =>

@@ -3,11 +3,13 @@ import { UsageRangeError } from "../format/errors.ts";
 import { mustBe } from "../format/options.ts";
 import { byteLengthOf, type Description } from "../format/shape.ts";
 import { formatShape } from "../format/text.ts";
+import { Allocator } from "./allocator.ts";
 import { converted } from "./cast.ts";
 import { castOf } from "./expression.ts";
+import { type Load, readerOf } from "./load.ts";
 import { resolveIndex } from "./region.ts";
-import { checkCast, route } from "./routes.ts";
-import { FIRST_DEPTH, type Load, loadInto, workspace } from "./workspace.ts";
+import { checkCast } from "./routes.ts";
+import { workspace } from "./workspace.ts";
 
 /** Indices along a tensor's first axis. */
 export type Rows = ArrayLike<number | bigint>;
@@ -60,11 +62,13 @@ export class RowReader {
       return;
     }
     const { heap } = workspace();
-    const stored: Load = (address, start, byteLength) => copyRows(heap, address, start, byteLength);
-    const steps = route(dtype, cast.to, cast.saturate);
+    const load: Load = (address, start, byteLength) => copyRows(heap, address, start, byteLength);
     const node = castOf({ dtype, shape: [], byteLength: 0 }, cast.to, cast);
-    const load = converted(node, stored, { steps, depth: FIRST_DEPTH });
-    this.#fill = (target) => loadInto(target, load, 0);
+    // One cast takes only scratch memory, and fits in every heap. So its layout serves all lookups.
+    const allocator = new Allocator();
+    const range = { start: 0, end: Infinity };
+    const read = readerOf(converted(node, { load, scratchEnd: 0 }, { range, allocator }), allocator);
+    this.#fill = (target) => read(target, 0);
   }
 
   /** Fills `target` with `rows`, or leaves it alone if an index is wrong. Throws a `Fault` on overflow. */

@@ -1,6 +1,8 @@
 import { type Dtype, FACTS } from "../format/dtype.ts";
+import { Allocator, compute } from "./allocator.ts";
+import { allocateFrame, BLOCK_ELEMENTS, type Frame, type HeapLoader, type Load, loadPadded, runSteps } from "./load.ts";
 import { route } from "./routes.ts";
-import { BLOCK_ELEMENTS, frameAt, type Load, loadPadded, runSteps, workspace } from "./workspace.ts";
+import { workspace } from "./workspace.ts";
 
 /** A summary of a tensor's values, computed in F64. A complex number counts as its two parts. */
 export interface Statistics {
@@ -62,22 +64,30 @@ export function measuredAs(dtype: Dtype): Dtype {
 
 /** Whole elements in a range of some bytes. */
 export interface Values {
-  readonly load: Load;
+  /** Prepares to load them. */
+  loaderIn(allocator: Allocator): HeapLoader;
   readonly dtype: Dtype;
   readonly byteOffset: number;
   readonly byteLength: number;
 }
 
 /** Measures some values. */
-export function measure({ load, dtype, byteOffset, byteLength }: Values): Moments {
+export function measure(values: Values): Moments {
+  return compute((allocator) => {
+    const loader = values.loaderIn(allocator);
+    const frame = allocateFrame(allocator, { elements: BLOCK_ELEMENTS }, [loader]);
+    return () => measureBlocks(values, loader.load, frame);
+  });
+}
+
+function measureBlocks({ dtype, byteOffset, byteLength }: Values, load: Load, frame: Frame): Moments {
   const { kernels, results } = workspace();
-  const frame = frameAt(0);
   const steps = route(measuredAs(dtype), "F64");
   const elementBytes = FACTS[measuredAs(dtype)].bits / 8;
   const total = noMoments();
   for (let done = 0; done < byteLength; done += BLOCK_ELEMENTS * elementBytes) {
     const count = Math.min(BLOCK_ELEMENTS, (byteLength - done) / elementBytes);
-    loadPadded(load, frame[0], byteOffset + done, count * elementBytes);
+    loadPadded(load, frame.first, byteOffset + done, count * elementBytes);
     const address = runSteps(steps, frame, count);
     kernels.moments(address, count, results.byteOffset);
     let finite = count;

@@ -3,9 +3,8 @@
 import { elementCount } from "../format/shape.ts";
 import { applied, widened } from "./apply.ts";
 import { castOf, type Expression, type Leaf } from "./expression.ts";
-import { SPARE_AT } from "./workspace.ts";
 
-/** The sum of `terms`, each times its weight. They are summed in pairs, so that few wait for each other. */
+/** The sum of `terms`, each times its weight. They are summed as a balanced tree, which keeps the expression shallow. */
 export function weightedSum<L extends Leaf>(
   terms: readonly (readonly [Expression<L>, number])[],
   dtype: "F32" | "F64" = "F32",
@@ -13,11 +12,11 @@ export function weightedSum<L extends Leaf>(
   const sideOf = (some: typeof terms): readonly [Expression<L>, number] =>
     some.length > 1 ? [weightedSum(some, dtype), 1] : [castOf(some[0][0], dtype, { saturate: false }), some[0][1]];
   const half = terms.length >> 1;
-  const [left, a] = half > 0 ? sideOf(terms.slice(0, half)) : [undefined, 0];
   const [right, b] = sideOf(terms.slice(half));
-  // A single term is two halves of itself.
-  const numbers = [dtype === "F64", ...left ? [a, b] : [b / 2, b / 2]];
-  return applied("weightedSum", [[left ?? right, 16], [right, 16]], {
+  // The kernel takes two terms, so a single one is passed twice with half its weight.
+  const [left, a] = half > 0 ? sideOf(terms.slice(0, half)) : [right, b / 2];
+  const numbers = [dtype === "F64", a, half > 0 ? b : a];
+  return applied("weightedSum", [[left, 16], [right, 16]], {
     dtype,
     shape: right.shape,
     unitBytes: 16,
@@ -25,10 +24,8 @@ export function weightedSum<L extends Leaf>(
   });
 }
 
-/** The most elements of the right factor of a product, which is held whole. */
-export const MAX_FACTOR_ELEMENTS: number = 6 * 2 ** 20;
-/** Its most rows. The kernel copies a few columns of each, and those must fit in the spare blocks. */
-export const MAX_RANK = 4096;
+/** `addLowRank` packs a panel of `down`, of this size or of eight columns, and four rows of `up`. */
+const PANEL_BYTES = 24576;
 
 /** `base + scale * up * down`, where `base` and `down` are matrices with all their later axes as one. */
 export function withProduct<L extends Leaf>(
@@ -39,11 +36,12 @@ export function withProduct<L extends Leaf>(
   const columns = elementCount(shape.slice(1));
   const [rank] = down.shape;
   const unitBytes = 4 * columns;
-  const numbers = [columns, rank, scale, SPARE_AT];
+  const numbers = [columns, rank, scale];
   return applied("addLowRank", [[widened(base), unitBytes], [widened(up), 4 * rank], [widened(down)]], {
     shape,
     unitBytes,
     numbers,
+    spareBytes: PANEL_BYTES + 4 * rank * (8 + 4),
     leastUnits: 32,
   });
 }

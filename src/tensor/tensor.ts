@@ -15,6 +15,7 @@ import { dtypeIn, rawBytes, type TakenAs } from "./arrays.ts";
 import { evaluateInto, simplify } from "./evaluate.ts";
 import { type Bytes, bytesAt, castOf, type Expression } from "./expression.ts";
 import { formatDescription, INSPECT, SHOWN_VALUES, shownAs, spellValues } from "./inspect.ts";
+import { loaderOf } from "./load.ts";
 import { Movable } from "./movable.ts";
 import { detached } from "./read.ts";
 import { regionOfSpecs, type SliceSpec } from "./region.ts";
@@ -22,7 +23,6 @@ import { checkCast } from "./routes.ts";
 import { checkRows, RowReader, type Rows } from "./rows.ts";
 import { measure, type Statistics, toStatistics } from "./statistics.ts";
 import { checkWholeBytes, sliceBytes } from "./strides.ts";
-import { loadOf } from "./workspace.ts";
 
 /** What to do with a finite value that a cast's target cannot hold. */
 export interface CastOptions {
@@ -195,9 +195,8 @@ export class TensorOf<D extends Dtype> {
 
   /** Summarizes its values in one pass. */
   stats(): Statistics {
-    return toStatistics(
-      measure({ load: loadOf(currentBytes(this)), dtype: this.dtype, byteOffset: 0, byteLength: this.byteLength }),
-    );
+    const { dtype, byteLength } = this;
+    return toStatistics(measure({ loaderIn: () => loaderOf(currentBytes(this)), dtype, byteOffset: 0, byteLength }));
   }
 
   /** @ignore */

@@ -2,13 +2,12 @@
 
 import { alignmentOf, type Dtype } from "../format/dtype.ts";
 import { byteLengthOf } from "../format/shape.ts";
-import { boxed, boxNeeds } from "./boxes.ts";
+import { BOX_BYTES, boxed, boxNeeds } from "./boxes.ts";
 import {
   type Bytes,
   bytesAt,
   type Codec,
   type Expression,
-  type Grid,
   type Leaf,
   type Literal,
   type Operation,
@@ -16,10 +15,9 @@ import {
   type View,
 } from "./expression.ts";
 import { gathered, gatherNeeds } from "./gather.ts";
+import { BLOCK_BYTES, loaderOf } from "./load.ts";
 import type { Region } from "./region.ts";
-import { Room } from "./room.ts";
 import { denseStrides, sliceBytes, stridedAt } from "./strides.ts";
-import { BLOCK_BYTES, type Load, loadOf } from "./workspace.ts";
 
 /** Picks elements from its input as a leaf picks them from its source. */
 export const VIEW: Codec<View> = {
@@ -30,18 +28,12 @@ export const VIEW: Codec<View> = {
     return axes.reduce((span, { count, strideBytes }) => span + (count - 1) * Math.abs(strideBytes), runBytes) /
       (byteLength || 1);
   },
-  loader({ layout: { strided, byteOffset } }, [input], { range }) {
-    if (!strided) return (address, start, byteLength) => input(address, byteOffset + start, byteLength);
-    const window = new Room(BLOCK_BYTES);
-    const fetch = (grid: Grid): Load => (address, start, byteLength) => {
-      const windowAt = window.enter();
-      try {
-        gathered(input, grid, { windowAt })(address, start, byteLength);
-      } finally {
-        window.leave();
-      }
-    };
-    return strided.isBoxed ? boxed(fetch, strided, range) : fetch(strided);
+  readAheadBytes: ({ layout, inputs: [input] }) => layout.strided?.isBoxed ? Math.min(BOX_BYTES, input.byteLength) : 0,
+  loader({ layout: { strided, byteOffset } }, [input], { range, allocator }) {
+    const { load, scratchEnd } = input;
+    if (!strided) return { scratchEnd, load: (address, start, length) => load(address, byteOffset + start, length) };
+    const window = allocator.scratch(BLOCK_BYTES, [input]);
+    return strided.isBoxed ? boxed(load, strided, { range, window, allocator }) : gathered(load, strided, { window });
   },
 };
 
@@ -50,7 +42,7 @@ export const LITERAL: Codec<Literal> = {
   slice: sliceLast,
   inputRanges: ({ inputs }) => inputs.map(() => ({ start: 0, end: 0 })),
   shareOf: () => 0,
-  loader: ({ bytes }) => loadOf(bytes),
+  loader: ({ bytes }) => loaderOf(bytes),
 };
 
 function spanOf({ strided, byteOffset }: Bytes<null>, range: Range): Range {

@@ -6,11 +6,10 @@ import { isWideFloat } from "../../format/dtype.ts";
 import { Fault } from "../../format/errors.ts";
 import { elementCount } from "../../format/shape.ts";
 import { formatShape, quote } from "../../format/text.ts";
-import { MAX_ROW_LENGTH } from "../../quantized/formats/table.ts";
 import { widened } from "../../tensor/apply.ts";
 import { concatOf, sliceOf } from "../../tensor/expression.ts";
 import { regionOfSpecs } from "../../tensor/region.ts";
-import { MAX_FACTOR_ELEMENTS, MAX_RANK, weightedSum, withProduct, withRowLengths } from "../../tensor/sums.ts";
+import { weightedSum, withProduct, withRowLengths } from "../../tensor/sums.ts";
 import { transposed } from "../../tensor/view.ts";
 
 /** `scale * up * down`. */
@@ -73,7 +72,7 @@ export function changed(base: Resolved, change: Change, strength: number): Resol
   const { up, down, scale, isTransposed, lengths } = change.product;
   const [rank] = down.shape;
   const shape = isTransposed ? base.shape.toReversed() : base.shape;
-  const columns = elementCount(shape.slice(1));
+
   // A linear factor may be meant for a convolution of size 1, and the other way round.
   const isLike = String(down.shape.slice(1).filter((length) => length > 1)) ===
     String(shape.slice(1).filter((length) => length > 1));
@@ -86,10 +85,7 @@ export function changed(base: Resolved, change: Change, strength: number): Resol
     up,
     down,
   );
-  const heldColumns = isTransposed && !lengths ? shape[0] : columns;
-  if (rank > MAX_RANK || rank * heldColumns > MAX_FACTOR_ELEMENTS || heldColumns > MAX_ROW_LENGTH) {
-    throw misplaced(from, `has a rank of ${rank} for rows of ${heldColumns}, which is more than can be held at once`);
-  }
+
   if (!lengths) {
     return withProduct(base, {
       ...isTransposed ? { up: transposed(down), down: transposed(up) } : { up, down },
