@@ -190,3 +190,36 @@ test("a file that hides an index, and a shard outside it, are pointed out", () =
   writeFileSync(at("m/model.safetensors"), WEIGHTS);
   assert.match(at.json("stats m").notes[0], /hides the index/);
 });
+
+test("an edited configuration loses its byte-order mark", () => {
+  using at = workplace();
+  at.put({ "in/model.safetensors": WEIGHTS, "in/config.json": '\xef\xbb\xbf{"dtype": "float32"}' });
+  assert.match(at.cli("cast in --dtype F16 -o out/"), /byte-order mark/);
+  assert.equal(readFileSync(at("out/config.json"), "latin1"), '{"dtype": "float16"}');
+});
+
+test("a configuration that cannot be parsed is named as the cause, and never taken for absent", () => {
+  using at = workplace();
+  at.put({ "in/model.safetensors": WEIGHTS, "in/config.json": '{"model_type": "llama",}' });
+  for (
+    const line of ["quantize in --scheme FP8_DYNAMIC -o out/", "cast in --dtype F16 -o out/", "validate in", "audit in"]
+  ) {
+    assert.match(at.cli(line, 1), /config\.json.*not (valid|a) JSON/, line);
+  }
+  assert(!existsSync(at("out")));
+  assert.match(at.cli("shard in -o copy/"), /"config.json" is not a JSON object/);
+  assert.match(at.cli("cast in --dtype F16 --only-weights -o bare/"), /config\.json.*not valid JSON/);
+});
+
+test("replacing a model deletes the companions that would contradict the new one, and no others", () => {
+  using at = workplace();
+  const fresh = { "config.json": "{}", "model.safetensors": WEIGHTS, "vocab.txt": "new" };
+  const stale = { "hf_quant_config.json": "{}", "model.sig": "old", "model_index.json": "{}", "tokenizer.json": "old" };
+  const kept = { "README.md": "mine", "preprocessor_config.json": "{}" };
+  at.put({ ...under("in", fresh), ...under("out", { ...fresh, ...stale, ...kept }), "empty/tokenizer.json": "mine" });
+  assert.deepEqual(at.json("shard in -o out/ --force").removed.map((path) => path.slice(4)).sort(), Object.keys(stale));
+  assert.deepEqual(filesIn(at("out")), Object.keys({ ...fresh, ...kept }).sort());
+  assert.deepEqual(at.json("shard in -o empty/ --force").removed, []);
+  at.put({ "in/model.sig": "mine" });
+  assert.deepEqual(at.json("shard in -o in/ --force").removed, []);
+});

@@ -1,4 +1,6 @@
+import { TensorfileError } from "../../format/errors.ts";
 import { membersOf, parsePythonJson } from "../../format/json.ts";
+import { quote, redactUrls } from "../../format/text.ts";
 import { readWhole } from "../../io/files/open_file.ts";
 import { exists } from "../../io/files/system_error.ts";
 import type { Catalog } from "../../model/catalog.ts";
@@ -7,10 +9,29 @@ import { CONFIG_NAME, MAX_CONFIG_BYTES } from "../../quantized/settings.ts";
 /** Where verl puts the configuration and the tokenizer, from the folder of a checkpoint or from that of its step. */
 export const NESTED_HOMES: readonly string[] = ["huggingface/", "actor/huggingface/", "actor/"];
 
-/** The members of a configuration. One that is no JSON has none. */
+/** A JSON file of a model that is there but cannot be parsed. Taking it for absent would give a wrong result, or wrong advice. */
+export class UnreadableConfigError extends TensorfileError {
+  constructor(path: string, reason: string) {
+    super("unsupported-job", `Cannot read ${quote(path)}: ${reason}. Correct it, or download it again.`, { path });
+  }
+}
+
+/** The members of the JSON file at `path`, whose text this is. Throws an `UnreadableConfigError`. */
+export function parseConfig(text: string, path: string): Map<string, unknown> {
+  let parsed: unknown;
+  try {
+    parsed = parsePythonJson(text);
+  } catch {
+    throw new UnreadableConfigError(path, text === "" ? "it is empty" : "it is not valid JSON in UTF-8");
+  }
+  if (typeof parsed !== "object" || parsed === null) throw new UnreadableConfigError(path, "it holds no JSON object");
+  return membersOf(parsed);
+}
+
+/** The members of a configuration that a job can do without. One that is no JSON has none. */
 export function configOf(text: string): Map<string, unknown> {
   try {
-    return membersOf(parsePythonJson(text));
+    return parseConfig(text, "");
   } catch {
     return new Map();
   }
@@ -26,7 +47,7 @@ export function folderBeside({ folder, path, origin }: Catalog): string | undefi
   return folder?.replace(/\/?$/, "/") ?? (origin?.path ?? path)?.replace(/[^/\\]*$/, "");
 }
 
-/** The JSON file `name` in the folder of a model, on a disk or the web. It has no members if it is not there. */
+/** The JSON file `name` in the folder of a model, on a disk or the web. It has no members if it is not there, and throws if it cannot be parsed. */
 export async function readBeside(
   catalog: Catalog,
   name: string,
@@ -34,12 +55,15 @@ export async function readBeside(
 ): Promise<Map<string, unknown>> {
   const address = folderBeside(catalog);
   if (address === undefined) return new Map();
-  const bytes = isOnWeb(address)
-    ? await (await import("./remote_home.ts")).readOnWeb(address + name, signal)
-    : exists(address + name)
-    ? readWhole(address + name, MAX_CONFIG_BYTES)
-    : undefined;
-  return configOf(new TextDecoder().decode(bytes));
+  const path = address + name;
+  if (isOnWeb(address)) {
+    const bytes = await (await import("./remote_home.ts")).readOnWeb(path, signal);
+    return bytes ? parseConfig(new TextDecoder().decode(bytes), redactUrls(path)) : new Map();
+  }
+  if (!exists(path)) return new Map();
+  const bytes = readWhole(path, MAX_CONFIG_BYTES);
+  if (!bytes) throw new UnreadableConfigError(path, `it has more than ${MAX_CONFIG_BYTES} bytes`);
+  return parseConfig(new TextDecoder().decode(bytes), path);
 }
 
 /** The configuration of a model. It has no members if there is none. */

@@ -10,7 +10,7 @@ import { modelOfIndex } from "../../format/shard_index.ts";
 import { quote } from "../../format/text.ts";
 import { contentsOf, type ModelSource } from "../../model/model_source.ts";
 import { groupingOf } from "../../model/weights.ts";
-import { readConfig } from "../../open/home/beside.ts";
+import { readConfig, UnreadableConfigError } from "../../open/home/beside.ts";
 import { isSet, SECTION_KEY } from "../../quantized/settings.ts";
 import { compressedTensorsMismatch } from "./compressed_tensors.ts";
 import { type DeclaredLayer, layersOf } from "./layers.ts";
@@ -39,7 +39,10 @@ export async function findFalseDeclaration(
   signal?: AbortSignal,
 ): Promise<TensorfileError | undefined> {
   const { catalog } = contentsOf(model);
-  const config = await readConfig(catalog, signal);
+  const config = await readConfig(catalog, signal).catch((error) =>
+    error instanceof UnreadableConfigError ? error : Promise.reject(error)
+  );
+  if (config instanceof UnreadableConfigError) return config;
   const section = sectionOf(config);
   const method = String(section.get("quant_method"));
   if (!STORED_METHODS.includes(method)) return undefined;

@@ -3,6 +3,7 @@
 import { posix } from "node:path";
 import { changedSinceOpening } from "../../engine/source.ts";
 import { explain, Fault } from "../../format/errors.ts";
+import { quote } from "../../format/text.ts";
 import { OpenFile, readWhole, withFile } from "../../io/files/open_file.ts";
 import type { LeftBehind } from "../../model/home.ts";
 import { MAX_CONFIG_BYTES } from "../../quantized/settings.ts";
@@ -29,6 +30,7 @@ export class Carrier {
   readonly #options: Pick<SaveOptions, "overwrite" | "signal">;
   /** By file. A commit has a file looked at again if another writer changes it meanwhile, and the last look counts. */
   readonly #outcomes = new Map<string, { isCopied?: boolean; changes?: readonly string[]; reason?: string }>();
+  readonly #unparsed = new Set<string>();
 
   constructor(commit: Commit, options: Pick<SaveOptions, "overwrite" | "signal">) {
     this.#commit = commit;
@@ -42,6 +44,14 @@ export class Carrier {
       leftBehind: outcomes.flatMap(([name, { reason }]) => reason ? { name, reason } : []),
       edited: outcomes.flatMap(([name, { changes }]) => changes?.length ? { name, changes } : []),
     };
+  }
+
+  /** Sentences on the configurations that were copied although they cannot be parsed. */
+  get notes(): string[] {
+    return Array.from(
+      this.#unparsed,
+      (name) => `${quote(name)} is not a JSON object in UTF-8, so no loader will read it.`,
+    );
   }
 
   leave({ name, reason }: LeftBehind): void {
@@ -68,6 +78,7 @@ export class Carrier {
     const staging = this.#commit.stagingOf(posix.dirname(name));
     const last = posix.basename(name);
     const edited = edit && editedConfig(source, edit);
+    if (edit && !edited) this.#unparsed.add(name);
     const changes = edited?.changes ?? [];
     const isThere = staging.existing(last) !== undefined;
     const isSame = isThere && isCopyOf(staging.pathOf(last), source);

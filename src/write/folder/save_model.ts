@@ -14,7 +14,7 @@ import type { Catalog } from "../../model/catalog.ts";
 import type { Home } from "../../model/home.ts";
 import { contentsOf, ModelSource, tensorsOf } from "../../model/model_source.ts";
 import { componentsOf } from "../../model/pipeline.ts";
-import { configOf } from "../../open/home/beside.ts";
+import { configOf, UnreadableConfigError } from "../../open/home/beside.ts";
 import { homeOf, textIn } from "../../open/home/home.ts";
 import { CONFIG_NAME, SECTION_KEY } from "../../quantized/settings.ts";
 import { Commit } from "../commit/commit.ts";
@@ -25,7 +25,7 @@ import { type Carried, Carrier } from "./carry.ts";
 import { earlierEdits, editOf, fileNameOf, isWholeModel } from "./changes.ts";
 import { folderOf, MODULES_NAME, modulesIn, sortCompanions } from "./companions.ts";
 import type { ConfigEdit } from "./config_edit.ts";
-import { withExpertsStacked, withF32Kept } from "./loader_fit.ts";
+import { type Fitted, withExpertsStacked, withF32Kept } from "./loader_fit.ts";
 import { QUANTIZATION_FILES, removeStaleFiles } from "./stale_files.ts";
 import { duplicatesOf, findTiedHead } from "./ties.ts";
 import { type WriteComponent, writeComponents } from "./write_components.ts";
@@ -126,9 +126,21 @@ export async function writeModel(target: Target, model: ModelSource, writing: Wr
     tied.push({ head: posix.join(name, tie.head), embeddings: posix.join(name, tie.embeddings) });
   }
 
+  /** The weights can be written without their configuration, which only says what a loader would prefer. */
+  async function fitted(component: ModelSource, fit: typeof withF32Kept): Promise<Fitted> {
+    try {
+      return await fit(component, options.signal);
+    } catch (error) {
+      if (!(error instanceof UnreadableConfigError)) throw error;
+      const note = `${error.message} Without it, the tensors could not be fitted to what transformers expects.`;
+      if (!notes.includes(note)) notes.push(note);
+      return { model: component, names: [] };
+    }
+  }
+
   const keptInF32: string[] = [];
   for (const [name, component] of components) {
-    const { model, names } = await withF32Kept(component, options.signal);
+    const { model, names } = await fitted(component, withF32Kept);
     components.set(name, model);
     keptInF32.push(...names.map((tensor) => name ? `${name}/${tensor}` : tensor));
   }
@@ -145,9 +157,9 @@ export async function writeModel(target: Target, model: ModelSource, writing: Wr
       const own = await carry(home, carrier, { catalog, edits, folder: folder! });
       removeStaleFiles(commit!, own, options);
     }
-    notes.push(...home?.notes ?? []);
+    notes.push(...home?.notes ?? [], ...carrier?.notes ?? []);
     for (const [name, component] of components) {
-      const { model, names } = await withExpertsStacked(component, options.signal);
+      const { model, names } = await fitted(component, withExpertsStacked);
       components.set(name, model);
       if (names.length > 0) {
         notes.push(`Stacked the experts as ${quoteSome(names, 1)}, as an unquantized model has them.`);
