@@ -1,8 +1,17 @@
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import { createHash } from "node:crypto";
-import { existsSync, readdirSync, readFileSync, readlinkSync, rmSync, statSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import {
+  existsSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  readlinkSync,
+  rmSync,
+  statSync,
+  writeFileSync,
+} from "node:fs";
+import { dirname, join } from "node:path";
 import process from "node:process";
 import { test } from "node:test";
 import { open, serialize } from "../../mod.ts";
@@ -145,6 +154,69 @@ test("in a folder, a download keeps what is equal, and replaces what differs onl
   assert.deepEqual(readdirSync(at("half")).sort(), ["a", "config.json", "model.fp16.safetensors"]);
   assert.equal((await cli("download hf://o/r/a/same.txt -o one")).path, join("one", "same.txt"));
   assert(!existsSync(at("cache")));
+});
+
+const SHARDS = ["model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"];
+const indexOf = (shards) =>
+  bytesOf(JSON.stringify({ weight_map: Object.fromEntries(shards.map((shard, i) => [`t${i}`, shard])) }));
+const shardedAs = (index, shards) => ({
+  [index]: indexOf(shards),
+  ...Object.fromEntries(shards.map((shard, i) => [shard, serialize({ [`t${i}`]: f32([1], [i]) })])),
+});
+const LAYOUTS = {
+  single: { "model.safetensors": serialize({ w: f32([1], [1]) }) },
+  shards: shardedAs("model.safetensors.index.json", SHARDS),
+  otherShards: shardedAs("model.safetensors.index.json", ["a.safetensors", SHARDS[1], "c.safetensors"]),
+  pickle: { "pytorch_model.bin": bytesOf(checkpoint(dict({ w: tensor() }))) },
+  pickleShards: shardedAs("pytorch_model.bin.index.json", ["pytorch_model-00001-of-00001.bin"]),
+};
+
+function putAll(folder, files) {
+  for (const [name, bytes] of Object.entries(files)) {
+    mkdirSync(dirname(join(folder, name)), { recursive: true });
+    writeFileSync(join(folder, name), bytes);
+  }
+}
+
+test("a download replaces an old model of any layout whole, only if it may, and leaves the user's files", async () => {
+  const partial = (hash, middle) => `.cache/huggingface/download/${hash.repeat(64)}${middle}.incomplete`;
+  const mine = {
+    "notes.txt": "mine",
+    "lora.safetensors": "mine",
+    "model.fp16.safetensors": "mine",
+    "model-00009-of-00009.safetensors": "mine",
+    [partial("a", "")]: "the Hub's client",
+  };
+  const stale = { "chat_template.jinja": "old", "hf_quant_config.json": "{}", [partial("b", ".tensorfile")]: "old" };
+  const companions = { "config.json": bytesOf("{}"), "tokenizer.json": bytesOf("{}") };
+  for (const fresh of [LAYOUTS.single, LAYOUTS.shards, LAYOUTS.pickle]) {
+    await using world = await hubOf({ ...fresh, ...companions });
+    for (const [layout, old] of Object.entries(LAYOUTS).filter(([, files]) => files !== fresh)) {
+      const folder = world.at(layout);
+      const filesNow = () => treeOf(folder).filter((name) => statSync(join(folder, name)).isFile());
+      putAll(folder, { ...old, ...companions, ...mine, ...stale });
+      const before = filesNow();
+      await assert.rejects(download("hf://o/r", { folder, overwrite: false }), { code: "output-exists" });
+      assert.deepEqual(filesNow(), before);
+      const { removed } = await download("hf://o/r", { folder });
+      const after = Object.keys({ ...fresh, ...companions, ...mine }).sort();
+      assert.deepEqual(filesNow(), after);
+      assert.deepEqual(
+        removed.toSorted(),
+        before.filter((name) => !after.includes(name)).map((name) => join(folder, name)).sort(),
+      );
+    }
+  }
+});
+
+test("a download keeps the repository's own other format, and a file that is named deletes nothing", async () => {
+  await using world = await hubOf({ ...LAYOUTS.single, ...LAYOUTS.pickle, "config.json": bytesOf("{}") });
+  const { at, cli } = world;
+  putAll(at("clone"), { ...LAYOUTS.pickle, "generation_config.json": "mine" });
+  assert.deepEqual((await cli("download hf://o/r -o clone")).removed, []);
+  putAll(at("trained"), LAYOUTS.shards);
+  assert.deepEqual((await cli("download hf://o/r/pytorch_model.bin -o trained --force")).removed, []);
+  assert.match((await cli("download hf://o/r -o trained --force")).removed.join(), /index.json,.*00001-of.*00002-of/);
 });
 
 test("inspect fetches little of a checkpoint, and other commands download it for the while", async () => {

@@ -1,6 +1,6 @@
 // A writer touches only its own model, and leaves exactly one whole result.
 import assert from "node:assert/strict";
-import { existsSync, lstatSync, readdirSync, renameSync, symlinkSync, utimesSync } from "node:fs";
+import { cpSync, existsSync, lstatSync, readdirSync, readFileSync, renameSync, symlinkSync, utimesSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { setTimeout } from "node:timers/promises";
@@ -70,6 +70,40 @@ test("writers that race leave one whole model, and a reader among them always op
     listing(at("m")),
     winner === 4 ? ["model.safetensors"] : [...shardsOf("model", winner === 3 ? 3 : 6), INDEX],
   );
+});
+
+test("whole models that race leave one's weights with its own companions, and none of the other's", async () => {
+  using at = workplace();
+  const ROUNDS = 30;
+  const extras = { 1: "chat_template.jinja", 2: "added_tokens.json" };
+  for (const value of [1, 2]) {
+    await save(at(`in${value}/`), filled(value), { maxShardSize: value === 1 ? 8 : 99 });
+    for (const name of ["config.json", "tokenizer.json", extras[value]]) {
+      at.put({ [`in${value}/${name}`]: `{"of":${value}}` });
+    }
+  }
+  for (let round = 0; round < ROUNDS; round += 2) cpSync(at("in2"), at(`out${round}`), { recursive: true });
+  const results = await Promise.all([1, 2].map((value) =>
+    runAsync(script(
+      at,
+      `const { saveModel } = await import("${new URL("../../src/ops/mod.ts", import.meta.url)}");
+      for (let round = 0; round < ${ROUNDS}; round++) {
+        // Both have staged their files, and go on to publish them at the same moment.
+        const onProgress = ({ doneBytes, totalBytes }) => {
+          if (doneBytes < totalBytes) return;
+          fs.writeFileSync(round + "-${value}", "");
+          for (const end = Date.now() + 60_000; !fs.existsSync(round + "-${3 - value}") && Date.now() < end;);
+        };
+        await saveModel("out" + round + "/", open("in${value}"), { keepShards: true, onProgress });
+      }`,
+    ))
+  ));
+  assert.deepEqual(results.map(({ status, stderr }) => [status, stderr]), [[0, ""], [0, ""]]);
+  const contentsOf = (folder) => listing(folder).map((name) => [name, readFileSync(join(folder, name), "latin1")]);
+  for (let round = 0; round < ROUNDS; round++) {
+    const [winner] = valuesIn(at(`out${round}`));
+    assert.deepEqual(contentsOf(at(`out${round}`)), contentsOf(at(`in${winner}`)), `round ${round}`);
+  }
 });
 
 test("of writers that may not overwrite, exactly one succeeds", async () => {
