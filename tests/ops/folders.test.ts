@@ -223,3 +223,20 @@ test("replacing a model deletes the companions that would contradict the new one
   at.put({ "in/model.sig": "mine" });
   assert.deepEqual(at.json("shard in -o in/ --force").removed, []);
 });
+
+test("open weights are not saved with the companions of a model that has replaced them", async () => {
+  using at = workplace();
+  at.put(under("in", { "model.safetensors": WEIGHTS, "config.json": "{}" }));
+  at.put(
+    under("other", { "model.safetensors": serialize({ a: f32([1], [1]), b: f32([1], [2]) }), "config.json": "{ }" }),
+  );
+  using model = open(at("in"));
+  for (const options of [{}, { fileName: "model.safetensors", maxShardSize: 4 }]) {
+    await saveModel(at("in/"), model, options);
+  }
+  await saveModel(at("copy/"), model);
+  using other = open(at("other"));
+  await saveModel(at("in/"), other, { maxShardSize: 4 });
+  await assert.rejects(saveModel(at("mix/"), model), { code: "file-changed" });
+  assert(!existsSync(at("mix")));
+});

@@ -5,11 +5,13 @@ import { dirname, posix, relative, sep } from "node:path";
 import { collectAfter } from "../../../ffi/garbage.ts";
 import { isWrappedByAdapter } from "../../architectures/adapters.ts";
 import { statedTie } from "../../architectures/ties.ts";
+import { changedSinceOpening } from "../../engine/source.ts";
 import { explain, Fault, UsageError } from "../../format/errors.ts";
 import { checkOptions, type Known } from "../../format/options.ts";
 import { quote, quoteSome } from "../../format/text.ts";
-import { isFolder } from "../../io/files/folder.ts";
-import { toPath } from "../../io/files/paths.ts";
+import { isFolder, visibleNames } from "../../io/files/folder.ts";
+import { OpenFile, stampAt } from "../../io/files/open_file.ts";
+import { toPath, within } from "../../io/files/paths.ts";
 import type { Catalog } from "../../model/catalog.ts";
 import type { Home } from "../../model/home.ts";
 import { contentsOf, ModelSource, tensorsOf } from "../../model/model_source.ts";
@@ -155,6 +157,7 @@ export async function writeModel(target: Target, model: ModelSource, writing: Wr
     );
     if (carrier) {
       const own = await carry(home, carrier, { catalog, edits, folder: folder! });
+      for (const part of catalog.components?.values() ?? [catalog]) checkNotReplaced(part);
       removeStaleFiles(commit!, own, options);
     }
     notes.push(...home?.notes ?? [], ...carrier?.notes ?? []);
@@ -199,6 +202,21 @@ function checkIsMerged(model: ModelSource): void {
     `it holds a base with a LoRA that is not merged, under names such as ${quote(wrapped)}, which no loader ` +
     "takes for a model's. Merge it with PEFT. To write its tensors as they are, pass { onlyWeights: true }.";
   throw explain("write", new Fault("unsupported-job", detail, wrapped), contentsOf(model).catalog);
+}
+
+/** Open weights can still be read after their folder has got another model, but the files beside them are then that one's. */
+function checkNotReplaced(catalog: Catalog): void {
+  const { origin, path, listings } = catalog;
+  if (!origin || path === undefined) return;
+  const folder = dirname(origin.path);
+  const files = listings.filter(({ source }) => source instanceof OpenFile && origin.stamps.has(source.stamp))
+    .map((listing) => within(folder, relative(dirname(path), listing.path!)));
+  // A save of this very model over its source adds to the stamps, and may have cut it into other files.
+  const isCurrent = (file: string): boolean => origin.stamps.has(stampAt(file)!);
+  if (files.every(isCurrent)) return;
+  const wasSavedOver = origin.stamps.size > files.length &&
+    visibleNames(folder).some((name) => isCurrent(within(folder, name)));
+  if (!wasSavedOver) throw explain("copy the files beside", changedSinceOpening(), catalog);
 }
 
 /** Adds the files that go along to the commit. Gives the names of those that the output is to have, new or not. */
