@@ -11,7 +11,8 @@
  *
  * @module
  */
-export { openModel, type PageModelOptions } from "./open/open_distant.ts";
+export type { ModelInput, OpenModelOptions } from "./open/open_model.ts";
+export { openModel } from "./open/page.ts";
 export type { AnyModel, CheckpointSummary } from "./open/summary.ts";
 export * from "./core.ts";
 export { type PageTrust, verified } from "./integrity/web_crypto.ts";

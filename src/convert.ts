@@ -13,9 +13,10 @@
  */
 export type { CheckpointSummary } from "./open/summary.ts";
 export { type Checkpoint, type CheckpointOptions, openCheckpoint } from "./open/checkpoint.ts";
-export type { Format } from "./formats/container.ts";
+export type { Format } from "./formats/table.ts";
 export { convert, type Converted, type ConvertOptions } from "./ops/convert.ts";
-export type { Naming, NamingOptions } from "./open/naming.ts";
+export type { Naming, NamingOptions } from "./formats/naming.ts";
 export type { Packed } from "./formats/array.ts";
 export type { GgufScalar, GgufValue } from "./formats/gguf/values.ts";
-export type { LeftOut } from "./formats/pytorch/walk.ts";
+export type { LeftOut } from "./formats/container.ts";
+export type { ContainerSummary } from "./formats/join.ts";

@@ -5,7 +5,7 @@ import { quantize } from "../compute/quantize/quantize.ts";
 import { SCHEME_NAMES, type SchemeName } from "../compute/quantize/schemes.ts";
 import { jobOf } from "../engine/job_options.ts";
 import { UsageError } from "../format/errors.ts";
-import type { AnyModel } from "../open/input.ts";
+import type { AnyModel } from "../open/summary.ts";
 import { matching } from "../ops/patterns.ts";
 import { decodedNameOf } from "../quantized/names.ts";
 import { CONFIG_NAME, SECTION_KEY } from "../quantized/settings.ts";

@@ -2,10 +2,10 @@
 
 import type { JobOptions } from "../engine/job_options.ts";
 import { escapeText, quote, quoteSome } from "../format/text.ts";
-import { adviceOf, NOT_SELECTED } from "../open/advice.ts";
-import { type AnyModel, isUrl, openInput } from "../open/input.ts";
-import type { WebOptions } from "../open/open_web.ts";
-import { checkSelectApplies } from "../open/summary.ts";
+import { adviceOf, NOT_SELECTED } from "../formats/advice.ts";
+import { isUrl, openInput } from "../open/input.ts";
+import type { InputRequest } from "../open/open_model.ts";
+import { type AnyModel, checkSelectApplies } from "../open/summary.ts";
 import type { Arguments, CommandUsage } from "./arguments.ts";
 
 /** The option that chooses among the models of a folder. */
@@ -31,7 +31,7 @@ export type Models = readonly AnyModel[] & Disposable;
 export async function openInputs(
   args: Arguments,
   inputs: readonly string[],
-  { job, ...more }: WebOptions & { job?: () => JobOptions } = {},
+  { job, ...more }: InputRequest & { job?: () => JobOptions } = {},
 ): Promise<Models> {
   using stack = new DisposableStack();
   const options = {
@@ -58,7 +58,7 @@ export async function openOperand(args: Arguments, options?: Parameters<typeof o
 
 /** Sentences on how the names came about, and on what the model lacks of its input. */
 export function notesOf({ summary }: Pick<AnyModel, "summary">): string[] {
-  const { prefix, wrapperPrefix, wrapperSteps, choices, suggestions, skipped, notes } = summary;
+  const { prefix, wrapperPrefix, wrapperSteps, trainingState, choices, suggestions, skipped, notes } = summary;
   const unread = skipped.filter(({ what }) => what !== NOT_SELECTED).map(({ path }) => path);
   return [
     ...notes,
@@ -67,6 +67,13 @@ export function notesOf({ summary }: Pick<AnyModel, "summary">): string[] {
       ? []
       : [`Dropped ${quote(wrapperPrefix)}, which a training wrapper had put before every name.`],
     ...wrapperSteps ? [`Dropped ${quoteSome(wrapperSteps)}, which training wrappers had put inside the names.`] : [],
+    ...trainingState
+      ? [
+        `Took the weights, and left the state of the training run: ${
+          quoteSome(trainingState)
+        }. For the optimizer, use { select: "optimizer" }.`,
+      ]
+      : [],
     ...unread.length > 0 ? [`Did not read ${quoteSome(unread, 3)}.`] : [],
     ...choices.length > 0
       ? [`Kept every part. To take one, use --select with: ${escapeText(choices.slice(0, 20).join(", "))}.`]

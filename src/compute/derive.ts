@@ -1,23 +1,23 @@
 // Models whose tensors are computed from those of others, as they are read.
 
-import type { Resolved } from "../engine/source.ts";
 import { alignmentOf, type Dtype, isDtype, isWideFloat } from "../format/dtype.ts";
 import { UsageError } from "../format/errors.ts";
-import { toMetadata } from "../format/header_scanner.ts";
+import { type Metadata, toMetadata } from "../format/header_scanner.ts";
 import { elementCount, sumOf } from "../format/shape.ts";
 import { quote } from "../format/text.ts";
-import { type Listing, type Stored, storedOf } from "../listing/listing.ts";
-import { resolve } from "../listing/part.ts";
-import type { Catalog } from "../model/catalog.ts";
-import { leavesOf } from "../model/checks.ts";
+import type { Listing } from "../listing/listing.ts";
+import { originOf, type Stored, storedOf, type Unresolved } from "../listing/part.ts";
+import { type Catalog, catalogOf } from "../model/catalog.ts";
+import { crcSteps } from "../model/checks.ts";
+import type { ConfigEdit } from "../model/config_edit.ts";
+import type { ModelFiles } from "../model/files.ts";
 import type { HomeAmendment } from "../model/home.ts";
-import { contentsOf, ModelSource } from "../model/model_source.ts";
+import { type Contents, contentsOf, ModelSource } from "../model/model_source.ts";
 import { componentsOf, pipelineOf } from "../model/pipeline.ts";
 import { groupingOf, weightOf } from "../model/weights.ts";
 import { isQuantizationKey, SECTION_KEY } from "../quantized/settings.ts";
-import { castOf, firstLeafOf } from "../tensor/expression.ts";
-import { earlierEdits, editOf, isWholeModel } from "../write/folder/changes.ts";
-import type { ConfigEdit } from "../write/folder/config_edit.ts";
+import { castOf } from "../tensor/expression.ts";
+import { editOf, isWholeModel } from "../write/folder/changes.ts";
 
 /** A model that is computed as it is read or saved. It is good for as long as its inputs are open. */
 export class DerivedModel extends ModelSource {
@@ -33,7 +33,7 @@ export class DerivedModel extends ModelSource {
 
 /** One tensor of an input or of a result. */
 export interface Computed {
-  readonly expression: Resolved;
+  readonly expression: Unresolved;
   /** The file that it comes from, which is its shard if shards are kept. */
   readonly listing: Listing;
   /** As in `Stored`. */
@@ -70,19 +70,19 @@ export function plainOf(model: ModelSource): Plain {
   }
   const usual = [...counts].sort((a, b) => b[1] - a[1]).at(0)?.[0] ?? "BF16";
   const values = new Map(Array.from(parts, ([name, part]): [string, Computed] => {
-    const { listing, changedCodeBits } = firstLeafOf(part);
-    return [name, { expression: resolve(part), listing, changedCodeBits }];
+    const { listing, changedCodeBits } = originOf(part);
+    return [name, { expression: part, listing, changedCodeBits }];
   }));
   const tensorBytes = stored.values().reduce((sum, { byteLength }) => sum + byteLength, 0);
   // The tensors of a computed model, or of a GGUF model that is decoded as it is opened, outgrow its files.
-  const fileBytes = sumOf(catalog.listings.map(({ source }) => source.byteLength));
+  const fileBytes = sumOf(catalog.files.listings.map(({ source }) => source.byteLength));
   return {
     source,
     values,
     codeBitsOf(name) {
       const part = parts.get(name);
       if (!part) return undefined;
-      const codes = firstLeafOf(part);
+      const codes = originOf(part);
       return wasQuantized(name) ? 8 * codes.byteLength / elementCount(part.shape) : codes.changedCodeBits;
     },
     storedBytes: Math.min(tensorBytes, fileBytes || Infinity),
@@ -92,7 +92,7 @@ export function plainOf(model: ModelSource): Plain {
 }
 
 /** `expression` in `dtype`, if it is a float. */
-export function rounded(expression: Resolved, dtype: Dtype, name: string): Resolved {
+export function rounded(expression: Unresolved, dtype: Dtype, name: string): Unresolved {
   return isWideFloat(expression.dtype) && dtype !== expression.dtype
     ? castOf(expression, dtype, { saturate: false, name })
     : expression;
@@ -120,57 +120,77 @@ export function derive(
   { base, others = [], notes, dtype, config, isAlone, amendments = [] }: Derivation,
 ): DerivedModel {
   const { catalog } = contentsOf(base.source);
-  const inputs = [base.source, ...others];
-  const catalogs = inputs.map((input) => contentsOf(input).catalog);
   const shares = componentsOf(base.source);
-  const section = config?.[SECTION_KEY];
+  const inputs = [base.source, ...others].flatMap((input) => Array.from(componentsOf(input).values(), contentsOf));
   const isWhole = !isAlone && isWholeModel(catalog, shares);
-  const checked = inputs.flatMap((input) => [...componentsOf(input).values()].map(contentsOf)).filter(({ catalog }) =>
-    catalog.check
-  );
-  function* check(): Generator<number> {
-    for (const { catalog, parts } of checked) yield* catalog.check!(leavesOf(parts));
-  }
+  const home = isWhole && catalog.home
+    ? { ...catalog.home, amendments: [...catalog.home.amendments, ...amendments] }
+    : undefined;
   const components = new Map(Array.from(shares, ([folder, share]): [string, Catalog] => {
-    const prefix = folder && `${folder}/`;
-    const tensors = new Map<string, Stored>();
     const own = contentsOf(share).catalog;
-    for (const [full, { expression, listing, changedCodeBits }] of values) {
-      if (!full.startsWith(prefix)) continue;
-      const stored = storedOf(full.slice(prefix.length), expression, listing);
-      tensors.set(stored.name, changedCodeBits === undefined ? stored : { ...stored, changedCodeBits });
-    }
-    const edit = editOf(share, { notes: [] });
-    const isDecoded = base.notes.length > 0;
-    const { [SECTION_KEY]: _, ...earlier } = edit.values ?? {};
-    const all = { ...earlier, ...config };
-    earlierEdits.set(tensors, {
-      ...edit,
-      // Decoding has made F32 of the weights only on their way.
-      dtype: dtype ?? (isDecoded ? earlierEdits.get(own.tensors)?.dtype : edit.dtype),
-      values: Object.keys(all).length > 0 ? all : undefined,
-    });
-    const pairs = Object.entries(share.metadata).filter(([key]) => !isQuantizationKey(key));
-    const metadata = toMetadata(section ? [["format", "pt"], ...pairs, [SECTION_KEY, JSON.stringify(section)]] : pairs);
-    return [folder, {
-      ...own,
-      // A folder would otherwise get the name that the base's loader looks for.
-      path: isAlone ? undefined : own.path,
-      tensors,
-      metadata,
-      weightMap: undefined,
-      readSettings: undefined,
-      check: checked.length > 0 ? check : undefined,
-    }];
+    return [
+      folder,
+      catalogOf({
+        label: own.label,
+        // A folder would otherwise get the name that the base's loader looks for.
+        path: isAlone ? undefined : own.path,
+        tensors: tensorsIn(folder, values),
+        metadata: metadataAfter(share, config?.[SECTION_KEY]),
+        files: borrowedFiles(own.files, inputs),
+        home: folder === "" ? home : undefined,
+        pendingEdit: editAfter(share, { dtype, config, isDecoded: base.notes.length > 0 }),
+      }),
+    ];
   }));
-  const result = components.get("") ?? pipelineOf(catalog.path!, components);
-  const amendHome: HomeAmendment = async (home, context) => {
-    for (const amend of [catalog.amendHome, ...amendments]) home = await amend?.(home, context) ?? home;
-    return home;
+  const result = components.get("") ?? pipelineOf(catalog.path!, components, home);
+  return new DerivedModel(result, [...base.notes, ...notes]);
+}
+
+/** Those of `values` that belong to the component in `folder`, under the names that they have there. */
+function tensorsIn(folder: string, values: ReadonlyMap<string, Computed>): Map<string, Stored> {
+  const prefix = folder && `${folder}/`;
+  const tensors = new Map<string, Stored>();
+  for (const [full, { expression, listing, changedCodeBits }] of values) {
+    if (!full.startsWith(prefix)) continue;
+    const stored = storedOf(full.slice(prefix.length), expression, listing);
+    tensors.set(stored.name, changedCodeBits === undefined ? stored : { ...stored, changedCodeBits });
+  }
+  return tensors;
+}
+
+/** The metadata of `base`, with `section` in place of what it said of quantization. */
+function metadataAfter(base: ModelSource, section: unknown): Metadata {
+  const pairs = Object.entries(base.metadata).filter(([key]) => !isQuantizationKey(key));
+  return toMetadata(section ? [["format", "pt"], ...pairs, [SECTION_KEY, JSON.stringify(section)]] : pairs);
+}
+
+/** The edits that `base` needed, and then those of this computation. */
+function editAfter(
+  base: ModelSource,
+  { dtype, config, isDecoded }: Pick<Derivation, "dtype" | "config"> & { isDecoded: boolean },
+): ConfigEdit {
+  const edit = editOf(base, { notes: [] });
+  const { [SECTION_KEY]: _, ...earlier } = edit.values ?? {};
+  const values = { ...earlier, ...config };
+  // Decoded weights are F32 only while they are computed with, so that dtype does not go into the configuration.
+  const dtypeBefore = isDecoded ? contentsOf(base).catalog.config.pendingEdit.dtype : edit.dtype;
+  return { ...edit, dtype: dtype ?? dtypeBefore, values: Object.keys(values).length > 0 ? values : undefined };
+}
+
+/** The files of a computed model: it has the shards of `base`, and reads those of all `inputs` without owning any. */
+function borrowedFiles(base: ModelFiles, inputs: readonly Contents[]): ModelFiles {
+  return {
+    listings: base.listings,
+    weightMap: undefined,
+    provenance: base.provenance,
+    webOptions: base.webOptions,
+    isCheckpoint: inputs.some(({ catalog }) => catalog.files.isCheckpoint),
+    *checkCrcs(): Generator<number> {
+      for (const input of inputs) yield* crcSteps(input);
+    },
+    isClosed: () => inputs.some(({ catalog }) => catalog.files.isClosed()),
+    close(): void {},
   };
-  const whole = { ...result, folder: isWhole ? catalog.folder : undefined, ownNames: catalog.ownNames, amendHome };
-  Object.defineProperty(whole, "closed", { get: () => catalogs.some(({ closed }) => closed) });
-  return new DerivedModel(whole, [...base.notes, ...notes]);
 }
 
 /** Throws unless a computed model may be asked for in `dtype`. */

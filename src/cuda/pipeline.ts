@@ -35,7 +35,7 @@ export interface DeviceLayout {
 /** Places the tensors of `model`, as they are now. */
 export function layOut(model: ModelSource): DeviceLayout {
   const { catalog, parts } = contentsOf(model);
-  const tensors = planReads(parts, catalog);
+  const tensors = planReads(parts, catalog.files);
   let byteLength = 0;
   for (const tensor of tensors) {
     tensor.byteOffset = byteLength;

@@ -7,6 +7,14 @@ export const OTHER_WEIGHTS_NAME: RegExp =
 export const CODE_NAME: RegExp =
   /\.(py[cdow]?|ipynb|sh|bash|ps1|bat|js|mjs|ts|so(\.\d+)*|dll|dylib|exe|whl|egg|c|cc|cpp|cu)$/i;
 
+/** What transformers, diffusers and PEFT call their pickles. */
+export const USUAL_PICKLES: readonly string[] = [
+  "pytorch_model.bin",
+  "diffusion_pytorch_model.bin",
+  "adapter_model.bin",
+  "pytorch_model_fsdp.bin",
+];
+
 /** The name at the end of a path, of any platform, or of a URL. */
 export function lastStepOf(path: string): string {
   return path.split(/[/\\]/).at(-1)!;
@@ -36,8 +44,11 @@ export function isChecksumList(name: string): boolean {
   return CHECKSUMS_NAME.test(name) || /^(checksums?|hashes|sha256)(\.txt)?$/i.test(name);
 }
 
+/** One rank's file of a distributed checkpoint in safetensors: the rank, counted from 1, and then the usual name of a shard. */
+export const RANK_SHARD_NAME: RegExp = /^shard-(\d+)-model-\d+-of-\d+\.safetensors$/;
+
 const TRAINING_STATE =
-  /^(?:optimizer|optim|scheduler|scaler|sampler|rng_state|random_states|training_args|extra_state)(?:[._-].*)?\.(?:pt|pth|bin|pkl|safetensors)$|_optim_states\.pt$|^(?:trainer_state\.json|fsdp_config\.json|zero_to_\w+\.py|latest)$|^events\.out\.tfevents\.|\.(?:distcp|metadata)$/;
+  /^(?:optimizer|optim|scheduler|scaler|sampler|rng_state|random_states|training_args|training_state|trainer_state|extra_state)(?:[._-].*)?\.(?:pt|pth|bin|pkl|safetensors)$|_optim_states\.pt$|^(?:trainer_state\.json|fsdp_config\.json|zero_to_\w+\.py|latest)$|^events\.out\.tfevents\.|\.(?:distcp|metadata)$/;
 
 /** Whether `name` is that of a file which only serves to resume or to follow a training run. */
 export function isTrainingState(name: string): boolean {

@@ -13,6 +13,11 @@ export interface JoinHints {
 
 /** A format whose tensors are spread over several files of one folder. Its methods throw a `Fault`. */
 export interface FileSet<Parsed = unknown> {
+  readonly kind: "set";
+  /** The folders below that of a training step in which trainers put it. */
+  readonly usualFolders?: readonly string[];
+  /** A file that holds the name of such a folder. */
+  readonly pointerName?: string;
   /** The names of its files among those of a folder. Empty if the folder holds no such checkpoint. */
   filesAmong(names: readonly string[]): string[];
   /** Whether a file holds only tensor data, so that listing the tensors does not need it. */

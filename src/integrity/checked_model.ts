@@ -3,11 +3,10 @@ import { Cache } from "../engine/cache.ts";
 import type { Steps } from "../engine/steps.ts";
 import { explain, UsageError } from "../format/errors.ts";
 import { quoteSome } from "../format/text.ts";
-import type { Listing, Stored } from "../listing/listing.ts";
-import type { Part } from "../listing/part.ts";
-import type { Catalog } from "../model/catalog.ts";
+import type { Listing } from "../listing/listing.ts";
+import { movedTo, type Part, type Stored } from "../listing/part.ts";
+import { type Catalog, catalogOf } from "../model/catalog.ts";
 import { contentsOf, ModelSource } from "../model/model_source.ts";
-import { mapLeaves } from "../tensor/expression.ts";
 import { CACHE_BYTES, checkedSource, type ChunkCache, type ChunkHasher } from "./checked_source.ts";
 import { checkSeal, type Seal } from "./seal.ts";
 import { type Cryptography, refusal } from "./trust.ts";
@@ -15,17 +14,12 @@ import { type Cryptography, refusal } from "./trust.ts";
 /** `catalog` with sources that deliver only what matches `seals`. */
 export function checkedCatalog(catalog: Catalog, seals: readonly Seal[], digest?: ChunkHasher): Catalog {
   const cache: ChunkCache = new Cache(CACHE_BYTES);
-  const listings = new Map(catalog.listings.map((listing, i): [Listing, Listing] => {
-    const close = (): void => {
-      cache.clear();
-      listing.close?.();
-    };
+  const listings = new Map(catalog.files.listings.map((listing, i): [Listing, Listing] => {
     // It has no view, since a mapping would show later changes to its file.
     return [listing, {
       ...listing,
       source: checkedSource(listing, seals[i], { cache, digest }),
       view: undefined,
-      close,
     }];
   }));
   // Tensors that the model has already handed out are not taken over, since they were never verified.
@@ -34,28 +28,33 @@ export function checkedCatalog(catalog: Catalog, seals: readonly Seal[], digest?
     const listing = listings.get(unchecked)!;
     tensors.set(name, { name, dtype, shape, byteOffset, byteLength, source: listing.source, listing });
   }
-  return {
-    ...catalog,
+  const { label, path, metadata, files, home } = catalog;
+  return catalogOf({
+    label,
+    path,
     tensors,
-    listings: [...listings.values()],
+    metadata,
+    home,
+    files: {
+      ...files,
+      listings: [...listings.values()],
+      close() {
+        cache.clear();
+        files.close();
+      },
+    },
     // No seal covers config.json, so its settings may make a job fail, but must not change how weights are decoded.
     readSettings() {
-      const settings = catalog.readSettings?.();
+      const settings = catalog.config.readSettings();
       return settings && { ...settings, isUntrusted: true };
     },
-    get closed() {
-      return catalog.closed;
-    },
-    set closed(closed) {
-      catalog.closed = closed;
-    },
-  };
+  });
 }
 
 /** What `model` selects, taken from the `checked` form of its catalog. */
 export function checkedSelection(model: ModelSource, checked: Catalog): ModelSource {
   const { parts } = contentsOf(model);
-  const rebase = (part: Part): Part => mapLeaves(part, ({ name }: Stored) => checked.tensors.get(name)!);
+  const rebase = (part: Part): Part => movedTo(part, ({ name }) => checked.tensors.get(name)!, false);
   return new ModelSource(checked, new Map(Array.from(parts, ([name, part]) => [name, rebase(part)])));
 }
 
@@ -63,14 +62,14 @@ export function checkedSelection(model: ModelSource, checked: Catalog): ModelSou
 export function* sealsOf(catalog: Catalog, cryptography: Cryptography): Steps<Seal[]> {
   if (catalog.components) throw new UsageError("Each component of a pipeline has its own seal: open one at a time.");
   const seals: Seal[] = [];
-  for (const listing of catalog.listings) {
+  for (const listing of catalog.files.listings) {
     try {
       seals.push(yield* checkSeal(listing, listing.source.byteLength - listing.dataOffset, cryptography));
     } catch (error) {
       throw explain("trust", error, listing.path ?? catalog);
     }
   }
-  const problem = problemOfSet(catalog.listings.map(({ path = "" }) => path), seals);
+  const problem = problemOfSet(catalog.files.listings.map(({ path = "" }) => path), seals);
   if (problem !== undefined) throw explain("trust", refusal(problem), catalog);
   return seals;
 }

@@ -25,7 +25,7 @@ export interface FileHashes {
 export async function hashes(model: ModelSource, options: JobOptions = {}): Promise<FileHashes[]> {
   checkOptions("hashes()", options, JOB_OPTIONS);
   const { catalog } = contentsOf(model);
-  const { listings } = catalog;
+  const { listings } = catalog.files;
   try {
     const ranges = listings.map(({ source, dataOffset }) => ({
       source,

@@ -52,7 +52,7 @@ const TASK_BYTES = 2 ** 23;
 export async function verify(model: ModelSource, options: VerifyOptions): Promise<Verification> {
   checkOptions("verify()", options ?? {}, { ...TRUST_OPTIONS, ...JOB_OPTIONS, sha256: true });
   const { catalog } = contentsOf(model);
-  const { listings } = catalog;
+  const { listings } = catalog.files;
   const { sha256, checksums } = options ?? {};
   if (sha256 !== undefined && (!/^[0-9a-f]{64}$/i.test(sha256) || listings.length !== 1)) {
     throw new UsageError("sha256 must be 64 hexadecimal digits, and is for one file.");
@@ -95,13 +95,17 @@ function checkNoStrayShards(listings: readonly Listing[]): void {
 }
 
 /** No seal covers the index, and some loaders take only the tensors that it lists. */
-function checkAllIndexed({ tensors, weightMap }: Catalog): void {
+function checkAllIndexed({ tensors, files: { weightMap } }: Catalog): void {
   const omitted = weightMap ? [...tensors.keys()].filter((name) => !weightMap.has(name)) : [];
   if (omitted.length > 0) throw refusal(`it has an index that leaves out signed tensors: ${quoteSome(omitted)}`);
 }
 
 /** Checks all data against `seals`, and names every damaged tensor. */
-export async function checkChunks({ listings }: Catalog, seals: readonly Seal[], options: JobOptions): Promise<void> {
+export async function checkChunks(
+  { files: { listings } }: Catalog,
+  seals: readonly Seal[],
+  options: JobOptions,
+): Promise<void> {
   const files = listings.map((listing, i) => {
     const sums = checksumsOf(listing, seals[i]);
     const expression = rawBytesAt(listing.source, sums.start, sums.end - sums.start);

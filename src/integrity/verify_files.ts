@@ -141,7 +141,7 @@ function sealedAmong(files: readonly ListedFile[], hasBundle: boolean): ListedFi
     ]
   ) {
     using model = covered.has(file.name) ? undefined : tryOpen(file.path);
-    if (!model || !contentsOf(model).catalog.listings.some(({ metadata }) => isSigned(metadata))) continue;
+    if (!model || !contentsOf(model).catalog.files.listings.some(({ metadata }) => isSigned(metadata))) continue;
     models.push(file);
     covered.add(file.name);
     if (!isIndexPath(file.name)) continue;
@@ -164,7 +164,8 @@ function sealedAmong(files: readonly ListedFile[], hasBundle: boolean): ListedFi
 
 function isSealedBy(key: KeyObject, path: string): boolean {
   using model = tryOpen(path);
-  return model !== undefined && contentsOf(model).catalog.listings.some(({ metadata }) => namesKey(metadata, key));
+  return model !== undefined &&
+    contentsOf(model).catalog.files.listings.some(({ metadata }) => namesKey(metadata, key));
 }
 
 function tryOpen(path: string): ModelSource & Disposable | undefined {

@@ -49,7 +49,7 @@ export async function verified(model: ModelSource, trust: PageTrust): Promise<Mo
   const { catalog } = contentsOf(model);
   const signer = trust.key === undefined ? undefined : await signerOf(trust.key);
   const checked = checkedCatalog(catalog, await runAsync(sealsOf(catalog, { signer, digest })), digestChunks);
-  await fetchMarkers(checked, groupingOf(checked).weights.values());
+  await fetchMarkers(checked.files, groupingOf(checked).weights.values());
   return checkedSelection(model, checked);
 }
 

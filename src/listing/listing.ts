@@ -1,14 +1,16 @@
-import type { Resolved, Source } from "../engine/source.ts";
-import type { Entry } from "../format/entries.ts";
+import type { Source } from "../engine/source.ts";
+import type { ByName, Entry } from "../format/entries.ts";
+import { Fault } from "../format/errors.ts";
 import type { Candidate, Header } from "../format/header_reader.ts";
-import { toMetadata } from "../format/header_scanner.ts";
-import { firstLeafOf, isPlain, type Leaf } from "../tensor/expression.ts";
-import type { Tensor } from "../tensor/tensor.ts";
+import { type Metadata, toMetadata } from "../format/header_scanner.ts";
+import { quote } from "../format/text.ts";
 
 /** A file, or other bytes that hold tensors. */
 export interface Holder {
   readonly path?: string;
   readonly source: Source;
+  /** The version of a file on a disk. */
+  readonly stamp?: string;
   /** A view of a tensor's stored bytes, if one can be had without reading them. */
   view?(entry: Entry<Listing>): Uint8Array | undefined;
   close?(): void;
@@ -19,16 +21,6 @@ export interface Listing extends Holder, Header<Listing> {}
 
 /** Lists the tensors of one format, from the start of a file or from `listing.source`. Throws a `Fault`. */
 export type Reader<More = unknown> = (file: Candidate, listing: Listing) => Header<Listing> & More;
-
-/** A tensor as it is stored. */
-export interface Stored extends Entry<Listing>, Leaf {
-  /** Gives its bytes if they do not lie at its `byteOffset` as they are, as for a transposed tensor of a checkpoint. */
-  readonly expression?: Resolved;
-  /** For values that were decoded from a quantized weight and then changed: the width of that weight's codes. */
-  readonly changedCodeBits?: number;
-  /** What a user has been given and may have edited. From then on it is the source. */
-  tensor?: Tensor;
-}
 
 /** Runs `reader` on `file`. Its entries refer to the result. */
 export function listWith<More>(reader: Reader<More>, file: Candidate, holder: Holder): Listing & More {
@@ -41,25 +33,34 @@ export function noHeader(): Header<Listing> {
   return { entries: new Map(), metadata: toMetadata([]), dataOffset: 0 };
 }
 
-/** The entry of a tensor that `expression` gives. */
-export function storedOf(name: string, expression: Resolved, listing: Listing): Stored {
-  const { dtype, shape, byteLength } = expression;
-  const { source } = listing;
-  const leaf = firstLeafOf(expression);
-  const stored = {
-    name,
-    dtype,
-    shape,
-    // V8 boxes a computed number until it has been rounded.
-    byteOffset: leaf.source === source ? Math.trunc(leaf.byteOffset) : 0,
-    byteLength: Math.trunc(byteLength),
-    source,
-    listing,
-  };
-  return byteLength === 0 || (leaf.source === source && isPlain(expression)) ? stored : { ...stored, expression };
-}
-
 /** The files of a model, in the order in which they are best read. */
 export interface ListedFiles {
   readonly listings: readonly Listing[];
+}
+
+/** The tensors and the metadata of safetensors files that are one model. Throws a `Fault`. */
+export function joinListings(listings: readonly Listing[]): { tensors: ByName<Entry<Listing>>; metadata: Metadata } {
+  if (listings.length === 1) return { tensors: listings[0].entries, metadata: listings[0].metadata };
+  return { tensors: joinEntries(listings), metadata: agreedMetadata(listings.map(({ metadata }) => metadata)) };
+}
+
+function joinEntries(listings: readonly Listing[]): Map<string, Entry<Listing>> {
+  const tensors = new Map<string, Entry<Listing>>();
+  for (const listing of listings) {
+    for (const entry of listing.entries.values()) {
+      const { name } = entry;
+      const twin = tensors.get(name);
+      if (twin) {
+        const [first, second] = [twin.listing, listing].map(({ path = "" }) => quote(path));
+        throw new Fault("duplicate-name", `the tensor ${quote(name)} is in both ${first} and ${second}.`, name);
+      }
+      tensors.set(name, entry);
+    }
+  }
+  return tensors;
+}
+
+/** The keys that have the same value in all of `records`. */
+function agreedMetadata([first = {}, ...rest]: readonly Metadata[]): Metadata {
+  return toMetadata(Object.entries(first).filter(([key, value]) => rest.every((other) => other[key] === value)));
 }

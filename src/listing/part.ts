@@ -1,10 +1,58 @@
-import type { Resolved } from "../engine/source.ts";
+// The tensors of a model or a selection, before a job binds them to their bytes.
+import type { Resolved, Source } from "../engine/source.ts";
+import type { Entry, Form } from "../format/entries.ts";
 import { type Description, frozenShape } from "../format/shape.ts";
 import { simplify } from "../tensor/evaluate.ts";
-import { bytesAt, type Expression, firstLeafOf, mapInputs, type Operation } from "../tensor/expression.ts";
+import {
+  type Bytes,
+  bytesAt,
+  type Expression,
+  firstLeafOf,
+  forEachLeaf,
+  type Leaf,
+  mapInputs,
+  mapLeaves,
+  sliceOf,
+} from "../tensor/expression.ts";
 import { composeRegions, type Region, wholeRegion } from "../tensor/region.ts";
-import { currentBytes, isDetached, type Tensor } from "../tensor/tensor.ts";
-import type { Stored } from "./listing.ts";
+import { currentBytes, isDetached, Tensor } from "../tensor/tensor.ts";
+import type { Listing } from "./listing.ts";
+
+/** A leaf that stands for another expression. It is looked into when a job starts, so the job sees all edits until then. */
+export interface Deferred extends Leaf {
+  readonly expression: Unresolved;
+  /** What `get` has given a user, who may have edited it. From then on it is the source. */
+  tensor?: Tensor;
+}
+
+/** Bytes of a source, or a tensor that stands for others. */
+export type UnresolvedLeaf = Bytes<Source> | Deferred;
+
+/** An expression whose leaves may still be edited. `resolve` makes it ready for a job. */
+export type Unresolved = Expression<UnresolvedLeaf>;
+
+/** A tensor as a file or a computed model has it. */
+export interface Stored extends Entry<Listing>, Partial<Pick<Deferred, "expression" | "tensor">>, Leaf {
+  /** For values that were decoded from a quantized weight and then changed: the width of that weight's codes. */
+  readonly changedCodeBits?: number;
+}
+
+/** A tensor that a selection has cut, cast or decoded. */
+export interface Selected extends Deferred {
+  readonly expression: Expression<Part>;
+  /** The stored tensor that it stands for. For a decoded weight, that is its codes. */
+  readonly origin: Stored;
+  /** Whether it gives the values of a quantized weight, and no longer its codes. */
+  readonly isDecoded: boolean;
+  /** What it covers of its origin, or of the values that were decoded from that, unless it covers all. */
+  readonly region: Region | undefined;
+}
+
+/** One tensor of a model or a selection. A stored tensor is its own origin, so that opening makes no second object. */
+export type Part = Stored | Selected;
+
+/** What a job's planning needs to know of a part, beside its expression. */
+type Lineage = Pick<Selected, "origin" | "isDecoded" | "region">;
 
 /** What the header says of a tensor. */
 export interface TensorInfo extends Description {
@@ -18,67 +66,138 @@ export interface TensorInfo extends Description {
   readonly byteOffset?: number;
 }
 
-/** One tensor of a model or a selection. Its first leaf is the stored tensor that it stands for. */
-export type Part = Expression<Stored>;
-
-/** Whether the axes of an operation are its own, and not those of its first input. */
-export function isNewShape({ kind }: Part): boolean {
-  return kind === "apply" || kind === "view" || kind === "literal";
+/** Whether no selection has changed `part`. */
+export function isStored(part: Part): part is Stored {
+  return !("origin" in part);
 }
 
-/** The region that `part` covers of its stored tensor, or of the values that were decoded from that. */
-export function regionOf(part: Part): Region {
-  if (part.kind === undefined || isNewShape(part)) return wholeRegion(part.shape);
-  const outer = regionOf(part.inputs[0]);
-  return part.kind === "slice" ? composeRegions(outer, part.region) : outer;
+/** The stored tensor that `part` stands for. */
+export function originOf(part: Part): Stored {
+  return isStored(part) ? part : part.origin;
 }
 
 /** Whether `part` gives the values of a quantized weight, and no longer its codes. */
 export function isDecoded(part: Part): boolean {
-  return part.kind !== undefined &&
-    (part.kind === "apply" || (part.kind === "cast" && part.isDecoded) ||
-      isDecoded(part.inputs[0]));
+  return !isStored(part) && part.isDecoded;
 }
 
-/** What `Stored.tensor` is to a stored tensor. It is kept apart, because an operation must stay plain data. */
-const editable = new WeakMap<Operation<Stored>, Tensor>();
+/** Whether a selection has left out or reordered some elements of `part`. */
+export function isCut(part: Part): part is Selected & { readonly region: Region } {
+  return !isStored(part) && part.region !== undefined;
+}
 
-/** What a user has been given of `part` and may have edited. Edits leave with a buffer that is transferred. */
-export function handedOut(part: Part): Tensor | undefined {
-  const tensor = part.kind === undefined ? part.tensor : editable.get(part);
+/** The region that `part` covers of its origin, or of the values that were decoded from that. */
+export function regionOf(part: Part): Region {
+  return isCut(part) ? part.region : wholeRegion(part.shape);
+}
+
+/** The part that `expression` makes of `from`. It has the lineage of `from`, but for `changes`. */
+export function partFrom(from: Part, expression: Expression<Part>, changes?: Partial<Lineage>): Selected {
+  const { dtype, shape, byteLength } = expression;
+  const region = isStored(from) ? undefined : from.region;
+  return {
+    dtype,
+    shape,
+    byteLength,
+    expression,
+    origin: originOf(from),
+    isDecoded: isDecoded(from),
+    region,
+    ...changes,
+  };
+}
+
+/** `region` of `part`. */
+export function cutPart(part: Part, region: Region): Part {
+  const isAll = region.every(({ start, step, count, dropped }, axis) =>
+    start === 0 && step === 1 && count === part.shape[axis] && !dropped
+  );
+  if (isAll) return part;
+  return partFrom(part, sliceOf(part, region), { region: isCut(part) ? composeRegions(part.region, region) : region });
+}
+
+/** The entry of a tensor that `expression` gives. */
+export function storedOf(name: string, expression: Unresolved, listing: Listing): Stored {
+  const { dtype, shape, byteLength } = expression;
+  const { source } = listing;
+  const leaf = firstLeafOf(expression);
+  const start = "source" in leaf && leaf.source === source ? leaf.byteOffset : undefined;
+  // V8 gives a computed number an object of its own until it has been rounded.
+  const stored = {
+    name,
+    dtype,
+    shape,
+    byteOffset: Math.trunc(start ?? 0),
+    byteLength: Math.trunc(byteLength),
+    source,
+    listing,
+  };
+  // Another model's tensor stays a leaf, so that later edits to it are seen.
+  const isInPlace = start !== undefined && leaf === expression && !("listing" in leaf) &&
+    !("strided" in leaf && leaf.strided);
+  return byteLength === 0 || isInPlace ? stored : { ...stored, expression };
+}
+
+/** A leaf of `form` whose expression is made each time that a job starts. */
+export function deferred({ dtype, shape, byteLength }: Form, make: () => Unresolved): Deferred {
+  return {
+    dtype,
+    shape,
+    byteLength,
+    get expression(): Unresolved {
+      return make();
+    },
+  };
+}
+
+/** What a user has been given of a tensor and may have edited. Edits leave with a buffer that is transferred. */
+export function handedOut({ tensor }: Pick<Deferred, "tensor">): Tensor | undefined {
   return tensor && !isDetached(tensor) ? tensor : undefined;
 }
 
-/** Makes `tensor` the source of `part` from now on. */
-export function setHandedOut(part: Part, tensor: Tensor): void {
-  if (part.kind === undefined) part.tensor = tensor;
-  else editable.set(part, tensor);
+/** Whether a user has been given any tensor that `expression` is made from. */
+export function isEditable(expression: Unresolved): boolean {
+  if (expression.kind !== undefined) return expression.inputs.some(isEditable);
+  const leaf = expression as Partial<Deferred>;
+  if (handedOut(leaf)) return true;
+  const inner = leaf.expression;
+  return inner !== undefined && isEditable(inner);
 }
 
-/** Binds `part` to its sources as of now. */
-export function resolve(part: Part): Resolved {
-  return simplify(withSources(part));
+/** Binds `expression` to its sources as of now. */
+export function resolve(expression: Unresolved): Resolved {
+  return simplify(withSources(expression));
 }
 
-function withSources(part: Part): Resolved {
-  const tensor = handedOut(part);
-  if (tensor) return bytesAt(currentBytes(tensor), 0, part);
-  return part.kind === undefined ? part.expression ?? part : mapInputs(part, withSources);
+function withSources(expression: Unresolved): Resolved {
+  if (expression.kind !== undefined) return mapInputs(expression, withSources);
+  const leaf = expression as Partial<Deferred>;
+  const tensor = handedOut(leaf);
+  if (tensor) return bytesAt(currentBytes(tensor), 0, expression);
+  const inner = leaf.expression;
+  return inner ? withSources(inner) : expression as Bytes<Source>;
 }
 
-/** `part` with other stored tensors as its leaves, and with the edits that were made to it. */
-export function movedTo(part: Part, storedFor: (stored: Stored) => Stored): Part {
-  const moved = part.kind === undefined ? storedFor(part) : mapInputs(part, (input) => movedTo(input, storedFor));
-  const tensor = handedOut(part);
-  if (tensor) setHandedOut(moved, tensor);
+/** Calls `visit` with each stored tensor that `part` is made from. */
+export function forEachStored(part: Part, visit: (stored: Stored) => void): void {
+  if (isStored(part)) visit(part);
+  else forEachLeaf(part.expression, (input) => forEachStored(input, visit));
+}
+
+/** The same selection of other stored tensors. It has the edits that were made to `part` if it `keepsEdits`. */
+export function movedTo(part: Part, storedFor: (stored: Stored) => Stored, keepsEdits: boolean): Part {
+  const moved = isStored(part) ? storedFor(part) : partFrom(
+    part,
+    mapLeaves(part.expression, (input: Part) => movedTo(input, storedFor, keepsEdits)),
+    { origin: storedFor(part.origin) },
+  );
+  if (keepsEdits && handedOut(part)) moved.tensor = part.tensor;
   return moved;
 }
 
 /** The public description of `part`. */
 export function infoOf(name: string, part: Part): TensorInfo {
   const { dtype, byteLength } = part;
-  const shape = frozenShape(part.shape);
-  const { path } = firstLeafOf(part).listing;
-  const byteOffset = part.kind === undefined && !part.expression ? part.byteOffset : undefined;
-  return { name, dtype, shape, byteLength, path, byteOffset };
+  const byteOffset = isStored(part) && !part.expression ? part.byteOffset : undefined;
+  return { name, dtype, shape: frozenShape(part.shape), byteLength, path: originOf(part).listing.path, byteOffset };
 }

@@ -14,10 +14,10 @@ import type { ByName } from "../format/entries.ts";
 import { Fault, UsageError } from "../format/errors.ts";
 import { roundUp } from "../format/shape.ts";
 import { quote } from "../format/text.ts";
-import { firstLeafOf, isPlain } from "../tensor/expression.ts";
+import { isPlain } from "../tensor/expression.ts";
 import { adopt, allocateBytes, type Tensor } from "../tensor/tensor.ts";
 import type { ListedFiles } from "./listing.ts";
-import { type Part, resolve } from "./part.ts";
+import { originOf, type Part, resolve } from "./part.ts";
 
 /**
  * Tensors share buffers, because each large buffer costs Deno a full garbage collection. A tensor that is kept holds its
@@ -51,8 +51,8 @@ export function inStoredOrder(parts: ByName<Part>, { listings }: ListedFiles): {
   const names = [...parts.keys()];
   const all = [...parts.values()];
   const compare = (a: number, b: number): number => {
-    const left = firstLeafOf(all[a]);
-    const right = firstLeafOf(all[b]);
+    const left = originOf(all[a]);
+    const right = originOf(all[b]);
     return left.listing === right.listing
       ? left.byteOffset - right.byteOffset
       : rank.get(left.listing)! - rank.get(right.listing)!;

@@ -3,13 +3,12 @@ import { checkDtype, type Dtype, FACTS, isWideFloat } from "../format/dtype.ts";
 import { Fault, UsageError } from "../format/errors.ts";
 import { checkOptions } from "../format/options.ts";
 import { quote } from "../format/text.ts";
-import type { Stored } from "../listing/listing.ts";
-import { infoOf, type Part, regionOf } from "../listing/part.ts";
+import { infoOf, originOf, type Part, partFrom, regionOf, type Stored } from "../listing/part.ts";
 import type { Grouping, Weight } from "../quantized/grouping.ts";
 import { isWeightParameter, MODEL_MARKER } from "../quantized/names.ts";
 import { refusal, schemeOf } from "../quantized/scheme.ts";
 import { scaledByBlocks } from "../tensor/block_scales.ts";
-import { type Cast, castOf, firstLeafOf } from "../tensor/expression.ts";
+import { type Cast, castOf } from "../tensor/expression.ts";
 import { checkCast } from "../tensor/routes.ts";
 import type { Catalog } from "./catalog.ts";
 import { type Chooser, chooser, type Parts } from "./choices.ts";
@@ -35,7 +34,8 @@ export class Caster {
     else this.#dtypeOf = chooser("dtype", dtype as PerTensor<Dtype> | undefined, parts);
     if (!dequantize || dequantize === true) return;
     checkOptions("dequantize", dequantize, { blockShape: true });
-    const blockShape = this.#blockShape = dequantize.blockShape;
+    const { blockShape } = dequantize;
+    this.#blockShape = blockShape;
     if (
       blockShape !== undefined &&
       !(Array.isArray(blockShape) && blockShape.every((n) => Number.isSafeInteger(n) && n > 0))
@@ -48,7 +48,7 @@ export class Caster {
   apply(name: string, part: Part): Part | undefined {
     const { dtype, dequantize, keep } = this.#options;
     if ((dtype === undefined && !dequantize) || keep?.(name, infoOf(name, part))) return part;
-    const stored = firstLeafOf(part);
+    const stored = originOf(part);
     const { parameters, strays } = this.#grouping;
     const weight = weightOf(part, this.#grouping);
     const chosen = this.#dtypeOf?.(name, part) ?? undefined;
@@ -96,10 +96,11 @@ export class Caster {
     const scheme = schemeOf(weight, { ...contextOf(this.#catalog), blockShape: this.#blockShape });
     const reason = typeof scheme === "string" ? scheme : scheme.undecodable;
     if (typeof scheme === "string" || reason) throw refusal(weight.codes, "dequantized", reason!);
-    if (!scheme.scale) return { ...this.#castNode(part, to), isDecoded: true };
+    if (!scheme.scale) return partFrom(part, this.#castNode(part, to), { isDecoded: true });
     const { stored, ...blocks } = scheme.scale;
     const overflow = { saturate: this.#options.saturate ?? false, name: weight.codes.name };
-    return this.#cast(scaledByBlocks(part, { scales: stored, blocks, region: regionOf(part), overflow }), to);
+    const values = scaledByBlocks<Part>(part, { scales: stored, blocks, region: regionOf(part), overflow });
+    return this.#cast(partFrom(part, values, { isDecoded: true }), to);
   }
 
   /** Codes that stand alone are ordinary numbers. */
@@ -115,17 +116,17 @@ export class Caster {
       );
     }
     if (typeof scheme === "string") throw refusal(weight.codes, "cast", scheme);
-    return { ...this.#castNode(part, to), isDecoded: true };
+    return partFrom(part, this.#castNode(part, to), { isDecoded: true });
   }
 
   #cast(part: Part, to: Dtype | undefined): Part {
-    return to === undefined || to === part.dtype ? part : this.#castNode(part, to);
+    return to === undefined || to === part.dtype ? part : partFrom(part, this.#castNode(part, to));
   }
 
-  #castNode(part: Part, to: Dtype): Cast<Stored> {
+  #castNode(part: Part, to: Dtype): Cast<Part> {
     checkDtype(to);
     checkCast(part.dtype, to);
-    return castOf(part, to, { saturate: this.#options.saturate ?? false, name: firstLeafOf(part).name });
+    return castOf(part, to, { saturate: this.#options.saturate ?? false, name: originOf(part).name });
   }
 }
 

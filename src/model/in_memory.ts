@@ -3,9 +3,11 @@ import { explain } from "../format/errors.ts";
 import { readHeader } from "../format/header_reader.ts";
 import { toMetadata } from "../format/header_scanner.ts";
 import { BUFFER, fileIn } from "../format/raw.ts";
-import { listWith, type Stored } from "../listing/listing.ts";
+import { joinListings, listWith } from "../listing/listing.ts";
+import type { Stored } from "../listing/part.ts";
 import { detached } from "../tensor/read.ts";
 import { catalogOf } from "./catalog.ts";
+import { ownFiles } from "./files.ts";
 import { Model } from "./model.ts";
 import { ModelSource } from "./model_source.ts";
 
@@ -17,7 +19,8 @@ export function deserialize(data: Uint8Array | DataView | ArrayBufferLike): Mode
     return new Uint8Array(source.buffer, source.byteOffset + byteOffset, byteLength);
   };
   try {
-    return new Model(catalogOf(BUFFER, [listWith(readHeader, file, { source, view })]));
+    const listings = [listWith(readHeader, file, { source, view })];
+    return new Model(catalogOf({ label: BUFFER.label, ...joinListings(listings), files: ownFiles(listings) }));
   } catch (error) {
     throw explain("deserialize", error, BUFFER);
   }
@@ -32,5 +35,5 @@ export function modelOver(
   const entries = new Map<string, Stored>();
   const listing = { source, entries, metadata: toMetadata([]), dataOffset: 0 };
   for (const tensor of tensors) entries.set(tensor.name, { ...tensor, source, listing });
-  return new ModelSource(catalogOf({ label }, [listing]), entries);
+  return new ModelSource(catalogOf({ label, ...joinListings([listing]), files: ownFiles([listing]) }), entries);
 }

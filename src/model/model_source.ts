@@ -11,9 +11,8 @@ import { INSPECT } from "../tensor/inspect.ts";
 import type { SliceSpec } from "../tensor/region.ts";
 import { adopt, type Tensor } from "../tensor/tensor.ts";
 import { batchesOf } from "./batches.ts";
-import { type Catalog, closeCatalog } from "./catalog.ts";
+import type { Catalog } from "./catalog.ts";
 import { notFound } from "./choices.ts";
-import { dropHandouts, handoutsOf } from "./handouts.ts";
 import { formatModel } from "./inspect.ts";
 import { metadataOf, selectParts, selectTensors } from "./select.ts";
 import { SELECT_OPTIONS, type SelectOptions } from "./select_options.ts";
@@ -51,7 +50,10 @@ export class ModelSource implements Disposable, Iterable<[string, Tensor]>, Asyn
   #metadata: Metadata | undefined;
 
   static {
-    contents = (source) => (source.#checkOpen(), { catalog: source.#catalog, parts: source.#parts });
+    contents = (source) => {
+      source.#checkOpen();
+      return { catalog: source.#catalog, parts: source.#parts };
+    };
   }
 
   /** @ignore */
@@ -67,7 +69,8 @@ export class ModelSource implements Disposable, Iterable<[string, Tensor]>, Asyn
 
   /** The header's `__metadata__`, empty if there is none. For shards, what they all agree on. */
   get metadata(): Metadata {
-    return this.#metadata ??= metadataOf(this.#parts, this.#catalog);
+    this.#metadata ??= metadataOf(this.#parts, this.#catalog);
+    return this.#metadata;
   }
 
   /** The number of tensors. */
@@ -142,7 +145,7 @@ export class ModelSource implements Disposable, Iterable<[string, Tensor]>, Asyn
     checkOptions("read()", options, { ...SELECT_OPTIONS, ...JOB_OPTIONS, shared: true });
     this.#checkOpen();
     try {
-      return await readParts(this.#select(options), this.#catalog, options);
+      return await readParts(this.#select(options), this.#catalog.files, options);
     } catch (error) {
       throw explain("read", error, this.#catalog);
     }
@@ -179,8 +182,8 @@ export class ModelSource implements Disposable, Iterable<[string, Tensor]>, Asyn
   close(): void {
     this.#isClosed = true;
     if (!this.#ownsFiles) return;
-    closeCatalog(this.#catalog);
-    dropHandouts(this.#catalog);
+    this.#catalog.files.close();
+    this.#catalog.handouts.clear();
   }
 
   /** Closes it at the end of a `using` block. */
@@ -195,13 +198,13 @@ export class ModelSource implements Disposable, Iterable<[string, Tensor]>, Asyn
 
   /** @ignore */
   [INSPECT](depth: number | null): string {
-    const { label, closed } = this.#catalog;
-    const isClosed = closed || this.#isClosed;
+    const { label, files } = this.#catalog;
+    const isClosed = files.isClosed() || this.#isClosed;
     return formatModel(this.#parts, { label, isClosed, metadata: this.metadata, isBrief: (depth ?? 0) < 0 });
   }
 
   #checkOpen(): void {
-    if (!this.#isClosed && !this.#catalog.closed) return;
+    if (!this.#isClosed && !this.#catalog.files.isClosed()) return;
     throw new TypeError(`Cannot read from ${this.#catalog.label}: it is closed. Tensors taken before that stay valid.`);
   }
 
@@ -214,7 +217,7 @@ export class ModelSource implements Disposable, Iterable<[string, Tensor]>, Asyn
   #handOut(name: string, part: Part): Tensor {
     this.#checkOpen();
     try {
-      return handoutsOf(this.#catalog).get(name, part);
+      return this.#catalog.handouts.get(name, part);
     } catch (error) {
       throw explain("read from", error, this.#catalog);
     }

@@ -3,16 +3,19 @@
 import { UsageError } from "../format/errors.ts";
 import { toMetadata } from "../format/header_scanner.ts";
 import { quote } from "../format/text.ts";
-import type { Stored } from "../listing/listing.ts";
-import { movedTo, type Part } from "../listing/part.ts";
+import { movedTo, originOf, type Part, type Stored } from "../listing/part.ts";
 import { unreadableSettings } from "../quantized/settings.ts";
-import { firstLeafOf } from "../tensor/expression.ts";
-import type { Catalog } from "./catalog.ts";
+import { type Catalog, catalogOf, type HomeFolder } from "./catalog.ts";
+import { joinedFiles } from "./files.ts";
 import { contentsOf, ModelSource } from "./model_source.ts";
 import { contextOf, groupingOf } from "./weights.ts";
 
 /** One catalog of several. `path` is the pipeline's folder. */
-export function pipelineOf(path: string, components: ReadonlyMap<string, Catalog>): Catalog {
+export function pipelineOf(
+  path: string,
+  components: ReadonlyMap<string, Catalog>,
+  home: HomeFolder | undefined,
+): Catalog {
   const tensors = new Map<string, Stored>();
   const all = [...components];
   for (const [folder, catalog] of all) {
@@ -21,12 +24,13 @@ export function pipelineOf(path: string, components: ReadonlyMap<string, Catalog
       tensors.set(name, { ...stored, name });
     }
   }
-  return {
+  return catalogOf({
     label: quote(path),
     path,
     components,
     tensors,
-    listings: all.flatMap(([, { listings }]) => listings),
+    files: joinedFiles(all.map(([, { files }]) => files)),
+    home,
     metadata: toMetadata(
       all.flatMap(([folder, { metadata }]) =>
         Object.entries(metadata).map(([key, value]) => [`${folder}/${key}`, value] as const)
@@ -39,8 +43,7 @@ export function pipelineOf(path: string, components: ReadonlyMap<string, Catalog
         ? first
         : unreadableSettings("the components are quantized in different ways, so take one at a time");
     },
-    closed: false,
-  };
+  });
 }
 
 /** Each component's share of a selection, by its folder. Any other model is one component, with the folder `""`. */
@@ -49,13 +52,13 @@ export function componentsOf(source: ModelSource): Map<string, ModelSource> {
   if (!components) return new Map([["", source]]);
   const shares = new Map(Array.from(components.keys(), (folder) => [folder, new Map<string, Part>()]));
   for (const [name, part] of parts) {
-    const [folder] = firstLeafOf(part).name.split("/", 1);
+    const [folder] = originOf(part).name.split("/", 1);
     const { tensors } = components.get(folder)!;
     const start = folder.length + 1;
     if (!name.startsWith(`${folder}/`)) {
       throw new UsageError(`${quote(name)} must go on starting with ${quote(`${folder}/`)}.`);
     }
-    shares.get(folder)!.set(name.slice(start), movedTo(part, ({ name }) => tensors.get(name.slice(start))!));
+    shares.get(folder)!.set(name.slice(start), movedTo(part, ({ name }) => tensors.get(name.slice(start))!, true));
   }
   return new Map(
     shares.entries().filter(([, { size }]) => size > 0).map((

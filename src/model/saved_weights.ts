@@ -2,15 +2,13 @@
 import type { ByName } from "../format/entries.ts";
 import { type Metadata, toMetadata } from "../format/header_scanner.ts";
 import { quote } from "../format/text.ts";
-import type { Stored } from "../listing/listing.ts";
-import type { Part } from "../listing/part.ts";
+import { originOf, type Part, type Stored } from "../listing/part.ts";
 import { isSameCover } from "../quantized/blocks.ts";
 import { layoutOf } from "../quantized/formats/table.ts";
 import { type Grouping, groupWeights, type Weight } from "../quantized/grouping.ts";
 import { LAYERS_KEY } from "../quantized/markers.ts";
 import { type Context, refusal, schemeOf } from "../quantized/scheme.ts";
 import { SECTION_KEY } from "../quantized/settings.ts";
-import { firstLeafOf } from "../tensor/expression.ts";
 import type { Catalog } from "./catalog.ts";
 import { contextOf, groupingOf, weightOf } from "./weights.ts";
 
@@ -24,7 +22,7 @@ export function checkWeightsHold(parts: ByName<Part>, catalog: Catalog): void {
     const weight = weightOf(tensor.part, before);
     if (!weight) continue;
     const roles = new Map(
-      after.weights.get(tensor)?.companions.map(({ tensor, role }) => [firstLeafOf(tensor.part), role]),
+      after.weights.get(tensor)?.companions.map(({ tensor, role }) => [originOf(tensor.part), role]),
     );
     // An unknown companion may be given a known name, by someone who knows what it is.
     const lost = weight.companions.find(({ tensor, role }) =>
@@ -43,8 +41,7 @@ export function checkWeightsHold(parts: ByName<Part>, catalog: Catalog): void {
 
 /** Whether each quantized weight in `parts` is there with all its companions, under their stored names. */
 function keepsAllNames(parts: ByName<Part>, grouping: Grouping<Stored>): boolean {
-  const isInPlace = (tensor: Stored): boolean =>
-    parts.has(tensor.name) && firstLeafOf(parts.get(tensor.name)!) === tensor;
+  const isInPlace = (tensor: Stored): boolean => parts.has(tensor.name) && originOf(parts.get(tensor.name)!) === tensor;
   return parts.values().every((part) => {
     const weight = weightOf(part, grouping);
     return !weight || (isInPlace(weight.codes) && weight.companions.every(({ tensor }) => isInPlace(tensor)));

@@ -4,8 +4,7 @@ import { aboutTensor, Fault, UsageError } from "../format/errors.ts";
 import { type Metadata, toMetadata } from "../format/header_scanner.ts";
 import { elementCount } from "../format/shape.ts";
 import { quote } from "../format/text.ts";
-import type { Stored } from "../listing/listing.ts";
-import { infoOf, type Part, regionOf } from "../listing/part.ts";
+import { cutPart, infoOf, isCut, originOf, type Part, partFrom, regionOf, type Stored } from "../listing/part.ts";
 import { followCut, isSameRegion } from "../quantized/cut.ts";
 import { layoutOf, settle } from "../quantized/formats/table.ts";
 import type { Grouping, Weight } from "../quantized/grouping.ts";
@@ -13,8 +12,8 @@ import { withLayersOf } from "../quantized/markers.ts";
 import { decodedNameOf, followRename, leafOf, MODEL_MARKER, moduleOf, PACKED_LEAF } from "../quantized/names.ts";
 import { refusal } from "../quantized/scheme.ts";
 import { isQuantizationKey } from "../quantized/settings.ts";
-import { castOf, firstLeafOf, sliceOf } from "../tensor/expression.ts";
-import { type Region, regionOfSpecs, type SliceSpec } from "../tensor/region.ts";
+import { castOf, type Expression } from "../tensor/expression.ts";
+import { type Region, regionOfSpecs, type SliceSpec, wholeRegion } from "../tensor/region.ts";
 import { checkWholeBytes } from "../tensor/strides.ts";
 import { Caster } from "./casting.ts";
 import type { Catalog } from "./catalog.ts";
@@ -43,7 +42,7 @@ export function metadataOf(parts: Parts, catalog: Catalog): Metadata {
   const grouping = groupingOf(catalog);
   const names = new Map<string, string>();
   if (grouping.weights.size === 0) return metadata;
-  for (const [name, part] of parts) if (weightOf(part, grouping)) names.set(firstLeafOf(part).name, name);
+  for (const [name, part] of parts) if (weightOf(part, grouping)) names.set(originOf(part).name, name);
   if (names.size > 0) return withLayersOf(metadata, names);
   return toMetadata(Object.entries(metadata).filter(([key]) => !isQuantizationKey(key)));
 }
@@ -79,11 +78,8 @@ class Selection {
 
   run(): Parts {
     const result = this.#result;
-    const followers = new Set<Stored>();
     const hasWeights = this.#grouping.weights.size > 0;
-    for (const part of hasWeights ? this.#named.values() : []) {
-      for (const { tensor } of weightOf(part, this.#grouping)?.companions ?? []) followers.add(tensor);
-    }
+    const followers = hasWeights ? this.#companions() : undefined;
     const names = [...this.#named.keys()];
     const parts = [...this.#named.values()];
     const { slices, split } = this.#options;
@@ -92,13 +88,19 @@ class Selection {
       const part = parts[i];
       const weight = hasWeights ? weightOf(part, this.#grouping) : undefined;
       if (weight) this.#addWeight(name, part, weight);
-      else if (!hasWeights || !followers.has(firstLeafOf(part))) {
+      else if (!followers?.has(originOf(part))) {
         const selected = this.#caster.apply(name, slices || split ? this.#cutAlone(name, part) : part);
         if (selected) result.set(name, selected);
       } else if (!result.has(name)) result.set(name, undefined);
     }
-    for (const [name, part] of hasWeights ? result : []) if (!part) result.delete(name);
+    if (hasWeights) { for (const [name, part] of result) if (!part) result.delete(name); }
     return this.#options.rename ? this.#renamed(result as Map<string, Part>) : result as Map<string, Part>;
+  }
+
+  /** The companions of the weights that are selected. */
+  #companions(): Set<Stored> {
+    const companions = this.#named.values().flatMap((part) => weightOf(part, this.#grouping)?.companions ?? []);
+    return new Set(companions.map(({ tensor }) => tensor));
   }
 
   #isDecoding(name: string, part: Part): boolean {
@@ -130,14 +132,16 @@ class Selection {
     const layout = layoutOf(weight, contextOf(this.#catalog), partOf);
     if (isDecoding && typeof layout === "string") throw refusal(weight.codes, "dequantized", layout);
     if (typeof layout !== "object" || !(isDecoding || layout.cut)) return false;
-    const whole = layout.decode();
+    const whole = partFrom(original, layout.decode(), { isDecoded: true, region: undefined });
     const sliced = slice(name, whole, this.#specsOf(name, whole));
     const values = cut(name, sliced, this.#shareOfWeight(name, sliced));
-    const region = regionOf(values);
-    if (isDecoding) return Boolean(this.#result.set(name, this.#caster.applyToDecoded(name, values)));
-    const cuts = isSameRegion(region, regionOf(whole)) ? new Map<string, Part>() : settle(() => layout.cut!(region));
+    if (isDecoding) {
+      this.#result.set(name, this.#caster.applyToDecoded(name, values));
+      return true;
+    }
+    const cuts = isCut(values) ? settle(() => layout.cut!(values.region)) : new Map<string, Expression<Part>>();
     if (typeof cuts === "string") throw refusal(weight.codes, "cut", cuts);
-    this.#result.set(name, this.#caster.apply(name, cuts.get(leafOf(weight.codes.name)) ?? original));
+    this.#result.set(name, this.#caster.apply(name, recut(original, cuts.get(leafOf(weight.codes.name)))));
     for (const { tensor } of weight.companions) {
       const own = this.#nameOf(tensor);
       if (own === undefined) continue;
@@ -145,20 +149,20 @@ class Selection {
       if (typeof slices !== "function" && this.#specsOf(own, before)) {
         throw refusal(weight.codes, "cut", `${quote(own)} belongs to it, and cannot be cut apart from it`);
       }
-      this.#addCompanion(own, cuts.get(leafOf(tensor.name)) ?? before, { name, weight });
+      this.#addCompanion(own, recut(before, cuts.get(leafOf(tensor.name))), { name, weight });
     }
     return true;
   }
 
   #addCompanion(own: string, part: Part, { name, weight }: { name: string; weight: Weight<Stored> }): void {
     this.#result.set(own, this.#named.has(own) ? this.#caster.applyToCompanion(own, part, weight) : part);
-    if (!firstLeafOf(part).name.endsWith(MODEL_MARKER)) this.#leaders.set(own, name);
+    if (!originOf(part).name.endsWith(MODEL_MARKER)) this.#leaders.set(own, name);
   }
 
   #cutAlone(name: string, part: Part): Part {
     const sliced = slice(name, part, this.#specsOf(name, part));
     // Every rank needs a scale that is for a whole tensor.
-    const isShared = this.#grouping.parameters.has(firstLeafOf(part)) && elementCount(part.shape) === 1;
+    const isShared = this.#grouping.parameters.has(originOf(part)) && elementCount(part.shape) === 1;
     return isShared ? sliced : cut(name, sliced, this.#shareOf(name, sliced));
   }
 
@@ -208,8 +212,8 @@ class Selection {
 
   #nameOf(tensor: Stored): string | undefined {
     const part = this.#parts.get(tensor.name);
-    if (part && firstLeafOf(part) === tensor) return tensor.name;
-    this.#currentNames ??= new Map(Array.from(this.#parts, ([name, part]) => [firstLeafOf(part), name]));
+    if (part && originOf(part) === tensor) return tensor.name;
+    this.#currentNames ??= new Map(Array.from(this.#parts, ([name, part]) => [originOf(part), name]));
     return this.#currentNames.get(tensor);
   }
 
@@ -238,9 +242,18 @@ class Selection {
 /** A companion, which may have been cast, with `region` of its stored tensor in place of its earlier cuts. */
 function withRegion(part: Part, region: Region | undefined): Part {
   if (!region) return part;
-  if (part.kind === "cast") return castOf(withRegion(part.inputs[0], region), part.dtype, part);
-  checkWholeBytes(firstLeafOf(part), region);
-  return sliceOf(firstLeafOf(part), region);
+  const origin = originOf(part);
+  checkWholeBytes(origin, region);
+  if (!isCut(part)) return cutPart(part, region);
+  const again = cutPart(origin, region);
+  return part.dtype === origin.dtype ? again : partFrom(again, castOf(again, part.dtype, { saturate: false }));
+}
+
+/** A tensor of a packed weight as its format has cut it, if it has. */
+function recut(part: Part, expression: Expression<Part> | undefined): Part {
+  if (!expression || expression === part) return part;
+  if (expression.kind === "slice" && expression.inputs[0] === part) return cutPart(part, expression.region);
+  return partFrom(part, expression, { region: wholeRegion(expression.shape) });
 }
 
 function slice(name: string, part: Part, specs: readonly SliceSpec[] | null | undefined): Part {
@@ -250,8 +263,8 @@ function slice(name: string, part: Part, specs: readonly SliceSpec[] | null | un
 
 function cut(name: string, part: Part, region: Region | null | undefined): Part {
   if (!region) return part;
-  const sliced = sliceOf(part, region);
-  const stored = firstLeafOf(part);
+  const sliced = cutPart(part, region);
+  const stored = originOf(part);
   // Refuses a cut inside a byte now, not when it is read.
   if (FACTS[stored.dtype].bits < 8) aboutTensor(name, () => checkWholeBytes(stored, regionOf(sliced)));
   return sliced;

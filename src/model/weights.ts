@@ -1,19 +1,17 @@
 // The quantized weights of an open model, found when a job first needs them.
 import type { Resolved } from "../engine/source.ts";
 import { modelOfShard } from "../format/shard_index.ts";
-import type { Stored } from "../listing/listing.ts";
-import { isDecoded, type Part, resolve } from "../listing/part.ts";
+import { isDecoded, originOf, type Part, resolve, type Stored } from "../listing/part.ts";
 import { type Grouping, groupWeights, type Weight } from "../quantized/grouping.ts";
 import type { Context } from "../quantized/scheme.ts";
 import { SECTION_KEY, settingsOf } from "../quantized/settings.ts";
-import { firstLeafOf } from "../tensor/expression.ts";
 import type { Catalog } from "./catalog.ts";
 
 const groupings = new WeakMap<Catalog["tensors"], Grouping<Stored>>();
 const contexts = new WeakMap<Catalog, Context>();
 
 /** The quantized weights among all of a model's tensors. */
-export function groupingOf({ tensors }: Catalog): Grouping<Stored> {
+export function groupingOf({ tensors }: Pick<Catalog, "tensors">): Grouping<Stored> {
   if (!groupings.has(tensors)) groupings.set(tensors, groupWeights(tensors));
   return groupings.get(tensors)!;
 }
@@ -22,7 +20,7 @@ export function groupingOf({ tensors }: Catalog): Grouping<Stored> {
 export function contextOf(catalog: Catalog): Context {
   if (!contexts.has(catalog)) {
     contexts.set(catalog, {
-      settings: catalog.readSettings?.() ?? settingsOf(catalog.metadata[SECTION_KEY]),
+      settings: catalog.config.readSettings() ?? settingsOf(catalog.metadata[SECTION_KEY]),
       isFragment: !/-0*1-of-0*1\b/.test(catalog.path ?? "") &&
         modelOfShard(catalog.path?.split(/[/\\]/).at(-1) ?? "") !== undefined,
     });
@@ -32,7 +30,7 @@ export function contextOf(catalog: Catalog): Context {
 
 /** The weight whose codes `part` is, unless it is no such thing or has been decoded. */
 export function weightOf(part: Part, { weights }: Grouping<Stored>): Weight<Stored> | undefined {
-  return weights.size === 0 || isDecoded(part) ? undefined : weights.get(firstLeafOf(part));
+  return weights.size === 0 || isDecoded(part) ? undefined : weights.get(originOf(part));
 }
 
 /** Resolves `part` for a job that looks at values. Packed bytes that are labelled as floats count as bytes. */

@@ -1,11 +1,12 @@
 import { explain, Fault } from "../format/errors.ts";
 import { checkOptions } from "../format/options.ts";
 import { quoteSome } from "../format/text.ts";
+import { NAMING_OPTIONS, type NamingOptions } from "../formats/naming.ts";
+import { CHECKPOINTS_FIRST } from "../formats/table.ts";
 import { toPath } from "../io/files/paths.ts";
 import { Model } from "../model/model.ts";
-import { NAMING_OPTIONS, type NamingOptions } from "./naming.ts";
+import { openOnDisk } from "./disk.ts";
 import type { OpenOptions } from "./open.ts";
-import { openOnDisk } from "./open_any.ts";
 import { type CheckpointSummary, checkSelectApplies, type Opened } from "./summary.ts";
 
 /** Options of {@linkcode openCheckpoint}. */
@@ -33,7 +34,7 @@ export class Checkpoint extends Model {
  */
 export function openCheckpoint(path: string | URL, options: CheckpointOptions = {}): Checkpoint {
   checkOptions("openCheckpoint()", options, { ...NAMING_OPTIONS, mmap: true, variant: true, checkCrcs: true });
-  const opened = openOnDisk(toPath(path), { ...options, prefersCheckpoint: true });
+  const opened = openOnDisk(toPath(path), { ...options, formats: CHECKPOINTS_FIRST, asStored: true });
   const { catalog } = opened;
   const model = new Checkpoint(opened);
   try {
@@ -42,7 +43,7 @@ export function openCheckpoint(path: string | URL, options: CheckpointOptions = 
       const detail = `it is a pipeline. Choose one of its folders: ${quoteSome([...catalog.components.keys()])}.`;
       throw explain("open", new Fault("ambiguous-folder", detail), catalog);
     }
-    for (const _ of (options.checkCrcs ?? true) && catalog.check?.(catalog.tensors.values()) || []);
+    if (options.checkCrcs ?? true) Array.from(catalog.files.checkCrcs(catalog.tensors.values()));
     return model;
   } catch (error) {
     model.close();

@@ -1,7 +1,7 @@
 // Which models a folder holds, as transformers, diffusers and PEFT lay them out.
 import { type Steps, wait } from "../engine/steps.ts";
 import { explain, Fault, type TensorfileError } from "../format/errors.ts";
-import { EXTENSION, indexOfModel, modelOfIndex, modelOfShard, USUAL_NAMES } from "../format/shard_index.ts";
+import { EXTENSION, indexOfModel, modelOfIndex, modelOfShard } from "../format/shard_index.ts";
 import { quote, quoteSome } from "../format/text.ts";
 import type { Place } from "../io/place.ts";
 
@@ -16,26 +16,11 @@ export function* modelsIn(place: Place, folder: string): Steps<string[]> {
   const indexed = indexes.map(modelOfIndex);
   const shards = new Set<string>();
   const files = names.filter((name) => name.endsWith(EXTENSION) && !indexed.includes(modelOfShard(name) ?? ""));
-  for (const index of files.length > 0 ? indexes : []) {
+  if (files.length === 0) return indexes.sort();
+  for (const index of indexes) {
     for (const shard of yield* wait(place.shardsNamedBy(place.within(folder, index)))) shards.add(shard);
   }
   return [...indexes, ...files.filter((name) => !shards.has(name))].sort();
-}
-
-/** The path of the one safetensors model that `folder` stands for. */
-export function* chooseModel(place: Place, folder: string, variant?: string): Steps<string> {
-  const all = yield* modelsIn(place, folder);
-  const path = place.nameOf(folder);
-  const chosen = chooseAmong(path, ofVariant(all, variant), USUAL_NAMES);
-  if (chosen !== undefined) return place.within(folder, chosen);
-  if (all.length > 0 && variant !== undefined) throw noVariant(path, variant, all);
-  if (all.length > 0) throw missingIndex(path, all);
-  const below: string[] = [];
-  for (const name of (yield* wait(place.list(folder))).folders) {
-    for (const model of yield* modelsIn(place, place.within(folder, name))) below.push(place.within(name, model));
-  }
-  if (below.length > 0) throw ambiguous(path, below);
-  throw explain("open", new Fault("file-not-found", "the folder holds no safetensors file."), path);
 }
 
 /**
@@ -72,7 +57,9 @@ export function noVariant(path: string, variant: string, models: readonly string
 
 /** The error for numbered shards that no index names. */
 export function missingIndex(path: string, shards: readonly string[]): TensorfileError {
-  const detail = `it has the shards ${quoteSome(shards, 3)} but no index of them. Download that too.`;
+  const detail = `it has the shards ${
+    quoteSome(shards, 3)
+  } but no index of them. Download that too, or name one shard to open it alone.`;
   return explain("open", new Fault("invalid-index", detail), path);
 }
 
@@ -96,6 +83,7 @@ export function checkNumbering(paths: readonly string[]): void {
   if (missing.length > 0) throw new Fault("missing-shard", `they lack ${quoteSome(missing)}. Add what is missing.`);
 }
 
-function ambiguous(path: string, models: readonly string[]): TensorfileError {
+/** The error for a folder with several `models`. */
+export function ambiguous(path: string, models: readonly string[]): TensorfileError {
   return explain("open", new Fault("ambiguous-folder", `choose one of its models: ${quoteSome(models, 40)}.`), path);
 }

@@ -1,17 +1,12 @@
-import { runAsync } from "../engine/steps.ts";
-import { readHeader } from "../format/header_reader.ts";
 import { checkOptions, type Known } from "../format/options.ts";
-import { quote } from "../format/text.ts";
-import { namesFile, siteOf } from "../io/web/address.ts";
-import type { DistantPlace } from "../io/web/distant_place.ts";
+import { SAFETENSORS } from "../formats/safetensors/format.ts";
+import { siteOf } from "../io/web/address.ts";
 import { WebPlace } from "../io/web/place.ts";
 import { SITE_OPTIONS, type SiteOptions } from "../io/web/site.ts";
-import { type Catalog, catalogOf } from "../model/catalog.ts";
 import { ModelSource } from "../model/model_source.ts";
 import { blobAt, openBlob } from "./blob.ts";
-import { chooseModel } from "./folder.ts";
-import { type OpenFiles, openFiles, type Wanted } from "./shards.ts";
-import { withSurroundings } from "./surroundings.ts";
+import type { Wanted } from "./shards.ts";
+import { openOnSite } from "./web.ts";
 
 /** Options of {@linkcode openRemote}. */
 export interface RemoteOptions extends SiteOptions {
@@ -38,27 +33,14 @@ export async function openRemote(url: string | URL, options: RemoteOptions = {})
   checkOptions("openRemote()", options, REMOTE_OPTIONS);
   const names = typeof options.names === "object" ? [...options.names] : options.names;
   const blob = await blobAt(url);
-  const model = await (blob ? openBlob(blob) : openOnSite(url, { ...options, names }));
+  const model = await (blob ? openBlob(blob) : openAddress(url, { ...options, names }));
   options.signal?.throwIfAborted();
   return names ? model.select({ names }) : model;
 }
 
-async function openOnSite(url: string | URL, options: RemoteOptions & { names?: Wanted }): Promise<ModelSource> {
-  const site = siteOf(url, options);
-  const { signal, variant, names } = options;
-  using place = new WebPlace(site, signal);
-  if (variant !== undefined && !namesFile(site)) await place.listAll();
-  const file = namesFile(site) ? site.path : await runAsync(chooseModel(place, site.path, variant))
-    .catch((error) => place.isListedFile(site.path) ? site.path : Promise.reject(error));
-  const catalog = await openDistantCatalog(place, file, names);
+async function openAddress(url: string | URL, options: RemoteOptions & { names?: Wanted }): Promise<ModelSource> {
+  const { signal, variant, names, ...webOptions } = options;
+  const place = new WebPlace(siteOf(url, webOptions), signal, { webOptions });
+  const { catalog } = await openOnSite(place, { formats: [SAFETENSORS], variant, names });
   return new ModelSource(catalog, catalog.tensors);
-}
-
-/** Opens the safetensors file or the index at `file`. */
-export async function openDistantCatalog(place: DistantPlace, file: string, names?: Wanted): Promise<Catalog> {
-  const path = place.nameOf(file);
-  const finish = ({ listings, weightMap }: OpenFiles<unknown>): Catalog =>
-    catalogOf({ label: quote(path), path, weightMap }, listings);
-  const bare = await runAsync(openFiles(place, file, { reader: readHeader, names, finish }));
-  return await withSurroundings(bare, place, file);
 }

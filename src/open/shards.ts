@@ -1,27 +1,28 @@
 // Opening the files of one model: a single file, or an index and the shards that it names.
-import { type Awaitable, runAsync, type Steps, wait } from "../engine/steps.ts";
-import { explain, Fault, TensorfileError } from "../format/errors.ts";
+import { runAsync, type Steps, wait } from "../engine/steps.ts";
+import { Fault, TensorfileError } from "../format/errors.ts";
 import { isIndexPath } from "../format/shard_index.ts";
 import { quote, quoteSome } from "../format/text.ts";
-import type { Index, Place } from "../io/place.ts";
-import type { Listing, Reader } from "../listing/listing.ts";
+import type { Place } from "../io/place.ts";
+import type { Listing } from "../listing/listing.ts";
 import { mayAccompany } from "../quantized/names.ts";
 
 /** Tensors by name, or by a test of the name. */
 export type Wanted = readonly string[] | ((name: string) => boolean);
 
 /** How to open the files of a model. */
-export interface Opening<More> {
-  readonly reader: Reader<More>;
+export interface ShardOpener<Shard extends Listing> {
+  /** Lists one file, whose header may take about `headerBytes`. */
+  list(path: string, headerBytes?: number): Steps<Shard>;
   /** If given, only the shards that these need are opened. */
   readonly names?: Wanted;
-  /** Whether a shard makes good what the index says of it. By default, it must list the tensor. */
-  holds?(listing: Listing & More, name: string): boolean;
+  /** Whether a shard holds a tensor that the index puts in it. */
+  holds(shard: Shard, name: string): boolean;
 }
 
 /** The open files of a model, in the order of their paths. */
-export interface OpenFiles<More> {
-  readonly listings: (Listing & More)[];
+export interface OpenShards<Shard> {
+  readonly shards: Shard[];
   readonly weightMap?: ReadonlyMap<string, string>;
 }
 
@@ -29,31 +30,25 @@ export interface OpenFiles<More> {
 const ENTRY_BYTES = 96;
 const SLACK_BYTES = 2 ** 14;
 
-/** Opens the file or the index at `path`, and passes the result to `finish`. After a failure nothing stays open. */
-export function* openFiles<More, T>(
+/** Opens the file or the index at `path`. Throws a `Fault`. */
+export function* openShards<Shard extends Listing>(
   place: Place,
   path: string,
-  { finish, ...opening }: Opening<More> & { finish(opened: OpenFiles<More>): T },
-): Steps<T> {
-  const listings = new Map<string, Listing & More>();
-  let index: Index | undefined;
+  opener: ShardOpener<Shard>,
+): Steps<OpenShards<Shard>> {
+  if (!isIndexPath(path)) return { shards: [yield* opener.list(path)] };
+  const index = yield* wait(place.openIndex(path));
+  const { weightMap } = index;
   try {
-    if (isIndexPath(path)) {
-      index = yield* wait(place.openIndex(path));
-      yield* openShards(place, { ...opening, path, weightMap: index.weightMap }, listings);
-    } else listings.set(path, yield* wait(place.open(path, opening.reader)));
+    const shards = yield* openIndexed(place, place.folderOf(path), { ...opener, weightMap });
     // A save swaps the index before it touches a shard, so under an unchanged index the shards are one set.
-    if (index?.isCurrent?.() === false) throw replacedMeanwhile();
-    return finish({
-      listings: [...listings.keys()].sort().map((path) => listings.get(path)!),
-      weightMap: index?.weightMap,
-    });
+    if (index.isCurrent?.() !== false) return { shards, weightMap };
   } catch (error) {
-    for (const listing of listings.values()) listing.close?.();
-    throw explain("open", index?.isCurrent?.() === false ? replacedMeanwhile() : error, place.nameOf(path));
+    if (index.isCurrent?.() !== false) throw error;
   } finally {
-    index?.close?.();
+    index.close?.();
   }
+  throw replacedMeanwhile();
 }
 
 /** The fault for a model that a writer has replaced while it was being opened. */
@@ -61,51 +56,59 @@ export function replacedMeanwhile(): Fault {
   return new Fault("file-changed", "it was replaced meanwhile. Open it again.");
 }
 
-function* openShards<More>(
+function* openIndexed<Shard extends Listing>(
   place: Place,
-  { path, weightMap, reader, names, holds }: Opening<More> & { path: string; weightMap: ReadonlyMap<string, string> },
-  listings: Map<string, Listing & More>,
-): Steps<void> {
+  folder: string,
+  { weightMap, list, names, holds }: ShardOpener<Shard> & { weightMap: ReadonlyMap<string, string> },
+): Steps<Shard[]> {
   const sizes = shardsFor(weightMap, names);
-  const folder = place.folderOf(path);
   const paths = new Map(Array.from(sizes.keys(), (shard) => [shard, place.within(folder, shard)]));
   // Two spellings may lead to one file.
-  const shards = new Map(Array.from(paths, ([shard, path]) => [path, shard]));
-  const count = shards.size;
-  const open = (path: string): Awaitable<Listing & More> => place.open(path, reader, sizes.get(shards.get(path)!));
-  const missing = (yield* openEach([...shards.keys()], { place, open }, listings)).map((path) => shards.get(path)!);
+  const spellings = new Map(Array.from(paths, ([shard, path]) => [path, shard]));
+  const { found, missing } = yield* openEach(
+    place,
+    [...spellings.keys()],
+    (path) => list(path, sizes.get(spellings.get(path)!)),
+  );
   if (missing.length > 0) {
-    const detail = `its folder lacks ${missing.length} of ${count} shards: ${quoteSome(missing.sort())}.`;
+    const lacking = missing.map((path) => spellings.get(path)!).sort();
+    const detail = `its folder lacks ${missing.length} of ${spellings.size} shards: ${quoteSome(lacking)}.`;
     throw new Fault("missing-shard", `${detail} Download what is missing.`);
   }
   for (const [name, shard] of weightMap) {
-    const listing = listings.get(paths.get(shard)!);
-    if (!listing || (holds ? holds(listing, name) : listing.entries.has(name))) continue;
+    const listing = found.get(paths.get(shard)!);
+    if (!listing || holds(listing, name)) continue;
     const detail = `it puts the tensor ${quote(name)} in ${quote(shard)}, which does not hold it.`;
     throw new Fault("invalid-index", `${detail} Download the index and its shards again.`, name);
   }
+  return [...found.keys()].sort().map((path) => found.get(path)!);
 }
 
-/** Opens `paths` into `listings`, as many at a time as `place` allows. Returns those that are not there. */
+/** Opens `paths`, as many at a time as `place` allows, and tells which of them are not there. */
 export function* openEach<T>(
+  place: Place,
   paths: readonly string[],
-  { place, open }: { place: Place; open(path: string): Awaitable<T> },
-  listings: Map<string, T>,
-): Steps<string[]> {
+  open: (path: string) => Steps<T>,
+): Steps<{ found: Map<string, T>; missing: string[] }> {
   const queue = paths.toSorted().reverse();
+  const found = new Map<string, T>();
   const missing: string[] = [];
   function* lane(): Steps<void> {
-    for (let path; (path = queue.pop()) !== undefined;) {
+    while (queue.length > 0) {
+      const path = queue.pop()!;
       try {
-        listings.set(path, yield* wait(open(path)));
+        found.set(path, yield* open(path));
       } catch (error) {
         if (error instanceof TensorfileError && error.code === "file-not-found") missing.push(path);
-        else throw (queue.length = 0, error);
+        else {
+          queue.length = 0;
+          throw error;
+        }
       }
     }
   }
   yield* place.width > 1 ? wait(Promise.all(Array.from({ length: place.width }, () => runAsync(lane())))) : lane();
-  return missing;
+  return { found, missing };
 }
 
 /** The shards that `names` need, each with a guess at the size of its header. */

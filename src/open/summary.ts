@@ -1,21 +1,14 @@
 import { UsageError } from "../format/errors.ts";
-import type { Container, Format } from "../formats/container.ts";
-import type { GgufValue } from "../formats/gguf/values.ts";
-import type { LeftOut } from "../formats/pytorch/walk.ts";
+import type { Container, LeftOut } from "../formats/container.ts";
+import type { ContainerSummary } from "../formats/join.ts";
+import type { Format } from "../formats/table.ts";
 import type { Catalog } from "../model/catalog.ts";
 import { ModelSource } from "../model/model_source.ts";
-import type { Naming } from "./naming.ts";
 
-/** What a checkpoint was, and what of it is not in the model. */
-export interface CheckpointSummary extends Naming {
+/** What a model was opened from, and what of that is not in the model. */
+export interface CheckpointSummary extends ContainerSummary {
   /** The kind of input. */
   readonly format: Format;
-  /** The values that are not tensors, such as settings and step counts. */
-  readonly others: readonly LeftOut[];
-  /** Sentences on what else a user should know. */
-  readonly notes: readonly string[];
-  /** The typed metadata of a GGUF model. */
-  readonly gguf?: Readonly<Record<string, GgufValue>>;
 }
 
 /** An open model of any format. Its checksums are still to be checked. */
@@ -23,6 +16,10 @@ export interface Opened {
   readonly catalog: Catalog;
   readonly summary: CheckpointSummary;
   readonly containers: readonly Container[];
+  /** The paths of its files on their place. */
+  readonly paths: readonly string[];
+  /** Whether the other files of its folder are meant for a model with its names. */
+  readonly fitsFolder: boolean;
 }
 
 /** A model of any format, from a disk, the web or blobs. */
@@ -37,10 +34,23 @@ export class AnyModel extends ModelSource {
   }
 }
 
-/** A model that is safetensors already. */
-export function plainlyOpened(catalog: Catalog): Opened {
-  const summary = { prefix: undefined, choices: [], suggestions: [], skipped: [], others: [], notes: [] };
-  return { catalog, summary: { ...summary, format: "safetensors" }, containers: [] };
+/** The summary of a model that is safetensors already. */
+export function plainSummary(): CheckpointSummary {
+  return { format: "safetensors", prefix: undefined, choices: [], suggestions: [], skipped: [], others: [], notes: [] };
+}
+
+/** The summary of a pipeline, from those of its components. */
+export function summaryOfPipeline(components: ReadonlyMap<string, CheckpointSummary>): CheckpointSummary {
+  const leftOut = (list: "skipped" | "others"): LeftOut[] =>
+    [...components].flatMap(([name, summary]) => summary[list].map((row) => ({ ...row, path: `${name}/${row.path}` })));
+  const summaries = [...components.values()];
+  return {
+    ...plainSummary(),
+    format: summaries.find(({ format }) => format !== "safetensors")?.format ?? "safetensors",
+    skipped: leftOut("skipped"),
+    others: leftOut("others"),
+    notes: summaries.flatMap(({ notes }) => notes),
+  };
 }
 
 /** `opened` with `notes` before its own. */

@@ -1,13 +1,17 @@
+import { wrappersOf } from "../architectures/wrappers.ts";
 import { explain, Fault } from "../format/errors.ts";
 import { checkOptions } from "../format/options.ts";
+import { checkIsNoRankShard } from "../formats/distributed/dcp_safetensors.ts";
+import { NAMING_OPTIONS, type NamingOptions, wrapperNamingOf } from "../formats/naming.ts";
+import { CHECKPOINTS_FIRST } from "../formats/table.ts";
 import { toPath } from "../io/files/paths.ts";
-import { closeCatalog } from "../model/catalog.ts";
-import { ModelSource } from "../model/model_source.ts";
+import { type Catalog, catalogOf } from "../model/catalog.ts";
+import { contentsOf, ModelSource } from "../model/model_source.ts";
+import { pipelineOf } from "../model/pipeline.ts";
 import type { SelectOptions } from "../model/select_options.ts";
-import { NAMING_OPTIONS, type NamingOptions } from "../open/naming.ts";
+import { openOnDisk } from "../open/disk.ts";
 import type { OpenOptions } from "../open/open.ts";
-import { type AnyOptions, openOnDisk } from "../open/open_any.ts";
-import { type CheckpointSummary, checkSelectApplies, type Opened } from "../open/summary.ts";
+import { AnyModel, type CheckpointSummary, checkSelectApplies } from "../open/summary.ts";
 import { SAVE_MODEL_OPTIONS, type SavedModel, type SaveModelOptions, writeModel } from "../write/folder/save_model.ts";
 import { checkTarget, save, type Target } from "../write/save.ts";
 
@@ -17,7 +21,7 @@ export interface ConvertOptions
     NamingOptions,
     SaveModelOptions,
     Pick<OpenOptions, "variant">,
-    Pick<SelectOptions, "dtype" | "keep" | "saturate"> {}
+    Pick<SelectOptions, "names" | "dtype" | "keep" | "saturate"> {}
 
 /** What `convert` wrote, and what it left out. */
 export interface Converted extends SavedModel, CheckpointSummary {}
@@ -32,6 +36,7 @@ export async function convert(input: string | URL, target: Target, options: Conv
     ...NAMING_OPTIONS,
     ...SAVE_MODEL_OPTIONS,
     variant: true,
+    names: true,
     dtype: true,
     keep: true,
     saturate: true,
@@ -41,28 +46,34 @@ export async function convert(input: string | URL, target: Target, options: Conv
   const opened = openOnDisk(toPath(input), { select, skipUnsupported, variant, ranks, dequantize, ...CONVERTING });
   try {
     checkSelectApplies(select, [opened]);
-    return await convertOpened(opened, target, rest);
+    return await convertOpened(new AnyModel(opened), target, rest);
   } finally {
-    closeCatalog(opened.catalog);
+    opened.catalog.files.close();
   }
 }
 
 /** How `convert` opens its input. */
-export const CONVERTING: AnyOptions = { mmap: false, isWhole: true, prefersCheckpoint: true };
+export const CONVERTING = { mmap: false, formats: CHECKPOINTS_FIRST } as const;
 
-/** `convert` for an input that is open. */
+/** `convert` for an input that is open. `choose` may narrow it, once it has its final names. */
 export async function convertOpened(
-  { catalog, summary }: Pick<Opened, "catalog" | "summary">,
+  input: AnyModel,
   target: Target,
-  { dtype, keep, saturate, dequantize, ...options }: Omit<
-    ConvertOptions,
-    "select" | "skipUnsupported" | "variant" | "ranks"
-  >,
+  { choose, names, dtype, keep, saturate, dequantize, ...options }:
+    & Omit<
+      ConvertOptions,
+      "select" | "skipUnsupported" | "variant" | "ranks"
+    >
+    & { choose?(model: ModelSource): ModelSource },
 ): Promise<Converted> {
-  if (catalog.tensors.size === 0) {
+  const { catalog } = contentsOf(input);
+  const { model, summary } = input.summary.format === "safetensors"
+    ? unwrapped(input)
+    : { model: input, summary: input.summary };
+  const chosen = (choose?.(model) ?? model).select({ names, dtype, keep, saturate, dequantize });
+  if (chosen.size === 0) {
     throw explain("convert", new Fault("unsupported-job", "it holds no tensor that could be written."), catalog);
   }
-  const chosen = new ModelSource(catalog, catalog.tensors).select({ dtype, keep, saturate, dequantize });
   const saved = await writeModel(target, chosen, {
     ...options,
     // The configuration beside a distributed checkpoint has the dtype of the run, and not that of its master weights.
@@ -71,4 +82,30 @@ export async function convertOpened(
       save(to, model, { ...options, metadata: options.metadata ?? { format: "pt", ...model.metadata } }),
   });
   return { ...saved, ...summary, notes: [...summary.notes, ...saved.notes] };
+}
+
+/** Opening never renames the tensors of safetensors. Converting does to them what opening does to a checkpoint's. */
+function unwrapped(input: AnyModel): { model: ModelSource; summary: CheckpointSummary } {
+  const { catalog } = contentsOf(input);
+  const components = catalog.components ?? new Map([["", catalog]]);
+  const renamed = new Map<string, Catalog>();
+  let { summary } = input;
+  for (const [folder, component] of components) {
+    const { label, path, files, home, config } = component;
+    try {
+      checkIsNoRankShard(path ?? "", component.metadata);
+    } catch (error) {
+      throw explain("convert", error, component);
+    }
+    const wrappers = wrappersOf([...component.tensors.keys()]);
+    renamed.set(folder, component);
+    if (wrappers.prefix === "" && wrappers.steps.length === 0) continue;
+    const { metadata } = new ModelSource(component, component.tensors).select({ rename: wrappers.unwrap });
+    const entries = component.tensors.values().map((stored) => ({ ...stored, name: wrappers.unwrap(stored.name) }));
+    const tensors = new Map(entries.map((stored) => [stored.name, stored]));
+    renamed.set(folder, catalogOf({ label, path, tensors, metadata, files, home, ...config }));
+    summary = { ...summary, ...wrapperNamingOf(wrappers) };
+  }
+  const whole = renamed.get("") ?? pipelineOf(catalog.path!, renamed, catalog.home);
+  return { model: new ModelSource(whole, whole.tensors, { ownsFiles: false }), summary };
 }

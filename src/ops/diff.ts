@@ -101,7 +101,7 @@ export async function diff(left: ModelSource, right: ModelSource, options: DiffO
     tensors.push({ name, left: describe(a), right: describe(b), values, tolerated });
   };
   let shared = 0;
-  const ordered = inStoredOrder(lefts, catalog);
+  const ordered = inStoredOrder(lefts, catalog.files);
   for (let i = 0; i < ordered.names.length; i++) {
     const name = ordered.names[i];
     const a = ordered.parts[i];

@@ -6,11 +6,11 @@ import type { Resolved } from "../engine/source.ts";
 import { Fault } from "../format/errors.ts";
 import { type Description, elementCount } from "../format/shape.ts";
 import { formatShape, quote } from "../format/text.ts";
-import { type Part, resolve } from "../listing/part.ts";
+import { originOf, type Part, resolve } from "../listing/part.ts";
 import { axisChooser } from "../model/choices.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
 import type { Split } from "../model/select_options.ts";
-import { bytesAt, concatOf, firstLeafOf } from "../tensor/expression.ts";
+import { bytesAt, concatOf } from "../tensor/expression.ts";
 import type { Item } from "../write/inputs.ts";
 import { companionsOf } from "./scales.ts";
 
@@ -70,7 +70,7 @@ export async function joinRanks(
     }
     const content = axis === null ? first : joined(name, shares, axis);
     const { dtype, shape, byteLength } = content;
-    items.push({ name, dtype, shape, byteLength, content, listing: firstLeafOf(part).listing });
+    items.push({ name, dtype, shape, byteLength, content, listing: originOf(part).listing });
   }
   const results = await areIdentical(copies.map(({ first }) => first), copies.map(({ other }) => other), { signal });
   const { name, rank } = copies[results.indexOf(false)] ?? {};

@@ -14,7 +14,8 @@
  */
 export { type Audit, audit, type AuditOptions } from "./audit/audit.ts";
 export type { Declaration } from "./audit/declarations.ts";
-export type { Loading, Need } from "./audit/examine.ts";
+export type { LoaderNeed, Need } from "../formats/format.ts";
+export type { Loading } from "./audit/examine.ts";
 export type { Finding } from "./audit/numbers.ts";
 export type { Origin } from "./audit/origin.ts";
 export { diff, type Difference, type DiffOptions, type TensorDifference, type ValueDifference } from "./diff.ts";
@@ -26,7 +27,9 @@ export type { Loader } from "../compute/quantize/plan.ts";
 export { quantize, type QuantizeOptions } from "../compute/quantize/quantize.ts";
 export type { SchemeName } from "../compute/quantize/schemes.ts";
 export { download, type Downloaded, type DownloadOptions } from "./download/download.ts";
-export { type AnyModel, openModel, type OpenModelOptions } from "../open/input.ts";
+export { openModel } from "../open/input.ts";
+export type { ModelInput, OpenModelOptions } from "../open/open_model.ts";
+export type { AnyModel } from "../open/summary.ts";
 export type { Carried } from "../write/folder/carry.ts";
 export type { LeftBehind } from "../model/home.ts";
 export { type SavedModel, saveModel, type SaveModelOptions } from "../write/folder/save_model.ts";

@@ -1,4 +1,6 @@
 import { dirname, relative, sep } from "node:path";
+import type { Source } from "../engine/source.ts";
+import { runSync } from "../engine/steps.ts";
 import { alignmentOf } from "../format/dtype.ts";
 import type { Entry } from "../format/entries.ts";
 import { explain, Fault } from "../format/errors.ts";
@@ -8,13 +10,16 @@ import { checkSizes, dataOrder } from "../format/layout_check.ts";
 import { checkOptions } from "../format/options.ts";
 import { encodeIndex } from "../format/shard_index.ts";
 import { quote, quoteSome } from "../format/text.ts";
+import type { FileFormat } from "../formats/format.ts";
+import { SAFETENSORS } from "../formats/safetensors/format.ts";
 import { isFolder } from "../io/files/folder.ts";
-import { anchored, toPath, within } from "../io/files/paths.ts";
+import { toPath, within } from "../io/files/paths.ts";
 import { diskPlace } from "../io/files/place.ts";
 import type { Listing } from "../listing/listing.ts";
 import { Model } from "../model/model.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
-import { catalogAt, openCatalog } from "../open/open.ts";
+import { openOnDisk } from "../open/disk.ts";
+import { openLocated } from "../open/open_located.ts";
 import { writeSmallFile } from "../write/commit/small_file.ts";
 import { indexChanges, shardSetAt } from "./lost_index.ts";
 
@@ -52,36 +57,37 @@ export function openMended(
       throw diagnosed(error, file);
     }
   };
-  const listings = new Map<string, Listing>();
-  const place = diskPlace({ mmap: false });
+  const lenient: FileFormat = {
+    ...SAFETENSORS,
+    list: (file, { listing }) => reader(file.source as Source & Candidate, listing),
+  };
+  const request = { formats: [lenient], variant, mmap: false };
   try {
     const set = shardSetAt(given, variant);
-    if (!set) {
-      return { model: new Model(openCatalog(given, { mmap: false, variant }, reader)), changes, lost: [...lost] };
-    }
-    for (const shard of set.shards.toSorted()) {
-      listings.set(shard, place.open(within(dirname(set.index), shard), reader) as Listing);
-    }
+    if (!set) return { model: new Model(openOnDisk(given, request).catalog), changes, lost: [...lost] };
+    const place = diskPlace(request);
+    const names = set.shards.toSorted();
+    const shards = names.map((shard) => within(dirname(set.index), shard));
+    const located = { path: set.index, shards, folder: isFolder(given) ? given : undefined, notes: [] };
+    const { catalog } = runSync(openLocated(place, located, request));
     const rows = set.rows && new Map(set.rows.entries().filter(([name]) => !lost.has(name)));
     const mended = indexChanges(
       rows,
-      Array.from(listings, ([shard, { entries }]) => [shard, [...entries.values()]] as const),
+      catalog.files.listings.map(({ entries }, i) => [names[i], [...entries.values()]] as const),
     );
-    const catalog = catalogAt(set.index, { listings: [...listings.values()] });
     return {
-      model: new Model(isFolder(given) ? { ...catalog, folder: anchored(given) } : catalog),
+      model: new Model(catalog),
       changes: [...mended.changes.map((change) => ({ path: set.index, change })), ...changes],
       lost: [...lost, ...mended.absent],
     };
   } catch (error) {
-    for (const listing of listings.values()) listing.close?.();
     throw explain("open", error, given);
   }
 }
 
 /** Writes the index of a sharded model again, beside its shards, which stay as they are. */
 export async function rewriteIndex(model: ModelSource): Promise<void> {
-  const { path = "", listings } = contentsOf(model).catalog;
+  const { path = "", files: { listings } } = contentsOf(model).catalog;
   const shards = listings.map((shard) =>
     [relative(dirname(path), shard.path!).replaceAll(sep, "/"), [...shard.entries.values()]] as const
   );

@@ -1,4 +1,4 @@
-import type { Stored } from "../listing/listing.ts";
+import type { Stored } from "../listing/part.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
 import { groupingOf, weightOf } from "../model/weights.ts";
 import type { Companion } from "../quantized/grouping.ts";

@@ -12,7 +12,7 @@ export async function statistics(model: ModelSource, options: JobOptions = {}): 
   checkOptions("statistics()", options, JOB_OPTIONS);
   const { catalog, parts } = contentsOf(model);
   try {
-    const { names, parts: ordered } = inStoredOrder(parts, catalog);
+    const { names, parts: ordered } = inStoredOrder(parts, catalog.files);
     const empty = toStatistics(noMoments());
     const column = ordered.map((part) => resolveValues(part, catalog));
     const results = new Map<string, Statistics>();

@@ -5,11 +5,12 @@ import { explain, TensorfileError } from "../format/errors.ts";
 import { checkOptions } from "../format/options.ts";
 import { modelOfShard } from "../format/shard_index.ts";
 import { quote } from "../format/text.ts";
+import { SAFETENSORS_FORMATS } from "../formats/safetensors/format.ts";
 import { isFolder, walkTree } from "../io/files/folder.ts";
 import { toPath, within } from "../io/files/paths.ts";
 import { diskPlace } from "../io/files/place.ts";
 import { contentsOf, type ModelSource, tensorsOf } from "../model/model_source.ts";
-import { chooseModel, missingIndex, modelsIn } from "../open/folder.ts";
+import { missingIndex, modelsIn } from "../open/folder.ts";
 import { labelOf, openInput } from "../open/input.ts";
 import { checkSchema, mismatchOf, SCHEMA_OPTIONS } from "../schema/bind.ts";
 import type { Schema, SchemaOptions, SchemaProblem } from "../schema/types.ts";
@@ -47,7 +48,7 @@ export async function* validate(path: string, options: ValidateOptions = {}): As
     found = true;
     yield verdict;
   }
-  if (!found) yield await judge(path, () => check(runSync(chooseModel(diskPlace(), path)), options));
+  if (!found) yield await judge(path, () => check(path, options));
 }
 
 async function* walk(root: string, options: ValidateOptions): AsyncGenerator<Verdict> {
@@ -83,7 +84,7 @@ async function judge(path: string, run: () => Promise<Verdict>): Promise<Verdict
 
 /** A model `isConfigured` if a `config.json` beside it describes it. So is one that was opened by its folder. */
 async function check(input: string, options: ValidateOptions, isConfigured = false): Promise<Verdict> {
-  using model = await openInput(input, { signal: options.signal, isStrict: true });
+  using model = await openInput(input, { signal: options.signal, formats: SAFETENSORS_FORMATS });
   const path = labelOf(input);
   const { schema, dimensions, allowUnexpected } = options;
   const problems = schema ? checkSchema(model, schema, { dimensions, allowUnexpected }) : [];
@@ -95,7 +96,7 @@ async function check(input: string, options: ValidateOptions, isConfigured = fal
       error: explain("use", mismatchOf(problems), path),
     };
   }
-  const isInFolder = isConfigured || contentsOf(model).catalog.folder !== undefined;
+  const isInFolder = isConfigured || contentsOf(model).catalog.home !== undefined;
   const error = isInFolder ? await findFalseDeclaration(model, options.signal) : undefined;
   if (error) return { path, tensors: model.size, error };
   if (!options.values) return { path, tensors: model.size };

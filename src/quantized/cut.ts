@@ -1,6 +1,6 @@
 // Cutting a quantized weight together with its companions.
 import { elementCount } from "../format/shape.ts";
-import type { Stored } from "../listing/listing.ts";
+import type { Stored } from "../listing/part.ts";
 import type { Blocks } from "../tensor/block_scales.ts";
 import { type Region, shapeOf, type Span } from "../tensor/region.ts";
 import { blocksOf, isSameCover } from "./blocks.ts";

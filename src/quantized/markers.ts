@@ -3,8 +3,8 @@ import { fetchingOf } from "../engine/source.ts";
 import { type Metadata, toMetadata } from "../format/header_scanner.ts";
 import { membersOf } from "../format/json.ts";
 import { quote } from "../format/text.ts";
-import type { ListedFiles, Stored } from "../listing/listing.ts";
-import { type Part, resolve } from "../listing/part.ts";
+import type { ListedFiles } from "../listing/listing.ts";
+import { originOf, type Part, resolve, type Stored } from "../listing/part.ts";
 import { readParts, readPartSync } from "../listing/read.ts";
 import { firstLeafOf } from "../tensor/expression.ts";
 import type { Weight } from "./grouping.ts";
@@ -49,8 +49,8 @@ export async function fetchMarkers(
 
 /** The bytes of such a tensor, if they can be had at once. */
 export function readRecord(part: Part): Uint8Array | undefined {
-  if (part.kind === "literal") return part.bytes;
-  const stored = firstLeafOf(part);
+  if (part.expression?.kind === "literal") return part.expression.bytes;
+  const stored = originOf(part);
   const isAtHand = stored.byteLength <= MAX_MARKER_BYTES && !fetchingOf(stored.source)?.asyncOnly;
   // A checkpoint that was only listed has no bytes.
   if (firstLeafOf(resolve(stored)).source.byteLength === 0) return undefined;

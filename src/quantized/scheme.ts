@@ -3,7 +3,7 @@ import { FACTS, isWideFloat } from "../format/dtype.ts";
 import { Fault } from "../format/errors.ts";
 import { elementCount } from "../format/shape.ts";
 import { formatShape, quote, quoteSome } from "../format/text.ts";
-import type { Stored } from "../listing/listing.ts";
+import type { Stored } from "../listing/part.ts";
 import type { Blocks } from "../tensor/block_scales.ts";
 import { blocksOf, isSameCover } from "./blocks.ts";
 import type { Weight } from "./grouping.ts";

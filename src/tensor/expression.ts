@@ -64,10 +64,7 @@ export interface Overflow {
 }
 
 /** The values of its input in another dtype. */
-export interface Cast<L extends Leaf = Leaf> extends Branch<"cast", L>, Overflow {
-  /** Whether its input is the codes of a quantized weight, and its result the weight's values. */
-  readonly isDecoded?: boolean;
-}
+export interface Cast<L extends Leaf = Leaf> extends Branch<"cast", L>, Overflow {}
 
 /** Its inputs side by side along one axis. They agree in dtype, and in the lengths of the other axes. */
 export interface Concat<L extends Leaf = Leaf> extends Branch<"concat", L> {

@@ -52,13 +52,13 @@ export function arrange(
     ? given
     : toMetadata(Object.entries({ ...first, ...needed, ...given }));
   checkWritable(items, metadata, { areDistinct: catalogs.length > 0 });
-  const listings = catalogs.flatMap((catalog) => catalog.listings);
+  const listings = catalogs.flatMap((catalog) => catalog.files.listings);
   const unshared = new Map(
     catalogs.flatMap((catalog) =>
-      catalog.listings.map((listing) => [
+      catalog.files.listings.map((listing) => [
         listing,
         Object.entries(listing.metadata).filter(([key, value]) =>
-          !(key in catalog.metadata) && catalog.listings.some(({ metadata }) => metadata[key] !== value)
+          !(key in catalog.metadata) && catalog.files.listings.some(({ metadata }) => metadata[key] !== value)
         ),
       ])
     ),

@@ -5,11 +5,11 @@ import { type Metadata, toMetadata } from "../format/header_scanner.ts";
 import type { Declared } from "../format/header_writer.ts";
 import { checkDescription, type Description } from "../format/shape.ts";
 import type { Listing } from "../listing/listing.ts";
-import { resolve } from "../listing/part.ts";
+import { originOf, resolve } from "../listing/part.ts";
 import type { Catalog } from "../model/catalog.ts";
 import { contentsOf, ModelSource } from "../model/model_source.ts";
 import { checkWeightsHold, neededMetadata } from "../model/saved_weights.ts";
-import { bytesAt, firstLeafOf } from "../tensor/expression.ts";
+import { bytesAt } from "../tensor/expression.ts";
 import { currentBytes, Tensor } from "../tensor/tensor.ts";
 import { flatten, type LazyTensor, type Savable } from "./nested.ts";
 
@@ -42,7 +42,7 @@ export function inputsOf(tensors: Savable): Inputs {
     const { catalog, parts } = contentsOf(tensors);
     const items = Array.from(parts, ([name, part]): Item => {
       const { dtype, shape, byteLength } = part;
-      return { name, dtype, shape, byteLength, content: resolve(part), listing: firstLeafOf(part).listing };
+      return { name, dtype, shape, byteLength, content: resolve(part), listing: originOf(part).listing };
     });
     checkWeightsHold(parts, catalog);
     const { metadata } = tensors;

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { test } from "node:test";
 import { open } from "../../mod.ts";
 import { convert, openCheckpoint } from "../../src/convert.ts";
-import { GLOBALS } from "../../src/ops/audit/weights_only.ts";
+import { GLOBALS } from "../../src/formats/pytorch/weights_only.ts";
 import { audit } from "../../src/ops/mod.ts";
 import { peer, realModel } from "../../tools/peers.ts";
 import { CLI, ROOT, RUNTIME, scratch, succeed } from "../support.ts";

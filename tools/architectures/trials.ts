@@ -11,8 +11,8 @@ import type { Loader, QuantizePlan, QuantizeRequest } from "../../src/compute/qu
 import { quantizeByPlan } from "../../src/compute/quantize/quantize.ts";
 import { LOADER_SCHEMES, type SchemeName, SCHEMES } from "../../src/compute/quantize/schemes.ts";
 import { exactValuesOf } from "../../src/compute/quantize/tensors.ts";
-import { restack } from "../../src/architectures/stacks.ts";
 import { contentsOf, ModelSource } from "../../src/model/model_source.ts";
+import { restackParts } from "../../src/write/folder/loader_fit.ts";
 import type { Python } from "./python.ts";
 
 const TRIED_KINDS: readonly LayerKind[] = ["linear", "router", "tower", "outer", "experts"];
@@ -179,7 +179,7 @@ class Sample {
     // `saveModel` would stack the experts by the table, which this trial is to replace.
     using codes = open(quantized, { mmap: false });
     const { catalog, parts } = contentsOf(codes.select({ dequantize: true }));
-    await save(`${decoded}model.safetensors`, new ModelSource(catalog, restack(new Map(parts), this.#architecture)));
+    await save(`${decoded}model.safetensors`, new ModelSource(catalog, restackParts(parts, this.#architecture)));
     cpSync(`${this.#folder}/config.json`, `${decoded}config.json`);
     const roundsActivations = request.scheme.config?.activations !== undefined;
     return await python.faultOf("check_in_transformers", this.#folder, quantized, decoded, roundsActivations);

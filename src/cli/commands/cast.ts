@@ -1,11 +1,11 @@
 import { FACTS } from "../../format/dtype.ts";
 import { UsageError } from "../../format/errors.ts";
 import { counted } from "../../format/text.ts";
+import { originOf } from "../../listing/part.ts";
 import { contentsOf } from "../../model/model_source.ts";
 import { contextOf } from "../../model/weights.ts";
 import { matching } from "../../ops/patterns.ts";
 import { companionsOf } from "../../ops/scales.ts";
-import { firstLeafOf } from "../../tensor/expression.ts";
 import { writeModel } from "../../write/folder/save_model.ts";
 import type { Command } from "../command.ts";
 import { INPUT_OPTIONS, notesOf, openOperand } from "../input.ts";
@@ -45,7 +45,7 @@ export const cast: Command = {
       dequantize: args.has("dequantize") && { blockShape },
     });
     const changed = contentsOf(result).parts.values().reduce(
-      (sum, part) => sum + Number(part.dtype !== firstLeafOf(part).dtype),
+      (sum, part) => sum + Number(part.dtype !== originOf(part).dtype),
       0,
     );
     const saved = await writeModel(target, result, { ...options, isCast: true });

@@ -1,4 +1,5 @@
 import { escapeText } from "../../format/text.ts";
+import { SAFETENSORS_FORMATS } from "../../formats/safetensors/format.ts";
 import { type FileHashes, hashes } from "../../integrity/mod.ts";
 import { openInput } from "../../open/input.ts";
 import type { Command } from "../command.ts";
@@ -13,7 +14,11 @@ export const hash: Command = {
   async run(args, job) {
     const files: FileHashes[] = [];
     for (const input of args.operands) {
-      using model = await openInput(input, { signal: job().signal, isStrict: true, variant: args.one("variant") });
+      using model = await openInput(input, {
+        signal: job().signal,
+        formats: SAFETENSORS_FORMATS,
+        variant: args.one("variant"),
+      });
       files.push(...await hashes(model, job()));
     }
     return {

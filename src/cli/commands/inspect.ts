@@ -1,6 +1,6 @@
 import { counted, escapeText, formatShape, grouped, size } from "../../format/text.ts";
+import { NOT_SELECTED } from "../../formats/advice.ts";
 import type { GgufValue } from "../../formats/gguf/values.ts";
-import { NOT_SELECTED } from "../../open/advice.ts";
 import { labelOf } from "../../open/input.ts";
 import type { AnyModel } from "../../open/summary.ts";
 import { foldLayers } from "../../ops/inspect/fold.ts";

@@ -1,6 +1,7 @@
 import { TensorfileError, UsageError } from "../../format/errors.ts";
 import type { Metadata } from "../../format/header_scanner.ts";
 import { escapeText, quote, quoteSome } from "../../format/text.ts";
+import { SAFETENSORS_FORMATS } from "../../formats/safetensors/format.ts";
 import { contentsOf } from "../../model/model_source.ts";
 import { componentsOf } from "../../model/pipeline.ts";
 import { neededMetadata } from "../../model/saved_weights.ts";
@@ -48,7 +49,7 @@ export const meta: Command = {
     if (edits ? args.has("get") : args.has("output") || args.has("in-place")) {
       throw new UsageError("Either print (--get, --json), or edit (--set, --delete, --from-json, --clear) and write.");
     }
-    using model = await openOperand(args, { isStrict: true });
+    using model = await openOperand(args, { formats: SAFETENSORS_FORMATS });
     if (!edits) return print(model.metadata, args.one("get"));
     const { target, options } = outputOf(args, job)(model);
     const set = new Map([

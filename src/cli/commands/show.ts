@@ -1,8 +1,8 @@
 import { TensorfileError } from "../../format/errors.ts";
 import { escapeText, formatShape, quote } from "../../format/text.ts";
+import { NOT_SELECTED } from "../../formats/advice.ts";
 import { checkCrcs } from "../../model/checks.ts";
 import { tensorsOf } from "../../model/model_source.ts";
-import { NOT_SELECTED } from "../../open/advice.ts";
 import { formatValues } from "../../ops/numpy_text.ts";
 import { preview } from "../../ops/preview.ts";
 import { parseSlice } from "../arguments.ts";

@@ -1,6 +1,7 @@
 import type { JobOptions } from "../../engine/job_options.ts";
 import { UsageError } from "../../format/errors.ts";
 import { counted, escapeText, quoteSome } from "../../format/text.ts";
+import { SAFETENSORS_FORMATS } from "../../formats/safetensors/format.ts";
 import { addSignature, type DetachedOptions, listFilesAfter } from "../../integrity/detached.ts";
 import { curveBitsOf, type Key, keyOf } from "../../integrity/keys.ts";
 import { type Detached, sign as signModel, signDetached, type Trust } from "../../integrity/mod.ts";
@@ -48,7 +49,7 @@ async function seal(args: Arguments, trust: Trust, job: () => JobOptions): Promi
     { key: key!, ignore: args.all("ignore"), overwrite: inPlace || args.has("force"), ...job() }
   );
   const coversFolder = key !== undefined && isFolder(input);
-  using model = await openOperand(args, { isStrict: true }).catch((error) =>
+  using model = await openOperand(args, { formats: SAFETENSORS_FORMATS }).catch((error) =>
     coversFolder && inPlace && ["ambiguous-folder", "file-not-found"].includes(codeOf(error)!)
       ? undefined
       : Promise.reject(error)

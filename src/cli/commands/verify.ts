@@ -1,5 +1,6 @@
 import { TensorfileError, UsageError } from "../../format/errors.ts";
 import { counted, escapeText, quote, size } from "../../format/text.ts";
+import { SAFETENSORS_FORMATS } from "../../formats/safetensors/format.ts";
 import { type Verification, verify as verifyModel, verifyFiles } from "../../integrity/mod.ts";
 import { componentsOf } from "../../model/pipeline.ts";
 import { isUrl, kindOfInput, labelOf } from "../../open/input.ts";
@@ -64,7 +65,7 @@ export const verify: Command = {
     if (key && isWholeFolder && sha256 !== undefined) throw new UsageError("--sha256 is for one file: name it.");
     // A seal on the web is checked as the bytes arrive.
     if (!key || sha256 !== undefined || (isUrl(input) && kind !== "folder" && !isDetached)) {
-      using model = await openOperand(args, { isStrict: true });
+      using model = await openOperand(args, { formats: SAFETENSORS_FORMATS });
       const all: Verification[] = [];
       for (const component of componentsOf(model).values()) {
         all.push(await verifyModel(component, { ...trust, sha256, ...job() }));

@@ -31,7 +31,7 @@ function isTuned({ name }: HomeFile): boolean {
 /** Looks at the files beside `adapter`. */
 export async function adapterFolderOf(adapter: Catalog, signal?: AbortSignal): Promise<AdapterFolder> {
   const folder = folderBeside(adapter)!;
-  using home = await listHome(folder, signal);
+  using home = await listHome(folder, adapter.files, signal);
   if (!home) {
     const note = `The server does not list the folder of ${adapter.label}, so no tokenizer was taken from there.`;
     return { hasTokenizer: false, notes: [note] };
@@ -45,7 +45,7 @@ export async function adapterFolderOf(adapter: Catalog, signal?: AbortSignal): P
     hasTokenizer: home.files.some(({ name }) => VOCABULARY.test(name)),
     notes: weights.length > 0 ? [note] : [],
     amendHome: !home.files.some(isTuned) ? undefined : async (base, { stack, signal }) => {
-      const own = stack.use(await listHome(folder, signal));
+      const own = stack.use(await listHome(folder, adapter.files, signal));
       return own ? await withTokenizerOf(own, base, adapter.label) : base;
     },
   };

@@ -1,11 +1,11 @@
 // What an adapter asks to be done to one tensor of its base, in whichever format it says so.
 
 import { EMBEDDINGS_NAME, HEAD_NAME } from "../../architectures/conventions.ts";
-import type { Resolved } from "../../engine/source.ts";
 import { isWideFloat } from "../../format/dtype.ts";
 import { Fault } from "../../format/errors.ts";
 import { elementCount } from "../../format/shape.ts";
 import { formatShape, quote } from "../../format/text.ts";
+import type { Unresolved } from "../../listing/part.ts";
 import { widened } from "../../tensor/apply.ts";
 import { concatOf, sliceOf } from "../../tensor/expression.ts";
 import { regionOfSpecs } from "../../tensor/region.ts";
@@ -14,13 +14,13 @@ import { transposed } from "../../tensor/view.ts";
 
 /** `scale * up * down`. */
 export interface Product {
-  readonly up: Resolved;
-  readonly down: Resolved;
+  readonly up: Unresolved;
+  readonly down: Unresolved;
   readonly scale: number;
   /** Whether the base stores the transpose, as embeddings and GPT-2's layers do. */
   readonly isTransposed?: boolean;
   /** DoRA's length of each row. */
-  readonly lengths?: Resolved;
+  readonly lengths?: Unresolved;
 }
 
 /** A change, with the adapter's tensor that asks for it. */
@@ -28,9 +28,9 @@ export type Change =
   & { readonly from: string; readonly target: string }
   & (
     | { readonly product: Product }
-    | { readonly addend: Resolved; readonly scale: number }
-    | { readonly replacement: Resolved }
-    | { readonly rows: Resolved; readonly indices: readonly number[] }
+    | { readonly addend: Unresolved; readonly scale: number }
+    | { readonly replacement: Unresolved }
+    | { readonly rows: Unresolved; readonly indices: readonly number[] }
   );
 
 /** The fault for a tensor of an adapter. `detail` completes a sentence about it. */
@@ -39,9 +39,9 @@ export function misplaced(name: string, detail: string): Fault {
 }
 
 /** `base` with a change at some `strength`, in F32 unless it is only replaced. Throws a `Fault` if the two do not fit. */
-export function changed(base: Resolved, change: Change, strength: number): Resolved {
+export function changed(base: Unresolved, change: Change, strength: number): Unresolved {
   const { from, target } = change;
-  const insist = (fits: boolean, ...given: Resolved[]): void => {
+  const insist = (fits: boolean, ...given: Unresolved[]): void => {
     if (fits && [base, ...given].every(({ dtype }) => isWideFloat(dtype))) return;
     const [own, ...theirs] = [base, ...given].map(({ dtype, shape }) => `${dtype} ${formatShape(shape)}`);
     throw misplaced(from, `gives ${theirs.join(" by ")}, which does not fit ${quote(target)}, ${own}`);
@@ -93,18 +93,18 @@ export function changed(base: Resolved, change: Change, strength: number): Resol
     });
   }
   insist(elementCount(lengths.shape) === shape[0], lengths);
-  const turn = (matrix: Resolved): Resolved => isTransposed ? transposed(matrix) : matrix;
+  const turn = (matrix: Unresolved): Unresolved => isTransposed ? transposed(matrix) : matrix;
   return blended(base, turn(withRowLengths(withProduct(turn(base), { up, down, scale }), lengths)), strength);
 }
 
 /** A change that is no sum has a strength too: the share of the way from the old values to the new. */
-function blended(before: Resolved, after: Resolved, strength: number): Resolved {
+function blended(before: Unresolved, after: Unresolved, strength: number): Unresolved {
   return strength === 1 ? after : weightedSum([[before, 1 - strength], [after, strength]]);
 }
 
-function withRows(base: Resolved, rows: Resolved, indices: readonly number[]): Resolved {
-  const parts: Resolved[] = [];
-  const take = (from: Resolved, start: number, end: number): unknown =>
+function withRows(base: Unresolved, rows: Unresolved, indices: readonly number[]): Unresolved {
+  const parts: Unresolved[] = [];
+  const take = (from: Unresolved, start: number, end: number): unknown =>
     end > start && parts.push(sliceOf(from, regionOfSpecs(from.shape, [[start, end]])));
   const order = [...indices.keys()].sort((a, b) => indices[a] - indices[b]);
   let next = 0;

@@ -1,7 +1,7 @@
 // Adapters as kohya's scripts save them. A name has underscores for the dots of the base's, so it cannot be turned back.
 
-import type { Resolved } from "../../engine/source.ts";
 import { quoteSome } from "../../format/text.ts";
+import type { Unresolved } from "../../listing/part.ts";
 import { type Change, misplaced } from "./change.ts";
 
 const KEY = /^(.*)\.(lora_down\.weight|lora_up\.weight|alpha|diff|diff_b)$/s;
@@ -22,7 +22,7 @@ export function isKohya(names: Iterable<string>): boolean {
 
 /** The changes that such an adapter asks of a base with `baseNames`. `alphas` has the value of each `.alpha`. Throws a `Fault`. */
 export function kohyaChanges(
-  tensors: ReadonlyMap<string, Resolved>,
+  tensors: ReadonlyMap<string, Unresolved>,
   alphas: ReadonlyMap<string, number>,
   baseNames: Iterable<string>,
 ): Change[] {

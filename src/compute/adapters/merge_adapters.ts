@@ -5,7 +5,7 @@ import type { Dtype } from "../../format/dtype.ts";
 import { explain, Fault, UsageRangeError } from "../../format/errors.ts";
 import { checkOptions, listOf } from "../../format/options.ts";
 import { quote, quoteSome } from "../../format/text.ts";
-import { resolve } from "../../listing/part.ts";
+import type { Unresolved } from "../../listing/part.ts";
 import { contentsOf, type ModelSource, tensorsOf } from "../../model/model_source.ts";
 import { readBeside, readConfig } from "../../open/home/beside.ts";
 import { checkResultDtype, derive, type DerivedModel, type Plain, plainOf, rounded } from "../derive.ts";
@@ -148,7 +148,7 @@ async function changesOf(
   base: BaseLayers,
 ): Promise<Change[]> {
   const baseNames = [...base.tensors.keys()];
-  const tensors = new Map(Array.from(contentsOf(adapter).parts, ([name, part]) => [name, resolve(part)]));
+  const tensors = new Map<string, Unresolved>(contentsOf(adapter).parts);
   if (tensors.size === 0) throw new Fault("unsupported-job", "it holds no tensor.");
   if (isKohya(tensors.keys())) {
     const alphas = new Map<string, number>();

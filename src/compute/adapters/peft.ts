@@ -1,11 +1,11 @@
 // Adapters as PEFT saves them: tensors under the names of the base's modules, and a configuration that has the scales.
 
 import { PEFT_PREFIX } from "../../architectures/adapters.ts";
-import type { Resolved } from "../../engine/source.ts";
 import { Fault } from "../../format/errors.ts";
 import { membersOf } from "../../format/json.ts";
 import { pythonRegExp } from "../../format/python_regexp.ts";
 import { escapeText, quote } from "../../format/text.ts";
+import type { Unresolved } from "../../listing/part.ts";
 import { isSet } from "../../quantized/settings.ts";
 import { type Change, misplaced } from "./change.ts";
 
@@ -45,7 +45,7 @@ const TOKENS = /^(.*?)(?:\.token_adapter)?\.trainable_tokens_delta$/s;
  * for a tensor of the model. Throws a `Fault`.
  */
 export function peftChanges(
-  tensors: ReadonlyMap<string, Resolved>,
+  tensors: ReadonlyMap<string, Unresolved>,
   config: ReadonlyMap<string, unknown>,
   find: (name: string, from: string) => string,
 ): Change[] {
@@ -80,7 +80,7 @@ export function peftChanges(
   for (const [module, names] of modules) {
     const [from] = names.values();
     const isEmbedding = names.has("lora_embedding_A");
-    const take = (role: string): Resolved | undefined => tensors.get(names.get(role)!);
+    const take = (role: string): Unresolved | undefined => tensors.get(names.get(role)!);
     const [down, up] = (isEmbedding ? ["lora_embedding_A", "lora_embedding_B"] : ["lora_A.weight", "lora_B.weight"])
       .map(take);
     const lengths = take("lora_magnitude_vector");

@@ -4,14 +4,14 @@ import { findTransposed, guessKind, HEAD_NAME, UNSTORED_HEADS, USUAL_HEAD } from
 import { comfyObstacles } from "../../architectures/image_models.ts";
 import { layerOf } from "../../architectures/row.ts";
 import { fusedPositionOf } from "../../architectures/vllm.ts";
-import type { Resolved } from "../../engine/source.ts";
 import { Fault } from "../../format/errors.ts";
 import { quote } from "../../format/text.ts";
+import type { Unresolved } from "../../listing/part.ts";
 import { chooseLayers, type LayerCandidate, matricesAmong } from "./layers.ts";
 import type { QuantizePlan, QuantizeRequest } from "./plan.ts";
 import { targetingOf } from "./targeting.ts";
 
-type ResolvedTensors = ReadonlyMap<string, Resolved>;
+type ResolvedTensors = ReadonlyMap<string, Unresolved>;
 
 /** For a model with no configuration. No loader is promised. Throws a `Fault`. */
 export function planByNames(tensors: ResolvedTensors, request: QuantizeRequest): QuantizePlan {

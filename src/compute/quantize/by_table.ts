@@ -12,10 +12,9 @@ import {
 } from "../../architectures/row.ts";
 import { unstack } from "../../architectures/stacks.ts";
 import { fusedPositionOf, isRestrictedInVllm, vllmNamesOf } from "../../architectures/vllm.ts";
-import type { Resolved } from "../../engine/source.ts";
 import { Fault } from "../../format/errors.ts";
 import { quote } from "../../format/text.ts";
-import { simplify } from "../../tensor/evaluate.ts";
+import type { Unresolved } from "../../listing/part.ts";
 import type { LayerTargets } from "./config_section.ts";
 import { chooseLayers, type ChosenLayers, KEPT, type LayerCandidate, matricesAmong, MISFIT } from "./layers.ts";
 import type { QuantizePlan, QuantizeRequest } from "./plan.ts";
@@ -30,7 +29,7 @@ const VLLM_ADVICE = 'For vLLM alone, add { for: "vllm" }.';
 
 /** Throws a `Fault` if the result would not load. */
 export function planByTable(
-  tensors: ReadonlyMap<string, Resolved>,
+  tensors: ReadonlyMap<string, Unresolved>,
   architecture: Architecture,
   request: QuantizeRequest,
 ): QuantizePlan {
@@ -38,11 +37,11 @@ export function planByTable(
   const allows = (name: SchemeName): boolean => loadsWhole(architecture, { ...request, name });
   checkScheme(architecture, request);
   const splits = row.expertLayout !== "stacked" || request.loader === "vllm";
-  const stacks = splits ? unstack(tensors, architecture) : new Map<string, Map<string, Resolved>>();
+  const stacks = splits ? unstack(tensors, architecture) : new Map<string, Map<string, Unresolved>>();
   const candidates = matricesAmong(tensors).flatMap(([stored, tensor]) =>
     Array.from(
       stacks.get(stored) ?? [[stored, tensor] as const],
-      ([name, part]) => candidateOf({ name, stored, expression: simplify(part) }, architecture, request),
+      ([name, part]) => candidateOf({ name, stored, expression: part }, architecture, request),
     )
   );
   const layers = chooseLayers(withBlockRule(candidates, type, request), request.scheme, request);

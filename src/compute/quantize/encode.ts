@@ -1,9 +1,9 @@
 // The expressions that compute the codes and the scales of one weight.
-import type { Resolved, Source } from "../../engine/source.ts";
 import { alignmentOf, type Dtype } from "../../format/dtype.ts";
 import { quote } from "../../format/text.ts";
+import type { Unresolved, UnresolvedLeaf } from "../../listing/part.ts";
 import { applied, type Fed, widened } from "../../tensor/apply.ts";
-import { type Apply, type Bytes, castOf } from "../../tensor/expression.ts";
+import { type Apply, castOf } from "../../tensor/expression.ts";
 import { literalOf, reshaped } from "../../tensor/view.ts";
 import type { SchemePreset } from "./schemes.ts";
 
@@ -30,9 +30,9 @@ function refusalFor(name: string): Apply["refusal"] {
 
 /** The largest magnitude in each block of `rows` by `group`. */
 export function maximaOf(
-  weight: Resolved,
+  weight: Unresolved,
   { rows, group, name }: { rows: number; group: number; name: string },
-): Resolved {
+): Unresolved {
   const [height, columns] = weight.shape;
   const groups = Math.ceil(columns / group);
   const unitBytes = 4 * groups;
@@ -69,10 +69,10 @@ function globalScaleOf({ config }: SchemePreset, largest: number): number {
 
 /** The tensors that store a quantized weight, each with the last step of its name. */
 export function tensorsFor(
-  weight: Resolved,
+  weight: Unresolved,
   scheme: SchemePreset,
   { name, dtype, largest = 0, isStochastic }: WeightOptions,
-): [string, Resolved][] {
+): [string, Unresolved][] {
   const [rows, columns] = weight.shape;
   const { encoding, codes: [codesDtype, perElement], group = columns, isBlock, config } = scheme;
   const { scaleDtype = dtype === "F64" ? "F32" : dtype } = scheme;
@@ -81,9 +81,9 @@ export function tensorsFor(
   const global = globalScaleOf(scheme, largest);
   const globalScale = literalOf("F32", Float32Array.of(global), weight);
   const numbers = [encoding, ...ROUNDINGS[scaleDtype] ?? [0, 2 ** -126], global, isStochastic];
-  const values: Fed<Bytes<Source>> = [widened(weight, name), 4 * columns];
+  const values: Fed<UnresolvedLeaf> = [widened(weight, name), 4 * columns];
   const shape = [rows, columns / perElement];
-  const codesOf = (...inputs: Fed<Bytes<Source>>[]): Resolved =>
+  const codesOf = (...inputs: Fed<UnresolvedLeaf>[]): Unresolved =>
     applied("quantizeCodes", inputs, {
       dtype: codesDtype,
       shape,
@@ -110,7 +110,7 @@ export function tensorsFor(
   );
   // A block's scale depends on other rows. For the other schemes, the kernel derives the scales from the row itself.
   const codes = isBlock ? codesOf(values, [scales, 4 * groups, group]) : codesOf(values);
-  const tensors: [string, Resolved][] = [
+  const tensors: [string, Unresolved][] = [
     [perElement > 1 ? "weight_packed" : "weight", codes],
     ["weight_scale", castOf(scales, scaleDtype, { saturate: false, name })],
   ];

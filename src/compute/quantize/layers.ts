@@ -1,8 +1,8 @@
 // Which matrices are quantized, given what a loader allows and what the user asks for.
 
 import type { LayerKind } from "../../architectures/row.ts";
-import type { Resolved } from "../../engine/source.ts";
 import { isWideFloat } from "../../format/dtype.ts";
+import type { Unresolved } from "../../listing/part.ts";
 import { MAX_ROW_LENGTH } from "../../quantized/formats/table.ts";
 import type { SchemePreset } from "./schemes.ts";
 
@@ -20,7 +20,7 @@ export interface LayerCandidate {
   readonly name: string;
   /** The input's tensor that it is, or that it is a part of. */
   readonly stored: string;
-  readonly expression: Resolved;
+  readonly expression: Unresolved;
   /** Absent if the loader's model is not known to have it. */
   readonly kind: LayerKind | undefined;
   /** The names of its layers after loading. */
@@ -55,7 +55,7 @@ const OPTIONAL: Partial<Record<LayerKind, string>> = {
 };
 
 /** The tensors that may be layers. A buffer of integers, such as `position_ids`, is not one. */
-export function matricesAmong(tensors: ReadonlyMap<string, Resolved>): [string, Resolved][] {
+export function matricesAmong(tensors: ReadonlyMap<string, Unresolved>): [string, Unresolved][] {
   return [...tensors].filter(([name, { dtype, shape }]) =>
     shape.length >= 2 && (isWideFloat(dtype) || name.endsWith(".weight"))
   );

@@ -1,6 +1,6 @@
 // The input and the output of the step that chooses which layers to quantize.
 
-import type { Resolved } from "../../engine/source.ts";
+import type { Unresolved } from "../../listing/part.ts";
 import type { LayerTargets } from "./config_section.ts";
 import type { ChosenLayers, LayerFilters } from "./layers.ts";
 import type { SchemeName, SchemePreset } from "./schemes.ts";
@@ -19,7 +19,7 @@ export interface QuantizeRequest extends LayerFilters {
 /** The layers of a job, and what a loader must be told of them. */
 export interface QuantizePlan extends ChosenLayers {
   /** The stored stacks of experts that are written expert by expert. */
-  readonly unstacked: ReadonlyMap<string, ReadonlyMap<string, Resolved>>;
+  readonly unstacked: ReadonlyMap<string, ReadonlyMap<string, Unresolved>>;
   readonly targeting: LayerTargets;
   /** The same key for the layers that must share a scale for the whole tensor. */
   scaleKeyOf(name: string): string;

@@ -5,11 +5,11 @@ import { type Config, libraryOf, requireArchitecture } from "../../architectures
 import { tiesOf } from "../../architectures/ties.ts";
 import { VLLM_GROUP_SIZES } from "../../architectures/vllm.ts";
 import { JOB_OPTIONS, jobOf, type JobOptions } from "../../engine/job_options.ts";
-import type { Resolved } from "../../engine/source.ts";
 import { explain, Fault, UsageError, UsageRangeError } from "../../format/errors.ts";
 import { checkOptions, type Known } from "../../format/options.ts";
 import { elementCount } from "../../format/shape.ts";
 import { quote, quoteSome } from "../../format/text.ts";
+import type { Unresolved } from "../../listing/part.ts";
 import type { Catalog } from "../../model/catalog.ts";
 import { contentsOf, type ModelSource } from "../../model/model_source.ts";
 import { readBeside, readConfig } from "../../open/home/beside.ts";
@@ -139,7 +139,7 @@ function requestOf({ scheme: name, for: loader, like, groupSize, include, keep }
 }
 
 async function planFor(
-  tensors: ReadonlyMap<string, Resolved>,
+  tensors: ReadonlyMap<string, Unresolved>,
   config: Config,
   request: QuantizeRequest & { readonly like?: string },
 ): Promise<QuantizePlan> {
@@ -172,9 +172,9 @@ async function planFor(
   throw new Fault("unsupported-job", detail, head.name);
 }
 
-function checkIsLike(tensors: ReadonlyMap<string, Resolved>, architecture: Architecture): void {
+function checkIsLike(tensors: ReadonlyMap<string, Unresolved>, architecture: Architecture): void {
   // The table has no convolutions.
-  const isListed = ([name, { shape }]: [string, Resolved]): boolean => shape.length === 2 || name.includes("experts");
+  const isListed = ([name, { shape }]: [string, Unresolved]): boolean => shape.length === 2 || name.includes("experts");
   const odd = matricesAmong(tensors).filter(isListed).map(([name]) => name).filter((name) =>
     !architecture.find(name).kind
   );

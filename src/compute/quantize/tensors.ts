@@ -2,24 +2,29 @@
 
 import type { JobOptions } from "../../engine/job_options.ts";
 import type { Resolved } from "../../engine/source.ts";
-import { storedOf } from "../../listing/listing.ts";
-import { readParts } from "../../listing/read.ts";
-import { contentsOf } from "../../model/model_source.ts";
-import { simplify } from "../../tensor/evaluate.ts";
+import { deferred, resolve, type Unresolved } from "../../listing/part.ts";
+import { castOf } from "../../tensor/expression.ts";
 import { type Computed, type Plain, rounded } from "../derive.ts";
-import { maximaOf, tensorsFor } from "./encode.ts";
+import { tensorsFor } from "./encode.ts";
+import { measureLargest } from "./largest.ts";
 import type { QuantizePlan } from "./plan.ts";
 import { bitsOf, type SchemePreset } from "./schemes.ts";
 
-/** A weight's largest magnitude is found in two steps: for each group of this many rows, then over the groups. */
-const SCANNED_ROWS = 64;
-
 /** The values to quantize. A weight that was decoded and changed skips its final cast, to avoid rounding it twice. */
-export function exactValuesOf({ values }: Plain): Map<string, Resolved> {
+export function exactValuesOf({ values }: Plain): Map<string, Unresolved> {
   return new Map(Array.from(values, ([name, { expression, changedCodeBits }]) => {
-    const isRounded = changedCodeBits !== undefined && expression.kind === "cast";
-    return [name, isRounded ? expression.inputs[0] : expression];
+    return [name, changedCodeBits === undefined ? expression : unrounded(expression)];
   }));
+}
+
+/** A tensor without its last cast. One that a user has been given has none, since the user's memory is its source. */
+function unrounded(part: Unresolved): Unresolved {
+  const beforeCast = (): Resolved => {
+    const values = resolve(part);
+    return values.kind === "cast" ? values.inputs[0] : values;
+  };
+  const exact = beforeCast();
+  return deferred(exact, () => castOf(beforeCast(), exact.dtype, { saturate: false }));
 }
 
 /** The tensors of the result. If the scheme has a scale for a whole weight, the weights are read once now. */
@@ -28,7 +33,7 @@ export async function quantizedTensors(
   plan: QuantizePlan,
   { scheme, job }: { scheme: SchemePreset; job: JobOptions },
 ): Promise<Map<string, Computed>> {
-  const largest = scheme.isGlobal ? await largestOf(base, plan, job) : undefined;
+  const largestOf = scheme.isGlobal ? await measureLargest(base, plan, job) : undefined;
   const chosen = new Map(plan.chosen.map(({ name, expression }) => [name, expression]));
   const result = new Map<string, Computed>();
   for (const [stored, { expression: whole, listing, changedCodeBits = Infinity }] of base.values) {
@@ -37,29 +42,19 @@ export async function quantizedTensors(
     // adapter's. Stochastic rounding keeps it on average. A coarser grid does not have the problem.
     const isStochastic = changedCodeBits <= bitsOf(scheme);
     for (const [name, expression] of plan.unstacked.get(stored) ?? [[stored, whole]]) {
-      if (!chosen.has(name)) {
-        result.set(name, { expression: simplify(rounded(expression, dtype, name)), listing });
+      const weight = chosen.get(name);
+      if (!weight) {
+        result.set(name, { expression: rounded(expression, dtype, name), listing });
         continue;
       }
-      const options = { name, dtype, largest: largest?.get(plan.scaleKeyOf(name)), isStochastic };
-      for (const [leaf, tensor] of tensorsFor(chosen.get(name)!, scheme, options)) {
-        result.set(name.slice(0, -"weight".length) + leaf, { expression: simplify(tensor), listing });
+      const encode = (): [string, Unresolved][] =>
+        tensorsFor(weight, scheme, { name, dtype, largest: largestOf?.(name), isStochastic });
+      for (const [i, [leaf, tensor]] of encode().entries()) {
+        // An edit of the weight may change its largest magnitude, so that is looked up when a job starts.
+        const current = largestOf ? deferred(tensor, () => encode()[i][1]) : tensor;
+        result.set(name.slice(0, -"weight".length) + leaf, { expression: current, listing });
       }
     }
   }
   return result;
-}
-
-/** The largest magnitude among the weights of each scale key. */
-async function largestOf({ source, values }: Plain, plan: QuantizePlan, job: JobOptions): Promise<Map<string, number>> {
-  const parts = new Map(plan.chosen.map(({ name, stored, expression }) => {
-    const maxima = maximaOf(expression, { rows: SCANNED_ROWS, group: expression.shape[1], name });
-    return [name, storedOf(name, simplify(maxima), values.get(stored)!.listing)];
-  }));
-  const largest = new Map<string, number>();
-  for (const [name, { data }] of await readParts(parts, contentsOf(source).catalog, job)) {
-    const key = plan.scaleKeyOf(name);
-    largest.set(key, (data as Float32Array).reduce((most, value) => Math.max(most, value), largest.get(key) ?? 0));
-  }
-  return largest;
 }

@@ -34,7 +34,7 @@ export function checkNoRankIsMissing(tensors: readonly Gathered[], ranks: number
     `it has the files of ${
       counted(ranks, "rank")
     }, and nothing in it shows that the run had no more. Give the number ` +
-      "of ranks with --ranks.",
+      "of ranks with the option ranks.",
   );
 }
 

@@ -3,10 +3,11 @@
 import { Fault } from "../../format/errors.ts";
 import { formatShape, quote } from "../../format/text.ts";
 import { expressionOf, type Found, toSize, toSizes, unsupportedDtype } from "../array.ts";
-import { type Container, emptyContainer, readTorch } from "../container.ts";
+import { type Container, emptyContainer } from "../container.ts";
 import { Cursor, expect, type Extent, partOf } from "../extent.ts";
 import { corrupt, LIMITS, overLimit } from "../faults.ts";
 import { type FileSet, inRankOrder, lacking } from "../file_set.ts";
+import { readTorch } from "../pytorch/archive.ts";
 import { readPickle, Usage } from "../pytorch/pickle.ts";
 import { findTensor } from "../pytorch/torch_tensor.ts";
 import { TORCH_TYPES } from "../pytorch/torch_types.ts";
@@ -27,7 +28,7 @@ interface Location {
   readonly isTransformed: boolean;
 }
 
-interface Listed {
+interface TableEntry {
   readonly typeName: string;
   readonly shape: readonly number[];
   readonly group: string | undefined;
@@ -39,6 +40,9 @@ type Parsed = { readonly data: Extent } | { readonly root: Value };
 
 /** The form with `.distcp` files. */
 export const DCP: FileSet<Parsed> = {
+  kind: "set",
+  // Where the Trainer of transformers puts it.
+  usualFolders: ["pytorch_model_fsdp_0"],
   filesAmong(names) {
     const data = names.filter((name) => DATA_NAME.test(name));
     const tables = names.filter((name) => RANK_METADATA.test(name));
@@ -49,7 +53,7 @@ export const DCP: FileSet<Parsed> = {
     DATA_NAME.test(name) ? { data: file } : { root: readPickle(new Cursor(file), new Usage()).root },
   join(files) {
     const container = emptyContainer("dcp");
-    const tensors = new Map<string, Listed>();
+    const tensors = new Map<string, TableEntry>();
     const others = new Set<string>();
     inRankOrder([...files.keys()].filter((name) => RANK_METADATA.test(name)), RANK_METADATA);
     for (const file of files.values()) if ("root" in file) readTable(file.root, tensors, others);
@@ -62,7 +66,7 @@ export const DCP: FileSet<Parsed> = {
   },
 };
 
-function readTable(root: Value, tensors: Map<string, Listed>, others: Set<string>): void {
+function readTable(root: Value, tensors: Map<string, TableEntry>, others: Set<string>): void {
   if (!(root instanceof Call) || !root.name.endsWith(".metadata.Metadata") || !attribute(root, "state_dict_metadata")) {
     throw corrupt("its .metadata is not the table of contents of a distributed checkpoint");
   }
@@ -111,7 +115,7 @@ function readTable(root: Value, tensors: Map<string, Listed>, others: Set<string
 }
 
 /** Each chunk is an archive of its own. */
-function expectChunks(tensors: Iterable<Listed>, files: ReadonlyMap<string, Parsed>): void {
+function expectChunks(tensors: Iterable<TableEntry>, files: ReadonlyMap<string, Parsed>): void {
   const locations = Array.from(tensors, ({ chunks }) => [...chunks.values()].flatMap(({ location }) => location ?? []));
   for (const [name, some] of Map.groupBy(locations.flat(), ({ file }) => file)) {
     const file = files.get(name);
@@ -125,7 +129,7 @@ interface Opened {
   readonly container: Container;
 }
 
-function foundOf(name: string, { typeName, shape, chunks }: Listed, opened: Opened): Found {
+function foundOf(name: string, { typeName, shape, chunks }: TableEntry, opened: Opened): Found {
   const type = TORCH_TYPES.get(typeName);
   const dtype = type?.dtype;
   if (!dtype) return unsupportedDtype(type?.name ?? quote(typeName));

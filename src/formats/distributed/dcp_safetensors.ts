@@ -1,14 +1,16 @@
 // PyTorch's distributed checkpoints as each rank's own safetensors files. Names repeat across them, and the metadata
 // says where each part goes.
 import { UsageRangeError } from "../../format/errors.ts";
+import { lastStepOf, RANK_SHARD_NAME } from "../../format/file_kinds.ts";
 import { readHeader } from "../../format/header_reader.ts";
+import type { Metadata } from "../../format/header_scanner.ts";
 import { membersOf } from "../../format/json.ts";
 import { counted, quote } from "../../format/text.ts";
 import { bytesAt } from "../../tensor/expression.ts";
 import { toSizes } from "../array.ts";
 import { emptyContainer } from "../container.ts";
 import { bytesOf, partOf } from "../extent.ts";
-import { corrupt } from "../faults.ts";
+import { corrupt, partOfCheckpoint } from "../faults.ts";
 import { type FileSet, inRankOrder } from "../file_set.ts";
 import type { Value } from "../pytorch/values.ts";
 import { assemble, type Fragment } from "./assemble.ts";
@@ -16,11 +18,10 @@ import { checkNoRankIsMissing, type Gathered } from "./completeness.ts";
 
 /** The metadata key that gives each tensor's offsets. */
 export const SHARDING_KEY = "DCP_SHARDING_INFO";
-/** The rank, counted from 1, and then the usual name of a shard. */
-export const RANK_SHARD_NAME: RegExp = /^shard-(\d+)-model-\d+-of-\d+\.safetensors$/;
 
 /** The form that `HuggingFaceStorageWriter` writes. */
 export const DCP_SAFETENSORS: FileSet<Map<string, Fragment>> = {
+  kind: "set",
   filesAmong: (names) => names.filter((name) => RANK_SHARD_NAME.test(name)),
   read(extent, file) {
     const { source, byteLength } = extent;
@@ -64,4 +65,14 @@ function gathered(name: string, fragments: readonly Fragment[]): Gathered {
     fragments.reduce((end, { offsets, expression }) => Math.max(end, offsets[axis] + expression.shape[axis] || 0), 0)
   );
   return { name, dtype, shape, fragments };
+}
+
+/** Throws a `Fault` for one rank's safetensors file of a distributed checkpoint. */
+export function checkIsNoRankShard(path: string, metadata: Metadata): void {
+  const sharding = metadata[SHARDING_KEY];
+  const isOffset = (tensor: unknown): boolean =>
+    membersOf(membersOf(tensor).get("saved_offsets")).values().some(Boolean);
+  if (sharding !== undefined && (/^shard-\d+-/.test(lastStepOf(path)) || membersOf(sharding).values().some(isOffset))) {
+    throw partOfCheckpoint("one rank's file of a PyTorch distributed checkpoint");
+  }
 }

@@ -1,9 +1,10 @@
 // One `torch.save` file for each rank, as verl and other trainers write them. Each holds that rank's part of every DTensor.
 import { quote } from "../../format/text.ts";
 import { expressionOf, type Found, toSize, type Unsupported } from "../array.ts";
-import { type Container, emptyContainer, readContainer } from "../container.ts";
+import { type Container, emptyContainer } from "../container.ts";
 import { corrupt, unsupported } from "../faults.ts";
 import { type FileSet, inRankOrder } from "../file_set.ts";
+import { listTorch } from "../pytorch/archive.ts";
 import { attribute, Call, type Value } from "../pytorch/values.ts";
 import { assemble, type Fragment, misfit } from "./assemble.ts";
 import { differenceAmong, type Replica } from "./replicas.ts";
@@ -26,12 +27,15 @@ interface Local extends Replica {
 
 /** The files of all ranks. */
 export const DTENSOR: FileSet<Container> = {
+  kind: "set",
+  // Where verl puts it.
+  usualFolders: ["actor"],
   filesAmong(names) {
     const ranks = names.filter((name) => RANK_NAME.test(name) && !NOT_THE_MODEL.test(name));
     const sets = Map.groupBy(ranks, (name) => name.replace(RANK_NAME, ""));
     return sets.size === 1 && (ranks.length > 1 || ranks[0].includes("world_size")) ? ranks : [];
   },
-  read: (file) => readContainer(file),
+  read: listTorch,
   join(files) {
     const names = [...files.keys()];
     const worldSize = /world_size_(\d+)/.exec(names[0])?.[1];

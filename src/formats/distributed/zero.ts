@@ -5,9 +5,10 @@ import { elementCount } from "../../format/shape.ts";
 import { quote } from "../../format/text.ts";
 import { type Bytes, isPlain } from "../../tensor/expression.ts";
 import { expressionOf, type Found, toSize, toSizes } from "../array.ts";
-import { emptyContainer, readTorch, type TorchFile } from "../container.ts";
+import { emptyContainer } from "../container.ts";
 import { corrupt, LIMITS, overLimit, unsupported } from "../faults.ts";
 import { type FileSet, inRankOrder, lacking } from "../file_set.ts";
+import { readTorch, type TorchFile } from "../pytorch/archive.ts";
 import { findTensor } from "../pytorch/torch_tensor.ts";
 import { lookUp, pairsIn, textOf, type Value } from "../pytorch/values.ts";
 import { fromRuns, misfit } from "./assemble.ts";
@@ -28,6 +29,8 @@ type Shapes = readonly (readonly [name: string, shape: readonly number[]])[];
 
 /** Stages 1 to 3, with the values that DeepSpeed's `zero_to_fp32.py` gives. */
 export const ZERO: FileSet<TorchFile> = {
+  kind: "set",
+  pointerName: "latest",
   filesAmong(names) {
     const isZero = names.some((name) => OPTIMIZER_NAME.test(name) || STAGE_3_MODEL_NAME.test(name));
     return isZero ? names.filter((name) => OPTIMIZER_NAME.test(name) || MODEL_NAME.test(name)) : [];

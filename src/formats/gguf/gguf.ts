@@ -6,21 +6,17 @@ import { applied } from "../../tensor/apply.ts";
 import { rawBytesAt } from "../../tensor/expression.ts";
 import { denseStrides } from "../../tensor/strides.ts";
 import { type Found, toSize, toSizes } from "../array.ts";
+import { type Container, emptyContainer, type FoundTensor } from "../container.ts";
 import { Cursor, type Extent, partOf } from "../extent.ts";
 import { corrupt, LIMITS, overLimit, unsupported } from "../faults.ts";
-import type { Listed } from "../pytorch/walk.ts";
 import { GGML_TYPES } from "./types.ts";
 import { type GgufValue, readString, readValues } from "./values.ts";
 
 export const GGUF_MAGIC = "GGUF";
 
 const DEFAULT_ALIGNMENT = 32;
-
-/** What one file holds. */
-export interface Gguf {
-  readonly values: ReadonlyMap<string, GgufValue>;
-  readonly tensors: readonly Listed[];
-}
+/** Keys that describe the GGUF file itself, and would be untrue of a copy in another format. */
+const LAYOUT_KEY = /^general\.(?:alignment|file_type|quantization_version)$/;
 
 interface TensorRecord {
   readonly name: string;
@@ -30,7 +26,7 @@ interface TensorRecord {
 }
 
 /** Lists one file. Throws a `Fault`. */
-export function readGguf(file: Extent): Gguf {
+export function listGguf(file: Extent): Container {
   const cursor = new Cursor(file, GGUF_MAGIC.length);
   const version = cursor.u32();
   if (version % 2 ** 16 === 0) throw unsupported("it is a big-endian GGUF file");
@@ -53,7 +49,7 @@ export function readGguf(file: Extent): Gguf {
   }
 
   const dataOffset = roundUp(cursor.position, alignment);
-  const tensors: Listed[] = [];
+  const tensors: FoundTensor[] = [];
   let end = 0;
   for (const record of records.sort((a, b) => a.offset - b.offset || elementCount(a.shape) - elementCount(b.shape))) {
     const { name, shape, typeId, offset } = record;
@@ -67,10 +63,22 @@ export function readGguf(file: Extent): Gguf {
     end = offset + byteLength;
     tensors.push({ path: name, group: undefined, found: foundOf(record, extent, values) });
   }
-  return { values, tensors };
+  return containerOfGguf(tensors, values);
 }
 
-function foundOf({ name, shape: stored, typeId }: TensorRecord, extent: Extent, values: Gguf["values"]): Found {
+/** The container of a model with these tensors and this typed metadata. */
+export function containerOfGguf(tensors: FoundTensor[], gguf: ReadonlyMap<string, GgufValue>): Container {
+  const scalars = gguf.entries().filter(([key, { value }]) => !Array.isArray(value) && !LAYOUT_KEY.test(key));
+  const metadata = new Map(scalars.map(([key, { value }]) => [key, String(value)]));
+  const notes = ["The names are llama.cpp's own, and so is the order of some rows. Other loaders expect others."];
+  return { ...emptyContainer("gguf"), tensors, gguf, metadata, notes };
+}
+
+function foundOf(
+  { name, shape: stored, typeId }: TensorRecord,
+  extent: Extent,
+  values: ReadonlyMap<string, GgufValue>,
+): Found {
   // ComfyUI's converter reshapes a tensor whose rows do not fit the blocks, and records the shape that it had.
   const original = values.get(`comfy.gguf.orig_shape.${name}`)?.value;
   const shape = original === undefined ? stored : toSizes(original as number[]);
@@ -88,9 +96,7 @@ function foundOf({ name, shape: stored, typeId }: TensorRecord, extent: Extent, 
     });
   return {
     code: "unsupported-dtype",
-    reason: `in blocks of GGUF's ${type}, which ${
-      decoder ? "only dequantizing decodes, as cast --dequantize does" : "we do not decode"
-    }`,
+    reason: `in blocks of GGUF's ${type}, which ${decoder ? "only dequantizing decodes" : "we do not decode"}`,
     packed: { type, shape, byteLength: extent.byteLength },
     decoded: decoder && { dtype: "F32", shape, join: () => join(decoder) },
   };

@@ -1,8 +1,11 @@
 // A GGUF model in several files. Each is a whole GGUF file, and the first has the metadata.
 import { quote } from "../../format/text.ts";
-import { type Container, readContainer } from "../container.ts";
+import { nameWrongFile, SNIFF_BYTES } from "../../format/wrong_file.ts";
+import type { Container } from "../container.ts";
+import { bytesOf, headOf, startOf } from "../extent.ts";
 import { corrupt, LIMITS } from "../faults.ts";
 import type { FileSet } from "../file_set.ts";
+import { containerOfGguf, GGUF_MAGIC, listGguf } from "./gguf.ts";
 
 const PART_NAME = /-(\d{5})-of-(\d{5})\.gguf$/;
 
@@ -16,15 +19,21 @@ export function ggufPartsOf(name: string): string[] {
 }
 
 /** Throws a `Fault` if a file that was opened alone is one part of several. */
-export function checkNotSplit({ gguf }: Container): void {
+export function checkNotSplit({ gguf }: Container, path: string): void {
   const count = gguf?.get("split.count")?.value ?? 1;
-  if (Number(count) > 1) throw corrupt(`it is one of ${count} parts, but is not named like NAME-00001-of-00002.gguf`);
+  if (Number(count) > 1 && !PART_NAME.test(path)) {
+    throw corrupt(`it is one of ${count} parts, but is not named like NAME-00001-of-00002.gguf`);
+  }
 }
 
 /** The parts, which are opened by the name of any of them. */
 export const GGUF_PARTS: FileSet<Container> = {
+  kind: "set",
   filesAmong: ([name]) => ggufPartsOf(name),
-  read: (file) => readContainer(file),
+  read(file) {
+    if (headOf(file, GGUF_MAGIC.length) === GGUF_MAGIC) return listGguf(file);
+    throw nameWrongFile(bytesOf(startOf(file, SNIFF_BYTES))) ?? corrupt("it does not start as a GGUF file does");
+  },
   join(files) {
     const parts = [...files].sort(([a], [b]) => a < b ? -1 : 1);
     const [[, first]] = parts;
@@ -36,6 +45,6 @@ export const GGUF_PARTS: FileSet<Container> = {
       );
       if (odd) throw corrupt(`${quote(name)} is not of this set: its ${odd[0]} should be ${odd[1]}`);
     });
-    return { ...first, tensors, gguf: new Map(first.gguf?.entries().filter(([key]) => !key.startsWith("split."))) };
+    return containerOfGguf(tensors, new Map(first.gguf!.entries().filter(([key]) => !key.startsWith("split."))));
   },
 };

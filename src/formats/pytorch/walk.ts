@@ -1,41 +1,12 @@
 // From a pickle's graph to named tensors.
 import { collectAfter, countGarbage } from "../../../ffi/garbage.ts";
-import type { Found, Packed } from "../array.ts";
+import type { Found } from "../array.ts";
+import { BARE_NAME, type Findings } from "../container.ts";
 import { LIMITS, overLimit } from "../faults.ts";
 import { objectsIn } from "../numpy/numpy.ts";
 import { type Child, childrenOf, describeValue, isModule, opaqueArguments } from "./structure.ts";
 import { attributesOf, type Context, findTensor, unknownWrapper } from "./torch_tensor.ts";
 import { Call, type Value } from "./values.ts";
-
-/** Something in a checkpoint that does not become a tensor of the model. */
-export interface LeftOut {
-  /** Its dotted path in the checkpoint. */
-  readonly path: string;
-  /** What it is. */
-  readonly what: string;
-  /** Set for a tensor of a GGUF file that is stored in quantized blocks. */
-  readonly packed?: Packed;
-}
-
-/** A tensor under its full path. */
-export interface Listed {
-  readonly path: string;
-  /** The first step of the path, if the tensor lies in a container of that name at the top. */
-  readonly group: string | undefined;
-  readonly found: Found;
-}
-
-/** What a file holds. */
-export interface Findings {
-  readonly tensors: Listed[];
-  /** Values that hold no tensor. */
-  readonly others: LeftOut[];
-  /** Tensors that `state_dict()` would not give. */
-  readonly asides: LeftOut[];
-}
-
-/** The name of a tensor that is all there is. */
-export const BARE_NAME = "tensor";
 
 /** A recurrent layer's second list of its parameters. It is known by name too, for an archive that declares nothing. */
 const FLAT_WEIGHTS = "_flat_weights";

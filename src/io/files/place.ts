@@ -1,20 +1,27 @@
-import { dirname, normalize } from "node:path";
+import { dirname, normalize, relative, sep } from "node:path";
 import { explain } from "../../format/errors.ts";
 import { type Listing, listWith, type Reader } from "../../listing/listing.ts";
 import type { Place } from "../place.ts";
 import { isFolder, visibleNames } from "./folder.ts";
 import { openIndex, shardsNamedBy } from "./index_file.ts";
-import { OpenFile } from "./open_file.ts";
-import { within } from "./paths.ts";
+import { leadsOut } from "./links.ts";
+import { OpenFile, readWhole } from "./open_file.ts";
+import { anchored, within } from "./paths.ts";
 import { Windows } from "./windows.ts";
 
 /** Folders and files on a disk. Links are followed, since the Hub's cache is made of them. */
 export function diskPlace({ mmap = true } = {}): Place {
   return {
     width: 1,
+    isLocal: true,
     nameOf: (path) => path,
     within: (folder, name) => within(folder, normalize(name)),
     folderOf: dirname,
+    relative: (folder, path) => relative(folder, path).replaceAll(sep, "/"),
+    addressOf: anchored,
+    isFolder,
+    leadsOut,
+    readSmall: readWhole,
     list(folder) {
       const names = visibleNames(folder);
       return {
@@ -38,6 +45,7 @@ export function listFile<More>(path: string, reader: Reader<More>, mmap = true):
     const listing = listWith(reader, source, {
       path,
       source,
+      stamp: source.stamp,
       close: () => windows.close(),
       view: (entry) => windows.view(entry),
     });

@@ -1,7 +1,8 @@
 import { mapFile, maxMappedBytes } from "../../../ffi/mapping.ts";
 import { noteMapping } from "../../engine/mapped.ts";
 import { lastAtMost } from "../../engine/ranges.ts";
-import type { Listing, Stored } from "../../listing/listing.ts";
+import type { Listing } from "../../listing/listing.ts";
+import type { Stored } from "../../listing/part.ts";
 import { tooLarge } from "../../listing/read.ts";
 import type { OpenFile } from "./open_file.ts";
 

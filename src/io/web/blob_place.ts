@@ -76,6 +76,14 @@ export class BlobPlace extends DistantPlace {
     return path || (this.blobs.has("") ? "blob" : "the files");
   }
 
+  addressOf(): undefined {
+    return undefined;
+  }
+
+  isFolder(path: string): boolean {
+    return !this.blobs.has(path);
+  }
+
   list(folder: string): { files: string[]; folders: string[] } {
     return namesIn(folder, this.blobs.keys());
   }

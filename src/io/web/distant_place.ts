@@ -7,6 +7,7 @@ import type { Index, Place } from "../place.ts";
 /** Files that must be waited for, for one opening. Disposing of it ends the reads that are still under way. */
 export abstract class DistantPlace implements Place, Disposable {
   readonly width = 32;
+  readonly isLocal = false;
   readonly signal: AbortSignal;
   readonly #stop = new AbortController();
 
@@ -15,9 +16,11 @@ export abstract class DistantPlace implements Place, Disposable {
   }
 
   abstract nameOf(path: string): string;
+  openCopy?<More>(path: string, reader: Reader<More>): Promise<Listing & More>;
+  abstract addressOf(path: string): string | undefined;
+  abstract isFolder(path: string): Awaitable<boolean>;
   abstract list(folder: string): Awaitable<{ files: string[]; folders: string[] }>;
   abstract open<More>(path: string, reader: Reader<More>, headerBytes?: number): Promise<Listing & More>;
-  /** All of a file, or `undefined` if it is longer than `maxBytes`. */
   abstract readSmall(path: string, maxBytes: number): Promise<Uint8Array | undefined>;
 
   within(folder: string, name: string): string {
@@ -26,6 +29,10 @@ export abstract class DistantPlace implements Place, Disposable {
 
   folderOf(path: string): string {
     return path.split("/").slice(0, -1).join("/");
+  }
+
+  relative(folder: string, path: string): string {
+    return folder === "" ? path : path.slice(folder.length + 1);
   }
 
   async openIndex(path: string): Promise<Index> {

@@ -2,11 +2,12 @@ import { explain } from "../../format/errors.ts";
 import { OTHER_WEIGHTS_NAME } from "../../format/file_kinds.ts";
 import { INDEX_SUFFIX, isIndexPath, modelOfIndex, USUAL_NAMES } from "../../format/shard_index.ts";
 import { type Listing, listWith, type Reader } from "../../listing/listing.ts";
+import { namesFile } from "./address.ts";
 import { readDistant } from "./distant.ts";
 import { DistantPlace, namesIn } from "./distant_place.ts";
 import { RemoteError } from "./failures.ts";
 import { RemoteFile } from "./remote_file.ts";
-import type { Site } from "./site.ts";
+import type { Site, SiteOptions } from "./site.ts";
 import { readSmallFile, SMALL_FILE_BYTES } from "./small_file.ts";
 
 /** Enough for the header of SDXL, and little next to a rank's share of any model. */
@@ -16,40 +17,64 @@ const MAX_FIRST_READ_BYTES = 2 ** 20;
 const FIRST_GLANCE_BYTES = 2 ** 15;
 const USUAL_FILES = USUAL_NAMES.flatMap((name) => [name, name + INDEX_SUFFIX]);
 
+/** How a site's files are opened. */
+export interface WebPlaceOptions {
+  /** Whether checkpoints are only listed, which takes fewer requests. They are, by default. */
+  readonly isListingOnly?: boolean;
+  /** The options that the site was made with. */
+  readonly webOptions?: SiteOptions;
+}
+
 /** The files of a site. */
 export class WebPlace extends DistantPlace {
-  readonly #site: Site;
-  readonly #isReadable: boolean;
+  readonly site: Site;
+  readonly isListingOnly: boolean;
+  readonly webOptions: SiteOptions | undefined;
+  readonly #usualFiles = new Map<string, string[]>();
   /** Files whose start came with the look for them, and is not fetched again. */
   readonly #probed = new Map<string, RemoteFile>();
   #allFiles: readonly string[] | undefined;
 
-  /** Unless they are to be `isReadable`, checkpoints are only listed. */
-  constructor(site: Site, signal: AbortSignal | undefined, { isReadable = false } = {}) {
+  constructor(site: Site, signal: AbortSignal | undefined, { isListingOnly = true, webOptions }: WebPlaceOptions = {}) {
     super(signal);
-    this.#site = site;
-    this.#isReadable = isReadable;
+    this.site = site;
+    this.isListingOnly = isListingOnly;
+    this.webOptions = webOptions;
   }
 
   nameOf(path: string): string {
-    return this.#site.nameOf(path);
+    return this.site.nameOf(path);
+  }
+
+  /** On the Hub, that names the commit, since a branch may move. */
+  addressOf(path: string): string {
+    const { hub } = this.site;
+    if (!hub) return this.nameOf(path);
+    const { kind, repository, revision = "main" } = hub.address;
+    return `hf://${kind}${repository}@${hub.commit() ?? encodeURIComponent(revision)}/${path}`;
+  }
+
+  /** Only the address that was given can be a folder's. */
+  async isFolder(path: string): Promise<boolean> {
+    if (namesFile(this.site)) return false;
+    await this.list(path);
+    return !this.#allFiles?.includes(path);
   }
 
   /** The usual names are tried first, since that also works on a server that cannot list. */
   async list(folder: string): Promise<{ files: string[]; folders: string[] }> {
-    const usual = this.#allFiles ? [] : await this.#probe(folder);
-    if (usual.length > 0) return { files: usual, folders: [] };
-    return namesIn(folder, this.#allFiles ??= await this.#site.list?.(this.signal) ?? []);
+    if (!this.#allFiles) {
+      const usual = this.#usualFiles.get(folder) ?? await this.#probe(folder);
+      this.#usualFiles.set(folder, usual);
+      if (usual.length > 0) return { files: usual, folders: [] };
+    }
+    return namesIn(folder, await this.listAll() ?? []);
   }
 
   /** Asks the server for all its files now, so that `list` leaves none out. Gives `undefined` if it cannot tell. */
   async listAll(): Promise<readonly string[] | undefined> {
-    return this.#allFiles ??= await this.#site.list?.(this.signal);
-  }
-
-  /** Whether a listing has shown `path` to be a file. */
-  isListedFile(path: string): boolean {
-    return this.#allFiles?.includes(path) ?? false;
+    this.#allFiles ??= await this.site.list?.(this.signal);
+    return this.#allFiles;
   }
 
   readSmall(path: string, maxBytes: number): Promise<Uint8Array | undefined> {
@@ -64,7 +89,7 @@ export class WebPlace extends DistantPlace {
       const listing = await readDistant(
         source,
         (file) => listWith(reader, file, { path: source.name, source }),
-        { firstBytes, signal: this.signal, isReadable: this.#isReadable },
+        { firstBytes, signal: this.signal, isReadable: !this.isListingOnly },
       );
       source.byteLength = listing.fileByteLength ?? source.byteLength;
       source.finishOpening(listing.dataOffset);
@@ -81,7 +106,7 @@ export class WebPlace extends DistantPlace {
   }
 
   #fileAt(path: string): RemoteFile {
-    const file = this.#probed.get(path) ?? new RemoteFile(this.#site, path, this.signal);
+    const file = this.#probed.get(path) ?? new RemoteFile(this.site, path, this.signal);
     this.#probed.delete(path);
     return file;
   }
@@ -92,8 +117,8 @@ export class WebPlace extends DistantPlace {
       const path = this.within(folder, name);
       const file = this.#fileAt(path);
       this.#probed.set(path, file);
-      const byteLength = isRival ? 1 : isIndexPath(name) ? SMALL_FILE_BYTES : FIRST_READ_BYTES;
-      return file.start(byteLength).then(() => undefined, (error) => error);
+      const byteLength = isIndexPath(name) ? SMALL_FILE_BYTES : FIRST_READ_BYTES;
+      return file.start(isRival ? 1 : byteLength).then(() => undefined, (error) => error);
     };
     const found: string[] = [];
     const isHidden = (name: string): boolean => found.includes(modelOfIndex(name)!);

@@ -43,8 +43,8 @@ export function isOnWeb(address: string): boolean {
 }
 
 /** The address of the folder that a model lies in, with its last slash. A model in memory has none. */
-export function folderBeside({ folder, path, origin }: Catalog): string | undefined {
-  return folder?.replace(/\/?$/, "/") ?? (origin?.path ?? path)?.replace(/[^/\\]*$/, "");
+export function folderBeside({ home, path, files }: Catalog): string | undefined {
+  return home?.address.replace(/\/?$/, "/") ?? (files.provenance?.path ?? path)?.replace(/[^/\\]*$/, "");
 }
 
 /** The JSON file `name` in the folder of a model, on a disk or the web. It has no members if it is not there, and throws if it cannot be parsed. */
@@ -57,7 +57,7 @@ export async function readBeside(
   if (address === undefined) return new Map();
   const path = address + name;
   if (isOnWeb(address)) {
-    const bytes = await (await import("./remote_home.ts")).readOnWeb(path, signal);
+    const bytes = await (await import("./remote_home.ts")).readOnWeb(path, catalog.files, signal);
     return bytes ? parseConfig(new TextDecoder().decode(bytes), redactUrls(path)) : new Map();
   }
   if (!exists(path)) return new Map();
@@ -68,8 +68,7 @@ export async function readBeside(
 
 /** The configuration of a model. It has no members if there is none. */
 export async function readConfig(catalog: Catalog, signal?: AbortSignal): Promise<Map<string, unknown>> {
-  const isCheckpoint = catalog.check !== undefined;
-  for (const start of ["", ...isCheckpoint ? NESTED_HOMES : []]) {
+  for (const start of ["", ...catalog.files.isCheckpoint ? NESTED_HOMES : []]) {
     const config = await readBeside(catalog, start + CONFIG_NAME, signal);
     if (config.size > 0) return config;
   }

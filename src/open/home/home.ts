@@ -1,27 +1,26 @@
 // Listing the other files of the folder that a model was opened by.
 
 import { realpathSync, statSync } from "node:fs";
-import { resolve, sep } from "node:path";
+import { resolve } from "node:path";
 import { type TreeEntry, walkTree } from "../../io/files/folder.ts";
+import { mayFollow } from "../../io/files/links.ts";
 import { readWhole } from "../../io/files/open_file.ts";
 import { exists } from "../../io/files/system_error.ts";
 import type { Catalog } from "../../model/catalog.ts";
-import type { Home, HomeFile } from "../../model/home.ts";
+import type { ModelFiles } from "../../model/files.ts";
+import type { Home, HomeFile, LeftBehind } from "../../model/home.ts";
 import { CONFIG_NAME, MAX_CONFIG_BYTES } from "../../quantized/settings.ts";
 import { isOnWeb, NESTED_HOMES } from "./beside.ts";
 
-/** A snapshot in the Hub's cache, all of whose files are links. */
-const SNAPSHOT = /^(.*)\/((?:model|dataset|space)s--[^/]+)\/snapshots\/[^/]+(?:\/|$)/s;
-
 /** The files that belong with a model, if it was opened by a folder that can be listed. */
-export async function homeOf({ folder, amendHome }: Catalog, signal?: AbortSignal): Promise<Home | undefined> {
-  const listed = folder === undefined ? undefined : await listHome(folder, signal);
-  if (!listed) return undefined;
+export async function homeOf({ home: folder, files }: Catalog, signal?: AbortSignal): Promise<Home | undefined> {
+  const listed = folder && await listHome(folder.address, files, signal);
+  if (!folder || !listed) return undefined;
   // An amendment goes on adding to it as files are located.
   const stack = new DisposableStack();
-  const own = innerHomeOf(stack.use(listed));
+  let home = innerHomeOf(stack.use(listed));
   try {
-    const home = await amendHome?.(own, { stack, signal }) ?? own;
+    for (const amend of folder.amendments) home = await amend(home, { stack, signal });
     return { ...home, [Symbol.dispose]: () => stack.dispose() };
   } catch (error) {
     stack.dispose();
@@ -30,9 +29,9 @@ export async function homeOf({ folder, amendHome }: Catalog, signal?: AbortSigna
 }
 
 /** Lists a folder by its path or its URL. A plain web server lists none. */
-export async function listHome(folder: string, signal?: AbortSignal): Promise<Home | undefined> {
+export async function listHome(folder: string, files: ModelFiles, signal?: AbortSignal): Promise<Home | undefined> {
   if (!isOnWeb(folder)) return homeOnDisk(resolve(folder));
-  return await (await import("./remote_home.ts")).homeOnWeb(folder, signal);
+  return await (await import("./remote_home.ts")).homeOnWeb(folder, files, signal);
 }
 
 function innerHomeOf(home: Home): Home {
@@ -49,29 +48,19 @@ function homeOnDisk(folder: string): Home {
   ): HomeFile => ({
     name,
     byteLength: () => statSync(path, { throwIfNoEntry: false })?.size ?? 0,
-    locate() {
-      const real = exists(path) ? realpathSync(path) : undefined;
-      const reason = real === undefined
-        ? "a link that leads nowhere"
-        : !mayFollow(real, realpathSync(folder))
-        ? "a link that leads out of the folder, or to a hidden file"
-        : statSync(real).isFile()
-        ? undefined
-        : "not a regular file";
-      return Promise.resolve(reason ? { name, reason } : real!);
-    },
+    locate: () => Promise.resolve(locateOnDisk(name, path, folder)),
   }));
   return { root: folder, files, [Symbol.dispose]() {} };
 }
 
-/** A delivery must not be able to make us publish a private file, such as a key or the credentials in `.git/config`. */
-function mayFollow(file: string, folder: string): boolean {
-  const [target, base] = [file, folder].map((path) => path.replaceAll(sep, "/").replace(/\/$/, ""));
-  if (target.startsWith(`${base}/`)) return !target.slice(base.length).includes("/.");
-  const [, cache, repository] = SNAPSHOT.exec(base) ?? [];
-  const [, store] = /^(.*)\/(?:[0-9a-f]{40}|[0-9a-f]{64})$/s.exec(target) ?? [];
-  // Repositories can also share one store of blobs, which has a folder for each first byte.
-  return cache !== undefined && (store === `${cache}/${repository}/blobs` || store?.slice(0, -2) === `${cache}/blobs/`);
+/** The real path of a file in `folder`, or why it must stay behind. */
+function locateOnDisk(name: string, path: string, folder: string): string | LeftBehind {
+  if (!exists(path)) return { name, reason: "a link that leads nowhere" };
+  const real = realpathSync(path);
+  if (!mayFollow(real, realpathSync(folder))) {
+    return { name, reason: "a link that leads out of the folder, or to a hidden file" };
+  }
+  return statSync(real).isFile() ? real : { name, reason: "not a regular file" };
 }
 
 /** The text of a small file of the folder, or an empty one if it has none that can be read. */

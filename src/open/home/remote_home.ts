@@ -4,12 +4,17 @@ import { siteOf } from "../../io/web/address.ts";
 import { isRefusal } from "../../io/web/place.ts";
 import { RemoteFile } from "../../io/web/remote_file.ts";
 import { readSmallFile } from "../../io/web/small_file.ts";
+import type { ModelFiles } from "../../model/files.ts";
 import type { Home, HomeFile } from "../../model/home.ts";
 import { MAX_CONFIG_BYTES } from "../../quantized/settings.ts";
 
 /** Lists a folder on the Hub. Gives `undefined` for one on another server, which cannot be listed. */
-export async function homeOnWeb(url: string, signal: AbortSignal | undefined): Promise<Home | undefined> {
-  const site = siteOf(url, {});
+export async function homeOnWeb(
+  url: string,
+  { webOptions = {} }: ModelFiles,
+  signal: AbortSignal | undefined,
+): Promise<Home | undefined> {
+  const site = siteOf(url, webOptions);
   const paths = await site.list?.(signal);
   const prefix = site.path && `${site.path}/`;
   if (!paths) return undefined;
@@ -23,8 +28,12 @@ export async function homeOnWeb(url: string, signal: AbortSignal | undefined): P
 }
 
 /** A configuration by its address, unless it is absent or forbidden. */
-export async function readOnWeb(url: string, signal: AbortSignal | undefined): Promise<Uint8Array | undefined> {
-  const site = siteOf(url, {});
+export async function readOnWeb(
+  url: string,
+  { webOptions = {} }: ModelFiles,
+  signal: AbortSignal | undefined,
+): Promise<Uint8Array | undefined> {
+  const site = siteOf(url, webOptions);
   return await readSmallFile(new RemoteFile(site, site.path, signal), MAX_CONFIG_BYTES).catch((error) =>
     isRefusal(error) ? undefined : Promise.reject(error)
   );

@@ -1,20 +1,24 @@
 import { lstatSync } from "node:fs";
 import { basename, dirname, isAbsolute, posix, relative, sep } from "node:path";
 import { JOB_OPTIONS, jobOf, type JobOptions } from "../../engine/job_options.ts";
+import { runSync } from "../../engine/steps.ts";
 import { TensorfileError, UsageError } from "../../format/errors.ts";
 import { isChecksumList } from "../../format/file_kinds.ts";
 import { checkOptions, type Known } from "../../format/options.ts";
 import { isIndexPath } from "../../format/shard_index.ts";
 import { quote } from "../../format/text.ts";
+import { FORMATS } from "../../formats/table.ts";
 import type { Key } from "../../integrity/keys.ts";
 import type { VerifyFilesOptions } from "../../integrity/verify_files.ts";
 import { isFolder } from "../../io/files/folder.ts";
 import { shardsNamedBy } from "../../io/files/index_file.ts";
 import { toPath, within } from "../../io/files/paths.ts";
-import { systemError } from "../../io/files/system_error.ts";
+import { diskPlace } from "../../io/files/place.ts";
+import { exists, systemError } from "../../io/files/system_error.ts";
 import { listFiles } from "../../io/files/tree.ts";
 import { Model } from "../../model/model.ts";
-import { openOnDisk } from "../../open/open_any.ts";
+import { openOnDisk } from "../../open/disk.ts";
+import { dataFilesOf } from "../../open/files_of.ts";
 import { findFalseDeclaration, isConfiguredModel } from "../declared/check.ts";
 import { patternOf } from "../patterns.ts";
 import { adapterNotesOf, type Declaration, licencesOf } from "./declarations.ts";
@@ -90,12 +94,13 @@ export async function audit(path: string, options: AuditOptions = {}): Promise<A
   const job = jobOf(options);
   const lists: { path: string; text?: string }[] = [];
   const indexOf = new Map(files.flatMap((index) => shardsOf(index).map((shard) => [shard, index] as const)));
+  const dataFiles = new Set(files.flatMap(dataFilesBeside));
   using wholes = new WholeModels();
   let origin: Origin[] = [];
   let tensors = 0;
   for (const file of files) {
     options.signal?.throwIfAborted();
-    const examined = examine(file, dequantize);
+    const examined = examine(file, { dequantize, isData: dataFiles.has(file) });
     const index = indexOf.get(file);
     using model = examined.model;
     loading.push({ path: file, ...examined.loading });
@@ -167,6 +172,16 @@ function shardsOf(index: string): string[] {
   return isIndexPath(index) ? shardsNamedBy(index).map((shard) => within(dirname(index), shard)) : [];
 }
 
+/** The files in which a model file has its tensors' data. One that does not open is a finding of its own. */
+function dataFilesBeside(path: string): string[] {
+  try {
+    return runSync(dataFilesOf(diskPlace(), path, FORMATS));
+  } catch (error) {
+    if (error instanceof TensorfileError) return [];
+    throw error;
+  }
+}
+
 function filesAt(path: string, ignore: readonly string[]): { files: string[]; ignored: string[] } {
   if (isFolder(path)) {
     const patterns = ignore.map((text) =>
@@ -187,5 +202,5 @@ function filesAt(path: string, ignore: readonly string[]): { files: string[]; ig
   } catch (error) {
     throw systemError("audit", path, error);
   }
-  return { files: [path, ...shardsOf(path)], ignored: [] };
+  return { files: [path, ...shardsOf(path), ...dataFilesBeside(path).filter(exists)], ignored: [] };
 }

@@ -2,38 +2,32 @@
 import { basename, dirname } from "node:path";
 import { Fault, TensorfileError } from "../../format/errors.ts";
 import { CODE_NAME, isChecksumList } from "../../format/file_kinds.ts";
-import { foreignFormatOf } from "../../format/foreign.ts";
 import { parsePythonJson } from "../../format/json.ts";
 import { MAX_INDEX_BYTES } from "../../format/shard_index.ts";
 import { nameWrongFile, SNIFF_BYTES } from "../../format/wrong_file.ts";
-import { type Container, isCheckpoint, isSafetensors, readContainer } from "../../formats/container.ts";
+import type { Container } from "../../formats/container.ts";
+import { detect } from "../../formats/detect.ts";
 import { bytesOf, Cursor, type Extent, extentOf, headOf, partOf } from "../../formats/extent.ts";
 import { LIMITS } from "../../formats/faults.ts";
 import { lacking } from "../../formats/file_set.ts";
-import { GGUF_MAGIC } from "../../formats/gguf/gguf.ts";
-import { ggufPartsOf } from "../../formats/gguf/split.ts";
-import { NPY_MAGIC } from "../../formats/numpy/numpy.ts";
+import type { FileFormat, LoaderNeed } from "../../formats/format.ts";
 import { readPickle, Usage } from "../../formats/pytorch/pickle.ts";
+import { PICKLE } from "../../formats/pytorch/plain_pickle.ts";
+import { globalsBeyond } from "../../formats/pytorch/weights_only.ts";
+import { SAFETENSORS } from "../../formats/safetensors/format.ts";
+import { FORMATS } from "../../formats/table.ts";
 import { checkMembers } from "../../formats/zip/member.ts";
 import { OpenFile } from "../../io/files/open_file.ts";
 import { within } from "../../io/files/paths.ts";
 import { exists } from "../../io/files/system_error.ts";
 import { Model } from "../../model/model.ts";
 import { openCheckpoint } from "../../open/checkpoint.ts";
+import { openOnDisk } from "../../open/disk.ts";
 import { open } from "../../open/open.ts";
-import { openOnDisk } from "../../open/open_any.ts";
 import { plainFileOf } from "./plain_files.ts";
-import { globalsBeyond, hasPlainOpcodes } from "./weights_only.ts";
-
-/** What loading a file takes. `document` is a configuration, a vocabulary, a text or a picture. */
-export type Need = "tensor-data" | "weights-only" | "pickle" | "code" | "unknown" | "document";
 
 /** The answer for one file. */
-export interface Loading {
-  /** What loading it takes. */
-  readonly need: Need;
-  /** Why, in a few words. */
-  readonly detail: string;
+export interface Loading extends LoaderNeed {
   /** Every global that its pickles name. */
   readonly globals?: readonly string[];
   /** Those of them that PyTorch's `weights_only` refuses. */
@@ -56,30 +50,37 @@ export interface Examined {
 const TEXT_NAME =
   /\.(json|jsonl|txt|md|rst|ya?ml|toml|csv|tsv|jinja|tiktoken|vocab|model|bpe|codes|sig|asc|pub|log|svg|bib|cff)$|^(\.git\w+|licen[cs]e[\w.-]*|copying|notice|readme|latest)$/i;
 /** How an audit opens a checkpoint. */
-export const LENIENTLY = { mmap: false, skipUnsupported: true } as const;
+export const LENIENTLY = { formats: FORMATS, asStored: true, mmap: false, skipUnsupported: true } as const;
 /** Keys by which transformers' configurations ask for code to be imported. */
 const CODE_KEYS = ["auto_map", "custom_pipelines"];
 
-/** Examines a file by its content. Whatever cannot be read to its end is `unknown`. */
-export function examine(path: string, dequantize?: boolean): Examined {
+/** Examines a file by its content. Whatever cannot be read to its end is `unknown`. It `isData` if a model names it as that. */
+export function examine(path: string, { dequantize, isData }: { dequantize?: boolean; isData: boolean }): Examined {
   let file: OpenFile | undefined;
   try {
     file = new OpenFile(path);
     const extent = extentOf(file);
     const name = basename(path);
-    if (CODE_NAME.test(name) || /^(#!|\x7fELF)/.test(headOf(extent, 4)) && !isSafetensors(extent)) {
+    const head = headOf(extent, SNIFF_BYTES);
+    const format = detect(FORMATS, head, path);
+    if (CODE_NAME.test(name) || (/^(#!|\x7fELF)/.test(head) && format !== SAFETENSORS)) {
       return { loading: { need: "code", detail: "a program or its source" } };
     }
-    const foreign = isSafetensors(extent) ? undefined : foreignFormatOf(path, headOf(extent, SNIFF_BYTES));
     if (name.endsWith(".distcp") && exists(within(dirname(path), ".metadata"))) {
       return { loading: { need: "pickle", detail: "one rank's pickles of a PyTorch distributed checkpoint" } };
     }
-    if (isCheckpoint(extent) && !isSafetensors(extent) && !foreign) return examineCheckpoint(path, extent, dequantize);
-    const disguised = examineAsPickle(extent);
+    // A file whose format has no pickles may still run as one.
+    const disguised = format?.kind === "file" && format.tier === PICKLE.tier ? undefined : examineAsPickle(extent);
     if (disguised) return disguised;
-    if (foreign) return { loading: { need: "unknown", detail: `${foreign}, which we do not read` } };
-    if (!isSafetensors(extent)) return examineOther(name, extent);
-    return { loading: { need: "tensor-data", detail: "safetensors" }, model: open(path, { mmap: false }) };
+    if (format === SAFETENSORS) {
+      return { loading: { need: "tensor-data", detail: format.name }, model: open(path, { mmap: false }) };
+    }
+    if (format?.kind === "file") return examineCheckpoint(path, extent, { format, dequantize });
+    if (isData && (!format || format.isData)) {
+      return { loading: { need: "tensor-data", detail: "the data of a model beside it" } };
+    }
+    if (format) return { loading: { need: "unknown", detail: `${format.name}, which we do not read` } };
+    return examineOther(name, extent);
   } catch (error) {
     return unreadable(error, new Usage());
   } finally {
@@ -105,15 +106,19 @@ function scanPickles(extent: Extent, usage: Usage): void {
   }
 }
 
-function examineCheckpoint(path: string, extent: Extent, dequantize?: boolean): Examined {
+function examineCheckpoint(
+  path: string,
+  extent: Extent,
+  { format, dequantize }: { format: FileFormat; dequantize?: boolean },
+): Examined {
   const usage = new Usage();
   let model: Model | undefined;
   try {
-    const parts = ggufPartsOf(basename(path));
-    if (parts.indexOf(basename(path)) > 0 && headOf(extent, 4) === GGUF_MAGIC) {
+    const parts = format.split?.filesAmong([basename(path)]) ?? [];
+    if (parts.indexOf(basename(path)) > 0) {
       // The first part stands for the model, and names any that is missing.
       if (!exists(within(dirname(path), parts[0]))) throw lacking([parts[0]]);
-      return { loading: needOf(readContainer(extent), usage) };
+      return { loading: format.loaderNeed(format.split!.read(extent, basename(path)) as Container, usage) };
     }
     const { catalog, summary, containers: [container] } = openOnDisk(path, { ...LENIENTLY, usage, dequantize });
     model = new Model(catalog);
@@ -122,39 +127,15 @@ function examineCheckpoint(path: string, extent: Extent, dequantize?: boolean): 
     const unread = summary.skipped.map((tensor) => tensor.path);
     if (basename(path) === ".metadata" && model.size === 0) {
       model.close();
-      model = openCheckpoint(dirname(path), LENIENTLY);
+      model = openCheckpoint(dirname(path), { mmap: false, skipUnsupported: true });
     }
-    return { loading: { ...needOf(container, usage), ...globalsOf(usage) }, model, unread };
+    return { loading: { ...format.loaderNeed(container, usage), ...globalsOf(usage) }, model, unread };
   } catch (error) {
     model?.close();
     // What follows a first pickle is run by a loader that reads on.
     if (!headOf(extent, 2).startsWith("PK")) scanPickles(extent, usage);
     return unreadable(error, usage);
   }
-}
-
-function needOf({ format, members, unreadPickles }: Container, usage: Usage): Pick<Loading, "need" | "detail"> {
-  if (format === "gguf") return { need: "tensor-data", detail: "GGUF" };
-  if (format === "torchscript") return { need: "code", detail: "TorchScript, which is a program with its weights" };
-  if (members.keys().some((name) => CODE_NAME.test(name))) {
-    return { need: "code", detail: "an archive with source code in it" };
-  }
-  if (format === "npy" || format === "npz") {
-    if (members.values().some((member) => headOf(member, NPY_MAGIC.length) !== NPY_MAGIC)) {
-      return { need: "unknown", detail: "an archive with other files beside NumPy arrays" };
-    }
-    return unreadPickles.length > 0 || usage.count > 0
-      ? { need: "pickle", detail: "NumPy arrays of Python objects" }
-      : { need: "tensor-data", detail: "NumPy arrays" };
-  }
-  if (format === "pickle") return { need: "pickle", detail: "a plain pickle, which has no restricted loader" };
-  if (globalsBeyond(usage).length > 0) {
-    return { need: "pickle", detail: "a PyTorch checkpoint that names globals beyond weights_only" };
-  }
-  if (!hasPlainOpcodes(usage)) {
-    return { need: "pickle", detail: "a PyTorch checkpoint with opcodes that weights_only does not know" };
-  }
-  return { need: "weights-only", detail: "a PyTorch checkpoint within the scope of weights_only=True" };
 }
 
 /** A pickle needs no signature, so a text or even a valid safetensors file can be one too. By chance, none makes a call. */

@@ -2,13 +2,12 @@
 import { basename } from "node:path";
 import type { JobOptions } from "../../engine/job_options.ts";
 import { TensorfileError } from "../../format/errors.ts";
+import { RANK_SHARD_NAME } from "../../format/file_kinds.ts";
 import { isIndexPath, modelOfShard } from "../../format/shard_index.ts";
 import { quoteSome } from "../../format/text.ts";
-import { RANK_SHARD_NAME } from "../../formats/distributed/dcp_safetensors.ts";
 import { ggufPartsOf } from "../../formats/gguf/split.ts";
-import { closeCatalog } from "../../model/catalog.ts";
 import { type ModelSource, tensorsOf } from "../../model/model_source.ts";
-import { openOnDisk } from "../../open/open_any.ts";
+import { openOnDisk } from "../../open/disk.ts";
 import { decodedNameOf } from "../../quantized/names.ts";
 import { statistics } from "../statistics.ts";
 import { type Examined, LENIENTLY } from "./examine.ts";
@@ -46,7 +45,7 @@ export async function findingsOf(
   try {
     if (damage !== undefined) return [{ path, kind: "unusable", detail: damage }];
     if (isIndexPath(path) && text?.includes('"weight_map"')) {
-      closeCatalog(openOnDisk(path, LENIENTLY).catalog);
+      openOnDisk(path, LENIENTLY).catalog.files.close();
     }
     if (!model) return [];
     if (model.size === 0 && loading.detail === "safetensors") {

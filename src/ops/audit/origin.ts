@@ -86,7 +86,7 @@ async function hashesOf(path: string, model: ModelSource, options: Options): Pro
 
 async function sealOf(path: string, model: ModelSource, options: Options): Promise<Origin[]> {
   const { catalog } = contentsOf(model);
-  const records = catalog.listings.map(({ metadata }) => metadata);
+  const records = catalog.files.listings.map(({ metadata }) => metadata);
   if (!records.some(isSealed)) return [];
   // Another's signature is no failure: the caller's key may cover the file by a detached one.
   const given = options.key === undefined ? undefined : keyOf(options, "public");

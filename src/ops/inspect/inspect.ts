@@ -1,6 +1,6 @@
 import { checkOptions, mustBe } from "../../format/options.ts";
 import { elementCount } from "../../format/shape.ts";
-import { NOT_SELECTED } from "../../open/advice.ts";
+import { NOT_SELECTED } from "../../formats/advice.ts";
 import type { AnyModel } from "../../open/summary.ts";
 import { describeMetadata, type MetadataSection } from "./metadata.ts";
 import { type ListedTensor, summarize, type Summary } from "./summary.ts";

@@ -2,7 +2,7 @@
 // scales, but counting needs only the width of a code, which the shapes of its companions often give.
 import { FACTS } from "../../format/dtype.ts";
 import { elementCount } from "../../format/shape.ts";
-import type { Stored } from "../../listing/listing.ts";
+import type { Stored } from "../../listing/part.ts";
 import type { Weight } from "../../quantized/grouping.ts";
 import { readRecord } from "../../quantized/markers.ts";
 import { moduleOf } from "../../quantized/names.ts";

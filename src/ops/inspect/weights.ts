@@ -1,6 +1,6 @@
 // What can be said of a model's quantized weights without decoding them.
 import { elementCount } from "../../format/shape.ts";
-import type { Stored } from "../../listing/listing.ts";
+import type { Stored } from "../../listing/part.ts";
 import { contentsOf, type ModelSource } from "../../model/model_source.ts";
 import { contextOf, groupingOf } from "../../model/weights.ts";
 import { layoutOf } from "../../quantized/formats/table.ts";

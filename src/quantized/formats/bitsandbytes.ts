@@ -5,6 +5,7 @@ import { formatShape } from "../../format/text.ts";
 import type { Part } from "../../listing/part.ts";
 import { widened } from "../../tensor/apply.ts";
 import { lookedUp, scaled, scaledByOne, unpacked } from "../../tensor/decoding.ts";
+import type { Expression } from "../../tensor/expression.ts";
 import { shapeOf } from "../../tensor/region.ts";
 import { literalOf, reshaped } from "../../tensor/view.ts";
 import { readRecord } from "../markers.ts";
@@ -66,14 +67,14 @@ export const BITSANDBYTES_4: PackedFormat = {
         );
         const { start, count: taken, ...rest } = region[0];
         const flat = [{ ...rest, start: start * columns, count: taken * columns }];
-        const by = (part: Part, step: number): Part => {
+        const by = (part: Expression<Part>, step: number): Expression<Part> => {
           const cut = isByRows
             ? cutBy(reshaped(part, [elementCount(part.shape)]), flat, { shape: [count], steps: [step] })
             : cutBy(reshaped(part, [rows, columns / step]), region, { shape, steps: [1, step] });
           return reshaped(cut, part.shape.with(0, elementCount(cut.shape)));
         };
         const text = JSON.stringify({ ...Object.fromEntries(state), shape: shapeOf(region) });
-        return new Map<string, Part>([
+        return new Map<string, Expression<Part>>([
           ["weight", by(codes, perItem)],
           ["weight.absmax", by(maxima, group)],
           [stateLeaf, literalOf("U8", new TextEncoder().encode(text), record)],

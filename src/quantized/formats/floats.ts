@@ -4,11 +4,12 @@ import { elementCount } from "../../format/shape.ts";
 import type { Part } from "../../listing/part.ts";
 import { applied, widened } from "../../tensor/apply.ts";
 import { FP4_VALUES, lookedUp, powersOf, scaled, scaledByOne, unpacked, unpackedDown } from "../../tensor/decoding.ts";
+import type { Expression } from "../../tensor/expression.ts";
 import { reshaped, transposed } from "../../tensor/view.ts";
 import { leafOf } from "../names.ts";
 import { FLOATS, insist, memberOf, type PackedFormat } from "./format.ts";
 
-function fp4Of(codes: Part, shape: readonly number[]): Part {
+function fp4Of(codes: Part, shape: readonly number[]): Expression<Part> {
   return lookedUp(unpacked(codes, shape, { bits: 4 }), FP4_VALUES);
 }
 
@@ -34,7 +35,7 @@ export const NVFP4: PackedFormat = {
     const scales = memberOf(members, "weight_scale", ["F8_E4M3"], grid);
     const global = memberOf(members, isDivision ? "weight_global_scale" : "weight_scale_2", FLOATS);
     insist(elementCount(global.shape) === 1 && members.size === 3, "it does not have just one global scale");
-    const decode = (): Part =>
+    const decode = (): Expression<Part> =>
       scaled(fp4Of(codes, shape), { scales: scaledByOne(scales, global, { isDivision }), group: 16 });
     return { scheme: `${isDivision ? "compressed-tensors" : "ModelOpt"} NVFP4`, shape, decode };
   },
@@ -54,7 +55,7 @@ export const MXFP4: PackedFormat = {
     insist(members.get(leaf)?.dtype !== "F8_E4M3", "its weight_global_scale is missing");
     insist(members.size <= 2, "it has several scales");
     const scales = memberOf(members, leaf, ["U8", "F8_E8M0"], grid);
-    const decode = (): Part => scaled(fp4Of(codes, shape), { scales: powersOf(scales), group: 32 });
+    const decode = (): Expression<Part> => scaled(fp4Of(codes, shape), { scales: powersOf(scales), group: 32 });
     return { scheme: `${isDeepSeek ? "DeepSeek" : "compressed-tensors"} MXFP4`, shape, decode };
   },
 };
@@ -87,7 +88,7 @@ export const GPT_OSS: PackedFormat = {
     const shape = [experts, 32 * groups, outputs];
     const scales = memberOf(members, leafOf(name).replace(/blocks$/, "scales"), ["U8"], [experts, outputs, groups]);
     insist(bytes === 16 && members.size === 2, "its blocks are not those of MXFP4");
-    function decode(): Part {
+    function decode(): Expression<Part> {
       const values = lookedUp(
         unpackedDown(transposed(reshaped(codes, [experts, outputs, 16 * groups])), shape, { bits: 4 }),
         FP4_VALUES,

@@ -3,7 +3,7 @@
 import type { Dtype } from "../../format/dtype.ts";
 import { formatShape } from "../../format/text.ts";
 import type { Part } from "../../listing/part.ts";
-import { sliceOf } from "../../tensor/expression.ts";
+import { type Expression, sliceOf } from "../../tensor/expression.ts";
 import type { Region, Span } from "../../tensor/region.ts";
 import type { Settings } from "../settings.ts";
 
@@ -26,10 +26,10 @@ export interface PackedLayout {
   readonly scheme: string;
   /** The shape of its values. */
   readonly shape: readonly number[];
-  /** Its values as F32. The node at the top is an `apply`. */
-  decode(): Part;
+  /** Its values as F32. */
+  decode(): Expression<Part>;
   /** For formats whose tensors do not follow the axes of the values: those that change if `region` of the values is taken. */
-  cut?(region: Region): Map<string, Part>;
+  cut?(region: Region): Map<string, Expression<Part>>;
 }
 
 /** One family of formats. */
@@ -82,10 +82,10 @@ export function groupLength(columns: number, groups: number, stated: readonly un
 
 /** `region` of the values in a tensor that has one element for `steps` of them along each axis. It may be stored transposed. */
 export function cutBy(
-  part: Part,
+  part: Expression<Part>,
   region: Region,
   { shape, steps, isTransposed }: { shape: readonly number[]; steps: readonly number[]; isTransposed?: boolean },
-): Part {
+): Expression<Part> {
   const spans = region.map(({ start, step, count, dropped }, axis): Span => {
     const size = steps[axis];
     const end = start + count;

@@ -15,6 +15,7 @@ import {
   unpacked,
   unpackedDown,
 } from "../../tensor/decoding.ts";
+import type { Expression } from "../../tensor/expression.ts";
 import { shapeOf } from "../../tensor/region.ts";
 import { literalOf, reshaped, strided, transposed } from "../../tensor/view.ts";
 import { readRecord } from "../markers.ts";
@@ -77,10 +78,10 @@ export const PACKED_INTEGERS: PackedFormat = {
       },
       cut(region) {
         insist(!indices || region[1].count === columns, REORDERED);
-        const by = (part: Part, ...steps: number[]): Part => cutBy(part, region, { shape, steps });
+        const by = (part: Part, ...steps: number[]): Expression<Part> => cutBy(part, region, { shape, steps });
         const lengths = shapeOf(region);
         const data = record.dtype === "I64" ? BigInt64Array.from(lengths, BigInt) : Int32Array.from(lengths);
-        return new Map<string, Part>([
+        return new Map<string, Expression<Part>>([
           ["weight_packed", by(codes, 1, perWord)],
           ["weight_scale", isSingle ? scales : by(scales, 1, group)],
           ["weight_shape", literalOf(record.dtype, data, record)],
@@ -147,7 +148,8 @@ export const GPTQ_AND_AWQ: PackedFormat = {
           indices: indices ? { of: indices, name } : undefined,
         }),
       cut(region) {
-        const by = (part: Part, ...steps: number[]): Part => cutBy(part, region, { shape, steps, isTransposed: true });
+        const by = (part: Part, ...steps: number[]): Expression<Part> =>
+          cutBy(part, region, { shape, steps, isTransposed: true });
         const { count } = region[1];
         const parts = new Map([
           ["qweight", isAwq ? by(codes, perWord, 1) : by(codes, 1, perWord)],
@@ -225,8 +227,9 @@ export const ZERO_POINTS: PackedFormat = {
       isSingle ? 1 : scales.shape[1],
       settings.blockShapes.map((block) => block.at(-1)),
     );
-    const spread = (part: Part): Part => isSingle ? strided(part, [rows, 1], [0, 0]) : part;
-    const decode = (): Part => scaled(widened(codes), { scales: spread(scales), zeroPoints: spread(zeros), group });
+    const spread = (part: Part): Expression<Part> => isSingle ? strided(part, [rows, 1], [0, 0]) : part;
+    const decode = (): Expression<Part> =>
+      scaled(widened(codes), { scales: spread(scales), zeroPoints: spread(zeros), group });
     return { scheme: `compressed-tensors ${codes.dtype === "I8" ? "INT8" : "FP8"}`, shape, decode };
   },
 };

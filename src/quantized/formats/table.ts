@@ -2,8 +2,7 @@
 
 import { elementCount } from "../../format/shape.ts";
 import { formatShape, quoteSome } from "../../format/text.ts";
-import type { Stored } from "../../listing/listing.ts";
-import type { Part } from "../../listing/part.ts";
+import type { Part, Stored } from "../../listing/part.ts";
 import type { Weight } from "../grouping.ts";
 import { readMarkers } from "../markers.ts";
 import { moduleOf } from "../names.ts";

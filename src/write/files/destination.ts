@@ -63,7 +63,7 @@ export function fileDestination(path: string, options: DestinationOptions): Dest
 
   function checkNotAShardOfSource(): void {
     const stamp = stampAt(staging.pathOf(name))!;
-    const isShard = options.sources.some(({ origin, listings }) =>
+    const isShard = options.sources.some(({ files: { provenance: origin, listings } }) =>
       listings.length > 1 && origin?.stamps.has(stamp) && liesIn(output.folder, origin.path)
     );
     if (isShard) {
@@ -73,7 +73,9 @@ export function fileDestination(path: string, options: DestinationOptions): Dest
 
   function checkSourceIsNoShardOf({ shards }: OldSet): void {
     const inputs = new Set(
-      options.sources.flatMap(({ origin }) => origin && liesIn(output.folder, origin.path) ? basename(origin.path) : [])
+      options.sources.flatMap(({ files: { provenance: origin } }) =>
+        origin && liesIn(output.folder, origin.path) ? basename(origin.path) : []
+      )
         .map(spellingIn(staging.folder)),
     );
     const given = shards.filter((shard) => inputs.has(shard));

@@ -17,7 +17,8 @@ import { quote } from "../../format/text.ts";
 import { isSameName } from "../../io/files/file_names.ts";
 import { isFolder } from "../../io/files/folder.ts";
 import { within } from "../../io/files/paths.ts";
-import type { Catalog, Provenance } from "../../model/catalog.ts";
+import type { Catalog } from "../../model/catalog.ts";
+import type { Provenance } from "../../model/files.ts";
 
 /** How to treat a path. */
 export interface PathOptions {
@@ -61,7 +62,9 @@ export function interpret(path: string, { sharded, fileName, sources }: PathOpti
   const isIndex = !isSpelledAsFolder && isIndexPath(last);
   const meansFolder = isFolderTarget(path, sharded);
   const folder = meansFolder ? path : dirname(path);
-  const neighbours = sources.flatMap(({ origin }) => origin && liesIn(folder, origin.path) ? origin : []);
+  const neighbours = sources.flatMap(({ files: { provenance: origin } }) =>
+    origin && liesIn(folder, origin.path) ? origin : []
+  );
   const at = (name: string): Provenance | undefined =>
     neighbours.find((origin) => isSameName(folder, basename(origin.path), name));
   if (!isSpelledAsFolder && !isIndex && !at(last) && (OTHER_WEIGHTS_NAME.test(last) || OTHER_NAME.test(last))) {

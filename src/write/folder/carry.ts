@@ -5,12 +5,13 @@ import { changedSinceOpening } from "../../engine/source.ts";
 import { explain, Fault } from "../../format/errors.ts";
 import { quote } from "../../format/text.ts";
 import { OpenFile, readWhole, withFile } from "../../io/files/open_file.ts";
+import type { ConfigEdit } from "../../model/config_edit.ts";
 import type { LeftBehind } from "../../model/home.ts";
 import { MAX_CONFIG_BYTES } from "../../quantized/settings.ts";
 import type { Commit } from "../commit/commit.ts";
 import { outputExists } from "../commit/staging.ts";
 import type { SaveOptions } from "../save.ts";
-import { type ConfigEdit, editConfig } from "./config_edit.ts";
+import { editConfig } from "./config_edit.ts";
 
 /** What has been done with a folder's other files. All names are paths from that folder. */
 export interface Carried {

@@ -5,15 +5,13 @@ import { isPeftAdapter, PEFT_WEIGHTS } from "../../architectures/adapters.ts";
 import { type Dtype, FACTS, isWideFloat, parseDtype } from "../../format/dtype.ts";
 import { elementCount } from "../../format/shape.ts";
 import { EXTENSION, usualNameOf } from "../../format/shard_index.ts";
-import type { Stored } from "../../listing/listing.ts";
-import { isDecoded } from "../../listing/part.ts";
+import { isCut, isDecoded, originOf, type Stored } from "../../listing/part.ts";
 import type { Catalog } from "../../model/catalog.ts";
+import type { ConfigEdit } from "../../model/config_edit.ts";
 import { contentsOf, type ModelSource } from "../../model/model_source.ts";
 import { groupingOf, weightOf } from "../../model/weights.ts";
 import { decodedNameOf } from "../../quantized/names.ts";
 import { SECTION_KEY } from "../../quantized/settings.ts";
-import { firstLeafOf } from "../../tensor/expression.ts";
-import type { ConfigEdit } from "./config_edit.ts";
 
 /** Whether the `components` of a selection are all of the model in `catalog`. */
 export function isWholeModel(catalog: Catalog, components: ReadonlyMap<string, ModelSource>): boolean {
@@ -26,11 +24,9 @@ function isWholeComponent(source: ModelSource): boolean {
   if (parts === catalog.tensors) return true;
   const taken = new Set<Stored>();
   for (const [name, part] of parts) {
-    const stored = firstLeafOf(part);
-    let whole = part;
-    while (whole.kind !== undefined && whole.kind !== "apply") whole = whole.inputs[0];
+    const stored = originOf(part);
     if (name !== stored.name && !(isDecoded(part) && name === decodedNameOf(stored.name))) return false;
-    if (elementCount(part.shape) !== elementCount(whole.shape)) return false;
+    if (isCut(part)) return false;
     taken.add(stored);
   }
   return catalog.tensors.values().every((stored) => taken.has(stored) || groupingOf(catalog).parameters.has(stored));
@@ -44,7 +40,7 @@ export function editOf(source: ModelSource, { isCast, notes }: { isCast?: boolea
   let changed = 0;
   let decoded = 0;
   for (const part of parts.values()) {
-    const stored = firstLeafOf(part);
+    const stored = originOf(part);
     if (part.dtype !== stored.dtype) changed++;
     if (isDecoded(part)) decoded++;
     if (FACTS[part.dtype].kind !== "float" || weightOf(part, grouping) || grouping.parameters.has(stored)) continue;
@@ -60,18 +56,15 @@ export function editOf(source: ModelSource, { isCast, notes }: { isCast?: boolea
       "Some weights are still quantized, so the configuration keeps its quantization. Make it exempt the others.",
     );
   }
-  const earlier = earlierEdits.get(catalog.tensors);
-  const { [SECTION_KEY]: _, ...plainValues } = earlier?.values ?? {};
+  const earlier = catalog.config.pendingEdit;
+  const { [SECTION_KEY]: _, ...plainValues } = earlier.values ?? {};
   return {
-    dtype: dtype && isWideFloat(dtype) ? dtype : earlier?.dtype,
-    isMixed: counts.size > 1 || earlier?.isMixed,
-    isDequantized: isDequantized || earlier?.isDequantized,
-    values: isDequantized && earlier?.values ? plainValues : earlier?.values,
+    dtype: dtype && isWideFloat(dtype) ? dtype : earlier.dtype,
+    isMixed: counts.size > 1 || earlier.isMixed,
+    isDequantized: isDequantized || earlier.isDequantized,
+    values: isDequantized && earlier.values ? plainValues : earlier.values,
   };
 }
-
-/** For a model that was computed from another: what its configuration needs even before any selection. */
-export const earlierEdits: WeakMap<Catalog["tensors"], ConfigEdit> = new WeakMap();
 
 /**
  * What a model must be called in a folder, if not what its input was: PEFT's name for an adapter, or the usual name without

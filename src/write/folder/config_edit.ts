@@ -3,18 +3,8 @@
 import type { Dtype } from "../../format/dtype.ts";
 import { CLOSE_ARRAY, CLOSE_OBJECT, JsonScanner, OPEN_ARRAY, OPEN_OBJECT, QUOTE } from "../../format/json_scanner.ts";
 import { BYTE_ORDER_MARK } from "../../format/shard_index.ts";
+import type { ConfigEdit } from "../../model/config_edit.ts";
 import { SECTION_KEYS } from "../../quantized/settings.ts";
-
-/** What a job has made untrue. */
-export interface ConfigEdit {
-  /** The dtype that the weights now have. */
-  readonly dtype?: Dtype;
-  /** Whether some have another. Unless it is told, transformers would then take the dtype of the first. */
-  readonly isMixed?: boolean;
-  readonly isDequantized?: boolean;
-  /** Members to set at the top. Where `text_config` has one of them too, it changes there as well. */
-  readonly values?: Readonly<Record<string, unknown>>;
-}
 
 /** A member of a JSON object, and the range of its bytes. */
 interface MemberRange {

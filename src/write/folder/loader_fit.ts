@@ -4,9 +4,18 @@ import type { Architecture } from "../../architectures/architecture.ts";
 import { architectureOf } from "../../architectures/lookup.ts";
 import { restack } from "../../architectures/stacks.ts";
 import { type Dtype, FACTS } from "../../format/dtype.ts";
+import type { ByName } from "../../format/entries.ts";
 import { explain } from "../../format/errors.ts";
-import { storedOf } from "../../listing/listing.ts";
-import { handedOut, type Part } from "../../listing/part.ts";
+import {
+  handedOut,
+  isDecoded,
+  isStored,
+  originOf,
+  type Part,
+  partFrom,
+  resolve,
+  storedOf,
+} from "../../listing/part.ts";
 import { contentsOf, ModelSource } from "../../model/model_source.ts";
 import { groupingOf, weightOf } from "../../model/weights.ts";
 import { readConfig } from "../../open/home/beside.ts";
@@ -35,7 +44,7 @@ export async function withF32Kept(model: ModelSource, signal?: AbortSignal): Pro
   const kept = new Map<string, Part>();
   for (const [name, part] of parts) {
     if (!tests.has(part.dtype)) tests.set(part.dtype, architecture.keepsInF32(part.dtype));
-    const isQuantized = weightOf(part, grouping) || grouping.parameters.has(firstLeafOf(part));
+    const isQuantized = weightOf(part, grouping) || grouping.parameters.has(originOf(part));
     const unrounded = !isQuantized && tests.get(part.dtype)!(name) && unroundedOf(part);
     if (unrounded) kept.set(name, unrounded);
   }
@@ -47,30 +56,43 @@ export async function withF32Kept(model: ModelSource, signal?: AbortSignal): Pro
 function unroundedOf(part: Part): Part | undefined {
   const isWide = ({ dtype }: { dtype: Dtype }): boolean => dtype === "F32" || dtype === "F64";
   if (FACTS[part.dtype].kind !== "float" || isWide(part) || handedOut(part)) return undefined;
-  if (part.kind === "cast") {
-    const [input] = part.inputs;
-    if (input.dtype === "F32") return input;
-    return isWide(input) || part.isDecoded ? { ...part, ...castOf(input, "F32", part) } : unroundedOf(input);
+  if (isStored(part)) {
+    // A computed model has its cast inside the stored tensor.
+    const computed = part.expression && resolve(part);
+    if (computed?.kind !== "cast" || !isWide(firstLeafOf(computed))) return undefined;
+    return storedOf(part.name, castOf(computed.inputs[0], "F32", computed), part.listing);
   }
-  // A computed model has its cast inside the stored tensor.
-  if (part.kind !== undefined || part.expression?.kind !== "cast" || !isWide(firstLeafOf(part.expression))) {
-    return undefined;
-  }
-  return storedOf(part.name, castOf(part.expression.inputs[0], "F32", part.expression), part.listing);
+  const cast = part.expression;
+  if (cast.kind !== "cast") return undefined;
+  const [input] = cast.inputs;
+  const before = input as Part;
+  if (before.dtype === "F32") return before;
+  const isDecodedHere = isDecoded(part) && !isDecoded(before);
+  return isWide(before) || isDecodedHere ? partFrom(part, castOf(before, "F32", cast)) : unroundedOf(before);
 }
 
 /** A decoded `model` with its experts stacked again, where only a quantized model of its type has them apart. */
 export async function withExpertsStacked(model: ModelSource, signal?: AbortSignal): Promise<Fitted> {
   const { catalog, parts } = contentsOf(model);
   const edit = parts.keys().some((name) => name.includes(".experts.0.")) ? editOf(model, { notes: [] }) : {};
-  const isDecoded = edit.isDequantized && !edit.values?.[SECTION_KEY];
-  const architecture = isDecoded ? await architectureBeside(model, signal) : undefined;
+  const isPlain = edit.isDequantized && !edit.values?.[SECTION_KEY];
+  const architecture = isPlain ? await architectureBeside(model, signal) : undefined;
   if (!architecture) return { model, names: [] };
   try {
-    const stacked = restack(new Map(parts), architecture);
+    const stacked = restackParts(parts, architecture);
     const names = stacked.keys().filter((name) => !parts.has(name)).toArray();
     return { model: names.length > 0 ? new ModelSource(catalog, stacked) : model, names };
   } catch (error) {
     throw explain("dequantize", error, catalog);
   }
+}
+
+/** `parts` with the experts of each stack as one part. Throws a `Fault`. */
+export function restackParts(parts: ByName<Part>, architecture: Architecture): Map<string, Part> {
+  return new Map(
+    Array.from(
+      restack<Part>(new Map(parts), architecture),
+      ([name, stack]) => [name, stack.kind === undefined ? stack : partFrom(firstLeafOf(stack), stack)],
+    ),
+  );
 }

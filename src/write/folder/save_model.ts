@@ -13,6 +13,7 @@ import { isFolder, visibleNames } from "../../io/files/folder.ts";
 import { OpenFile, stampAt } from "../../io/files/open_file.ts";
 import { toPath, within } from "../../io/files/paths.ts";
 import type { Catalog } from "../../model/catalog.ts";
+import type { ConfigEdit } from "../../model/config_edit.ts";
 import type { Home } from "../../model/home.ts";
 import { contentsOf, ModelSource, tensorsOf } from "../../model/model_source.ts";
 import { componentsOf } from "../../model/pipeline.ts";
@@ -24,9 +25,8 @@ import { isFolderTarget } from "../files/output_path.ts";
 import { checkTarget, save, SAVE_OPTIONS, type SaveOptions, type Target } from "../save.ts";
 import { JOINED_COMMIT, type Saved } from "../write.ts";
 import { type Carried, Carrier } from "./carry.ts";
-import { earlierEdits, editOf, fileNameOf, isWholeModel } from "./changes.ts";
+import { editOf, fileNameOf, isWholeModel } from "./changes.ts";
 import { folderOf, MODULES_NAME, modulesIn, sortCompanions } from "./companions.ts";
-import type { ConfigEdit } from "./config_edit.ts";
 import { type Fitted, withExpertsStacked, withF32Kept } from "./loader_fit.ts";
 import { QUANTIZATION_FILES, removeStaleFiles } from "./stale_files.ts";
 import { duplicatesOf, findTiedHead } from "./ties.ts";
@@ -108,8 +108,8 @@ export async function writeModel(target: Target, model: ModelSource, writing: Wr
       catalog,
     );
   }
-  if (catalog.check && !onlyWeights) checkIsMerged(model);
-  const carries = folder !== undefined && catalog.folder !== undefined && !onlyWeights;
+  if (catalog.files.isCheckpoint && !onlyWeights) checkIsMerged(model);
+  const carries = folder !== undefined && catalog.home !== undefined && !onlyWeights;
   const isWhole = carries && isWholeModel(catalog, components);
   using home = isWhole ? await homeOf(catalog, options.signal) : undefined;
   if (carries && !home) {
@@ -120,7 +120,7 @@ export async function writeModel(target: Target, model: ModelSource, writing: Wr
 
   for (const [name, component] of components) {
     if (!home || keepsTensors) break;
-    const isUntied = earlierEdits.get(contentsOf(component).catalog.tensors)?.values?.tie_word_embeddings === false;
+    const isUntied = contentsOf(component).catalog.config.pendingEdit.values?.tie_word_embeddings === false;
     const isTied = !isUntied && statedTie(configOf(await textIn(home!, posix.join(name, CONFIG_NAME))));
     const tie = isTied ? await findTiedHead(component, options.signal) : undefined;
     if (!tie) continue;
@@ -180,7 +180,7 @@ export async function writeModel(target: Target, model: ModelSource, writing: Wr
     const saved = await writeComponents(outputs, write, { ...options, [JOINED_COMMIT]: commit });
     if (commit) await beforeCommit?.(commit);
     const placed = await commit?.publish();
-    if (catalog.check) collectAfter(model.size);
+    if (catalog.files.isCheckpoint) collectAfter(model.size);
     const all = Array.from(components, ([name, component]) => ({ name, ...duplicatesOf(component) }));
     const duplicates = {
       names: all.flatMap(({ name: folder, names }) => names.map((name) => folder ? `${folder}/${name}` : name)),
@@ -206,7 +206,7 @@ function checkIsMerged(model: ModelSource): void {
 
 /** Open weights can still be read after their folder has got another model, but the files beside them are then that one's. */
 function checkNotReplaced(catalog: Catalog): void {
-  const { origin, path, listings } = catalog;
+  const { path, files: { provenance: origin, listings } } = catalog;
   if (!origin || path === undefined) return;
   const folder = dirname(origin.path);
   const files = listings.filter(({ source }) => source instanceof OpenFile && origin.stamps.has(source.stamp))
@@ -225,10 +225,8 @@ async function carry(
   carrier: Carrier,
   { catalog, edits, folder }: { catalog: Catalog; edits: ReadonlyMap<string, ConfigEdit>; folder: string },
 ): Promise<string[]> {
-  const catalogs = [...catalog.components?.values() ?? [catalog]];
-  const paths = catalogs.flatMap(({ path, listings }) => [path, ...listings.map(({ path }) => path)]);
   const { taken, left } = await sortCompanions(home.files, {
-    own: new Set(catalog.ownNames ?? paths.map((path) => relative(home.root!, path ?? "").replaceAll(sep, "/"))),
+    own: new Set(catalog.home?.ownNames),
     folders: [...edits.keys()],
     byteLength: () => catalog.tensors.values().reduce((sum, { byteLength }) => sum + byteLength, 0),
     modules: modulesIn(await textIn(home, MODULES_NAME)),

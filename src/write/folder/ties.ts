@@ -3,8 +3,7 @@
 import { EMBEDDINGS_NAME, HEAD_NAME } from "../../architectures/conventions.ts";
 import { areIdentical } from "../../engine/scan.ts";
 import type { Source } from "../../engine/source.ts";
-import type { Stored } from "../../listing/listing.ts";
-import { resolve } from "../../listing/part.ts";
+import { originOf, resolve, type Stored } from "../../listing/part.ts";
 import { contentsOf, type ModelSource } from "../../model/model_source.ts";
 import { groupingOf, weightOf } from "../../model/weights.ts";
 import { firstLeafOf } from "../../tensor/expression.ts";
@@ -34,10 +33,12 @@ export function duplicatesOf(source: ModelSource): { names: string[]; byteLength
   const seen = new Map<Source, Map<number, Stored>>();
   const names: string[] = [];
   let byteLength = 0;
-  for (const [name, part] of catalog.check ? parts : []) {
-    const stored = firstLeafOf(part);
-    const { source, byteOffset } = firstLeafOf(stored.expression ?? stored);
-    const starts = seen.get(source) ?? seen.set(source, new Map()).get(source)!;
+  if (!catalog.files.isCheckpoint) return { names, byteLength };
+  for (const [name, part] of parts) {
+    const stored = originOf(part);
+    const { source, byteOffset } = firstLeafOf(resolve(stored));
+    const starts = seen.get(source) ?? new Map<number, Stored>();
+    seen.set(source, starts);
     const first = starts.get(byteOffset);
     if (part.byteLength === 0) continue;
     if (!first) starts.set(byteOffset, stored);

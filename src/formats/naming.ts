@@ -3,10 +3,10 @@ import { type Wrappers, wrappersOf } from "../architectures/wrappers.ts";
 import { Fault } from "../format/errors.ts";
 import type { Known } from "../format/options.ts";
 import { quote, quoteSome } from "../format/text.ts";
-import type { Found, Unsupported } from "../formats/array.ts";
-import { partOfCheckpoint } from "../formats/faults.ts";
-import type { LeftOut, Listed } from "../formats/pytorch/walk.ts";
 import { adviceOf, NOT_SELECTED } from "./advice.ts";
+import type { Found, Unsupported } from "./array.ts";
+import type { FoundTensor, LeftOut } from "./container.ts";
+import { partOfCheckpoint } from "./faults.ts";
 
 /** Which tensors of a checkpoint to take. */
 export interface NamingOptions {
@@ -18,6 +18,16 @@ export interface NamingOptions {
   readonly dequantize?: boolean;
   /** How many ranks wrote a DCP checkpoint in safetensors, which does not record that. */
   readonly ranks?: number;
+}
+
+/** What the jobs of the library add to those options. */
+export interface NamingRequest extends NamingOptions {
+  /** Takes a checkpoint as it is: with the names that wrappers gave, with its optimizer, and even if it is one rank's file. */
+  readonly asStored?: boolean;
+  /** Leaves the state of a training run in a flat checkpoint, for a job that picks tensors by name. */
+  readonly keepsTrainingState?: boolean;
+  /** Whether a job is going to take a tensor. Any other need not be one that can be represented. */
+  isWanted?(name: string): boolean;
 }
 
 /** The result of naming. */
@@ -32,6 +42,8 @@ export interface Naming {
   readonly wrapperPrefix?: string;
   /** The steps that wrappers such as FSDP had put inside names, if those were dropped. */
   readonly wrapperSteps?: readonly string[];
+  /** The containers with the state of a training run that were left out, if the weights lie beside them at the top. */
+  readonly trainingState?: readonly string[];
   /** The tensors that were not selected, or that cannot be represented. */
   readonly skipped: readonly LeftOut[];
 }
@@ -44,6 +56,8 @@ export const NAMING_OPTIONS: Known<NamingOptions> = {
   ranks: true,
 };
 
+/** What torchtitan saves beside the tensors of a model, which it puts at the top. */
+const TRAINING_GROUPS = ["optimizer", "lr_scheduler", "dataloader", "train_state"];
 const WRAPPERS = ["state_dict", "model_state_dict", "model", "module"];
 /** Where trainers keep the weights, with the likeliest first. */
 const WEIGHTS_PATHS = [
@@ -58,31 +72,23 @@ const WEIGHTS_PATHS = [
   "model_ema",
 ];
 
-/**
- * Names the tensors, and passes them to `add` in their order. With `unwrap`, what wrappers have added is dropped too. Throws a
- * `Fault`.
- */
-export function nameTensors<T extends Listed>(
+/** Names the tensors, and passes them to `add` in their order. Throws a `Fault`. */
+export function nameTensors<T extends FoundTensor>(
   listed: readonly T[],
-  options: NamingOptions & { readonly unwrap?: boolean },
+  request: NamingRequest,
   add: (name: string, found: Exclude<Found, Unsupported>, tensor: T) => void,
 ): Naming {
-  const { select, skipUnsupported } = options;
+  const { select, skipUnsupported, asStored, isWanted } = request;
   const groups = [...new Set(listed.map(({ group }) => group))];
+  const containers = groups.filter((group): group is string => Boolean(group));
   const prefix = select ?? (groups.length === 1 && WRAPPERS.includes(groups[0]!) ? groups[0] : undefined);
-  const choices = groups.filter((group): group is string => Boolean(group));
-  const isOpen = prefix === undefined && choices.length > 0;
-  const suggestions = isOpen ? suggestionsFor(listed) : [];
-  const skipped: LeftOut[] = [];
-  const nameOf = ({ path }: Listed): string | undefined =>
-    prefix === undefined || path === prefix
-      ? path
-      : path.startsWith(`${prefix}.`)
-      ? path.slice(prefix.length + 1)
-      : undefined;
-  const names = listed.map(nameOf);
+  const isFlat = prefix === undefined && !asStored && !request.keepsTrainingState &&
+    isFlatCheckpoint(listed, containers);
+  const isUndecided = prefix === undefined && containers.length > 0 && !isFlat;
+  const suggestions = isUndecided ? suggestionsFor(listed) : [];
+  const names = listed.map(({ path, group }) => isFlat && group ? undefined : nameUnder(prefix, path));
   if (select !== undefined && names.every((name) => name === undefined)) {
-    const tops = quoteSome(choices.length > 0 ? choices : listed.map(({ path }) => path)) || "none";
+    const tops = quoteSome(containers.length > 0 ? containers : listed.map(({ path }) => path)) || "none";
     throw new Fault(
       "tensor-not-found",
       `it has no tensor under ${quote(select)}. At its top are ${tops}.${adviceOf(suggestionsFor(listed))}`,
@@ -90,27 +96,43 @@ export function nameTensors<T extends Listed>(
   }
   const isTaken = (name: string | undefined, i: number): name is string =>
     name !== undefined && !("code" in listed[i].found);
-  const wrappers = wrappersOf(options.unwrap ? names.filter(isTaken) : []);
+  const wrappers = wrappersOf(asStored ? [] : names.filter(isTaken));
+  const skipped: LeftOut[] = [];
   listed.forEach((tensor, i) => {
     const { path, found } = tensor;
     const name = names[i];
     if (name === undefined) skipped.push({ path, what: NOT_SELECTED });
     else if (!("code" in found)) add(wrappers.unwrap(name), found, tensor);
-    else if (found.decoded && options.dequantize) add(wrappers.unwrap(name), found.decoded, tensor);
+    else if (found.decoded && request.dequantize) add(wrappers.unwrap(name), found.decoded, tensor);
     else if (found.distributed) throw partOfCheckpoint("one rank's file of a training run");
-    else if (skipUnsupported) skipped.push({ path, what: found.reason, ...found.packed && { packed: found.packed } });
-    else {
-      const advice = `To leave it out, use --skip-unsupported.${adviceOf(suggestions)}`;
-      throw new Fault(found.code, `the tensor ${quote(name)} is ${found.reason}. ${advice}`, name);
+    else if (skipUnsupported || isWanted?.(wrappers.unwrap(name)) === false) {
+      skipped.push({ path, what: found.reason, ...found.packed && { packed: found.packed } });
+    } else {
+      const forValues = found.decoded ? " For its values, use { dequantize: true }." : "";
+      const advice = `${forValues} To leave it out, use { skipUnsupported: true }.${adviceOf(suggestions)}`;
+      throw new Fault(found.code, `the tensor ${quote(name)} is ${found.reason}.${advice}`, name);
     }
   });
   return {
     prefix,
     ...wrapperNamingOf(wrappers),
+    ...isFlat && { trainingState: containers },
     skipped,
     suggestions,
-    choices: isOpen && groups.length > 1 ? choices : [],
+    choices: isUndecided && groups.length > 1 ? containers : [],
   };
+}
+
+/** The name of the tensor at `path`, if it lies under `prefix`. */
+export function nameUnder(prefix: string | undefined, path: string): string | undefined {
+  if (prefix === undefined || path === prefix) return path;
+  return path.startsWith(`${prefix}.`) ? path.slice(prefix.length + 1) : undefined;
+}
+
+/** Whether a model's state dict lies at the top, beside nothing but the state of its training. No path selects it then. */
+function isFlatCheckpoint(listed: readonly FoundTensor[], containers: readonly string[]): boolean {
+  return containers.includes("optimizer") && containers.every((name) => TRAINING_GROUPS.includes(name)) &&
+    listed.some(({ path, group }) => group === undefined && path.includes("."));
 }
 
 /** What a summary says of the wrappers that were dropped. */
@@ -119,8 +141,8 @@ export function wrapperNamingOf({ prefix, steps }: Wrappers): Pick<Naming, "wrap
 }
 
 /** The likeliest path, and the one below it if all its tensors are in one attribute, as a Lightning module's often are. */
-function suggestionsFor(listed: readonly Listed[]): string[] {
-  const under = (path: string): Listed[] =>
+function suggestionsFor(listed: readonly FoundTensor[]): string[] {
+  const under = (path: string): FoundTensor[] =>
     listed.filter((tensor) => tensor.group === path.split(".")[0] && tensor.path.startsWith(`${path}.`));
   const best = WEIGHTS_PATHS.find((path) => under(path).length > 0);
   if (best === undefined) return [];

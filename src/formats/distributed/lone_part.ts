@@ -1,11 +1,9 @@
 // The files of a distributed checkpoint each look like a checkpoint. Taking one would give a part of the model.
-import { lastStepOf } from "../format/file_kinds.ts";
-import { membersOf } from "../format/json.ts";
-import { SHARDING_KEY } from "../formats/distributed/dcp_safetensors.ts";
-import { partOfCheckpoint, unsupported } from "../formats/faults.ts";
-import type { Catalog } from "../model/catalog.ts";
-import type { NamingOptions } from "./naming.ts";
-import type { Opened } from "./summary.ts";
+import type { Steps } from "../../engine/steps.ts";
+import { lastStepOf } from "../../format/file_kinds.ts";
+import { partOfCheckpoint, unsupported } from "../faults.ts";
+import type { Joined } from "../join.ts";
+import type { NamingOptions } from "../naming.ts";
 
 const ZERO_PARTITION =
   /(?:^|\.)(?:single_partition_of_fp32_groups|fp32_flat_groups|local_sub_partitions_of_fp32_groups)\b/;
@@ -25,22 +23,12 @@ export function checkNameIsWhole(path: string): void {
   if (DEEPSPEED_FILE.test(name)) throw unsupported(`it is one layer of a DeepSpeed checkpoint, ${CANNOT_JOIN}`);
 }
 
-/** Throws a `Fault` for one rank's safetensors file of a distributed checkpoint. */
-export function checkIsNoRankShard({ path = "", metadata }: Catalog): void {
-  const sharding = metadata[SHARDING_KEY];
-  const isOffset = (tensor: unknown): boolean =>
-    membersOf(membersOf(tensor).get("saved_offsets")).values().some(Boolean);
-  if (sharding !== undefined && (/^shard-\d+-/.test(lastStepOf(path)) || membersOf(sharding).values().some(isOffset))) {
-    throw partOfCheckpoint("one rank's file of a PyTorch distributed checkpoint");
-  }
-}
-
 /** Throws a `Fault` if the content of a checkpoint shows that it is a part of a distributed one. */
-export function checkIsWhole(
-  { catalog: { tensors }, summary }: Opened,
+export function* checkIsWhole(
+  { tensors, summary }: Joined,
   { select }: NamingOptions,
-  namesBeside: () => string[],
-): void {
+  namesBeside: () => Steps<readonly string[]>,
+): Steps<void> {
   const { prefix = "", skipped, others } = summary;
   const isPartition = (path: string): boolean => ZERO_PARTITION.test(path);
   if (others.some(({ what }) => what === "torch.distributed.checkpoint.metadata.Metadata")) {
@@ -61,10 +49,10 @@ export function checkIsWhole(
     throw unsupported(`it is one model-parallel rank of a DeepSpeed checkpoint, ${CANNOT_JOIN}`);
   }
   // Stages 1 and 2 keep a copy of the module here, and some publishers ship just that file.
-  if (select === undefined && namesBeside().some((name) => name.endsWith("_optim_states.pt"))) {
+  if (select === undefined && (yield* namesBeside()).some((name) => name.endsWith("_optim_states.pt"))) {
     const fault = partOfCheckpoint("one file of a DeepSpeed ZeRO checkpoint, whose master weights are in the others");
     fault.message +=
-      ' To take the copy of the weights that it holds, which may be rounded or incomplete, select "module".';
+      ' To take the copy of the weights that it holds, which may be rounded or incomplete, use { select: "module" }.';
     throw fault;
   }
 }

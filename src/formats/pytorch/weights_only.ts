@@ -1,6 +1,7 @@
 // What PyTorch 2.13's `torch.load(weights_only=True)` accepts without further allow-listing.
-import type { Usage } from "../../formats/pytorch/pickle.ts";
-import { TORCH_TYPES } from "../../formats/pytorch/torch_types.ts";
+import type { LoaderNeed } from "../format.ts";
+import type { Usage } from "./pickle.ts";
+import { TORCH_TYPES } from "./torch_types.ts";
 
 const OPCODES = "\x80c\x81Rbaesu(t\x85\x86\x87N\x89\x88)]}\x8fJKMGXUQhjqr\x8a";
 const REBUILDERS = [
@@ -53,6 +54,17 @@ export function globalsBeyond({ globals }: Usage): string[] {
 }
 
 /** Whether a file uses only opcodes that the restricted loader knows. Those of protocol 4 are not among them. */
-export function hasPlainOpcodes({ opcodes }: Usage): boolean {
+function hasPlainOpcodes({ opcodes }: Usage): boolean {
   return opcodes.every((used, byte) => !used || OPCODES.includes(String.fromCharCode(byte)));
+}
+
+/** What a loader must do with a file of `torch.save` whose pickles have this `usage`. */
+export function needOfTorch(usage: Usage): LoaderNeed {
+  if (globalsBeyond(usage).length > 0) {
+    return { need: "pickle", detail: "a PyTorch checkpoint that names globals beyond weights_only" };
+  }
+  if (!hasPlainOpcodes(usage)) {
+    return { need: "pickle", detail: "a PyTorch checkpoint with opcodes that weights_only does not know" };
+  }
+  return { need: "weights-only", detail: "a PyTorch checkpoint within the scope of weights_only=True" };
 }

@@ -1,7 +1,8 @@
 // Formats of weights that we recognise and do not read.
+import type { UnreadFormat } from "./format.ts";
 
 /** Each has a name's ending, a start with one character per byte, or both, which must then both match. */
-const FORMATS: readonly (readonly [what: string, ending: RegExp | undefined, start: RegExp])[] = [
+const SIGNATURES: readonly (readonly [what: string, ending: RegExp | undefined, start: RegExp])[] = [
   ["an HDF5 file", undefined, /^\x89HDF/],
   ["a TensorFlow Lite model", undefined, /^[^]{4}TFL3/],
   ["an ONNX Runtime model", undefined, /^[^]{4}ORTM/],
@@ -9,7 +10,6 @@ const FORMATS: readonly (readonly [what: string, ending: RegExp | undefined, sta
   ["a model in a format of ggml's from before GGUF", undefined, /^(?:lmgg|fmgg|tjgg)/],
   // deno-lint-ignore no-control-regex
   ["an ONNX model", /\.onnx$/i, /^\x08/],
-  ["the external data of an ONNX model", /\.onnx[._]data(?:_\d+)?$/i, /^/],
   ["a Flax checkpoint in MessagePack", /\.msgpack$/i, /^[\x80-\x8f\xde\xdf]/],
   ["a TensorFlow graph", /\.pb$/i, /^/],
   ["the data of a TensorFlow checkpoint", /\.data-\d+-of-\d+$/, /^/],
@@ -21,7 +21,26 @@ const FORMATS: readonly (readonly [what: string, ending: RegExp | undefined, sta
   ["a compressed joblib file", /\.(?:joblib|pkl|pickle|z)$/i, /^(?:x[\x01\x5e\x9c\xda]|ZF0x|\x04"M\x18)/],
 ];
 
-/** What a file is, if it is in such a format. `head` has one character per byte. */
-export function foreignFormatOf(path: string, head: string): string | undefined {
-  return FORMATS.find(([, ending, start]) => (ending?.test(path) ?? true) && start.test(head))?.[0];
-}
+/** Their rows. Some are zip archives or have a checkpoint's ending, so they come before the formats that we read. */
+export const UNREAD_FORMATS: readonly UnreadFormat[] = [
+  ...SIGNATURES.map(([name, ending, start]): UnreadFormat => ({
+    kind: "unread",
+    name,
+    sniff: (head, path) => (ending?.test(path) ?? true) && start.test(head),
+  })),
+  {
+    kind: "unread",
+    name: "the external data of an ONNX model",
+    advice: "Name its .onnx file",
+    isData: true,
+    sniff: (_, path) => /\.onnx[._]data(?:_\d+)?$/i.test(path),
+  },
+];
+
+/** What PyTorch wrote before 0.2, and what people pack models in. Its signature is not at its start, so it comes last. */
+export const TAR: UnreadFormat = {
+  kind: "unread",
+  name: "a tar archive",
+  advice: "Unpack it, or save it again with PyTorch 0.2 or later",
+  sniff: (head) => head.startsWith("ustar", 257),
+};

@@ -1,0 +1,107 @@
+// Zip archives: those of torch.save and TorchScript, and NumPy's.
+import { Fault } from "../../format/errors.ts";
+import { CODE_NAME, USUAL_PICKLES } from "../../format/file_kinds.ts";
+import { quote } from "../../format/text.ts";
+import { nameWrongFile, SNIFF_BYTES } from "../../format/wrong_file.ts";
+import { type Container, emptyContainer } from "../container.ts";
+import { bytesOf, Cursor, expect, type Extent, headOf, startOf } from "../extent.ts";
+import { corrupt } from "../faults.ts";
+import type { FileFormat } from "../format.ts";
+import { NPY, readNpz } from "../numpy/format.ts";
+import { checkMembers, type Member } from "../zip/member.ts";
+import { Unpacker } from "../zip/unpacker.ts";
+import { readZip } from "../zip/zip.ts";
+import { readPickle, Usage } from "./pickle.ts";
+import { listPickles, PICKLE, type PickleReading, readPlainPickle } from "./plain_pickle.ts";
+import { stateNamesIn } from "./torch_script.ts";
+import { type Document, documentOf } from "./torch_storage.ts";
+import type { Context } from "./torch_tensor.ts";
+import { needOfTorch } from "./weights_only.ts";
+
+/** A file of `torch.save`, with its pickle as it is. */
+export interface TorchFile {
+  readonly context: Context;
+  readonly members: ReadonlyMap<string, Member>;
+}
+
+/** What `torch.save`, TorchScript and `numpy.savez` write. Only the list of its members tells which of them it is. */
+export const ARCHIVE: FileFormat = {
+  kind: "file",
+  name: "a zip archive",
+  extensions: [".bin", ".pt", ".pth", ".ckpt", ".npz"],
+  usualNames: USUAL_PICKLES,
+  tier: "checkpoint",
+  sniff: (head) => head.startsWith("PK\x03\x04") || head.startsWith("PK\x05\x06"),
+  list: (file, { usage }) => listPickles(file, readArchive, usage),
+  loaderNeed(container, usage) {
+    if (container.format === "torchscript") {
+      return { need: "code", detail: "TorchScript, which is a program with its weights" };
+    }
+    if (container.members.keys().some((name) => CODE_NAME.test(name))) {
+      return { need: "code", detail: "an archive with source code in it" };
+    }
+    return container.format === "npz" ? NPY.loaderNeed(container, usage) : needOfTorch(usage);
+  },
+};
+
+/** Lists a file that should be one of `torch.save`. Throws a `Fault`. */
+export function listTorch(file: Extent): Container {
+  return listPickles(file, readEither);
+}
+
+/** Opens a file of `torch.save` for a reader that knows where its tensors are. Throws a `Fault`. */
+export function readTorch(file: Extent): TorchFile {
+  const container = emptyContainer("pickle");
+  const unpacker = new Unpacker(file.source);
+  const usage = new Usage();
+  const documents: Document[] = [];
+  readEither(file, { container, unpacker, usage, add: (document) => documents.push(document) });
+  if (!container.format.startsWith("pytorch")) throw corrupt("it was not written by torch.save");
+  return { context: { document: documents[0], unpacker, usage }, members: container.members };
+}
+
+/** `torch.save` writes an archive, or on request its legacy format. */
+function readEither(file: Extent, reading: PickleReading): void {
+  const head = headOf(file, SNIFF_BYTES);
+  if (ARCHIVE.sniff(head, "")) return readArchive(file, reading);
+  if (PICKLE.sniff(head, "")) return readPlainPickle(file, reading);
+  throw nameWrongFile(bytesOf(startOf(file, SNIFF_BYTES))) ?? corrupt("it was not written by torch.save");
+}
+
+function readArchive(file: Extent, reading: PickleReading): void {
+  const { container, unpacker, usage, add } = reading;
+  const members = readZip(file, unpacker);
+  container.members = members;
+  const names = [...members.keys()];
+  const [main, rival] = names.filter((name) => /^([^/]*\/)?data\.pkl$/.test(name) && !name.startsWith("__MACOSX/"));
+  if (rival !== undefined) {
+    throw new Fault("unsupported-checkpoint", `it holds both ${quote(main)} and ${quote(rival)}. Unpack it first.`);
+  }
+  if (main === undefined) return readNpz(file, reading);
+
+  const folder = main.slice(0, -"data.pkl".length);
+  const order = members.get(`${folder}byteorder`);
+  const isScript = members.has(`${folder}constants.pkl`);
+  const read = ["data", ...isScript ? ["constants"] : []];
+  const readNames = read.map((stem) => `${folder}${stem}.pkl`);
+  // What is acted on now is checked now: damage there would give a misleading error, or wrong names.
+  const needed = new Map(members.entries().filter(([name, member]) => readNames.includes(name) || member === order));
+  expect(file, () => needed.values());
+  for (const _ of checkMembers(needed));
+  const byteOrder = order ? headOf(order, 8) : "little";
+  if (byteOrder !== "little" && byteOrder !== "big") throw corrupt(`its byte order is ${quote(byteOrder)}`);
+
+  container.format = isScript ? "torchscript" : "pytorch";
+  for (const stem of read) {
+    const { root } = readPickle(new Cursor(members.get(`${folder}${stem}.pkl`)!), usage);
+    if (stem === "constants" && Array.isArray(root) && root.length === 0) continue;
+    const document = documentOf(root, (key) => members.get(`${folder}${stem}/${key}`), byteOrder === "big");
+    add(
+      isScript ? { ...document, stateNamesOf: stateNamesIn(members, folder) } : document,
+      stem === "data" ? undefined : stem,
+    );
+  }
+  for (const [name, member] of members) {
+    if (/\.pkl$/i.test(name) && !readNames.includes(name)) container.unreadPickles.push(member);
+  }
+}

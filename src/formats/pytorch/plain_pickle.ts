@@ -1,0 +1,71 @@
+// A pickle that is a file of its own: a plain one, or the legacy format of torch.save.
+import { Fault } from "../../format/errors.ts";
+import { type Container, emptyContainer } from "../container.ts";
+import { Cursor, type Extent } from "../extent.ts";
+import { corrupt, unsupported } from "../faults.ts";
+import type { FileFormat } from "../format.ts";
+import { Unpacker } from "../zip/unpacker.ts";
+import { readPickle, Usage } from "./pickle.ts";
+import { type Document, documentOf, LEGACY_MAGIC, readLegacy } from "./torch_storage.ts";
+import { walk } from "./walk.ts";
+import { needOfTorch } from "./weights_only.ts";
+
+/** What the pickles of one file are read with. */
+export interface PickleReading {
+  readonly container: Container;
+  readonly unpacker: Unpacker;
+  readonly usage: Usage;
+  /** Adds the tensors of a pickle to the container, under a path. */
+  add(document: Document, prefix?: string): void;
+}
+
+/** Protocols 2 and later start with their number. Protocols 0 and 1 have no signature, so their usual starts stand in. */
+// deno-lint-ignore no-control-regex
+const START = /^(?:\x80[\x02-\x09]|L\d+L\n|\(+[dl]p\d|[}\]]q[\0\x01]|\(*c[\w.]+\n[\w.]+\n(?:p\d|q[\0\x01]|[()]))/;
+
+/** A pickle outside any archive. */
+export const PICKLE: FileFormat = {
+  kind: "file",
+  name: "a pickle",
+  extensions: [".pkl"],
+  tier: "checkpoint",
+  sniff: (head) => START.test(head),
+  list: (file, { usage }) => listPickles(file, readPlainPickle, usage),
+  loaderNeed: ({ format }, usage) =>
+    format === "pickle"
+      ? { need: "pickle", detail: "a plain pickle, which has no restricted loader" }
+      : needOfTorch(usage),
+};
+
+/** Lists `file` with `read`, and takes every tensor of the pickles that it finds. Throws a `Fault`. */
+export function listPickles(
+  file: Extent,
+  read: (file: Extent, reading: PickleReading) => void,
+  usage: Usage = new Usage(),
+): Container {
+  const container = emptyContainer("pickle");
+  const unpacker = new Unpacker(file.source);
+  const add: PickleReading["add"] = (document, prefix) => walk({ document, unpacker, usage }, container, prefix);
+  read(file, { container, unpacker, usage, add });
+  return container;
+}
+
+/** Reads a pickle that fills `file`. Its tensors are named under `prefix`. */
+export function readPlainPickle(file: Extent, { container, usage, add }: PickleReading, prefix?: string): void {
+  const cursor = new Cursor(file);
+  try {
+    const { root } = readPickle(cursor, usage);
+    const isLegacy = root === LEGACY_MAGIC && container.format === "pickle";
+    if (isLegacy) container.format = "pytorch-legacy";
+    const document = isLegacy ? readLegacy(cursor, usage) : documentOf(root, () => undefined);
+    // More pickles may follow, and they would be neither converted nor accounted for.
+    if (cursor.position < file.byteLength) throw corrupt(`${file.byteLength - cursor.position} bytes follow its end`);
+    add(document, prefix);
+  } catch (error) {
+    // joblib puts each array's bytes between two opcodes.
+    if (!(error instanceof Fault && usage.globals.values().some((name) => name.includes("joblib.numpy_pickle")))) {
+      throw error;
+    }
+    throw unsupported("it is a joblib file, which we do not read. Load it with joblib, and save its arrays with NumPy");
+  }
+}

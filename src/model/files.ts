@@ -1,0 +1,58 @@
+// The files behind a model, and their lifetime.
+import type { Listing } from "../listing/listing.ts";
+import type { Stored } from "../listing/part.ts";
+
+/** Where on a disk a safetensors model was opened. */
+export interface Provenance {
+  /** The full path of its file or its index. */
+  readonly path: string;
+  /** The versions of its files that were opened, and those that saves of it have put in their place. */
+  readonly stamps: Set<string>;
+}
+
+/** What a model reads from. */
+export interface ModelFiles {
+  readonly listings: readonly Listing[];
+  /** The rows of its index, if it has one. Its shards may hold more tensors. */
+  readonly weightMap: ReadonlyMap<string, string> | undefined;
+  readonly provenance: Provenance | undefined;
+  /** For files on the web: the options with which they and their neighbours are requested. */
+  readonly webOptions: object | undefined;
+  /** Whether some are in another format than safetensors. */
+  readonly isCheckpoint: boolean;
+  /** Checks the CRCs that cover `tensors`, and yields the bytes of each step. Throws a `TensorfileError`. */
+  checkCrcs(tensors: Iterable<Stored>): Iterable<number>;
+  isClosed(): boolean;
+  /** Jobs under way finish. */
+  close(): void;
+}
+
+/** What an opener knows of the files beside their listings. Only a checkpoint has `checkCrcs`. */
+export type FileFacts = Partial<Pick<ModelFiles, "weightMap" | "provenance" | "webOptions" | "checkCrcs">>;
+
+/** Files that a model has opened, and closes. */
+export function ownFiles(listings: readonly Listing[], facts: FileFacts = {}): ModelFiles {
+  let isClosed = false;
+  return {
+    listings,
+    weightMap: facts.weightMap,
+    provenance: facts.provenance,
+    webOptions: facts.webOptions,
+    isCheckpoint: facts.checkCrcs !== undefined,
+    checkCrcs: facts.checkCrcs ?? (() => []),
+    isClosed: () => isClosed,
+    close(): void {
+      isClosed = true;
+      for (const listing of listings) listing.close?.();
+    },
+  };
+}
+
+/** The files of several models that are opened and closed as one. Each checks its own CRCs. */
+export function joinedFiles(all: readonly ModelFiles[]): ModelFiles {
+  return {
+    ...ownFiles(all.flatMap(({ listings }) => listings), { webOptions: all[0].webOptions }),
+    isClosed: () => all.some((files) => files.isClosed()),
+    close: () => all.forEach((files) => files.close()),
+  };
+}

@@ -1,0 +1,46 @@
+// Opening a model on a disk.
+
+import { lstatSync } from "node:fs";
+import { runSync } from "../engine/steps.ts";
+import { explain, TensorfileError } from "../format/errors.ts";
+import { diskPlace } from "../io/files/place.ts";
+import { codeOf, exists } from "../io/files/system_error.ts";
+import { resolveCached } from "../io/hub/cache.ts";
+import type { Place } from "../io/place.ts";
+import { locate } from "./locate.ts";
+import { openLocated } from "./open_located.ts";
+import type { OpenRequest } from "./read_files.ts";
+import { replacedMeanwhile } from "./shards.ts";
+import type { Opened } from "./summary.ts";
+
+/** Only a writer that replaces the model without a pause, faster than it can be opened, uses these up. */
+const MAX_TRIES = 100;
+
+/** Opens a file, an index or a folder. `hf://owner/repo` stands for that model in the Hub's cache. */
+export function openOnDisk(given: string, request: OpenRequest & { readonly mmap?: boolean }): Opened {
+  const path = resolveCached(given);
+  const place = diskPlace(request);
+  for (let tries = 1;; tries++) {
+    try {
+      return openOnce(place, path, request);
+    } catch (error) {
+      // A writer was replacing the model. Each of its steps leaves a whole one, so there is nothing to wait for.
+      if (codeOf(error) !== "file-changed" || tries === MAX_TRIES) throw error;
+    }
+  }
+}
+
+function openOnce(place: Place, path: string, request: OpenRequest): Opened {
+  const located = runSync(locate(place, path, request));
+  try {
+    return runSync(openLocated(place, located, request));
+  } catch (error) {
+    const hasVanished = located.folder !== undefined && codeOf(error) === "file-not-found" &&
+      !isDanglingLink((error as TensorfileError).path ?? located.path);
+    throw hasVanished ? explain("open", replacedMeanwhile(), path) : error;
+  }
+}
+
+function isDanglingLink(path: string): boolean {
+  return lstatSync(path, { throwIfNoEntry: false })?.isSymbolicLink() === true && !exists(path);
+}

@@ -1,0 +1,57 @@
+// What to tell a user whose folder has no model to open.
+import { type Steps, wait } from "../engine/steps.ts";
+import { type ErrorCode, explain, Fault, TensorfileError } from "../format/errors.ts";
+import { isTrainingState, isWeightsName } from "../format/file_kinds.ts";
+import { modelOfShard } from "../format/shard_index.ts";
+import { quoteSome } from "../format/text.ts";
+import type { ModelFormat } from "../formats/format.ts";
+import type { Place } from "../io/place.ts";
+import { candidatesIn, isNamedAs, preferredOf } from "./candidates.ts";
+import { ambiguous, missingIndex, noVariant, ofVariant } from "./folder.ts";
+
+/** The error that says what `folder` holds instead, and what to name. */
+export function* explainNoModel(
+  place: Place,
+  folder: string,
+  { formats, variant }: { formats: readonly ModelFormat[]; variant?: string },
+): Steps<TensorfileError> {
+  const { files, folders } = yield* wait(place.list(folder));
+  const path = place.nameOf(folder);
+  const fail = (code: ErrorCode, detail: string): TensorfileError => explain("open", new Fault(code, detail), path);
+  const readable = formats.filter((format) => format.kind === "file");
+  const isReadable = (name: string): boolean => readable.some((format) => isNamedAs(name, format));
+  const weights = files.filter((name) => isWeightsName(name) || isReadable(name));
+  const models = weights.filter((name) => !isTrainingState(name));
+
+  if (variant !== undefined && models.length > 0 && ofVariant(models, variant).length === 0) {
+    return noVariant(path, variant, models);
+  }
+  const shards = models.filter((name) => modelOfShard(name) && isReadable(name));
+  if (shards.length > 0) return missingIndex(path, shards);
+
+  const below: string[] = [];
+  for (const name of folders) {
+    const tier = preferredOf(yield* candidatesIn(place, place.within(folder, name), { formats }));
+    if (tier) below.push(...tier.names.map((model) => place.within(name, model)));
+  }
+  if (below.length > 0) return ambiguous(path, below);
+
+  if (models.length > 0 && readable.length > 1) {
+    return fail("file-not-found", `it holds only ${quoteSome(models)}, in formats that we do not read.`);
+  }
+  if (models.length > 0) {
+    return fail(
+      "file-not-found",
+      `the folder holds no safetensors model, only ${quoteSome(models)}. ` +
+        "`tensorfile convert` makes one of a checkpoint, and openModel() opens one as it is.",
+    );
+  }
+  if (weights.length > 0) {
+    const detail = `it holds only the state of a training run: ${quoteSome(weights)}. To open such a file, name it.`;
+    return fail("file-not-found", detail);
+  }
+  return fail(
+    "file-not-found",
+    `the folder holds no safetensors file${readable.length > 1 ? ", and no other weights" : ""}.`,
+  );
+}
