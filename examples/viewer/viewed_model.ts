@@ -125,7 +125,8 @@ function undecodableNotes({ weights }: Inspection, { isLocal }: { isLocal: boole
   const advice = isLocal && reason.includes("config.json")
     ? " A page sees only the files that it is given, so drop the folder, or choose config.json along with the weights."
     : "";
-  return [`The values of ${counted(obstacles.length, "weight")} cannot be shown. For the first, ${reason}${advice}`];
+  const lead = obstacles.length === 1 ? ":" : ". For the first,";
+  return [`The values of ${counted(obstacles.length, "weight")} cannot be shown${lead} ${reason}${advice}`];
 }
 
 function costOf(

@@ -3,8 +3,6 @@ import { type Dtype, DTYPES, parseDtype } from "../format/dtype.ts";
 import { UsageError } from "../format/errors.ts";
 import { quote } from "../format/text.ts";
 import { IS_WINDOWS } from "../io/files/paths.ts";
-import type { SliceSpec } from "../tensor/region.ts";
-import { table } from "./text.ts";
 import { expandWildcards } from "./wildcards.ts";
 
 /** One flag. `value` is what the help calls its argument. Without that, the flag takes none. */
@@ -23,7 +21,8 @@ export interface CommandUsage {
   readonly examples: readonly string[];
 }
 
-const COMMON: CommandUsage["options"] = {
+/** The flags that every command has. */
+export const COMMON_OPTIONS: CommandUsage["options"] = {
   json: { help: "print the result, or the error, as JSON" },
   help: { short: "h", help: "show this help" },
 };
@@ -55,7 +54,7 @@ export class Arguments {
 
   constructor(args: readonly string[], usage: CommandUsage) {
     const options = Object.fromEntries(
-      Object.entries({ ...usage.options, ...COMMON }).map((
+      Object.entries({ ...usage.options, ...COMMON_OPTIONS }).map((
         [name, { value, short }],
       ) => [name, { type: value ? "string" as const : "boolean" as const, multiple: true, ...short && { short } }]),
     );
@@ -107,31 +106,4 @@ export class Arguments {
     if (text === undefined || dtype) return dtype;
     throw new UsageError(`--${name} is ${quote(text!)}, which is none of ${DTYPES.join(", ")}.`);
   }
-}
-
-/** Reads a slice as NumPy spells it, such as `0, :4, ::-1`. */
-export function parseSlice(text: string): SliceSpec[] {
-  return text.replace(/^\[(.*)\]$/s, "$1").split(",").map((axis): SliceSpec => {
-    if (/^\s*-?\d+\s*$/.test(axis)) return Number(axis);
-    const bounds = /^(-?\d+)?:(-?\d+)?(?::(-?\d+)?)?$/.exec(axis.replaceAll(" ", ""));
-    if (!bounds) throw new UsageError(`${quote(text)} is not a slice such as 0,2:8,::2.`);
-    const [start, end, step] = bounds.slice(1).map((bound) => bound === undefined ? null : Number(bound));
-    return [start, end, step];
-  });
-}
-
-/** The `--help` of the command `name`. */
-export function helpOf(name: string, { summary, operands, options, examples }: CommandUsage): string[] {
-  const rows = Object.entries({ ...options, ...COMMON })
-    .map(([long, { short, value, help }]) => [`  ${short ? `-${short},` : "   "} --${long} ${value ?? ""}`, help]);
-  return [
-    ["Usage: tensorfile", name, ...operands, "[options]"].join(" "),
-    "",
-    `${summary}.`,
-    "",
-    ...table(rows),
-    "",
-    examples.length > 1 ? "Examples:" : "Example:",
-    ...examples.map((example) => `  tensorfile ${name} ${example}`),
-  ];
 }

@@ -8,12 +8,14 @@ import process from "node:process";
 import project from "../../deno.json" with { type: "json" };
 import { TensorfileError, UsageError, UsageRangeError } from "../format/errors.ts";
 import { escapeText, quote, redactUrls } from "../format/text.ts";
-import { Arguments, helpOf } from "./arguments.ts";
+import { Arguments } from "./arguments.ts";
 import type { Command, Report } from "./command.ts";
 import { messageWithFlags, notesWithFlags } from "./flags.ts";
+import { helpOf } from "./help.ts";
+import { jsonPieces, toJson } from "./json.ts";
 import { print } from "./print.ts";
 import { Terminal } from "./terminal.ts";
-import { jsonPieces, table, toJson } from "./text.ts";
+import { table } from "./text.ts";
 
 /** A command's module is imported only when it runs, which keeps start-up short. */
 const COMMANDS: ReadonlyMap<string, () => Promise<Record<string, Command>>> = new Map(Object.entries({

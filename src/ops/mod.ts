@@ -35,6 +35,7 @@ export type { LeftBehind } from "../model/home.ts";
 export { type SavedModel, saveModel, type SaveModelOptions } from "../write/folder/save_model.ts";
 export { type JoinOptions, merge, type Merged, type MergeOptions } from "./merge.ts";
 export { type Mended, openMended } from "./repair.ts";
-export { readSchema, schemaOf } from "./schema.ts";
+export { schemaOf } from "./schema_of.ts";
+export { readSchema } from "./schema_file.ts";
 export { statistics } from "./statistics.ts";
 export { validate, type ValidateOptions, type Verdict } from "./validate.ts";

@@ -4,7 +4,8 @@ import process from "node:process";
 import { test } from "node:test";
 import fc from "fast-check";
 import { bind, bindCopies, checkSchema, defineSchema, deserialize, save, serialize } from "../../mod.ts";
-import { formatSchema, schemaOf } from "../../src/ops/schema.ts";
+import { schemaOf } from "../../src/ops/schema_of.ts";
+import { formatSchema } from "../../src/ops/schema_file.ts";
 import { CLI, counting, IS_DENO, MOD, run, scratch, SEEDED, succeed } from "../support.ts";
 
 const SCHEMA = defineSchema({

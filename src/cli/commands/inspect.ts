@@ -10,7 +10,8 @@ import type { Arguments } from "../arguments.ts";
 import type { Command } from "../command.ts";
 import { FILTER_OPTION, filterOf } from "../filter.ts";
 import { INPUT_OPTIONS, notesOf, openOperand, VARIANT_OPTION } from "../input.ts";
-import { shortened, table, toJson } from "../text.ts";
+import { toJson } from "../json.ts";
+import { shortened, table } from "../text.ts";
 
 function amounts({ tensors, parameters, isLowerBound, byteLength }: Totals): string[] {
   const count = counted(parameters, "parameter");

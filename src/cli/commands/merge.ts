@@ -1,5 +1,3 @@
-import { mergeAdapters } from "../../compute/adapters/merge_adapters.ts";
-import type { JobOptions } from "../../engine/job_options.ts";
 import { explain, TensorfileError, UsageError } from "../../format/errors.ts";
 import { compareUtf8, counted, quote, quoteSome } from "../../format/text.ts";
 import { checkCrcs } from "../../model/checks.ts";
@@ -8,10 +6,10 @@ import { labelOf } from "../../open/input.ts";
 import { checkNoAdapterAndBase, merge as mergeModels, type Merged } from "../../ops/merge.ts";
 import { compareNames } from "../../ops/name_order.ts";
 import { writeModel } from "../../write/folder/save_model.ts";
-import type { Arguments } from "../arguments.ts";
-import type { Command, Report } from "../command.ts";
-import { RESULT_DTYPE_OPTION, SCHEME_OPTIONS, writeComputed } from "../computed.ts";
-import { INPUT_OPTIONS, notesOf, openInputs, openOperand } from "../input.ts";
+import type { Command } from "../command.ts";
+import { RESULT_DTYPE_OPTION, SCHEME_OPTIONS } from "../computed.ts";
+import { INPUT_OPTIONS, notesOf, openInputs } from "../input.ts";
+import { mergeLoras } from "../merge_lora.ts";
 import { MODEL_OUTPUT_OPTIONS, OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";
 import { axisRuleOf, SPLIT_OPTIONS } from "../split.ts";
 
@@ -34,44 +32,6 @@ function checkNoAdapter(models: readonly ModelSource[]): void {
   } catch (error) {
     throw explain("merge the models", error);
   }
-}
-
-/** Each `--strength` is for the `--lora` before it. */
-function strengthsOf(args: Arguments): number[] {
-  const strengths: (number | undefined)[] = [];
-  for (const [option, value] of args.inOrder("lora", "strength")) {
-    if (option === "lora") {
-      strengths.push(undefined);
-      continue;
-    }
-    const followsLora = strengths.length > 0 && strengths.at(-1) === undefined;
-    const isNumber = value.trim() !== "" && Number.isFinite(Number(value));
-    if (!followsLora || !isNumber) {
-      throw new UsageError("Give one --strength, which is a number, after the --lora that it is for.");
-    }
-    strengths[strengths.length - 1] = Number(value);
-  }
-  return strengths.map((strength) => strength ?? 1);
-}
-
-async function mergeLoras(args: Arguments, job: () => JobOptions): Promise<Report> {
-  if (args.operands.length > 1 || args.has("axis") || args.has("replace")) {
-    throw new UsageError("With --lora, give one base, and no --axis or --replace.");
-  }
-  const output = outputOf(args, job);
-  const strengths = strengthsOf(args);
-  using base = await openOperand(args, { job, dequantize: true });
-  using adapters = await openInputs(args, args.all("lora"), {
-    job,
-    select: undefined,
-    variant: undefined,
-    skipUnsupported: false,
-  });
-  const merged = await mergeAdapters(base, adapters.map((model, i) => ({ model, strength: strengths[i] })), {
-    dtype: args.dtype("dtype"),
-    signal: job().signal,
-  });
-  return await writeComputed(args, merged, { inputs: [base], output: output(base) });
 }
 
 export const merge: Command = {

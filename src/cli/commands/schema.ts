@@ -1,6 +1,7 @@
 import { UsageError } from "../../format/errors.ts";
 import { counted, escapeText } from "../../format/text.ts";
-import { formatSchema, schemaOf, writeSchema } from "../../ops/schema.ts";
+import { formatSchema, writeSchema } from "../../ops/schema_file.ts";
+import { schemaOf } from "../../ops/schema_of.ts";
 import type { Command } from "../command.ts";
 import { INPUT_OPTIONS, openOperand } from "../input.ts";
 import { OUTPUT_OPTIONS } from "../output.ts";

@@ -5,10 +5,10 @@ import { checkCrcs } from "../../model/checks.ts";
 import { tensorsOf } from "../../model/model_source.ts";
 import { formatValues } from "../../ops/numpy_text.ts";
 import { preview } from "../../ops/preview.ts";
-import { parseSlice } from "../arguments.ts";
 import { codesNotes } from "../codes_note.ts";
 import type { Command } from "../command.ts";
 import { INPUT_OPTIONS, openOperand, VARIANT_OPTION } from "../input.ts";
+import { parseSlice } from "../slice.ts";
 
 export const show: Command = {
   summary: "Print a tensor, or a slice of it, as NumPy would",

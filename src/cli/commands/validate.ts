@@ -1,5 +1,5 @@
 import { counted, escapeText } from "../../format/text.ts";
-import { readSchema } from "../../ops/schema.ts";
+import { readSchema } from "../../ops/schema_file.ts";
 import { validate as validatePath, type Verdict } from "../../ops/validate.ts";
 import type { Command } from "../command.ts";
 import { messageWithFlags } from "../flags.ts";
