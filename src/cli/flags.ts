@@ -13,6 +13,12 @@ const RENAMED: ReadonlyMap<string, string> = new Map([
   ["folder", "output"],
 ]);
 
+/** A flag in `RENAMED` does not also stand for the option of its own name: `diff --headers` sends no HTTP headers. */
+function flagOf(option: string): string | undefined {
+  if (RENAMED.values().some((flag) => flag === option)) return undefined;
+  return RENAMED.get(option) ?? option.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`);
+}
+
 /** A value as it must be typed. It may come from a file, and a POSIX shell would run a `$(...)` in double quotes. */
 function shellWord(text: string): string {
   if (/^[\w.,/:@+=-]+$/.test(text)) return text;
@@ -26,8 +32,9 @@ function withValue(flag: string, value: unknown): string {
 
 function spellingFor(usage: CommandUsage | undefined): OptionSpelling {
   return ({ name, value }) => {
-    const flag = RENAMED.get(name) ?? name.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`);
-    if (!usage || !Object.hasOwn(usage.options, flag) || value === false || value === null) return undefined;
+    const flag = flagOf(name);
+    if (flag === undefined || !usage || !Object.hasOwn(usage.options, flag)) return undefined;
+    if (value === false || value === null) return undefined;
     if (value === undefined || value === true) return `--${flag}`;
     const placeholder = usage.options[flag].value;
     if (placeholder === undefined) return undefined;
