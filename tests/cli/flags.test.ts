@@ -4,11 +4,13 @@ import { save } from "../../mod.ts";
 import { messageWithFlags, notesWithFlags } from "../../src/cli/flags.ts";
 import { withoutOptionAdvice } from "../../src/format/option_mentions.ts";
 import { quote } from "../../src/format/text.ts";
+import { checkpoint, dict, tensor } from "../checkpoints.ts";
 import { counting, ON_POSIX, succeed, workplace } from "../support.ts";
 
 const USAGE = {
   options: {
     force: {},
+    headers: {},
     "skip-unsupported": {},
     select: { value: "PATH" },
     like: { value: "MODEL_TYPE" },
@@ -23,6 +25,7 @@ test("both forms of an option become the command's flag", () => {
     const [option, flag] of [
       ["{ skipUnsupported: true }", "--skip-unsupported"],
       ["{ overwrite: true }", "--force"],
+      ["{ headersOnly: true }", "--headers"],
       ['{ select: "a.b" }', "--select a.b"],
       ['{ select: "-a" }', "--select=-a"],
       ["{ groupSize: 64 }", "--group-size 64"],
@@ -37,7 +40,7 @@ test("both forms of an option become the command's flag", () => {
 });
 
 test("advice that the command cannot follow is left out, and the cause of a failure never is", () => {
-  for (const option of ["{ saturate: true }", "{ overwrite: false }", "the option ranks", "the option constructor"]) {
+  for (const option of ["{ saturate: true }", "{ overwrite: false }", "the option headers", "the option constructor"]) {
     assert.equal(messageWithFlags(`It failed. Use ${option}. Or wait.`, USAGE), "It failed. Or wait.");
     assert.deepEqual(notesWithFlags([`Use ${option}.`, `Kept 1.5 GB. Use ${option}.`], USAGE), ["Kept 1.5 GB."]);
     assert.equal(messageWithFlags(`It needs ${option}.`, USAGE), `It needs ${option}.`);
@@ -83,4 +86,12 @@ test("the command names flags in errors and in notes, as text and as JSON", asyn
   for (const notes of [at.cli(quantize), at.json(quantize).notes.join("\n")]) {
     assert.match(notes, /\. --group-size 64 fits those widths/);
   }
+});
+
+test("an adapter that cannot be opened gets no advice that is for the base", async () => {
+  using at = workplace();
+  await save(at("base.safetensors"), { w: counting("F32", [2]) });
+  at.put({ "twice.pt": checkpoint(dict({ "a.b": tensor(), a: dict({ b: tensor() }) })) });
+  assert.match(at.cli("merge twice.pt -o out/", 1), /give the name "a\.b".*--select/);
+  assert.match(at.cli("merge base.safetensors --lora twice.pt -o out/", 1), /give the name "a\.b"\. \[/);
 });
