@@ -5,6 +5,7 @@ import { save, serialize, Tensor } from "../../mod.ts";
 import { realModel } from "../../tools/peers.ts";
 import { startNginx } from "../../tools/servers.ts";
 import { SAMPLES } from "../blobs.ts";
+import { checkpoint, dict, tensor } from "../checkpoints.ts";
 import { ignoreRange, serve } from "../server.ts";
 import { entry, f32, filled, IS_DENO, rawFile, workplace } from "../support.ts";
 import { allowPages, launch, withPage } from "./browser_support.ts";
@@ -155,6 +156,13 @@ const JOBS = {
       "h.0.norm.weight",
       "a.layernorm.weight",
     ]);
+  },
+
+  async "an error names no option and no flag"({ user, at }) {
+    at.put({ "twice.pt": checkpoint(dict({ "a.b": tensor(), a: dict({ b: tensor() }) })) });
+    await user.pick("twice.pt");
+    await user.see("two paths");
+    assert.match(await user.text("#status"), /give the name "a\.b"\.$/);
   },
 
   async "a server without CORS is called that"({ user, file }) {

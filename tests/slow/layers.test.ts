@@ -30,15 +30,18 @@ const LAYERS = [
 ];
 const ENTRY_POINTS = Object.values(JSON.parse(readFileSync(join(ROOT, "deno.json"), "utf8")).exports);
 
-const IMPORTS = new Map(
-  ["src", "ffi"].flatMap((top) =>
-    readdirSync(join(ROOT, top), { recursive: true }).filter((name) => name.endsWith(".ts")).map((name) => {
-      const path = join(top, name);
-      const found = readFileSync(join(ROOT, path), "utf8").matchAll(/(?:from |import\()"(\.[^"]*\.ts)"/g);
-      return [path, Array.from(found, ([, target]) => join(dirname(path), target))];
-    })
-  ),
+/** The text of each module, by its path. */
+const SOURCES = new Map(
+  ["src", "ffi"]
+    .flatMap((top) => readdirSync(join(ROOT, top), { recursive: true }).map((name) => join(top, name)))
+    .filter((path) => path.endsWith(".ts"))
+    .map((path) => [path, readFileSync(join(ROOT, path), "utf8")]),
 );
+
+const IMPORTS = new Map(Array.from(SOURCES, ([path, source]) => {
+  const found = source.matchAll(/(?:from |import\()"(\.[^"]*\.ts)"/g);
+  return [path, Array.from(found, ([, target]) => join(dirname(path), target))];
+}));
 
 test("imports point one way, with no cycle, types included", () => {
   const rankOf = (path) => LAYERS.indexOf(path.replace(/^src\//, "").split("/")[0]) >>> 0;
@@ -58,7 +61,7 @@ test("the table of model types is imported in one place, and only when it is nee
   const table = join("src", "architectures", "model_types.ts");
   const importers = [...IMPORTS.keys()].filter((path) => IMPORTS.get(path).includes(table));
   assert.deepEqual(importers, [join("src", "architectures", "lookup.ts")]);
-  assert.doesNotMatch(readFileSync(join(ROOT, importers[0]), "utf8"), /from "\.\/model_types/);
+  assert.doesNotMatch(SOURCES.get(importers[0]), /from "\.\/model_types/);
 });
 
 test("the documentation of the entry points names no type that they do not export", { skip: !IS_DENO }, () => {
@@ -69,7 +72,7 @@ test("the documentation of the entry points names no type that they do not expor
   const declared = (text, start) =>
     Array.from(text.matchAll(new RegExp(`^${start}(?:interface|type|class) (\\w+)`, "gm")), ([, name]) => name);
   const exported = new Set(declared(text, ""));
-  const internal = IMPORTS.keys().flatMap((path) => declared(readFileSync(join(ROOT, path), "utf8"), "(?:export )?"))
+  const internal = SOURCES.values().flatMap((source) => declared(source, "(?:export )?"))
     .filter((name) => !exported.has(name));
   const code = text.split("\n").filter((line) =>
     /^(?:async )?(?:function|class|interface|type|const) |^ {2}\S.*(?:: |\()(?!.*[.,]$)/.test(line)
@@ -78,4 +81,28 @@ test("the documentation of the entry points names no type that they do not expor
   assert.deepEqual([
     ...internal.filter((name) => new RegExp(`[:<|&(,] ?${name}\\b|(?:extends|implements) ${name}\\b`).test(code)),
   ], []);
+});
+
+test("no message outside the command line names a flag", { skip: !IS_DENO }, () => {
+  const plugin = {
+    name: "messages",
+    rules: {
+      "no-flag": {
+        create(context) {
+          const check = (node, text) => {
+            if (/(?:^|[\s(`])--[a-z]/.test(text)) context.report({ node, message: text });
+          };
+          return {
+            Literal: (node) => check(node, String(node.value)),
+            TemplateElement: (node) => check(node, node.cooked),
+          };
+        },
+      },
+    },
+  };
+  const flagsIn = (path, source) =>
+    Deno.lint.runPlugin(plugin, path, source).map(({ message }) => `${path}: ${message}`);
+  assert.equal(flagsIn("sample.ts", 'f(--i, "Use --force.", `${i} (--like)`); // --json').length, 2);
+  const library = [...SOURCES].filter(([path]) => /^src.(?!cli|generated)/.test(path));
+  assert.deepEqual(library.flatMap(([path, source]) => flagsIn(path, source)), []);
 });
