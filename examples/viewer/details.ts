@@ -82,21 +82,14 @@ function resultOf({ statistics, min, max, first, histogram }: Measurement, noun:
     const isAlarming = /NaN|Infinite/.test(label) && value > 0;
     return element("div", isAlarming ? "failed" : "", element("dt", "", label), element("dd", "", number(value)));
   });
+  const isCodes = noun === "code";
+  const caveat = isCodes ? ", as stored. They are not the weight's values" : "";
+  const start = first.map(number).join("; ") + (count > first.length ? "; …" : "");
   return [
-    element(
-      "p",
-      "",
-      `Measured ${count === 1 ? "its" : "all"} ${counted(count, noun)}${
-        noun === "code" ? ", as stored. They are not the weight's values" : ""
-      }.`,
-    ),
+    element("p", "", `Measured ${count === 1 ? "its" : "all"} ${counted(count, noun)}${caveat}.`),
     ...histogram.bins.length > 1 ? chartOf(histogram, [min, max]) : [],
     element("dl", cells.some(({ textContent }) => textContent.length > 17) ? "facts wide" : "facts", ...cells),
-    element(
-      "p",
-      "faint",
-      `${noun === "code" ? "Codes" : "Values"}: ${first.map(number).join("; ")}${count > first.length ? "; …" : ""}`,
-    ),
+    element("p", "faint", `${isCodes ? "Codes" : "Values"}: ${start}`),
   ];
 }
 

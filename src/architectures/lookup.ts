@@ -39,7 +39,8 @@ export async function requireArchitecture(config: Config, like: string | undefin
   const cause = type === undefined ? "its configuration has no model_type" : `its model_type ${unknown}`;
   throw new Fault(
     "unsupported-job",
-    `${cause}, so what a loader does with its tensors is not known. If it is built like a known type, name that with the option like.${hint}`,
+    `${cause}, so what a loader does with its tensors is not known. ` +
+      `If it is built like a known type, name that with the option like.${hint}`,
   );
 }
 

@@ -49,7 +49,10 @@ export function messageWithFlags(message: string, usage: CommandUsage | undefine
   return respellMessage(message, spellingFor(usage));
 }
 
-/** Notes for the user of a command. An indented line is a row of a table, which has a file's text unquoted, and stays as it is. */
+/**
+ * Notes for the user of a command. An indented line stays as it is: it is a row of a table, in which a file's text is
+ * not quoted.
+ */
 export function notesWithFlags(notes: readonly string[], usage: CommandUsage): string[] {
   const spell = spellingFor(usage);
   return notes.flatMap((note) => note.startsWith(" ") ? [note] : respellNotes([note], spell));

@@ -137,7 +137,8 @@ function itemsOf(sources: readonly ModelSource[], all: readonly Inputs[], replac
         const detail = `the tensor ${quote(name)} is in both ${labelOf(owners.get(name)!)} and ${labelOf(i)}.`;
         throw new Fault(
           "duplicate-name",
-          `${detail} Rename or leave out one. To let the later one replace it, use { replace: true }. To join them as ranks, use the option axis.`,
+          `${detail} Rename or leave out one. To let the later one replace it, use { replace: true }. ` +
+            "To join them as ranks, use the option axis.",
           name,
         );
       }

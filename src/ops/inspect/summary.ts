@@ -14,11 +14,15 @@ export interface Totals {
   byteLength: number;
 }
 
-/** A tensor as a listing shows it. Its dtype may be another format's, such as `Q4_K`. */
+/** A tensor as a listing shows it. */
 export interface ListedTensor {
+  /** Its name in the model. */
   readonly name: string;
+  /** Its dtype, or another format's name for its blocks, such as `Q4_K`. */
   readonly dtype: string;
+  /** Its stored shape. For such blocks, that of their values. */
   readonly shape: readonly number[];
+  /** The size of its data. */
   readonly byteLength: number;
 }
 
