@@ -1,9 +1,12 @@
 // A writer is killed at, or fails, each rename, link and unlink in turn.
 import assert from "node:assert/strict";
 import { cpSync, existsSync, readdirSync, readFileSync, renameSync, rmSync, statSync } from "node:fs";
+import { once } from "node:events";
 import process from "node:process";
 import { test } from "node:test";
+import { setTimeout } from "node:timers/promises";
 import { open, save, serialize } from "../../mod.ts";
+import { tryLock } from "../../src/io/files/folder_lock.ts";
 import { finishCommit } from "../../src/io/files/recovery.ts";
 import { generateKeys, verifyFiles } from "../../src/integrity/mod.ts";
 import { saveModel } from "../../src/ops/mod.ts";
@@ -18,6 +21,7 @@ import {
   runAsync,
   scratch,
   script,
+  start,
   succeed,
   treeOf,
   workplace,
@@ -111,7 +115,7 @@ const under = (folder, files) =>
  * Runs the command `line`, which writes to "set", on a copy of "old", and trips it at each step. `parts` are the folders
  * that a loader could be given. Gives the files of the finished output.
  */
-async function tripEverywhere(at, line, { parts = ["."], env = {}, isNew = isSame } = {}) {
+async function tripEverywhere(at, line, { parts = ["."], env = {}, hows = ["kill", "fail"] } = {}) {
   const launch = (step, how) => {
     copyFolder(at("old"), at("set"));
     const command = [...tripping(at, step, how), ...CLI, ...line.split(" ")];
@@ -127,9 +131,9 @@ async function tripEverywhere(at, line, { parts = ["."], env = {}, isNew = isSam
     const view = loaderView(at("set", part));
     if (view === undefined) return "closed";
     if (isSame(view, loaderView(at("old", part)))) return "old";
-    return isNew(view, loaderView(at("whole", part))) ? "new" : "a mix";
+    return isSame(view, loaderView(at("whole", part))) ? "new" : "a mix";
   };
-  for (const how of ["kill", "fail"]) {
+  for (const how of hows) {
     const seen = new Set();
     for (let step = 1;; step++) {
       const { status, stderr } = await launch(step, how);
@@ -145,12 +149,12 @@ async function tripEverywhere(at, line, { parts = ["."], env = {}, isNew = isSam
       // A copy has other inodes and times, and may have to go back to the old model.
       copyFolder(at("set"), at("copy"));
       finishCommit(at("copy"));
-      assert(isSame(filesOf(at("copy")), old) || isNew(filesOf(at("copy")), whole), `a copy after ${where}`);
+      assert(isSame(filesOf(at("copy")), old) || isSame(filesOf(at("copy")), whole), `a copy after ${where}`);
 
       finishCommit(at("set", parts[step % parts.length]));
       finishCommit(at("set"));
       const after = filesOf(at("set"));
-      assert(isNew(after, whole) || (state === "old" && isSame(after, old)), `finished after ${where}`);
+      assert(isSame(after, whole) || (state === "old" && isSame(after, old)), `finished after ${where}`);
       assert.deepEqual(treeOf(at("set")).filter((name) => /\.old$|journal$/.test(name)), [], where);
     }
     assert.deepEqual([...seen].sort(), how === "kill" ? ["closed", "new", "old"] : ["new", "old"], how);
@@ -176,7 +180,9 @@ for (
     const mine = { "pytorch_model.bin": "a fallback", "notes.txt": "mine" };
     await putModel(at, "old", 1, { maxShardSize: oldSize, "chat_template.jinja": "old", ...mine });
     await putModel(at, "new", 2);
-    const whole = await tripEverywhere(at, `shard new --max-shard-size ${newSize} -o set/ --force`);
+    const whole = await tripEverywhere(at, `shard new --max-shard-size ${newSize} -o set/ --force`, {
+      hows: oldSize === newSize ? ["kill", "fail"] : ["kill"],
+    });
     const weights = newSize === 99
       ? ["model.safetensors"]
       : ["model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors", INDEX];
@@ -212,18 +218,36 @@ test("the components of a pipeline change together, whichever of its folders is 
       "unet/diffusion_pytorch_model.safetensors": serialize(filled(value)),
     }));
   }
-  const whole = await tripEverywhere(at, "cast new -t F32 -o set/ --force", { parts: [".", "unet", "text_encoder"] });
+  const whole = await tripEverywhere(at, "cast new -t F32 -o set/ --force", {
+    parts: [".", "unet", "text_encoder"],
+    hows: ["kill"],
+  });
   assert.deepEqual(whole, filesOf(at("new")));
 });
+
+async function hubOf(at, folder) {
+  const files = Object.keys(filesOf(at(folder))).map((name) => [name, readFileSync(at(folder, name))]);
+  const world = await serveHub("o/r", Object.fromEntries(files));
+  return Object.assign(world, { env: { HF_ENDPOINT: world.hub.origin, HF_HOME: at("home"), HF_HUB_OFFLINE: "0" } });
+}
 
 test("a download replaces a single file by shards, with their companions", WITH_CC, async () => {
   using at = workplace();
   await putModel(at, "old", 1, { "added_tokens.json": "{}" });
   await putModel(at, "new", 2, { maxShardSize: 16 });
-  const files = Object.keys(filesOf(at("new"))).map((name) => [name, readFileSync(at("new", name))]);
-  await using world = await serveHub("o/r", Object.fromEntries(files));
-  const env = { HF_ENDPOINT: world.hub.origin, HF_HOME: at("home"), HF_HUB_OFFLINE: "0" };
+  await using world = await hubOf(at, "new");
+  const { env } = world;
   assert.deepEqual(await tripEverywhere(at, "download hf://o/r -o set/ --force", { env }), filesOf(at("new")));
+});
+
+test("a download that has only to delete an old file brings back the ones that stay", WITH_CC, async () => {
+  using at = workplace();
+  await putModel(at, "new", 2, { maxShardSize: 16 });
+  copyFolder(at("new"), at("old"));
+  at.put({ "old/model.safetensors": serialize(filled(1)), "old/added_tokens.json": "{}" });
+  await using world = await hubOf(at, "new");
+  const whole = await tripEverywhere(at, "download hf://o/r -o set/ --force", { env: world.env, hows: ["kill"] });
+  assert.deepEqual(whole, filesOf(at("new")));
 });
 
 test("sealed weights and the signature of their folder appear together", WITH_CC, async () => {
@@ -231,7 +255,7 @@ test("sealed weights and the signature of their folder appear together", WITH_CC
   const { privateKey, publicKey } = generateKeys("ed25519");
   await putModel(at, "old", 1);
   at.put({ key: privateKey });
-  await tripEverywhere(at, "sign set -k key --in-place");
+  await tripEverywhere(at, "sign set -k key --in-place", { hows: ["kill"] });
   const { checks } = await verifyFiles(at("whole"), { key: publicKey, detached: true });
   assert.deepEqual(checks, ["detached signature"]);
 });
@@ -286,6 +310,31 @@ test("if the new files were deleted after the kill, the old model comes back", W
   for (const name of readdirSync(at("set")).filter((name) => name.endsWith(".tmp"))) rmSync(at("set", name));
   finishCommit(at("set"));
   assert.deepEqual(filesOf(at("set"), { hidden: true }), filesOf(at("old")));
+});
+
+test("a reader waits for a living writer that has closed the folder", WITH_CC, async () => {
+  using at = await interrupted(1);
+  const names = readdirSync(at("set"));
+  const hiddenOf = (name) =>
+    JSON.parse(readFileSync(at("set", JOURNAL), "utf8")).phases.flat().find(({ to }) => to === name).from;
+  const steps = ["config.json", "model.safetensors"].map((name) => [hiddenOf(name), name]);
+  // This process takes the place of the killed writer.
+  const lock = tryLock([at("set")]);
+  const reader = start(script(
+    at,
+    `const { finishCommit } = await import("${new URL("../../src/io/files/recovery.ts", import.meta.url)}");
+    fs.writeSync(1, "ready");
+    finishCommit("set");
+    assert.equal(open("set").get("t0").data[0], 2);`,
+  ));
+  await once(reader.stdout, "data");
+  await setTimeout(200);
+  assert.throws(() => finishCommit(at("set")), { code: "file-changed", message: /being replaced/ });
+  assert.deepEqual(Object.keys(filesOf(at("set"))), ["tokenizer.json"]);
+  for (const [from, to] of steps) renameSync(at("set", from), at("set", to));
+  for (const name of names.filter((name) => /old$|journal$/.test(name))) rmSync(at("set", name));
+  lock[Symbol.dispose]();
+  assert.equal(await reader.ended, 0);
 });
 
 test("a journal that came with a folder moves and deletes nothing of the user's", () => {

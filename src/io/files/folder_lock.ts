@@ -3,6 +3,7 @@
 // A writer makes a file of its own and then lists the folder. If it sees another writer's, it steps back and tries again.
 // Of two that come at once, at least one sees the other. No name is ever shared, so a dead writer's is simply deleted.
 import { readdirSync, type Stats, statSync, writeFileSync } from "node:fs";
+import { basename } from "node:path";
 import { TensorfileError } from "../../format/errors.ts";
 import { quote } from "../../format/text.ts";
 import { within } from "./paths.ts";
@@ -62,6 +63,11 @@ export function tryLock(folders: readonly string[]): FolderLock | undefined {
   };
 }
 
+/** Whether a living writer holds the lock of `folder`. Finding out needs no right to write there. */
+export function isLocked(folder: string): boolean {
+  return readdirSync(folder).some((name) => stateOf(within(folder, name), Date.now()) === "held");
+}
+
 /** Whether a commit of this thread holds the lock of `folder`. */
 export function isLockedByThisThread(folder: string): boolean {
   return ownLocks.values().some((name) => isPresent(within(folder, name)));
@@ -69,15 +75,20 @@ export function isLockedByThisThread(folder: string): boolean {
 
 /** Whether `name` is the lock of a living writer. A dead one's is deleted. */
 function isHeld(folder: string, name: string, now: number): boolean {
-  const scratch = parseScratchName(name);
   const path = within(folder, name);
+  const state = stateOf(path, now);
+  if (state === "dead") removeIfAllowed(path);
+  return state === "held";
+}
+
+/** Gives `undefined` if there is no lock at `path`. */
+function stateOf(path: string, now: number): "held" | "dead" | undefined {
+  const scratch = parseScratchName(basename(path));
   const stats = scratch?.kind === "lock" && statsOf(path);
-  if (!stats) return false;
+  if (!stats) return undefined;
   const running = isRunning(scratch.owner);
   const limit = running ? RUNNING_LIMIT_MS : UNSEEN_LIMIT_MS;
-  if (running !== false && Math.abs(now - stats.mtimeMs) < limit) return true;
-  removeIfAllowed(path);
-  return false;
+  return running !== false && Math.abs(now - stats.mtimeMs) < limit ? "held" : "dead";
 }
 
 function statsOf(lock: string): Stats | undefined {

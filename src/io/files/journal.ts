@@ -15,7 +15,7 @@ import { within } from "./paths.ts";
 import { deleteFile, renameFile } from "./renames.ts";
 import type { Retrying } from "./retrying.ts";
 import { containsScratchName, JOURNAL_NAME, parseScratchName } from "./scratch_names.ts";
-import { isPresent, systemError } from "./system_error.ts";
+import { exists, systemError } from "./system_error.ts";
 
 /** One rename. Names are paths from the journal's folder, with `/` between the steps. */
 export interface FileRename {
@@ -44,14 +44,16 @@ const MAX_JOURNAL_BYTES = 2 ** 27;
 
 /** Whether a commit in `folder` is under way, or was interrupted. */
 export function hasJournal(folder: string): boolean {
-  return isPresent(within(folder, JOURNAL_NAME));
+  return exists(within(folder, JOURNAL_NAME));
 }
 
-/** The journal in `folder`, or its pointer to one. A file that is cut off was never acted on, and gives `undefined`. */
+/** The journal in `folder`, or its pointer to one. One that is cut off or unsafe was never acted on, and gives `undefined`. */
 export function readJournal(folder: string): Journal | Pointer | undefined {
   try {
     const parsed = JSON.parse(new TextDecoder().decode(readWhole(within(folder, JOURNAL_NAME), MAX_JOURNAL_BYTES)));
-    return typeof parsed?.journalFolder === "string" || parsed.phases.flat().every(isSafe) ? parsed : undefined;
+    const { journalFolder, closesFolder, phases } = parsed;
+    if (typeof journalFolder === "string") return { journalFolder };
+    return phases.flat().every(isSafe) ? { closesFolder, phases } : undefined;
   } catch (error) {
     if (error instanceof TensorfileError && error.code !== "file-not-found") throw error;
   }
@@ -117,7 +119,7 @@ export function* runJournal(folder: string, journal: Journal, lock: FolderLock):
     writeJournal(folder, journal);
     for (const phase of journal.phases) {
       for (const rename of phase) {
-        yield* move(folder, rename, lock);
+        yield* makeRename(folder, rename, lock);
         done.push(rename);
       }
       syncFoldersOf(folder, phase);
@@ -125,7 +127,7 @@ export function* runJournal(folder: string, journal: Journal, lock: FolderLock):
   } catch (error) {
     try {
       for (const { from, to, backup } of done.toReversed()) {
-        yield* move(folder, { from: backup ?? to, to: backup === undefined ? from : to }, lock);
+        yield* makeRename(folder, { from: backup ?? to, to: backup === undefined ? from : to }, lock);
       }
       syncFoldersOf(folder, done);
       lock.renew();
@@ -139,7 +141,7 @@ export function* runJournal(folder: string, journal: Journal, lock: FolderLock):
 }
 
 /** Makes one rename. */
-export function* move(folder: string, { from, to }: FileRename, lock: FolderLock): Retrying<void> {
+export function* makeRename(folder: string, { from, to }: FileRename, lock: FolderLock): Retrying<void> {
   lock.renew();
   if (isSetAside(from) && isIndexPath(to)) touch(within(folder, from));
   try {

@@ -3,14 +3,14 @@
 import { isAllowed } from "../../../ffi/runtime.ts";
 import { type ErrorCode, explain, Fault, type TensorfileError } from "../../format/errors.ts";
 import { quote } from "../../format/text.ts";
-import { type FolderLock, isLockedByThisThread, lockPause, tryLock } from "./folder_lock.ts";
+import { type FolderLock, isLocked, isLockedByThisThread, lockPause, tryLock } from "./folder_lock.ts";
 import {
   clearUp,
   type FileRename,
   hasJournal,
   isSetAside,
   type Journal,
-  move,
+  makeRename,
   pointsTo,
   readJournal,
   removeJournal,
@@ -30,20 +30,27 @@ import { codeOf, isPresent, systemError } from "./system_error.ts";
  * the folder. Returns whether there was one. Otherwise it costs one `stat`.
  */
 export function finishCommit(folder: string): boolean {
-  if (!mayHaveJournal(folder)) return false;
+  // Deno and Node can allow a program one file without its folder.
+  if (!isAllowed({ name: "read", path: within(folder, JOURNAL_NAME) }) || !hasJournal(folder)) return false;
   const root = journalFolderOf(folder);
   const journal = readJournal(root);
-  const isClosed = journal !== undefined && "phases" in journal && journal.closesFolder;
-  if (!isClosed) finishIfIdle(folder);
-  else if (isLockedByThisThread(root)) throw cannotFinish(folder, "it is being replaced. Try again.", "file-changed");
-  else runBlocking(recover(folder));
+  if (!journal || !("phases" in journal) || !journal.closesFolder) {
+    finishIfIdle(folder);
+    return true;
+  }
+  if (isLockedByThisThread(root)) throw cannotFinish(folder, "it is being replaced. Try again.", "file-changed");
+  try {
+    runBlocking(recover(folder));
+  } catch (error) {
+    // A user who may not write there can still read a folder in which no rename is left to do.
+    if (codeOf(error) !== "io-error" || remainingRenames(root, journal).length > 0) throw error;
+  }
   return true;
 }
 
 /** Finishes an interrupted commit if that needs no waiting. It does not fail. */
 export function finishIfIdle(folder: string): void {
   try {
-    if (!mayHaveJournal(folder)) return;
     const recovery = recover(folder);
     recovery.next();
     recovery.return(undefined);
@@ -52,17 +59,12 @@ export function finishIfIdle(folder: string): void {
   }
 }
 
-function mayHaveJournal(folder: string): boolean {
-  // Deno and Node can allow a program one file without its folder.
-  return isAllowed({ name: "read", path: within(folder, JOURNAL_NAME) }) && hasJournal(folder);
-}
-
 /** Waits until no commit is under way in `folder`, and finishes one that was interrupted. */
 export function* recover(folder: string): Retrying<void> {
   while (hasJournal(folder)) {
     const root = journalFolderOf(folder);
     try {
-      using lock = tryLock([root]);
+      using lock = isLocked(root) ? undefined : tryLock([root]);
       if (lock) yield* finishLocked(folder, root, lock);
       else yield lockPause();
     } catch (error) {
@@ -90,54 +92,76 @@ function journalFolderOf(folder: string): string {
 
 function* finishLocked(folder: string, root: string, lock: FolderLock): Retrying<void> {
   const journal = readJournal(root);
-  if (journal && "phases" in journal) {
-    const subfolders = subfoldersOf(root, journal);
-    // The pointers are all there from before the first rename until after the last.
-    const isUnderWay = subfolders.every((subfolder) => pointsTo(subfolder, root));
-    const renames = isUnderWay ? remainingRenames(root, journal) : [];
-    for (const rename of renames) yield* move(root, rename, lock);
+  if (!journal && root === folder) yield* deleteFile(within(folder, JOURNAL_NAME));
+  if (!journal || !("phases" in journal)) return;
+  const subfolders = subfoldersOf(root, journal);
+  // The pointers are all there from before the first rename until the last old file has been deleted.
+  const unmarked = subfolders.find((subfolder) => !pointsTo(subfolder, root));
+  if (unmarked === undefined) {
+    const renames = remainingRenames(root, journal);
+    for (const rename of renames) yield* makeRename(root, rename, lock);
     syncFoldersOf(root, renames);
-    yield* isUnderWay ? clearUp(root, journal) : removeJournal(root, journal);
-    for (const changed of [root, ...isUnderWay ? subfolders : []]) sweep(changed);
-  } else if (root === folder && !journal) yield* deleteFile(within(folder, JOURNAL_NAME));
+    yield* clearUp(root, journal);
+    subfolders.forEach(sweep);
+  } else if (journal.phases.flat().some(({ to }) => isSetAside(to) && isPresent(within(root, to)))) {
+    throw changedSince(
+      root,
+      `${quote(unmarked)} has been moved or replaced since. Put it back, and the write is finished.`,
+    );
+  } else yield* removeJournal(root, journal);
+  sweep(root);
 }
 
 /** What is left to do: the rest of the commit, or the way back if the files are no longer those that it was planned for. */
 function remainingRenames(folder: string, { phases, closesFolder }: Journal): FileRename[] {
   const exists = (name: string): boolean => isPresent(within(folder, name));
-  const stampOf = (name: string): string | undefined => stampAt(within(folder, name));
-  const renames = phases.flat();
-  const setAside = renames.filter(({ to }) => isSetAside(to));
-  const added = renames.filter(({ from, to }) => !isSetAside(to) && !isSetAside(from));
+  const hasStamp = (name: string, stamp: string | undefined): boolean => stampAt(within(folder, name)) === stamp;
   const isAdded = ({ from, to, backup = to }: FileRename): boolean => !exists(from) && exists(to) && exists(backup);
-  const hasAdded = added.some(isAdded);
-  const waiting = setAside.filter(({ to }) => exists(to));
-  if (!hasAdded && waiting.length === 0) return [];
 
-  // A commit that closes the folder sets everything aside before it adds anything.
-  const toSetAside = closesFolder && hasAdded ? [] : setAside.filter(({ from, to }) => !exists(to) && exists(from));
-  const unchanged = toSetAside.filter(({ from, stamp }) => stampOf(from) === stamp);
-  const comesBack = (name: string): boolean => exists(name) || unchanged.some(({ to }) => to === name);
+  // A rename sets an old file aside, adds a new one, or brings back an old one that stays.
+  const renames = phases.flat();
+  const settingAside = renames.filter(({ to }) => isSetAside(to));
+  const placing = renames.filter(({ to }) => !isSetAside(to));
+  const adding = placing.filter(({ from }) => !isSetAside(from));
+  const aside = settingAside.filter(({ to }) => exists(to));
+  const hasAdded = adding.some(isAdded);
+  if (!hasAdded && aside.length === 0) return [];
+
+  // A commit that closes the folder sets everything aside before it places anything.
+  const staying = new Set(placing.map(({ to }) => to));
+  const isPlacing = closesFolder &&
+    (hasAdded || (adding.length === 0 && settingAside.every(({ from }) => staying.has(from) || !exists(from))));
+  if (isPlacing && placing.every(({ from }) => !exists(from)) && placing.slice(-1).every(({ to }) => exists(to))) {
+    return [];
+  }
+  const inPlace = isPlacing ? [] : settingAside.filter(({ from, to }) => exists(from) && !exists(to));
+  const movable = inPlace.filter(({ from, stamp }) => hasStamp(from, stamp));
+
   const pending = renames.filter((rename) => {
-    if (isSetAside(rename.to)) return unchanged.includes(rename);
-    return isSetAside(rename.from) ? comesBack(rename.from) : !isAdded(rename);
+    if (isSetAside(rename.to)) return movable.includes(rename);
+    if (isSetAside(rename.from)) return exists(rename.from) || movable.some(({ to }) => to === rename.from);
+    return !isAdded(rename);
   });
-  const isInTheWay = (name: string): boolean =>
-    exists(name) && !unchanged.some(({ from }) => from === name) &&
-    !pending.some(({ to, stamp }) => to === name && stamp !== undefined && stamp === stampOf(name));
-  const blocked = pending.find(({ to }) => isInTheWay(to));
-  const isComplete = added.every((rename) => isAdded(rename) || exists(rename.from));
-  if (!blocked && isComplete && (unchanged.length === toSetAside.length || !closesFolder)) return pending;
+  const isReplaceable = (name: string): boolean =>
+    movable.some(({ from }) => from === name) ||
+    pending.some(({ to, stamp }) => to === name && stamp !== undefined && hasStamp(name, stamp));
+  const blocked = pending.find(({ to }) => exists(to) && !isReplaceable(to));
+  const hasNewFiles = adding.every((rename) => exists(rename.from) || isAdded(rename));
+  if (!blocked && hasNewFiles && (movable.length === inPlace.length || !closesFolder)) return pending;
 
-  // A folder that was never closed holds a whole model as it is.
+  // It cannot go on. A folder that was never closed holds a whole model as it is.
   if (!closesFolder) return [];
-  const taken = hasAdded ? blocked?.to : waiting.find(({ from }) => exists(from))?.from;
-  if (!hasAdded && taken === undefined) return waiting.toReversed().map(({ from, to }) => ({ from: to, to: from }));
-  const obstacle = taken === undefined
-    ? "some of its new files have been deleted since."
-    : `${quote(taken)} has been put there since. Move that away, and the write is finished.`;
+  const taken = isPlacing ? blocked?.to : aside.find(({ from }) => exists(from))?.from;
+  if (taken !== undefined) {
+    throw changedSince(folder, `${quote(taken)} has been put there since. Move that away, and the write is finished.`);
+  }
+  if (isPlacing) throw changedSince(folder, "some of its new files have been deleted since.");
+  return aside.toReversed().map(({ from, to }) => ({ from: to, to: from }));
+}
+
+function changedSince(folder: string, obstacle: string): TensorfileError {
   const advice = `To keep the folder as it is, delete ${quote(JOURNAL_NAME)}, which lists the old files' hidden names.`;
-  throw cannotFinish(folder, `a write to it was interrupted, and ${obstacle} ${advice}`, "file-changed");
+  return cannotFinish(folder, `a write to it was interrupted, and ${obstacle} ${advice}`, "file-changed");
 }
 
 function cannotFinish(folder: string, detail: string, code: ErrorCode = "io-error"): TensorfileError {

@@ -4,7 +4,7 @@
 import { lstatSync } from "node:fs";
 import { posix, relative, resolve, sep } from "node:path";
 import { explain, Fault } from "../../format/errors.ts";
-import { isFolder, removeEmpty } from "../../io/files/folder.ts";
+import { removeEmpty } from "../../io/files/folder.ts";
 import { type FolderLock, lockFolders } from "../../io/files/folder_lock.ts";
 import { hasJournal, type Journal, runJournal } from "../../io/files/journal.ts";
 import { stampAt } from "../../io/files/open_file.ts";
@@ -79,6 +79,7 @@ export class Commit {
 
   /** The folder at `path`, which a caller has named. It is the top or lies below it. */
   stagingAt(path: string): Staging {
+    if (path === this.#top.label) return this.#top;
     const name = relative(resolve(this.#top.folder), resolve(path)).replaceAll(sep, "/") || ".";
     if (!this.#stagings.has(name)) this.#stagings.set(name, new Staging(path, name));
     return this.#stagings.get(name)!;
@@ -90,6 +91,8 @@ export class Commit {
 
   /** Calls `stage` now, and again if another writer changes the file `name` before this commit. */
   async addFile(name: string, stage: FileStager): Promise<void> {
+    // Its folder is locked with the others, even if nothing is staged there.
+    this.stagingOf(posix.dirname(name));
     const stamp = this.#stampOf(name);
     this.#files.set(name, { stage, stamp, temporary: await stage() });
   }
@@ -134,16 +137,18 @@ export class Commit {
     const { signal } = this.#options;
     const isLone = this.#weights.length + this.#files.size + this.#removalFinders.length === 1;
     const needsLock = !isLone || this.#weights.some(({ isPlainFile }) => !isPlainFile);
-    const folders = [...this.#stagings.values()].map(({ folder }) => folder).filter(isFolder);
+    const folders = [...this.#stagings.values()].filter(({ exists }) => exists).map(({ folder }) => folder);
     for (;;) {
+      const lock = needsLock ? await runWaiting(lockFolders(folders), signal) : undefined;
+      let isReady = false;
+      try {
+        isReady = !folders.some(hasJournal) && this.#outdatedFiles().length === 0;
+      } finally {
+        if (!isReady) lock?.[Symbol.dispose]();
+      }
+      if (isReady) return lock;
       for (const folder of folders) await runWaiting(recover(folder), signal);
       for (const [name, { stage }] of this.#outdatedFiles()) await this.addFile(name, stage);
-      if (!needsLock) return undefined;
-      using stack = new DisposableStack();
-      const lock = stack.use(await runWaiting(lockFolders(folders), signal));
-      if (folders.some(hasJournal) || this.#outdatedFiles().length > 0) continue;
-      stack.move();
-      return lock;
     }
   }
 
@@ -152,8 +157,11 @@ export class Commit {
   }
 
   #stampOf(name: string): string | undefined {
-    const staging = this.stagingOf(posix.dirname(name));
-    return staging.existing(posix.basename(name)) && stampAt(this.#top.pathOf(name));
+    try {
+      return stampAt(this.#top.pathOf(name));
+    } catch (error) {
+      throw systemError("write", this.#top.labelOf(name), error);
+    }
   }
 
   async #changesOf(weights: readonly NewWeights[]): Promise<FolderChanges> {

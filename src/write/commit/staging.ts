@@ -4,7 +4,7 @@ import { isAllowed } from "../../../ffi/runtime.ts";
 import { explain, Fault, TensorfileError } from "../../format/errors.ts";
 import { quote } from "../../format/text.ts";
 import { isFitName, UNFIT_NAME } from "../../io/files/file_names.ts";
-import { makeFolder, syncFolder } from "../../io/files/folder.ts";
+import { isFolder, makeFolder, syncFolder } from "../../io/files/folder.ts";
 import { OpenFile } from "../../io/files/open_file.ts";
 import { anchored, within } from "../../io/files/paths.ts";
 import { finishIfIdle } from "../../io/files/recovery.ts";
@@ -40,6 +40,11 @@ export class Staging {
     this.folder = anchored(folder);
     this.#name = name;
     finishIfIdle(this.folder);
+  }
+
+  /** Whether the folder is there. */
+  get exists(): boolean {
+    return this.#isReady || isFolder(this.folder);
   }
 
   /** The full path of `name`. */
