@@ -57,9 +57,10 @@ let isStageKept: boolean | undefined;
 
 /** Whether `copyFrom` works. Only Linux has the call, and a container may forbid it. */
 export function canCopyFrom(): boolean {
+  if (mayCopyFrom !== undefined) return mayCopyFrom;
   const probe = new Uint8Array(new ArrayBuffer(1));
   const libc = native();
-  mayCopyFrom ??= libc !== null && copyFrom(addressOf(libc, probe), probe);
+  mayCopyFrom = libc !== null && copyFrom(addressOf(libc, probe), probe);
   return mayCopyFrom;
 }
 

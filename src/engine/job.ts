@@ -100,7 +100,7 @@ export class Job implements Disposable {
   run<K extends Kind>(task: Task<Source, K>): Promise<Outcome<K>> {
     const pieces = fromFiles(task.pieces);
     const asGiven = (): Promise<Outcome<K>> => this.#run(task);
-    // A mapping outlives its file, and has errors of its own.
+    // If the file cannot be read, as after it was replaced, its mapping may still be good.
     return pieces === task.pieces ? asGiven() : this.#run({ ...task, pieces }).catch(asGiven);
   }
 

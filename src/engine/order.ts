@@ -1,6 +1,7 @@
 // A task as the pool holds it, and its two ways to be done: here, or as a request to another thread.
 import { canCopyFrom, canLend, canReplace, lend, type Loan } from "../../ffi/loan.ts";
 import { type Bytes, type Expression, forEachLeaf, isPlain, mapInputs, rewrite } from "../tensor/expression.ts";
+import { type BackingFile, backingFileOf, guarded } from "../tensor/mappings.ts";
 import { detached, type Input, type Read } from "../tensor/read.ts";
 import { giveBackBuffer, isSpare, MIN_SPARE_BYTES, takeBuffer } from "./buffers.ts";
 import type { Staged } from "./fetcher.ts";
@@ -54,12 +55,18 @@ export interface Shipment {
 
 /** Bounds the descriptors, or the copies of memory, that one request holds. */
 const MAX_SOURCES = 16;
+/** The same for the files of one tensor, such as a base with its adapters. Smaller chunks would not need fewer of those. */
+const MAX_FILES_OF_TENSOR = 64;
 
-/** Memory that a thread can read where it lies does not count, if there is more to do than to copy it. */
-function isFew(sources: readonly Source[], { kind, pieces }: Task): boolean {
+/** Whether a request for `task` would hold few enough descriptors and copies. */
+function hasFewSources(sources: readonly Source[], { kind, pieces }: Task): boolean {
   if (sources.length <= MAX_SOURCES) return true;
-  return sources.filter((source) => !(source instanceof Uint8Array)).length <= MAX_SOURCES &&
-    (kind !== "fill" || !pieces.every(({ expression }) => isPlain(expression))) && canCopyFrom();
+  const files = sources.filter((source) => !(source instanceof Uint8Array)).length;
+  const isOfOneTensor = (): boolean => pieces.some((piece) => byteSourcesOf({ pieces: [piece] }).size === files);
+  if (files > MAX_FILES_OF_TENSOR || (files > MAX_SOURCES && !isOfOneTensor())) return false;
+  if (sources.length - files <= MAX_SOURCES) return true;
+  // Memory that a thread can read where it lies does not count, if there is more to do than to copy it.
+  return (kind !== "fill" || !pieces.every(({ expression }) => isPlain(expression))) && canCopyFrom();
 }
 
 /** The sources that a task reads. Without `memory`, those that lie there are left out, since there may be thousands. */
@@ -75,9 +82,17 @@ function byteSourcesOf(task: Pick<Task, "pieces">): Set<ByteSource> {
   return sourcesOf(task, { memory: false }) as Set<ByteSource>;
 }
 
-/** Throws if a source of `task` has changed. */
-export function verifySources(task: Pick<Task, "pieces">): void {
-  for (const source of byteSourcesOf(task)) source.verify?.();
+/** Throws if a source of `task` has changed, or the file behind one that is memory. */
+export function verifySources({ pieces }: Pick<Task, "pieces">): void {
+  const sources = new Set<ByteSource>();
+  const backingFiles = new Set<BackingFile | undefined>();
+  function collect({ source }: Bytes<Source>): void {
+    if (source instanceof Uint8Array) backingFiles.add(backingFileOf(source));
+    else sources.add(source);
+  }
+  for (const { expression } of pieces) forEachLeaf(expression, collect);
+  for (const source of sources) source.verify?.();
+  for (const file of backingFiles) file?.verifyInPlace();
 }
 
 /** Does an order on this thread. */
@@ -96,7 +111,7 @@ export function runHere({ task, target, staged }: Order, isLarge = false): Outco
       inputs.set(source, share && "fd" in share.handle ? descriptorInput(share.handle.fd, plain as Read) : plain);
     }
     const place = target?.isBlank && canReplace(target.bytes) ? lend(target.bytes, target) : target?.bytes;
-    return runTask(task, (source) => source instanceof Uint8Array ? source : inputs.get(source)!, place);
+    return runTask(task, (source) => source instanceof Uint8Array ? guarded(source) : inputs.get(source)!, place);
   } finally {
     for (const { release } of shares) release?.();
   }
@@ -117,7 +132,7 @@ export function ship({ task, target, staged }: Order): Shipment | undefined {
   const sources = [...sourcesOf(task)];
   const handles: Handle[] = [];
   const releases: (() => void)[] = [];
-  if (!isFew(sources, task)) return undefined;
+  if (!hasFewSources(sources, task)) return undefined;
 
   const release = (): void => releases.forEach((undo) => undo());
   const borrowBuffer = (byteLength: number): Uint8Array => {
@@ -130,7 +145,7 @@ export function ship({ task, target, staged }: Order): Shipment | undefined {
     const { byteLength, maps } = planStaging(needsOf(pieces, (other) => other === source));
     const bytes = borrowBuffer(byteLength || 1);
     const map = maps.get(source) ?? { starts: [], places: [0] };
-    readRanges(source, map, bytes);
+    readRanges(guarded(source), map, bytes);
     return { staged: handleOf(bytes)!, map };
   }
 

@@ -1,6 +1,7 @@
 import { readerInto, tryRead } from "../../ffi/file_io.ts";
 import { Fault } from "../format/errors.ts";
 import { type Bytes, type Expression, forEachLeaf } from "../tensor/expression.ts";
+import { backedBy, type BackingFile, guarded } from "../tensor/mappings.ts";
 import type { Input, Read } from "../tensor/read.ts";
 import type { Checksums } from "./digests.ts";
 import type { RangeMap } from "./ranges.ts";
@@ -78,9 +79,15 @@ export function someLeaf(expression: Resolved, test: (leaf: Bytes<Source>) => un
   return isFound;
 }
 
+/** The `bytes` of a tensor that was handed out, as the source of a job in place of `source`. They fail if that file changes. */
+export function standingFor(source: Source, bytes: Uint8Array): Uint8Array {
+  return "verifyInPlace" in source ? backedBy(bytes, source as ByteSource & BackingFile) : bytes;
+}
+
 /** `source` as this thread reads it at once. */
 export function inputOf(source: Source): Input {
-  return source instanceof Uint8Array ? source : (target, byteOffset) => source.readIntoSync(target, byteOffset);
+  if (source instanceof Uint8Array) return guarded(source);
+  return (target, byteOffset) => source.readIntoSync(target, byteOffset);
 }
 
 /** Tells one version of a file from any other. */

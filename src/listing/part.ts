@@ -1,5 +1,5 @@
 // The tensors of a model or a selection, before a job binds them to their bytes.
-import type { Resolved, Source } from "../engine/source.ts";
+import { type Resolved, type Source, standingFor } from "../engine/source.ts";
 import type { Entry, Form } from "../format/entries.ts";
 import { type Description, frozenShape } from "../format/shape.ts";
 import { simplify } from "../tensor/evaluate.ts";
@@ -12,6 +12,7 @@ import {
   type Leaf,
   mapInputs,
   mapLeaves,
+  rewrite,
   sliceOf,
 } from "../tensor/expression.ts";
 import { composeRegions, type Region, wholeRegion } from "../tensor/region.ts";
@@ -157,11 +158,18 @@ export function handedOut({ tensor }: Pick<Deferred, "tensor">): Tensor | undefi
 
 /** Whether a user has been given any tensor that `expression` is made from. */
 export function isEditable(expression: Unresolved): boolean {
-  if (expression.kind !== undefined) return expression.inputs.some(isEditable);
-  const leaf = expression as Partial<Deferred>;
-  if (handedOut(leaf)) return true;
-  const inner = leaf.expression;
-  return inner !== undefined && isEditable(inner);
+  // A set visits what is added to it meanwhile, and each tensor once, however many others are made from it.
+  const pending = new Set([expression]);
+  let isFound = false;
+  for (const next of pending) {
+    forEachLeaf(next, (leaf) => {
+      isFound ||= handedOut(leaf as Partial<Deferred>) !== undefined;
+      const inner = (leaf as Partial<Deferred>).expression;
+      if (inner) pending.add(inner);
+    });
+    if (isFound) break;
+  }
+  return isFound;
 }
 
 /** Binds `expression` to its sources as of now. */
@@ -170,12 +178,26 @@ export function resolve(expression: Unresolved): Resolved {
 }
 
 function withSources(expression: Unresolved): Resolved {
-  if (expression.kind !== undefined) return mapInputs(expression, withSources);
-  const leaf = expression as Partial<Deferred>;
-  const tensor = handedOut(leaf);
-  if (tensor) return bytesAt(currentBytes(tensor), 0, expression);
-  const inner = leaf.expression;
-  return inner ? withSources(inner) : expression as Bytes<Source>;
+  const root = lookedInto(expression);
+  if (root.kind === undefined) return root as Bytes<Source>;
+  return rewrite<UnresolvedLeaf, Bytes<Source>>(
+    root,
+    (node, visit) =>
+      node.kind === undefined ? node as Bytes<Source> : mapInputs(node, (input) => visit(lookedInto(input))),
+  );
+}
+
+/** What a leaf stands for as of now: the memory of a tensor that was handed out, bytes of a source, or an operation. */
+function lookedInto(expression: Unresolved): Unresolved {
+  while (expression.kind === undefined) {
+    const leaf = expression as Partial<Deferred>;
+    const tensor = handedOut(leaf);
+    if (tensor) return bytesAt(standingFor(originOf(leaf as Part).source, currentBytes(tensor)), 0, expression);
+    const inner = leaf.expression;
+    if (!inner) break;
+    expression = inner;
+  }
+  return expression;
 }
 
 /** Calls `visit` with each stored tensor that `part` is made from. */

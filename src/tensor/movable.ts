@@ -1,3 +1,5 @@
+import { mappingOf, verifiedCopy } from "./mappings.ts";
+
 /** A stored tensor of which a model hands out copies. */
 export interface Original {
   /** The copy that a user can write to, once there is one. The model then keeps it, since it may hold edits. */
@@ -85,11 +87,15 @@ export class Movable {
   current(): Uint8Array {
     const { bytes, former, elementBytes } = this.#shared;
     if (former?.bytes.length !== bytes.length) return this.#view();
-    const { bytes: old, snapshot } = former;
-    for (let at = this.#start; at < this.#end; at++) {
-      if (old[at] === snapshot[at]) continue;
+    const { snapshot } = former;
+    const start = this.#start;
+    const held = former.bytes.subarray(start, this.#end);
+    // What a rewritten file shows through its mapping must not be taken for edits.
+    const old = mappingOf(held) ? verifiedCopy(held) : held;
+    for (let at = start; at < this.#end; at++) {
+      if (old[at - start] === snapshot[at]) continue;
       const first = at - at % elementBytes;
-      const element = old.subarray(first, first + elementBytes);
+      const element = old.subarray(first - start, first - start + elementBytes);
       // An element that was edited in both places keeps the value in the copy, which is the one that the tensor shows.
       if (element.every((_, i) => bytes[first + i] === snapshot[first + i])) bytes.set(element, first);
       snapshot.set(element, first);

@@ -1,11 +1,12 @@
 import { withBuffer } from "../engine/buffers.ts";
 import { type Chunk, chunksOf, type Placement, type Stretch } from "../engine/chunks.ts";
 import type { Job } from "../engine/job.ts";
-import type { ByteSource, Resolved, Source } from "../engine/source.ts";
+import type { Resolved, Source } from "../engine/source.ts";
 import type { Piece } from "../engine/task.ts";
 import { TUNING } from "../engine/tuning.ts";
 import type { Layout } from "../format/header_writer.ts";
 import { type Bytes, firstLeafOf, isPlain } from "../tensor/expression.ts";
+import { backingFileOf, mappingOf, verifiedCopy } from "../tensor/mappings.ts";
 import { detached } from "../tensor/read.ts";
 import type { Sink } from "./sink.ts";
 import type { Watch } from "./watch.ts";
@@ -56,6 +57,7 @@ export class OutputFile {
   /** Writes `bytes`, which the caller may reuse afterwards. */
   async put(bytes: Uint8Array, byteOffset: number): Promise<void> {
     if (bytes.length === 0) return;
+    if (mappingOf(bytes)) return await this.#putMapped(bytes, byteOffset);
     const sink = this.#sink ?? await this.#start();
     const pending = this.#pending;
     if (
@@ -115,6 +117,14 @@ export class OutputFile {
     await sink.finish();
   }
 
+  /** A mapping goes through a buffer, since its file may change or shrink while a sink holds it. */
+  async #putMapped(bytes: Uint8Array, byteOffset: number): Promise<void> {
+    for (let done = 0; done < bytes.length; done += TUNING.chunkBytes) {
+      const byteLength = Math.min(TUNING.chunkBytes, bytes.length - done);
+      await withBuffer(byteLength, (buffer) => this.put(verifiedCopy(bytes, buffer, done), byteOffset + done));
+    }
+  }
+
   async #start(): Promise<Sink> {
     this.#sink = this.#open();
     await this.#sink.write(this.#layout.header, 0);
@@ -161,7 +171,8 @@ function* chunksInSourceOrder(placements: readonly Placement[], chunkBytes: numb
 /** Writes a stretch of long stored ranges without staging it, and returns whether it could. */
 async function writeUnchanged({ pieces, byteOffset, byteLength }: Stretch, sink: Sink): Promise<boolean> {
   const isLong = pieces.length === 1 || byteLength / pieces.length >= MIN_UNSTAGED_BYTES;
-  const isInMemory = ({ expression }: Piece): boolean => isPlain(expression) && expression.source instanceof Uint8Array;
+  const isInMemory = ({ expression }: Piece): boolean =>
+    isPlain(expression) && expression.source instanceof Uint8Array && !backingFileOf(expression.source);
   if (isLong && pieces.every(isInMemory)) {
     for (const { expression, start, end, at } of pieces) {
       const { source, byteOffset: from } = expression as Bytes<Uint8Array>;
@@ -173,7 +184,8 @@ async function writeUnchanged({ pieces, byteOffset, byteLength }: Stretch, sink:
   }
   const [{ expression, start }] = pieces;
   if (pieces.length > 1 || !isPlain(expression)) return false;
-  const source = expression.source as ByteSource;
+  const { source } = expression;
+  if (source instanceof Uint8Array) return false;
   const copied = sink.copy?.(source, { byteOffset: expression.byteOffset + start, byteLength }, byteOffset) ?? false;
   if (copied) source.verify?.();
   return copied;

@@ -1,10 +1,13 @@
 // A caller's arrays are written while the caller runs on. A file must not get some old values and some new.
+import { PAGE_BYTES } from "../engine/buffers.ts";
 import { sourcesOf } from "../engine/order.ts";
 import { type Resolved, someLeaf, type Source } from "../engine/source.ts";
 import type { Piece } from "../engine/task.ts";
 import { Fault } from "../format/errors.ts";
 import { quote } from "../format/text.ts";
 import { type Bytes, forEachLeaf, mapLeaves } from "../tensor/expression.ts";
+import { backingFileOf, guarded, verifiedCopy } from "../tensor/mappings.ts";
+import { readFrom } from "../tensor/read.ts";
 import type { Item } from "./inputs.ts";
 
 /** If all arrays together are no larger than this, every byte is hashed. */
@@ -15,6 +18,8 @@ const MAX_SAMPLES = 32;
 /** Where each sample lies in its share of an array. Even steps could land in one column, or in one half of every F64. */
 const PLACES = Float64Array.from({ length: MAX_SAMPLES }, (_, i) => i + i * 0.6180339887 % 1);
 
+const page = new Uint8Array(PAGE_BYTES);
+
 /** A hash of `bytes`: of all of them if there are at most `exactBytes`, and else of samples. */
 export function fingerprintOf(bytes: Uint8Array, exactBytes = 0): number {
   const { length } = bytes;
@@ -22,15 +27,31 @@ export function fingerprintOf(bytes: Uint8Array, exactBytes = 0): number {
   const samples = Math.min(MAX_SAMPLES, Math.max(MIN_SAMPLES, Math.ceil(words / 16)));
   const count = length <= exactBytes ? words : Math.min(words, samples);
   const share = words / count;
+  const wordAt = wordReaderOf(bytes);
   let hash = length;
   for (let i = 0; i < count; i++) {
     let word = i;
     if (count < words) word = i === count - 1 ? words - 1 : Math.floor(PLACES[i] * share);
-    const at = 4 * word;
-    hash = Math.imul(hash ^ (bytes[at] | bytes[at + 1] << 8 | bytes[at + 2] << 16 | bytes[at + 3] << 24), 0x9e3779b1);
+    hash = Math.imul(hash ^ wordAt(4 * word), 0x9e3779b1);
     hash ^= hash >>> 15;
   }
   return hash;
+}
+
+/** Reads 32-bit words at ascending offsets. A mapping is not touched, but copied from a page at a time. */
+function wordReaderOf(bytes: Uint8Array): (at: number) => number {
+  const input = guarded(bytes);
+  let start = 0;
+  let part = input === bytes ? bytes : page.subarray(0, 0);
+  return (at) => {
+    if (at >= start + part.length && input !== bytes) {
+      start = at;
+      part = page.subarray(0, Math.min(page.length, bytes.length - at));
+      readFrom(input, part, at);
+    }
+    const i = at - start;
+    return part[i] | part[i + 1] << 8 | part[i + 2] << 16 | part[i + 3] << 24;
+  };
 }
 
 /** The fault for a tensor whose memory changed before it was written. */
@@ -54,7 +75,7 @@ export class Watch {
     this.#exactBytes = arrays.reduce((sum, { length }) => sum + length, 0) <= EXACT_BYTES ? EXACT_BYTES : 0;
     for (const bytes of arrays) {
       if (known.has(bytes)) continue;
-      if (snapshot) this.#copies.set(bytes, new Uint8Array(bytes));
+      if (snapshot) this.#copies.set(bytes, verifiedCopy(bytes));
       else this.#fingerprints.set(bytes, fingerprintOf(bytes, this.#exactBytes));
     }
   }
@@ -74,6 +95,7 @@ export class Watch {
     for (const source of sourcesOf({ pieces })) {
       const known = this.#fingerprints.get(source);
       if (known === undefined || fingerprintOf(source as Uint8Array, this.#exactBytes) === known) continue;
+      backingFileOf(source as Uint8Array)?.verifyInPlace();
       const reads = ({ content }: Item): boolean =>
         !("load" in content) && someLeaf(content, (leaf) => leaf.source === source);
       throw changedMeanwhile(

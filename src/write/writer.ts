@@ -4,6 +4,7 @@ import type { Declared, Layout } from "../format/header_writer.ts";
 import { mustBe } from "../format/options.ts";
 import { quote } from "../format/text.ts";
 import { rawBytes } from "../tensor/arrays.ts";
+import { backingFileOf } from "../tensor/mappings.ts";
 import { currentBytes, Tensor } from "../tensor/tensor.ts";
 import { checkWholeRows, isGrowing, rowBytesOf, settleGrowing } from "./growing.ts";
 import { OutputFile, type WriteContext } from "./output.ts";
@@ -103,6 +104,7 @@ export class StreamingWriter implements Writer {
       if (isGrowing(slot.tensor)) checkWholeRows(slot.tensor, data);
       await slot.output.put(bytes, this.#claim(slot, bytes.length));
       if (fingerprintOf(bytes) !== before) {
+        backingFileOf(bytes)?.verifyInPlace();
         throw changedMeanwhile(name, "Await each write before you use its memory again.");
       }
     });

@@ -1,6 +1,6 @@
 // Expressions that are far deeper and wider than usual, through the public jobs, here and on workers.
 import assert from "node:assert/strict";
-import { existsSync } from "node:fs";
+import { existsSync, writeFileSync } from "node:fs";
 import { test } from "node:test";
 import { deserialize, open, save, serialize, Tensor } from "../../mod.ts";
 import { pool } from "../../src/engine/pool.ts";
@@ -51,7 +51,10 @@ test("four dozen adapters are merged and quantized in one pass, on workers", asy
   using at = scratch();
   const [rows, columns] = [40, 28_672];
   const base = modelOf({ [WEIGHT]: integers([rows, columns], 0) });
-  const adapters = Array.from({ length: 48 }, (_, i) => adapterOf(integers([2, columns], i), rows, i));
+  const adapters = Array.from({ length: 48 }, (_, i) => {
+    writeFileSync(at(`adapter${i}`), serialize(adapterOf(integers([2, columns], i), rows, i).model));
+    return { model: open(at(`adapter${i}`)) };
+  });
   let stepwise = base;
   for (let i = 0; i < 48; i += 4) stepwise = modelOf(await mergeAdapters(stepwise, adapters.slice(i, i + 4)));
 

@@ -9,6 +9,7 @@ import { type ByteSource, changedSinceOpening, type Share, stampOf } from "../..
 import { ioLanes } from "../../engine/tuning.ts";
 import { explain, Fault, type TensorfileError } from "../../format/errors.ts";
 import { SNIFF_BYTES } from "../../format/wrong_file.ts";
+import type { BackingFile } from "../../tensor/mappings.ts";
 import { acquire, adopt, closeIfIdle, type Descriptor, release, tieToThread } from "./descriptors.ts";
 import { DirectReader } from "./direct_reader.ts";
 import { anchored } from "./paths.ts";
@@ -25,7 +26,7 @@ const TICK_MS = 20;
 const reads = new Limiter(ioLanes);
 
 /** A file as it was when it was opened. Its descriptors come and go, and each new one must find the same file. */
-export class OpenFile implements ByteSource {
+export class OpenFile implements ByteSource, BackingFile {
   readonly path: string;
   readonly byteLength: number;
   /** Tells this version of the file from any other. */
@@ -88,10 +89,10 @@ export class OpenFile implements ByteSource {
       const { fd, stats } = openWithStats(this.#anchoredPath, direct);
       if (this.#isSame(stats)) return adopt(fd, direct, this.#descriptors);
       closeSync(fd);
-      throw this.#changed();
+      throw this.changed();
     } catch (error) {
       if (shared) return acquire(shared);
-      throw codeOf(error) === "ENOENT" ? this.#changed() : systemError("read", this.path, error);
+      throw codeOf(error) === "ENOENT" ? this.changed() : systemError("read", this.path, error);
     }
   }
 
@@ -166,7 +167,7 @@ export class OpenFile implements ByteSource {
 
   verify(): void {
     tieToThread();
-    if (!this.#isUnchanged(this.withDescriptor((fd) => fstatSync(fd)))) throw this.#changed();
+    if (!this.#isUnchanged(this.withDescriptor((fd) => fstatSync(fd)))) throw this.changed();
     if (this.#start) this.#verifyStart(this.#start);
   }
 
@@ -176,12 +177,18 @@ export class OpenFile implements ByteSource {
     this.readIntoSync(now, 0);
     if (Buffer.compare(now, start) === 0) return;
     this.#start = start;
-    throw this.#changed();
+    throw this.changed();
   }
 
-  /** Like `verify`, for a mapping, which needs no descriptor and does not mind what the path leads to by now. */
+  /** Like `verify`, for bytes that are in memory already. Those stay good if the path now leads to another file. */
   verifyInPlace(): void {
-    if (this.#descriptors.length > 0 || this.isAtPath()) this.verify();
+    if (this.#descriptors.length > 0) return this.verify();
+    try {
+      if (this.isAtPath()) this.verify();
+    } catch (error) {
+      // It may have been replaced just before `verify` opened it again.
+      if (this.isAtPath()) throw error;
+    }
   }
 
   /** Whether the path still leads to this file, changed or not. */
@@ -206,11 +213,11 @@ export class OpenFile implements ByteSource {
   }
 
   #progress(count: number): number {
-    if (count === 0) throw this.#changed();
+    if (count === 0) throw this.changed();
     return count;
   }
 
-  #changed(): TensorfileError {
+  changed(): TensorfileError {
     return explain("read", changedSinceOpening(), this.path);
   }
 }

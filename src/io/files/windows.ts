@@ -1,9 +1,9 @@
 import { mapFile, maxMappedBytes } from "../../../ffi/mapping.ts";
-import { noteMapping } from "../../engine/mapped.ts";
 import { lastAtMost } from "../../engine/ranges.ts";
 import type { Listing } from "../../listing/listing.ts";
 import type { Stored } from "../../listing/part.ts";
 import { tooLarge } from "../../listing/read.ts";
+import { noteMapping } from "../../tensor/mappings.ts";
 import type { OpenFile } from "./open_file.ts";
 
 /** Just under Bun's limit on a buffer. Each window costs Deno a full collection, so they are as large as can be. */
