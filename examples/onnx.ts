@@ -37,5 +37,5 @@ const session = await ort.InferenceSession.create(matMulGraph());
 const { y } = await session.run({ x, w });
 await session.release();
 
-await save(output, { sums: { dtype: "F32", shape: y.dims, data: y.data as Float32Array } });
+await save(output, { sums: y });
 console.log(open(output).get("sums"));

@@ -16,13 +16,23 @@ export { type ErrorCode, TensorfileError } from "./format/errors.ts";
 export type { Metadata } from "./format/header_scanner.ts";
 export { deserializeRaw, type RawFile, type RawTensor } from "./format/raw.ts";
 export type { Description } from "./format/shape.ts";
+export type { OnnxRuntimeTensor } from "./formats/onnx/runtime.ts";
 export type { JobOptions, Progress } from "./engine/job_options.ts";
 export { deserialize } from "./model/in_memory.ts";
 export { serialize } from "./write/serialize.ts";
 export { type SerializeOptions } from "./write/serialize.ts";
 export type { Model } from "./model/model.ts";
 export type { ModelSource, ReadOptions, TensorsByName } from "./model/model_source.ts";
-export type { Fields, LazyTensor, Named, Nested, Savable, TensorData, TensorLike } from "./write/nested.ts";
+export type {
+  Fields,
+  LazyTensor,
+  Named,
+  Nested,
+  Savable,
+  TensorData,
+  TensorLike,
+  TensorValues,
+} from "./write/nested.ts";
 export type { TensorInfo } from "./listing/part.ts";
 export { bind, type Bindable, bindCopies, checkSchema, defineSchema } from "./schema/bind.ts";
 export type * from "./schema/types.ts";

@@ -4,14 +4,18 @@ import { aboutTensor, UsageError } from "../format/errors.ts";
 import { isIterable, isRecord, mustBe } from "../format/options.ts";
 import type { Description } from "../format/shape.ts";
 import { quote } from "../format/text.ts";
+import { fromOnnxRuntime, isOnnxRuntimeTensor, type OnnxRuntimeTensor } from "../formats/onnx/runtime.ts";
 import { ModelSource } from "../model/model_source.ts";
 import { dtypeOfArray } from "../tensor/arrays.ts";
 import { Tensor } from "../tensor/tensor.ts";
 
+/** The values of a tensor whose dtype and shape have been declared. */
+export type TensorValues = Tensor | ArrayBufferView | OnnxRuntimeTensor;
+
 /** A tensor that is made when its turn to be written comes, and then let go. */
 export interface LazyTensor extends Description {
   /** Gives a tensor of the declared dtype and shape, or its data. */
-  load(): Tensor | ArrayBufferView | Promise<Tensor | ArrayBufferView>;
+  load(): TensorValues | Promise<TensorValues>;
 }
 
 /** The arguments of `new Tensor` as one object. */
@@ -21,7 +25,7 @@ export interface TensorData extends Description {
 }
 
 /** A tensor in memory. A typed array is one with a single axis. */
-export type TensorLike = Tensor | TensorData | ArrayBufferView;
+export type TensorLike = Tensor | TensorData | ArrayBufferView | OnnxRuntimeTensor;
 
 /** Values by name: a record, a `Map`, or any iterable of pairs. */
 export type Named<T> = Readonly<Record<string, T>> | Iterable<readonly [string, T]>;
@@ -83,9 +87,12 @@ export function flatten(tensors: Exclude<Savable, ModelSource>): [string, Tensor
   function visit(value: unknown, path: string | undefined): void {
     const name = path ?? "";
     const tensor = tensorOf(name, value);
-    if (tensor) return void found.push([name, tensor]);
+    if (tensor) {
+      found.push([name, tensor]);
+      return;
+    }
     const isGroup = isRecord(value) || value instanceof Map || (Array.isArray(value) && typeof value[0] !== "number");
-    const pairs = !isGroup ? [] : value instanceof Map ? [...value] : Object.entries(value);
+    const pairs = isGroup ? membersOfGroup(value) : [];
     if (pairs.length > 0 || spellings.has(value as object)) return enter(value as object, pairs, path);
     const advice = value instanceof ModelSource
       ? "To save several models as one, use merge()."
@@ -93,12 +100,18 @@ export function flatten(tensors: Exclude<Savable, ModelSource>): [string, Tensor
     throw mustBe(`The value of ${quote(name)}`, "a tensor or a group of them", value, advice);
   }
 
-  if (isDescribed(tensors)) throw new UsageError("A tensor needs a name: write { name: tensor }.");
+  if (isDescribed(tensors) || isOnnxRuntimeTensor(tensors)) {
+    throw new UsageError("A tensor needs a name: write { name: tensor }.");
+  }
   enter(
     tensors,
     spellings.has(tensors) ? Object.entries(tensors) : pairsOf<unknown>(tensors as Named<unknown>, "The tensors"),
   );
   return found;
+}
+
+function membersOfGroup(group: object): [string, unknown][] {
+  return group instanceof Map ? [...group] : Object.entries(group);
 }
 
 function joined(outer: string | undefined, step: string): string | undefined {
@@ -111,9 +124,15 @@ function isDescribed(value: unknown): value is Partial<TensorData & LazyTensor> 
 
 function tensorOf(name: string, value: unknown): Tensor | LazyTensor | undefined {
   if (value instanceof Tensor) return value;
+  if (isOnnxRuntimeTensor(value)) return aboutTensor(name, () => fromOnnxRuntime(value));
   const dtype = dtypeOfArray(tagOf(value));
   if (dtype) return new Tensor(dtype, [(value as Uint8Array).length], value as Uint8Array);
   if (!isDescribed(value)) return undefined;
   if (typeof value.load === "function") return value as LazyTensor;
   return aboutTensor(name, () => new Tensor(value.dtype, value.shape, value.data!));
+}
+
+/** `values` as a `Tensor` if they are one of ONNX Runtime, and else as they are. */
+export function ownValuesOf(values: TensorValues): Tensor | ArrayBufferView {
+  return isOnnxRuntimeTensor(values) ? fromOnnxRuntime(values) : values;
 }

@@ -9,7 +9,7 @@ import { arrange, arrangeDeclared, type LayoutOptions, type Omissions, type Rese
 import type { Commit } from "./commit/commit.ts";
 import { declareGrowing, isGrowing, type TensorDeclaration } from "./growing.ts";
 import type { Inputs, Item } from "./inputs.ts";
-import { type LazyTensor, type Named, pairsOf } from "./nested.ts";
+import { type LazyTensor, type Named, ownValuesOf, pairsOf } from "./nested.ts";
 import type { Destination } from "./sink.ts";
 import { Watch } from "./watch.ts";
 import { StreamingWriter, type Writer, type Written } from "./writer.ts";
@@ -94,7 +94,7 @@ export async function writeInputs(
 }
 
 async function load({ name, dtype, shape }: Item, lazy: LazyTensor): Promise<Tensor> {
-  const data = await lazy.load();
+  const data = ownValuesOf(await lazy.load());
   const tensor = data instanceof Tensor ? data : new Tensor(dtype, shape, data);
   if (tensor.dtype === dtype && String(tensor.shape) === String(shape)) return tensor;
   throw new UsageError(
