@@ -50,6 +50,8 @@ export interface Container extends Findings {
   readonly dataFiles: Map<string, Extent | undefined>;
   /** Why loading it takes code from elsewhere, if its reader has seen that. */
   needsCode?: string;
+  /** What shows that it is quantized, if only its own loader knows which tensors are codes and which are their scales. */
+  hiddenQuantization?: string;
   gguf?: ReadonlyMap<string, GgufValue>;
 }
 

@@ -54,6 +54,13 @@ export interface JoinRequest extends NamingRequest {
 /** Names the tensors of all `shards` together. Throws a `Fault`. */
 export function joinContainers(shards: readonly ListedContainer[], request: JoinRequest): Joined {
   const containers = shards.map(({ container }) => container);
+  const hidden = containers.find(({ hiddenQuantization }) => hiddenQuantization)?.hiddenQuantization;
+  if (hidden && request.dequantize) {
+    throw new Fault(
+      "scaled-weight",
+      `${hidden}, so it is quantized in a way that we do not decode. Take the unquantized model.`,
+    );
+  }
   const files = [...shards.map(({ listing }) => listing), ...request.otherFiles];
   const dataFiles = new Map(
     containers.some(({ dataFiles }) => dataFiles.size > 0) ? files.map((file) => [file.source, file]) : [],

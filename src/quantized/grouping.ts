@@ -67,6 +67,9 @@ interface Candidate<T> extends Weight<T> {
 /** A cheap first test, which every name that matters without a telling dtype passes. */
 const HINT = /_scale|scale[_d]|zero_point|absmax|quant|SCB$|q_?weight$|_packed$|W_q$|data$/;
 
+/** What ONNX Runtime's quantizers add to a weight's name for its codes. Its scales have the name without that. */
+const CODES_ENDING = /(?<=.)_(?:quantized|Q[248])$/;
+
 /** These keep the work in proportion to the size of the header. Real layers stay far below them. */
 const MAX_SHARED = 64;
 const MAX_STEM_LENGTH = 256;
@@ -164,12 +167,14 @@ function layerWeight<T extends Listed>(module: string, members: readonly Member<
 
 /** How the leaves of a tensor's companions start: `down_proj_blocks` has `down_proj_scales`. */
 function stemOf(leaf: string): string {
-  return leaf.replace(/[._]?blocks$/, "") || "blocks";
+  return leaf.replace(/[._]?blocks$/, "").replace(CODES_ENDING, "") || "blocks";
 }
 
 /** Quantized tensors under other names, such as the stacked experts `down_proj` or `down_proj_blocks`. */
 function otherWeights<T extends Listed>(module: string, members: readonly Member<T>[]): Candidate<T>[] {
-  const mains = members.filter(({ tensor, leaf }) => isCodeDtype(tensor.dtype) && !QUANTIZER_WORD.test(leaf));
+  const mains = members.filter(({ tensor, leaf }) =>
+    isCodeDtype(tensor.dtype) && (CODES_ENDING.test(leaf) || !QUANTIZER_WORD.test(leaf))
+  );
   const stems = new Map(mains.map((main) => [stemOf(main.leaf), main]));
   const own = new Map<Member<T>, Member<T>[]>(mains.map((main) => [main, []]));
   const loose: Member<T>[] = [];
