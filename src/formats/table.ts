@@ -6,6 +6,7 @@ import { ZERO } from "./distributed/zero.ts";
 import type { ModelFormat } from "./format.ts";
 import { GGUF } from "./gguf/format.ts";
 import { NPY } from "./numpy/format.ts";
+import { ONNX } from "./onnx/format.ts";
 import { ARCHIVE } from "./pytorch/archive.ts";
 import { PICKLE } from "./pytorch/plain_pickle.ts";
 import { PIPELINE, SAFETENSORS } from "./safetensors/format.ts";
@@ -21,6 +22,7 @@ export type Format =
   | "npy"
   | "npz"
   | "gguf"
+  | "onnx"
   | "dcp"
   | "dcp-safetensors"
   | "dtensor"
@@ -35,6 +37,7 @@ export const FORMATS: readonly ModelFormat[] = [
   PICKLE,
   NPY,
   GGUF,
+  ONNX,
   TAR,
   DCP,
   DCP_SAFETENSORS,

@@ -8,8 +8,6 @@ const SIGNATURES: readonly (readonly [what: string, ending: RegExp | undefined, 
   ["an ONNX Runtime model", undefined, /^[^]{4}ORTM/],
   ["an ExecuTorch program", undefined, /^[^]{4}ET\d\d/],
   ["a model in a format of ggml's from before GGUF", undefined, /^(?:lmgg|fmgg|tjgg)/],
-  // deno-lint-ignore no-control-regex
-  ["an ONNX model", /\.onnx$/i, /^\x08/],
   ["a Flax checkpoint in MessagePack", /\.msgpack$/i, /^[\x80-\x8f\xde\xdf]/],
   ["a TensorFlow graph", /\.pb$/i, /^/],
   ["the data of a TensorFlow checkpoint", /\.data-\d+-of-\d+$/, /^/],
