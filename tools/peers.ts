@@ -2,7 +2,7 @@
 import { execFileSync, spawnSync } from "node:child_process";
 import { createHash } from "node:crypto";
 import { existsSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import process from "node:process";
 import { CACHE, fromNpm } from "./installed.ts";
 
@@ -76,13 +76,13 @@ const OWNER_PACKAGES = [
   "setuptools",
 ];
 
-/** A Python that has those too. The first call installs them. */
-export function ownersPython(): string {
-  const prefix = join(peer("python"), "../../owners");
+/** A Python that has the peers and `packages`, in an environment called `name`. The first call installs them. */
+function pythonWith(name: string, packages: readonly string[]): string {
+  const prefix = join(peer("python"), "../..", name);
   const python = join(prefix, "bin/python");
   if (!existsSync(join(prefix, "complete"))) {
     execFileSync(peer("python"), ["-m", "venv", "--system-site-packages", prefix]);
-    execFileSync(python, ["-m", "pip", "install", "--quiet", "--no-build-isolation", ...OWNER_PACKAGES], {
+    execFileSync(python, ["-m", "pip", "install", "--quiet", "--no-build-isolation", ...packages], {
       stdio: "inherit",
     });
     writeFileSync(join(prefix, "complete"), "");
@@ -90,15 +90,29 @@ export function ownersPython(): string {
   return python;
 }
 
-/** The folder of a model from huggingface.co, in the standard client's cache. */
-export function realModel(name: string, ...more: string[]): string {
-  const code = "import os, sys; from huggingface_hub import hf_hub_download as get\n" +
-    "print(os.path.dirname([get(sys.argv[1], file) for file in sys.argv[2:]][0]))";
-  return execFileSync(peer("python"), ["-c", code, name, "config.json", "model.safetensors", ...more], {
+/** A Python that has those libraries too. */
+export function ownersPython(): string {
+  return pythonWith("owners", OWNER_PACKAGES);
+}
+
+/** A Python that has the library of ONNX. */
+export function onnxPython(): string {
+  return pythonWith("onnx-1.24.0", ["onnx==1.24.0"]);
+}
+
+/** The path of a file from huggingface.co, in the standard client's cache. The `others` are downloaded too. */
+export function hubFile(repository: string, name: string, ...others: string[]): string {
+  const code = "import sys; from huggingface_hub import hf_hub_download as get\n" +
+    "print([get(sys.argv[1], file) for file in sys.argv[2:]][0])";
+  return execFileSync(peer("python"), ["-c", code, repository, name, ...others], {
     encoding: "utf8",
     stdio: ["ignore", "pipe", "pipe"],
-  })
-    .trim();
+  }).trim();
+}
+
+/** The folder of a model from there. */
+export function realModel(name: string, ...more: string[]): string {
+  return dirname(hubFile(name, "config.json", "model.safetensors", ...more));
 }
 
 /** Each version of Node that is tested, with its program. conda-forge's Node 26 has FFI only behind a flag. */

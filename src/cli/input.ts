@@ -1,11 +1,12 @@
 // What the commands that read a model have in common.
 
+import { wrappersOf } from "../architectures/wrappers.ts";
 import type { JobOptions } from "../engine/job_options.ts";
 import { escapeText, quote, quoteSome } from "../format/text.ts";
 import { adviceOf, NOT_SELECTED } from "../formats/advice.ts";
 import { isUrl, openInput } from "../open/input.ts";
 import type { InputRequest } from "../open/open_model.ts";
-import { type AnyModel, checkSelectApplies } from "../open/summary.ts";
+import { AnyModel, checkSelectApplies } from "../open/summary.ts";
 import type { Arguments, CommandUsage } from "./arguments.ts";
 
 /** The option that chooses among the models of a folder. */
@@ -57,27 +58,35 @@ export async function openOperand(args: Arguments, options?: Parameters<typeof o
 }
 
 /** Sentences on how the names came about, and on what the model lacks of its input. */
-export function notesOf({ summary }: Pick<AnyModel, "summary">): string[] {
-  const { prefix, wrapperPrefix, wrapperSteps, trainingState, choices, suggestions, skipped, notes } = summary;
+export function notesOf(model: Pick<AnyModel, "summary">): string[] {
+  const { prefix, wrapperPrefix, wrapperSteps, trainingState, choices, suggestions, skipped } = model.summary;
   const unread = skipped.filter(({ what }) => what !== NOT_SELECTED).map(({ path }) => path);
+  const notes = [...model.summary.notes];
+  if (prefix !== undefined) notes.push(`Cut ${quote(`${prefix}.`)} off the names.`);
+  if (wrapperPrefix) notes.push(`Dropped ${quote(wrapperPrefix)}, which a training wrapper had put before every name.`);
+  if (wrapperSteps) notes.push(`Dropped ${quoteSome(wrapperSteps)}, which training wrappers had put inside the names.`);
+  if (model instanceof AnyModel) notes.push(...keptWrapperNotesOf(model));
+  if (trainingState) {
+    notes.push(
+      `Took the weights, and left the state of the training run: ${quoteSome(trainingState)}. ` +
+        'For the optimizer, use { select: "optimizer" }.',
+    );
+  }
+  if (unread.length > 0) notes.push(`Did not read ${quoteSome(unread, 3)}.`);
+  if (choices.length > 0) {
+    notes.push(`Kept every part. To take one, use --select with: ${escapeText(choices.slice(0, 20).join(", "))}.`);
+  }
+  if (suggestions.length > 0) notes.push(adviceOf(suggestions).trim());
+  return notes;
+}
+
+/** Opening drops what training wrappers have added to a checkpoint's names, but never renames those of safetensors. */
+function keptWrapperNotesOf(model: AnyModel): string[] {
+  if (model.summary.format !== "safetensors") return [];
+  const { prefix, steps } = wrappersOf([...model.keys()]);
+  const added = prefix ? [prefix, ...steps] : steps;
+  if (added.length === 0) return [];
   return [
-    ...notes,
-    ...prefix === undefined ? [] : [`Cut ${quote(`${prefix}.`)} off the names.`],
-    ...wrapperPrefix === undefined
-      ? []
-      : [`Dropped ${quote(wrapperPrefix)}, which a training wrapper had put before every name.`],
-    ...wrapperSteps ? [`Dropped ${quoteSome(wrapperSteps)}, which training wrappers had put inside the names.`] : [],
-    ...trainingState
-      ? [
-        `Took the weights, and left the state of the training run: ${
-          quoteSome(trainingState)
-        }. For the optimizer, use { select: "optimizer" }.`,
-      ]
-      : [],
-    ...unread.length > 0 ? [`Did not read ${quoteSome(unread, 3)}.`] : [],
-    ...choices.length > 0
-      ? [`Kept every part. To take one, use --select with: ${escapeText(choices.slice(0, 20).join(", "))}.`]
-      : [],
-    ...suggestions.length > 0 ? [escapeText(adviceOf(suggestions).trim())] : [],
+    `The names have ${quoteSome(added)}, as from a training wrapper, which no loader expects. convert drops that.`,
   ];
 }

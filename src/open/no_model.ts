@@ -36,15 +36,11 @@ export function* explainNoModel(
   }
   if (below.length > 0) return ambiguous(path, below);
 
-  if (models.length > 0 && readable.length > 1) {
-    return fail("file-not-found", `it holds only ${quoteSome(models)}, in formats that we do not read.`);
-  }
   if (models.length > 0) {
-    return fail(
-      "file-not-found",
-      `the folder holds no safetensors model, only ${quoteSome(models)}. ` +
-        "`tensorfile convert` makes one of a checkpoint, and openModel() opens one as it is.",
-    );
+    const advice = readable.length > 1
+      ? "We do not read such files. Download the safetensors version."
+      : "If that is a checkpoint, `tensorfile convert` makes one of it, and openModel() opens it as it is.";
+    return fail("file-not-found", `the folder holds no safetensors model, only ${quoteSome(models)}. ${advice}`);
   }
   if (weights.length > 0) {
     const detail = `it holds only the state of a training run: ${quoteSome(weights)}. To open such a file, name it.`;

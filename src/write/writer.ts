@@ -7,6 +7,7 @@ import { rawBytes } from "../tensor/arrays.ts";
 import { backingFileOf } from "../tensor/mappings.ts";
 import { currentBytes, Tensor } from "../tensor/tensor.ts";
 import { checkWholeRows, isGrowing, rowBytesOf, settleGrowing } from "./growing.ts";
+import { ownValuesOf, type TensorValues } from "./nested.ts";
 import { OutputFile, type WriteContext } from "./output.ts";
 import type { Destination, Placed, Spool } from "./sink.ts";
 import { changedMeanwhile, fingerprintOf } from "./watch.ts";
@@ -27,7 +28,7 @@ export interface Writer extends AsyncDisposable {
    * Adds `data` to the end of a tensor: whole rows or raw bytes, if its rows are not counted yet. The memory may be reused
    * once this resolves.
    */
-  write(name: string, data: Tensor | ArrayBufferView): Promise<void>;
+  write(name: string, data: TensorValues): Promise<void>;
   /** Checks that every tensor is complete, and makes the result appear. */
   close(): Promise<Written>;
   /** Gives up, and leaves what was there before. Disposing of an open writer does the same, and throws if it was complete. */
@@ -88,9 +89,10 @@ export class StreamingWriter implements Writer {
     return this.#madeSlots;
   }
 
-  write(name: string, data: Tensor | ArrayBufferView): Promise<void> {
-    const before = fingerprintOfData(data);
+  write(name: string, values: TensorValues): Promise<void> {
+    const before = fingerprintOfData(values);
     return this.#enqueue(async () => {
+      const data = ownValuesOf(values);
       const slot = this.#slots.get(name);
       if (typeof name !== "string") throw mustBe("A tensor's name", "a string", name, "Use write(name, data).");
       if (!slot) throw new UsageRangeError(`Cannot write the tensor ${quote(name)}: it was not declared.`);
@@ -224,8 +226,9 @@ export class StreamingWriter implements Writer {
 }
 
 /** Data of the wrong kind has no fingerprint. It is refused later, when its turn to be written comes. */
-function fingerprintOfData(data: Tensor | ArrayBufferView): number | undefined {
+function fingerprintOfData(values: TensorValues): number | undefined {
   try {
+    const data = ownValuesOf(values);
     if (data instanceof Tensor) return fingerprintOf(currentBytes(data));
     if (!ArrayBuffer.isView(data)) return fingerprintOf(rawBytes("U8", data));
     return fingerprintOf(new Uint8Array(data.buffer, data.byteOffset, data.byteLength));

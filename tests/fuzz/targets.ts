@@ -14,6 +14,7 @@ import { sha256 } from "../../src/engine/digests.ts";
 import { messageOf } from "../../src/integrity/seal.ts";
 import * as make from "../checkpoints.ts";
 import * as ranks from "../distributed.ts";
+import * as onnx from "../onnx.ts";
 import { f32, rawFile, ROOT } from "../support.ts";
 import { mutate } from "./mutate.ts";
 
@@ -172,6 +173,25 @@ const GGUF_WORDS = [
   ...[0, 32, 2 ** 53].map(ranks.u64),
   ranks.ggufString("general.alignment"),
 ];
+const ONNX_WORDS = [
+  ...[0, 1, 8, 23, 27, 2 ** 31, 2 ** 53, -1].flatMap((value) => [onnx.number(1, value), onnx.number(2, value)]),
+  ...["../w", "data", "", "1e3"].flatMap((value) => ["location", "offset"].map((key) => onnx.entry(13, key, value))),
+  ...[3, 4, 5, 7, 9, 10, 11].map((field) => onnx.bytes(field, onnx.floats(1, 2))),
+  onnx.number(14, 1),
+];
+const ONNX_TENSORS = [
+  onnx.tensor("w", 1, [2], onnx.raw(onnx.floats(1, 2))),
+  onnx.tensor("w", 7, [2], onnx.bytes(7, onnx.varint(-1), onnx.varint(300))),
+  onnx.tensor("w", 27, [4], onnx.bytes(5, "\x01\x02\x03\x3f")),
+  onnx.tensor("w", 1, [2], onnx.external({ location: "data/w.bin", offset: 4 })),
+];
+
+/** Most changes to a whole file only break the length of a message, so half of them are made inside one tensor. */
+function onnxCase(random) {
+  if (random(2)) return mutate(random, [onnx.EVERY_STORAGE], ONNX_WORDS);
+  return onnx.onnx([onnx.bytes(5, mutate(random, ONNX_TENSORS, ONNX_WORDS))]);
+}
+
 const CONFIGS = ['{"dtype": "float32", "a": [{"torch_dtype": "half"}], "quantization_config": {"b": 1}, "c": NaN}'];
 
 /** `filesOf` makes a folder's files, and passes each pickle through the function that it is given. */
@@ -276,6 +296,12 @@ export const TARGETS = {
   gguf(random, path) {
     writeFileSync(path, bytesOf(mutate(random, GGUFS, GGUF_WORDS)));
     readAll(path, { skipUnsupported: true });
+  },
+  onnx(random, path) {
+    mkdirSync(join(path, "data"), { recursive: true });
+    writeFileSync(join(path, "data/w.bin"), onnx.EVERY_STORAGE_DATA, "latin1");
+    writeFileSync(join(path, "model.onnx"), onnxCase(random), "latin1");
+    readAll(join(path, "model.onnx"), { skipUnsupported: true });
   },
   config: inner((random) =>
     editConfig(bytesOf(mutate(random, CONFIGS, JSON_WORDS)), { dtype: "BF16", isDequantized: true })
