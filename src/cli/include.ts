@@ -1,9 +1,9 @@
 // Taking some of a model's tensors, by patterns of their names.
 import { TensorfileError, UsageRangeError } from "../format/errors.ts";
 import { quoteSome } from "../format/text.ts";
-import { ModelSource } from "../model/model_source.ts";
+import type { ModelSource } from "../model/model_source.ts";
 import { matching, patternOf } from "../ops/patterns.ts";
-import { Arguments, type CommandUsage } from "./arguments.ts";
+import type { Arguments, CommandUsage } from "./arguments.ts";
 
 /** The options for that. */
 export const INCLUDE_OPTIONS: CommandUsage["options"] = {

@@ -35,7 +35,7 @@ export interface ContainerSummary extends Naming {
 }
 
 /** The model that some containers make. */
-export interface Joined {
+export interface JoinedCheckpoint {
   readonly tensors: ReadonlyMap<string, Stored>;
   readonly metadata: Metadata;
   readonly summary: ContainerSummary;
@@ -52,7 +52,7 @@ export interface JoinRequest extends NamingRequest {
 }
 
 /** Names the tensors of all `shards` together. Throws a `Fault`. */
-export function joinContainers(shards: readonly ListedContainer[], request: JoinRequest): Joined {
+export function joinContainers(shards: readonly ListedContainer[], request: JoinRequest): JoinedCheckpoint {
   const containers = shards.map(({ container }) => container);
   const hidden = containers.find(({ hiddenQuantization }) => hiddenQuantization)?.hiddenQuantization;
   if (hidden && request.dequantize) {
@@ -112,7 +112,7 @@ function unreadOf({ dtype, shape }: Description): Resolved {
  * Checks the members that some tensors start in, each once. An optimizer's state is often most of a checkpoint. Members
  * that must be waited for check themselves.
  */
-function checker(shards: readonly ListedContainer[]): Joined["checkCrcs"] {
+function checker(shards: readonly ListedContainer[]): JoinedCheckpoint["checkCrcs"] {
   return function* (tensors) {
     const starts = new Map<Source, number[]>();
     const note = ({ source, byteOffset, byteLength }: Bytes<Source>): void => {

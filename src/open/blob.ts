@@ -15,7 +15,7 @@ import { checkNumbering } from "./folder.ts";
 import { locate } from "./locate.ts";
 import { openLocated } from "./open_located.ts";
 import type { OpenRequest } from "./read_files.ts";
-import { type Opened, withNotes } from "./summary.ts";
+import { type OpenedModel, withNotes } from "./summary.ts";
 
 /**
  * Opens a safetensors `Blob` or `File`, or several that are all the shards of one model. Only headers are read.
@@ -46,7 +46,7 @@ export async function openBlob(blobs: Blob | Iterable<Blob>): Promise<ModelSourc
 export async function openBlobs(
   blobs: Blobs,
   request: OpenRequest & { readonly signal?: AbortSignal },
-): Promise<Opened> {
+): Promise<OpenedModel> {
   using place = new BlobPlace(blobs, request.signal);
   const top = topOf(place);
   const weights = place.isFolder(top) ? place.list(top).files.filter(isWeightsName) : [];

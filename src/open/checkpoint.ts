@@ -7,7 +7,7 @@ import { toPath } from "../io/files/paths.ts";
 import { Model } from "../model/model.ts";
 import { openOnDisk } from "./disk.ts";
 import type { OpenOptions } from "./open.ts";
-import { type CheckpointSummary, checkSelectApplies, type Opened } from "./summary.ts";
+import { type CheckpointSummary, checkSelectApplies, type OpenedModel } from "./summary.ts";
 
 /** Options of {@linkcode openCheckpoint}. */
 export interface CheckpointOptions extends OpenOptions, NamingOptions {
@@ -21,7 +21,7 @@ export class Checkpoint extends Model {
   readonly summary: CheckpointSummary;
 
   /** @ignore */
-  constructor({ catalog, summary }: Opened) {
+  constructor({ catalog, summary }: OpenedModel) {
     super(catalog);
     this.summary = summary;
   }

@@ -1,6 +1,6 @@
 // Files that a model file names as the place of its tensors' data. Their names come from that file, and are not trusted.
 import type { Steps } from "../engine/steps.ts";
-import { Fault } from "../format/errors.ts";
+import type { Fault } from "../format/errors.ts";
 import { staysInside } from "../format/shard_index.ts";
 import { quote } from "../format/text.ts";
 import type { Container } from "../formats/container.ts";
@@ -9,7 +9,7 @@ import { LIMITS, overLimit, unsupported } from "../formats/faults.ts";
 import { lacking } from "../formats/file_set.ts";
 import type { Place } from "../io/place.ts";
 import { type Listing, noHeader } from "../listing/listing.ts";
-import { FileOpener } from "./file_opener.ts";
+import type { FileOpener } from "./file_opener.ts";
 import { openEach } from "./shards.ts";
 
 /** The path of the file that the model file at `owner` calls `name`. Throws a `Fault` unless it is in the same folder or below. */

@@ -2,7 +2,7 @@
 
 import { lstatSync } from "node:fs";
 import { runSync } from "../engine/steps.ts";
-import { explain, TensorfileError } from "../format/errors.ts";
+import { explain, type TensorfileError } from "../format/errors.ts";
 import { diskPlace } from "../io/files/place.ts";
 import { codeOf, exists } from "../io/files/system_error.ts";
 import { resolveCached } from "../io/hub/cache.ts";
@@ -11,13 +11,13 @@ import { locate } from "./locate.ts";
 import { openLocated } from "./open_located.ts";
 import type { OpenRequest } from "./read_files.ts";
 import { replacedMeanwhile } from "./shards.ts";
-import type { Opened } from "./summary.ts";
+import type { OpenedModel } from "./summary.ts";
 
 /** Only a writer that replaces the model without a pause, faster than it can be opened, uses these up. */
 const MAX_TRIES = 100;
 
 /** Opens a file, an index or a folder. `hf://owner/repo` stands for that model in the Hub's cache. */
-export function openOnDisk(given: string, request: OpenRequest & { readonly mmap?: boolean }): Opened {
+export function openOnDisk(given: string, request: OpenRequest & { readonly mmap?: boolean }): OpenedModel {
   const path = resolveCached(given);
   const place = diskPlace(request);
   for (let tries = 1;; tries++) {
@@ -30,7 +30,7 @@ export function openOnDisk(given: string, request: OpenRequest & { readonly mmap
   }
 }
 
-function openOnce(place: Place, path: string, request: OpenRequest): Opened {
+function openOnce(place: Place, path: string, request: OpenRequest): OpenedModel {
   const located = runSync(locate(place, path, request));
   try {
     return runSync(openLocated(place, located, request));

@@ -8,7 +8,7 @@ import type { Container } from "../formats/container.ts";
 import { detect, isSafetensorsFormat, notRead } from "../formats/detect.ts";
 import { extentOf } from "../formats/extent.ts";
 import type { FileFormat, ModelFormat } from "../formats/format.ts";
-import { Usage } from "../formats/pytorch/pickle.ts";
+import type { Usage } from "../formats/pytorch/pickle.ts";
 import type { Place } from "../io/place.ts";
 import { type Listing, noHeader, type Reader } from "../listing/listing.ts";
 

@@ -6,10 +6,10 @@ import type { Place } from "../io/place.ts";
 import { isNamedAs } from "./candidates.ts";
 import { dataPathOf } from "./data_files.ts";
 import { FileOpener } from "./file_opener.ts";
-import type { Located } from "./locate.ts";
+import type { ModelLocation } from "./locate.ts";
 
 /** The paths of all files that make up a model. Only a file that names others is read for that. */
-export function* filesOf(place: Place, located: Located, formats: readonly ModelFormat[]): Steps<string[]> {
+export function* filesOf(place: Place, located: ModelLocation, formats: readonly ModelFormat[]): Steps<string[]> {
   const { path, set, components } = located;
   if (set) return set.names.map((name) => place.within(path, name));
   if (components) {

@@ -16,14 +16,14 @@ import { explainNoModel } from "./no_model.ts";
 const MAX_POINTER_BYTES = 256;
 
 /** What to look for. */
-export interface Search {
+export interface LocateRequest {
   readonly formats: readonly ModelFormat[];
   /** In a folder, takes the weights of this variant. */
   readonly variant?: string;
 }
 
 /** One model's files. */
-export interface Located {
+export interface ModelLocation {
   /** A file or an index. For a set or a pipeline, its folder. */
   readonly path: string;
   /** The folder that stood for it, if a folder was named. It may be above `path`. */
@@ -33,19 +33,19 @@ export interface Located {
   /** The paths of its shards, if they were found with no index. */
   readonly shards?: readonly string[];
   /** The models of a pipeline, by their folders. */
-  readonly components?: ReadonlyMap<string, Located>;
+  readonly components?: ReadonlyMap<string, ModelLocation>;
   /** What a user should know of the choice. */
   readonly notes: readonly string[];
 }
 
 /** The model that `path` stands for. Throws if it is a folder with none, or with several and no usual one. */
-export function* locate(place: Place, path: string, search: Search): Steps<Located> {
+export function* locate(place: Place, path: string, search: LocateRequest): Steps<ModelLocation> {
   if (!(yield* wait(place.isFolder(path)))) return locateFile(place, path, search);
   return { ...yield* locateInFolder(place, path, search), folder: path };
 }
 
 /** One part of a split model stands for all. */
-function locateFile(place: Place, path: string, { formats }: Search): Located {
+function locateFile(place: Place, path: string, { formats }: LocateRequest): ModelLocation {
   for (const format of formats) {
     if (format.kind !== "file" || !format.split) continue;
     const names = format.split.filesAmong([lastStepOf(path)]);
@@ -54,7 +54,7 @@ function locateFile(place: Place, path: string, { formats }: Search): Located {
   return { path, notes: [] };
 }
 
-function* locateInFolder(place: Place, folder: string, search: Search): Steps<Located> {
+function* locateInFolder(place: Place, folder: string, search: LocateRequest): Steps<ModelLocation> {
   const found = (yield* locatePipeline(place, folder, search)) ?? (yield* locateHere(place, folder, search)) ??
     (yield* locateBelow(place, folder, search));
   if (found) return found;
@@ -62,7 +62,7 @@ function* locateInFolder(place: Place, folder: string, search: Search): Steps<Lo
 }
 
 /** A model among the files of `folder` itself. */
-function* locateHere(place: Place, folder: string, search: Search): Steps<Located | undefined> {
+function* locateHere(place: Place, folder: string, search: LocateRequest): Steps<ModelLocation | undefined> {
   const { files } = yield* wait(place.list(folder));
   const tiers = yield* candidatesIn(place, folder, search);
   // The files of a distributed checkpoint look like single checkpoints, so only a model of a usual name comes before them.
@@ -80,7 +80,7 @@ function* locateHere(place: Place, folder: string, search: Search): Steps<Locate
 }
 
 /** A model in a folder in which a trainer or an exporter puts it. */
-function* locateBelow(place: Place, folder: string, search: Search): Steps<Located | undefined> {
+function* locateBelow(place: Place, folder: string, search: LocateRequest): Steps<ModelLocation | undefined> {
   const { files, folders } = yield* wait(place.list(folder));
   for (const format of search.formats) {
     if (format.kind !== "file" && format.kind !== "set") continue;
@@ -97,12 +97,12 @@ function* locateBelow(place: Place, folder: string, search: Search): Steps<Locat
 }
 
 /** Each folder that a pipeline's index names and that holds weights. As in diffusers, one may lack the variant. */
-function* locatePipeline(place: Place, folder: string, search: Search): Steps<Located | undefined> {
+function* locatePipeline(place: Place, folder: string, search: LocateRequest): Steps<ModelLocation | undefined> {
   const indexName = search.formats.find((format) => format.kind === "pipeline")?.indexName;
   const listed = yield* wait(place.list(folder));
   if (indexName === undefined || !listed.files.includes(indexName)) return undefined;
   const index = yield* membersIn(place, place.within(folder, indexName));
-  const components = new Map<string, Located>();
+  const components = new Map<string, ModelLocation>();
   const plain: string[] = [];
   for (const name of listed.folders.filter((name) => index.has(name))) {
     const inner = place.within(folder, name);

@@ -1,6 +1,6 @@
 // What to tell a user whose folder has no model to open.
 import { type Steps, wait } from "../engine/steps.ts";
-import { type ErrorCode, explain, Fault, TensorfileError } from "../format/errors.ts";
+import { type ErrorCode, explain, Fault, type TensorfileError } from "../format/errors.ts";
 import { isTrainingState, isWeightsName } from "../format/file_kinds.ts";
 import { modelOfShard } from "../format/shard_index.ts";
 import { quoteSome } from "../format/text.ts";

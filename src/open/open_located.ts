@@ -10,13 +10,13 @@ import { pipelineOf } from "../model/pipeline.ts";
 import { groupingOf } from "../model/weights.ts";
 import { fetchMarkers } from "../quantized/markers.ts";
 import { FileOpener } from "./file_opener.ts";
-import type { Located } from "./locate.ts";
-import { type ModelContent, type Opening, type OpenRequest, readFiles, readSet } from "./read_files.ts";
+import type { ModelLocation } from "./locate.ts";
+import { type ModelContent, type OpenContext, type OpenRequest, readFiles, readSet } from "./read_files.ts";
 import { settingsReaderOf } from "./settings.ts";
-import { type Opened, summaryOfPipeline, withNotes } from "./summary.ts";
+import { type OpenedModel, summaryOfPipeline, withNotes } from "./summary.ts";
 
 /** Opens the files that were located. After a failure nothing stays open. */
-export function* openLocated(place: Place, located: Located, request: OpenRequest): Steps<Opened> {
+export function* openLocated(place: Place, located: ModelLocation, request: OpenRequest): Steps<OpenedModel> {
   const opener = new FileOpener(place, request);
   try {
     const open = located.components ? openPipeline : openSingle;
@@ -27,10 +27,10 @@ export function* openLocated(place: Place, located: Located, request: OpenReques
   }
 }
 
-function* openPipeline(opening: Opening, located: Located): Steps<Opened> {
+function* openPipeline(opening: OpenContext, located: ModelLocation): Steps<OpenedModel> {
   const { place, request } = opening;
   if (request.select !== undefined) throw new UsageError("To select from a pipeline, name one of its folders.");
-  const all = new Map<string, Opened>();
+  const all = new Map<string, OpenedModel>();
   for (const [name, component] of located.components!) all.set(name, yield* openSingle(opening, component));
   const catalogs = new Map(Array.from(all, ([name, { catalog }]) => [name, catalog]));
   const paths = [...all.values()].flatMap((opened) => opened.paths);
@@ -45,7 +45,7 @@ function* openPipeline(opening: Opening, located: Located): Steps<Opened> {
   return { catalog, summary, containers: [], paths, fitsFolder };
 }
 
-function* openSingle(opening: Opening, located: Located): Steps<Opened> {
+function* openSingle(opening: OpenContext, located: ModelLocation): Steps<OpenedModel> {
   const { place, opener, request } = opening;
   const path = place.nameOf(located.path);
   const earlierFiles = opener.paths.length;
@@ -65,7 +65,7 @@ function* openSingle(opening: Opening, located: Located): Steps<Opened> {
   return { catalog, summary, containers, paths, fitsFolder };
 }
 
-function homeFolderOf(place: Place, { folder }: Located, paths: readonly string[]): HomeFolder | undefined {
+function homeFolderOf(place: Place, { folder }: ModelLocation, paths: readonly string[]): HomeFolder | undefined {
   const address = folder === undefined ? undefined : place.addressOf(folder);
   if (address === undefined) return undefined;
   return { address, ownNames: paths.map((path) => place.relative(folder!, path)), amendments: [] };

@@ -13,7 +13,7 @@ import type { Catalog } from "../model/catalog.ts";
 import { checkCrcs } from "../model/checks.ts";
 import { blobAt, openBlobs } from "./blob.ts";
 import type { OpenRequest } from "./read_files.ts";
-import { AnyModel, checkSelectApplies, type Opened, withNotes } from "./summary.ts";
+import { AnyModel, checkSelectApplies, type OpenedModel, withNotes } from "./summary.ts";
 
 /** Options of {@linkcode openModel}. */
 export interface OpenModelOptions extends NamingOptions, SiteOptions, JobOptions {
@@ -33,7 +33,7 @@ export interface InputRequest extends OpenModelOptions, Partial<OpenRequest> {
 }
 
 /** Opens a path or a URL. */
-export type AddressOpener = (address: string | URL, request: InputRequest & OpenRequest) => Awaitable<Opened>;
+export type AddressOpener = (address: string | URL, request: InputRequest & OpenRequest) => Awaitable<OpenedModel>;
 
 const OPEN_MODEL_OPTIONS: Known<OpenModelOptions> = {
   ...NAMING_OPTIONS,

@@ -7,7 +7,7 @@ import {
   openModelWith,
   siteOptionsOf,
 } from "./open_model.ts";
-import { AnyModel } from "./summary.ts";
+import type { AnyModel } from "./summary.ts";
 import { openOnSite } from "./web.ts";
 
 /**

@@ -8,10 +8,10 @@ import { checkIsWhole, checkNameIsWhole } from "../formats/distributed/lone_part
 import { extentOf } from "../formats/extent.ts";
 import { LIMITS, overLimit } from "../formats/faults.ts";
 import { lacking } from "../formats/file_set.ts";
-import { joinContainers, type Joined, type ListedContainer } from "../formats/join.ts";
+import { joinContainers, type JoinedCheckpoint, type ListedContainer } from "../formats/join.ts";
 import type { NamingRequest } from "../formats/naming.ts";
 import { patiently } from "../formats/preview.ts";
-import { Usage } from "../formats/pytorch/pickle.ts";
+import type { Usage } from "../formats/pytorch/pickle.ts";
 import type { Format } from "../formats/table.ts";
 import type { Place } from "../io/place.ts";
 import { joinListings, type Listing, noHeader } from "../listing/listing.ts";
@@ -19,15 +19,15 @@ import type { Catalog } from "../model/catalog.ts";
 import type { FileFacts } from "../model/files.ts";
 import { CONFIG_NAME } from "../quantized/settings.ts";
 import { openDataFiles } from "./data_files.ts";
-import { FileOpener, type ListedModelFile } from "./file_opener.ts";
-import { type Located, membersIn, type Search } from "./locate.ts";
-import { openEach, type OpenShards, openShards, type Wanted } from "./shards.ts";
+import type { FileOpener, ListedModelFile } from "./file_opener.ts";
+import { type LocateRequest, membersIn, type ModelLocation } from "./locate.ts";
+import { type NameFilter, openEach, type OpenShards, openShards } from "./shards.ts";
 import { type CheckpointSummary, plainSummary } from "./summary.ts";
 
 /** How to find and open a model. */
-export interface OpenRequest extends Search, NamingRequest {
+export interface OpenRequest extends LocateRequest, NamingRequest {
   /** Of a sharded model, opens only the shards that hold these tensors. */
-  readonly names?: Wanted;
+  readonly names?: NameFilter;
   /** Collects what the pickles use. */
   readonly usage?: Usage;
 }
@@ -45,14 +45,14 @@ export interface ModelContent extends Pick<Catalog, "tensors" | "metadata"> {
 }
 
 /** One opening. */
-export interface Opening {
+export interface OpenContext {
   readonly place: Place;
   readonly opener: FileOpener;
   readonly request: OpenRequest;
 }
 
 /** Lists a file or its shards. Throws a `Fault`. */
-export function* readFiles(opening: Opening, located: Located): Steps<ModelContent> {
+export function* readFiles(opening: OpenContext, located: ModelLocation): Steps<ModelContent> {
   const { place, opener, request } = opening;
   const { path } = located;
   if (!request.asStored && request.formats.some(({ kind }) => kind === "set")) checkNameIsWhole(place.nameOf(path));
@@ -120,7 +120,10 @@ function* namesBeside(place: Place, path: string): Steps<readonly string[]> {
 }
 
 /** Lists the files of a set, and joins their parts. Throws a `Fault`. */
-export function* readSet({ place, opener, request }: Opening, { path: folder, set }: Located): Steps<ModelContent> {
+export function* readSet(
+  { place, opener, request }: OpenContext,
+  { path: folder, set }: ModelLocation,
+): Steps<ModelContent> {
   const { format, names: all } = set!;
   const { isListingOnly } = place;
   if (all.length > LIMITS.files) throw overLimit("the files of one checkpoint", LIMITS.files);
@@ -149,7 +152,7 @@ export function* readSet({ place, opener, request }: Opening, { path: folder, se
 }
 
 function contentOf(
-  { tensors, metadata, summary, checkCrcs }: Joined,
+  { tensors, metadata, summary, checkCrcs }: JoinedCheckpoint,
   shards: readonly ListedContainer[],
   rest: Pick<ModelContent, "listings" | "file" | "fitsFolder">,
 ): ModelContent {

@@ -5,7 +5,7 @@ import { WebPlace } from "../io/web/place.ts";
 import { SITE_OPTIONS, type SiteOptions } from "../io/web/site.ts";
 import { ModelSource } from "../model/model_source.ts";
 import { blobAt, openBlob } from "./blob.ts";
-import type { Wanted } from "./shards.ts";
+import type { NameFilter } from "./shards.ts";
 import { openOnSite } from "./web.ts";
 
 /** Options of {@linkcode openRemote}. */
@@ -38,7 +38,7 @@ export async function openRemote(url: string | URL, options: RemoteOptions = {})
   return names ? model.select({ names }) : model;
 }
 
-async function openAddress(url: string | URL, options: RemoteOptions & { names?: Wanted }): Promise<ModelSource> {
+async function openAddress(url: string | URL, options: RemoteOptions & { names?: NameFilter }): Promise<ModelSource> {
   const { signal, variant, names, ...webOptions } = options;
   const place = new WebPlace(siteOf(url, webOptions), signal, { webOptions });
   const { catalog } = await openOnSite(place, { formats: [SAFETENSORS], variant, names });

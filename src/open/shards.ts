@@ -8,14 +8,14 @@ import type { Listing } from "../listing/listing.ts";
 import { mayAccompany } from "../quantized/names.ts";
 
 /** Tensors by name, or by a test of the name. */
-export type Wanted = readonly string[] | ((name: string) => boolean);
+export type NameFilter = readonly string[] | ((name: string) => boolean);
 
 /** How to open the files of a model. */
 export interface ShardOpener<Shard extends Listing> {
   /** Lists one file, whose header may take about `headerBytes`. */
   list(path: string, headerBytes?: number): Steps<Shard>;
   /** If given, only the shards that these need are opened. */
-  readonly names?: Wanted;
+  readonly names?: NameFilter;
   /** Whether a shard holds a tensor that the index puts in it. */
   holds(shard: Shard, name: string): boolean;
 }
@@ -112,7 +112,7 @@ export function* openEach<T>(
 }
 
 /** The shards that `names` need, each with a guess at the size of its header. */
-function shardsFor(weightMap: ReadonlyMap<string, string>, names: Wanted | undefined): Map<string, number> {
+function shardsFor(weightMap: ReadonlyMap<string, string>, names: NameFilter | undefined): Map<string, number> {
   const sizes = new Map<string, number>();
   weightMap.forEach((shard, name) => sizes.set(shard, (sizes.get(shard) ?? SLACK_BYTES) + name.length + ENTRY_BYTES));
   const wanted = typeof names === "function" ? [...weightMap.keys()].filter((name) => names(name)) : names;

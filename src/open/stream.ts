@@ -62,7 +62,8 @@ export async function readStream(
     const bytes = new Uint8Array(byteLength);
     bytes.set(known);
     await advance(() => body.read(bytes.subarray(position)));
-    return known = bytes.subarray(0, position);
+    known = bytes.subarray(0, position);
+    return known;
   }
 
   async function* arrivals(
@@ -103,7 +104,8 @@ export async function readStream(
       tensors,
       [Symbol.asyncIterator]() {
         if (iterator) throw new UsageError("A stream can be iterated over only once.");
-        return iterator = arrivals(tensors, fileByteLength);
+        iterator = arrivals(tensors, fileByteLength);
+        return iterator;
       },
       close,
       [Symbol.dispose]: close,

@@ -12,7 +12,7 @@ export interface CheckpointSummary extends ContainerSummary {
 }
 
 /** An open model of any format. Its checksums are still to be checked. */
-export interface Opened {
+export interface OpenedModel {
   readonly catalog: Catalog;
   readonly summary: CheckpointSummary;
   readonly containers: readonly Container[];
@@ -28,7 +28,7 @@ export class AnyModel extends ModelSource {
   readonly summary: CheckpointSummary;
 
   /** @ignore */
-  constructor({ catalog, summary }: Opened) {
+  constructor({ catalog, summary }: OpenedModel) {
     super(catalog, catalog.tensors);
     this.summary = summary;
   }
@@ -54,12 +54,12 @@ export function summaryOfPipeline(components: ReadonlyMap<string, CheckpointSumm
 }
 
 /** `opened` with `notes` before its own. */
-export function withNotes(opened: Opened, notes: readonly string[]): Opened {
+export function withNotes(opened: OpenedModel, notes: readonly string[]): OpenedModel {
   return { ...opened, summary: { ...opened.summary, notes: [...notes, ...opened.summary.notes] } };
 }
 
 /** Throws if `select` was given although none of `inputs` is a checkpoint. */
-export function checkSelectApplies(select: string | undefined, inputs: readonly Pick<Opened, "summary">[]): void {
+export function checkSelectApplies(select: string | undefined, inputs: readonly Pick<OpenedModel, "summary">[]): void {
   if (select === undefined || inputs.some(({ summary }) => summary.format !== "safetensors")) return;
   throw new UsageError(
     "The input is safetensors already, and has no parts to select. To take some tensors, use extract.",

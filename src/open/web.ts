@@ -2,14 +2,14 @@
 import { runAsync } from "../engine/steps.ts";
 import { cachedCommit } from "../io/hub/cache.ts";
 import { namesFile } from "../io/web/address.ts";
-import { isRefusal, WebPlace } from "../io/web/place.ts";
-import { locate, type Located, type Search } from "./locate.ts";
+import { isRefusal, type WebPlace } from "../io/web/place.ts";
+import { locate, type LocateRequest, type ModelLocation } from "./locate.ts";
 import { openLocated } from "./open_located.ts";
 import type { OpenRequest } from "./read_files.ts";
-import type { Opened } from "./summary.ts";
+import type { OpenedModel } from "./summary.ts";
 
 /** Finds the model that the address of a site names. */
-export async function locateOnSite(place: WebPlace, search: Search): Promise<Located> {
+export async function locateOnSite(place: WebPlace, search: LocateRequest): Promise<ModelLocation> {
   const { site } = place;
   // The usual safetensors files are found with no list. The list also names the commit, and so finds what the cache has.
   const needsList = namesFile(site)
@@ -21,7 +21,7 @@ export async function locateOnSite(place: WebPlace, search: Search): Promise<Loc
 }
 
 /** Opens that model, and disposes of `place`. */
-export async function openOnSite(place: WebPlace, request: OpenRequest): Promise<Opened> {
+export async function openOnSite(place: WebPlace, request: OpenRequest): Promise<OpenedModel> {
   using _ = place;
   return await runAsync(openLocated(place, await locateOnSite(place, request), request));
 }

@@ -1,7 +1,7 @@
 import { counted } from "../../format/text.ts";
 import type { LeftOut } from "../../formats/container.ts";
 import { nameUnder } from "../../formats/naming.ts";
-import { ModelSource } from "../../model/model_source.ts";
+import type { ModelSource } from "../../model/model_source.ts";
 import { CONVERTING, convertOpened } from "../../ops/convert.ts";
 import type { Command } from "../command.ts";
 import { INCLUDE_OPTIONS, included, isIncluded } from "../include.ts";

@@ -2,7 +2,7 @@
 import type { Steps } from "../../engine/steps.ts";
 import { lastStepOf } from "../../format/file_kinds.ts";
 import { partOfCheckpoint, unsupported } from "../faults.ts";
-import type { Joined } from "../join.ts";
+import type { JoinedCheckpoint } from "../join.ts";
 import type { NamingOptions } from "../naming.ts";
 
 const ZERO_PARTITION =
@@ -25,7 +25,7 @@ export function checkNameIsWhole(path: string): void {
 
 /** Throws a `Fault` if the content of a checkpoint shows that it is a part of a distributed one. */
 export function* checkIsWhole(
-  { tensors, summary }: Joined,
+  { tensors, summary }: JoinedCheckpoint,
   { select }: NamingOptions,
   namesBeside: () => Steps<readonly string[]>,
 ): Steps<void> {

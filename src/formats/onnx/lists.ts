@@ -1,6 +1,6 @@
 // Values that a tensor stores as a typed list, and not as raw bytes.
 import { type Dtype, FACTS } from "../../format/dtype.ts";
-import { Fault } from "../../format/errors.ts";
+import type { Fault } from "../../format/errors.ts";
 import { quote } from "../../format/text.ts";
 import { bytesOf, Cursor, type Extent, extentOf } from "../extent.ts";
 import { corrupt } from "../faults.ts";
@@ -8,7 +8,7 @@ import { fieldsOf, WIRE, wrongKind } from "./protobuf.ts";
 import { type ElementType, LIST_FIELDS } from "./types.ts";
 
 /** Where the next value goes. */
-interface Output {
+interface BitWriter {
   readonly bytes: Uint8Array;
   /** The width that each entry of the list has in the result. */
   readonly entryBits: number;
@@ -46,7 +46,7 @@ export function wrongCount(name: string): Fault {
 }
 
 /** Returns whether `entries` are whole, and fit. */
-function addFloats(output: Output, entries: Uint8Array): boolean {
+function addFloats(output: BitWriter, entries: Uint8Array): boolean {
   const start = output.bitOffset / 8;
   if (start + entries.length > output.bytes.length || (8 * entries.length) % output.entryBits !== 0) return false;
   output.bytes.set(entries, start);
@@ -55,7 +55,7 @@ function addFloats(output: Output, entries: Uint8Array): boolean {
 }
 
 /** Takes the low bits of each entry, as ONNX's own reader does. Returns whether `entries` are whole, and fit. */
-function addVarints(output: Output, entries: Uint8Array): boolean {
+function addVarints(output: BitWriter, entries: Uint8Array): boolean {
   const { bytes, entryBits } = output;
   const view = new DataView(bytes.buffer);
   let { bitOffset } = output;

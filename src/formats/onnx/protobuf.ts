@@ -1,7 +1,7 @@
 // The wire format of Protocol Buffers, read through a cursor so that large fields are passed over unread.
-import { Fault } from "../../format/errors.ts";
+import type { Fault } from "../../format/errors.ts";
 import type { Range } from "../../tensor/expression.ts";
-import { Cursor } from "../extent.ts";
+import type { Cursor } from "../extent.ts";
 import { corrupt, overLimit } from "../faults.ts";
 
 /** How a field is encoded. */
