@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { serialize, Tensor } from "../../mod.ts";
 import { combineStatistics, inspectModel, openModel } from "../../src/browser.ts";
+import { SAMPLES } from "../blobs.ts";
 import { f32, noise, workplace } from "../support.ts";
 
 const shape = (...lengths) => new Tensor("I64", [2], BigInt64Array.from(lengths, BigInt));
@@ -80,6 +81,9 @@ test("stats and show say when they print codes", () => {
     assert.doesNotMatch(at.cli(`${line} --dequantize`), /codes/);
   }
   assert.doesNotMatch(at.cli("show m a.weight_scale"), /codes/);
+  at.put(SAMPLES.GGUF);
+  assert.match(at.cli("show m.gguf q", 1), /For its values, add --dequantize/);
+  assert.match(at.cli("show m.gguf q --dequantize"), /F32 \[2, 32\]/);
 });
 
 test("the statistics of pieces combine to those of the whole", () => {

@@ -30,9 +30,9 @@ export const show: Command = {
       what !== NOT_SELECTED && !model.has(name) && `.${path}`.endsWith(`.${name}`)
     );
     if (unread) {
-      throw new TensorfileError("unsupported-dtype", `Cannot show ${quote(name)}: it is ${unread.what}.`, {
-        tensor: name,
-      });
+      const advice = unread.what.includes("dequantizing") ? " For its values, add --dequantize." : "";
+      const message = `Cannot show ${quote(name)}: it is ${unread.what}.${advice}`;
+      throw new TensorfileError("unsupported-dtype", message, { tensor: name });
     }
     const slices = slice === undefined ? undefined : new Map([[name, parseSlice(slice)]]);
     const chosen = tensorsOf(model.select({ names: [name], dequantize: args.has("dequantize") }), { slices });
