@@ -82,11 +82,13 @@ export function nameTensors<T extends FoundTensor>(
   const groups = [...new Set(listed.map(({ group }) => group))];
   const containers = groups.filter((group): group is string => Boolean(group));
   const prefix = select ?? (groups.length === 1 && WRAPPERS.includes(groups[0]!) ? groups[0] : undefined);
-  const isFlat = prefix === undefined && !asStored && !request.keepsTrainingState &&
-    isFlatCheckpoint(listed, containers);
-  const isUndecided = prefix === undefined && containers.length > 0 && !isFlat;
+  const leavesTraining = prefix === undefined && !asStored && !request.keepsTrainingState;
+  const trainingState = leavesTraining ? trainingStateBeside(listed) : undefined;
+  const isUndecided = prefix === undefined && containers.length > 0 && !trainingState;
   const suggestions = isUndecided ? suggestionsFor(listed) : [];
-  const names = listed.map(({ path, group }) => isFlat && group ? undefined : nameUnder(prefix, path));
+  const names = listed.map((tensor) =>
+    trainingState?.includes(topOf(tensor)) ? undefined : nameUnder(prefix, tensor.path)
+  );
   if (select !== undefined && names.every((name) => name === undefined)) {
     const tops = quoteSome(containers.length > 0 ? containers : listed.map(({ path }) => path)) || "none";
     throw new Fault(
@@ -116,7 +118,7 @@ export function nameTensors<T extends FoundTensor>(
   return {
     prefix,
     ...wrapperNamingOf(wrappers),
-    ...isFlat && { trainingState: containers },
+    ...trainingState && { trainingState },
     skipped,
     suggestions,
     choices: isUndecided && groups.length > 1 ? containers : [],
@@ -129,10 +131,20 @@ export function nameUnder(prefix: string | undefined, path: string): string | un
   return path.startsWith(`${prefix}.`) ? path.slice(prefix.length + 1) : undefined;
 }
 
-/** Whether a model's state dict lies at the top, beside nothing but the state of its training. No path selects it then. */
-function isFlatCheckpoint(listed: readonly FoundTensor[], containers: readonly string[]): boolean {
-  return containers.includes("optimizer") && containers.every((name) => TRAINING_GROUPS.includes(name)) &&
-    listed.some(({ path, group }) => group === undefined && path.includes("."));
+/** The container at the top that holds a tensor. In a dict that was flattened before it was saved, only its name tells. */
+function topOf({ path, group }: FoundTensor): string {
+  return group ?? path.split(".", 1)[0];
+}
+
+/** The parts of the training state, if a model's state dict lies at the top beside them. No path selects the model then. */
+function trainingStateBeside(listed: readonly FoundTensor[]): string[] | undefined {
+  if (!listed.some(({ path, group }) => group === "optimizer" || path.startsWith("optimizer.state."))) return undefined;
+  const { training = [], rest = [] } = Object.groupBy(
+    listed,
+    (tensor) => TRAINING_GROUPS.includes(topOf(tensor)) ? "training" : "rest",
+  );
+  const isStateDict = rest.every(({ group }) => group === undefined) && rest.some(({ path }) => path.includes("."));
+  return isStateDict ? [...new Set(training.map(topOf))] : undefined;
 }
 
 /** What a summary says of the wrappers that were dropped. */

@@ -108,6 +108,8 @@ test("of a flat checkpoint, convert takes the weights and says that it left the 
   assert.deepEqual(namesAfter("--exclude optimizer.* --exclude norm.*"), ["layers.0.w", true]);
   assert.deepEqual(namesAfter("--select optimizer"), ["state.layers.0.w.exp_avg", false]);
   assert.deepEqual(namesAfter("--include train_state.*"), ["train_state.step", false]);
+  at.put({ "step.pt": checkpoint(dict({ "norm.w": tensor(), "optimizer.state.norm.w.step": tensor() })) });
+  assert.deepEqual(namesAfter(""), ["norm.w", true]);
   assert.equal(at.json("convert step.pt --include typo -o other", 1).error.code, "tensor-not-found");
 });
 
