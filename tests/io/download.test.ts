@@ -15,6 +15,7 @@ import { dirname, join } from "node:path";
 import process from "node:process";
 import { test } from "node:test";
 import { open, serialize } from "../../mod.ts";
+import { listFiles } from "../../src/io/files/tree.ts";
 import { download, openModel } from "../../src/ops/mod.ts";
 import { openRemote } from "../../src/remote.ts";
 import { checkpoint, dict, tensor } from "../checkpoints.ts";
@@ -193,7 +194,7 @@ test("a download replaces an old model of any layout whole, only if it may, and 
     await using world = await hubOf({ ...fresh, ...companions });
     for (const [layout, old] of Object.entries(LAYOUTS).filter(([, files]) => files !== fresh)) {
       const folder = world.at(layout);
-      const filesNow = () => treeOf(folder).filter((name) => statSync(join(folder, name)).isFile());
+      const filesNow = () => listFiles(folder).map(({ name }) => name).sort();
       putAll(folder, { ...old, ...companions, ...mine, ...stale });
       const before = filesNow();
       await assert.rejects(download("hf://o/r", { folder, overwrite: false }), { code: "output-exists" });

@@ -220,6 +220,9 @@ test("replacing a model deletes the companions that would contradict the new one
   assert.deepEqual(at.json("shard in -o out/ --force").removed.map((path) => path.slice(4)).sort(), Object.keys(stale));
   assert.deepEqual(filesIn(at("out")), Object.keys({ ...fresh, ...kept }).sort());
   assert.deepEqual(at.json("shard in -o empty/ --force").removed, []);
+  at.put({ "tuned/adapter_config.json": "{}" });
+  assert.match(at.cli("shard in -o tuned/ --force"), /will apply the adapter/);
+  assert(existsSync(at("tuned/adapter_config.json")));
   at.put({ "in/model.sig": "mine" });
   assert.deepEqual(at.json("shard in -o in/ --force").removed, []);
 });

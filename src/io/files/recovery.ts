@@ -18,7 +18,7 @@ import {
   syncFoldersOf,
 } from "./journal.ts";
 import { stampAt } from "./open_file.ts";
-import { within } from "./paths.ts";
+import { anchored, within } from "./paths.ts";
 import { deleteFile } from "./renames.ts";
 import { type Retrying, runBlocking } from "./retrying.ts";
 import { JOURNAL_NAME } from "./scratch_names.ts";
@@ -26,12 +26,13 @@ import { sweep } from "./sweep.ts";
 import { codeOf, isPresent, systemError } from "./system_error.ts";
 
 /**
- * Makes `folder` whole before it is read: finishes a commit that was interrupted there, or waits for one that has closed
+ * Makes the folder at `path` whole before it is read: finishes a commit that was interrupted there, or waits for one that has closed
  * the folder. Returns whether there was one. Otherwise it costs one `stat`.
  */
-export function finishCommit(folder: string): boolean {
+export function finishCommit(path: string): boolean {
   // Deno and Node can allow a program one file without its folder.
-  if (!isAllowed({ name: "read", path: within(folder, JOURNAL_NAME) }) || !hasJournal(folder)) return false;
+  if (!isAllowed({ name: "read", path: within(path, JOURNAL_NAME) }) || !hasJournal(path)) return false;
+  const folder = anchored(path);
   const root = journalFolderOf(folder);
   const journal = readJournal(root);
   if (!journal || !("phases" in journal) || !journal.closesFolder) {

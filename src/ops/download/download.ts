@@ -103,10 +103,18 @@ export async function download(address: string | URL, options: DownloadOptions =
       all.includes(other) ? describeHubFile(site, other, signal) : Promise.resolve(undefined);
     const store = options.folder === undefined
       ? cacheStore(hub.address, commit)
-      : await folderStore(toPath(options.folder), { prefix, paths, isFolder, overwrite, signal, describe });
+      : await folderStore(toPath(options.folder), {
+        prefix,
+        paths,
+        isWholeModel: isFolder,
+        overwrite,
+        signal,
+        describe,
+      });
     const amounts = await fetchAll(paths, { site, store }, { signal, onProgress: options.onProgress });
+    const notes = [...about.notes, ...store.notes ?? []];
     const inner = options.folder === undefined ? path : path.slice(prefix.length);
-    return { path: inner ? within(store.root, inner) : store.root, commit, files: paths, ...amounts, ...about };
+    return { path: inner ? within(store.root, inner) : store.root, commit, files: paths, ...amounts, ...about, notes };
   } catch (error) {
     throw explain("download", error, site.nameOf(path));
   }

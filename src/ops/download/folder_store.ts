@@ -17,7 +17,7 @@ import type { HubFile } from "../../io/hub/describe.ts";
 import { Commit } from "../../write/commit/commit.ts";
 import { outputExists, type Staging } from "../../write/commit/staging.ts";
 import { isFileInside } from "../../write/files/shard_set.ts";
-import { removeStaleFiles } from "../../write/folder/stale_files.ts";
+import { notesOnAdapter, removeStaleFiles } from "../../write/folder/stale_files.ts";
 import { isCopyOfHubFile } from "./file_hash.ts";
 import { PartialFile, removeAbandoned } from "./partial_file.ts";
 import type { Store } from "./store.ts";
@@ -29,7 +29,7 @@ export interface FolderDownload {
   /** The paths of all files. */
   readonly paths: readonly string[];
   /** Whether they are a model's folder, and not a file or an index that was named. */
-  readonly isFolder: boolean;
+  readonly isWholeModel: boolean;
   readonly overwrite: boolean;
   readonly signal: AbortSignal | undefined;
   /** Describes another file of the repository, if it has that. */
@@ -44,7 +44,7 @@ const MODEL_NAME =
 
 /** A folder that gets some files of a repository. It fails now if an old model is in their way, and may not be replaced. */
 export async function folderStore(folder: string, download: FolderDownload): Promise<Store> {
-  const { prefix, isFolder, overwrite, signal } = download;
+  const { prefix, isWholeModel, overwrite, signal } = download;
   const nameOf = (path: string): string => path.slice(prefix.length);
   const names = download.paths.map(nameOf);
   const commit = new Commit(folder, { overwrite, signal });
@@ -76,7 +76,7 @@ export async function folderStore(folder: string, download: FolderDownload): Pro
 
   /** The files of the old model that the new one has no file for. */
   function oldFiles(): string[] {
-    const rivals = rivalsOf(top, names, isFolder).filter((name) => !isStillEqual(name));
+    const rivals = rivalsOf(top, names, isWholeModel).filter((name) => !isStillEqual(name));
     if (!overwrite && rivals.length > 0) throw outputExists(top.labelOf(rivals[0]));
     const indexes = [...rivals, ...names].filter((name) => isIndexPath(name) && !isStillEqual(name));
     return [...rivals, ...shardsOnlyOf(top, indexes)];
@@ -85,17 +85,19 @@ export async function folderStore(folder: string, download: FolderDownload): Pro
   // An interrupted commit needs the files that it had fetched, so it is finished before any of those is taken over.
   await runWaiting(recover(top.folder), signal);
   // The repository may have its model in two formats, and the user the other one too.
-  for (const name of rivalsOf(top, names, isFolder)) {
+  for (const name of rivalsOf(top, names, isWholeModel)) {
     const file = await download.describe(prefix + name);
     if (file) await isEqual(name, file, signal);
   }
+  // What may not be replaced is refused now, before anything is fetched.
   oldFiles();
   commit.addRemovals(oldFiles);
-  if (isFolder) removeStaleFiles(commit, names, { overwrite });
+  if (isWholeModel) removeStaleFiles(commit, names, { overwrite });
 
   const files = new Map<string, HubFile>();
   return {
     root: folder,
+    notes: notesOnAdapter(commit, names),
     sizeOf: () => undefined,
     has(path, file, signal) {
       files.set(nameOf(path), file);
@@ -122,10 +124,12 @@ export async function folderStore(folder: string, download: FolderDownload): Pro
           return commit.stagingOf(WORK_FOLDER.join("/")).nameOf(arrived.get(name)!);
         });
       }
-      const { removed } = await commit.publish();
+      // With nothing to change, no lock is taken, so a folder that is complete may be read-only.
+      const isComplete = arrived.size === 0 && (await commit.preview()).removed.length === 0;
+      const removed = isComplete ? [] : (await commit.publish()).removed;
       // Another download may have brought the same files first.
       for (const { path } of arrived.values()) removeIfAllowed(path);
-      const abandoned = removeAbandoned(join(folder, ...WORK_FOLDER), isFolder ? undefined : hashes);
+      const abandoned = removeAbandoned(join(folder, ...WORK_FOLDER), isWholeModel ? undefined : hashes);
       removeEmpty(WORK_FOLDER.map((_, i) => join(top.folder, ...WORK_FOLDER.slice(0, i + 1))));
       return [...removed, ...abandoned];
     },

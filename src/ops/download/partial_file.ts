@@ -106,7 +106,7 @@ export function removeAbandoned(folder: string, hashes?: ReadonlySet<string>): s
 
 /** The partial files of downloads that were paused or killed. Those of the Hub's client have other names, and are not listed. */
 function abandonedIn(folder: string, hashes?: ReadonlySet<string>): { path: string; stats: Stats }[] {
-  return readdirSync(folder).flatMap((name) => {
+  return readdirSync(anchored(folder)).flatMap((name) => {
     const [, hash, middle] = PARTIAL_NAME.exec(name) ?? [];
     if (hash === undefined || hashes?.has(hash) === false) return [];
     const path = within(folder, name);

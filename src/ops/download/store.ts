@@ -6,6 +6,8 @@ import type { PartialFileOptions } from "./partial_file.ts";
 export interface Store {
   /** Where they will be. */
   readonly root: string;
+  /** Sentences on what else is there. */
+  readonly notes?: readonly string[];
   /** The size of a file that is known to be there, without asking the Hub. */
   sizeOf(path: string): number | undefined;
   /** Throws if the file may not be added. Returns whether its bytes are there already. */

@@ -2,7 +2,7 @@
 
 import { readdirSync } from "node:fs";
 import { posix } from "node:path";
-import { EXTENSION, isIndexPath } from "../../format/shard_index.ts";
+import { isIndexPath } from "../../format/shard_index.ts";
 import { spellingIn } from "../../io/files/file_names.ts";
 import { isFolder } from "../../io/files/folder.ts";
 import type { FileRename, Journal } from "../../io/files/journal.ts";
@@ -34,19 +34,31 @@ export interface FolderChanges {
   readonly removed: readonly string[];
 }
 
-/** The files by which transformers, diffusers and PEFT find weights. */
-const ENTRY_NAME =
-  /^(?:(?:pytorch_|diffusion_pytorch_|adapter_)?model|consolidated)(?:\.[^.]+)?\.(?:safetensors|bin)(?:(?:\.[^.]+)?\.index(?:\.[^.]+)?\.json)?$/;
+const STEM = String.raw`^(?:(?:pytorch_|diffusion_pytorch_|adapter_)?model|consolidated)(?:\.[^.]+)?`;
+const INDEX = String.raw`(?:\.[^.]+)?\.index(?:\.[^.]+)?\.json$`;
+/** The files from which transformers, diffusers and PEFT start, with the one that they prefer first. */
+const ENTRY_NAMES: readonly RegExp[] = [
+  new RegExp(String.raw`${STEM}\.safetensors$`),
+  new RegExp(String.raw`${STEM}\.safetensors${INDEX}`),
+  new RegExp(String.raw`${STEM}\.bin$`),
+  new RegExp(String.raw`${STEM}\.bin${INDEX}`),
+  // diffusers starts from this alone. It is last so that it appears after everything else.
+  /^model_index\.json$/,
+];
 /** vLLM reads the shards without their index, but not without one of these. */
 const CONFIG_NAMES = ["config.json", "adapter_config.json", "params.json"];
 
-/** 0 for a file that no loader starts from. For the others, a loader prefers the one with the higher rank. */
-function rankOf(name: string): number {
-  const last = posix.basename(name);
-  if (last === "model_index.json") return 6;
-  if (CONFIG_NAMES.includes(last)) return 1;
-  if (!ENTRY_NAME.test(last)) return isIndexPath(last) ? 1 : 0;
-  return (last.includes(EXTENSION) ? 4 : 2) + (isIndexPath(last) ? 0 : 1);
+/** The place of a file in `ENTRY_NAMES`, or -1. */
+function preferenceOf(name: string): number {
+  return ENTRY_NAMES.findIndex((pattern) => pattern.test(posix.basename(name)));
+}
+
+function isEntry(name: string): boolean {
+  return preferenceOf(name) >= 0;
+}
+
+function isConfig(name: string): boolean {
+  return CONFIG_NAMES.includes(posix.basename(name));
 }
 
 function depthOf(name: string): number {
@@ -55,11 +67,13 @@ function depthOf(name: string): number {
 
 /** Sorts the new files of a folder so that a loader finds nothing to start from until all else is there. */
 export function inOrderOfAppearance(names: Iterable<string>): string[] {
-  // A configuration with no weights does not load, but weights with no configuration can.
-  const stageOf = (name: string): number => Math.min(2, rankOf(name));
-  const isPipeline = (name: string): number => Number(rankOf(name) === 6);
+  const stageOf = (name: string): number => {
+    // A configuration with no weights does not load, but weights with no configuration can, so they come after it.
+    if (isEntry(name)) return 2;
+    return isConfig(name) || isIndexPath(name) ? 1 : 0;
+  };
   return [...names].sort((a, b) =>
-    stageOf(a) - stageOf(b) || depthOf(b) - depthOf(a) || isPipeline(a) - isPipeline(b) || rankOf(b) - rankOf(a)
+    stageOf(a) - stageOf(b) || depthOf(b) - depthOf(a) || preferenceOf(a) - preferenceOf(b)
   );
 }
 
@@ -80,7 +94,7 @@ export function closedOrder(folder: string, { added, removed }: FolderChanges): 
     ...added,
   ]);
   const placing = inOrderOfAppearance(sources.keys()).map((name) => ({ from: sources.get(name)!, to: name }));
-  const opens = ({ to }: FileRename): boolean => rankOf(to) > 1;
+  const opens = ({ to }: FileRename): boolean => isEntry(to);
   return { closesFolder: true, phases: [hiding, placing.filter((rename) => !opens(rename)), placing.filter(opens)] };
 }
 
@@ -91,7 +105,7 @@ function startingPoints(folder: string, changed: readonly string[]): string[] {
     const path = within(folder, inner);
     const spelled = spellingIn(path);
     const own = new Set(byFolder.get(inner)?.map((name) => spelled(posix.basename(name))));
-    const isStart = (name: string): boolean => rankOf(name) > 1 || CONFIG_NAMES.includes(name);
+    const isStart = (name: string): boolean => isEntry(name) || isConfig(name);
     return readdirSync(path).filter((name) => isStart(name) && !own.has(name) && !isFolder(within(path, name)))
       .map((name) => posix.join(inner, name));
   });

@@ -28,7 +28,7 @@ import { type Carried, Carrier } from "./carry.ts";
 import { editOf, fileNameOf, isWholeModel } from "./changes.ts";
 import { folderOf, MODULES_NAME, modulesIn, sortCompanions } from "./companions.ts";
 import { type Fitted, withExpertsStacked, withF32Kept } from "./loader_fit.ts";
-import { QUANTIZATION_FILES, removeStaleFiles } from "./stale_files.ts";
+import { notesOnAdapter, QUANTIZATION_FILES, removeStaleFiles } from "./stale_files.ts";
 import { duplicatesOf, findTiedHead } from "./ties.ts";
 import { type WriteComponent, writeComponents } from "./write_components.ts";
 
@@ -159,6 +159,7 @@ export async function writeModel(target: Target, model: ModelSource, writing: Wr
       const own = await carry(home, carrier, { catalog, edits, folder: folder! });
       for (const part of catalog.components?.values() ?? [catalog]) checkNotReplaced(part);
       removeStaleFiles(commit!, own, options);
+      notes.push(...notesOnAdapter(commit!, own));
     }
     notes.push(...home?.notes ?? [], ...carrier?.notes ?? []);
     for (const [name, component] of components) {

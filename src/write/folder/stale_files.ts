@@ -3,6 +3,7 @@
 import { readdirSync } from "node:fs";
 import { posix } from "node:path";
 import { isWeightsName } from "../../format/file_kinds.ts";
+import { quote } from "../../format/text.ts";
 import { spellingIn } from "../../io/files/file_names.ts";
 import { isFolder } from "../../io/files/folder.ts";
 import { isPresent } from "../../io/files/system_error.ts";
@@ -19,6 +20,7 @@ export const QUANTIZATION_FILES: readonly string[] = [
 ];
 
 const PIPELINE_NAME = "model_index.json";
+const ADAPTER_CONFIG = "adapter_config.json";
 
 /** Loaders read the files of a group as one. A model that brings one file of a group therefore replaces all of it. */
 const GROUPS: readonly (readonly string[])[] = [
@@ -76,4 +78,15 @@ export function removeStaleFiles(commit: Commit, own: readonly string[], { overw
     }
     return stale;
   });
+}
+
+/** An adapter in the output's folder is a model of its own, so it is not deleted. But it changes what loads there. */
+export function notesOnAdapter(commit: Commit, own: readonly string[]): string[] {
+  const top = commit.stagingOf(".");
+  if (!own.includes("config.json") || own.includes(ADAPTER_CONFIG) || !isPresent(top.pathOf(ADAPTER_CONFIG))) return [];
+  return [
+    `transformers will apply the adapter of ${
+      quote(top.labelOf(ADAPTER_CONFIG))
+    } to this model. If it should not, move that away.`,
+  ];
 }
