@@ -19,10 +19,9 @@ const MAX_TRIES = 100;
 /** Opens a file, an index or a folder. `hf://owner/repo` stands for that model in the Hub's cache. */
 export function openOnDisk(given: string, request: OpenRequest & { readonly mmap?: boolean }): OpenedModel {
   const path = resolveCached(given);
-  const place = diskPlace(request);
   for (let tries = 1;; tries++) {
     try {
-      return openOnce(place, path, request);
+      return openOnce(diskPlace(request), path, request);
     } catch (error) {
       // A writer was replacing the model. Each of its steps leaves a whole one, so there is nothing to wait for.
       if (codeOf(error) !== "file-changed" || tries === MAX_TRIES) throw error;

@@ -9,8 +9,12 @@ import { OpenFile, readWhole } from "./open_file.ts";
 import { anchored, within } from "./paths.ts";
 import { Windows } from "./windows.ts";
 
-/** Folders and files on a disk. Links are followed, since the Hub's cache is made of them. */
+/**
+ * Folders and files on a disk, for one opening: it lists each folder once. Links are followed, since the Hub's cache is
+ * made of them.
+ */
 export function diskPlace({ mmap = true } = {}): Place {
+  const listed = new Map<string, string[]>();
   return {
     width: 1,
     isLocal: true,
@@ -23,7 +27,8 @@ export function diskPlace({ mmap = true } = {}): Place {
     leadsOut,
     readSmall: readWhole,
     list(folder) {
-      const names = visibleNames(folder);
+      const names = listed.get(folder) ?? visibleNames(folder);
+      listed.set(folder, names);
       return {
         files: names,
         get folders() {
