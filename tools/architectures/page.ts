@@ -32,9 +32,10 @@ export function pageOf(rows: ReadonlyMap<string, ModelTypeRow>, versions: Readon
   );
   const lineOf = (cells: readonly string[]): string => `| ${cells.join(" | ")} |`;
   const listOf = (types: readonly string[]): string => types.map((type) => `\`${type}\``).join(", ");
-  const lines = working.map((type) => {
-    const row = rows.get(type)!;
-    return lineOf([`\`${type}\`${row.wasRun ? "" : " *"}`, ...cellsOf(row)]);
+  const alike = [...Map.groupBy(working, (type) => cellsOf(rows.get(type)!).join()).values()];
+  const lines = alike.sort((a, b) => b.length - a.length).map((types) => {
+    const names = types.map((type) => `\`${type}\`${rows.get(type)!.wasRun ? "" : "\\*"}`);
+    return lineOf([...cellsOf(rows.get(types[0])!), names.join(", ")]);
   });
   return `<!-- deno-fmt-ignore-file -->
 <!-- Made by \`deno task architectures\`. Do not edit. -->
@@ -53,9 +54,10 @@ and in vLLM ${versions.vllm}. A tiny model of each type was [quantized and loade
 | * | The tiny model could not be run, so only its weights were compared |
 
 A cell with no V says nothing against vLLM: it has no class for many types, and does not take the tiny models of others.
+Types with the same marks share a row.
 
-${lineOf(["Type", ...LOADER_SCHEMES])}
-${lineOf(["Type", ...LOADER_SCHEMES].map(() => "---"))}
+${lineOf([...LOADER_SCHEMES, "Types"])}
+${lineOf([...LOADER_SCHEMES, "Types"].map(() => "---"))}
 ${lines.join("\n")}
 
 ## Refused
