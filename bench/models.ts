@@ -1,11 +1,11 @@
-// Whole models: joining a distributed checkpoint, and downloading from a Hub on loopback.
+// Whole models: joining a distributed checkpoint, converting ONNX, and downloading from a Hub on loopback.
 import { statSync } from "node:fs";
 import { dirname, join } from "node:path";
 import process from "node:process";
-import { ownersPython, peer } from "../tools/peers.ts";
+import { hubFile, ownersPython, peer } from "../tools/peers.ts";
 import { startHub } from "../tools/servers.ts";
 import { type Benchmark, commandLine, OURS, pairwise, renamed } from "./contenders.ts";
-import { type BenchModel, made, OUTPUT } from "./inputs.ts";
+import { type BenchModel, EXECUTABLE, made, OUTPUT } from "./inputs.ts";
 import { digits } from "./report.ts";
 import { digestOutput } from "./transforming.ts";
 
@@ -82,9 +82,31 @@ function downloadBenchmark(model: BenchModel, form: "one file" | "shards"): Benc
 }
 
 /** The rows of the `models` suite. */
+/** The weights of a real ONNX model, beside a copy of the same weights from safetensors. */
+function onnxBenchmark(): Benchmark {
+  return {
+    title: "convert ONNX, whole process (all-MiniLM-L6-v2)",
+    targets: pairwise("plain copy", 1 / 1.1),
+    runs: 20,
+    contest() {
+      const source = hubFile("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx");
+      const plain = made("minilm.safetensors", (path) => [EXECUTABLE, "convert", source, "-o", path]);
+      return {
+        contenders: [
+          ...commandLine(["convert", source, "-o", OUTPUT], [source]),
+          ...renamed("plain copy", commandLine(["merge", plain, "-o", OUTPUT], [plain])),
+        ],
+        primeBytes: 2.2 * statSync(source).size,
+        digestOutput,
+      };
+    },
+  };
+}
+
 export function modelBenchmarks(big: BenchModel): Benchmark[] {
   return [
     ...["dcp", "dcp-columns", "zero2", "zero3"].map((kind) => joiningBenchmark(big, kind)),
+    onnxBenchmark(),
     ...(["one file", "shards"] as const).map((form) => downloadBenchmark(big, form)),
   ];
 }
