@@ -179,16 +179,26 @@ function editAfter(
 
 /** The files of a computed model: it has the shards of `base`, and reads those of all `inputs` without owning any. */
 function borrowedFiles(base: ModelFiles, inputs: readonly Contents[]): ModelFiles {
+  // A flat set: asking each input in turn would take twice as long for each step of a chain that uses a model twice.
+  const borrowed = [
+    ...new Set(inputs.flatMap((input) =>
+      input.catalog.files.borrowed ?? {
+        files: input.catalog.files,
+        crcSteps: () => crcSteps(input),
+      }
+    )),
+  ];
   return {
+    borrowed,
     listings: base.listings,
     weightMap: undefined,
     provenance: base.provenance,
     webOptions: base.webOptions,
     isCheckpoint: inputs.some(({ catalog }) => catalog.files.isCheckpoint),
     *checkCrcs(): Generator<number> {
-      for (const input of inputs) yield* crcSteps(input);
+      for (const input of borrowed) yield* input.crcSteps();
     },
-    isClosed: () => inputs.some(({ catalog }) => catalog.files.isClosed()),
+    isClosed: () => borrowed.some(({ files }) => files.isClosed()),
     close(): void {},
   };
 }

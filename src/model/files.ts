@@ -22,9 +22,17 @@ export interface ModelFiles {
   readonly isCheckpoint: boolean;
   /** Checks the CRCs that cover `tensors`, and yields the bytes of each step. Throws a `TensorfileError`. */
   checkCrcs(tensors: Iterable<Stored>): Iterable<number>;
+  /** For a computed model: the tensors that it reads from models which own their files. */
+  readonly borrowed?: readonly Borrowed[];
   isClosed(): boolean;
   /** Jobs under way finish. */
   close(): void;
+}
+
+/** Some tensors of a model that owns its files. */
+export interface Borrowed {
+  readonly files: ModelFiles;
+  crcSteps(): Iterable<number>;
 }
 
 /** What an opener knows of the files beside their listings. Only a checkpoint has `checkCrcs`. */

@@ -91,7 +91,7 @@ test("a chain in which each step uses the last one twice does not double its wor
   const w = integers([300, 1000], 1);
   let twice = modelOf({ w });
   let alone = twice;
-  for (let i = 0; i < 12; i++) {
+  for (let i = 0; i < 60; i++) {
     twice = await average([twice, twice], { weights: [3, i % 2 ? -2.5 : -1] });
     alone = await average([alone]);
   }
