@@ -26,8 +26,8 @@ export function bunRuntime(libcPath: string): Runtime {
     load: <Table extends SymbolTable>(path: string, table: Table) => open(path, table) as unknown as Library<Table>,
     addressOf: (buffer) => ffi.ptr(buffer),
     borrow: (address, byteLength) => new Uint8Array(ffi.toArrayBuffer(address, 0, byteLength)),
-    // The kernel chooses an address in phase by itself.
-    own(byteLength, _phase, mapAt) {
+    // Linux aligns large file mappings to huge pages, so no address needs to be requested.
+    own(byteLength, _placing, mapAt) {
       const address = mapAt(0);
       if (address === undefined) return undefined;
       // A deallocator is called with the address and a context, which makes `munmap` one if the context is the length.

@@ -67,7 +67,9 @@ function map(
 ): Uint8Array | undefined {
   const { c, runtime, MADV_HUGEPAGE } = libc;
   if (byteLength === 0 || byteLength > runtime.maxOwnedBytes) return undefined;
-  return runtime.own(byteLength, backing.byteOffset % HUGE_PAGE_BYTES, (wanted) => {
+  // Anonymous memory must be freed as soon as it can be, while a file's pages belong to the page cache.
+  const placing = { phase: backing.byteOffset % HUGE_PAGE_BYTES, mayShare: backing.fd >= 0 };
+  return runtime.own(byteLength, placing, (wanted) => {
     // Writable, because JavaScript has no read-only views and a write to a read-only page is a crash.
     const flags = MAP_PRIVATE | backing.flags | (wanted === 0 ? 0 : MAP_FIXED);
     const address = Number(c.mmap(wanted, byteLength, PROT_READ | PROT_WRITE, flags, backing.fd, backing.byteOffset));

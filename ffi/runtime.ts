@@ -46,15 +46,29 @@ export interface Runtime {
   borrow(address: number, byteLength: number): Uint8Array;
   /**
    * Makes a mapping that the engine unmaps once nothing can reach it. Unmapping at any other time would crash code
-   * that still holds the buffer. `phase` is the wanted address modulo the size of a huge page.
+   * that still holds the buffer. `phase` is the wanted address modulo the size of a huge page. With `mayShare`, the
+   * buffer may hold other mappings too.
    */
-  own(byteLength: number, phase: number, mapAt: MapAt): Uint8Array | undefined;
+  own(byteLength: number, placing: { phase: number; mayShare: boolean }, mapAt: MapAt): Uint8Array | undefined;
 }
 
 /** The size of a huge page on x64, and on arm64 with 4 KiB pages. */
 export const HUGE_PAGE_BYTES = 2 ** 21;
 /** A multiple of the page size on every supported platform. */
 export const PAGE_MULTIPLE = 2 ** 16;
+
+/** The text of a file in `/proc` or `/sys`. Empty if there is none, or no permission. */
+export function readSystemFile(path: string): string {
+  if (!isAllowed({ name: "read", path })) return "";
+  // Deno takes 1.5 ms to hand out its first built-in module.
+  const { Deno: deno } = globalThis as { Deno?: { readTextFileSync(path: string): string } };
+  try {
+    return deno?.readTextFileSync(path) ?? nodeProcess()!.getBuiltinModule("node:fs").readFileSync(path, "utf8");
+  } catch {
+    // There is no such file, or Deno lets only a program with all permissions look there.
+    return "";
+  }
+}
 
 /** Whether Deno, or Node under `--permission`, has granted something. Asking for it instead would prompt, or throw. */
 export function isAllowed(permission: { name: string; path?: string; variable?: string; kind?: string }): boolean {

@@ -1,7 +1,7 @@
 // Under a limit on threads, such as `ulimit -u` or a container's, Deno and Bun abort or hang when they cannot start one
 // of their own. Such a limit also counts other processes' threads, so the room is tried out with threads that do nothing.
 import { addressOf, linuxCall, native } from "./libc.ts";
-import { isAllowed, nodeProcess } from "./runtime.ts";
+import { readSystemFile } from "./runtime.ts";
 
 /** What the runtimes may still start for their I/O, their compilers and their garbage collectors. */
 const RUNTIME_THREADS = 12;
@@ -34,21 +34,7 @@ function isLimited(): boolean {
   const libc = native();
   const limits = new BigUint64Array(new ArrayBuffer(16));
   if (!libc || linuxCall(libc, "getrlimit")?.(RLIMIT_NPROC, addressOf(libc, limits)) !== 0) return false;
-  return Math.min(Number(limits[0]), cgroupLimit()) <= AMPLE_LIMIT;
-}
-
-function cgroupLimit(): number {
-  if (!isAllowed({ name: "read", path: CGROUP_LIMIT })) return Infinity;
-  // Deno takes 1.5 ms to hand out its first built-in module.
-  const { Deno: deno } = globalThis as { Deno?: { readTextFileSync(path: string): string } };
-  try {
-    const text = deno?.readTextFileSync(CGROUP_LIMIT) ??
-      nodeProcess()!.getBuiltinModule("node:fs").readFileSync(CGROUP_LIMIT, "utf8");
-    return Number(text) || Infinity;
-  } catch {
-    // There is no such file, or Deno lets only a program with all permissions look there.
-    return Infinity;
-  }
+  return Math.min(Number(limits[0]), Number(readSystemFile(CGROUP_LIMIT)) || Infinity) <= AMPLE_LIMIT;
 }
 
 function startable(count: number): number {

@@ -152,7 +152,9 @@ class Pool {
     const affordable = Math.floor(MAX_HEAP_BYTES / this.#heapBytes);
     const most = Math.min(MAX_THREADS, coreCount(), affordable, 1 + Math.ceil(Math.sqrt(shares)));
     while (this.size < most && (hasRoomForThreads(most - 1) || hasRoomForThreads(this.size))) {
-      this.#threads.push(new Thread(() => this.#dispatch()));
+      const thread = Thread.start(() => this.#dispatch());
+      if (!thread) return;
+      this.#threads.push(thread);
     }
   }
 

@@ -1,3 +1,4 @@
+import { setAsideForWorker } from "../../ffi/address_space.ts";
 import { HOST, nodeProcess } from "../../ffi/runtime.ts";
 import { WORKER_SOURCE } from "../generated/worker.ts";
 import { workspace } from "../tensor/workspace.ts";
@@ -73,14 +74,33 @@ export class Thread {
   readonly #errands = new Map<number, Errand>();
   readonly #claims = new Int32Array(new SharedArrayBuffer(4));
   readonly #messages = new Int32Array(new SharedArrayBuffer(4));
+  readonly #releaseAddresses: () => void;
   #asked = 0;
   #received = 0;
   #port: Port | undefined;
 
-  /** `onChange` is called when it becomes ready, answers or fails. */
-  constructor(onChange: () => void) {
+  /** Starts a worker, unless a limit on addresses leaves it no room. `onChange` is called when it is ready, answers or fails. */
+  static start(onChange: () => void): Thread | undefined {
+    let module: WebAssembly.Module;
+    try {
+      // The calling thread's own memory comes first.
+      module = workspace().module;
+    } catch {
+      // A task that needs the kernels reports this, and a hash does without them.
+      return undefined;
+    }
+    const releaseAddresses = setAsideForWorker();
+    return releaseAddresses && new Thread(module, { onChange, releaseAddresses });
+  }
+
+  private constructor(
+    kernels: WebAssembly.Module,
+    { onChange, releaseAddresses }: Record<"onChange" | "releaseAddresses", () => void>,
+  ) {
+    this.#releaseAddresses = releaseAddresses;
     const onMessage = (reply: TaskReply): void => {
       this.#received++;
+      releaseAddresses();
       if (this.state === "starting") this.state = "ready";
       else this.#take(this.#errands.keys().next().value!)?.onReply(reply);
       onChange();
@@ -90,7 +110,7 @@ export class Thread {
         this.end();
         onChange();
       });
-      this.#port.postMessage({ kernels: workspace().module, claims: this.#claims, messages: this.#messages });
+      this.#port.postMessage({ kernels, claims: this.#claims, messages: this.#messages });
     } catch {
       // A limit on threads, memory or descriptors has been reached, or a permission is lacking.
       this.end();
@@ -134,7 +154,8 @@ export class Thread {
 
   end(): void {
     this.state = "ended";
-    this.#port?.terminate();
+    // Node goes on starting a worker that is terminated, and settles this promise when that is over.
+    Promise.resolve(this.#port?.terminate()).then(this.#releaseAddresses, this.#releaseAddresses);
     for (const number of this.#errands.keys()) this.#take(number)!.onReply(null);
   }
 

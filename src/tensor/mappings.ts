@@ -25,14 +25,15 @@ export interface Mapping extends Range {
 /** One system call copies less than 2 GiB. */
 const MAX_COPY_BYTES = 2 ** 30;
 
-let mappings: WeakMap<ArrayBufferLike, Mapping> | undefined;
+let mappings: WeakMap<ArrayBufferLike, Mapping[]> | undefined;
 let copies: WeakMap<Uint8Array, BackingFile> | undefined;
 
 /** Says that `bytes` are a private mapping of `file` from `byteOffset` on. */
 export function noteMapping(bytes: Uint8Array, file: BackingFile, byteOffset: number): void {
   const start = bytes.byteOffset;
   mappings ??= new WeakMap();
-  mappings.set(bytes.buffer, { start, end: start + bytes.length, file, shift: byteOffset - start });
+  const others = mappings.get(bytes.buffer) ?? [];
+  mappings.set(bytes.buffer, [...others, { start, end: start + bytes.length, file, shift: byteOffset - start }]);
 }
 
 /** Whether this thread has ever mapped a file. */
@@ -42,9 +43,9 @@ export function hasMappings(): boolean {
 
 /** The mapping that `bytes` lie in, if any. */
 export function mappingOf(bytes: Uint8Array): Mapping | undefined {
-  const mapping = mappings?.get(bytes.buffer);
-  const isInside = mapping && bytes.byteOffset >= mapping.start && bytes.byteOffset + bytes.length <= mapping.end;
-  return isInside ? mapping : undefined;
+  return mappings?.get(bytes.buffer)?.find(({ start, end }) =>
+    bytes.byteOffset >= start && bytes.byteOffset + bytes.length <= end
+  );
 }
 
 /**

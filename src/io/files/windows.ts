@@ -6,8 +6,8 @@ import { tooLarge } from "../../listing/read.ts";
 import { noteMapping } from "../../tensor/mappings.ts";
 import type { OpenFile } from "./open_file.ts";
 
-/** Just under Bun's limit on a buffer. Each window costs Deno a full collection, so they are as large as can be. */
-const WINDOW_BYTES = 2 ** 32 - 2 ** 22;
+/** A mapping starts at a multiple of a page, and may be shifted to a huge page. This leaves room for both. */
+const SLACK_BYTES = 2 ** 22;
 /** No disk or cache takes in a rewritten file faster than this. */
 const REWRITE_BYTES_PER_MS = 2e7;
 
@@ -54,13 +54,15 @@ export class Windows {
 
   #windowOf({ name, byteOffset, byteLength, listing }: Stored): Window {
     const size = this.#file.byteLength;
-    if (size <= WINDOW_BYTES) {
+    // V8 runs a full garbage collection for each large mapping, so windows are as large as a buffer can be.
+    const windowBytes = (maxMappedBytes() ?? Infinity) - SLACK_BYTES;
+    if (size <= windowBytes) {
       this.#windows ??= [{ byteOffset: listing.dataOffset, byteLength: size - listing.dataOffset }];
       return this.#windows[0];
     }
     if (byteLength > (maxMappedBytes() ?? Infinity)) throw tooLarge(name, byteLength);
     if (!this.#windows) {
-      this.#windows = cutWindows(listing);
+      this.#windows = cutWindows(listing, windowBytes);
       this.#starts = this.#windows.map(({ byteOffset }) => byteOffset);
     }
     return this.#windows[lastAtMost(this.#starts, byteOffset)];
@@ -82,7 +84,7 @@ export class Windows {
   }
 }
 
-function cutWindows({ entries }: Listing): Window[] {
+function cutWindows({ entries }: Listing, windowBytes: number): Window[] {
   const ordered = [...entries.values()].filter(({ byteLength, expression }: Stored) => byteLength > 0 && !expression)
     .sort((a, b) => a.byteOffset - b.byteOffset);
   const windows: Window[] = [];
@@ -90,7 +92,7 @@ function cutWindows({ entries }: Listing): Window[] {
     const last = windows.at(-1);
     // A checkpoint's tensors can overlap, or have gaps between them.
     const reach = last ? Math.max(last.byteLength, byteOffset + byteLength - last.byteOffset) : Infinity;
-    if (last && (reach <= WINDOW_BYTES || byteOffset === last.byteOffset)) last.byteLength = reach;
+    if (last && (reach <= windowBytes || byteOffset === last.byteOffset)) last.byteLength = reach;
     else windows.push({ byteOffset, byteLength });
   }
   return windows;
