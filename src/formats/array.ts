@@ -89,11 +89,12 @@ export function expressionOf(array: StoredArray): Resolved {
   const bytes = stridedAt(source, byteOffset, { dtype: isPaired ? "U8" : dtype, shape: stored, byteLength }, strides);
   const form = { dtype, shape, byteLength };
   const bigEndian = array.bigEndian && elementBytes > 1;
-  const values: Resolved = bigEndian || negated || conjugated || (isPaired && bytes.strided)
-    ? { kind: "reinterpret", ...form, inputs: [bytes], bigEndian, negated, conjugated }
-    : isPaired
-    ? bytesAt(source, byteOffset, form)
-    : bytes;
+  let values: Resolved = bytes;
+  if (bigEndian || negated || conjugated || (isPaired && bytes.strided)) {
+    values = { kind: "reinterpret", ...form, inputs: [bytes], bigEndian, negated, conjugated };
+  } else if (isPaired) {
+    values = bytesAt(source, byteOffset, form);
+  }
   return finalDtype ? castOf(values, finalDtype, { saturate: false }) : values;
 }
 

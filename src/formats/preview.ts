@@ -77,7 +77,10 @@ export class Preview {
       readInto: (target, byteOffset, signal) => file.readInto!(target, byteOffset, signal),
       readIntoSync: (target, byteOffset) => this.#read(target, byteOffset),
     };
-    signal?.addEventListener("abort", () => [this.#pieces, this.#starts] = [[], []]);
+    signal?.addEventListener("abort", () => {
+      this.#pieces = [];
+      this.#starts = [];
+    });
   }
 
   /** Takes the first bytes of the file, which came in another way. */
@@ -132,8 +135,10 @@ export class Preview {
   #add(pieces: readonly Piece[]): void {
     const all = [...this.#pieces, ...pieces].sort((a, b) => a.start - b.start || b.end - a.end);
     const { start, end } = pieces.at(-1)!;
-    let reach = 0;
-    this.#pieces = all.filter(({ end }) => end > reach && (reach = end));
+    this.#pieces = [];
+    for (const piece of all) {
+      if (piece.end > (this.#pieces.at(-1)?.end ?? 0)) this.#pieces.push(piece);
+    }
     this.#starts = this.#pieces.map(({ start }) => start);
     this.#latest = { start, end };
   }

@@ -16,7 +16,7 @@ import {
   sliceOf,
 } from "../tensor/expression.ts";
 import { composeRegions, type Region, wholeRegion } from "../tensor/region.ts";
-import { currentBytes, isDetached, Tensor } from "../tensor/tensor.ts";
+import { currentBytes, isDetached, type Tensor } from "../tensor/tensor.ts";
 import type { Listing } from "./listing.ts";
 
 /** A leaf that stands for another expression. It is looked into when a job starts, so the job sees all edits until then. */

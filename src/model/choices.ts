@@ -77,7 +77,10 @@ export function splitter(split: Split | undefined, parts: Parts): Chooser<Region
     const chosen = axisOf(name, part);
     const { shape } = part;
     if (chosen === undefined) return undefined;
-    return (known.get(shape) ?? known.set(shape, []).get(shape)!)[chosen] ??= shareOf(shape, chosen);
+    if (!known.has(shape)) known.set(shape, []);
+    const byAxis = known.get(shape)!;
+    byAxis[chosen] ??= shareOf(shape, chosen);
+    return byAxis[chosen];
   };
 }
 

@@ -42,7 +42,8 @@ export interface Verdict {
 /** Checks a file, an index, a URL, or every model in and below a folder. A bad model is a verdict, not an exception. */
 export async function* validate(path: string, options: ValidateOptions = {}): AsyncGenerator<Verdict> {
   checkOptions("validate()", options, { ...JOB_OPTIONS, ...SCHEMA_OPTIONS, schema: true, values: true });
-  if (!isFolder(path = toPath(path))) return yield await judge(labelOf(path), () => check(path, options));
+  path = toPath(path);
+  if (!isFolder(path)) return yield await judge(labelOf(path), () => check(path, options));
   let found = false;
   for await (const verdict of walk(path, options)) {
     found = true;

@@ -254,11 +254,11 @@ test("a mutated checkpoint gives a model or a TensorfileError", () => {
       fc.nat(2),
       fc.array(fc.tuple(fc.nat(), fc.nat(255)), { minLength: 1, maxLength: 3 }),
       (layer, edits) => {
-        const mutated = layer === 0
-          ? mutate(checkpoint(root), edits)
-          : layer === 1
-          ? checkpoint(raw(mutate(root, edits)))
-          : mutate(npy("<f4", [2, 3], COUNTING), edits);
+        const mutated = [
+          () => mutate(checkpoint(root), edits),
+          () => checkpoint(raw(mutate(root, edits))),
+          () => mutate(npy("<f4", [2, 3], COUNTING), edits),
+        ][layer]();
         try {
           read(mutated, { skipUnsupported: true });
           opened++;

@@ -281,10 +281,9 @@ export const TARGETS = {
   pickle(random, path) {
     const root = mutate(random, PICKLES, PICKLE_WORDS);
     const kind = random(4);
-    convert(
-      kind === 0 ? bytesOf(`\x80\x04${root}.`) : kind === 1 ? bytesOf(LEGACY(root)) : make.checkpoint(root),
-      path,
-    );
+    if (kind === 0) convert(bytesOf(`\x80\x04${root}.`), path);
+    else if (kind === 1) convert(bytesOf(LEGACY(root)), path);
+    else convert(make.checkpoint(root), path);
   },
   zip: (random, path) => convert(bytesOf(mutate(random, ZIPS, ZIP_WORDS)), path),
   npy: (random, path) => convert(bytesOf(mutate(random, NPYS, NPY_WORDS)), path),

@@ -74,7 +74,10 @@ test("opening a checkpoint fetches none of its data, however many tensors it has
   );
   const blob = new Blob([file]);
   let readBytes = 0;
-  blob.slice = (start, end) => (readBytes += end - start, new Blob([file.subarray(start, end)]));
+  blob.slice = (start, end) => {
+    readBytes += end - start;
+    return new Blob([file.subarray(start, end)]);
+  };
   const model = await openModel(blob);
   assert(model.size === 2500 && readBytes < file.length / 10, `${readBytes}`);
   assert.deepEqual(valuesOf((await model.read({ names: ["2500"] })).get("2500")), [0, 1, 2, 3, 4, 5]);
@@ -119,7 +122,10 @@ test("onWait tells of retries, and of a server that ignores ranges", async () =>
   const file = serialize({ a: noise("U8", [2e6]), b: noise("U8", [8]) });
   await using server = await serve(
     { m: file },
-    (exchange) => exchange.number ? ignoreRange(exchange) : exchange.status = 429,
+    (exchange) => {
+      if (exchange.number) ignoreRange(exchange);
+      else exchange.status = 429;
+    },
   );
   const model = await openRemote(server.url("m?secret"), { onWait: (wait) => waits.push(wait) });
   const path = server.url("m");

@@ -172,7 +172,7 @@ test("GPTQ's zero point of 0 wraps around, in its own field or, from GPTQModel, 
   const zeroOf = (row) => [0, 5, 0, 0, 1, 15, 8, 0][row % 8];
   const byField = packed("I32", [GROUPS, ROWS / 8], (_, j, k) => (zeroOf(8 * j + k) + 15) % 16);
   const byWord = packed("I32", [GROUPS, ROWS / 8], (_, j, k) => zeroOf(8 * j + k));
-  byWord.data.forEach((word, i) => byWord.data[i] = word - 0x11111111);
+  byWord.data.set(byWord.data.map((word) => word - 0x11111111));
   const expected = matrix(
     ROWS,
     COLUMNS,

@@ -93,7 +93,10 @@ test("for await reads a large model in parts, in its order", async () => {
   const model = open(at("m"));
   const names = [];
   await assert.rejects(async () => {
-    for await (const [name] of model) names.push(name), model.close();
+    for await (const [name] of model) {
+      names.push(name);
+      model.close();
+    }
   }, /it is closed/);
   assert.deepEqual(names, ["c", "a"]);
 });

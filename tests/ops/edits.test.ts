@@ -52,7 +52,7 @@ for (const [what, compute] of Object.entries(COMPUTATIONS)) {
   });
 }
 
-test("an edit of a computed model's tensor reaches what is computed from it, and not its input", async () => {
+test("an edit of a computed model's tensor reaches what is computed from it, and not its input", () => {
   const base = baseOf();
   const first = average([base]);
   const second = average([first], { weights: [2] });

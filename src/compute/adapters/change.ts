@@ -104,13 +104,17 @@ function blended(before: Unresolved, after: Unresolved, strength: number): Unres
 
 function withRows(base: Unresolved, rows: Unresolved, indices: readonly number[]): Unresolved {
   const parts: Unresolved[] = [];
-  const take = (from: Unresolved, start: number, end: number): unknown =>
-    end > start && parts.push(sliceOf(from, regionOfSpecs(from.shape, [[start, end]])));
+  const take = (from: Unresolved, start: number, end: number): void => {
+    if (end > start) parts.push(sliceOf(from, regionOfSpecs(from.shape, [[start, end]])));
+  };
   const order = [...indices.keys()].sort((a, b) => indices[a] - indices[b]);
   let next = 0;
-  for (let i = 0, count; i < order.length; i += count) {
+  for (let i = 0; i < order.length;) {
+    // Rows that are consecutive both in `rows` and in `base` become one slice.
     const first = order[i];
-    for (count = 1; order[i + count] === first + count && indices[first + count] === indices[first] + count;) count++;
+    let count = 1;
+    while (order[i + count] === first + count && indices[first + count] === indices[first] + count) count++;
+    i += count;
     take(base, next, indices[first]);
     take(rows, first, first + count);
     next = indices[first] + count;

@@ -169,12 +169,13 @@ async function changesOf(
   const own = new Set(baseNames);
   const rest = (name: string): string => name.slice(name.indexOf(".") + 1);
   const byRest = Map.groupBy(baseNames, rest);
+  const matchesOf = (name: string): string[] => {
+    if (own.has(name)) return [name];
+    if (own.has(rest(name)) && rest(name).includes(".")) return [rest(name)];
+    return byRest.get(name) ?? [];
+  };
   const changes = peftChanges(tensors, settings, (name, from) => {
-    const found = own.has(name)
-      ? [name]
-      : own.has(rest(name)) && rest(name).includes(".")
-      ? [rest(name)]
-      : byRest.get(name) ?? [];
+    const found = matchesOf(name);
     if (found.length === 1) return found[0];
     throw misplaced(from, `finds no place in the base, which has no ${quote(name)}`);
   });

@@ -111,15 +111,14 @@ export function peftChanges(
   return changes;
 }
 
+function isImplemented(key: string, value: unknown): boolean {
+  if (key === "peft_type") return value === "LORA";
+  if (key === "init_lora_weights") return PLAIN_STARTS.includes(value);
+  return KNOWN_KEYS.includes(key) || !isSet(value);
+}
+
 function checkSettings(config: ReadonlyMap<string, unknown>): void {
-  const [key, value] =
-    config.entries().find(([key, value]) =>
-      key === "peft_type"
-        ? value !== "LORA"
-        : key === "init_lora_weights"
-        ? !PLAIN_STARTS.includes(value)
-        : !KNOWN_KEYS.includes(key) && isSet(value)
-    ) ?? [];
+  const [key, value] = config.entries().find(([key, value]) => !isImplemented(key, value)) ?? [];
   if (key === undefined) return;
   throw new Fault(
     "unsupported-job",

@@ -105,7 +105,8 @@ function slabsOf(
     if (start > reach) slabs.push({ start: reach, end: start, members: [] });
     if (start >= reach) slabs.push({ start, end: start, members: [] });
     slabs.at(-1)!.members.push(fragment);
-    slabs.at(-1)!.end = reach = Math.max(reach, start + fragment.expression.shape[axis]);
+    reach = Math.max(reach, start + fragment.expression.shape[axis]);
+    slabs.at(-1)!.end = reach;
   }
   if (reach < high[axis]) slabs.push({ start: reach, end: high[axis], members: [] });
   return slabs;
@@ -124,7 +125,11 @@ export function fromRuns({ dtype, shape }: Description, runs: readonly Bytes<Sou
     const { source, byteOffset, byteLength: all } = filled[index];
     const byteLength = byteLengthOf(dtype, part);
     const leaf = bytesAt(source, byteOffset + used, { dtype, shape: part, byteLength });
-    if ((used += byteLength) === all) [index, used] = [index + 1, 0];
+    used += byteLength;
+    if (used === all) {
+      index++;
+      used = 0;
+    }
     return leaf;
   };
   const build = (within: readonly number[], axis: number): Resolved => {

@@ -91,7 +91,8 @@ function readTable(root: Value, tensors: Map<string, TableEntry>, others: Set<st
       continue;
     }
     // Many entries can refer to one long list.
-    if ((count += chunks.length) > LIMITS.fragments) throw overLimit("parts of tensors", LIMITS.fragments);
+    count += chunks.length;
+    if (count > LIMITS.fragments) throw overLimit("parts of tensors", LIMITS.fragments);
     const properties = attribute(entry, "properties");
     const steps = lookUp(attribute(root, "planner_data"), name);
     const state = properties instanceof Call ? properties.state : null;

@@ -211,7 +211,11 @@ function partitionedOf(shapes: Shapes, optimizers: readonly State[]): [string, F
   const total = shares.reduce((sum, share) => sum + share, 0);
   flats.forEach(({ length }, rank) => checkUsed(total, length, quote(optimizers[rank].name)));
   let offset = 0;
-  return shapes.map(([name, shape], i) => sharedOut(name, shape, flats, (offset += shares[i]) - shares[i]));
+  return shapes.map(([name, shape], i) => {
+    const parameter = sharedOut(name, shape, flats, offset);
+    offset += shares[i];
+    return parameter;
+  });
 }
 
 function frozenOf(models: readonly State[], isStage3: boolean): [string, Found][] {

@@ -70,7 +70,8 @@ export function readValues(cursor: Cursor, count: number): Map<string, GgufValue
     const [type, read] = TYPES[id];
     const length = outer === ARRAY ? cursor.u64() : 1;
     if (length > cursor.extent.byteLength) throw corrupt(`the array ${quote(key)} is longer than the file`);
-    if ((items += length || 1) > LIMITS.ggufValues) throw overLimit("values of GGUF metadata", LIMITS.ggufValues);
+    items += length || 1;
+    if (items > LIMITS.ggufValues) throw overLimit("values of GGUF metadata", LIMITS.ggufValues);
     values.set(key, { type, value: outer === ARRAY ? Array.from({ length }, () => read(cursor)) : read(cursor) });
   }
   return values;

@@ -35,16 +35,23 @@ export function hasMoreOpcodes(from: Cursor, most: number): boolean {
 }
 
 function skipsMore(cursor: Cursor, most: number): boolean {
-  for (let count = 0, opcode; (opcode = cursor.u8()) !== STOP;) {
-    if (++count > most) return true;
+  for (let count = 1;; count++) {
+    const opcode = cursor.u8();
+    if (opcode === STOP) return false;
+    if (count > most) return true;
     const argument = BY_BYTE[opcode];
     if (!argument) continue;
     const [, kind, size] = argument;
-    if (kind === "lines") { for (let line = 0; line < size; line++) cursor.line(); }
-    else {
-      const length = kind === "bytes" ? size : size === 1 ? cursor.u8() : size === 4 ? cursor.u32() : cursor.u64();
+    if (kind === "lines") {
+      for (let line = 0; line < size; line++) cursor.line();
+    } else {
+      const length = kind === "bytes" ? size : readLength(cursor, size);
       cursor.position += length;
     }
   }
-  return false;
+}
+
+function readLength(cursor: Cursor, fieldBytes: number): number {
+  if (fieldBytes === 1) return cursor.u8();
+  return fieldBytes === 4 ? cursor.u32() : cursor.u64();
 }

@@ -149,7 +149,8 @@ class Machine {
 
   append(items: Value[]): undefined {
     const top = this.top();
-    const list = top instanceof Call ? top.items ??= [] : top;
+    if (top instanceof Call) top.items ??= [];
+    const list = top instanceof Call ? top.items : top;
     if (!Array.isArray(list) || Object.isFrozen(list)) {
       throw this.malformed("items are added to something that is not a list");
     }
@@ -158,7 +159,8 @@ class Machine {
 
   assign(pairs: Value[]): undefined {
     const top = this.top();
-    const entries = top instanceof Call ? top.entries ??= [] : top instanceof Dict ? top.entries : undefined;
+    if (top instanceof Call) top.entries ??= [];
+    const entries = top instanceof Call || top instanceof Dict ? top.entries : undefined;
     if (!entries || pairs.length % 2 === 1) throw this.malformed("keys are set on something that is not a dict");
     for (const item of pairs) entries.push(item);
   }
@@ -278,13 +280,15 @@ const BY_BYTE = Array.from({ length: 256 }, (_, byte) => OPCODES[String.fromChar
 /** Reads one pickle, and leaves `input` after it. Throws a `Fault`. */
 export function readPickle(input: Cursor, usage: Usage): Pickle {
   const machine = new Machine(input, usage);
-  for (let opcode, count = 0; (opcode = input.u8()) !== STOP;) {
+  for (let count = 1;; count++) {
+    const opcode = input.u8();
+    if (opcode === STOP) break;
     if (++usage.count > LIMITS.opcodes) throw overLimit("pickle opcodes", LIMITS.opcodes);
     if (!BY_BYTE[opcode]) throw machine.malformed(`${opcode} is not an opcode`);
     const value = BY_BYTE[opcode](machine);
     usage.opcodes[opcode] = 1;
     if (value !== undefined) machine.stack.push(value);
-    if (++count === UNCOUNTED_OPCODES && hasMoreOpcodes(input, LIMITS.opcodes - usage.count)) {
+    if (count === UNCOUNTED_OPCODES && hasMoreOpcodes(input, LIMITS.opcodes - usage.count)) {
       usage.count = Infinity;
       throw overLimit("pickle opcodes", LIMITS.opcodes);
     }

@@ -54,7 +54,8 @@ function keyed(entries: readonly Value[]): Child[] {
 }
 
 function scalarText(value: Value): string | undefined {
-  if (value === null || typeof value === "boolean") return value === null ? "None" : value ? "True" : "False";
+  if (value === null) return "None";
+  if (typeof value === "boolean") return value ? "True" : "False";
   return typeof value === "object" ? textOf(value) : String(value);
 }
 

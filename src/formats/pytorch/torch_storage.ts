@@ -74,7 +74,8 @@ export function readLegacy(cursor: Cursor, usage: Usage): Document {
     const storage = storages.get(key);
     if (!storage) throw corrupt(`nothing refers to the storage ${quote(key)}`);
     // Each storage starts with its length, which the pickle has too. This format is little-endian whatever wrote it.
-    const count = isDistant ? (cursor.skip(8), toSize(storage.count)) : cursor.u64();
+    if (isDistant) cursor.skip(8);
+    const count = isDistant ? toSize(storage.count) : cursor.u64();
     extents.set(key, cursor.skip(count * storage.type.elementBytes));
   }
   return documentOf(root, (key) => extents.get(key));

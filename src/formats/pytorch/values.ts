@@ -116,7 +116,8 @@ export function lookUp(dict: Value | undefined, key: string): Value | undefined 
   let index = indexes.get(dict);
   if (!index) {
     const entries = dict.entries ?? [];
-    indexes.set(dict, index = new Map());
+    index = new Map();
+    indexes.set(dict, index);
     for (let i = 0; i < entries.length; i += 2) index.set(textOf(entries[i]), entries[i + 1]);
   }
   return index.get(key);

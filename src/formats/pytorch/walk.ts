@@ -41,7 +41,8 @@ function findHolders(root: Value, context: Context): Map<Value, Holder> {
     }
     const inside = found ? [attributes ?? null] : valuesIn(value);
     // Many objects can share one long list of arguments.
-    if ((steps += inside.length) > LIMITS.opcodes) throw overLimit("references between values", LIMITS.opcodes);
+    steps += inside.length;
+    if (steps > LIMITS.opcodes) throw overLimit("references between values", LIMITS.opcodes);
     for (const child of inside) {
       if (typeof child !== "object" || child === null) continue;
       if (!parents.has(child)) parents.set(child, value);
@@ -66,6 +67,11 @@ function findHolders(root: Value, context: Context): Map<Value, Holder> {
     }
   }
   return holders;
+}
+
+function joinPath(path: string | undefined, key: string | undefined): string | undefined {
+  if (key === undefined) return path;
+  return path === undefined ? key : `${path}.${key}`;
 }
 
 function valuesIn(value: Value): readonly Value[] {
@@ -95,9 +101,8 @@ export function walk(context: Context, listing: Findings, prefix?: string): void
     owner?: ReadonlySet<string>,
   ): void {
     if (++paths > LIMITS.paths) throw overLimit("paths to values", LIMITS.paths);
-    if ((nameBytes += path?.length ?? 0) > LIMITS.nameBytes) {
-      throw overLimit("the length of all names", LIMITS.nameBytes);
-    }
+    nameBytes += path?.length ?? 0;
+    if (nameBytes > LIMITS.nameBytes) throw overLimit("the length of all names", LIMITS.nameBytes);
     const holder = holders.get(value);
     if (!holder) {
       if (!place.quiet) listing.others.push({ path: path ?? "", what: describeValue(value) });
@@ -117,13 +122,13 @@ export function walk(context: Context, listing: Findings, prefix?: string): void
       listing.others.push({ path: path ?? "", what: `the settings of the module ${value.name}` });
     }
     // A module's children are part of its state's names, so they are no wrappers.
-    const group = place.group ?? (path === undefined ? module ? "" : undefined : path);
+    const group = place.group ?? path ?? (module ? "" : undefined);
     open.add(value);
     const declared = owner ?? (value instanceof Call ? context.document.stateNamesOf?.(value.name) : undefined);
     for (const { key, value: child, aside: isOutside = false } of children) {
       const aside = isOutside || (key === FLAT_WEIGHTS && context.document.stateNamesOf !== undefined) ||
         (key !== undefined && declared !== undefined && isAttribute(child) && !declared.has(key));
-      const childPath = key === undefined ? path : path === undefined ? key : `${path}.${key}`;
+      const childPath = joinPath(path, key);
       // A state dict's own attributes are only version numbers.
       const quiet = place.quiet || module || isOutside ||
         (key === undefined && (value as Call).name === "collections.OrderedDict");

@@ -14,12 +14,15 @@ export function zlib(): typeof import("node:zlib") | undefined {
 
 /** The CRC-32 of zip, continued from `crc` over `bytes`. */
 export function crc32(bytes: Uint8Array, crc: number): number {
-  return ((seenBytes += bytes.length) > OWN_BYTES && zlib()?.crc32 || portableCrc32)(bytes, crc);
+  seenBytes += bytes.length;
+  const native = seenBytes > OWN_BYTES ? zlib()?.crc32 : undefined;
+  return native ? native(bytes, crc) : portableCrc32(bytes, crc);
 }
 
 /** Browsers have no call for it. */
 function portableCrc32(bytes: Uint8Array, before: number): number {
-  const rows = table ??= makeTable();
+  table ??= makeTable();
+  const rows = table;
   const words = new DataView(bytes.buffer, bytes.byteOffset);
   const { length } = bytes;
   let crc = ~before;

@@ -80,8 +80,9 @@ function* checkRun(run: readonly Named[]): Generator<number> {
   const { source, byteOffset } = run[0][1];
   const end = endOf(run.at(-1)![1]);
   const sums = run.map(() => 0);
+  checkBuffer ??= new Uint8Array(CHECK_BYTES);
   for (let at = byteOffset; at < end; at += CHECK_BYTES) {
-    const bytes = (checkBuffer ??= new Uint8Array(CHECK_BYTES)).subarray(0, end - at);
+    const bytes = checkBuffer.subarray(0, end - at);
     readFrom(inputOf(source), bytes, at);
     run.forEach(([, member], i) => {
       sums[i] = crc32(bytes.subarray(Math.max(0, member.byteOffset - at), endOf(member) - at), sums[i]);
@@ -125,10 +126,13 @@ export function inflating(name: string, byteLength: number): Unpacking {
       let length = 0;
       // `set` throws at the first byte too many.
       const filling = new WritableStream<Uint8Array>({
-        write: (chunk) => bytes.set(chunk, (length += chunk.length) - chunk.length),
+        write(chunk): void {
+          bytes.set(chunk, length);
+          length += chunk.length;
+        },
       });
       await new Blob([packed]).stream().pipeThrough(new DecompressionStream("deflate-raw")).pipeTo(filling)
-        .catch(() => length = -1);
+        .catch(() => Promise.reject(fault()));
       if (length !== byteLength) throw fault();
       return bytes;
     },

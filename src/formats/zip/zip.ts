@@ -60,13 +60,15 @@ export function readZip(file: Extent, unpacker: Unpacker): Map<string, Member> {
     // Finding where a storage starts would take a request of its own, and listing does not need it.
     const isSkipped = isListingOnly(file) && STORAGE_NAME.test(name);
     const packed = partOf(file, isSkipped ? headerOffset : dataOffsetOf(name, locals, headerOffset), packedLength);
-    if ((packedBytes += packedLength) > file.byteLength) throw corrupt("the members of its archive overlap");
+    packedBytes += packedLength;
+    if (packedBytes > file.byteLength) throw corrupt("the members of its archive overlap");
     if (method === STORED && packedLength !== byteLength) throw corrupt(`the two sizes of ${quote(name)} disagree`);
     if (method === DEFLATED) {
       if (byteLength > LIMITS.inflatedMemberBytes) {
         throw overLimit("the inflated size of one member", LIMITS.inflatedMemberBytes);
       }
-      checkGrowth("inflated size", inflatedBytes += byteLength, file.byteLength);
+      inflatedBytes += byteLength;
+      checkGrowth("inflated size", inflatedBytes, file.byteLength);
     }
     const content = method === STORED ? packed : unpacker.extent(packed, inflating(name, byteLength));
     members.set(name, memberOf(name, content, crc));

@@ -74,13 +74,14 @@ async function hashesOf(path: string, model: ModelSource, options: Options): Pro
   const keys = Object.keys(metadata).filter((key) =>
     DATA_HASH_KEYS.includes(key) || (/signature/i.test(key) && !isSealKey(key))
   );
+  const statusOf = (key: string): Origin["status"] => {
+    if (!carried.has(key)) return "unchecked";
+    return carried.get(key) === dataSha256 ? "intact" : "failed";
+  };
   return [
     ...Object.entries({ "SHA-256": sha256, "SHA-256 of the data": dataSha256, AutoV2: autoV2, AutoV3: autoV3 })
       .map(([source, value]): Origin => ({ path, source, status: "computed", value })),
-    ...keys.map((source): Origin => {
-      const status = !carried.has(source) ? "unchecked" : carried.get(source) === dataSha256 ? "intact" : "failed";
-      return { path, source, status, value: metadata[source] };
-    }),
+    ...keys.map((source): Origin => ({ path, source, status: statusOf(source), value: metadata[source] })),
   ];
 }
 

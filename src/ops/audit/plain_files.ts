@@ -36,7 +36,8 @@ function isSentencePiece(file: Extent): boolean {
       length += bytes[at] % 0x80 * scale;
       scale *= 0x80;
     } while (bytes[at++] >= 0x80);
-    if ((at += length) === bytes.length) return bytes[0] === PIECE_TAG;
+    at += length;
+    if (at === bytes.length) return bytes[0] === PIECE_TAG;
   }
   return false;
 }
