@@ -169,11 +169,11 @@ test("an audit knows the ordinary files of a folder, names what it does not read
   const plain = await audit(at("m"));
   assert.deepEqual(plain.objections, []);
   assert.match(plain.notes.join(), /adapter, not a whole model.*"owner\/base"/);
-  at.put({ "m/onnx/model.onnx": "\x08\x07", "m/spiece.model": "\n\x7f\xff" });
+  at.put({ "m/lite/model.tflite": "\x1c\0\0\0TFL3", "m/spiece.model": "\n\x7f\xff" });
   const { loading, objections } = await audit(at("m"));
   assert.equal(objections.length, 2);
-  assert.match(loading.find(({ path }) => path.endsWith(".onnx")).detail, /an ONNX model/);
-  assert.deepEqual(at.json("audit m --ignore onnx/ --ignore spiece.*").ignored, ["onnx/model.onnx", "spiece.model"]);
+  assert.match(loading.find(({ path }) => path.endsWith(".tflite")).detail, /a TensorFlow Lite model/);
+  assert.deepEqual(at.json("audit m --ignore lite/ --ignore spiece.*").ignored, ["lite/model.tflite", "spiece.model"]);
 });
 
 test("an audit reads the numbers of a distributed checkpoint", async () => {
