@@ -7,7 +7,7 @@ import { formatShape, quote, quoteSome } from "../format/text.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
 import { weightedSum } from "../tensor/sums.ts";
 import { averagingFiles } from "./average_files.ts";
-import { checkResultDtype, type Computed, derive, type DerivedModel, plainOf, rounded } from "./derive.ts";
+import { checkResultDtype, type ComputedTensor, decodedInputOf, derive, type DerivedModel, rounded } from "./derive.ts";
 
 /** Options of {@linkcode average}. */
 export interface AverageOptions {
@@ -29,7 +29,7 @@ export interface AverageOptions {
 export function average(models: Iterable<ModelSource>, options: AverageOptions = {}): DerivedModel {
   const given = listOf(models, "The models", "average([a, b])");
   checkOptions("average()", options, { weights: true, dtype: true });
-  const all = given.map(plainOf);
+  const all = given.map(decodedInputOf);
   const [base] = all;
   const { weights = all.map(() => 1 / all.length), dtype } = options;
   checkResultDtype(dtype);
@@ -39,7 +39,7 @@ export function average(models: Iterable<ModelSource>, options: AverageOptions =
     );
   }
   const labels = all.map(({ source }) => contentsOf(source).catalog.label);
-  const values = new Map<string, Computed>();
+  const values = new Map<string, ComputedTensor>();
   const copied: string[] = [];
   const refuse = (name: string, detail: string): Error =>
     explain("average the models", new Fault("unsupported-job", `the tensor ${quote(name)} ${detail}.`, name));

@@ -19,7 +19,7 @@ import { folderOf, MODULES_NAME, modulesIn } from "../write/folder/companions.ts
 import { save } from "../write/save.ts";
 
 /** How the models themselves are combined. */
-export interface Averaging {
+export interface AverageFilesOptions {
   /** The models after the first. */
   readonly others: readonly Catalog[];
   /** Whether equal inputs give the same again. */
@@ -30,7 +30,7 @@ export interface Averaging {
 const PICKLE_NAME = "pytorch_model.bin";
 
 /** Makes each file of weights that is taken along the average of that file in all folders. */
-export function averagingFiles({ others, addsUpToOne, combine }: Averaging): HomeAmendment {
+export function averagingFiles({ others, addsUpToOne, combine }: AverageFilesOptions): HomeAmendment {
   return async (first, { stack, signal }) => {
     const modules = modulesIn(await textIn(first, MODULES_NAME));
     const notes = [...first.notes ?? []];

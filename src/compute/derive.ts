@@ -32,7 +32,7 @@ export class DerivedModel extends ModelSource {
 }
 
 /** One tensor of an input or of a result. */
-export interface Computed {
+export interface ComputedTensor {
   readonly expression: Unresolved;
   /** The file that it comes from, which is its shard if shards are kept. */
   readonly listing: Listing;
@@ -41,10 +41,10 @@ export interface Computed {
 }
 
 /** An input with its quantized weights decoded. */
-export interface Plain {
+export interface DecodedInput {
   readonly source: ModelSource;
   /** Decoded weights are F32 here, so that a result is rounded only once. */
-  readonly values: Map<string, Computed>;
+  readonly values: Map<string, ComputedTensor>;
   /** The dtype that a tensor should have in a result, unless another is asked for. */
   dtypeOf(name: string): Dtype;
   /** The width of the codes that a tensor was decoded from, if it was. */
@@ -55,7 +55,7 @@ export interface Plain {
 }
 
 /** Decodes `model`. Its quantized weights will take the dtype that most of its other floats have. */
-export function plainOf(model: ModelSource): Plain {
+export function decodedInputOf(model: ModelSource): DecodedInput {
   const { parts: stored, catalog } = contentsOf(model);
   const grouping = groupingOf(catalog);
   const isQuantized = stored.values().some((part) => weightOf(part, grouping));
@@ -69,7 +69,7 @@ export function plainOf(model: ModelSource): Plain {
     }
   }
   const usual = [...counts].sort((a, b) => b[1] - a[1]).at(0)?.[0] ?? "BF16";
-  const values = new Map(Array.from(parts, ([name, part]): [string, Computed] => {
+  const values = new Map(Array.from(parts, ([name, part]): [string, ComputedTensor] => {
     const { listing, changedCodeBits } = originOf(part);
     return [name, { expression: part, listing, changedCodeBits }];
   }));
@@ -101,7 +101,7 @@ export function rounded(expression: Unresolved, dtype: Dtype, name: string): Unr
 /** What a result is beside its tensors. */
 export interface Derivation {
   /** The input whose folder and metadata it takes. */
-  readonly base: Plain;
+  readonly base: DecodedInput;
   readonly others?: readonly ModelSource[];
   readonly notes: readonly string[];
   /** The dtype that was asked for, if any. */
@@ -116,7 +116,7 @@ export interface Derivation {
 
 /** The model of `values`. */
 export function derive(
-  values: ReadonlyMap<string, Computed>,
+  values: ReadonlyMap<string, ComputedTensor>,
   { base, others = [], notes, dtype, config, isAlone, amendments = [] }: Derivation,
 ): DerivedModel {
   const { catalog } = contentsOf(base.source);
@@ -147,7 +147,7 @@ export function derive(
 }
 
 /** Those of `values` that belong to the component in `folder`, under the names that they have there. */
-function tensorsIn(folder: string, values: ReadonlyMap<string, Computed>): Map<string, Stored> {
+function tensorsIn(folder: string, values: ReadonlyMap<string, ComputedTensor>): Map<string, Stored> {
   const prefix = folder && `${folder}/`;
   const tensors = new Map<string, Stored>();
   for (const [full, { expression, listing, changedCodeBits }] of values) {

@@ -6,7 +6,7 @@ import { bytesAt, castOf } from "../tensor/expression.ts";
 import { stridedAt } from "../tensor/strides.ts";
 import type { Extent } from "./extent.ts";
 import { corrupt, LIMITS, overLimit } from "./faults.ts";
-import { Call, type Value } from "./pytorch/values.ts";
+import { PickleCall, type PickleValue } from "./pytorch/values.ts";
 
 /** How a checkpoint stores a tensor. Sizes count elements, and a pair of F4 values is one. */
 export interface StoredArray {
@@ -24,16 +24,20 @@ export interface StoredArray {
 }
 
 /** A tensor that safetensors cannot represent. */
-export interface Unsupported {
+export interface UnsupportedTensor {
   readonly code: ErrorCode;
   /** Completes "it is". */
   readonly reason: string;
   /** Set for blocks of quantized values. */
   readonly packed?: Packed;
   /** Their values, if we decode them. */
-  readonly decoded?: Scattered;
+  readonly decoded?: CompositeTensor;
   /** Set for one rank's part of a DTensor, with the whole tensor's shape and the pickled `DTensorSpec`. */
-  readonly distributed?: { readonly local: Found; readonly shape: readonly number[]; readonly spec: Value };
+  readonly distributed?: {
+    readonly local: CheckpointTensor;
+    readonly shape: readonly number[];
+    readonly spec: PickleValue;
+  };
 }
 
 /** A tensor that is stored in blocks of quantized values. */
@@ -47,27 +51,27 @@ export interface Packed {
 }
 
 /** A tensor whose parts lie in several places. */
-export interface Scattered extends Description {
+export interface CompositeTensor extends Description {
   /** Finds and checks the parts, which may read the files. Throws a `Fault`. */
   join(): Resolved;
 }
 
 /** A tensor of a checkpoint. */
-export type Found = StoredArray | Scattered | Unsupported;
+export type CheckpointTensor = StoredArray | CompositeTensor | UnsupportedTensor;
 
-export function unsupportedDtype(what: string): Unsupported {
+export function unsupportedDtype(what: string): UnsupportedTensor {
   return { code: "unsupported-dtype", reason: `of ${what}, for which safetensors has no dtype` };
 }
 
 /** Checks that a pickled value is a size, an offset or a stride. */
-export function toSize(value: Value | undefined): number {
+export function toSize(value: PickleValue | undefined): number {
   if (typeof value === "number" && Number.isSafeInteger(value) && value >= 0) return value;
   throw corrupt("a tensor's size, stride or offset is not a whole number from 0 to 2^53 - 1");
 }
 
 /** Checks that a pickled value is a shape or strides. */
-export function toSizes(given: Value | undefined): number[] {
-  const value = given instanceof Call && given.name === "torch.Size" ? given.args[0] : given;
+export function toSizes(given: PickleValue | undefined): number[] {
+  const value = given instanceof PickleCall && given.name === "torch.Size" ? given.args[0] : given;
   if (!Array.isArray(value)) throw corrupt("a tensor's shape or strides are not a tuple");
   if (value.length > LIMITS.axes) throw overLimit("the axes of a tensor", LIMITS.axes);
   value.forEach(toSize);

@@ -1,8 +1,8 @@
 // What a reader finds in a file of any format but safetensors, before the tensors have their names.
-import type { Found, Packed } from "./array.ts";
+import type { CheckpointTensor, Packed } from "./array.ts";
 import type { Extent } from "./extent.ts";
 import type { GgufValue } from "./gguf/values.ts";
-import type { Member } from "./zip/member.ts";
+import type { ZipMember } from "./zip/member.ts";
 
 /** Something in a checkpoint that does not become a tensor of the model. */
 export interface LeftOut {
@@ -15,31 +15,31 @@ export interface LeftOut {
 }
 
 /** A tensor under its full path. */
-export interface FoundTensor {
+export interface ContainerEntry {
   readonly path: string;
   /** The first step of the path, if the tensor lies in a container of that name at the top. */
   readonly group: string | undefined;
-  readonly found: Found;
+  readonly found: CheckpointTensor;
 }
 
 /** What a file holds. */
-export interface Findings {
-  readonly tensors: FoundTensor[];
+export interface ContainerContents {
+  readonly tensors: ContainerEntry[];
   /** Values that hold no tensor. */
   readonly others: LeftOut[];
   /** Tensors that `state_dict()` would not give. */
-  readonly asides: LeftOut[];
+  readonly nonStateTensors: LeftOut[];
 }
 
 /** The name of a tensor that is all there is. */
 export const BARE_NAME = "tensor";
 
 /** What a checkpoint holds. */
-export interface Container extends Findings {
+export interface Container extends ContainerContents {
   /** What a summary gives as its format. */
   format: string;
   /** The members of its archives, whose checksums are still to be checked. */
-  members: Map<string, Member>;
+  members: Map<string, ZipMember>;
   /** Pickles that converting has no need to read, but that a Python loader might. */
   readonly unreadPickles: Extent[];
   /** What a user should know of it. */
@@ -62,7 +62,7 @@ export function emptyContainer(format: string): Container {
     members: new Map(),
     tensors: [],
     others: [],
-    asides: [],
+    nonStateTensors: [],
     unreadPickles: [],
     notes: [],
     metadata: new Map(),

@@ -51,7 +51,7 @@ export function extentOf(source: Source): Extent {
  * Tells which parts of `file` a reader is going to need. If they must be waited for, they are then fetched together.
  * Otherwise `parts` is not even called.
  */
-export function expect(file: Extent, parts: () => Iterable<Extent>): void {
+export function prefetch(file: Extent, parts: () => Iterable<Extent>): void {
   if (!previewOf(file.source)) return;
   const ranges = Array.from(
     parts(),

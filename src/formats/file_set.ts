@@ -12,7 +12,7 @@ export interface JoinHints {
 }
 
 /** A format whose tensors are spread over several files of one folder. Its methods throw a `Fault`. */
-export interface FileSet<Parsed = unknown> {
+export interface FileSet<ParsedFile = unknown> {
   readonly kind: "set";
   /** The folders below that of a training step in which trainers put it. */
   readonly usualFolders?: readonly string[];
@@ -24,13 +24,13 @@ export interface FileSet<Parsed = unknown> {
   isData?(name: string): boolean;
   /** Whether `join` needs the configuration in its folder. */
   readonly needsConfig?: boolean;
-  read(file: Extent, name: string): Parsed;
+  read(file: Extent, name: string): ParsedFile;
   /** Makes one model of what `read` gave, by file name. */
-  join(files: ReadonlyMap<string, Parsed>, hints: JoinHints): Container;
+  join(files: ReadonlyMap<string, ParsedFile>, hints: JoinHints): Container;
 }
 
 /** The fault for files that a set needs and its folder lacks. */
-export function lacking(names: readonly string[]): Fault {
+export function missingFiles(names: readonly string[]): Fault {
   return new Fault("missing-shard", `its folder lacks ${quoteSome(names)}. Copy or download what is missing.`);
 }
 

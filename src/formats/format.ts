@@ -4,7 +4,7 @@ import type { Listing } from "../listing/listing.ts";
 import type { Container } from "./container.ts";
 import type { Extent } from "./extent.ts";
 import type { FileSet } from "./file_set.ts";
-import { Usage } from "./pytorch/pickle.ts";
+import { PickleUsage } from "./pytorch/pickle.ts";
 
 /** What loading a file takes. `document` is a configuration, a vocabulary, a text or a picture. */
 export type Need = "tensor-data" | "weights-only" | "pickle" | "code" | "unknown" | "document";
@@ -22,7 +22,7 @@ export interface ListContext {
   /** What the entries of a safetensors header refer to. */
   readonly listing: Listing;
   /** Collects what pickles use, for an audit. */
-  readonly usage?: Usage;
+  readonly usage?: PickleUsage;
 }
 
 /** A format whose files can be opened one by one. */
@@ -49,7 +49,7 @@ export interface FileFormat {
   /** Lists a file without reading its tensors. Throws a `Fault`. */
   list(file: Extent, context: ListContext): Header<Listing> | Container;
   /** What a loader must do with a file that has been listed. */
-  loaderNeed(container: Container, usage: Usage): LoaderNeed;
+  loaderNeed(container: Container, usage: PickleUsage): LoaderNeed;
 }
 
 /** A format that is recognised, so that an error can name it, and not read. */

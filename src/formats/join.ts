@@ -10,13 +10,13 @@ import { quote } from "../format/text.ts";
 import type { Listing } from "../listing/listing.ts";
 import { type Stored, storedOf } from "../listing/part.ts";
 import { type Bytes, bytesAt, firstLeafOf, forEachLeaf } from "../tensor/expression.ts";
-import { expressionOf, type Scattered, type StoredArray } from "./array.ts";
+import { type CompositeTensor, expressionOf, type StoredArray } from "./array.ts";
 import type { Container, LeftOut } from "./container.ts";
 import { checkGrowth } from "./faults.ts";
 import type { GgufValue } from "./gguf/values.ts";
 import { nameTensors, type Naming, type NamingRequest } from "./naming.ts";
 import { previewOf } from "./preview.ts";
-import { checkMembers, type Member } from "./zip/member.ts";
+import { checkMembers, type ZipMember } from "./zip/member.ts";
 
 /** One file of a checkpoint, or all files of a set. The listing's entries are filled in once the tensors have names. */
 export interface ListedContainer {
@@ -91,7 +91,7 @@ export function joinContainers(shards: readonly ListedContainer[], request: Join
   const { gguf, metadata = [] } = containers.at(0) ?? {};
   const summary = {
     ...naming,
-    skipped: [...naming.skipped, ...containers.flatMap(({ asides }) => asides)],
+    skipped: [...naming.skipped, ...containers.flatMap(({ nonStateTensors }) => nonStateTensors)],
     others: containers.flatMap(({ others }) => others),
     notes: [...new Set(containers.flatMap(({ notes }) => notes))],
     ...gguf && { gguf: Object.assign(Object.create(null), Object.fromEntries(gguf)) },
@@ -99,7 +99,7 @@ export function joinContainers(shards: readonly ListedContainer[], request: Join
   return { tensors, metadata: toMetadata([...metadata, ["format", "pt"]]), summary, checkCrcs: checker(shards) };
 }
 
-function expressionFor(found: StoredArray | Scattered, { isListingOnly }: JoinRequest): Resolved {
+function expressionFor(found: StoredArray | CompositeTensor, { isListingOnly }: JoinRequest): Resolved {
   if ("extent" in found) return expressionOf(found);
   return isListingOnly ? unreadOf(found) : found.join();
 }
@@ -121,7 +121,7 @@ function checker(shards: readonly ListedContainer[]): JoinedCheckpoint["checkCrc
     };
     for (const stored of tensors) forEachLeaf((stored.expression ?? stored) as Resolved, note);
     for (const list of starts.values()) list.sort((a, b) => a - b);
-    const isDue = ([, member]: readonly [string, Member]): boolean => {
+    const isDue = ([, member]: readonly [string, ZipMember]): boolean => {
       const list = starts.get(member.source) ?? [];
       return list[lastAtMost(list, member.byteOffset + member.byteLength - 1)] >= member.byteOffset &&
         !previewOf(member.source);

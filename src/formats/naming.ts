@@ -4,8 +4,8 @@ import { Fault } from "../format/errors.ts";
 import type { Known } from "../format/options.ts";
 import { quote, quoteSome } from "../format/text.ts";
 import { adviceOf, NOT_SELECTED } from "./advice.ts";
-import type { Found, Unsupported } from "./array.ts";
-import type { FoundTensor, LeftOut } from "./container.ts";
+import type { CheckpointTensor, UnsupportedTensor } from "./array.ts";
+import type { ContainerEntry, LeftOut } from "./container.ts";
 import { partOfCheckpoint } from "./faults.ts";
 
 /** Which tensors of a checkpoint to take. */
@@ -73,10 +73,10 @@ const WEIGHTS_PATHS = [
 ];
 
 /** Names the tensors, and passes them to `add` in their order. Throws a `Fault`. */
-export function nameTensors<T extends FoundTensor>(
+export function nameTensors<T extends ContainerEntry>(
   listed: readonly T[],
   request: NamingRequest,
-  add: (name: string, found: Exclude<Found, Unsupported>, tensor: T) => void,
+  add: (name: string, found: Exclude<CheckpointTensor, UnsupportedTensor>, tensor: T) => void,
 ): Naming {
   const { select, skipUnsupported, asStored, isWanted } = request;
   const groups = [...new Set(listed.map(({ group }) => group))];
@@ -132,12 +132,12 @@ export function nameUnder(prefix: string | undefined, path: string): string | un
 }
 
 /** The container at the top that holds a tensor. In a dict that was flattened before it was saved, only its name tells. */
-function topOf({ path, group }: FoundTensor): string {
+function topOf({ path, group }: ContainerEntry): string {
   return group ?? path.split(".", 1)[0];
 }
 
 /** The parts of the training state, if a model's state dict lies at the top beside them. No path selects the model then. */
-function trainingStateBeside(listed: readonly FoundTensor[]): string[] | undefined {
+function trainingStateBeside(listed: readonly ContainerEntry[]): string[] | undefined {
   if (!listed.some(({ path, group }) => group === "optimizer" || path.startsWith("optimizer.state."))) return undefined;
   const { training = [], rest = [] } = Object.groupBy(
     listed,
@@ -153,8 +153,8 @@ export function wrapperNamingOf({ prefix, steps }: Wrappers): Pick<Naming, "wrap
 }
 
 /** The likeliest path, and the one below it if all its tensors are in one attribute, as a Lightning module's often are. */
-function suggestionsFor(listed: readonly FoundTensor[]): string[] {
-  const under = (path: string): FoundTensor[] =>
+function suggestionsFor(listed: readonly ContainerEntry[]): string[] {
+  const under = (path: string): ContainerEntry[] =>
     listed.filter((tensor) => tensor.group === path.split(".")[0] && tensor.path.startsWith(`${path}.`));
   const best = WEIGHTS_PATHS.find((path) => under(path).length > 0);
   if (best === undefined) return [];

@@ -17,7 +17,7 @@ const MAX_GAP_BYTES = 2 ** 12;
 const REQUESTS = 16;
 
 /** Bytes that must be waited for. */
-export type Awaiting = Pick<ByteSource, "byteLength" | "readInto" | "fetching">;
+export type AsyncFile = Pick<ByteSource, "byteLength" | "readInto" | "fetching">;
 
 /** Stops a reader. */
 export class NotFetched extends Error {
@@ -31,7 +31,7 @@ export class NotFetched extends Error {
 }
 
 /** Runs `read` until it has all the bytes that it asks for. */
-export function* patiently<T>(read: () => T): Steps<T> {
+export function* retryUntilFetched<T>(read: () => T): Steps<T> {
   for (;;) {
     try {
       return read();
@@ -47,7 +47,7 @@ export function previewOf(source: Source): Preview | undefined {
   return (source as { preview?: Preview }).preview;
 }
 
-interface Piece extends Range {
+interface FetchedRange extends Range {
   readonly bytes: Uint8Array;
 }
 
@@ -55,17 +55,17 @@ interface Piece extends Range {
 export class Preview {
   /** Readers get the fetched parts from it, and jobs get the file itself. */
   readonly source: ByteSource & { readonly preview: Preview };
-  readonly #file: Awaiting;
+  readonly #file: AsyncFile;
   readonly #signal: AbortSignal | undefined;
   readonly #derived = new Map<string, Preview>();
   /** None lies within another, so their starts and their ends both ascend. */
-  #pieces: Piece[] = [];
+  #pieces: FetchedRange[] = [];
   #starts: number[] = [];
   #latest: Range = { start: 0, end: 0 };
   #rounds = 0;
   #fetchedBytes = 0;
 
-  constructor(file: Awaiting, signal: AbortSignal | undefined) {
+  constructor(file: AsyncFile, signal: AbortSignal | undefined) {
     this.#file = file;
     this.#signal = signal;
     this.source = {
@@ -89,7 +89,7 @@ export class Preview {
   }
 
   /** The preview of bytes that are made from this file's, which is the same one each time that the reader runs. */
-  derive(key: string, file: Awaiting): Preview {
+  derive(key: string, file: AsyncFile): Preview {
     return this.#derived.get(key) ?? this.#derived.set(key, new Preview(file, this.#signal)).get(key)!;
   }
 
@@ -127,12 +127,12 @@ export class Preview {
     );
   }
 
-  #pieceOf({ start, end }: Range): Piece | undefined {
+  #pieceOf({ start, end }: Range): FetchedRange | undefined {
     const piece = this.#pieces[lastAtMost(this.#starts, start)];
     return piece?.end >= end ? piece : undefined;
   }
 
-  #add(pieces: readonly Piece[]): void {
+  #add(pieces: readonly FetchedRange[]): void {
     const all = [...this.#pieces, ...pieces].sort((a, b) => a.start - b.start || b.end - a.end);
     const { start, end } = pieces.at(-1)!;
     this.#pieces = [];

@@ -4,7 +4,7 @@ import type { Steps } from "../engine/steps.ts";
 import { explain, UsageError } from "../format/errors.ts";
 import { quoteSome } from "../format/text.ts";
 import type { Listing } from "../listing/listing.ts";
-import { movedTo, type Part, type Stored } from "../listing/part.ts";
+import { type Part, rebindPart, type Stored } from "../listing/part.ts";
 import { type Catalog, catalogOf } from "../model/catalog.ts";
 import { contentsOf, ModelSource } from "../model/model_source.ts";
 import { CACHE_BYTES, checkedSource, type ChunkCache, type ChunkHasher } from "./checked_source.ts";
@@ -54,7 +54,7 @@ export function checkedCatalog(catalog: Catalog, seals: readonly Seal[], digest?
 /** What `model` selects, taken from the `checked` form of its catalog. */
 export function checkedSelection(model: ModelSource, checked: Catalog): ModelSource {
   const { parts } = contentsOf(model);
-  const rebase = (part: Part): Part => movedTo(part, ({ name }) => checked.tensors.get(name)!, false);
+  const rebase = (part: Part): Part => rebindPart(part, ({ name }) => checked.tensors.get(name)!, false);
   return new ModelSource(checked, new Map(Array.from(parts, ([name, part]) => [name, rebase(part)])));
 }
 

@@ -6,7 +6,7 @@ import { type Metadata, toMetadata } from "../format/header_scanner.ts";
 import { quote } from "../format/text.ts";
 
 /** A file, or other bytes that hold tensors. */
-export interface Holder {
+export interface BackingStore {
   readonly path?: string;
   readonly source: Source;
   /** The version of a file on a disk. */
@@ -17,13 +17,13 @@ export interface Holder {
 }
 
 /** What a reader has found in one holder. A format with no header before its data has a `dataOffset` of 0. */
-export interface Listing extends Holder, Header<Listing> {}
+export interface Listing extends BackingStore, Header<Listing> {}
 
 /** Lists the tensors of one format, from the start of a file or from `listing.source`. Throws a `Fault`. */
 export type Reader<More = unknown> = (file: Candidate, listing: Listing) => Header<Listing> & More;
 
 /** Runs `reader` on `file`. Its entries refer to the result. */
-export function listWith<More>(reader: Reader<More>, file: Candidate, holder: Holder): Listing & More {
+export function listWith<More>(reader: Reader<More>, file: Candidate, holder: BackingStore): Listing & More {
   const listing = { ...holder } as Listing;
   return Object.assign(listing, reader(file, listing));
 }

@@ -178,17 +178,17 @@ export function resolve(expression: Unresolved): Resolved {
 }
 
 function withSources(expression: Unresolved): Resolved {
-  const root = lookedInto(expression);
+  const root = expandLeaf(expression);
   if (root.kind === undefined) return root as Bytes<Source>;
   return rewrite<UnresolvedLeaf, Bytes<Source>>(
     root,
     (node, visit) =>
-      node.kind === undefined ? node as Bytes<Source> : mapInputs(node, (input) => visit(lookedInto(input))),
+      node.kind === undefined ? node as Bytes<Source> : mapInputs(node, (input) => visit(expandLeaf(input))),
   );
 }
 
 /** What a leaf stands for as of now: the memory of a tensor that was handed out, bytes of a source, or an operation. */
-function lookedInto(expression: Unresolved): Unresolved {
+function expandLeaf(expression: Unresolved): Unresolved {
   while (expression.kind === undefined) {
     const leaf = expression as Partial<Deferred>;
     const tensor = handedOut(leaf);
@@ -207,10 +207,10 @@ export function forEachStored(part: Part, visit: (stored: Stored) => void): void
 }
 
 /** The same selection of other stored tensors. It has the edits that were made to `part` if it `keepsEdits`. */
-export function movedTo(part: Part, storedFor: (stored: Stored) => Stored, keepsEdits: boolean): Part {
+export function rebindPart(part: Part, storedFor: (stored: Stored) => Stored, keepsEdits: boolean): Part {
   const moved = isStored(part) ? storedFor(part) : partFrom(
     part,
-    mapLeaves(part.expression, (input: Part) => movedTo(input, storedFor, keepsEdits)),
+    mapLeaves(part.expression, (input: Part) => rebindPart(input, storedFor, keepsEdits)),
     { origin: storedFor(part.origin) },
   );
   if (keepsEdits && handedOut(part)) moved.tensor = part.tensor;

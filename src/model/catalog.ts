@@ -1,7 +1,7 @@
 import type { ByName } from "../format/entries.ts";
 import type { Metadata } from "../format/header_scanner.ts";
 import type { Stored } from "../listing/part.ts";
-import type { Settings } from "../quantized/settings.ts";
+import type { QuantizationSettings } from "../quantized/settings.ts";
 import type { ConfigEdit } from "./config_edit.ts";
 import type { ModelFiles } from "./files.ts";
 import { Handouts } from "./handouts.ts";
@@ -20,7 +20,7 @@ export interface HomeFolder {
 /** A model's configuration, as far as jobs on its tensors depend on it. */
 export interface ModelConfig {
   /** What it says of quantization. The first call may read it. */
-  readSettings(): Settings | undefined;
+  readSettings(): QuantizationSettings | undefined;
   /** What must change in it when a computed model is saved, even with no further selection. */
   readonly pendingEdit: ConfigEdit;
 }

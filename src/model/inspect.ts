@@ -9,7 +9,7 @@ const SHOWN_TENSORS = 20;
 const SHOWN_KEYS = 5;
 const SHOWN_CHARACTERS = 120;
 
-interface About {
+interface ModelOverview {
   readonly label: string;
   readonly metadata: Metadata;
   readonly isClosed: boolean;
@@ -18,7 +18,7 @@ interface About {
 }
 
 /** Where a model is from and its size, then the start of its metadata and of its tensors. */
-export function formatModel(parts: ByName<Part>, { label, metadata, isClosed, isBrief }: About): string {
+export function formatModel(parts: ByName<Part>, { label, metadata, isClosed, isBrief }: ModelOverview): string {
   const tensors: string[] = [];
   const keys = Object.keys(metadata);
   let byteLength = 0;

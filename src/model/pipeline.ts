@@ -3,7 +3,7 @@
 import { UsageError } from "../format/errors.ts";
 import { toMetadata } from "../format/header_scanner.ts";
 import { quote } from "../format/text.ts";
-import { movedTo, originOf, type Part, type Stored } from "../listing/part.ts";
+import { originOf, type Part, rebindPart, type Stored } from "../listing/part.ts";
 import { unreadableSettings } from "../quantized/settings.ts";
 import { type Catalog, catalogOf, type HomeFolder } from "./catalog.ts";
 import { joinedFiles } from "./files.ts";
@@ -58,7 +58,7 @@ export function componentsOf(source: ModelSource): Map<string, ModelSource> {
     if (!name.startsWith(`${folder}/`)) {
       throw new UsageError(`${quote(name)} must go on starting with ${quote(`${folder}/`)}.`);
     }
-    shares.get(folder)!.set(name.slice(start), movedTo(part, ({ name }) => tensors.get(name.slice(start))!, true));
+    shares.get(folder)!.set(name.slice(start), rebindPart(part, ({ name }) => tensors.get(name.slice(start))!, true));
   }
   return new Map(
     shares.entries().filter(([, { size }]) => size > 0).map((

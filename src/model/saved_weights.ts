@@ -7,7 +7,7 @@ import { isSameCover } from "../quantized/blocks.ts";
 import { layoutOf } from "../quantized/formats/table.ts";
 import { type Grouping, groupWeights, type Weight } from "../quantized/grouping.ts";
 import { LAYERS_KEY } from "../quantized/markers.ts";
-import { type Context, refusal, schemeOf } from "../quantized/scheme.ts";
+import { type QuantizationContext, refusal, schemeOf } from "../quantized/scheme.ts";
 import { SECTION_KEY } from "../quantized/settings.ts";
 import type { Catalog } from "./catalog.ts";
 import { contextOf, groupingOf, weightOf } from "./weights.ts";
@@ -75,7 +75,7 @@ function settingsToCarry(parts: ByName<Part>, catalog: Catalog): string | undefi
   }
 }
 
-function misleadsAlone(weight: Weight<Stored>, context: Context): boolean {
+function misleadsAlone(weight: Weight<Stored>, context: QuantizationContext): boolean {
   const alone = schemeOf(weight, { settings: undefined, isFragment: false });
   if (typeof alone === "string" || alone.undecodable) return false;
   const known = schemeOf(weight, context);

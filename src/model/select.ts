@@ -6,7 +6,7 @@ import { elementCount } from "../format/shape.ts";
 import { quote } from "../format/text.ts";
 import { cutPart, infoOf, isCut, originOf, type Part, partFrom, regionOf, type Stored } from "../listing/part.ts";
 import { followCut, isSameRegion } from "../quantized/cut.ts";
-import { layoutOf, settle } from "../quantized/formats/table.ts";
+import { catchLayoutError, layoutOf } from "../quantized/formats/table.ts";
 import type { Grouping, Weight } from "../quantized/grouping.ts";
 import { withLayersOf } from "../quantized/markers.ts";
 import { decodedNameOf, followRename, leafOf, MODEL_MARKER, moduleOf, PACKED_LEAF } from "../quantized/names.ts";
@@ -139,7 +139,9 @@ class Selection {
       this.#result.set(name, this.#caster.applyToDecoded(name, values));
       return true;
     }
-    const cuts = isCut(values) ? settle(() => layout.cut!(values.region)) : new Map<string, Expression<Part>>();
+    const cuts = isCut(values)
+      ? catchLayoutError(() => layout.cut!(values.region))
+      : new Map<string, Expression<Part>>();
     if (typeof cuts === "string") throw refusal(weight.codes, "cut", cuts);
     this.#result.set(name, this.#caster.apply(name, recut(original, cuts.get(leafOf(weight.codes.name)))));
     for (const { tensor } of weight.companions) {

@@ -3,12 +3,12 @@ import type { Resolved } from "../engine/source.ts";
 import { modelOfShard } from "../format/shard_index.ts";
 import { isDecoded, originOf, type Part, resolve, type Stored } from "../listing/part.ts";
 import { type Grouping, groupWeights, type Weight } from "../quantized/grouping.ts";
-import type { Context } from "../quantized/scheme.ts";
+import type { QuantizationContext } from "../quantized/scheme.ts";
 import { SECTION_KEY, settingsOf } from "../quantized/settings.ts";
 import type { Catalog } from "./catalog.ts";
 
 const groupings = new WeakMap<Catalog["tensors"], Grouping<Stored>>();
-const contexts = new WeakMap<Catalog, Context>();
+const contexts = new WeakMap<Catalog, QuantizationContext>();
 
 /** The quantized weights among all of a model's tensors. */
 export function groupingOf({ tensors }: Pick<Catalog, "tensors">): Grouping<Stored> {
@@ -17,7 +17,7 @@ export function groupingOf({ tensors }: Pick<Catalog, "tensors">): Grouping<Stor
 }
 
 /** What is known of a model beside its tensors. The first call may read its configuration. */
-export function contextOf(catalog: Catalog): Context {
+export function contextOf(catalog: Catalog): QuantizationContext {
   if (!contexts.has(catalog)) {
     contexts.set(catalog, {
       settings: catalog.config.readSettings() ?? settingsOf(catalog.metadata[SECTION_KEY]),

@@ -6,7 +6,7 @@ import { quote } from "../format/text.ts";
 import type { Container } from "../formats/container.ts";
 import { extentOf } from "../formats/extent.ts";
 import { LIMITS, overLimit, unsupported } from "../formats/faults.ts";
-import { lacking } from "../formats/file_set.ts";
+import { missingFiles } from "../formats/file_set.ts";
 import type { Place } from "../io/place.ts";
 import { type Listing, noHeader } from "../listing/listing.ts";
 import type { FileOpener } from "./file_opener.ts";
@@ -36,7 +36,7 @@ export function* openDataFiles(
     [...new Set(paths.values())],
     (path) => opener.open(path, noHeader),
   );
-  if (missing.length > 0) throw lacking(missing.map((path) => place.relative(place.folderOf(owner), path)).sort());
+  if (missing.length > 0) throw missingFiles(missing.map((path) => place.relative(place.folderOf(owner), path)).sort());
   for (const [name, path] of paths) dataFiles.set(name, extentOf(found.get(path)!.source));
   return [...found.values()];
 }

@@ -8,7 +8,7 @@ import type { Container } from "../formats/container.ts";
 import { detect, isSafetensorsFormat, notRead } from "../formats/detect.ts";
 import { extentOf } from "../formats/extent.ts";
 import type { FileFormat, ModelFormat } from "../formats/format.ts";
-import type { Usage } from "../formats/pytorch/pickle.ts";
+import type { PickleUsage } from "../formats/pytorch/pickle.ts";
 import type { Place } from "../io/place.ts";
 import { type Listing, noHeader, type Reader } from "../listing/listing.ts";
 
@@ -24,11 +24,11 @@ export class FileOpener {
   readonly paths: string[] = [];
   readonly #place: Place;
   readonly #formats: readonly ModelFormat[];
-  readonly #usage: Usage | undefined;
+  readonly #usage: PickleUsage | undefined;
   readonly #listings: Listing[] = [];
   #isAbandoned = false;
 
-  constructor(place: Place, { formats, usage }: { formats: readonly ModelFormat[]; usage?: Usage }) {
+  constructor(place: Place, { formats, usage }: { formats: readonly ModelFormat[]; usage?: PickleUsage }) {
     this.#place = place;
     this.#formats = formats;
     this.#usage = usage;

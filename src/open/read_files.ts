@@ -7,11 +7,11 @@ import type { Container } from "../formats/container.ts";
 import { checkIsWhole, checkNameIsWhole } from "../formats/distributed/lone_part.ts";
 import { extentOf } from "../formats/extent.ts";
 import { LIMITS, overLimit } from "../formats/faults.ts";
-import { lacking } from "../formats/file_set.ts";
+import { missingFiles } from "../formats/file_set.ts";
 import { joinContainers, type JoinedCheckpoint, type ListedContainer } from "../formats/join.ts";
 import type { NamingRequest } from "../formats/naming.ts";
-import { patiently } from "../formats/preview.ts";
-import type { Usage } from "../formats/pytorch/pickle.ts";
+import { retryUntilFetched } from "../formats/preview.ts";
+import type { PickleUsage } from "../formats/pytorch/pickle.ts";
 import type { Format } from "../formats/table.ts";
 import type { Place } from "../io/place.ts";
 import { joinListings, type Listing, noHeader } from "../listing/listing.ts";
@@ -29,7 +29,7 @@ export interface OpenRequest extends LocateRequest, NamingRequest {
   /** Of a sharded model, opens only the shards that hold these tensors. */
   readonly names?: NameFilter;
   /** Collects what the pickles use. */
-  readonly usage?: Usage;
+  readonly usage?: PickleUsage;
 }
 
 /** What the files of one model have given. */
@@ -82,7 +82,7 @@ export function* readFiles(opening: OpenContext, located: ModelLocation): Steps<
   for (const { container } of checkpoints) {
     otherFiles.push(...yield* openDataFiles(place, container, { owner: path, opener }));
   }
-  const joined = yield* patiently(() =>
+  const joined = yield* retryUntilFetched(() =>
     joinContainers(checkpoints, { ...request, isListingOnly: place.isListingOnly, otherFiles })
   );
   if (!request.asStored) yield* checkIsWhole(joined, request, () => namesBeside(place, path));
@@ -105,7 +105,7 @@ function* openWithoutIndex(
   list: (path: string) => Steps<ListedModelFile>,
 ): Steps<OpenShards<ListedModelFile>> {
   const { found, missing } = yield* openEach(place, paths, list);
-  if (missing.length > 0) throw lacking(missing);
+  if (missing.length > 0) throw missingFiles(missing);
   return { shards: paths.map((path) => found.get(path)!) };
 }
 
@@ -134,7 +134,7 @@ export function* readSet(
       ...noHeader(),
       parsed: format.read(extentOf(file as Candidate & ByteSource), names.get(path)!),
     })));
-  if (missing.length > 0) throw lacking(missing.map((path) => names.get(path)!).sort());
+  if (missing.length > 0) throw missingFiles(missing.map((path) => names.get(path)!).sort());
 
   const parsed = new Map(Array.from(names, ([path, name]) => [name, found.get(path)!.parsed]));
   const otherFiles = [...found.values()];
@@ -142,7 +142,7 @@ export function* readSet(
   const config = hasConfig ? yield* membersIn(place, place.within(folder, CONFIG_NAME)) : new Map();
   const close = (): void => otherFiles.forEach((file) => file.close?.());
   const fitsFolder = !request.formats.some((row) => row.kind === "file" && row.split === format && row.hasOwnNames);
-  return yield* patiently(() => {
+  return yield* retryUntilFetched(() => {
     // A tensor may lie in several files, so one listing stands for them all.
     const listing = { ...noHeader(), path: place.nameOf(folder), source: new Uint8Array(), close };
     const shards = [{ listing, container: format.join(parsed, { ranks: request.ranks, config }) }];

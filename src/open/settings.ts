@@ -9,7 +9,7 @@ import { fetchMarkers } from "../quantized/markers.ts";
 import {
   CONFIG_NAME,
   MAX_CONFIG_BYTES,
-  type Settings,
+  type QuantizationSettings,
   settingsOfConfig,
   unreadableSettings,
 } from "../quantized/settings.ts";
@@ -22,7 +22,7 @@ export function* settingsReaderOf(
   place: Place,
   file: string,
   { tensors, files }: Pick<Catalog, "tensors" | "files">,
-): Steps<() => Settings | undefined> {
+): Steps<() => QuantizationSettings | undefined> {
   const folder = place.folderOf(file);
   if (place.isLocal) {
     const path = place.within(place.addressOf(folder)!, CONFIG_NAME);
@@ -38,7 +38,7 @@ export function* settingsReaderOf(
   return () => settings;
 }
 
-function* readSettings(place: Place, path: string): Steps<Settings | undefined> {
+function* readSettings(place: Place, path: string): Steps<QuantizationSettings | undefined> {
   try {
     const bytes = yield* wait(place.readSmall(path, MAX_CONFIG_BYTES));
     return bytes ? settingsOfConfig(bytes) : unreadableSettings("it is too large");

@@ -11,7 +11,7 @@ import { axisChooser } from "../model/choices.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
 import type { Split } from "../model/select_options.ts";
 import { bytesAt, concatOf } from "../tensor/expression.ts";
-import type { Item } from "../write/inputs.ts";
+import type { OutputTensor } from "../write/inputs.ts";
 import { companionsOf } from "./scales.ts";
 
 /** The tensors of the model whose `ranks` these are. Throws a `Fault`. */
@@ -19,9 +19,9 @@ export async function joinRanks(
   ranks: readonly ModelSource[],
   rule: Split["axis"],
   { signal }: JobOptions,
-): Promise<Item[]> {
+): Promise<OutputTensor[]> {
   const all = ranks.map(contentsOf);
-  const items: Item[] = [];
+  const items: OutputTensor[] = [];
   const labelOf = (rank: number): string => all[rank].catalog.label;
   const copies: { name: string; rank: number; first: Resolved; other: Resolved }[] = [];
   for (const [rank, source] of ranks.entries()) {

@@ -8,7 +8,7 @@ import { contentsOf, type ModelSource } from "../model/model_source.ts";
 import type { Split } from "../model/select_options.ts";
 import { LAYERS_KEY, layersIn, withLayerList } from "../quantized/markers.ts";
 import { leafOf, MODEL_MARKER } from "../quantized/names.ts";
-import { type Inputs, inputsOf, type Item } from "../write/inputs.ts";
+import { type Inputs, inputsOf, type OutputTensor } from "../write/inputs.ts";
 import { SAVE_OPTIONS, saveInputs, type SaveOptions, type Target } from "../write/save.ts";
 import type { Saved } from "../write/write.ts";
 import { joinRanks } from "./join_ranks.ts";
@@ -97,7 +97,7 @@ function unitedLayerList(all: readonly Inputs[]): Metadata {
 }
 
 /** ComfyUI does not look for its older marker in a file that has a list of layers. */
-function checkNoOldMarker(items: readonly Item[]): void {
+function checkNoOldMarker(items: readonly OutputTensor[]): void {
   const marker = items.find(({ name }) => leafOf(name) === MODEL_MARKER)?.name;
   if (marker === undefined) return;
   throw new Fault(
@@ -123,8 +123,12 @@ export function checkNoAdapterAndBase(models: readonly ModelSource[], advice: st
 }
 
 /** The tensors of all models. With `replaced`, the last of each name is taken, and the name is added to that. */
-function itemsOf(sources: readonly ModelSource[], all: readonly Inputs[], replaced: string[] | undefined): Item[] {
-  const taken = new Map<string, Item>();
+function itemsOf(
+  sources: readonly ModelSource[],
+  all: readonly Inputs[],
+  replaced: string[] | undefined,
+): OutputTensor[] {
+  const taken = new Map<string, OutputTensor>();
   const owners = new Map<string, number>();
   const labelOf = (i: number): string => all[i].catalogs[0].label;
   for (const [i, { items }] of all.entries()) {

@@ -94,13 +94,13 @@ export async function rewriteIndex(model: ModelSource): Promise<void> {
   await writeSmallFile(path, encodeIndex(shards));
 }
 
-interface Leniency {
+interface RepairContext {
   readonly salvage: boolean;
   readonly lost: Set<string>;
   note(change: string): void;
 }
 
-function readLeniently(file: Candidate, listing: Listing, { salvage, lost, note }: Leniency): Header<Listing> {
+function readLeniently(file: Candidate, listing: Listing, { salvage, lost, note }: RepairContext): Header<Listing> {
   const json = locateHeader(file);
   const dataOffset = LENGTH_BYTES + json.length;
   const end = json.findLastIndex((byte) => byte !== 0 && byte !== 0x20) + 1;
@@ -146,7 +146,7 @@ function readLeniently(file: Candidate, listing: Listing, { salvage, lost, note 
 }
 
 /** Reports gaps and overlaps, and returns where the last tensor ends. */
-function noteRanges(ordered: readonly Entry<Listing>[], dataOffset: number, note: Leniency["note"]): number {
+function noteRanges(ordered: readonly Entry<Listing>[], dataOffset: number, note: RepairContext["note"]): number {
   let end = dataOffset;
   let holder = "";
   for (const { name, byteOffset, byteLength } of ordered) {

@@ -5,7 +5,7 @@ import type { Blocks } from "../tensor/block_scales.ts";
 import { type Region, shapeOf, type Span } from "../tensor/region.ts";
 import { blocksOf, isSameCover } from "./blocks.ts";
 import type { Weight } from "./grouping.ts";
-import { type Context, refusal, schemeOf } from "./scheme.ts";
+import { type QuantizationContext, refusal, schemeOf } from "./scheme.ts";
 
 /** A part of a weight's codes. */
 export interface Cut {
@@ -27,7 +27,7 @@ export function isSameRegion(left: Region, right: Region): boolean {
 }
 
 /** The region of each companion that follows a cut. The others stay whole. Throws a `Fault`. */
-export function followCut(weight: Weight<Stored>, cut: Cut, context: Context): Map<Stored, Region> {
+export function followCut(weight: Weight<Stored>, cut: Cut, context: QuantizationContext): Map<Stored, Region> {
   const { codes, companions } = weight;
   const { region } = cut;
   const scheme = schemeOf(weight, context);

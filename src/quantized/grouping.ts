@@ -21,7 +21,7 @@ import {
 } from "./names.ts";
 
 /** A tensor as a header lists it. */
-export interface Listed extends Description {
+export interface NamedDescription extends Description {
   readonly name: string;
 }
 
@@ -50,13 +50,13 @@ export interface Grouping<T> {
   readonly strays: ReadonlySet<T>;
 }
 
-interface Member<T> {
+interface LayerTensor<T> {
   readonly tensor: T;
   readonly leaf: string;
 }
 
 /** A tensor that may turn out to be a quantized weight. */
-interface Candidate<T> extends Weight<T> {
+interface WeightCandidate<T> extends Weight<T> {
   /** Whether it is one even with no companion. */
   readonly isCertain: boolean;
   /** What the names of the tensors in modules below it start with. */
@@ -81,7 +81,7 @@ function isCodeDtype(dtype: Dtype): boolean {
 }
 
 /** Finds the quantized weights among `tensors`, from their names, dtypes and shapes. */
-export function groupWeights<T extends Listed>(tensors: Pick<ByName<T>, "values">): Grouping<T> {
+export function groupWeights<T extends NamedDescription>(tensors: Pick<ByName<T>, "values">): Grouping<T> {
   const hinted: T[] = [];
   for (const tensor of tensors.values()) if (isCodeDtype(tensor.dtype) || HINT.test(tensor.name)) hinted.push(tensor);
   return hinted.length > 0
@@ -89,7 +89,10 @@ export function groupWeights<T extends Listed>(tensors: Pick<ByName<T>, "values"
     : { weights: new Map(), parameters: new Set(), strays: new Set() };
 }
 
-function groupHinted<T extends Listed>(tensors: Pick<ByName<T>, "values">, hinted: readonly T[]): Grouping<T> {
+function groupHinted<T extends NamedDescription>(
+  tensors: Pick<ByName<T>, "values">,
+  hinted: readonly T[],
+): Grouping<T> {
   const candidates = candidatesOf(tensors, new Set(hinted.map(({ name }) => moduleOf(name))));
   const weights = new Map<T, Weight<T>>();
   for (const weight of candidates) {
@@ -112,10 +115,10 @@ function groupHinted<T extends Listed>(tensors: Pick<ByName<T>, "values">, hinte
   return { weights, parameters: parameters.union(strays), strays };
 }
 
-function candidatesOf<T extends Listed>(
+function candidatesOf<T extends NamedDescription>(
   tensors: Pick<ByName<T>, "values">,
   wanted: ReadonlySet<string>,
-): Candidate<T>[] {
+): WeightCandidate<T>[] {
   const modules = Map.groupBy(tensors.values(), ({ name }) => moduleOf(name));
   const candidates = [...wanted].flatMap((module) => {
     const members = modules.get(module)!.map((tensor) => ({ tensor, leaf: tensor.name.slice(module.length) }))
@@ -142,12 +145,15 @@ function candidatesOf<T extends Listed>(
   return candidates;
 }
 
-function companionOf<T extends Listed>({ tensor, leaf }: Member<T>, stem: string): Companion<T> {
+function companionOf<T extends NamedDescription>({ tensor, leaf }: LayerTensor<T>, stem: string): Companion<T> {
   return { tensor, role: roleOf(leaf, stem, elementCount(tensor.shape) === 1) };
 }
 
 /** The weight of a layer such as `Linear`, if it is quantized. All else in the layer belongs to it. */
-function layerWeight<T extends Listed>(module: string, members: readonly Member<T>[]): Candidate<T>[] | undefined {
+function layerWeight<T extends NamedDescription>(
+  module: string,
+  members: readonly LayerTensor<T>[],
+): WeightCandidate<T>[] | undefined {
   const packed = members.find(({ leaf }) => PACKED_LEAF.test(leaf));
   const main = packed ?? members.find(({ leaf }) => WEIGHT_LEAF.test(leaf));
   if (!main) return undefined;
@@ -171,13 +177,16 @@ function stemOf(leaf: string): string {
 }
 
 /** Quantized tensors under other names, such as the stacked experts `down_proj` or `down_proj_blocks`. */
-function otherWeights<T extends Listed>(module: string, members: readonly Member<T>[]): Candidate<T>[] {
+function otherWeights<T extends NamedDescription>(
+  module: string,
+  members: readonly LayerTensor<T>[],
+): WeightCandidate<T>[] {
   const mains = members.filter(({ tensor, leaf }) =>
     isCodeDtype(tensor.dtype) && (CODES_ENDING.test(leaf) || !QUANTIZER_WORD.test(leaf))
   );
   const stems = new Map(mains.map((main) => [stemOf(main.leaf), main]));
-  const own = new Map<Member<T>, Member<T>[]>(mains.map((main) => [main, []]));
-  const loose: Member<T>[] = [];
+  const own = new Map<LayerTensor<T>, LayerTensor<T>[]>(mains.map((main) => [main, []]));
+  const loose: LayerTensor<T>[] = [];
   for (const member of members) {
     if (own.has(member)) continue;
     const owner = ownerOf(member.leaf, stems);
@@ -207,7 +216,7 @@ function otherWeights<T extends Listed>(module: string, members: readonly Member
 }
 
 /** The member whose stem is the longest start of `leaf` that ends before a dot or an underscore. */
-function ownerOf<T>(leaf: string, stems: ReadonlyMap<string, Member<T>>): Member<T> | undefined {
+function ownerOf<T>(leaf: string, stems: ReadonlyMap<string, LayerTensor<T>>): LayerTensor<T> | undefined {
   for (let end = Math.min(leaf.length, MAX_STEM_LENGTH); stems.size > 0 && end > 0; end--) {
     const owner = leaf[end] === "_" || leaf[end] === "." ? stems.get(leaf.slice(0, end)) : undefined;
     if (owner) return owner;

@@ -9,7 +9,7 @@ import { blocksOf, isSameCover } from "./blocks.ts";
 import type { Weight } from "./grouping.ts";
 import { readMarkers } from "./markers.ts";
 import { leafOf, PACKED_LEAF, type Role } from "./names.ts";
-import type { Settings } from "./settings.ts";
+import type { QuantizationSettings } from "./settings.ts";
 
 /** A weight whose layout is understood. */
 export interface Scheme {
@@ -22,8 +22,8 @@ export interface Scheme {
 }
 
 /** What is known of a model beside its tensors. */
-export interface Context {
-  readonly settings: Settings | undefined;
+export interface QuantizationContext {
+  readonly settings: QuantizationSettings | undefined;
   /** Whether it is one shard that was opened without the others. */
   readonly isFragment: boolean;
   /** The caller's block shape, which overrides that of the settings. */
@@ -49,7 +49,7 @@ export function refusal({ name, dtype, shape }: Stored, verb: string, reason: st
 }
 
 /** The scheme of `weight`, or the reason why it is not understood. */
-export function schemeOf(weight: Weight<Stored>, context: Context): Scheme | string {
+export function schemeOf(weight: Weight<Stored>, context: QuantizationContext): Scheme | string {
   const { codes, companions } = weight;
   const { settings } = context;
   const withRole = (wanted: Role): Stored[] =>
@@ -93,7 +93,7 @@ export function schemeOf(weight: Weight<Stored>, context: Context): Scheme | str
 
 function schemeWithoutScale(
   { codes }: Weight<Stored>,
-  { settings, isFragment }: Context,
+  { settings, isFragment }: QuantizationContext,
   needsOne: boolean,
 ): Scheme | string {
   const leaf = leafOf(codes.name);
@@ -104,7 +104,11 @@ function schemeWithoutScale(
   return FACTS[codes.dtype].minifloat ? {} : { undecodable: "it holds integers, and has no scale beside it" };
 }
 
-function packedAxisOf(codes: Stored, scale: Stored, settings: Settings | undefined): number | string | undefined {
+function packedAxisOf(
+  codes: Stored,
+  scale: Stored,
+  settings: QuantizationSettings | undefined,
+): number | string | undefined {
   const { name, dtype, shape } = codes;
   const last = shape.length - 1;
   const unknown = "it is packed in a way that is not known here";
@@ -135,7 +139,7 @@ function packedBlocksOf({ shape: weight }: Stored, { shape: scale }: Stored): Bl
 
 function whyNotAProduct(
   codes: Stored,
-  { scale, terms, settings }: { scale: Stored; terms: readonly Stored[]; settings: Settings | undefined },
+  { scale, terms, settings }: { scale: Stored; terms: readonly Stored[]; settings: QuantizationSettings | undefined },
 ): string | undefined {
   if (terms.length > 0) return `it also needs ${quote(terms[0].name)}, and no decoder for that is built in`;
   if (settings?.isAsymmetric) return "its configuration says that it has a zero point, which is missing";

@@ -12,7 +12,7 @@ export const SECTION_KEY = "quantization_config";
 export const SECTION_KEYS: readonly string[] = [SECTION_KEY, "compression_config", "quantization"];
 
 /** The facts that bear on cutting and decoding. */
-export interface Settings {
+export interface QuantizationSettings {
   /** The section as JSON. */
   readonly text: string;
   /** Its members. */
@@ -47,7 +47,7 @@ export function isSet(value: unknown): boolean {
 }
 
 /** Reads the bytes of a configuration. Gives `undefined` if it has no quantization, and throws if it is not JSON. */
-export function settingsOfConfig(bytes: Uint8Array): Settings | undefined {
+export function settingsOfConfig(bytes: Uint8Array): QuantizationSettings | undefined {
   const config = membersOf(parsePythonJson(new TextDecoder().decode(bytes)));
   // A model of several parts may nest it.
   const sections = SECTION_KEYS.map((key) => config.get(key));
@@ -55,13 +55,13 @@ export function settingsOfConfig(bytes: Uint8Array): Settings | undefined {
 }
 
 /** Settings that could not be had. They stop any job that needs them. */
-export function unreadableSettings(reason: string): Settings {
+export function unreadableSettings(reason: string): QuantizationSettings {
   const obstacle = `${CONFIG_NAME} cannot be read: ${reason}`;
   return { text: "", section: new Map(), method: undefined, blockShapes: [], obstacle, blocker: obstacle };
 }
 
 /** Reads a section, which may be given as its text. */
-export function settingsOf(given: unknown): Settings | undefined {
+export function settingsOf(given: unknown): QuantizationSettings | undefined {
   const section = membersOf(given);
   if (section.size === 0) return undefined;
   const method = section.has("quant_method") ? String(section.get("quant_method")) : undefined;

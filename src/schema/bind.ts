@@ -5,7 +5,7 @@ import { quote } from "../format/text.ts";
 import { modelOver } from "../model/in_memory.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
 import { currentBytes, Tensor } from "../tensor/tensor.ts";
-import { spellings } from "../write/nested.ts";
+import { keyPaths } from "../write/nested.ts";
 import { type SlotTree, TensorSlot } from "./expand.ts";
 import { match, type SchemaMatch } from "./match.ts";
 import { checkSyntax, isRepeat, stepsOf } from "./syntax.ts";
@@ -128,11 +128,11 @@ function boundOf<S extends Schema>(
       return [key, build(part, inner)];
     });
     const group = node instanceof Map ? Object.fromEntries(pairs) : pairs.map(([, part]) => part);
-    spellings.set(group, spelling);
+    keyPaths.set(group, spelling);
     return group;
   }
   const steps = stepsOf(undefined, schema);
   const bound = { weights: build(tree, schema, steps), dimensions: Object.fromEntries(dimensions) };
-  spellings.set(bound, new Map([["weights", tree instanceof TensorSlot ? steps : []], ["dimensions", null]]));
+  keyPaths.set(bound, new Map([["weights", tree instanceof TensorSlot ? steps : []], ["dimensions", null]]));
   return bound as Bound<S>;
 }

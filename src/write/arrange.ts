@@ -3,7 +3,7 @@ import { type Metadata, toMetadata } from "../format/header_scanner.ts";
 import { checkWritable, type Declared, inFileOrder, type Layout, planLayout } from "../format/header_writer.ts";
 import { groupIntoShards, parseSize } from "../format/shard_index.ts";
 import { isGrowing, planGrowing } from "./growing.ts";
-import type { Inputs, Item } from "./inputs.ts";
+import type { Inputs, OutputTensor } from "./inputs.ts";
 import { type Named, pairsOf } from "./nested.ts";
 import { type Draft, isSealed, isSealKey, keepsSeal, staleHashes } from "./stale.ts";
 
@@ -44,7 +44,7 @@ export function arrangeDeclared(tensors: readonly Declared[], options: LayoutOpt
 export function arrange(
   { items, catalogs, metadata: own, needed = {} }: Inputs,
   options: LayoutOptions & { readonly reserve?: Reserve },
-): Omissions & { layouts: Layout<Item>[] } {
+): Omissions & { layouts: Layout<OutputTensor>[] } {
   const given = options.metadata === undefined ? own : toMetadata(pairsOf(options.metadata));
   // Loaders refuse metadata that lacks `format`.
   const first = Object.keys(given).length === 0 ? { format: "pt" } : undefined;

@@ -14,7 +14,7 @@ import { currentBytes, Tensor } from "../tensor/tensor.ts";
 import { flatten, type LazyTensor, type Savable } from "./nested.ts";
 
 /** A tensor that is about to be written. */
-export interface Item extends Declared {
+export interface OutputTensor extends Declared {
   readonly content: Resolved | LazyTensor;
   /** Where it was stored, if anywhere. */
   readonly listing?: Listing;
@@ -22,7 +22,7 @@ export interface Item extends Declared {
 
 /** Tensors that are about to be written, with the model that they come from if they do. */
 export interface Inputs {
-  readonly items: readonly Item[];
+  readonly items: readonly OutputTensor[];
   readonly catalogs: readonly Catalog[];
   /** The metadata that they come with. */
   readonly metadata: Metadata;
@@ -40,7 +40,7 @@ export function declare(name: string, description: Description): Declared {
 export function inputsOf(tensors: Savable): Inputs {
   if (tensors instanceof ModelSource) {
     const { catalog, parts } = contentsOf(tensors);
-    const items = Array.from(parts, ([name, part]): Item => {
+    const items = Array.from(parts, ([name, part]): OutputTensor => {
       const { dtype, shape, byteLength } = part;
       return { name, dtype, shape, byteLength, content: resolve(part), listing: originOf(part).listing };
     });
@@ -48,7 +48,7 @@ export function inputsOf(tensors: Savable): Inputs {
     const { metadata } = tensors;
     return { items, catalogs: [catalog], metadata, needed: neededMetadata(parts, catalog, metadata) };
   }
-  const items = flatten(tensors).map(([name, tensor]): Item => {
+  const items = flatten(tensors).map(([name, tensor]): OutputTensor => {
     if (!(tensor instanceof Tensor)) return { ...declare(name, tensor), content: tensor };
     const { dtype, shape, byteLength } = tensor;
     return { name, dtype, shape, byteLength, content: bytesAt(currentBytes(tensor), 0, tensor) };

@@ -50,10 +50,10 @@ export type Savable<Given = never, T = TensorLike | LazyTensor> =
   | { readonly weights: T | Nested<T>; readonly dimensions: object };
 
 /** The steps that each key of a group adds to a name. With `null`, the key holds no tensors. */
-export type Spelling = ReadonlyMap<string, readonly string[] | null>;
+export type KeyPaths = ReadonlyMap<string, readonly string[] | null>;
 
 /** For the groups that `bind` has made, so that their tensors are saved under the names that they came with. */
-export const spellings: WeakMap<object, Spelling> = new WeakMap();
+export const keyPaths: WeakMap<object, KeyPaths> = new WeakMap();
 
 const NOT_PAIRS = "a record, a Map or a list of [name, value] pairs";
 
@@ -74,7 +74,7 @@ export function flatten(tensors: Exclude<Savable, ModelSource>): [string, Tensor
   function enter(group: object, pairs: Iterable<readonly [string, unknown]>, outer?: string): void {
     if (enclosing.has(group)) throw new UsageError(`The value of ${quote(outer ?? "")} holds itself.`);
     enclosing.add(group);
-    const spelling = spellings.get(group);
+    const spelling = keyPaths.get(group);
     for (const [key, value] of pairs) {
       if (typeof key !== "string") throw mustBe("A tensor's name", "a string", key);
       const steps = spelling?.get(key);
@@ -93,7 +93,7 @@ export function flatten(tensors: Exclude<Savable, ModelSource>): [string, Tensor
     }
     const isGroup = isRecord(value) || value instanceof Map || (Array.isArray(value) && typeof value[0] !== "number");
     const pairs = isGroup ? membersOfGroup(value) : [];
-    if (pairs.length > 0 || spellings.has(value as object)) return enter(value as object, pairs, path);
+    if (pairs.length > 0 || keyPaths.has(value as object)) return enter(value as object, pairs, path);
     const advice = value instanceof ModelSource
       ? "To save several models as one, use merge()."
       : "Give a Tensor, a typed array such as Float32Array.from(values), or { dtype, shape, data }.";
@@ -105,7 +105,7 @@ export function flatten(tensors: Exclude<Savable, ModelSource>): [string, Tensor
   }
   enter(
     tensors,
-    spellings.has(tensors) ? Object.entries(tensors) : pairsOf<unknown>(tensors as Named<unknown>, "The tensors"),
+    keyPaths.has(tensors) ? Object.entries(tensors) : pairsOf<unknown>(tensors as Named<unknown>, "The tensors"),
   );
   return found;
 }

@@ -3,10 +3,10 @@ import type { Metadata } from "../format/header_scanner.ts";
 import type { Layout } from "../format/header_writer.ts";
 import type { Listing } from "../listing/listing.ts";
 import { isPlain } from "../tensor/expression.ts";
-import type { Item } from "./inputs.ts";
+import type { OutputTensor } from "./inputs.ts";
 
 /** What is to go into one file. */
-export type Draft = Pick<Layout<Item>, "tensors" | "metadata">;
+export type Draft = Pick<Layout<OutputTensor>, "tensors" | "metadata">;
 
 /** Hashes of a file's data, as ModelSpec and kohya's scripts store them. */
 export const DATA_HASH_KEYS: readonly string[] = ["modelspec.hash_sha256", "sshs_model_hash", "sshs_legacy_hash"];

@@ -8,7 +8,7 @@ import { quote } from "../format/text.ts";
 import { type Bytes, forEachLeaf, mapLeaves } from "../tensor/expression.ts";
 import { backingFileOf, guarded, verifiedCopy } from "../tensor/mappings.ts";
 import { readFrom } from "../tensor/read.ts";
-import type { Item } from "./inputs.ts";
+import type { OutputTensor } from "./inputs.ts";
 
 /** If all arrays together are no larger than this, every byte is hashed. */
 const EXACT_BYTES = 2 ** 20;
@@ -63,10 +63,10 @@ export function changedMeanwhile(name: string, advice: string): Fault {
 export class Watch {
   readonly #copies = new Map<Source, Uint8Array>();
   readonly #fingerprints = new Map<unknown, number>();
-  readonly #items: readonly Item[];
+  readonly #items: readonly OutputTensor[];
   readonly #exactBytes: number;
 
-  constructor(items: readonly Item[], { snapshot = false }) {
+  constructor(items: readonly OutputTensor[], { snapshot = false }) {
     const arrays: Uint8Array[] = [];
     const collect = ({ source }: Bytes<Source>): unknown => source instanceof Uint8Array && arrays.push(source);
     for (const { content } of items) if (!("load" in content)) forEachLeaf(content, collect);
@@ -96,7 +96,7 @@ export class Watch {
       const known = this.#fingerprints.get(source);
       if (known === undefined || fingerprintOf(source as Uint8Array, this.#exactBytes) === known) continue;
       backingFileOf(source as Uint8Array)?.verifyInPlace();
-      const reads = ({ content }: Item): boolean =>
+      const reads = ({ content }: OutputTensor): boolean =>
         !("load" in content) && someLeaf(content, (leaf) => leaf.source === source);
       throw changedMeanwhile(
         this.#items.find(reads)!.name,

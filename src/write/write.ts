@@ -8,7 +8,7 @@ import { Tensor } from "../tensor/tensor.ts";
 import { arrange, arrangeDeclared, type LayoutOptions, type Omissions, type Reserve } from "./arrange.ts";
 import type { Commit } from "./commit/commit.ts";
 import { declareGrowing, isGrowing, type TensorDeclaration } from "./growing.ts";
-import type { Inputs, Item } from "./inputs.ts";
+import type { Inputs, OutputTensor } from "./inputs.ts";
 import { type LazyTensor, type Named, ownValuesOf, pairsOf } from "./nested.ts";
 import type { Destination } from "./sink.ts";
 import { Watch } from "./watch.ts";
@@ -93,7 +93,7 @@ export async function writeInputs(
   }
 }
 
-async function load({ name, dtype, shape }: Item, lazy: LazyTensor): Promise<Tensor> {
+async function load({ name, dtype, shape }: OutputTensor, lazy: LazyTensor): Promise<Tensor> {
   const data = ownValuesOf(await lazy.load());
   const tensor = data instanceof Tensor ? data : new Tensor(dtype, shape, data);
   if (tensor.dtype === dtype && String(tensor.shape) === String(shape)) return tensor;

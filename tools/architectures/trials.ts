@@ -4,7 +4,7 @@ import { open, save, TensorfileError } from "../../mod.ts";
 import { Architecture } from "../../src/architectures/architecture.ts";
 import { type LayerKind, type LoadTrials, type ModelTypeRow, templateOf } from "../../src/architectures/row.ts";
 import { Fault } from "../../src/format/errors.ts";
-import { plainOf } from "../../src/compute/derive.ts";
+import { decodedInputOf } from "../../src/compute/derive.ts";
 import { saveModel } from "../../src/ops/mod.ts";
 import { groupOf, planByTable } from "../../src/compute/quantize/by_table.ts";
 import type { Loader, QuantizePlan, QuantizeRequest } from "../../src/compute/quantize/plan.ts";
@@ -134,7 +134,7 @@ class Sample {
   }
 
   #plan(model: ModelSource, request: QuantizeRequest): QuantizePlan {
-    return planByTable(exactValuesOf(plainOf(model)), this.#architecture, request);
+    return planByTable(exactValuesOf(decodedInputOf(model)), this.#architecture, request);
   }
 
   /** The templates that can be quantized here, as the groups that must go together, and those that are converted on load. */
@@ -173,7 +173,7 @@ class Sample {
     for (const folder of [quantized, decoded]) rmSync(folder, { recursive: true, force: true });
     using model = open(this.#folder, { mmap: false });
     const request = { ...this.#request(templates), job: {} };
-    await saveModel(quantized, await quantizeByPlan(plainOf(model), this.#plan(model, request), request));
+    await saveModel(quantized, await quantizeByPlan(decodedInputOf(model), this.#plan(model, request), request));
     if (loader === "vllm") return await python.faultOf("check_in_vllm", quantized);
 
     // `saveModel` would stack the experts by the table, which this trial is to replace.

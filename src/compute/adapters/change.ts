@@ -13,7 +13,7 @@ import { weightedSum, withProduct, withRowLengths } from "../../tensor/sums.ts";
 import { transposed } from "../../tensor/view.ts";
 
 /** `scale * up * down`. */
-export interface Product {
+export interface LowRankProduct {
   readonly up: Unresolved;
   readonly down: Unresolved;
   readonly scale: number;
@@ -24,27 +24,27 @@ export interface Product {
 }
 
 /** A change, with the adapter's tensor that asks for it. */
-export type Change =
+export type AdapterChange =
   & { readonly from: string; readonly target: string }
   & (
-    | { readonly product: Product }
+    | { readonly product: LowRankProduct }
     | { readonly addend: Unresolved; readonly scale: number }
     | { readonly replacement: Unresolved }
     | { readonly rows: Unresolved; readonly indices: readonly number[] }
   );
 
 /** The fault for a tensor of an adapter. `detail` completes a sentence about it. */
-export function misplaced(name: string, detail: string): Fault {
+export function adapterFault(name: string, detail: string): Fault {
   return new Fault("unsupported-job", `its tensor ${quote(name)} ${detail}.`, name);
 }
 
 /** `base` with a change at some `strength`, in F32 unless it is only replaced. Throws a `Fault` if the two do not fit. */
-export function changed(base: Unresolved, change: Change, strength: number): Unresolved {
+export function applyChange(base: Unresolved, change: AdapterChange, strength: number): Unresolved {
   const { from, target } = change;
-  const insist = (fits: boolean, ...given: Unresolved[]): void => {
+  const checkFits = (fits: boolean, ...given: Unresolved[]): void => {
     if (fits && [base, ...given].every(({ dtype }) => isWideFloat(dtype))) return;
     const [own, ...theirs] = [base, ...given].map(({ dtype, shape }) => `${dtype} ${formatShape(shape)}`);
-    throw misplaced(from, `gives ${theirs.join(" by ")}, which does not fit ${quote(target)}, ${own}`);
+    throw adapterFault(from, `gives ${theirs.join(" by ")}, which does not fit ${quote(target)}, ${own}`);
   };
   if ("replacement" in change) {
     const { replacement } = change;
@@ -52,17 +52,17 @@ export function changed(base: Unresolved, change: Change, strength: number): Unr
     // New tokens add rows.
     const isLonger = (HEAD_NAME.test(target.replace(/bias$/, "weight")) || EMBEDDINGS_NAME.test(target)) &&
       String(replacement.shape.slice(1)) === String(base.shape.slice(1));
-    if (!isSame || replacement.dtype !== base.dtype) insist(isSame || isLonger, replacement);
+    if (!isSame || replacement.dtype !== base.dtype) checkFits(isSame || isLonger, replacement);
     return replacement;
   }
   if ("addend" in change) {
-    insist(String(change.addend.shape) === String(base.shape), change.addend);
+    checkFits(String(change.addend.shape) === String(base.shape), change.addend);
     return weightedSum([[base, 1], [change.addend, change.scale * strength]]);
   }
   if ("rows" in change) {
     const { rows, indices } = change;
     const isInside = indices.every((index) => Number.isInteger(index) && index >= 0 && index < base.shape[0]);
-    insist(
+    checkFits(
       isInside && String(rows.shape) === String(base.shape.with(0, new Set(indices).size)) &&
         rows.shape[0] === indices.length,
       rows,
@@ -79,7 +79,7 @@ export function changed(base: Unresolved, change: Change, strength: number): Unr
   const isMatrix = isTransposed
     ? shape.length === 2 && down.shape.length === 2 && up.shape.length === 2
     : shape.length >= 2;
-  insist(
+  checkFits(
     isMatrix && isLike && base.byteLength > 0 && rank > 0 && up.shape[0] === shape[0] && up.shape[1] === rank &&
       elementCount(up.shape) === shape[0] * rank,
     up,
@@ -92,7 +92,7 @@ export function changed(base: Unresolved, change: Change, strength: number): Unr
       scale: scale * strength,
     });
   }
-  insist(elementCount(lengths.shape) === shape[0], lengths);
+  checkFits(elementCount(lengths.shape) === shape[0], lengths);
   const turn = (matrix: Unresolved): Unresolved => isTransposed ? transposed(matrix) : matrix;
   return blended(base, turn(withRowLengths(withProduct(turn(base), { up, down, scale }), lengths)), strength);
 }

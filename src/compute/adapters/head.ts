@@ -6,12 +6,12 @@ import { Fault } from "../../format/errors.ts";
 import { quote } from "../../format/text.ts";
 import type { Catalog } from "../../model/catalog.ts";
 import type { ModelSource } from "../../model/model_source.ts";
-import type { Computed } from "../derive.ts";
-import type { Change } from "./change.ts";
+import type { ComputedTensor } from "../derive.ts";
+import type { AdapterChange } from "./change.ts";
 
 /** One change of one adapter. */
-export interface Amendment {
-  readonly change: Change;
+export interface MergeStep {
+  readonly change: AdapterChange;
   readonly strength: number;
   readonly adapter: Catalog;
   /** Whether that adapter has PEFT's `ensure_weight_tying`. */
@@ -20,10 +20,10 @@ export interface Amendment {
 
 /** `steps` for a model whose head starts as a copy of its embeddings, and whether the two then differ. Throws a `Fault`. */
 export function followTie(
-  steps: readonly Amendment[],
+  steps: readonly MergeStep[],
   { embeddings, head, copies }: HeadTie,
-): { steps: Amendment[]; isUntied: boolean } {
-  const targetsOf = (adapter: Catalog, names: readonly string[]): Change[] =>
+): { steps: MergeStep[]; isUntied: boolean } {
+  const targetsOf = (adapter: Catalog, names: readonly string[]): AdapterChange[] =>
     steps.filter((step) => step.adapter === adapter && names.includes(step.change.target)).map(({ change }) => change);
   const hasOneSetOfTokens = (adapter: Catalog): boolean => {
     const lists = targetsOf(adapter, [embeddings, ...copies]).flatMap((change) =>
@@ -33,11 +33,11 @@ export function followTie(
   };
   // PEFT changes both together only where it is told to, where it trains the same tokens in both, or where it replaces
   // the tensor that they share.
-  const isJoint = ({ change, isTying, adapter }: Amendment): boolean =>
+  const isJoint = ({ change, isTying, adapter }: MergeStep): boolean =>
     isTying || change.from.includes(".base_layer.") || ("rows" in change && hasOneSetOfTokens(adapter));
-  const kindOf = ({ change }: Amendment): string => Object.keys(change).join();
+  const kindOf = ({ change }: MergeStep): string => Object.keys(change).join();
   const leads = steps.filter((step) => step.change.target === embeddings && isJoint(step));
-  const repeatsLead = (step: Amendment): boolean =>
+  const repeatsLead = (step: MergeStep): boolean =>
     copies.includes(step.change.target) && isJoint(step) &&
     leads.some((lead) => lead.adapter === step.adapter && kindOf(lead) === kindOf(step));
   const own = steps.filter((step) => !repeatsLead(step));
@@ -50,13 +50,13 @@ export function followTie(
       embeddings,
     );
   }
-  const copiesOf = (step: Amendment): Amendment[] =>
+  const copiesOf = (step: MergeStep): MergeStep[] =>
     copies.map((target) => ({ ...step, change: { ...step.change, target } }));
   return { steps: own.flatMap((step) => leads.includes(step) ? [step, ...copiesOf(step)] : step), isUntied };
 }
 
 /** The number of rows that the embeddings and the head have now, if that has changed. Throws a `Fault`. */
-export function vocabularyOf(values: ReadonlyMap<string, Computed>, base: ModelSource): number | undefined {
+export function vocabularyOf(values: ReadonlyMap<string, ComputedTensor>, base: ModelSource): number | undefined {
   const tables = [...values].filter(([name]) =>
     EMBEDDINGS_NAME.test(name) || HEAD_NAME.test(name.replace(/bias$/, "weight"))
   );

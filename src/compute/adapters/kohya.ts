@@ -2,7 +2,7 @@
 
 import { quoteSome } from "../../format/text.ts";
 import type { Unresolved } from "../../listing/part.ts";
-import { type Change, misplaced } from "./change.ts";
+import { type AdapterChange, adapterFault } from "./change.ts";
 
 const KEY = /^(.*)\.(lora_down\.weight|lora_up\.weight|alpha|diff|diff_b)$/s;
 /** What each start of a key stands for: in a whole checkpoint, in a pipeline, and in a file with just that model. */
@@ -25,10 +25,10 @@ export function kohyaChanges(
   tensors: ReadonlyMap<string, Unresolved>,
   alphas: ReadonlyMap<string, number>,
   baseNames: Iterable<string>,
-): Change[] {
+): AdapterChange[] {
   const flatten = (name: string): string => name.replaceAll(".", "_");
   const flattened = Map.groupBy(baseNames, flatten);
-  const changes: Change[] = [];
+  const changes: AdapterChange[] = [];
   function find(module: string, leaf: string, from: string): string {
     const flat = flatten(`${module}.${leaf}`);
     const [start, prefixes] = PLACES.find(([start]) => flat.startsWith(start)) ?? ["", [""]];
@@ -41,18 +41,18 @@ export function kohyaChanges(
     const advice = /_(?:down|up)_blocks_|_mid_block_/.test(flat)
       ? ". It has diffusers' names, so give the base as a diffusers folder"
       : "";
-    throw misplaced(
+    throw adapterFault(
       from,
       found.length > 0 ? `could be for any of ${quoteSome(found)}` : `finds no place in the base${advice}`,
     );
   }
   for (const [from, tensor] of tensors) {
     const [, module, role] = KEY.exec(from) ?? [];
-    if (module === undefined) throw misplaced(from, "is of a kind that is not implemented");
+    if (module === undefined) throw adapterFault(from, "is of a kind that is not implemented");
     const [down, up] = ["down", "up"].map((side) => tensors.get(`${module}.lora_${side}.weight`));
     if (role.startsWith("diff")) {
       changes.push({ from, target: find(module, role === "diff" ? "weight" : "bias", from), addend: tensor, scale: 1 });
-    } else if (!down || !up) throw misplaced(from, "lacks a factor");
+    } else if (!down || !up) throw adapterFault(from, "lacks a factor");
     else if (tensor === down) {
       const alpha = alphas.get(`${module}.alpha`) ?? down.shape[0];
       changes.push({ from, target: find(module, "weight", from), product: { up, down, scale: alpha / down.shape[0] } });

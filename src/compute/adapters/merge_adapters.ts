@@ -8,10 +8,10 @@ import { quote, quoteSome } from "../../format/text.ts";
 import type { Unresolved } from "../../listing/part.ts";
 import { contentsOf, type ModelSource, tensorsOf } from "../../model/model_source.ts";
 import { readBeside, readConfig } from "../../open/home/beside.ts";
-import { checkResultDtype, derive, type DerivedModel, type Plain, plainOf, rounded } from "../derive.ts";
+import { checkResultDtype, type DecodedInput, decodedInputOf, derive, type DerivedModel, rounded } from "../derive.ts";
 import { type AdapterFolder, adapterFolderOf } from "./adapter_folder.ts";
-import { type Change, changed, misplaced } from "./change.ts";
-import { type Amendment, followTie, vocabularyOf } from "./head.ts";
+import { type AdapterChange, adapterFault, applyChange } from "./change.ts";
+import { followTie, type MergeStep, vocabularyOf } from "./head.ts";
 import { isKohya, kohyaChanges } from "./kohya.ts";
 import { peftChanges } from "./peft.ts";
 import { type BaseLayers, withTransposition } from "./transposition.ts";
@@ -49,7 +49,7 @@ export async function mergeAdapters(
 ): Promise<DerivedModel> {
   checkOptions("mergeAdapters()", options, { dtype: true, signal: true });
   const { dtype, signal } = options;
-  const plain = plainOf(base);
+  const plain = decodedInputOf(base);
   const { values } = plain;
   const all = listOf(adapters, "The adapters", "mergeAdapters(base, [{ model, strength }])");
   checkResultDtype(dtype);
@@ -60,7 +60,7 @@ export async function mergeAdapters(
   if (unstoredHead) values.set(unstoredHead, values.get(tie!.embeddings)!);
   const tensors = new Map(Array.from(values, ([name, { expression }]) => [name, expression]));
 
-  const given: Amendment[] = [];
+  const given: MergeStep[] = [];
   const folders: AdapterFolder[] = [];
   const notes: string[] = [];
   for (const adapter of all) {
@@ -106,10 +106,10 @@ async function stepsOf(
   given: Adapter,
   base: BaseLayers,
   signal: AbortSignal | undefined,
-): Promise<{ steps: Amendment[]; folder?: AdapterFolder }> {
+): Promise<{ steps: MergeStep[]; folder?: AdapterFolder }> {
   checkOptions("an adapter", given, { model: true, strength: true });
   const { model, strength = 1 } = given;
-  const { source } = plainOf(model);
+  const { source } = decodedInputOf(model);
   const adapter = contentsOf(source).catalog;
   if (!Number.isFinite(strength)) throw new UsageRangeError(`The strength ${strength} is not a finite number.`);
   try {
@@ -123,7 +123,7 @@ async function stepsOf(
 }
 
 /** Changes `values`, and gives the names that were replaced. Those go first, so that they undo no other adapter. */
-function applySteps({ values, codeBitsOf }: Plain, steps: readonly Amendment[]): string[] {
+function applySteps({ values, codeBitsOf }: DecodedInput, steps: readonly MergeStep[]): string[] {
   const { whole = [], partial = [] } = Object.groupBy(
     steps,
     ({ change }) => "replacement" in change ? "whole" : "partial",
@@ -132,7 +132,7 @@ function applySteps({ values, codeBitsOf }: Plain, steps: readonly Amendment[]):
   for (const { change, strength, adapter } of [...whole, ...partial]) {
     const value = values.get(change.target)!;
     try {
-      const expression = changed(value.expression, change, strength);
+      const expression = applyChange(value.expression, change, strength);
       const changedCodeBits = replaced.has(change.target) ? undefined : codeBitsOf(change.target);
       values.set(change.target, { ...value, expression, changedCodeBits });
     } catch (error) {
@@ -146,7 +146,7 @@ async function changesOf(
   adapter: ModelSource,
   settings: ReadonlyMap<string, unknown>,
   base: BaseLayers,
-): Promise<Change[]> {
+): Promise<AdapterChange[]> {
   const baseNames = [...base.tensors.keys()];
   const tensors = new Map<string, Unresolved>(contentsOf(adapter).parts);
   if (tensors.size === 0) throw new Fault("unsupported-job", "it holds no tensor.");
@@ -154,7 +154,7 @@ async function changesOf(
     const alphas = new Map<string, number>();
     for (const [name, tensor] of await tensorsOf(adapter, { names: (name) => name.endsWith(".alpha") }).read()) {
       const { data } = tensor.to("F64");
-      if (data.length !== 1 || !Number.isFinite(data[0])) throw misplaced(name, "is not one finite number");
+      if (data.length !== 1 || !Number.isFinite(data[0])) throw adapterFault(name, "is not one finite number");
       alphas.set(name, data[0]);
     }
     return kohyaChanges(tensors, alphas, baseNames);
@@ -177,7 +177,7 @@ async function changesOf(
   const changes = peftChanges(tensors, settings, (name, from) => {
     const found = matchesOf(name);
     if (found.length === 1) return found[0];
-    throw misplaced(from, `finds no place in the base, which has no ${quote(name)}`);
+    throw adapterFault(from, `finds no place in the base, which has no ${quote(name)}`);
   });
   return withTransposition(changes, base, settings.get("fan_in_fan_out") === true);
 }

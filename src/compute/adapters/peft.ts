@@ -7,7 +7,7 @@ import { pythonRegExp } from "../../format/python_regexp.ts";
 import { escapeText, quote } from "../../format/text.ts";
 import type { Unresolved } from "../../listing/part.ts";
 import { isSet } from "../../quantized/settings.ts";
-import { type Change, misplaced } from "./change.ts";
+import { type AdapterChange, adapterFault } from "./change.ts";
 
 /** Settings that are read here, that only say which layers have factors, or that matter only in training. */
 const KNOWN_KEYS = [
@@ -48,9 +48,9 @@ export function peftChanges(
   tensors: ReadonlyMap<string, Unresolved>,
   config: ReadonlyMap<string, unknown>,
   find: (name: string, from: string) => string,
-): Change[] {
+): AdapterChange[] {
   checkSettings(config);
-  const changes: Change[] = [];
+  const changes: AdapterChange[] = [];
   const modules = new Map<string, Map<string, string>>();
   // Beside a module that was trained whole, PEFT may save the one that it has replaced.
   const isSuperseded = (name: string): boolean =>
@@ -69,7 +69,7 @@ export function peftChanges(
       const indices = Array.isArray(given)
         ? given
         : membersOf(given).entries().find(([key]) => `.${table}`.endsWith(`.${key}`))?.[1];
-      if (!Array.isArray(indices)) throw misplaced(from, "has no trainable_token_indices in the configuration");
+      if (!Array.isArray(indices)) throw adapterFault(from, "has no trainable_token_indices in the configuration");
       changes.push({ from, target: find(`${table}.weight`, from), rows: tensor, indices });
     } else if (!isSuperseded(from)) {
       const target = find(name.replace(/(?:\.token_adapter)?\.base_layer(?=\.)|\.modules_to_save(?=\.)/g, ""), from);
@@ -87,15 +87,15 @@ export function peftChanges(
     const bias = take("lora_B.bias");
     const rank = rankOf(module);
     if (!down || !up || names.size !== [down, up, lengths, bias].filter(Boolean).length) {
-      throw misplaced(from, "lacks its other factor");
+      throw adapterFault(from, "lacks its other factor");
     }
     if (down.shape[0] !== rank) {
-      throw misplaced(from, `has the rank ${down.shape[0]}, and the configuration says ${rank}`);
+      throw adapterFault(from, `has the rank ${down.shape[0]}, and the configuration says ${rank}`);
     }
     if (Boolean(lengths) !== Boolean(config.get("use_dora"))) {
-      throw misplaced(from, "disagrees with use_dora on having a magnitude");
+      throw adapterFault(from, "disagrees with use_dora on having a magnitude");
     }
-    if (lengths && isEmbedding) throw misplaced(from, "is DoRA on embeddings, which is not implemented");
+    if (lengths && isEmbedding) throw adapterFault(from, "is DoRA on embeddings, which is not implemented");
     const scale = alphaOf(module) / (config.get("use_rslora") ? Math.sqrt(rank) : rank);
     const isTransposed = isEmbedding || undefined;
     changes.push({ from, target: find(`${module}.weight`, from), product: { up, down, scale, isTransposed, lengths } });

@@ -5,7 +5,7 @@ import type { Architecture } from "../../architectures/architecture.ts";
 import { findTransposed, hasTransposedName, HEAD_NAME } from "../../architectures/conventions.ts";
 import type { Description } from "../../format/shape.ts";
 import { quote } from "../../format/text.ts";
-import { type Change, misplaced, type Product } from "./change.ts";
+import { type AdapterChange, adapterFault, type LowRankProduct } from "./change.ts";
 
 /** What is known of a base. */
 export interface BaseLayers {
@@ -13,11 +13,11 @@ export interface BaseLayers {
   readonly architecture: Architecture | undefined;
 }
 
-type ProductChange = Change & { readonly product: Product };
+type ProductChange = AdapterChange & { readonly product: LowRankProduct };
 
 /** Settles each product of `changes` that leaves it open. `flag` is the saved one. Throws a `Fault`. */
-export function withTransposition(changes: readonly Change[], base: BaseLayers, flag: boolean): Change[] {
-  const isOpen = (change: Change): change is ProductChange =>
+export function withTransposition(changes: readonly AdapterChange[], base: BaseLayers, flag: boolean): AdapterChange[] {
+  const isOpen = (change: AdapterChange): change is ProductChange =>
     "product" in change && change.product.isTransposed === undefined && change.product.down.shape.length === 2;
   const open = changes.filter(isOpen);
   const isLikeGpt2 = findTransposed(base.tensors) !== undefined;
@@ -31,7 +31,7 @@ export function withTransposition(changes: readonly Change[], base: BaseLayers, 
     if (settled !== undefined) return settled;
     if (isLikeGpt2 || HEAD_NAME.test(target)) return hasTransposedName(target);
     if (!contrary) return flag;
-    throw misplaced(
+    throw adapterFault(
       change.from,
       `is for a square layer that may be stored either way round: fan_in_fan_out is ${flag}, which does not hold for ` +
         `${quote(contrary.target)}. Put the base's config.json beside it, or merge with PEFT`,

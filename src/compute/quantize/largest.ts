@@ -3,7 +3,7 @@ import type { JobOptions } from "../../engine/job_options.ts";
 import { isEditable, storedOf } from "../../listing/part.ts";
 import { readParts, readPartSync } from "../../listing/read.ts";
 import { contentsOf } from "../../model/model_source.ts";
-import type { Plain } from "../derive.ts";
+import type { DecodedInput } from "../derive.ts";
 import { maximaOf } from "./encode.ts";
 import type { QuantizePlan } from "./plan.ts";
 
@@ -15,7 +15,7 @@ const SCANNED_ROWS = 64;
  * scale. That function reads a weight again if a user may have edited it.
  */
 export async function measureLargest(
-  { source, values }: Plain,
+  { source, values }: DecodedInput,
   plan: QuantizePlan,
   job: JobOptions,
 ): Promise<(name: string) => number> {

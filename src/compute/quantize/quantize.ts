@@ -15,7 +15,7 @@ import { contentsOf, type ModelSource } from "../../model/model_source.ts";
 import { readBeside, readConfig } from "../../open/home/beside.ts";
 import { SECTION_KEY } from "../../quantized/settings.ts";
 import { MODULES_NAME } from "../../write/folder/companions.ts";
-import { derive, type DerivedModel, type Plain, plainOf } from "../derive.ts";
+import { type DecodedInput, decodedInputOf, derive, type DerivedModel } from "../derive.ts";
 import { planByNames, planForComfy } from "./by_names.ts";
 import { planByTable } from "./by_table.ts";
 import { sectionFor } from "./config_section.ts";
@@ -65,7 +65,7 @@ const LEAST_GROUP_SIZE = 16;
 export async function quantize(model: ModelSource, options: QuantizeOptions): Promise<DerivedModel> {
   checkOptions("quantize()", options, QUANTIZE_OPTIONS);
   const request = requestOf(options);
-  const base = plainOf(model);
+  const base = decodedInputOf(model);
   const { catalog } = contentsOf(model);
   try {
     if (catalog.components) {
@@ -86,7 +86,7 @@ export async function quantize(model: ModelSource, options: QuantizeOptions): Pr
 
 /** The rest of `quantize`, once the layers are chosen. Throws a `Fault`. */
 export async function quantizeByPlan(
-  base: Plain,
+  base: DecodedInput,
   plan: QuantizePlan,
   request: QuantizeRequest & { readonly job: JobOptions; readonly decodesOnLoad?: boolean },
 ): Promise<DerivedModel> {

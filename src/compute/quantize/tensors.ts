@@ -4,14 +4,14 @@ import type { JobOptions } from "../../engine/job_options.ts";
 import type { Resolved } from "../../engine/source.ts";
 import { deferred, resolve, type Unresolved } from "../../listing/part.ts";
 import { castOf } from "../../tensor/expression.ts";
-import { type Computed, type Plain, rounded } from "../derive.ts";
+import { type ComputedTensor, type DecodedInput, rounded } from "../derive.ts";
 import { tensorsFor } from "./encode.ts";
 import { measureLargest } from "./largest.ts";
 import type { QuantizePlan } from "./plan.ts";
 import { bitsOf, type SchemePreset } from "./schemes.ts";
 
 /** The values to quantize. A weight that was decoded and changed skips its final cast, to avoid rounding it twice. */
-export function exactValuesOf({ values }: Plain): Map<string, Unresolved> {
+export function exactValuesOf({ values }: DecodedInput): Map<string, Unresolved> {
   return new Map(Array.from(values, ([name, { expression, changedCodeBits }]) => {
     return [name, changedCodeBits === undefined ? expression : unrounded(expression)];
   }));
@@ -29,13 +29,13 @@ function unrounded(part: Unresolved): Unresolved {
 
 /** The tensors of the result. If the scheme has a scale for a whole weight, the weights are read once now. */
 export async function quantizedTensors(
-  base: Plain,
+  base: DecodedInput,
   plan: QuantizePlan,
   { scheme, job }: { scheme: SchemePreset; job: JobOptions },
-): Promise<Map<string, Computed>> {
+): Promise<Map<string, ComputedTensor>> {
   const largestOf = scheme.isGlobal ? await measureLargest(base, plan, job) : undefined;
   const chosen = new Map(plan.chosen.map(({ name, expression }) => [name, expression]));
-  const result = new Map<string, Computed>();
+  const result = new Map<string, ComputedTensor>();
   for (const [stored, { expression: whole, listing, changedCodeBits = Infinity }] of base.values) {
     const dtype = base.dtypeOf(stored);
     // A decoded weight lies on its old grid, so rounding to the nearest code would erase a small change such as an

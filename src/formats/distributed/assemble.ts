@@ -17,17 +17,17 @@ export interface Fragment {
 }
 
 /** A whole tensor, as messages name it. */
-export interface Whole extends Description {
+export interface GlobalTensor extends Description {
   readonly name: string;
 }
 
-interface Box {
+interface IndexBounds {
   readonly low: readonly number[];
   readonly high: readonly number[];
 }
 
 /** The fault for parts that do not make up `whole`. `detail` completes a sentence about it. */
-export function misfit({ name }: Pick<Whole, "name">, detail: string): Fault {
+export function partsMismatch({ name }: Pick<GlobalTensor, "name">, detail: string): Fault {
   return new Fault(
     "corrupt-checkpoint",
     `the tensor ${quote(name)} ${detail}. Check that the folder has the files of every rank, and of one save only.`,
@@ -41,32 +41,32 @@ export function emptyOf({ dtype, shape }: Description): Resolved {
 }
 
 /** Joins fragments that cover `whole` exactly once. Throws a `Fault` that names a gap or an overlap. */
-export function assemble(whole: Whole, fragments: readonly Fragment[]): Resolved {
+export function assemble(whole: GlobalTensor, fragments: readonly Fragment[]): Resolved {
   const { dtype, shape } = whole;
   const filled = fragments.filter(({ expression }) => expression.byteLength > 0);
   for (const fragment of filled) {
     const { expression: part, offsets, file } = fragment;
     const fits = part.shape.length === shape.length && offsets.length === shape.length &&
-      boxOf(fragment).high.every((end, axis) => end <= shape[axis]);
+      boundsOf(fragment).high.every((end, axis) => end <= shape[axis]);
     if (fits && part.dtype === dtype) continue;
     const found = `${part.dtype} ${formatShape(part.shape)} at ${formatShape(offsets)}`;
-    throw misfit(whole, `is ${dtype} ${formatShape(shape)}, but its part in ${quote(file)} is ${found}`);
+    throw partsMismatch(whole, `is ${dtype} ${formatShape(shape)}, but its part in ${quote(file)} is ${found}`);
   }
   if (shape.includes(0)) return emptyOf(whole);
   return cover(whole, filled, { low: shape.map(() => 0), high: shape }, 0);
 }
 
-function boxOf({ offsets, expression }: Fragment): Box {
+function boundsOf({ offsets, expression }: Fragment): IndexBounds {
   return { low: offsets, high: offsets.map((start, axis) => start + expression.shape[axis]) };
 }
 
-function formatBox({ low, high }: Box): string {
+function formatBounds({ low, high }: IndexBounds): string {
   return `[${low.map((start, axis) => `${start}:${high[axis]}`).join(", ")}]`;
 }
 
 /** Cuts `box` along the first axis on which no fragment crosses some plane, and goes on with each slab. */
-function cover(whole: Whole, fragments: readonly Fragment[], box: Box, depth: number): Resolved {
-  if (fragments.length === 0) throw misfit(whole, `has a gap: no file holds ${formatBox(box)}`);
+function cover(whole: GlobalTensor, fragments: readonly Fragment[], box: IndexBounds, depth: number): Resolved {
+  if (fragments.length === 0) throw partsMismatch(whole, `has a gap: no file holds ${formatBounds(box)}`);
   if (depth > LIMITS.cuts) throw overLimit("cuts within cuts of one tensor", LIMITS.cuts);
   for (let axis = 0; axis < box.low.length; axis++) {
     const slabs = slabsOf(fragments, axis, box);
@@ -78,17 +78,17 @@ function cover(whole: Whole, fragments: readonly Fragment[], box: Box, depth: nu
   }
   if (fragments.length === 1) return fragments[0].expression;
   const [first, ...rest] = fragments;
-  const { low, high } = boxOf(first);
+  const { low, high } = boundsOf(first);
   const other = rest.find((fragment) => {
-    const { low: starts, high: ends } = boxOf(fragment);
+    const { low: starts, high: ends } = boundsOf(fragment);
     return low.every((start, axis) => start < ends[axis] && starts[axis] < high[axis]);
   });
-  throw misfit(
+  throw partsMismatch(
     whole,
     other
-      ? `has an overlap: ${quote(first.file)} holds ${formatBox(boxOf(first))}, and ${quote(other.file)} holds ` +
-        formatBox(boxOf(other))
-      : `has parts in ${formatBox(box)} that form no grid`,
+      ? `has an overlap: ${quote(first.file)} holds ${formatBounds(boundsOf(first))}, and ${quote(other.file)} holds ` +
+        formatBounds(boundsOf(other))
+      : `has parts in ${formatBounds(box)} that form no grid`,
   );
 }
 
@@ -96,7 +96,7 @@ function cover(whole: Whole, fragments: readonly Fragment[], box: Box, depth: nu
 function slabsOf(
   fragments: readonly Fragment[],
   axis: number,
-  { low, high }: Box,
+  { low, high }: IndexBounds,
 ): { start: number; end: number; members: Fragment[] }[] {
   const slabs: { start: number; end: number; members: Fragment[] }[] = [];
   let reach = low[axis];

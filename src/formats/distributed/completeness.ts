@@ -5,20 +5,20 @@ import type { Config } from "../../architectures/lookup.ts";
 import { Fault } from "../../format/errors.ts";
 import { membersOf } from "../../format/json.ts";
 import { counted, formatShape, quote } from "../../format/text.ts";
-import type { Fragment, Whole } from "./assemble.ts";
+import type { Fragment, GlobalTensor } from "./assemble.ts";
 
 /** A tensor with the shape that its fragments add up to. */
-export interface Gathered extends Whole {
+export interface ShardedTensor extends GlobalTensor {
   readonly fragments: readonly Fragment[];
 }
 
 /** Throws a `Fault` unless the tensors or the configuration show that the run had just these `ranks`. */
-export function checkNoRankIsMissing(tensors: readonly Gathered[], ranks: number, config: Config): void {
+export function checkNoRankIsMissing(tensors: readonly ShardedTensor[], ranks: number, config: Config): void {
   const text = new Map([...config, ...membersOf(config.get("text_config"))]);
   const stated = [text.get("vocab_size"), text.get("hidden_size") ?? text.get("d_model") ?? text.get("n_embd")];
   const tables = tensors.filter(({ name }) => EMBEDDINGS_NAME.test(name) || HEAD_NAME.test(name));
   const whole = tables.filter(({ shape }) => String(shape) === String(stated));
-  if (ranks > 1 && whole.some((tensor) => filledOf(tensor).length === ranks)) return;
+  if (ranks > 1 && whole.some((tensor) => nonEmptyFragmentsOf(tensor).length === ranks)) return;
   if (tensors.some((tensor) => showsLastRank(tensor, ranks))) return;
   const short = tables.find(({ shape }) => shape[0] < Number(stated[0]));
   if (short && whole.length === 0) {
@@ -38,13 +38,13 @@ export function checkNoRankIsMissing(tensors: readonly Gathered[], ranks: number
   );
 }
 
-function filledOf({ fragments }: Gathered): Fragment[] {
+function nonEmptyFragmentsOf({ fragments }: ShardedTensor): Fragment[] {
   return fragments.filter(({ expression }) => expression.byteLength > 0);
 }
 
 /** PyTorch cuts an axis into equal chunks and a shorter last one. With one more rank, the chunks would be shorter. */
-function showsLastRank(tensor: Gathered, ranks: number): boolean {
-  const filled = filledOf(tensor);
+function showsLastRank(tensor: ShardedTensor, ranks: number): boolean {
+  const filled = nonEmptyFragmentsOf(tensor);
   return filled.length === ranks && tensor.shape.some((length, axis) => {
     const chunk = Math.ceil(length / ranks);
     const isChunk = ({ offsets, expression }: Fragment): boolean =>

@@ -2,18 +2,18 @@
 // archive inside one rank's file.
 import { Fault } from "../../format/errors.ts";
 import { formatShape, quote } from "../../format/text.ts";
-import { expressionOf, type Found, toSize, toSizes, unsupportedDtype } from "../array.ts";
+import { type CheckpointTensor, expressionOf, toSize, toSizes, unsupportedDtype } from "../array.ts";
 import { type Container, emptyContainer } from "../container.ts";
-import { Cursor, expect, type Extent, partOf } from "../extent.ts";
+import { Cursor, type Extent, partOf, prefetch } from "../extent.ts";
 import { corrupt, LIMITS, overLimit } from "../faults.ts";
-import { type FileSet, inRankOrder, lacking } from "../file_set.ts";
+import { type FileSet, inRankOrder, missingFiles } from "../file_set.ts";
 import { readTorch } from "../pytorch/archive.ts";
-import { readPickle, Usage } from "../pytorch/pickle.ts";
+import { PickleUsage, readPickle } from "../pytorch/pickle.ts";
 import { findTensor } from "../pytorch/torch_tensor.ts";
 import { TORCH_TYPES } from "../pytorch/torch_types.ts";
-import { attribute, Call, lookUp, nameOf, pairsIn, textOf, type Value } from "../pytorch/values.ts";
+import { attribute, lookUp, nameOf, pairsIn, PickleCall, type PickleValue, textOf } from "../pytorch/values.ts";
 import { endsOf } from "../zip/zip.ts";
-import { assemble, type Fragment, misfit } from "./assemble.ts";
+import { assemble, type Fragment, partsMismatch } from "./assemble.ts";
 
 const DATA_NAME = /\.distcp$/;
 const METADATA_NAME = ".metadata";
@@ -21,7 +21,7 @@ const METADATA_NAME = ".metadata";
 const RANK_METADATA = /^__(\d+)\.metadata$/;
 
 /** Where one chunk is stored. */
-interface Location {
+interface ChunkLocation {
   readonly file: string;
   readonly start: number;
   readonly length: number;
@@ -33,13 +33,13 @@ interface TableEntry {
   readonly shape: readonly number[];
   readonly group: string | undefined;
   /** By their offsets as text. */
-  readonly chunks: Map<string, { offsets: number[]; sizes: number[]; location: Location | undefined }>;
+  readonly chunks: Map<string, { offsets: number[]; sizes: number[]; location: ChunkLocation | undefined }>;
 }
 
-type Parsed = { readonly data: Extent } | { readonly root: Value };
+type DcpFile = { readonly data: Extent } | { readonly root: PickleValue };
 
 /** The form with `.distcp` files. */
-export const DCP: FileSet<Parsed> = {
+export const DCP: FileSet<DcpFile> = {
   kind: "set",
   // Where the Trainer of transformers puts it.
   usualFolders: ["pytorch_model_fsdp_0"],
@@ -50,27 +50,30 @@ export const DCP: FileSet<Parsed> = {
   },
   isData: (name) => DATA_NAME.test(name),
   read: (file, name) =>
-    DATA_NAME.test(name) ? { data: file } : { root: readPickle(new Cursor(file), new Usage()).root },
+    DATA_NAME.test(name) ? { data: file } : { root: readPickle(new Cursor(file), new PickleUsage()).root },
   join(files) {
     const container = emptyContainer("dcp");
     const tensors = new Map<string, TableEntry>();
     const others = new Set<string>();
     inRankOrder([...files.keys()].filter((name) => RANK_METADATA.test(name)), RANK_METADATA);
     for (const file of files.values()) if ("root" in file) readTable(file.root, tensors, others);
-    expectChunks(tensors.values(), files);
+    prefetchChunks(tensors.values(), files);
     for (const [path, listed] of tensors) {
-      container.tensors.push({ path, group: listed.group, found: foundOf(path, listed, { files, container }) });
+      container.tensors.push({ path, group: listed.group, found: tensorOf(path, listed, { files, container }) });
     }
     for (const path of others) container.others.push({ path, what: "a pickled value" });
     return container;
   },
 };
 
-function readTable(root: Value, tensors: Map<string, TableEntry>, others: Set<string>): void {
-  if (!(root instanceof Call) || !root.name.endsWith(".metadata.Metadata") || !attribute(root, "state_dict_metadata")) {
+function readTable(root: PickleValue, tensors: Map<string, TableEntry>, others: Set<string>): void {
+  if (
+    !(root instanceof PickleCall) || !root.name.endsWith(".metadata.Metadata") ||
+    !attribute(root, "state_dict_metadata")
+  ) {
     throw corrupt("its .metadata is not the table of contents of a distributed checkpoint");
   }
-  const locations = new Map<string, Location>();
+  const locations = new Map<string, ChunkLocation>();
   for (const [index, info] of pairsIn(attribute(root, "storage_data"))) {
     const offsets = attribute(index, "offset");
     const transforms = attribute(info, "transform_descriptors");
@@ -95,7 +98,7 @@ function readTable(root: Value, tensors: Map<string, TableEntry>, others: Set<st
     if (count > LIMITS.fragments) throw overLimit("parts of tensors", LIMITS.fragments);
     const properties = attribute(entry, "properties");
     const steps = lookUp(attribute(root, "planner_data"), name);
-    const state = properties instanceof Call ? properties.state : null;
+    const state = properties instanceof PickleCall ? properties.state : null;
     const listed = tensors.get(name) ?? {
       typeName: nameOf(Array.isArray(state) ? state[0] : lookUp(state, "dtype")) ?? "",
       shape: toSizes(attribute(entry, "size")),
@@ -116,38 +119,40 @@ function readTable(root: Value, tensors: Map<string, TableEntry>, others: Set<st
 }
 
 /** Each chunk is an archive of its own. */
-function expectChunks(tensors: Iterable<TableEntry>, files: ReadonlyMap<string, Parsed>): void {
+function prefetchChunks(tensors: Iterable<TableEntry>, files: ReadonlyMap<string, DcpFile>): void {
   const locations = Array.from(tensors, ({ chunks }) => [...chunks.values()].flatMap(({ location }) => location ?? []));
   for (const [name, some] of Map.groupBy(locations.flat(), ({ file }) => file)) {
     const file = files.get(name);
     if (!file || !("data" in file)) continue;
-    expect(file.data, () => some.flatMap(({ start, length }) => endsOf(partOf(file.data, start, length))));
+    prefetch(file.data, () => some.flatMap(({ start, length }) => endsOf(partOf(file.data, start, length))));
   }
 }
 
-interface Opened {
-  readonly files: ReadonlyMap<string, Parsed>;
+interface ChunkContext {
+  readonly files: ReadonlyMap<string, DcpFile>;
   readonly container: Container;
 }
 
-function foundOf(name: string, { typeName, shape, chunks }: TableEntry, opened: Opened): Found {
+function tensorOf(name: string, { typeName, shape, chunks }: TableEntry, opened: ChunkContext): CheckpointTensor {
   const type = TORCH_TYPES.get(typeName);
   const dtype = type?.dtype;
   if (!dtype) return unsupportedDtype(type?.name ?? quote(typeName));
   if (dtype === "F4") return { code: "unsupported-checkpoint", reason: "of packed F4 pairs, which are not joined" };
-  const fragmentOf = ({ offsets, sizes, location }: { offsets: number[]; sizes: number[]; location?: Location }) => {
-    if (!location) throw misfit({ name }, `has a part at ${formatShape(offsets)} that is stored nowhere`);
+  const fragmentOf = (
+    { offsets, sizes, location }: { offsets: number[]; sizes: number[]; location?: ChunkLocation },
+  ) => {
+    if (!location) throw partsMismatch({ name }, `has a part at ${formatShape(offsets)} that is stored nowhere`);
     const expression = readChunk(name, location, opened);
     const { file } = location;
     if (String(expression.shape) === String(sizes)) return { offsets, expression, file };
-    throw misfit({ name }, `should have a part of ${formatShape(sizes)} in ${quote(file)}, which holds another`);
+    throw partsMismatch({ name }, `should have a part of ${formatShape(sizes)} in ${quote(file)}, which holds another`);
   };
   return { dtype, shape, join: () => assemble({ name, dtype, shape }, Array.from(chunks.values(), fragmentOf)) };
 }
 
-function readChunk(name: string, location: Location, { files, container }: Opened): Fragment["expression"] {
+function readChunk(name: string, location: ChunkLocation, { files, container }: ChunkContext): Fragment["expression"] {
   const file = files.get(location.file);
-  if (!file || !("data" in file)) throw lacking([location.file]);
+  if (!file || !("data" in file)) throw missingFiles([location.file]);
   if (location.isTransformed) {
     throw new Fault("unsupported-checkpoint", "its chunks are compressed. Save it again without an extension.", name);
   }

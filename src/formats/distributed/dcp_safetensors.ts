@@ -12,9 +12,9 @@ import { emptyContainer } from "../container.ts";
 import { bytesOf, partOf } from "../extent.ts";
 import { corrupt, partOfCheckpoint } from "../faults.ts";
 import { type FileSet, inRankOrder } from "../file_set.ts";
-import type { Value } from "../pytorch/values.ts";
+import type { PickleValue } from "../pytorch/values.ts";
 import { assemble, type Fragment } from "./assemble.ts";
-import { checkNoRankIsMissing, type Gathered } from "./completeness.ts";
+import { checkNoRankIsMissing, type ShardedTensor } from "./completeness.ts";
 
 /** The metadata key that gives each tensor's offsets. */
 export const SHARDING_KEY = "DCP_SHARDING_INFO";
@@ -29,7 +29,7 @@ export const DCP_SAFETENSORS: FileSet<Map<string, Fragment>> = {
     const { entries, metadata } = readHeader({ byteLength, start }, { source });
     const sharding = membersOf(metadata[SHARDING_KEY]);
     return new Map(Array.from(entries, ([name, entry]) => {
-      const offsets = membersOf(sharding.get(name)).get("saved_offsets") as Value | undefined;
+      const offsets = membersOf(sharding.get(name)).get("saved_offsets") as PickleValue | undefined;
       if (!offsets) throw corrupt(`its metadata does not say where its part of ${quote(name)} goes`);
       return [name, { offsets: toSizes(offsets), expression: bytesAt(source, entry.byteOffset, entry), file }];
     }));
@@ -43,7 +43,7 @@ export const DCP_SAFETENSORS: FileSet<Map<string, Fragment>> = {
     const { length: ranks } = inRankOrder(names, RANK_SHARD_NAME, { first: 1, count: given });
     inRankOrder(names, /-model-(\d+)-/, { first: 1, count: Number(/-of-(\d+)/.exec(names[0])![1]) });
     const byName = Map.groupBy([...files.values()].flatMap((file) => [...file]), ([name]) => name);
-    const tensors = Array.from(byName, ([name, pairs]) => gathered(name, pairs.map(([, fragment]) => fragment)));
+    const tensors = Array.from(byName, ([name, pairs]) => shardedTensorOf(name, pairs.map(([, fragment]) => fragment)));
     if (given === undefined) checkNoRankIsMissing(tensors, ranks, config);
     const container = emptyContainer("dcp-safetensors");
     for (const tensor of tensors) {
@@ -59,7 +59,7 @@ export const DCP_SAFETENSORS: FileSet<Map<string, Fragment>> = {
   },
 };
 
-function gathered(name: string, fragments: readonly Fragment[]): Gathered {
+function shardedTensorOf(name: string, fragments: readonly Fragment[]): ShardedTensor {
   const { dtype, shape: first } = fragments[0].expression;
   const shape = first.map((_, axis) =>
     fragments.reduce((end, { offsets, expression }) => Math.max(end, offsets[axis] + expression.shape[axis] || 0), 0)

@@ -1,25 +1,25 @@
 // One `torch.save` file for each rank, as verl and other trainers write them. Each holds that rank's part of every DTensor.
 import { quote } from "../../format/text.ts";
-import { expressionOf, type Found, toSize, type Unsupported } from "../array.ts";
+import { type CheckpointTensor, expressionOf, toSize, type UnsupportedTensor } from "../array.ts";
 import { type Container, emptyContainer } from "../container.ts";
 import { corrupt, unsupported } from "../faults.ts";
 import { type FileSet, inRankOrder } from "../file_set.ts";
 import { listTorch } from "../pytorch/archive.ts";
-import { attribute, Call, type Value } from "../pytorch/values.ts";
-import { assemble, type Fragment, misfit } from "./assemble.ts";
+import { attribute, PickleCall, type PickleValue } from "../pytorch/values.ts";
+import { assemble, type Fragment, partsMismatch } from "./assemble.ts";
 import { differenceAmong, type Replica } from "./replicas.ts";
 
 const RANK_NAME = /rank[_-]?(\d+)\.(?:pt|pth|bin)$/;
 const NOT_THE_MODEL = /optim|extra_state|rng|sched|^data/;
 
 /** One rank's entry for a tensor. */
-interface Share {
+interface RankEntry {
   readonly file: string;
-  readonly found: Found;
+  readonly found: CheckpointTensor;
 }
 
 /** A rank's local tensor, with its place in the device mesh. */
-interface Local extends Replica {
+interface LocalShard extends Replica {
   readonly coordinate: readonly number[];
   /** Which group of experts it is a part of, if each group is a DTensor of its own. */
   readonly expertGroup: number;
@@ -45,23 +45,24 @@ export const DTENSOR: FileSet<Container> = {
     if (ranks.length > 1 && !all.some(({ found }) => "distributed" in found)) {
       throw unsupported("the files of its ranks hold no DTensor, so nothing says how their tensors join");
     }
-    const { others, asides } = files.get(ranks[0])!;
-    const container = { ...emptyContainer("dtensor"), others, asides };
+    const { others, nonStateTensors } = files.get(ranks[0])!;
+    const container = { ...emptyContainer("dtensor"), others, nonStateTensors };
     for (const [file, { members }] of files) {
       for (const [name, member] of members) container.members.set(`${file}:${name}`, member);
     }
     for (const [path, shares] of Map.groupBy(all, ({ path }) => path)) {
-      container.tensors.push({ path, group: shares[0].group, found: joinShares(path, shares) });
+      container.tensors.push({ path, group: shares[0].group, found: joinRanks(path, shares) });
     }
     return container;
   },
 };
 
-function joinShares(name: string, shares: readonly Share[]): Found {
+function joinRanks(name: string, shares: readonly RankEntry[]): CheckpointTensor {
   const [{ found: first }] = shares;
-  const shapeOf = (found: Found): string => "code" in found ? `${found.distributed?.shape}` : `plain ${found.shape}`;
+  const shapeOf = (found: CheckpointTensor): string =>
+    "code" in found ? `${found.distributed?.shape}` : `plain ${found.shape}`;
   const odd = shares.find(({ found }) => shapeOf(found) !== shapeOf(first));
-  if (odd) throw misfit({ name }, `has one shape in ${quote(shares[0].file)} and another in ${quote(odd.file)}`);
+  if (odd) throw partsMismatch({ name }, `has one shape in ${quote(shares[0].file)} and another in ${quote(odd.file)}`);
   // Every rank has its own copy of a plain tensor, such as a buffer.
   if ("extent" in first) {
     const replicas = shares.flatMap(({ file, found }) => "extent" in found ? [{ file, array: found }] : []);
@@ -71,12 +72,14 @@ function joinShares(name: string, shares: readonly Share[]): Found {
 
   const { shape, spec } = first.distributed;
   const placements = attribute(spec, "placements");
-  const copies: Local[] = [];
+  const copies: LocalShard[] = [];
   if (!Array.isArray(placements)) throw corrupt(`the DTensor ${quote(name)} has no placements`);
-  const odder = placements.find((placement) => !/\.(?:Replicate|Shard|_StridedShard)$/.test((placement as Call)?.name));
-  if (odder !== undefined) return refusal(`the placement ${quote(String((odder as Call)?.name))}`);
+  const odder = placements.find((placement) =>
+    !/\.(?:Replicate|Shard|_StridedShard)$/.test((placement as PickleCall)?.name)
+  );
+  if (odder !== undefined) return refusal(`the placement ${quote(String((odder as PickleCall)?.name))}`);
   for (const { file, found } of shares) {
-    const { local: array, spec } = (found as Unsupported).distributed!;
+    const { local: array, spec } = (found as UnsupportedTensor).distributed!;
     const place = attribute(attribute(spec, "mesh"), "_coordinate_on_dim");
     if (!("extent" in array)) return array;
     // A rank outside the mesh holds nothing of it.
@@ -91,14 +94,14 @@ function joinShares(name: string, shares: readonly Share[]): Found {
   if (difference) return difference;
   const locals = replicas.map(([local]) => local);
   const [some] = locals;
-  if (!some) throw misfit({ name }, "is in the mesh of no rank");
+  if (!some) throw partsMismatch({ name }, "is in the mesh of no rank");
   const counts = placements.map((_, axis) =>
     locals.reduce((most, { coordinate }) => Math.max(most, coordinate[axis] + 1), 0)
   );
   const orders = shape.map((_, dim) => cuttingOrder(spec, { dim, rank: shape.length, counts }));
   if (orders.includes(undefined) || some.array.dtype === "F4") return refusal("strided or packed shards");
 
-  const fragmentOf = ({ file, array, coordinate, expertGroup }: Local): Fragment => {
+  const fragmentOf = ({ file, array, coordinate, expertGroup }: LocalShard): Fragment => {
     const offsets = shape.map((length, dim) => {
       let start = dim === 0 ? expertGroup * length : 0;
       for (const axis of orders[dim]!) {
@@ -108,7 +111,7 @@ function joinShares(name: string, shares: readonly Share[]): Found {
         [start, length] = [start + skipped, Math.min(step, length - skipped)];
       }
       if (length === array.shape[dim] || array.shape.includes(0)) return start;
-      throw misfit(
+      throw partsMismatch(
         { name },
         `should have ${length} items along axis ${dim} in ${quote(file)}, which has ${array.shape[dim]}`,
       );
@@ -125,9 +128,9 @@ function joinShares(name: string, shares: readonly Share[]): Found {
  * VeOmni gives each rank one group of the experts, as a DTensor on a part of the mesh. The rank's place on the axis `ep`
  * of the whole mesh says which.
  */
-function expertGroupOf(name: string, mesh: Value | undefined): number {
-  const listOf = (value: Value | undefined): Value[] => Array.isArray(value) ? value : [];
-  const axesOf = (mesh: Value | undefined): Value[] =>
+function expertGroupOf(name: string, mesh: PickleValue | undefined): number {
+  const listOf = (value: PickleValue | undefined): PickleValue[] => Array.isArray(value) ? value : [];
+  const axesOf = (mesh: PickleValue | undefined): PickleValue[] =>
     listOf(attribute(mesh, "_mesh_dim_names") ?? attribute(mesh, "mesh_dim_names"));
   const root = attribute(mesh, "_root_mesh");
   const axis = axesOf(root).indexOf("ep");
@@ -135,11 +138,11 @@ function expertGroupOf(name: string, mesh: Value | undefined): number {
   return isGroup && axis >= 0 ? toSize(listOf(attribute(root, "_coordinate_on_dim"))[axis]) : 0;
 }
 
-function refusal(what: string): Unsupported {
+function refusal(what: string): UnsupportedTensor {
   return { code: "unsupported-checkpoint", reason: `a DTensor with ${what}, which we do not join` };
 }
 
-function dimOf(placement: Value): number | undefined {
+function dimOf(placement: PickleValue): number | undefined {
   const dim = attribute(placement, "dim");
   return typeof dim === "number" ? dim : undefined;
 }
@@ -149,16 +152,16 @@ function dimOf(placement: Value): number | undefined {
  * tensor says otherwise. FSDP over tensor parallelism says so with a strided shard, which cuts after the axes to its right.
  */
 function cuttingOrder(
-  spec: Value,
+  spec: PickleValue,
   { dim, rank, counts }: { dim: number; rank: number; counts: readonly number[] },
 ): number[] | undefined {
-  const placements = attribute(spec, "placements") as Value[];
+  const placements = attribute(spec, "placements") as PickleValue[];
   const declared = attribute(spec, "shard_order");
   const axes = [...placements.keys()].filter((axis) => [dim, dim - rank].includes(dimOf(placements[axis])!));
-  const isStrided = (axis: number): boolean => (placements[axis] as Call).name.endsWith("._StridedShard");
+  const isStrided = (axis: number): boolean => (placements[axis] as PickleCall).name.endsWith("._StridedShard");
   if (!axes.some(isStrided)) {
-    const entry = Array.isArray(declared) && declared.find((row) => row instanceof Call && row.args[0] === dim);
-    const order = entry ? (entry as Call).args[1] : axes;
+    const entry = Array.isArray(declared) && declared.find((row) => row instanceof PickleCall && row.args[0] === dim);
+    const order = entry ? (entry as PickleCall).args[1] : axes;
     return Array.isArray(order) && `${order.toSorted()}` === `${axes.toSorted()}` ? order as number[] : undefined;
   }
   if (attribute(spec, "use_strided_shard_as_shard_order") === false) return undefined;

@@ -1,9 +1,9 @@
 // Tensors that several ranks have each saved in full, and that must then be equal.
 import { alignmentOf } from "../../format/dtype.ts";
 import { quote } from "../../format/text.ts";
-import type { StoredArray, Unsupported } from "../array.ts";
+import type { StoredArray, UnsupportedTensor } from "../array.ts";
 import { bytesOf, type Extent, partOf } from "../extent.ts";
-import type { Member } from "../zip/member.ts";
+import type { ZipMember } from "../zip/member.ts";
 
 /** One rank's copy. */
 export interface Replica {
@@ -14,7 +14,7 @@ export interface Replica {
 const COMPARED_BYTES = 2 ** 20;
 
 /** Why `replicas` cannot stand for one tensor, if they differ. */
-export function differenceAmong([first, ...rest]: readonly Replica[]): Unsupported | undefined {
+export function differenceAmong([first, ...rest]: readonly Replica[]): UnsupportedTensor | undefined {
   const odd = rest.find(({ array }) => !areEqual(first.array, array));
   return odd && {
     code: "unsupported-checkpoint",
@@ -27,7 +27,7 @@ function areEqual(left: StoredArray, right: StoredArray): boolean {
   const layoutOf = ({ dtype, shape, strides }: StoredArray): string => `${dtype} ${shape} ${strides}`;
   if (left.shape.includes(0) && right.shape.includes(0)) return true;
   if (layoutOf(left) !== layoutOf(right)) return false;
-  const [leftCrc, rightCrc] = [left, right].map(({ extent }) => (extent as Partial<Member>).crc);
+  const [leftCrc, rightCrc] = [left, right].map(({ extent }) => (extent as Partial<ZipMember>).crc);
   if (leftCrc && leftCrc === rightCrc && left.offset === right.offset) return true;
   const spans = [left, right].map(spanOf);
   for (let at = 0; at < spans[0].byteLength; at += COMPARED_BYTES) {

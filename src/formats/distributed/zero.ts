@@ -4,14 +4,14 @@ import { alignmentOf, isWideFloat } from "../../format/dtype.ts";
 import { elementCount } from "../../format/shape.ts";
 import { quote } from "../../format/text.ts";
 import { type Bytes, isPlain } from "../../tensor/expression.ts";
-import { expressionOf, type Found, toSize, toSizes } from "../array.ts";
+import { type CheckpointTensor, expressionOf, toSize, toSizes } from "../array.ts";
 import { emptyContainer } from "../container.ts";
 import { corrupt, LIMITS, overLimit, unsupported } from "../faults.ts";
-import { type FileSet, inRankOrder, lacking } from "../file_set.ts";
+import { type FileSet, inRankOrder, missingFiles } from "../file_set.ts";
 import { readTorch, type TorchFile } from "../pytorch/archive.ts";
 import { findTensor } from "../pytorch/torch_tensor.ts";
-import { lookUp, pairsIn, textOf, type Value } from "../pytorch/values.ts";
-import { fromRuns, misfit } from "./assemble.ts";
+import { lookUp, pairsIn, type PickleValue, textOf } from "../pytorch/values.ts";
+import { fromRuns, partsMismatch } from "./assemble.ts";
 
 const OPTIMIZER_NAME = /^(?:bf16_)?zero_pp_rank_(\d+)_?mp_rank_\d+_?optim_states\.pt$/;
 const MODEL_NAME = /_model_states\.pt$/;
@@ -19,10 +19,10 @@ const STAGE_3_MODEL_NAME = /^zero_pp_rank_(\d+)_mp_rank_00_model_states\.pt$/;
 const SHARED_MODEL_NAME = "mp_rank_00_model_states.pt";
 
 /** One rank's file, or a part of what it holds. */
-interface State {
+interface RankState {
   readonly name: string;
   readonly file: TorchFile;
-  readonly value: Value | undefined;
+  readonly value: PickleValue | undefined;
 }
 
 type Shapes = readonly (readonly [name: string, shape: readonly number[]])[];
@@ -44,18 +44,18 @@ export const ZERO: FileSet<TorchFile> = {
     return readTorch(file);
   },
   join(files) {
-    const stateOf = (name: string): State => ({
+    const stateOf = (name: string): RankState => ({
       name,
       file: files.get(name)!,
       value: files.get(name)!.context.document.root,
     });
-    const ranksOf = (pattern: RegExp, count: number): State[] =>
+    const ranksOf = (pattern: RegExp, count: number): RankState[] =>
       inRankOrder([...files.keys()].filter((name) => pattern.test(name)), pattern, { count }).map(([name, twin]) => {
         if (twin !== undefined) throw corrupt(`both ${quote(name)} and ${quote(twin)} are one rank's state`);
         return stateOf(name);
       });
     const some = files.keys().find((name) => OPTIMIZER_NAME.test(name));
-    if (some === undefined) throw lacking(["zero_pp_rank_0_mp_rank_00_optim_states.pt"]);
+    if (some === undefined) throw missingFiles(["zero_pp_rank_0_mp_rank_00_optim_states.pt"]);
     const settings = within(stateOf(some), "optimizer_state_dict");
     const isStage3 = Boolean(lookUp(settings.value, "fp32_flat_groups"));
     const [count, ...others] = new Set([lookUp(settings.value, "partition_count") ?? null].flat().map(toSize));
@@ -63,7 +63,7 @@ export const ZERO: FileSet<TorchFile> = {
       throw unsupported("its parameter groups are spread over different numbers of ranks");
     }
     const optimizers = ranksOf(OPTIMIZER_NAME, count).map((state) => within(state, "optimizer_state_dict"));
-    if (!isStage3 && !files.has(SHARED_MODEL_NAME)) throw lacking([SHARED_MODEL_NAME]);
+    if (!isStage3 && !files.has(SHARED_MODEL_NAME)) throw missingFiles([SHARED_MODEL_NAME]);
     const models = isStage3 ? ranksOf(STAGE_3_MODEL_NAME, count) : [stateOf(SHARED_MODEL_NAME)];
     const [model] = models;
     if (isStage3 && ["ds_autoep_layers", "autoep_layers"].some((key) => itemsOf(within(model, key)).length > 0)) {
@@ -89,7 +89,7 @@ export const ZERO: FileSet<TorchFile> = {
       // Stage 1 saves frozen parameters only here, where `zero_to_fp32.py` overlooks them.
       if (found) tensors.set(path, found);
       else if (!tensors.has(path)) {
-        container.asides.push({ path, what: "in the module, but saved as no parameter or buffer" });
+        container.nonStateTensors.push({ path, what: "in the module, but saved as no parameter or buffer" });
       }
     }
     for (const [path, found] of tensors) container.tensors.push({ path, group: undefined, found });
@@ -100,36 +100,36 @@ export const ZERO: FileSet<TorchFile> = {
   },
 };
 
-function within(state: State, key: string): State {
+function within(state: RankState, key: string): RankState {
   return { ...state, value: lookUp(state.value, key) };
 }
 
-function itemsOf(state: State): State[] {
+function itemsOf(state: RankState): RankState[] {
   return Array.isArray(state.value) ? state.value.map((value) => ({ ...state, value })) : [];
 }
 
-function nameIn(key: Value): string {
+function nameIn(key: PickleValue): string {
   const name = textOf(key);
   if (name === undefined) throw corrupt("the name of a parameter is not a text");
   return name;
 }
 
-function shapesOf(dict: Value | undefined): Shapes {
+function shapesOf(dict: PickleValue | undefined): Shapes {
   return pairsIn(dict).map(([name, shape]) => [nameIn(name), toSizes(shape)]);
 }
 
-function tensorOf({ name, file, value }: State): Found {
+function tensorOf({ name, file, value }: RankState): CheckpointTensor {
   const found = findTensor(value, file.context);
   if (!found) throw corrupt(`${quote(name)} lacks a tensor that the checkpoint needs`);
   return found;
 }
 
 /** Reads flat tensors as one sequence of elements. */
-class Flat {
+class FlatBuffer {
   readonly #leaves: Bytes<Source>[];
   readonly length: number;
 
-  constructor(states: readonly State[]) {
+  constructor(states: readonly RankState[]) {
     this.#leaves = states.map((state) => {
       const found = tensorOf(state);
       const leaf = "extent" in found && expressionOf(found);
@@ -154,11 +154,15 @@ class Flat {
   }
 }
 
-function parameterOf(name: string, shape: readonly number[], runs: readonly Bytes<Source>[]): [string, Found] {
+function parameterOf(
+  name: string,
+  shape: readonly number[],
+  runs: readonly Bytes<Source>[],
+): [string, CheckpointTensor] {
   const dtype = runs.at(0)?.dtype ?? "F32";
   const count = runs.reduce((sum, run) => sum + run.byteLength, 0) / alignmentOf(dtype);
   if (count !== elementCount(shape) || runs.some((run) => run.dtype !== dtype)) {
-    throw misfit({ name }, `has ${elementCount(shape)} values, but the ranks hold ${count} of one dtype`);
+    throw partsMismatch({ name }, `has ${elementCount(shape)} values, but the ranks hold ${count} of one dtype`);
   }
   const expression = fromRuns({ dtype, shape }, runs);
   return [name, { dtype, shape, join: () => expression }];
@@ -169,7 +173,7 @@ function checkUsed(used: number, held: number, where: string): void {
 }
 
 /** Stages 1 and 2: the ranks' partitions of a group, end to end, are its parameters, end to end. */
-function flattenedOf(groups: readonly Shapes[], optimizers: readonly State[]): [string, Found][] {
+function flattenedOf(groups: readonly Shapes[], optimizers: readonly RankState[]): [string, CheckpointTensor][] {
   const partitions = optimizers.map((state) => itemsOf(within(state, "single_partition_of_fp32_groups")));
   const odd = partitions.findIndex(({ length }) => length !== groups.length);
   if (odd >= 0) {
@@ -177,7 +181,7 @@ function flattenedOf(groups: readonly Shapes[], optimizers: readonly State[]): [
   }
   const paddings = itemsOf(within(optimizers[0], "param_alignment_paddings"));
   return groups.flatMap((shapes, group) => {
-    const flat = new Flat(partitions.map((ofRank) => ofRank[group]));
+    const flat = new FlatBuffer(partitions.map((ofRank) => ofRank[group]));
     const gaps = paddings[group] && itemsOf(paddings[group]);
     let offset = 0;
     const parameters = shapes.map(([name, shape], i) => {
@@ -194,7 +198,12 @@ function flattenedOf(groups: readonly Shapes[], optimizers: readonly State[]): [
 }
 
 /** Every rank has an equal share of the parameter, from `offset` on. The last shares end in padding. */
-function sharedOut(name: string, shape: readonly number[], flats: readonly Flat[], offset = 0): [string, Found] {
+function partitionedParameter(
+  name: string,
+  shape: readonly number[],
+  flats: readonly FlatBuffer[],
+  offset = 0,
+): [string, CheckpointTensor] {
   const count = elementCount(shape);
   const share = Math.ceil(count / flats.length);
   return parameterOf(
@@ -205,32 +214,32 @@ function sharedOut(name: string, shape: readonly number[], flats: readonly Flat[
 }
 
 /** Stage 3: each rank has its shares of all parameters, end to end. */
-function partitionedOf(shapes: Shapes, optimizers: readonly State[]): [string, Found][] {
-  const flats = optimizers.map((state) => new Flat(itemsOf(within(state, "fp32_flat_groups"))));
+function partitionedOf(shapes: Shapes, optimizers: readonly RankState[]): [string, CheckpointTensor][] {
+  const flats = optimizers.map((state) => new FlatBuffer(itemsOf(within(state, "fp32_flat_groups"))));
   const shares = shapes.map(([, shape]) => Math.ceil(elementCount(shape) / flats.length));
   const total = shares.reduce((sum, share) => sum + share, 0);
   flats.forEach(({ length }, rank) => checkUsed(total, length, quote(optimizers[rank].name)));
   let offset = 0;
   return shapes.map(([name, shape], i) => {
-    const parameter = sharedOut(name, shape, flats, offset);
+    const parameter = partitionedParameter(name, shape, flats, offset);
     offset += shares[i];
     return parameter;
   });
 }
 
-function frozenOf(models: readonly State[], isStage3: boolean): [string, Found][] {
+function frozenOf(models: readonly RankState[], isStage3: boolean): [string, CheckpointTensor][] {
   const shapes = shapesOf(within(models[0], "frozen_param_shapes").value);
   if (shapes.length * models.length > LIMITS.fragments) throw overLimit("parts of tensors", LIMITS.fragments);
   return shapes.map(([name, shape]) => {
     const fragments = models.map((model) => within(within(model, "frozen_param_fragments"), name));
     return isStage3
-      ? sharedOut(name, shape, fragments.map((state) => new Flat([state])))
+      ? partitionedParameter(name, shape, fragments.map((state) => new FlatBuffer([state])))
       : [name, tensorOf(fragments[0])];
   });
 }
 
 /** Floating buffers are widened to F32, like the master weights. */
-function buffersOf(model: State): [string, Found][] {
+function buffersOf(model: RankState): [string, CheckpointTensor][] {
   const names = new Set(itemsOf(within(model, "buffer_names")).map(({ value }) => textOf(value)));
   return pairsIn(within(model, "module").value).filter(([key]) => names.has(nameIn(key))).map(([key, value]) => {
     const found = tensorOf({ ...model, value });

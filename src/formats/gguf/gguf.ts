@@ -5,8 +5,8 @@ import { quote } from "../../format/text.ts";
 import { applied } from "../../tensor/apply.ts";
 import { rawBytesAt } from "../../tensor/expression.ts";
 import { denseStrides } from "../../tensor/strides.ts";
-import { type Found, toSize, toSizes } from "../array.ts";
-import { type Container, emptyContainer, type FoundTensor } from "../container.ts";
+import { type CheckpointTensor, toSize, toSizes } from "../array.ts";
+import { type Container, type ContainerEntry, emptyContainer } from "../container.ts";
 import { Cursor, type Extent, partOf } from "../extent.ts";
 import { corrupt, LIMITS, overLimit, unsupported } from "../faults.ts";
 import { GGML_TYPES } from "./types.ts";
@@ -49,7 +49,7 @@ export function listGguf(file: Extent): Container {
   }
 
   const dataOffset = roundUp(cursor.position, alignment);
-  const tensors: FoundTensor[] = [];
+  const tensors: ContainerEntry[] = [];
   let end = 0;
   for (const record of records.sort((a, b) => a.offset - b.offset || elementCount(a.shape) - elementCount(b.shape))) {
     const { name, shape, typeId, offset } = record;
@@ -61,24 +61,24 @@ export function listGguf(file: Extent): Container {
     const byteLength = type ? elementCount(shape) / type.blockValues * type.blockBytes : 0;
     const extent = partOf(file, byteLength && dataOffset + offset, byteLength);
     end = offset + byteLength;
-    tensors.push({ path: name, group: undefined, found: foundOf(record, extent, values) });
+    tensors.push({ path: name, group: undefined, found: tensorOf(record, extent, values) });
   }
   return containerOfGguf(tensors, values);
 }
 
 /** The container of a model with these tensors and this typed metadata. */
-export function containerOfGguf(tensors: FoundTensor[], gguf: ReadonlyMap<string, GgufValue>): Container {
+export function containerOfGguf(tensors: ContainerEntry[], gguf: ReadonlyMap<string, GgufValue>): Container {
   const scalars = gguf.entries().filter(([key, { value }]) => !Array.isArray(value) && !LAYOUT_KEY.test(key));
   const metadata = new Map(scalars.map(([key, { value }]) => [key, String(value)]));
   const notes = ["The names are llama.cpp's own, and so is the order of some rows. Other loaders expect others."];
   return { ...emptyContainer("gguf"), tensors, gguf, metadata, notes };
 }
 
-function foundOf(
+function tensorOf(
   { name, shape: stored, typeId }: TensorRecord,
   extent: Extent,
   values: ReadonlyMap<string, GgufValue>,
-): Found {
+): CheckpointTensor {
   // ComfyUI's converter reshapes a tensor whose rows do not fit the blocks, and records the shape that it had.
   const original = values.get(`comfy.gguf.orig_shape.${name}`)?.value;
   const shape = original === undefined ? stored : toSizes(original as number[]);

@@ -14,7 +14,7 @@ export interface GgufValue {
 /** A value of GGUF's metadata that is no array. */
 export type GgufScalar = number | bigint | boolean | string;
 
-type Reading = readonly [name: string, read: (cursor: Cursor) => GgufScalar];
+type GgufValueType = readonly [name: string, read: (cursor: Cursor) => GgufScalar];
 
 const ARRAY = 9;
 const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
@@ -29,7 +29,7 @@ function exact(value: bigint): number | bigint {
 }
 
 /** By the number that a file gives. */
-const TYPES: readonly (Reading | undefined)[] = [
+const TYPES: readonly (GgufValueType | undefined)[] = [
   ["u8", (cursor) => cursor.u8()],
   ["i8", (cursor) => cursor.u8() << 24 >> 24],
   ["u16", (cursor) => cursor.u16()],

@@ -2,9 +2,9 @@
 import { Fault } from "../../format/errors.ts";
 import { quoteSome } from "../../format/text.ts";
 import { BARE_NAME } from "../container.ts";
-import { expect, type Extent, headOf, startOf } from "../extent.ts";
+import { type Extent, headOf, prefetch, startOf } from "../extent.ts";
 import type { FileFormat } from "../format.ts";
-import { listPickles, type PickleReading, readPlainPickle } from "../pytorch/plain_pickle.ts";
+import { listPickles, type PickleCollector, readPlainPickle } from "../pytorch/plain_pickle.ts";
 import { NPY_MAGIC, readNpy } from "./numpy.ts";
 
 /** One array. An `.npz` starts as any zip archive does, so the row for those calls `readNpz`. */
@@ -25,12 +25,12 @@ export const NPY: FileFormat = {
   },
 };
 
-function readLoneNpy(file: Extent, reading: PickleReading): void {
+function readLoneNpy(file: Extent, reading: PickleCollector): void {
   reading.container.format = "npy";
   addNpy(file, undefined, reading);
 }
 
-function addNpy(file: Extent, path: string | undefined, reading: PickleReading): void {
+function addNpy(file: Extent, path: string | undefined, reading: PickleCollector): void {
   const { array, pickled, isRecords } = readNpy(file);
   const { container } = reading;
   if (pickled && !isRecords) return readPlainPickle(pickled, reading, path);
@@ -39,10 +39,10 @@ function addNpy(file: Extent, path: string | undefined, reading: PickleReading):
 }
 
 /** Lists the arrays among the members of an archive. Throws a `Fault`. */
-export function readNpz(file: Extent, reading: PickleReading): void {
+export function readNpz(file: Extent, reading: PickleCollector): void {
   const { container } = reading;
   container.format = "npz";
-  expect(file, () => container.members.values().map((member) => startOf(member)));
+  prefetch(file, () => container.members.values().map((member) => startOf(member)));
   for (const [name, member] of container.members) {
     if (headOf(member, NPY_MAGIC.length) === NPY_MAGIC) addNpy(member, name.replace(/\.npy$/, ""), reading);
     else container.others.push({ path: name, what: `a file of ${member.byteLength} bytes` });

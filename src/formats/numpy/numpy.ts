@@ -4,11 +4,11 @@ import { latin1BytesOf, latin1TextOf } from "../../format/latin1.ts";
 import { elementCount } from "../../format/shape.ts";
 import { quote } from "../../format/text.ts";
 import { denseStrides } from "../../tensor/strides.ts";
-import { type Found, toSizes, type Unsupported, unsupportedDtype } from "../array.ts";
+import { type CheckpointTensor, toSizes, unsupportedDtype, type UnsupportedTensor } from "../array.ts";
 import { bytesOf, Cursor, type Extent, extentOf, partOf } from "../extent.ts";
 import { corrupt } from "../faults.ts";
 import { TORCH_TYPES } from "../pytorch/torch_types.ts";
-import { Call, nameOf, PickledBytes, textOf, type Value } from "../pytorch/values.ts";
+import { nameOf, PickleCall, PickledBytes, type PickleValue, textOf } from "../pytorch/values.ts";
 import type { Unpacker } from "../zip/unpacker.ts";
 
 export const NPY_MAGIC = "\x93NUMPY";
@@ -29,7 +29,7 @@ const NO_BYTES = new Uint8Array();
 const latin1Lengths = new WeakMap<PickledBytes, number>();
 
 /** The dtype of a NumPy type code such as `<f4`. */
-function dtypeOf(descr: string): Dtype | Unsupported {
+function dtypeOf(descr: string): Dtype | UnsupportedTensor {
   const extended = /ml_dtypes\.(?:\w+\.)*(\w+)$/.exec(descr)?.[1];
   // PyTorch has the same names for those that it has too.
   if (extended) return TORCH_TYPES.get(`torch.${extended}`)?.dtype ?? unsupportedDtype(`ml_dtypes' ${extended}`);
@@ -46,7 +46,7 @@ function arrayOf(
   descr: string,
   layout: { shape: number[]; order: number[] },
   data: (byteLength: number) => Extent,
-): Found {
+): CheckpointTensor {
   const dtype = dtypeOf(descr);
   const { shape, order } = layout;
   if (typeof dtype !== "string") return dtype;
@@ -63,7 +63,7 @@ function layoutOf(shape: number[], isFortran: boolean): { shape: number[]; order
 }
 
 /** Reads a .npy file. `pickled` is where its pickle lies, if it holds Python objects. Throws a `Fault`. */
-export function readNpy(file: Extent): { array: Found; pickled: Extent | undefined; isRecords: boolean } {
+export function readNpy(file: Extent): { array: CheckpointTensor; pickled: Extent | undefined; isRecords: boolean } {
   const cursor = new Cursor(file, NPY_MAGIC.length);
   const length = cursor.u16() % 256 === 1 ? cursor.u16() : cursor.u32();
   const header = length > MAX_HEADER_BYTES ? "" : latin1TextOf(cursor.bytes(length));
@@ -82,9 +82,9 @@ export function readNpy(file: Extent): { array: Found; pickled: Extent | undefin
 }
 
 /** The array that `call` would rebuild, if it is one of NumPy's ways to. */
-export function pickledArray({ name, args, state }: Call, unpacker: Unpacker): Found | undefined {
+export function pickledArray({ name, args, state }: PickleCall, unpacker: Unpacker): CheckpointTensor | undefined {
   if (!name.startsWith("numpy.")) return undefined;
-  const read = (data: Value | undefined) => (byteLength: number) => pickledBytes(data, unpacker, byteLength);
+  const read = (data: PickleValue | undefined) => (byteLength: number) => pickledBytes(data, unpacker, byteLength);
   if (name.endsWith("._mareconstruct")) return { code: "unsupported-checkpoint", reason: "a masked NumPy array" };
   if (name.endsWith(".numeric._frombuffer")) {
     const [data, dtype, pickledShape, order, axes] = args;
@@ -105,28 +105,30 @@ export function pickledArray({ name, args, state }: Call, unpacker: Unpacker): F
 }
 
 /** The items of a NumPy array of Python objects, if `value` is one. A lone item has no axis. */
-export function objectsIn(value: Value): { items: readonly Value[]; isLone: boolean } | undefined {
-  if (!(value instanceof Call) || !Array.isArray(value.state) || !value.name.endsWith(".multiarray._reconstruct")) {
+export function objectsIn(value: PickleValue): { items: readonly PickleValue[]; isLone: boolean } | undefined {
+  if (
+    !(value instanceof PickleCall) || !Array.isArray(value.state) || !value.name.endsWith(".multiarray._reconstruct")
+  ) {
     return;
   }
   const [shape, dtype, , items] = value.state.slice(-4);
-  const holdsObjects = dtype instanceof Call && /^.?O\d*$/.test(descrOf(dtype)) && Array.isArray(items);
+  const holdsObjects = dtype instanceof PickleCall && /^.?O\d*$/.test(descrOf(dtype)) && Array.isArray(items);
   return holdsObjects ? { items, isLone: Array.isArray(shape) && shape.length === 0 && items.length === 1 } : undefined;
 }
 
-function descrOf(dtype: Value | undefined): string {
-  if (!(dtype instanceof Call)) throw corrupt("a NumPy array has no dtype");
+function descrOf(dtype: PickleValue | undefined): string {
+  if (!(dtype instanceof PickleCall)) throw corrupt("a NumPy array has no dtype");
   const order = Array.isArray(dtype.state) ? textOf(dtype.state[1]) : undefined;
   return (order?.[0] ?? "") + ((textOf(dtype.args[0]) ?? nameOf(dtype.args[0]))?.slice(0, 64) ?? "?");
 }
 
 /** Bytes in any of the ways that the protocols spell them. Knowing `byteLength` spares a pass over a long text. */
-export function pickledBytes(value: Value | undefined, unpacker: Unpacker, byteLength?: number): Extent {
+export function pickledBytes(value: PickleValue | undefined, unpacker: Unpacker, byteLength?: number): Extent {
   if (value instanceof PickledBytes) return value.extent;
-  if (value instanceof Call && /^builtins\.(bytes|bytearray)$/.test(value.name) && value.args.length === 0) {
+  if (value instanceof PickleCall && /^builtins\.(bytes|bytearray)$/.test(value.name) && value.args.length === 0) {
     return extentOf(NO_BYTES);
   }
-  const text = value instanceof Call && value.name === "_codecs.encode" ? value.args[0] : undefined;
+  const text = value instanceof PickleCall && value.name === "_codecs.encode" ? value.args[0] : undefined;
   if (typeof text === "string") {
     return unpacker.extent(extentOf(NO_BYTES), { byteLength: text.length, now: () => latin1BytesOf(text) });
   }

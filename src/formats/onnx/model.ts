@@ -2,7 +2,7 @@
 import { Fault } from "../../format/errors.ts";
 import { counted, quote, quoteSome } from "../../format/text.ts";
 import type { Range } from "../../tensor/expression.ts";
-import type { Found } from "../array.ts";
+import type { CheckpointTensor } from "../array.ts";
 import { type Container, emptyContainer } from "../container.ts";
 import { Cursor, type Extent } from "../extent.ts";
 import { corrupt, overLimit } from "../faults.ts";
@@ -103,7 +103,7 @@ class ModelReader {
   }
 
   /** Each subgraph has names of its own, so two of them may use the same one. */
-  #add({ name, found }: { name: string; found: Found }, isTop: boolean): void {
+  #add({ name, found }: { name: string; found: CheckpointTensor }, isTop: boolean): void {
     const count = (this.#names.get(name) ?? 0) + 1;
     if (name === "") throw corrupt("one of its initializers has no name");
     if (count > 1 && isTop) {
@@ -149,14 +149,14 @@ class ModelReader {
   }
 
   #readAttribute(attribute: Field, output: string): void {
-    const { asides, dataFiles } = this.#container;
+    const { nonStateTensors, dataFiles } = this.#container;
     for (const field of fieldsOf(this.#cursor, delimited(attribute))) {
       if (field.number === ATTRIBUTE.graph || field.number === ATTRIBUTE.graphs) this.#subgraphs.push(delimited(field));
       const isTensor = field.number === ATTRIBUTE.tensor || field.number === ATTRIBUTE.tensors;
       if (isTensor && readTensor(this.#reading, field).elements >= LEAST_WEIGHT_ELEMENTS) {
-        asides.push({ path: output, what: "a constant of a node, and no initializer" });
+        nonStateTensors.push({ path: output, what: "a constant of a node, and no initializer" });
       }
-      checkCount(Math.max(this.#subgraphs.length, asides.length, dataFiles.size));
+      checkCount(Math.max(this.#subgraphs.length, nonStateTensors.length, dataFiles.size));
     }
   }
 }

@@ -5,7 +5,7 @@ import type { Form } from "../../format/entries.ts";
 import { elementCount } from "../../format/shape.ts";
 import { quote } from "../../format/text.ts";
 import { bytesAt, type Range } from "../../tensor/expression.ts";
-import { type Found, toSize, unsupportedDtype } from "../array.ts";
+import { type CheckpointTensor, toSize, unsupportedDtype } from "../array.ts";
 import type { Container } from "../container.ts";
 import { type Cursor, type Extent, partOf } from "../extent.ts";
 import { corrupt, LIMITS, overLimit } from "../faults.ts";
@@ -45,7 +45,10 @@ interface TensorProto {
 }
 
 /** Reads the tensor in `field`, without its values. Throws a `Fault`. */
-export function readTensor(reading: OnnxReading, field: Field): { name: string; found: Found; elements: number } {
+export function readTensor(
+  reading: OnnxReading,
+  field: Field,
+): { name: string; found: CheckpointTensor; elements: number } {
   const tensor = parseTensor(reading.cursor, field);
   const location = tensor.external.get("location") ?? "";
   if (tensor.isExternal) reading.container.dataFiles.set(location, undefined);
@@ -88,7 +91,7 @@ function addAxes(shape: number[], lengths: Iterable<number>): void {
   }
 }
 
-function foundOf(tensor: TensorProto, reading: OnnxReading): Found {
+function foundOf(tensor: TensorProto, reading: OnnxReading): CheckpointTensor {
   const { name, shape, typeNumber } = tensor;
   const type = ELEMENT_TYPES.get(typeNumber);
   const elements = toSize(elementCount(shape));

@@ -4,24 +4,24 @@ import { CODE_NAME, USUAL_PICKLES } from "../../format/file_kinds.ts";
 import { quote } from "../../format/text.ts";
 import { nameWrongFile, SNIFF_BYTES } from "../../format/wrong_file.ts";
 import { type Container, emptyContainer } from "../container.ts";
-import { bytesOf, Cursor, expect, type Extent, headOf, startOf } from "../extent.ts";
+import { bytesOf, Cursor, type Extent, headOf, prefetch, startOf } from "../extent.ts";
 import { corrupt } from "../faults.ts";
 import type { FileFormat } from "../format.ts";
 import { NPY, readNpz } from "../numpy/format.ts";
-import { checkMembers, type Member } from "../zip/member.ts";
+import { checkMembers, type ZipMember } from "../zip/member.ts";
 import { Unpacker } from "../zip/unpacker.ts";
 import { readZip } from "../zip/zip.ts";
-import { readPickle, Usage } from "./pickle.ts";
-import { listPickles, PICKLE, type PickleReading, readPlainPickle } from "./plain_pickle.ts";
+import { PickleUsage, readPickle } from "./pickle.ts";
+import { listPickles, PICKLE, type PickleCollector, readPlainPickle } from "./plain_pickle.ts";
 import { stateNamesIn } from "./torch_script.ts";
-import { type Document, documentOf } from "./torch_storage.ts";
-import type { Context } from "./torch_tensor.ts";
+import { documentOf, type PickleDocument } from "./torch_storage.ts";
+import type { PickleContext } from "./torch_tensor.ts";
 import { needOfTorch } from "./weights_only.ts";
 
 /** A file of `torch.save`, with its pickle as it is. */
 export interface TorchFile {
-  readonly context: Context;
-  readonly members: ReadonlyMap<string, Member>;
+  readonly context: PickleContext;
+  readonly members: ReadonlyMap<string, ZipMember>;
 }
 
 /** What `torch.save`, TorchScript and `numpy.savez` write. Only the list of its members tells which of them it is. */
@@ -53,22 +53,22 @@ export function listTorch(file: Extent): Container {
 export function readTorch(file: Extent): TorchFile {
   const container = emptyContainer("pickle");
   const unpacker = new Unpacker(file.source);
-  const usage = new Usage();
-  const documents: Document[] = [];
+  const usage = new PickleUsage();
+  const documents: PickleDocument[] = [];
   readEither(file, { container, unpacker, usage, add: (document) => documents.push(document) });
   if (!container.format.startsWith("pytorch")) throw corrupt("it was not written by torch.save");
   return { context: { document: documents[0], unpacker, usage }, members: container.members };
 }
 
 /** `torch.save` writes an archive, or on request its legacy format. */
-function readEither(file: Extent, reading: PickleReading): void {
+function readEither(file: Extent, reading: PickleCollector): void {
   const head = headOf(file, SNIFF_BYTES);
   if (ARCHIVE.sniff(head, "")) return readArchive(file, reading);
   if (PICKLE.sniff(head, "")) return readPlainPickle(file, reading);
   throw nameWrongFile(bytesOf(startOf(file, SNIFF_BYTES))) ?? corrupt("it was not written by torch.save");
 }
 
-function readArchive(file: Extent, reading: PickleReading): void {
+function readArchive(file: Extent, reading: PickleCollector): void {
   const { container, unpacker, usage, add } = reading;
   const members = readZip(file, unpacker);
   container.members = members;
@@ -86,7 +86,7 @@ function readArchive(file: Extent, reading: PickleReading): void {
   const readNames = read.map((stem) => `${folder}${stem}.pkl`);
   // What is acted on now is checked now: damage there would give a misleading error, or wrong names.
   const needed = new Map(members.entries().filter(([name, member]) => readNames.includes(name) || member === order));
-  expect(file, () => needed.values());
+  prefetch(file, () => needed.values());
   for (const _ of checkMembers(needed));
   const byteOrder = order ? headOf(order, 8) : "little";
   if (byteOrder !== "little" && byteOrder !== "big") throw corrupt(`its byte order is ${quote(byteOrder)}`);

@@ -5,10 +5,10 @@ import { latin1BytesOf, latin1TextOf } from "../../format/latin1.ts";
 import { type Cursor, extentOf } from "../extent.ts";
 import { corrupt, LIMITS, overLimit } from "../faults.ts";
 import { hasMoreOpcodes, STOP } from "./opcode_count.ts";
-import { Call, Dict, Global, Persistent, PickledBytes, textOf, type Value } from "./values.ts";
+import { Dict, Global, PersistentId, PickleCall, PickledBytes, type PickleValue, textOf } from "./values.ts";
 
 /** What all the pickles of one file use. It is filled as they are read, so it also covers one that fails midway. */
-export class Usage {
+export class PickleUsage {
   readonly globals: Set<string> = new Set();
   /** The byte values of the opcodes. */
   readonly opcodes: Uint8Array = new Uint8Array(256);
@@ -17,8 +17,8 @@ export class Usage {
 
 /** One pickle. */
 export interface Pickle {
-  readonly root: Value;
-  readonly references: readonly Persistent[];
+  readonly root: PickleValue;
+  readonly references: readonly PersistentId[];
 }
 
 /** A longer text is an array's data, which protocol 2 spells as text. */
@@ -32,19 +32,19 @@ const MODULES: ReadonlyMap<string, string> = new Map([["__builtin__", "builtins"
 const ESCAPES: Readonly<Record<string, string | undefined>> = { n: "\n", r: "\r", t: "\t" };
 const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
 
-class Machine {
+class PickleMachine {
   readonly input: Cursor;
-  readonly usage: Usage;
-  readonly stack: Value[] = [];
+  readonly usage: PickleUsage;
+  readonly stack: PickleValue[] = [];
   readonly marks: number[] = [];
   /** Python numbers the memo in order, and an array takes a fraction of the memory of a map. */
-  readonly memo: Value[] = [];
-  readonly strayMemo = new Map<number, Value>();
+  readonly memo: PickleValue[] = [];
+  readonly strayMemo = new Map<number, PickleValue>();
   /** The latest tuples of numbers. Tensors repeat their shapes and strides, and then share them. */
-  readonly tuples: Value[][] = [];
-  readonly references: Persistent[] = [];
+  readonly tuples: PickleValue[][] = [];
+  readonly references: PersistentId[] = [];
 
-  constructor(input: Cursor, usage: Usage) {
+  constructor(input: Cursor, usage: PickleUsage) {
     this.input = input;
     this.usage = usage;
   }
@@ -53,22 +53,22 @@ class Machine {
     return corrupt(`its pickle is malformed before byte ${this.input.position}: ${detail}`);
   }
 
-  top(): Value {
+  top(): PickleValue {
     if (this.stack.length <= (this.marks.at(-1) ?? 0)) throw this.malformed("the stack is empty");
     return this.stack[this.stack.length - 1];
   }
 
-  pop(): Value {
+  pop(): PickleValue {
     this.top();
     return this.stack.pop()!;
   }
 
-  popSome(count: number): Value[] {
+  popSome(count: number): PickleValue[] {
     if (this.stack.length - count < (this.marks.at(-1) ?? 0)) throw this.malformed("the stack is empty");
     return this.stack.splice(-count);
   }
 
-  popToMark(): Value[] {
+  popToMark(): PickleValue[] {
     if (this.marks.length === 0) throw this.malformed("a mark is missing");
     return this.stack.splice(this.marks.pop()!);
   }
@@ -86,7 +86,7 @@ class Machine {
   }
 
   /** A whole number in two's complement. One too long to be a size or a key is kept as its bytes. */
-  long(length: number): Value {
+  long(length: number): PickleValue {
     if (length > MAX_INTEGER_BYTES) return this.bytes(length);
     const unsigned = this.input.bytes(length).reduceRight((value, byte) => value << 8n | BigInt(byte), 0n);
     const value = BigInt.asIntN(8 * length, unsigned);
@@ -97,7 +97,7 @@ class Machine {
     return new PickledBytes(this.input.skip(length));
   }
 
-  text(length: number): Value {
+  text(length: number): PickleValue {
     return length > MAX_EAGER_BYTES ? this.bytes(length) : decoder.decode(this.input.bytes(length));
   }
 
@@ -114,18 +114,18 @@ class Machine {
     return this.global(decoder.decode(this.input.line()), decoder.decode(this.input.line()));
   }
 
-  call([callee, args]: Value[], isNew: boolean): Call {
+  call([callee, args]: PickleValue[], isNew: boolean): PickleCall {
     if (callee === undefined || !Array.isArray(args)) throw this.malformed("a call has no arguments");
-    return new Call(callee, args, isNew);
+    return new PickleCall(callee, args, isNew);
   }
 
-  reference(id: Value): Persistent {
-    const reference = new Persistent(id);
+  reference(id: PickleValue): PersistentId {
+    const reference = new PersistentId(id);
     this.references.push(reference);
     return reference;
   }
 
-  recall(key: number): Value {
+  recall(key: number): PickleValue {
     const value = this.strayMemo.has(key) ? this.strayMemo.get(key) : this.memo[key];
     if (value === undefined) throw this.malformed(`the memo has no entry ${key}`);
     return value;
@@ -137,43 +137,43 @@ class Machine {
     } else this.strayMemo.set(key, this.top());
   }
 
-  tuple(items: Value[]): Value[] {
+  tuple(items: PickleValue[]): PickleValue[] {
     if (items.length > LIMITS.axes || !items.every(Number.isSafeInteger)) return items;
     const known = this.tuples.find((tuple) =>
       tuple.length === items.length && tuple.every((item, i) => Object.is(item, items[i]))
     );
     if (known) return known;
-    if (this.tuples.unshift(Object.freeze(items) as Value[]) > SHARED_TUPLES) this.tuples.pop();
+    if (this.tuples.unshift(Object.freeze(items) as PickleValue[]) > SHARED_TUPLES) this.tuples.pop();
     return items;
   }
 
-  append(items: Value[]): undefined {
+  append(items: PickleValue[]): undefined {
     const top = this.top();
-    if (top instanceof Call) top.items ??= [];
-    const list = top instanceof Call ? top.items : top;
+    if (top instanceof PickleCall) top.items ??= [];
+    const list = top instanceof PickleCall ? top.items : top;
     if (!Array.isArray(list) || Object.isFrozen(list)) {
       throw this.malformed("items are added to something that is not a list");
     }
     for (const item of items) list.push(item);
   }
 
-  assign(pairs: Value[]): undefined {
+  assign(pairs: PickleValue[]): undefined {
     const top = this.top();
-    if (top instanceof Call) top.entries ??= [];
-    const entries = top instanceof Call || top instanceof Dict ? top.entries : undefined;
+    if (top instanceof PickleCall) top.entries ??= [];
+    const entries = top instanceof PickleCall || top instanceof Dict ? top.entries : undefined;
     if (!entries || pairs.length % 2 === 1) throw this.malformed("keys are set on something that is not a dict");
     for (const item of pairs) entries.push(item);
   }
 
-  build(state: Value): undefined {
+  build(state: PickleValue): undefined {
     const top = this.top();
-    if (!(top instanceof Call)) throw this.malformed("a state is given to something that is not an object");
+    if (!(top instanceof PickleCall)) throw this.malformed("a state is given to something that is not an object");
     top.state = top.state === undefined || top.state === null ? state : [top.state, state];
   }
 }
 
 /** What each opcode does, by its byte. A result is pushed. */
-const OPCODES: Readonly<Record<string, (m: Machine) => Value | undefined>> = {
+const OPCODES: Readonly<Record<string, (m: PickleMachine) => PickleValue | undefined>> = {
   "\x80": (m) => { // PROTO
     const protocol = m.input.u8();
     if (protocol > 5) {
@@ -278,8 +278,8 @@ const OPCODES: Readonly<Record<string, (m: Machine) => Value | undefined>> = {
 const BY_BYTE = Array.from({ length: 256 }, (_, byte) => OPCODES[String.fromCharCode(byte)]);
 
 /** Reads one pickle, and leaves `input` after it. Throws a `Fault`. */
-export function readPickle(input: Cursor, usage: Usage): Pickle {
-  const machine = new Machine(input, usage);
+export function readPickle(input: Cursor, usage: PickleUsage): Pickle {
+  const machine = new PickleMachine(input, usage);
   for (let count = 1;; count++) {
     const opcode = input.u8();
     if (opcode === STOP) break;

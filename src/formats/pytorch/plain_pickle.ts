@@ -5,18 +5,18 @@ import { Cursor, type Extent } from "../extent.ts";
 import { corrupt, unsupported } from "../faults.ts";
 import type { FileFormat } from "../format.ts";
 import { Unpacker } from "../zip/unpacker.ts";
-import { readPickle, Usage } from "./pickle.ts";
-import { type Document, documentOf, LEGACY_MAGIC, readLegacy } from "./torch_storage.ts";
+import { PickleUsage, readPickle } from "./pickle.ts";
+import { documentOf, LEGACY_MAGIC, type PickleDocument, readLegacy } from "./torch_storage.ts";
 import { walk } from "./walk.ts";
 import { needOfTorch } from "./weights_only.ts";
 
 /** What the pickles of one file are read with. */
-export interface PickleReading {
+export interface PickleCollector {
   readonly container: Container;
   readonly unpacker: Unpacker;
-  readonly usage: Usage;
+  readonly usage: PickleUsage;
   /** Adds the tensors of a pickle to the container, under a path. */
-  add(document: Document, prefix?: string): void;
+  add(document: PickleDocument, prefix?: string): void;
 }
 
 /** Protocols 2 and later start with their number. Protocols 0 and 1 have no signature, so their usual starts stand in. */
@@ -40,18 +40,18 @@ export const PICKLE: FileFormat = {
 /** Lists `file` with `read`, and takes every tensor of the pickles that it finds. Throws a `Fault`. */
 export function listPickles(
   file: Extent,
-  read: (file: Extent, reading: PickleReading) => void,
-  usage: Usage = new Usage(),
+  read: (file: Extent, reading: PickleCollector) => void,
+  usage: PickleUsage = new PickleUsage(),
 ): Container {
   const container = emptyContainer("pickle");
   const unpacker = new Unpacker(file.source);
-  const add: PickleReading["add"] = (document, prefix) => walk({ document, unpacker, usage }, container, prefix);
+  const add: PickleCollector["add"] = (document, prefix) => walk({ document, unpacker, usage }, container, prefix);
   read(file, { container, unpacker, usage, add });
   return container;
 }
 
 /** Reads a pickle that fills `file`. Its tensors are named under `prefix`. */
-export function readPlainPickle(file: Extent, { container, usage, add }: PickleReading, prefix?: string): void {
+export function readPlainPickle(file: Extent, { container, usage, add }: PickleCollector, prefix?: string): void {
   const cursor = new Cursor(file);
   try {
     const { root } = readPickle(cursor, usage);

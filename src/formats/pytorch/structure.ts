@@ -1,12 +1,22 @@
 // How the values of a pickle contain each other, and under which names.
 import { quote } from "../../format/text.ts";
 import { objectsIn } from "../numpy/numpy.ts";
-import { Call, Dict, entriesOf, Global, lookUp, Persistent, PickledBytes, textOf, type Value } from "./values.ts";
+import {
+  Dict,
+  entriesOf,
+  Global,
+  lookUp,
+  PersistentId,
+  PickleCall,
+  PickledBytes,
+  type PickleValue,
+  textOf,
+} from "./values.ts";
 
 /** A contained value. One without a key lends its own children to its parent. */
 export interface Child {
   readonly key: string | undefined;
-  readonly value: Value;
+  readonly value: PickleValue;
   /** Whether it is outside what `state_dict()` would give, so that tensors in it are listed and not converted. */
   readonly aside?: boolean;
 }
@@ -27,22 +37,22 @@ const CONTAINERS: ReadonlyMap<string, number> = new Map([
 ]);
 
 /** Whether `value` is a pickled `torch.nn.Module`. */
-export function isModule(value: Value): value is Call {
-  return value instanceof Call && MODULE_KEYS.every((key) => lookUp(value.state, key) !== undefined);
+export function isModule(value: PickleValue): value is PickleCall {
+  return value instanceof PickleCall && MODULE_KEYS.every((key) => lookUp(value.state, key) !== undefined);
 }
 
 /** The arguments of a call that could do anything with them. */
-export function opaqueArguments(value: Value): readonly Value[] {
-  const known = !(value instanceof Call) || value.isNew || CONTAINERS.has(value.name) ||
+export function opaqueArguments(value: PickleValue): readonly PickleValue[] {
+  const known = !(value instanceof PickleCall) || value.isNew || CONTAINERS.has(value.name) ||
     value.name === "collections.OrderedDict" || objectsIn(value);
   return known ? [] : value.args;
 }
 
-function indexed(items: readonly Value[]): Child[] {
+function indexed(items: readonly PickleValue[]): Child[] {
   return items.map((value, index) => ({ key: String(index), value }));
 }
 
-function keyed(entries: readonly Value[]): Child[] {
+function keyed(entries: readonly PickleValue[]): Child[] {
   const children: Child[] = [];
   for (let i = 0; i < entries.length; i += 2) {
     const key = keyText(entries[i]);
@@ -53,23 +63,23 @@ function keyed(entries: readonly Value[]): Child[] {
   return children;
 }
 
-function scalarText(value: Value): string | undefined {
+function scalarText(value: PickleValue): string | undefined {
   if (value === null) return "None";
   if (typeof value === "boolean") return value ? "True" : "False";
   return typeof value === "object" ? textOf(value) : String(value);
 }
 
-function keyText(key: Value): string | undefined {
+function keyText(key: PickleValue): string | undefined {
   if (!Array.isArray(key)) return scalarText(key);
   const parts = key.length <= 16 ? key.map(scalarText) : [undefined];
   return parts.every((part) => part !== undefined && part.length <= 256) ? parts.join(".") : undefined;
 }
 
 /** What `value` contains. */
-export function childrenOf(value: Value): Child[] {
+export function childrenOf(value: PickleValue): Child[] {
   if (Array.isArray(value)) return indexed(value);
   if (value instanceof Dict) return keyed(value.entries);
-  if (!(value instanceof Call)) return [];
+  if (!(value instanceof PickleCall)) return [];
   const { name, args, state = null, items = [], isNew } = value;
   const objects = objectsIn(value);
   if (objects) return objects.isLone ? [{ key: undefined, value: objects.items[0] }] : indexed(objects.items);
@@ -90,12 +100,12 @@ export function childrenOf(value: Value): Child[] {
 }
 
 /** A few words on a value that is not a tensor. */
-export function describeValue(value: Value): string {
+export function describeValue(value: PickleValue): string {
   if (typeof value === "string") return quote(value.length > 60 ? `${value.slice(0, 60)}...` : value);
   if (typeof value !== "object" || value === null) return scalarText(value)!;
   if (Array.isArray(value)) return `a sequence of ${value.length}`;
   if (value instanceof PickledBytes) return `${value.extent.byteLength} bytes`;
   if (value instanceof Dict) return `a dict of ${value.entries.length / 2}`;
-  if (value instanceof Persistent) return "a reference";
+  if (value instanceof PersistentId) return "a reference";
   return value instanceof Global ? `the global ${value.name}` : value.name;
 }

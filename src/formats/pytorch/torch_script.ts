@@ -1,6 +1,6 @@
 // A TorchScript module is pickled with all its attributes. Only its source says which are parameters and buffers.
 import { bytesOf } from "../extent.ts";
-import type { Member } from "../zip/member.ts";
+import type { ZipMember } from "../zip/member.ts";
 
 /** The names that `state_dict()` gives for a class, or `undefined` if it is not a module. */
 export type StateNames = (className: string) => ReadonlySet<string> | undefined;
@@ -10,8 +10,8 @@ const MAX_SOURCE_BYTES = 2 ** 26;
 const DECLARATION = /^class (\S+)\(Module\):\n {2}__parameters__ = \[(.*)\]\n(?: {2}__buffers__ = \[(.*)\])?/gm;
 
 /** Reads the declarations in the source files of an archive, as text. */
-export function stateNamesIn(members: ReadonlyMap<string, Member>, folder: string): StateNames {
-  const files = new Map<Member, Map<string, Set<string>>>();
+export function stateNamesIn(members: ReadonlyMap<string, ZipMember>, folder: string): StateNames {
+  const files = new Map<ZipMember, Map<string, Set<string>>>();
   return (className) => {
     const steps = className.split(".");
     const name = steps.pop()!;

@@ -5,36 +5,38 @@ import { toSize } from "../array.ts";
 import { type Cursor, type Extent, isListingOnly, partOf } from "../extent.ts";
 import { corrupt } from "../faults.ts";
 import { previewOf } from "../preview.ts";
-import { readPickle, type Usage } from "./pickle.ts";
+import { type PickleUsage, readPickle } from "./pickle.ts";
 import type { StateNames } from "./torch_script.ts";
 import { TORCH_TYPES, type TorchType } from "./torch_types.ts";
-import { nameOf, Persistent, textOf, type Value } from "./values.ts";
+import { nameOf, PersistentId, type PickleValue, textOf } from "./values.ts";
 
 /** The first pickle of the legacy format. */
 export const LEGACY_MAGIC = 0x1950a86a20f9469cfc6cn;
 
 /** Bytes that tensors view. */
-export interface Storage {
+export interface TorchStorage {
   readonly extent: Extent;
   readonly type: TorchType;
   readonly bigEndian: boolean;
 }
 
 /** A pickle with a way to find its storages. */
-export interface Document {
-  readonly root: Value;
-  storageOf(reference: Persistent): Storage;
+export interface PickleDocument {
+  readonly root: PickleValue;
+  storageOf(reference: PersistentId): TorchStorage;
   /** Set for TorchScript. */
   readonly stateNamesOf?: StateNames;
 }
 
 /** Whether `value` refers to a storage. The device that it was saved from does not matter. */
-export function isStorage(value: Value | undefined): value is Persistent & { id: Value[] } {
-  return value instanceof Persistent && Array.isArray(value.id) && textOf(value.id[0]) === "storage";
+export function isStorage(value: PickleValue | undefined): value is PersistentId & { id: PickleValue[] } {
+  return value instanceof PersistentId && Array.isArray(value.id) && textOf(value.id[0]) === "storage";
 }
 
-function describe(reference: Persistent): { key: string; type: TorchType; count: Value; view: Value | undefined } {
-  const [, storageClass, pickledKey, , count, view] = reference.id as Value[];
+function describe(
+  reference: PersistentId,
+): { key: string; type: TorchType; count: PickleValue; view: PickleValue | undefined } {
+  const [, storageClass, pickledKey, , count, view] = reference.id as PickleValue[];
   const name = nameOf(storageClass) ?? "";
   const type = TORCH_TYPES.get(name);
   const key = typeof pickledKey === "number" ? `${pickledKey}` : textOf(pickledKey);
@@ -44,7 +46,11 @@ function describe(reference: Persistent): { key: string; type: TorchType; count:
 }
 
 /** A document whose storages `find` gives by their keys. */
-export function documentOf(root: Value, find: (key: string) => Extent | undefined, bigEndian = false): Document {
+export function documentOf(
+  root: PickleValue,
+  find: (key: string) => Extent | undefined,
+  bigEndian = false,
+): PickleDocument {
   return {
     root,
     storageOf(reference) {
@@ -61,7 +67,7 @@ export function documentOf(root: Value, find: (key: string) => Extent | undefine
 }
 
 /** Reads the legacy format from after its magic number: two more pickles, the object, its keys, and the storages. */
-export function readLegacy(cursor: Cursor, usage: Usage): Document {
+export function readLegacy(cursor: Cursor, usage: PickleUsage): PickleDocument {
   readPickle(cursor, usage);
   readPickle(cursor, usage);
   const { root, references } = readPickle(cursor, usage);

@@ -1,21 +1,28 @@
 // The calls by which PyTorch rebuilds a tensor, read without making them.
 import { FACTS } from "../../format/dtype.ts";
 import { quote } from "../../format/text.ts";
-import { checkBounds, type Found, toSize, toSizes, type Unsupported, unsupportedDtype } from "../array.ts";
+import {
+  checkBounds,
+  type CheckpointTensor,
+  toSize,
+  toSizes,
+  unsupportedDtype,
+  type UnsupportedTensor,
+} from "../array.ts";
 import { Cursor } from "../extent.ts";
 import { corrupt } from "../faults.ts";
 import { pickledArray, pickledBytes } from "../numpy/numpy.ts";
 import type { Unpacker } from "../zip/unpacker.ts";
-import { readPickle, type Usage } from "./pickle.ts";
-import { type Document, isStorage, LEGACY_MAGIC, readLegacy, type Storage } from "./torch_storage.ts";
+import { type PickleUsage, readPickle } from "./pickle.ts";
+import { isStorage, LEGACY_MAGIC, type PickleDocument, readLegacy, type TorchStorage } from "./torch_storage.ts";
 import { TORCH_TYPES } from "./torch_types.ts";
-import { attributeIn, Call, lookUp, nameOf, type Value } from "./values.ts";
+import { attributeIn, lookUp, nameOf, PickleCall, type PickleValue } from "./values.ts";
 
 /** What finding a tensor needs. */
-export interface Context {
-  readonly document: Document;
+export interface PickleContext {
+  readonly document: PickleDocument;
   readonly unpacker: Unpacker;
-  readonly usage: Usage;
+  readonly usage: PickleUsage;
 }
 
 const UTILS = "torch._utils._rebuild_";
@@ -32,17 +39,21 @@ const REFUSED: ReadonlyMap<string, string> = new Map([
 /** Real files wrap a tensor two or three times. A cycle would wrap it for ever. */
 const MAX_WRAPPERS = 8;
 
-export function unknownWrapper(name: string): Unsupported {
+export function unknownWrapper(name: string): UnsupportedTensor {
   return { code: "unsupported-checkpoint", reason: `wrapped by ${quote(name)}, whose meaning is in Python code` };
 }
 
 /** The tensor that `value` stands for, or `undefined` if it is something else. Throws a `Fault`. */
-export function findTensor(value: Value | undefined, context: Context, depth = 0): Found | undefined {
+export function findTensor(
+  value: PickleValue | undefined,
+  context: PickleContext,
+  depth = 0,
+): CheckpointTensor | undefined {
   const storage = storageOf(value, context);
   if (storage) return viewOf(storage, [0, [Math.floor(storage.extent.byteLength / storage.type.elementBytes)], [1]]);
-  if (!(value instanceof Call)) return undefined;
+  if (!(value instanceof PickleCall)) return undefined;
   const { name, args, state } = value;
-  const inner = (wrapped: Value | undefined): Found =>
+  const inner = (wrapped: PickleValue | undefined): CheckpointTensor =>
     (depth < MAX_WRAPPERS && findTensor(wrapped, context, depth + 1)) || unknownWrapper(name);
   switch (name) {
     case `${UTILS}tensor`:
@@ -78,7 +89,7 @@ export function findTensor(value: Value | undefined, context: Context, depth = 0
       const plain =
         (typeName === "torch.Tensor" || typeName === PARAMETER || typeName === "torch.nn.parameter.Buffer") &&
         Array.isArray(innerArgs);
-      return plain ? inner(new Call(callee, innerArgs, false)) : unknownWrapper(typeName);
+      return plain ? inner(new PickleCall(callee, innerArgs, false)) : unknownWrapper(typeName);
     }
   }
   if (REFUSED.has(name)) return { code: "unsupported-checkpoint", reason: REFUSED.get(name)! };
@@ -86,17 +97,20 @@ export function findTensor(value: Value | undefined, context: Context, depth = 0
 }
 
 /** The Python attributes that were set on a tensor, if `value` is one that has any. */
-export function attributesOf({ name, args }: Call): Value | undefined {
+export function attributesOf({ name, args }: PickleCall): PickleValue | undefined {
   return name === `${UTILS}parameter_with_state` || name.startsWith("torch._tensor._rebuild_from_type")
     ? args[3]
     : undefined;
 }
 
-const embedded = new WeakMap<Call, Storage>();
+const embedded = new WeakMap<PickleCall, TorchStorage>();
 
-function storageOf(value: Value | undefined, { document, unpacker, usage }: Context): Storage | undefined {
+function storageOf(
+  value: PickleValue | undefined,
+  { document, unpacker, usage }: PickleContext,
+): TorchStorage | undefined {
   if (isStorage(value)) return document.storageOf(value);
-  if (!(value instanceof Call) || value.name !== FROM_BYTES) return undefined;
+  if (!(value instanceof PickleCall) || value.name !== FROM_BYTES) return undefined;
   if (embedded.has(value)) return embedded.get(value);
   // A plain pickle of a tensor holds its storage as a whole legacy file.
   const cursor = new Cursor(pickledBytes(value.args[0], unpacker));
@@ -106,10 +120,10 @@ function storageOf(value: Value | undefined, { document, unpacker, usage }: Cont
 }
 
 function viewOf(
-  storage: Storage | undefined,
-  [offset, shape, strides]: readonly Value[],
-  extra: { typeName?: string; flags?: Value } = {},
-): Found {
+  storage: TorchStorage | undefined,
+  [offset, shape, strides]: readonly PickleValue[],
+  extra: { typeName?: string; flags?: PickleValue } = {},
+): CheckpointTensor {
   if (!storage) throw corrupt("a tensor has no storage");
   const { typeName, flags } = extra;
   const type = typeName === undefined ? storage.type : TORCH_TYPES.get(typeName);

@@ -2,18 +2,18 @@
 import { bytesOf, type Extent } from "../extent.ts";
 
 /** Lists, tuples and sets are all arrays. */
-export type Value =
+export type PickleValue =
   | null
   | boolean
   | number
   | bigint
   | string
-  | Value[]
+  | PickleValue[]
   | PickledBytes
   | Dict
   | Global
-  | Call
-  | Persistent;
+  | PickleCall
+  | PersistentId;
 
 /** Bytes, a Python 2 string, or a long text in UTF-8. They stay in the file until they are needed. */
 export class PickledBytes {
@@ -26,9 +26,9 @@ export class PickledBytes {
 
 /** Keys and values in turn. */
 export class Dict {
-  readonly entries: Value[];
+  readonly entries: PickleValue[];
 
-  constructor(entries: Value[]) {
+  constructor(entries: PickleValue[]) {
     this.entries = entries;
   }
 }
@@ -43,17 +43,17 @@ export class Global {
 }
 
 /** A call that Python would make, with what the pickle then does to the result. */
-export class Call {
-  readonly callee: Value;
-  readonly args: readonly Value[];
+export class PickleCall {
+  readonly callee: PickleValue;
+  readonly args: readonly PickleValue[];
   // Few calls get these, so they take no room until then.
   /** Set if it only allocates an instance of a class, as for a named tuple. */
   declare readonly isNew?: true;
-  declare state?: Value;
-  declare items?: Value[];
-  declare entries?: Value[];
+  declare state?: PickleValue;
+  declare items?: PickleValue[];
+  declare entries?: PickleValue[];
 
-  constructor(callee: Value, args: readonly Value[], isNew: boolean) {
+  constructor(callee: PickleValue, args: readonly PickleValue[], isNew: boolean) {
     this.callee = callee;
     this.args = args;
     if (isNew) this.isNew = true;
@@ -66,10 +66,10 @@ export class Call {
 }
 
 /** A reference to something outside the pickle: for PyTorch, a storage. */
-export class Persistent {
-  readonly id: Value;
+export class PersistentId {
+  readonly id: PickleValue;
 
-  constructor(id: Value) {
+  constructor(id: PickleValue) {
     this.id = id;
   }
 }
@@ -79,10 +79,10 @@ const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
 
 // A pickle can refer to one large value a million times, so nothing here is worked out twice.
 const texts = new WeakMap<PickledBytes, string>();
-const indexes = new WeakMap<Dict | Call, Map<string | undefined, Value>>();
+const indexes = new WeakMap<Dict | PickleCall, Map<string | undefined, PickleValue>>();
 
 /** The text of a string from Python 2 or 3. */
-export function textOf(value: Value | undefined): string | undefined {
+export function textOf(value: PickleValue | undefined): string | undefined {
   if (!(value instanceof PickledBytes)) return typeof value === "string" ? value : undefined;
   if (!texts.has(value) && value.extent.byteLength <= MAX_TEXT_BYTES) {
     texts.set(value, decoder.decode(bytesOf(value.extent)));
@@ -91,15 +91,15 @@ export function textOf(value: Value | undefined): string | undefined {
 }
 
 /** The name of a global. PyTorch's legacy format wraps a module's class in a reference that also has its source. */
-export function nameOf(value: Value | undefined): string | undefined {
-  const named = value instanceof Persistent && Array.isArray(value.id) ? value.id[1] : value;
+export function nameOf(value: PickleValue | undefined): string | undefined {
+  const named = value instanceof PersistentId && Array.isArray(value.id) ? value.id[1] : value;
   return named instanceof Global ? named.name : undefined;
 }
 
 /** The keys and values, in turn, of a dict or of anything that is filled like one. */
-export function entriesOf(value: Value | undefined): readonly Value[] | undefined {
+export function entriesOf(value: PickleValue | undefined): readonly PickleValue[] | undefined {
   if (value instanceof Dict) return value.entries;
-  if (!(value instanceof Call)) return undefined;
+  if (!(value instanceof PickleCall)) return undefined;
   if (value.name !== "collections.OrderedDict") return value.entries;
   // Python 2 passes the pairs as an argument.
   const [pairs] = value.args;
@@ -111,8 +111,8 @@ export function entriesOf(value: Value | undefined): readonly Value[] | undefine
 }
 
 /** The value of `key` in a dict. */
-export function lookUp(dict: Value | undefined, key: string): Value | undefined {
-  if (!(dict instanceof Dict || dict instanceof Call)) return undefined;
+export function lookUp(dict: PickleValue | undefined, key: string): PickleValue | undefined {
+  if (!(dict instanceof Dict || dict instanceof PickleCall)) return undefined;
   let index = indexes.get(dict);
   if (!index) {
     const entries = dict.entries ?? [];
@@ -124,17 +124,17 @@ export function lookUp(dict: Value | undefined, key: string): Value | undefined 
 }
 
 /** An attribute of a pickled object, from its dict or its slots. */
-export function attribute(object: Value | undefined, name: string): Value | undefined {
-  return object instanceof Call ? attributeIn(object.state, name) : undefined;
+export function attribute(object: PickleValue | undefined, name: string): PickleValue | undefined {
+  return object instanceof PickleCall ? attributeIn(object.state, name) : undefined;
 }
 
 /** The same, from an object's state. */
-export function attributeIn(state: Value | undefined, name: string): Value | undefined {
+export function attributeIn(state: PickleValue | undefined, name: string): PickleValue | undefined {
   return Array.isArray(state) ? lookUp(state[0], name) ?? lookUp(state[1], name) : lookUp(state, name);
 }
 
 /** The keys and values of a dict. Anything else has none. */
-export function pairsIn(dict: Value | undefined): [Value, Value][] {
+export function pairsIn(dict: PickleValue | undefined): [PickleValue, PickleValue][] {
   const entries = entriesOf(dict) ?? [];
   return Array.from({ length: entries.length / 2 }, (_, i) => [entries[2 * i], entries[2 * i + 1]]);
 }

@@ -1,12 +1,12 @@
 // From a pickle's graph to named tensors.
 import { collectAfter, countGarbage } from "../../../ffi/garbage.ts";
-import type { Found } from "../array.ts";
-import { BARE_NAME, type Findings } from "../container.ts";
+import type { CheckpointTensor } from "../array.ts";
+import { BARE_NAME, type ContainerContents } from "../container.ts";
 import { LIMITS, overLimit } from "../faults.ts";
 import { objectsIn } from "../numpy/numpy.ts";
 import { type Child, childrenOf, describeValue, isModule, opaqueArguments } from "./structure.ts";
-import { attributesOf, type Context, findTensor, unknownWrapper } from "./torch_tensor.ts";
-import { Call, type Value } from "./values.ts";
+import { attributesOf, findTensor, type PickleContext, unknownWrapper } from "./torch_tensor.ts";
+import { PickleCall, type PickleValue } from "./values.ts";
 
 /** A recurrent layer's second list of its parameters. It is known by name too, for an archive that declares nothing. */
 const FLAT_WEIGHTS = "_flat_weights";
@@ -15,8 +15,8 @@ const VISIT_GARBAGE_BYTES = 1000;
 const NONE: readonly Child[] = [];
 
 /** A value that is or holds a tensor. */
-interface Holder {
-  found: Found | undefined;
+interface GraphNode {
+  found: CheckpointTensor | undefined;
   children: readonly Child[];
 }
 
@@ -24,18 +24,18 @@ interface Holder {
  * Finds the values from which a tensor can be reached, visiting each once. The walk then enters no others, so cycles
  * and repeated references among those cost nothing.
  */
-function findHolders(root: Value, context: Context): Map<Value, Holder> {
+function findHolders(root: PickleValue, context: PickleContext): Map<PickleValue, GraphNode> {
   // Most values have one parent, and a list for each would take more memory than the tensors do.
-  const parents = new Map<Value, Value>([[root, root]]);
-  const laterParents = new Map<Value, Value[]>();
-  const holders = new Map<Value, Holder>();
-  const objectArrays: Value[] = [];
+  const parents = new Map<PickleValue, PickleValue>([[root, root]]);
+  const laterParents = new Map<PickleValue, PickleValue[]>();
+  const holders = new Map<PickleValue, GraphNode>();
+  const objectArrays: PickleValue[] = [];
   let steps = 0;
   for (const value of parents.keys()) {
     countGarbage(VISIT_GARBAGE_BYTES);
     if (objectsIn(value)) objectArrays.push(value);
     const found = objectArrays.at(-1) === value ? undefined : findTensor(value, context);
-    const attributes = found && value instanceof Call ? attributesOf(value) : undefined;
+    const attributes = found && value instanceof PickleCall ? attributesOf(value) : undefined;
     if (found) {
       holders.set(value, { found, children: attributes ? [{ key: undefined, value: attributes, aside: true }] : NONE });
     }
@@ -63,7 +63,7 @@ function findHolders(root: Value, context: Context): Map<Value, Holder> {
   if (barren.length > 0) addParents();
   for (const [value, holder] of holders) {
     if (!holder.found && opaqueArguments(value).some((arg) => holders.has(arg))) {
-      holder.found = unknownWrapper((value as Call).name);
+      holder.found = unknownWrapper((value as PickleCall).name);
     }
   }
   return holders;
@@ -74,28 +74,29 @@ function joinPath(path: string | undefined, key: string | undefined): string | u
   return path === undefined ? key : `${path}.${key}`;
 }
 
-function valuesIn(value: Value): readonly Value[] {
+function valuesIn(value: PickleValue): readonly PickleValue[] {
   return Array.isArray(value) ? value : [...childrenOf(value).map((child) => child.value), ...opaqueArguments(value)];
 }
 
 /** Adds what the document of `context` holds to `listing`, under `prefix`. Throws a `Fault`. */
-export function walk(context: Context, listing: Findings, prefix?: string): void {
+export function walk(context: PickleContext, listing: ContainerContents, prefix?: string): void {
   const { root } = context.document;
   const holders = findHolders(root, context);
-  const open = new Set<Value>();
+  const open = new Set<PickleValue>();
   let paths = 0;
   let nameBytes = 0;
   collectAfter(holders.size);
 
   /** Whether `value` is a tensor or a container, and not a TorchScript object such as a submodule. */
-  const isAttribute = (value: Value): boolean => !(value instanceof Call && value.name.startsWith("__torch__."));
+  const isAttribute = (value: PickleValue): boolean =>
+    !(value instanceof PickleCall && value.name.startsWith("__torch__."));
 
   /**
    * `quiet` is set inside modules, whose settings and empty slots are of no interest. `owner` has the parameters and
    * buffers of the TorchScript module whose attributes `value` holds.
    */
   function visit(
-    value: Value,
+    value: PickleValue,
     path: string | undefined,
     place: { group: string | undefined; aside: boolean; quiet: boolean },
     owner?: ReadonlySet<string>,
@@ -113,7 +114,7 @@ export function walk(context: Context, listing: Findings, prefix?: string): void
     const { found, children } = holder;
     const name = path ?? BARE_NAME;
     if (found && place.aside) {
-      listing.asides.push({ path: name, what: "a tensor that is neither a parameter nor a buffer" });
+      listing.nonStateTensors.push({ path: name, what: "a tensor that is neither a parameter nor a buffer" });
     } else if (found) listing.tensors.push({ path: name, group: place.group, found });
     if (children.length === 0 || (found && "code" in found)) return;
 
@@ -124,14 +125,14 @@ export function walk(context: Context, listing: Findings, prefix?: string): void
     // A module's children are part of its state's names, so they are no wrappers.
     const group = place.group ?? path ?? (module ? "" : undefined);
     open.add(value);
-    const declared = owner ?? (value instanceof Call ? context.document.stateNamesOf?.(value.name) : undefined);
+    const declared = owner ?? (value instanceof PickleCall ? context.document.stateNamesOf?.(value.name) : undefined);
     for (const { key, value: child, aside: isOutside = false } of children) {
       const aside = isOutside || (key === FLAT_WEIGHTS && context.document.stateNamesOf !== undefined) ||
         (key !== undefined && declared !== undefined && isAttribute(child) && !declared.has(key));
       const childPath = joinPath(path, key);
       // A state dict's own attributes are only version numbers.
       const quiet = place.quiet || module || isOutside ||
-        (key === undefined && (value as Call).name === "collections.OrderedDict");
+        (key === undefined && (value as PickleCall).name === "collections.OrderedDict");
       visit(child, childPath, { group, aside: place.aside || aside, quiet }, key === undefined ? declared : undefined);
     }
     open.delete(value);

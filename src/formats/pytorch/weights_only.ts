@@ -1,6 +1,6 @@
 // What PyTorch 2.13's `torch.load(weights_only=True)` accepts without further allow-listing.
 import type { LoaderNeed } from "../format.ts";
-import type { Usage } from "./pickle.ts";
+import type { PickleUsage } from "./pickle.ts";
 import { TORCH_TYPES } from "./torch_types.ts";
 
 const OPCODES = "\x80c\x81Rbaesu(t\x85\x86\x87N\x89\x88)]}\x8fJKMGXUQhjqr\x8a";
@@ -49,17 +49,17 @@ export const GLOBALS: ReadonlySet<string> = new Set([
 ]);
 
 /** The globals of a file that are outside that scope. */
-export function globalsBeyond({ globals }: Usage): string[] {
+export function globalsBeyond({ globals }: PickleUsage): string[] {
   return [...globals].filter((name) => !GLOBALS.has(name)).sort();
 }
 
 /** Whether a file uses only opcodes that the restricted loader knows. Those of protocol 4 are not among them. */
-function hasPlainOpcodes({ opcodes }: Usage): boolean {
+function hasPlainOpcodes({ opcodes }: PickleUsage): boolean {
   return opcodes.every((used, byte) => !used || OPCODES.includes(String.fromCharCode(byte)));
 }
 
 /** What a loader must do with a file of `torch.save` whose pickles have this `usage`. */
-export function needOfTorch(usage: Usage): LoaderNeed {
+export function needOfTorch(usage: PickleUsage): LoaderNeed {
   if (globalsBeyond(usage).length > 0) {
     return { need: "pickle", detail: "a PyTorch checkpoint that names globals beyond weights_only" };
   }

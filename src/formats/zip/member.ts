@@ -10,25 +10,25 @@ import { bytesOf, type Extent } from "../extent.ts";
 import { corrupt } from "../faults.ts";
 import { previewOf } from "../preview.ts";
 import { crc32, zlib } from "./crc.ts";
-import type { Unpacking } from "./unpacker.ts";
+import type { UnpackMethod } from "./unpacker.ts";
 
 const CHECK_BYTES = 2 ** 18;
 const FETCHED_CHECK_BYTES = 2 ** 23;
 const MEMBER_GARBAGE_BYTES = 500;
 
 /** One file of an archive, inflated if need be. */
-export interface Member extends Extent {
+export interface ZipMember extends Extent {
   /** As a signed integer. 0 if it has been checked, or if there is none, since PyTorch can be told to write none. */
   crc: number;
 }
 
-type Named = readonly [name: string, Member];
+type NamedMember = readonly [name: string, ZipMember];
 
 /** Shared by all checks: none holds bytes in it across a step. */
 let checkBuffer: Uint8Array | undefined;
 
 /** A member whose bytes must be waited for checks its own CRC, before a job gets the first of them. */
-export function memberOf(name: string, { source, byteOffset, byteLength }: Extent, crc: number): Member {
+export function zipMemberOf(name: string, { source, byteOffset, byteLength }: Extent, crc: number): ZipMember {
   // V8 gives any other number than a small integer an object of its own, which counts for 100,000 members.
   [byteOffset, byteLength, crc] = [Math.trunc(byteOffset), Math.trunc(byteLength), crc | 0];
   if (crc === 0 || !previewOf(source)) return { source, byteOffset, byteLength, crc };
@@ -55,11 +55,11 @@ export function memberOf(name: string, { source, byteOffset, byteLength }: Exten
 }
 
 /** Checks the CRCs of `members`, each once, and yields the number of bytes after each step. Throws a `Fault`. */
-export function* checkMembers(members: Iterable<Named>): Generator<number> {
-  let run: Named[] = [];
+export function* checkMembers(members: Iterable<NamedMember>): Generator<number> {
+  let run: NamedMember[] = [];
   for (const named of members) {
     if (named[1].crc === 0) continue;
-    if (run.length > 0 && !joins(named[1], run[0][1], run.at(-1)![1])) {
+    if (run.length > 0 && !fitsInOneRead(named[1], run[0][1], run.at(-1)![1])) {
       yield* checkRun(run);
       run = [];
     }
@@ -69,14 +69,14 @@ export function* checkMembers(members: Iterable<Named>): Generator<number> {
 }
 
 /** Whether one read can cover `next` along with the members from `first` to `last`. */
-function joins(next: Member, first: Member, last: Member): boolean {
+function fitsInOneRead(next: ZipMember, first: ZipMember, last: ZipMember): boolean {
   const gap = next.byteOffset - endOf(last);
   return next.source === first.source && gap >= 0 && gap < MAX_GAP_BYTES &&
     endOf(next) - first.byteOffset <= CHECK_BYTES && !previewOf(next.source);
 }
 
 /** Checks one member, or several that take one step together. */
-function* checkRun(run: readonly Named[]): Generator<number> {
+function* checkRun(run: readonly NamedMember[]): Generator<number> {
   const { source, byteOffset } = run[0][1];
   const end = endOf(run.at(-1)![1]);
   const sums = run.map(() => 0);
@@ -105,7 +105,7 @@ function damaged(name: string): Fault {
 }
 
 /** How to inflate the member `name`. */
-export function inflating(name: string, byteLength: number): Unpacking {
+export function inflateMethod(name: string, byteLength: number): UnpackMethod {
   const fault = (): Fault => corrupt(`${quote(name)} does not inflate to the ${byteLength} bytes that it claims`);
   return {
     byteLength,

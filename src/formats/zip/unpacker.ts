@@ -8,7 +8,7 @@ import { previewOf } from "../preview.ts";
 const CACHE_BYTES = 2 ** 25;
 
 /** How to unpack some bytes. */
-export interface Unpacking {
+export interface UnpackMethod {
   /** The size of the result, which both ways must give. */
   readonly byteLength: number;
   now(packed: Extent): Uint8Array;
@@ -18,15 +18,15 @@ export interface Unpacking {
 
 /** Makes extents whose bytes must be unpacked from a file first, and keeps the latest of those bytes. */
 export class Unpacker {
-  readonly #cache = new Cache<Unpacking, Uint8Array>(CACHE_BYTES);
-  readonly #pending = new Cache<Unpacking, Promise<Uint8Array>>(CACHE_BYTES);
+  readonly #cache = new Cache<UnpackMethod, Uint8Array>(CACHE_BYTES);
+  readonly #pending = new Cache<UnpackMethod, Promise<Uint8Array>>(CACHE_BYTES);
   readonly #file: Source;
 
   constructor(file: Source) {
     this.#file = file;
   }
 
-  extent(packed: Extent, how: Unpacking): Extent {
+  extent(packed: Extent, how: UnpackMethod): Extent {
     const { byteLength } = how;
     const cache = this.#cache;
     const preview = previewOf(packed.source);
@@ -44,7 +44,7 @@ export class Unpacker {
     );
   }
 
-  #fetch({ source, byteOffset, byteLength }: Extent, how: Unpacking, signal?: AbortSignal): Promise<Uint8Array> {
+  #fetch({ source, byteOffset, byteLength }: Extent, how: UnpackMethod, signal?: AbortSignal): Promise<Uint8Array> {
     return shared(this.#pending, { key: how, byteLength: how.byteLength }, async () => {
       const bytes = new Uint8Array(byteLength);
       await (source as ByteSource).readInto!(bytes, byteOffset, signal);

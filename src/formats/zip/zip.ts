@@ -1,10 +1,10 @@
 // Zip, with its 64-bit extension. Libraries for it copy members out, and we need to know where they lie.
 import { Fault } from "../../format/errors.ts";
 import { quote } from "../../format/text.ts";
-import { bytesOf, Cursor, expect, type Extent, isListingOnly, partOf, startOf } from "../extent.ts";
+import { bytesOf, Cursor, type Extent, isListingOnly, partOf, prefetch, startOf } from "../extent.ts";
 import { checkGrowth, corrupt, LIMITS, overLimit, partOfCheckpoint } from "../faults.ts";
 import { previewOf } from "../preview.ts";
-import { inflating, type Member, memberOf } from "./member.ts";
+import { inflateMethod, type ZipMember, zipMemberOf } from "./member.ts";
 import type { Unpacker } from "./unpacker.ts";
 
 const LOCAL_HEADER = 0x04034b50;
@@ -29,17 +29,17 @@ const STORAGE_NAME = /^[^/]*\/(?:(?:data|constants)\/\d+|version|\.data\/.*)$/;
 const decoder = new TextDecoder();
 
 /** Lists the files of an archive by name. Throws a `Fault`. */
-export function readZip(file: Extent, unpacker: Unpacker): Map<string, Member> {
+export function readZip(file: Extent, unpacker: Unpacker): Map<string, ZipMember> {
   const { start, count } = findDirectory(file);
   const directory = new Cursor(file, start);
   // Reading ahead pays only where the members are small, and so their headers close together.
   const isSparse = previewOf(file.source) || file.byteLength / count > SMALL_MEMBER_BYTES;
   const locals = new Cursor(file, 0, isSparse ? LOCAL_HEADER_BYTES : undefined);
-  expect(file, function* () {
+  prefetch(file, function* () {
     const ahead = new Cursor(file, start);
     for (let i = 0; i < count; i++) yield partOf(file, readEntry(ahead).headerOffset, LOCAL_HEADER_BYTES);
   });
-  const members = new Map<string, Member>();
+  const members = new Map<string, ZipMember>();
   const folded = new Set<string>();
   let packedBytes = 0;
   let inflatedBytes = 0;
@@ -70,8 +70,8 @@ export function readZip(file: Extent, unpacker: Unpacker): Map<string, Member> {
       inflatedBytes += byteLength;
       checkGrowth("inflated size", inflatedBytes, file.byteLength);
     }
-    const content = method === STORED ? packed : unpacker.extent(packed, inflating(name, byteLength));
-    members.set(name, memberOf(name, content, crc));
+    const content = method === STORED ? packed : unpacker.extent(packed, inflateMethod(name, byteLength));
+    members.set(name, zipMemberOf(name, content, crc));
   }
   return members;
 }

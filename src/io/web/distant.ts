@@ -2,10 +2,10 @@
 import type { ByteSource } from "../../engine/source.ts";
 import { runAsync } from "../../engine/steps.ts";
 import type { Candidate } from "../../format/header_reader.ts";
-import { type Awaiting, NotFetched, patiently, Preview } from "../../formats/preview.ts";
+import { type AsyncFile, NotFetched, Preview, retryUntilFetched } from "../../formats/preview.ts";
 
 /** A file on the web, a blob or a stream. Its `byteLength` is infinite while it is not known. */
-export interface Distant extends Awaiting {
+export interface Distant extends AsyncFile {
   /** Its first bytes: fewer than `byteLength` only if it has no more. */
   start(byteLength: number): Promise<Uint8Array>;
 }
@@ -44,7 +44,7 @@ export async function readDistant<T>(
     else source.readIntoSync(target, byteOffset);
   }
   await fetchStart(firstBytes);
-  return await runAsync(patiently(() => {
+  return await runAsync(retryUntilFetched(() => {
     return read({ ...isReadable ? source : { isListingOnly: true }, byteLength, start, readIntoSync });
   }));
 }

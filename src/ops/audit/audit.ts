@@ -22,7 +22,7 @@ import { dataFilesOf } from "../../open/files_of.ts";
 import { findFalseDeclaration, isConfiguredModel } from "../declared/check.ts";
 import { patternOf } from "../patterns.ts";
 import { adapterNotesOf, type Declaration, licencesOf } from "./declarations.ts";
-import { examine, LENIENTLY, type Loading } from "./examine.ts";
+import { AUDIT_OPEN_OPTIONS, examine, type Loading } from "./examine.ts";
 import { type Finding, findingsOf, orphansAmong } from "./numbers.ts";
 import type { Origin } from "./origin.ts";
 
@@ -156,7 +156,7 @@ class WholeModels implements Disposable {
     if (this.#byIndex.has(index)) return this.#byIndex.get(index);
     this.#byIndex.set(index, undefined);
     try {
-      return this.#byIndex.set(index, new Model(openOnDisk(index, LENIENTLY).catalog)).get(index);
+      return this.#byIndex.set(index, new Model(openOnDisk(index, AUDIT_OPEN_OPTIONS).catalog)).get(index);
     } catch (error) {
       // An index that does not open is a finding of its own.
       if (!(error instanceof TensorfileError)) throw error;

@@ -5,7 +5,7 @@ import { membersOf } from "../../format/json.ts";
 import { quote } from "../../format/text.ts";
 import { within } from "../../io/files/paths.ts";
 import { exists } from "../../io/files/system_error.ts";
-import type { Examined } from "./examine.ts";
+import type { FileReport } from "./examine.ts";
 
 /** Something that a file declares. */
 export interface Declaration {
@@ -20,7 +20,7 @@ export interface Declaration {
 /** Where kohya and ModelSpec name the base of an adapter. */
 const BASE_KEYS = ["ss_sd_model_name", "ss_base_model_version", "modelspec.architecture"];
 
-function fromMetadata(path: string, { model }: Examined, wanted: (key: string) => boolean): Declaration[] {
+function fromMetadata(path: string, { model }: FileReport, wanted: (key: string) => boolean): Declaration[] {
   return Object.entries(model?.metadata ?? {}).filter(([key]) => wanted(key)).map(([source, value]) => ({
     path,
     source,
@@ -29,7 +29,7 @@ function fromMetadata(path: string, { model }: Examined, wanted: (key: string) =
 }
 
 /** The licences that a file declares or is. */
-export function licencesOf(path: string, examined: Examined): Declaration[] {
+export function licencesOf(path: string, examined: FileReport): Declaration[] {
   const name = basename(path);
   const { text = "" } = examined;
   if (/^(licen[cs]e|copying)/i.test(name)) {
@@ -48,7 +48,7 @@ export function licencesOf(path: string, examined: Examined): Declaration[] {
 }
 
 /** Says so if a file is an adapter or its configuration, with the base that it names. */
-export function adapterNotesOf(path: string, { model, text }: Examined): string[] {
+export function adapterNotesOf(path: string, { model, text }: FileReport): string[] {
   const isPeft = basename(path) === PEFT_CONFIG;
   if (!isPeft && !(model && isAdapter([...model.keys()], path) && !exists(within(dirname(path), PEFT_CONFIG)))) {
     return [];

@@ -9,9 +9,9 @@ import type { Container } from "../../formats/container.ts";
 import { detect } from "../../formats/detect.ts";
 import { bytesOf, Cursor, type Extent, extentOf, headOf, partOf } from "../../formats/extent.ts";
 import { LIMITS } from "../../formats/faults.ts";
-import { lacking } from "../../formats/file_set.ts";
+import { missingFiles } from "../../formats/file_set.ts";
 import type { FileFormat, LoaderNeed } from "../../formats/format.ts";
-import { readPickle, Usage } from "../../formats/pytorch/pickle.ts";
+import { PickleUsage, readPickle } from "../../formats/pytorch/pickle.ts";
 import { PICKLE } from "../../formats/pytorch/plain_pickle.ts";
 import { globalsBeyond } from "../../formats/pytorch/weights_only.ts";
 import { SAFETENSORS } from "../../formats/safetensors/format.ts";
@@ -35,7 +35,7 @@ export interface Loading extends LoaderNeed {
 }
 
 /** A file's answer, with what the other questions need of it. */
-export interface Examined {
+export interface FileReport {
   readonly loading: Loading;
   /** Its tensors, for the caller to close. */
   readonly model?: Model;
@@ -50,12 +50,12 @@ export interface Examined {
 const TEXT_NAME =
   /\.(json|jsonl|txt|md|rst|ya?ml|toml|csv|tsv|jinja|tiktoken|vocab|model|bpe|codes|sig|asc|pub|log|svg|bib|cff)$|^(\.git\w+|licen[cs]e[\w.-]*|copying|notice|readme|latest)$/i;
 /** How an audit opens a checkpoint. */
-export const LENIENTLY = { formats: FORMATS, asStored: true, mmap: false, skipUnsupported: true } as const;
+export const AUDIT_OPEN_OPTIONS = { formats: FORMATS, asStored: true, mmap: false, skipUnsupported: true } as const;
 /** Keys by which transformers' configurations ask for code to be imported. */
 const CODE_KEYS = ["auto_map", "custom_pipelines"];
 
 /** Examines a file by its content. Whatever cannot be read to its end is `unknown`. It `isData` if a model names it as that. */
-export function examine(path: string, { dequantize, isData }: { dequantize?: boolean; isData: boolean }): Examined {
+export function examine(path: string, { dequantize, isData }: { dequantize?: boolean; isData: boolean }): FileReport {
   let file: OpenFile | undefined;
   try {
     file = new OpenFile(path);
@@ -82,23 +82,23 @@ export function examine(path: string, { dequantize, isData }: { dequantize?: boo
     if (format) return { loading: { need: "unknown", detail: `${format.name}, which we do not read` } };
     return examineOther(name, extent);
   } catch (error) {
-    return unreadable(error, new Usage());
+    return unreadable(error, new PickleUsage());
   } finally {
     file?.close();
   }
 }
 
-function globalsOf(usage: Usage): Pick<Loading, "globals" | "globalsBeyond"> {
+function globalsOf(usage: PickleUsage): Pick<Loading, "globals" | "globalsBeyond"> {
   return usage.globals.size === 0 ? {} : { globals: [...usage.globals].sort(), globalsBeyond: globalsBeyond(usage) };
 }
 
-function unreadable(error: unknown, usage: Usage): Examined {
+function unreadable(error: unknown, usage: PickleUsage): FileReport {
   if (!(error instanceof TensorfileError || error instanceof Fault)) throw error;
   return { loading: { need: "unknown", detail: error.message, ...globalsOf(usage) }, damage: error.message };
 }
 
 /** Notes what the pickles in `extent` use, as far as they can be read. */
-function scanPickles(extent: Extent, usage: Usage): void {
+function scanPickles(extent: Extent, usage: PickleUsage): void {
   try {
     for (const cursor = new Cursor(extent); cursor.position < extent.byteLength;) readPickle(cursor, usage);
   } catch (error) {
@@ -110,17 +110,21 @@ function examineCheckpoint(
   path: string,
   extent: Extent,
   { format, dequantize }: { format: FileFormat; dequantize?: boolean },
-): Examined {
-  const usage = new Usage();
+): FileReport {
+  const usage = new PickleUsage();
   let model: Model | undefined;
   try {
     const parts = format.split?.filesAmong([basename(path)]) ?? [];
     if (parts.indexOf(basename(path)) > 0) {
       // The first part stands for the model, and names any that is missing.
-      if (!exists(within(dirname(path), parts[0]))) throw lacking([parts[0]]);
+      if (!exists(within(dirname(path), parts[0]))) throw missingFiles([parts[0]]);
       return { loading: format.loaderNeed(format.split!.read(extent, basename(path)) as Container, usage) };
     }
-    const { catalog, summary, containers: [container] } = openOnDisk(path, { ...LENIENTLY, usage, dequantize });
+    const { catalog, summary, containers: [container] } = openOnDisk(path, {
+      ...AUDIT_OPEN_OPTIONS,
+      usage,
+      dequantize,
+    });
     model = new Model(catalog);
     for (const _ of checkMembers(container.members));
     for (const pickle of container.unreadPickles) readPickle(new Cursor(pickle), usage);
@@ -139,8 +143,8 @@ function examineCheckpoint(
 }
 
 /** A pickle needs no signature, so a text or even a valid safetensors file can be one too. By chance, none makes a call. */
-function examineAsPickle(extent: Extent): Examined | undefined {
-  const usage = new Usage();
+function examineAsPickle(extent: Extent): FileReport | undefined {
+  const usage = new PickleUsage();
   scanPickles(extent, usage);
   if (usage.count > LIMITS.opcodes) {
     return { loading: { need: "unknown", detail: "it reads as a pickle that is too long to examine" } };
@@ -152,11 +156,11 @@ function examineAsPickle(extent: Extent): Examined | undefined {
     : undefined;
 }
 
-function examineOther(name: string, extent: Extent): Examined {
+function examineOther(name: string, extent: Extent): FileReport {
   const head = headOf(extent, SNIFF_BYTES);
   const other = nameWrongFile(bytesOf(partOf(extent, 0, head.length)));
   if (head.startsWith("version https://git-lfs") || name.endsWith(".safetensors")) {
-    return unreadable(other ?? new Fault("truncated", "it is a damaged safetensors file."), new Usage());
+    return unreadable(other ?? new Fault("truncated", "it is a damaged safetensors file."), new PickleUsage());
   }
   const plain = plainFileOf(name, extent);
   if (plain) return { loading: { need: "document", detail: plain } };

@@ -10,7 +10,7 @@ import { type ModelSource, tensorsOf } from "../../model/model_source.ts";
 import { openOnDisk } from "../../open/disk.ts";
 import { decodedNameOf } from "../../quantized/names.ts";
 import { statistics } from "../statistics.ts";
-import { type Examined, LENIENTLY } from "./examine.ts";
+import { AUDIT_OPEN_OPTIONS, type FileReport } from "./examine.ts";
 
 /** Something about the numbers. */
 export interface Finding {
@@ -39,13 +39,13 @@ export function orphansAmong(files: readonly string[], indexed: ReadonlySet<stri
 /** Looks at the values of one file. `whole` is its model if it is a shard, since a weight's companions may be in another. */
 export async function findingsOf(
   { path, whole, dequantize }: { path: string; whole: ModelSource | undefined; dequantize?: boolean },
-  { model, loading, unread = [], text, damage }: Examined,
+  { model, loading, unread = [], text, damage }: FileReport,
   options: JobOptions,
 ): Promise<Finding[]> {
   try {
     if (damage !== undefined) return [{ path, kind: "unusable", detail: damage }];
     if (isIndexPath(path) && text?.includes('"weight_map"')) {
-      openOnDisk(path, LENIENTLY).catalog.files.close();
+      openOnDisk(path, AUDIT_OPEN_OPTIONS).catalog.files.close();
     }
     if (!model) return [];
     if (model.size === 0 && loading.detail === "safetensors") {

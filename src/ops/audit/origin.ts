@@ -22,12 +22,12 @@ export interface Origin extends Declaration {
   readonly status: "signed" | "intact" | "failed" | "unchecked" | "computed";
 }
 
-type Options = JobOptions & { readonly key?: Key };
+type OriginOptions = JobOptions & { readonly key?: Key };
 
 /** What the file at `path` carries or is. `weights` is its model if it is safetensors. */
 export async function originsOf(
   { path, weights, isShard }: { path: string; weights: ModelSource | undefined; isShard: boolean },
-  options: Options,
+  options: OriginOptions,
 ): Promise<Origin[]> {
   if (/\.(sig|asc)$/i.test(path)) return [{ path, source: "file", status: "unchecked", value: "a detached signature" }];
   if (weights) {
@@ -67,7 +67,7 @@ function tryOpen(path: string): ModelSource & Disposable | undefined {
   }
 }
 
-async function hashesOf(path: string, model: ModelSource, options: Options): Promise<Origin[]> {
+async function hashesOf(path: string, model: ModelSource, options: OriginOptions): Promise<Origin[]> {
   const [{ sha256, dataSha256, autoV2, autoV3 }] = await hashes(model, jobOf(options));
   const { metadata } = model;
   const carried = new Map(carriedHashes(metadata));
@@ -85,7 +85,7 @@ async function hashesOf(path: string, model: ModelSource, options: Options): Pro
   ];
 }
 
-async function sealOf(path: string, model: ModelSource, options: Options): Promise<Origin[]> {
+async function sealOf(path: string, model: ModelSource, options: OriginOptions): Promise<Origin[]> {
   const { catalog } = contentsOf(model);
   const records = catalog.files.listings.map(({ metadata }) => metadata);
   if (!records.some(isSealed)) return [];

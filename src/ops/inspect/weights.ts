@@ -6,7 +6,7 @@ import { contextOf, groupingOf } from "../../model/weights.ts";
 import { layoutOf } from "../../quantized/formats/table.ts";
 import type { Weight } from "../../quantized/grouping.ts";
 import { decodedNameOf } from "../../quantized/names.ts";
-import { type Context, schemeOf } from "../../quantized/scheme.ts";
+import { type QuantizationContext, schemeOf } from "../../quantized/scheme.ts";
 import type { Blocks } from "../../tensor/block_scales.ts";
 import { packingOf } from "./packing.ts";
 
@@ -53,7 +53,7 @@ export function describeWeights(model: ModelSource): QuantizedWeights & { weight
 }
 
 /** Gives `undefined` for FP8 or integers that need no scale, since those are ordinary numbers. */
-function describeLayout(weight: Weight<Stored>, context: Context): LayoutDescription | undefined {
+function describeLayout(weight: Weight<Stored>, context: QuantizationContext): LayoutDescription | undefined {
   const packed = layoutOf(weight, context);
   if (typeof packed === "string") return describeUndecodable(weight, packed);
   if (packed) return { scheme: packed.scheme, shape: packed.shape, parameters: elementCount(packed.shape) };
@@ -74,7 +74,11 @@ function describeUndecodable(weight: Weight<Stored>, obstacle: string): LayoutDe
 }
 
 /** What one scale covers, in words. The configuration's block is preferred, since a small weight may be just one. */
-function scaleUnitOf(weightShape: readonly number[], { shape, blockShape }: Blocks, { settings }: Context): string {
+function scaleUnitOf(
+  weightShape: readonly number[],
+  { shape, blockShape }: Blocks,
+  { settings }: QuantizationContext,
+): string {
   if (shape.at(-1) === 1 && blockShape.at(-2) === 1) return "row";
   const givesScales = (block: readonly number[]): boolean =>
     weightShape.every((length, axis) => Math.ceil(length / (block.at(axis - shape.length) ?? 1)) === shape[axis]);

@@ -10,7 +10,7 @@ import { shapeOf } from "../../tensor/region.ts";
 import { literalOf, reshaped } from "../../tensor/view.ts";
 import { readRecord } from "../markers.ts";
 import { PACKING_RECORD } from "../names.ts";
-import { cutBy, FLOATS, insist, memberOf, type PackedFormat } from "./format.ts";
+import { checkLayout, cutBy, FLOATS, memberOf, type PackedFormat } from "./format.ts";
 
 const STATE_LEAF = /^weight\.quant_state\.bitsandbytes__(?:nf4|fp4)$/;
 
@@ -20,7 +20,7 @@ export const BITSANDBYTES_4: PackedFormat = {
   leaves: /^weight(?:\.(?:nested_)?(?:absmax|quant_map)|\.quant_state\.bitsandbytes__(?:nf4|fp4))?$/,
   layoutOf({ codes, members }) {
     const stateLeaf = members.keys().find((leaf) => STATE_LEAF.test(leaf));
-    insist(stateLeaf, "the record of bitsandbytes that gives its shape is missing");
+    checkLayout(stateLeaf, "the record of bitsandbytes that gives its shape is missing");
     const record = members.get(stateLeaf)!;
     const state = membersOf(new TextDecoder().decode(readRecord(record)));
     const shape = state.get("shape");
@@ -30,13 +30,13 @@ export const BITSANDBYTES_4: PackedFormat = {
     const isLength = (value: unknown): boolean => Number.isSafeInteger(value) && value as number > 0;
     const isNested = members.has("weight.nested_absmax");
     const isSound = Array.isArray(shape) && shape.every(isLength) && isLength(group) && group <= MAX_BLOCK;
-    insist(
+    checkLayout(
       isSound && (!isNested || (isLength(nestedGroup) && nestedGroup <= MAX_BLOCK && Number.isFinite(offset))),
       "the record of bitsandbytes cannot be read here",
     );
     const count = elementCount(shape);
     const blocks = Math.ceil(count / group);
-    insist(codes.byteLength === Math.ceil(count / 2), `it does not hold ${formatShape(shape)} codes of 4 bits`);
+    checkLayout(codes.byteLength === Math.ceil(count / 2), `it does not hold ${formatShape(shape)} codes of 4 bits`);
     const table = memberOf(members, "weight.quant_map", FLOATS, [16]);
     const maxima = memberOf(members, "weight.absmax", isNested ? ["U8"] : FLOATS, [blocks]);
     const nested = isNested && memberOf(members, "weight.nested_absmax", FLOATS, [Math.ceil(blocks / nestedGroup)]);
@@ -61,7 +61,7 @@ export const BITSANDBYTES_4: PackedFormat = {
         const [rows, columns] = shape;
         const perItem = 2 * alignmentOf(codes.dtype);
         const isByRows = region[1]?.count === columns;
-        insist(
+        checkLayout(
           shape.length === 2 && (isByRows || (!nested && columns % group === 0)),
           "its blocks run on from row to row, so only its rows can be cut",
         );
@@ -96,7 +96,7 @@ export const BITSANDBYTES_8: PackedFormat = {
     const { shape } = codes;
     const maxima = memberOf(members, "SCB", FLOATS, shape.slice(0, 1));
     const order = members.get("weight_format");
-    insist(
+    checkLayout(
       shape.length === 2 && (!order || readRecord(order)?.every((byte) => byte === 0)),
       "its weight_format does not say that it lies in rows",
     );

@@ -7,7 +7,7 @@ import { FP4_VALUES, lookedUp, powersOf, scaled, scaledByOne, unpacked, unpacked
 import type { Expression } from "../../tensor/expression.ts";
 import { reshaped, transposed } from "../../tensor/view.ts";
 import { leafOf } from "../names.ts";
-import { FLOATS, insist, memberOf, type PackedFormat } from "./format.ts";
+import { checkLayout, FLOATS, memberOf, type PackedFormat } from "./format.ts";
 
 function fp4Of(codes: Part, shape: readonly number[]): Expression<Part> {
   return lookedUp(unpacked(codes, shape, { bits: 4 }), FP4_VALUES);
@@ -15,7 +15,7 @@ function fp4Of(codes: Part, shape: readonly number[]): Expression<Part> {
 
 /** The shape of the values in bytes of two codes, and that of their scales. */
 function shapesOf({ shape: bytes }: Part, group: number): [shape: number[], grid: number[]] {
-  insist(bytes.length >= 2, "it is no matrix");
+  checkLayout(bytes.length >= 2, "it is no matrix");
   const shape = bytes.with(-1, 2 * bytes.at(-1)!);
   return [shape, shape.with(-1, shape.at(-1)! / group)];
 }
@@ -28,13 +28,13 @@ export const NVFP4: PackedFormat = {
   layoutOf({ name, codes, members, settings }) {
     const isDivision = name.endsWith("weight_packed");
     const [shape, grid] = shapesOf(codes, 16);
-    insist(
+    checkLayout(
       isDivision || settings?.method === "modelopt",
       "ModelOpt and ComfyUI have these names for different layouts, and no config.json names ModelOpt",
     );
     const scales = memberOf(members, "weight_scale", ["F8_E4M3"], grid);
     const global = memberOf(members, isDivision ? "weight_global_scale" : "weight_scale_2", FLOATS);
-    insist(elementCount(global.shape) === 1 && members.size === 3, "it does not have just one global scale");
+    checkLayout(elementCount(global.shape) === 1 && members.size === 3, "it does not have just one global scale");
     const decode = (): Expression<Part> =>
       scaled(fp4Of(codes, shape), { scales: scaledByOne(scales, global, { isDivision }), group: 16 });
     return { scheme: `${isDivision ? "compressed-tensors" : "ModelOpt"} NVFP4`, shape, decode };
@@ -52,8 +52,8 @@ export const MXFP4: PackedFormat = {
     const [shape, grid] = shapesOf(codes, 32);
     const isDeepSeek = codes.dtype === "I8";
     const leaf = members.keys().find((leaf) => leaf.includes("scale")) ?? "weight_scale";
-    insist(members.get(leaf)?.dtype !== "F8_E4M3", "its weight_global_scale is missing");
-    insist(members.size <= 2, "it has several scales");
+    checkLayout(members.get(leaf)?.dtype !== "F8_E4M3", "its weight_global_scale is missing");
+    checkLayout(members.size <= 2, "it has several scales");
     const scales = memberOf(members, leaf, ["U8", "F8_E8M0"], grid);
     const decode = (): Expression<Part> => scaled(fp4Of(codes, shape), { scales: powersOf(scales), group: 32 });
     return { scheme: `${isDeepSeek ? "DeepSeek" : "compressed-tensors"} MXFP4`, shape, decode };
@@ -65,7 +65,7 @@ export const MXFP8: PackedFormat = {
   claims: ({ codes, members }) => codes.dtype === "F8_E4M3" && members.get("weight_scale")?.dtype === "U8",
   leaves: /^weight(?:_scale)?$/,
   layoutOf({ codes, members, settings }) {
-    insist(
+    checkLayout(
       settings?.method === "compressed-tensors",
       "its scale is encoded, and no config.json of compressed-tensors says how",
     );
@@ -87,7 +87,7 @@ export const GPT_OSS: PackedFormat = {
     const [experts, outputs, groups, bytes] = codes.shape;
     const shape = [experts, 32 * groups, outputs];
     const scales = memberOf(members, leafOf(name).replace(/blocks$/, "scales"), ["U8"], [experts, outputs, groups]);
-    insist(bytes === 16 && members.size === 2, "its blocks are not those of MXFP4");
+    checkLayout(bytes === 16 && members.size === 2, "its blocks are not those of MXFP4");
     function decode(): Expression<Part> {
       const values = lookedUp(
         unpackedDown(transposed(reshaped(codes, [experts, outputs, 16 * groups])), shape, { bits: 4 }),

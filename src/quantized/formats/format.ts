@@ -5,19 +5,19 @@ import { formatShape } from "../../format/text.ts";
 import type { Part } from "../../listing/part.ts";
 import { type Expression, sliceOf } from "../../tensor/expression.ts";
 import type { Region, Span } from "../../tensor/region.ts";
-import type { Settings } from "../settings.ts";
+import type { QuantizationSettings } from "../settings.ts";
 
 /** The tensors of one weight, by what follows the layer in their names, as the selection has them now. */
 export type Members = ReadonlyMap<string, Part>;
 
 /** A weight that some format has claimed. */
-export interface Claimed {
+export interface PackedWeight {
   /** The stored name of its codes. */
   readonly name: string;
   readonly codes: Part;
   readonly members: Members;
   /** Absent if there are none that may be trusted. */
-  readonly settings: Settings | undefined;
+  readonly settings: QuantizationSettings | undefined;
 }
 
 /** A weight whose layout is settled. */
@@ -35,27 +35,27 @@ export interface PackedLayout {
 /** One family of formats. */
 export interface PackedFormat {
   /** Whether a weight is of this family. */
-  claims(weight: Claimed): boolean;
+  claims(weight: PackedWeight): boolean;
   /** The tensors that such a weight may have. */
   readonly leaves: RegExp;
-  /** Throws an `Unsettled`. */
-  layoutOf(weight: Claimed): PackedLayout;
+  /** Throws an `LayoutError`. */
+  layoutOf(weight: PackedWeight): PackedLayout;
 }
 
 /** Why a weight cannot be decoded or cut. The message completes a sentence. */
-export class Unsettled extends Error {}
+export class LayoutError extends Error {}
 
 /** Throws `reason` unless `condition` holds. */
-export function insist(condition: unknown, reason: string): asserts condition {
-  if (!condition) throw new Unsettled(reason);
+export function checkLayout(condition: unknown, reason: string): asserts condition {
+  if (!condition) throw new LayoutError(reason);
 }
 
 /** The member `leaf`, which must be there, with one of `dtypes` and with `shape` if that is given. */
 export function memberOf(members: Members, leaf: string, dtypes: readonly Dtype[], shape?: readonly number[]): Part {
   const part = members.get(leaf);
-  insist(part, `its ${leaf} is missing`);
+  checkLayout(part, `its ${leaf} is missing`);
   const fits = dtypes.includes(part.dtype) && (!shape || String(part.shape) === String(shape));
-  insist(
+  checkLayout(
     fits,
     `its ${leaf} is ${part.dtype} ${formatShape(part.shape)}, and should be ${dtypes.join(" or ")}${
       shape ? ` ${formatShape(shape)}` : ""
@@ -73,7 +73,7 @@ export function groupLength(columns: number, groups: number, stated: readonly un
     Number.isSafeInteger(length) && Math.ceil(columns / (length as number)) === groups
   );
   const [length = columns / groups, other] = groups === 1 ? [columns] : new Set(lengths);
-  insist(
+  checkLayout(
     Number.isInteger(length) && length > 0 && other === undefined,
     `nothing says how ${groups} scales share a row of ${columns}`,
   );
@@ -89,9 +89,12 @@ export function cutBy(
   const spans = region.map(({ start, step, count, dropped }, axis): Span => {
     const size = steps[axis];
     const end = start + count;
-    insist(step === 1 && !dropped && count > 0, "it is packed, so it can only be cut into ranges that are not empty");
+    checkLayout(
+      step === 1 && !dropped && count > 0,
+      "it is packed, so it can only be cut into ranges that are not empty",
+    );
     if (size >= shape[axis]) return { start: 0, step, count: 1, dropped };
-    insist(
+    checkLayout(
       start % size === 0 && (end % size === 0 || end === shape[axis]),
       `along axis ${axis}, ${size} values share a word or a scale, and the cut falls among them. Cut between them, or dequantize it`,
     );

@@ -20,20 +20,20 @@ import { shapeOf } from "../../tensor/region.ts";
 import { literalOf, reshaped, strided, transposed } from "../../tensor/view.ts";
 import { readRecord } from "../markers.ts";
 import { moduleOf } from "../names.ts";
-import { cutBy, FLOATS, groupLength, insist, memberOf, type PackedFormat } from "./format.ts";
+import { checkLayout, cutBy, FLOATS, groupLength, memberOf, type PackedFormat } from "./format.ts";
 
 /** compressed-tensors stores each code and each zero point plus half the range. */
 export const PACKED_INTEGERS: PackedFormat = {
   claims: ({ name, codes }) => name.endsWith("weight_packed") && codes.dtype === "I32",
   leaves: /^weight_(?:packed|scale|zero_point|shape|g_idx)$/,
   layoutOf({ name, codes, members, settings }) {
-    insist(
+    checkLayout(
       [undefined, "compressed-tensors"].includes(settings?.method),
       `its configuration names the method ${quote(String(settings?.method))}`,
     );
     const record = memberOf(members, "weight_shape", ["I64", "I32"], [2]);
     const bytes = readRecord(record);
-    insist(bytes, "its weight_shape cannot be read here");
+    checkLayout(bytes, "its weight_shape cannot be read here");
     const shape = Array.from<number | bigint, number>(
       new (record.dtype === "I64" ? BigInt64Array : Int32Array)(bytes.slice().buffer),
       Number,
@@ -41,7 +41,7 @@ export const PACKED_INTEGERS: PackedFormat = {
     const [rows, columns] = shape;
     const words = codes.shape[1];
     const [bits, other] = [4, 8].filter((bits) => Math.ceil(columns * bits / 32) === words);
-    insist(
+    checkLayout(
       bits && !other && String(codes.shape) === String([rows, words]),
       `it does not hold ${formatShape(shape)} codes of 4 or 8 bits`,
     );
@@ -50,7 +50,7 @@ export const PACKED_INTEGERS: PackedFormat = {
     const perWord = 32 / bits;
     const scales = memberOf(members, "weight_scale", FLOATS, isSingle ? undefined : [rows, groups]);
     const group = groupLength(columns, groups, settings?.blockShapes.map((block) => block.at(-1)) ?? []);
-    insist(
+    checkLayout(
       members.has("weight_zero_point") || !settings?.isAsymmetric,
       "its configuration says that it has a zero point, which is missing",
     );
@@ -77,7 +77,7 @@ export const PACKED_INTEGERS: PackedFormat = {
         );
       },
       cut(region) {
-        insist(!indices || region[1].count === columns, REORDERED);
+        checkLayout(!indices || region[1].count === columns, REORDERED);
         const by = (part: Part, ...steps: number[]): Expression<Part> => cutBy(part, region, { shape, steps });
         const lengths = shapeOf(region);
         const data = record.dtype === "I64" ? BigInt64Array.from(lengths, BigInt) : Int32Array.from(lengths);
@@ -101,8 +101,8 @@ export const GPTQ_AND_AWQ: PackedFormat = {
   layoutOf({ name, members, settings }) {
     const { method, section = new Map() } = settings ?? {};
     const isAwq = method === "awq";
-    insist(settings, "it is stored by GPTQ or AWQ, and only its config.json says how. Put that beside it");
-    insist(
+    checkLayout(settings, "it is stored by GPTQ or AWQ, and only its config.json says how. Put that beside it");
+    checkLayout(
       isAwq || method === "gptq",
       `its configuration names the method ${quote(String(method))}, whose layout is not known here`,
     );
@@ -111,7 +111,7 @@ export const GPTQ_AND_AWQ: PackedFormat = {
         ? section.get("version") ?? section.get("format") ?? "gemm"
         : section.get("checkpoint_format") ?? section.get("format") ?? "gptq",
     ).toLowerCase();
-    insist(
+    checkLayout(
       (isAwq ? ["gemm"] : ["gptq", "gptq_v2"]).includes(kind) && !section.get("is_marlin_format"),
       `its layout is ${quote(kind)}, which is not known here`,
     );
@@ -119,7 +119,7 @@ export const GPTQ_AND_AWQ: PackedFormat = {
     const [groups, rows] = scales.shape;
     const bits = 32 * memberOf(members, "qzeros", ["I32"]).shape[1] / rows;
     const perWord = 32 / bits;
-    insist(
+    checkLayout(
       scales.shape.length === 2 && (isAwq ? [4] : [2, 4, 8]).includes(bits),
       `it is ${method} with ${bits} bits, which is not decoded here`,
     );
@@ -129,7 +129,7 @@ export const GPTQ_AND_AWQ: PackedFormat = {
     const zeros = memberOf(members, "qzeros", ["I32"], [groups, rows / perWord]);
     const group = groupLength(columns, groups, [section.get("group_size")]);
     const indices = members.has("g_idx") && memberOf(members, "g_idx", ["I32"], [columns]);
-    insist(
+    checkLayout(
       indices || !section.get("desc_act") || section.get("static_groups") || groups === 1,
       "its configuration has desc_act, and its g_idx is missing",
     );
@@ -157,7 +157,7 @@ export const GPTQ_AND_AWQ: PackedFormat = {
           ["scales", by(scales, 1, group)],
         ]);
         if (!indices || count === columns) return parts;
-        insist(section.get("desc_act") === false || groups === 1, REORDERED);
+        checkLayout(section.get("desc_act") === false || groups === 1, REORDERED);
         return parts.set(
           "g_idx",
           literalOf("I32", Int32Array.from({ length: count }, (_, i) => Math.floor(i / group)), indices),
@@ -172,7 +172,7 @@ export const MLX: PackedFormat = {
   claims: ({ codes, members }) => codes.dtype === "U32" && members.has("scales"),
   leaves: /^(?:weight|scales|biases)$/,
   layoutOf({ name, codes, members, settings }) {
-    insist(
+    checkLayout(
       settings && settings.method === undefined,
       "it is stored by MLX, and only its config.json gives its bits. Put that beside it",
     );
@@ -181,12 +181,12 @@ export const MLX: PackedFormat = {
     const [bits, group] = ["bits", "group_size"].map((key) => Number(section.get(key)));
     const mode = String(section.get("mode") ?? "affine");
     const widths = new Map([["affine", [2, 3, 4, 5, 6, 8]], ["mxfp4", [4]], ["nvfp4", [4]], ["mxfp8", [8]]]).get(mode);
-    insist(widths?.includes(bits), `MLX's mode ${quote(mode)} with ${bits} bits is not known here`);
+    checkLayout(widths?.includes(bits), `MLX's mode ${quote(mode)} with ${bits} bits is not known here`);
     const isAffine = mode === "affine";
     const shape = codes.shape.with(-1, codes.shape.at(-1)! * 32 / bits);
     const grid = shape.with(-1, shape.at(-1)! / group);
     const scales = memberOf(members, "scales", isAffine ? FLOATS : ["U8"], grid);
-    insist(isAffine || !members.has("biases"), `it has biases, which ${mode} has not`);
+    checkLayout(isAffine || !members.has("biases"), `it has biases, which ${mode} has not`);
     const biases = isAffine ? memberOf(members, "biases", FLOATS, grid) : undefined;
     return {
       scheme: `MLX ${isAffine ? `INT${bits}` : mode.toUpperCase()}`,
@@ -209,7 +209,7 @@ export const ZERO_POINTS: PackedFormat = {
   claims: ({ codes, members }) => ["I8", "F8_E4M3"].includes(codes.dtype) && members.has("weight_zero_point"),
   leaves: /^weight(?:_scale|_zero_point)?$/,
   layoutOf({ codes, members, settings }) {
-    insist(
+    checkLayout(
       settings?.method === "compressed-tensors",
       "only the configuration of compressed-tensors settles what its zero point means",
     );
@@ -217,7 +217,7 @@ export const ZERO_POINTS: PackedFormat = {
     const [rows, columns] = shape;
     const scales = memberOf(members, "weight_scale", FLOATS);
     const isSingle = elementCount(scales.shape) === 1;
-    insist(
+    checkLayout(
       shape.length === 2 && (isSingle || (scales.shape.length === 2 && scales.shape[0] === rows)),
       "it has zero points, and no scale for each row",
     );

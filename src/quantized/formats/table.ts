@@ -6,11 +6,11 @@ import type { Part, Stored } from "../../listing/part.ts";
 import type { Weight } from "../grouping.ts";
 import { readMarkers } from "../markers.ts";
 import { moduleOf } from "../names.ts";
-import type { Context } from "../scheme.ts";
+import type { QuantizationContext } from "../scheme.ts";
 import { SECTION_KEY, settingsOf } from "../settings.ts";
 import { BITSANDBYTES_4, BITSANDBYTES_8 } from "./bitsandbytes.ts";
 import { GPT_OSS, MXFP4, MXFP8, NVFP4 } from "./floats.ts";
-import { insist, type PackedFormat, type PackedLayout, Unsettled } from "./format.ts";
+import { checkLayout, LayoutError, type PackedFormat, type PackedLayout } from "./format.ts";
 import { GPTQ_AND_AWQ, MLX, PACKED_INTEGERS, ZERO_POINTS } from "./integers.ts";
 
 /** The first that claims a weight has it. */
@@ -35,7 +35,7 @@ export const MAX_ROW_LENGTH: number = 2 ** 18;
  */
 export function layoutOf(
   weight: Weight<Stored>,
-  context: Context,
+  context: QuantizationContext,
   partOf: (tensor: Stored) => Part | undefined = (tensor) => tensor,
 ): PackedLayout | string | undefined {
   const { name } = weight.codes;
@@ -54,18 +54,18 @@ export function layoutOf(
   const claimed = { name, codes: partOf(weight.codes)!, members, settings };
   const format = FORMATS.find(({ claims }) => claims(claimed));
   if (!format) return undefined;
-  return settle(() => {
+  return catchLayoutError(() => {
     const obstacle = readMarkers(weight).obstacle ?? context.settings?.blocker;
     const unknown = [...members.keys()].filter((leaf) => !format.leaves.test(leaf));
-    insist(obstacle === undefined, obstacle!);
-    insist(
+    checkLayout(obstacle === undefined, obstacle!);
+    checkLayout(
       unknown.length === 0,
       `the meaning of ${quoteSome(unknown.map((leaf) => moduleOf(name) + leaf), 3)} beside it is not known`,
     );
-    insist(claimed.codes.shape.length > 0, "it is a single number");
+    checkLayout(claimed.codes.shape.length > 0, "it is a single number");
     const layout = format.layoutOf(claimed);
     const { shape } = layout;
-    insist(
+    checkLayout(
       elementCount(shape) > 0 && shape.at(-1)! <= MAX_ROW_LENGTH,
       `its values would be ${formatShape(shape)}, which is empty or has rows of over ${MAX_ROW_LENGTH}`,
     );
@@ -74,11 +74,11 @@ export function layoutOf(
 }
 
 /** The result of `work`, or the reason that it has thrown. */
-export function settle<T>(work: () => T): T | string {
+export function catchLayoutError<T>(work: () => T): T | string {
   try {
     return work();
   } catch (error) {
-    if (error instanceof Unsettled) return error.message;
+    if (error instanceof LayoutError) return error.message;
     throw error;
   }
 }

@@ -24,7 +24,7 @@ import { castOf, firstLeafOf } from "../../tensor/expression.ts";
 import { editOf } from "./changes.ts";
 
 /** A model, and the tensors in which it differs from the one that was given. */
-export interface Fitted {
+export interface AdjustedModel {
   readonly model: ModelSource;
   readonly names: readonly string[];
 }
@@ -34,7 +34,7 @@ async function architectureBeside(model: ModelSource, signal?: AbortSignal): Pro
 }
 
 /** `model` without the rounding of the tensors that transformers holds in F32 anyway, such as a router's bias. */
-export async function withF32Kept(model: ModelSource, signal?: AbortSignal): Promise<Fitted> {
+export async function withF32Kept(model: ModelSource, signal?: AbortSignal): Promise<AdjustedModel> {
   const { catalog, parts } = contentsOf(model);
   const isNarrowed = parts.values().some((part) => unroundedOf(part));
   const architecture = isNarrowed ? await architectureBeside(model, signal) : undefined;
@@ -72,7 +72,7 @@ function unroundedOf(part: Part): Part | undefined {
 }
 
 /** A decoded `model` with its experts stacked again, where only a quantized model of its type has them apart. */
-export async function withExpertsStacked(model: ModelSource, signal?: AbortSignal): Promise<Fitted> {
+export async function withExpertsStacked(model: ModelSource, signal?: AbortSignal): Promise<AdjustedModel> {
   const { catalog, parts } = contentsOf(model);
   const edit = parts.keys().some((name) => name.includes(".experts.0.")) ? editOf(model, { notes: [] }) : {};
   const isPlain = edit.isDequantized && !edit.values?.[SECTION_KEY];

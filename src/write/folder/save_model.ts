@@ -27,7 +27,7 @@ import { JOINED_COMMIT, type Saved } from "../write.ts";
 import { type Carried, Carrier } from "./carry.ts";
 import { editOf, fileNameOf, isWholeModel } from "./changes.ts";
 import { folderOf, MODULES_NAME, modulesIn, sortCompanions } from "./companions.ts";
-import { type Fitted, withExpertsStacked, withF32Kept } from "./loader_fit.ts";
+import { type AdjustedModel, withExpertsStacked, withF32Kept } from "./loader_fit.ts";
 import { notesOnAdapter, QUANTIZATION_FILES, removeStaleFiles } from "./stale_files.ts";
 import { duplicatesOf, findTiedHead } from "./ties.ts";
 import { type WriteComponent, writeComponents } from "./write_components.ts";
@@ -129,7 +129,7 @@ export async function writeModel(target: Target, model: ModelSource, writing: Wr
   }
 
   /** The weights can be written without their configuration, which only says what a loader would prefer. */
-  async function fitted(component: ModelSource, fit: typeof withF32Kept): Promise<Fitted> {
+  async function fitted(component: ModelSource, fit: typeof withF32Kept): Promise<AdjustedModel> {
     try {
       return await fit(component, options.signal);
     } catch (error) {
