@@ -9,9 +9,6 @@ import type { ByteSource, Resolved, Source } from "./source.ts";
 import { STAGE_BYTES } from "./task.ts";
 import { TUNING } from "./tuning.ts";
 
-/** More tensors than this are better joined with their neighbours than read one by one. */
-const BRIEF_TENSORS = 16;
-
 /** What a job is going to read. */
 export interface Workload {
   readonly expressions: readonly Resolved[];
@@ -33,8 +30,7 @@ export interface Survey {
   /** Whether some of its sources must be fetched, and whether one can be read only from front to back. */
   readonly isFetched: boolean;
   readonly isSequential: boolean;
-  /** Whether there is so little to do that sharing it out would take longer. */
-  readonly isBrief: boolean;
+
   /** The heap that a thread needs for the most demanding tensor, if any may need more than the usual one. */
   readonly heapBytes: number;
   /** With smaller chunks than this, some of it would be read inefficiently. */
@@ -90,14 +86,13 @@ export function surveyOf({ expressions, totalBytes, scans }: Workload): Survey {
   }
   totalBytes ??= sumBytes;
   const leastChunkBytes = Math.min(STAGE_BYTES, hintBytes);
-  const isBrief = !isFetched && expressions.length <= BRIEF_TENSORS && totalBytes > 0 &&
-    totalBytes + workBytes < TUNING.asyncReadBytes;
+
   return {
     totalBytes,
     workBytes: scans ? totalBytes : workBytes,
     isFetched,
     isSequential,
-    isBrief,
+
     heapBytes,
     leastChunkBytes,
   };

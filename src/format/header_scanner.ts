@@ -1,10 +1,10 @@
-import { matchEntries } from "./compact_header.ts";
 import { type Dtype, DTYPES, isDtype } from "./dtype.ts";
-import { columnsOf, Entries, type Form, type Owner, type Rows } from "./entries.ts";
+import { columnsOf, Entries, type Form, type Owner, type Rows, type Run } from "./entries.ts";
 import { Fault } from "./errors.ts";
 import { CLOSE_ARRAY, CLOSE_OBJECT, COMMA, JsonScanner, OPEN_ARRAY, OPEN_OBJECT, QUOTE } from "./json_scanner.ts";
 import { byteLengthOf } from "./shape.ts";
 import { quote } from "./text.ts";
+import { matchEntries, paysToMatch } from "./usual_entries.ts";
 
 /** The header's one key that is not a tensor. */
 export const METADATA_KEY = "__metadata__";
@@ -36,16 +36,20 @@ const SHORT_CUTS = 8;
 export function scanHeader<Listing extends Owner>(
   bytes: Uint8Array,
   context: ScanContext<Listing>,
-  shortCuts = SHORT_CUTS,
+  shortCuts = paysToMatch(bytes.length) ? SHORT_CUTS : 0,
 ): Scanned<Listing> {
   const json = new JsonScanner(bytes);
   const parts: Rows[] = [];
   let metadata: Metadata | undefined;
   let scanner: EntryScanner | undefined;
   let unknownField: string | undefined;
+  const tryShortCut = (): Run | undefined => {
+    shortCuts--;
+    return matchEntries(bytes.subarray(json.position));
+  };
   json.expect(OPEN_OBJECT);
   for (let more = !json.take(CLOSE_OBJECT); more; more = json.more(CLOSE_OBJECT)) {
-    const run = !json.isAt(`"${METADATA_KEY}"`) && shortCuts-- > 0 && matchEntries(bytes.subarray(json.position));
+    const run = shortCuts > 0 && !json.isAt(`"${METADATA_KEY}"`) && tryShortCut();
     if (run) {
       parts.push(run);
       json.position += run.byteLength;

@@ -8,7 +8,6 @@ import { fillSync, Job } from "../engine/job.ts";
 import type { JobOptions } from "../engine/job_options.ts";
 import { STAGE_BYTES, wholePiece } from "../engine/task.ts";
 import { ioLanes, TUNING } from "../engine/tuning.ts";
-import { pauseIfDue } from "../engine/turns.ts";
 import { alignmentOf } from "../format/dtype.ts";
 import type { ByName } from "../format/entries.ts";
 import { Fault, UsageError } from "../format/errors.ts";
@@ -131,8 +130,7 @@ export async function readParts(
     arena.bytes = allocateFor(arena.only, arena.byteLength, shared ? allocateShared : allocate);
   }
 
-  if (job.survey.isBrief) await fillAtOnce(job, arenas);
-  else await fillInChunks(job, job.survey.isFetched ? [plan] : arenas.map(({ tensors }) => tensors), isBlank);
+  await fillInChunks(job, job.survey.isFetched ? [plan] : arenas.map(({ tensors }) => tensors), isBlank);
 
   // The keys go in first, so that the result has the model's order.
   const tensors = new Map<string, Tensor | undefined>();
@@ -141,14 +139,6 @@ export async function readParts(
     tensors.set(name, adopt(dtype, shape, destination!.bytes!.subarray(byteOffset, byteOffset + byteLength)));
   }
   return tensors as Map<string, Tensor>;
-}
-
-async function fillAtOnce(job: Job, arenas: readonly Arena[]): Promise<void> {
-  await pauseIfDue();
-  for (const { tensors, bytes } of arenas) {
-    fillSync(tensors.map(({ expression, byteOffset }) => wholePiece(expression, byteOffset)), bytes!);
-  }
-  job.advance(job.survey.totalBytes);
 }
 
 /** With a list for each arena, chunks are whole huge pages. A server is better asked for neighbours together. */

@@ -4,7 +4,7 @@ import { test } from "node:test";
 import { gzipSync } from "node:zlib";
 import fc from "fast-check";
 import { deserialize, DTYPES, serialize, Tensor, TensorfileError } from "../../src/core.ts";
-import { matchEntries } from "../../src/format/compact_header.ts";
+import { matchEntries } from "../../src/format/usual_entries.ts";
 import { scanHeader } from "../../src/format/header_scanner.ts";
 import { byteLengthOf } from "../../src/format/shape.ts";
 import { assertSameBytes, assertSameTensors, entry, f32, rawFile, SEEDED } from "../support.ts";
@@ -197,7 +197,7 @@ test("a mutated header is refused with a TensorfileError, or read as JSON.parse 
   assert(accepted > 100);
 });
 
-/** Entries with many forms, in each order of their fields that the short cuts take. */
+/** Entries with many forms, in each order of their fields that the kernel takes. */
 function manyRows(count) {
   let end = 0;
   return Array.from({ length: count }, (_, i) => {
@@ -226,17 +226,13 @@ function rowsOf({ list, formAt, offsets }) {
 for (const [spelling, spell] of Object.entries(SPELLINGS)) {
   const membersOf = (rows) => spell(Object.fromEntries(rows)).slice(1, -1).trim();
 
-  test(`the short cuts take all of a short or a long header that is ${spelling}`, () => {
+  test(`the kernel takes all of a short or a long header that is ${spelling}`, () => {
     for (const count of [3, 9000]) {
       const rows = manyRows(count);
       const text = membersOf(rows);
       const run = matchEntries(Buffer.from(`${text} }  `));
       assert.deepEqual([rowsOf(run), run.byteLength], [rows, Buffer.byteLength(text)]);
-      // Only the kernel indexes names.
-      assert.deepEqual(
-        run.names && rows.map(([name]) => run.names.indexOf(name)),
-        count > 3 ? [...rows.keys()] : undefined,
-      );
+      assert.deepEqual(rows.map(([name]) => run.names.indexOf(name)), [...rows.keys()]);
       for (const name of ["a\\n", "a\n"]) {
         assert.equal(matchEntries(Buffer.from(`${text},"${name}":${W}}`)).byteLength, run.byteLength, name);
       }
@@ -245,7 +241,7 @@ for (const [spelling, spell] of Object.entries(SPELLINGS)) {
           code: "invalid-header",
         });
       }
-      for (const name of ["absent", "x".repeat(1e6), 1]) assert.equal(run.names?.indexOf(name) ?? -1, -1);
+      for (const name of ["absent", "x".repeat(1e6), 1]) assert.equal(run.names.indexOf(name), -1);
     }
   });
 
@@ -269,7 +265,7 @@ for (const [spelling, spell] of Object.entries(SPELLINGS)) {
   });
 }
 
-test("the short cuts leave every fault to the scanner", () => {
+test("the kernel leaves every fault to the scanner", () => {
   const faults = [
     ...["[2.0]", "[2e0]", "[-0]", "[02]", "[9007199254740993]", '["2"]', "[2,]", "[1 2]"].map((to) => ["[2]", to]),
     ...["[0]", "[0,2,]", "[0,2,4]", "[00,2]", "[0,\v2]", "[0,\u00a02]", "[0,2"].map((to) => ["[0,2]", to]),
