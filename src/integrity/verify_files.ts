@@ -51,6 +51,7 @@ export async function verifyFiles(model: string | URL, options: VerifyFilesOptio
   const path = toPath(model);
   const key = keyOf(options, "public")!;
   const { signature = bundlePathOf(path) } = options;
+  // The signature may be one of the files of an interrupted commit.
   finishCommit(isFolder(path) ? path : dirname(path));
   const check = {
     ...options,

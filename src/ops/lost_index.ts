@@ -17,6 +17,7 @@ import { isFolder, visibleNames } from "../io/files/folder.ts";
 import { openIndex } from "../io/files/index_file.ts";
 import { within } from "../io/files/paths.ts";
 import { diskPlace } from "../io/files/place.ts";
+import { finishCommit } from "../io/files/recovery.ts";
 import { codeOf, exists } from "../io/files/system_error.ts";
 import { chooseAmong, modelsIn, ofVariant } from "../open/folder.ts";
 
@@ -37,6 +38,8 @@ export function shardSetAt(path: string, variant: string | undefined): ShardSet 
   const index = isFolder(path) ? indexIn(path, variant) : path;
   if (!isIndexPath(index)) return undefined;
   const folder = dirname(index);
+  // The index may only have been set aside by a write that was interrupted.
+  finishCommit(folder);
   const rows = rowsOf(index);
   const named = [...new Set(rows?.values())];
   const numbered = visibleNames(folder).filter((name) =>

@@ -8,7 +8,7 @@ import { setTimeout } from "node:timers/promises";
 import { open, save, serialize } from "../../mod.ts";
 import { tryLock } from "../../src/io/files/folder_lock.ts";
 import { finishCommit } from "../../src/io/files/recovery.ts";
-import { generateKeys, verifyFiles } from "../../src/integrity/mod.ts";
+import { generateKeys, signDetached, verifyFiles } from "../../src/integrity/mod.ts";
 import { saveModel } from "../../src/ops/mod.ts";
 import { serveHub } from "../hub.ts";
 import { llama } from "../small_models.ts";
@@ -278,6 +278,34 @@ test("a writer finishes an interrupted commit first, and so overwrites nothing u
   assert.deepEqual(filesOf(at("set"), { hidden: true }), filesOf(at("new")));
 });
 
+test("every command that reads finishes an interrupted commit, whatever it is given", WITH_CC, async () => {
+  for (
+    const line of [
+      "inspect set",
+      "stats set/model.safetensors",
+      "validate set",
+      "audit set",
+      "repair set --in-place",
+      "cast set -t F32 -o set/ --force",
+    ]
+  ) {
+    using at = await interrupted(1);
+    at.cli(line);
+    assert.deepEqual(filesOf(at("set"), { hidden: true }), filesOf(at("new")), line);
+  }
+});
+
+test("a journal cannot add a file to a folder after that has been verified", async () => {
+  using at = workplace();
+  const { privateKey, publicKey } = generateKeys();
+  await putModel(at, "set", 1, { "sub/a.txt": "" });
+  await signDetached(at("set"), { key: privateKey });
+  const [placed, waiting] = [1, 2].map(() => `.tensorfile-${crypto.randomUUID()}.tmp`);
+  const phases = [[{ from: placed, to: "a.txt" }, { from: waiting, to: "modeling.py" }]];
+  at.put(under("set/sub", { [waiting]: "pass", [JOURNAL]: JSON.stringify({ closesFolder: false, phases }) }));
+  await assert.rejects(verifyFiles(at("set"), { key: publicKey }), { code: "integrity", message: /modeling\.py/ });
+});
+
 test("finishing can itself be killed at any step", WITH_CC, async () => {
   for (let step = 1;; step++) {
     using at = await interrupted(0);
@@ -322,9 +350,7 @@ test("a reader waits for a living writer that has closed the folder", WITH_CC, a
   const lock = tryLock([at("set")]);
   const reader = start(script(
     at,
-    `const { finishCommit } = await import("${new URL("../../src/io/files/recovery.ts", import.meta.url)}");
-    fs.writeSync(1, "ready");
-    finishCommit("set");
+    `fs.writeSync(1, "ready");
     assert.equal(open("set").get("t0").data[0], 2);`,
   ));
   await once(reader.stdout, "data");

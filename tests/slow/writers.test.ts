@@ -106,6 +106,29 @@ test("whole models that race leave one's weights with its own companions, and no
   }
 });
 
+test("a reader always opens a folder that another process keeps replacing with its companions", async () => {
+  using at = workplace();
+  for (const value of [1, 2]) {
+    await save(at(`in${value}/`), filled(value), { maxShardSize: value === 1 ? 8 : 99 });
+    at.put({ [`in${value}/config.json`]: `{"of":${value}}` });
+  }
+  cpSync(at("in1"), at("m"), { recursive: true });
+  let result;
+  runAsync(script(
+    at,
+    `const { saveModel } = await import("${new URL("../../src/ops/mod.ts", import.meta.url)}");
+    for (let i = 0; i < 100; i++) await saveModel("m/", open("in" + (1 + i % 2)), { keepShards: true });`,
+  )).then((ended) => {
+    result = ended;
+  });
+  const seen = new Set();
+  while (!result) {
+    seen.add(String(valuesIn(at("m"))));
+    await setTimeout(0);
+  }
+  assert.deepEqual([result.status, result.stderr, [...seen].sort()], [0, "", ["1", "2"]]);
+});
+
 test("of writers that may not overwrite, exactly one succeeds", async () => {
   using at = workplace();
   const ROUNDS = 40;

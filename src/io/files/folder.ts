@@ -69,7 +69,12 @@ export function bundlePathOf(path: string): string {
 
 /** The names in a folder, in order, without the hidden ones. */
 export function visibleNames(folder: string): string[] {
-  return listed(folder, (path) => readdirSync(path)).filter((name) => !name.startsWith(".")).sort();
+  return allNames(folder).filter((name) => !name.startsWith("."));
+}
+
+/** The same with the hidden ones. */
+export function allNames(folder: string): string[] {
+  return listed(folder, (path) => readdirSync(path)).sort();
 }
 
 /** A file, a folder or a link below a folder. */

@@ -2,11 +2,12 @@ import { dirname, normalize, relative, sep } from "node:path";
 import { explain } from "../../format/errors.ts";
 import { type Listing, listWith, type Reader } from "../../listing/listing.ts";
 import type { Place } from "../place.ts";
-import { isFolder, visibleNames } from "./folder.ts";
+import { isFolder } from "./folder.ts";
 import { openIndex, shardsNamedBy } from "./index_file.ts";
 import { leadsOut } from "./links.ts";
 import { OpenFile, readWhole } from "./open_file.ts";
 import { anchored, within } from "./paths.ts";
+import { committedNames } from "./recovery.ts";
 import { Windows } from "./windows.ts";
 
 /**
@@ -27,7 +28,7 @@ export function diskPlace({ mmap = true } = {}): Place {
     leadsOut,
     readSmall: readWhole,
     list(folder) {
-      const names = listed.get(folder) ?? visibleNames(folder);
+      const names = listed.get(folder) ?? committedNames(folder);
       listed.set(folder, names);
       return {
         files: names,

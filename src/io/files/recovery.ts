@@ -3,6 +3,7 @@
 import { isAllowed } from "../../../ffi/runtime.ts";
 import { type ErrorCode, explain, Fault, type TensorfileError } from "../../format/errors.ts";
 import { quote } from "../../format/text.ts";
+import { allNames } from "./folder.ts";
 import { type FolderLock, isLocked, isLockedByThisThread, lockPause, tryLock } from "./folder_lock.ts";
 import {
   clearUp,
@@ -25,20 +26,19 @@ import { JOURNAL_NAME } from "./scratch_names.ts";
 import { sweep } from "./sweep.ts";
 import { codeOf, isPresent, systemError } from "./system_error.ts";
 
+const MAX_LISTINGS = 4;
+
 /**
  * Makes the folder at `path` whole before it is read: finishes a commit that was interrupted there, or waits for one that has closed
- * the folder. Returns whether there was one. Otherwise it costs one `stat`.
+ * the folder. Where there is none, that costs one `stat`.
  */
-export function finishCommit(path: string): boolean {
+export function finishCommit(path: string): void {
   // Deno and Node can allow a program one file without its folder.
-  if (!isAllowed({ name: "read", path: within(path, JOURNAL_NAME) }) || !hasJournal(path)) return false;
+  if (!isAllowed({ name: "read", path: within(path, JOURNAL_NAME) }) || !hasJournal(path)) return;
   const folder = anchored(path);
   const root = journalFolderOf(folder);
   const journal = readJournal(root);
-  if (!journal || !("phases" in journal) || !journal.closesFolder) {
-    finishIfIdle(folder);
-    return true;
-  }
+  if (!journal || !("phases" in journal) || !journal.closesFolder) return finishIfIdle(folder);
   if (isLockedByThisThread(root)) throw cannotFinish(folder, "it is being replaced. Try again.", "file-changed");
   try {
     runBlocking(recover(folder));
@@ -46,7 +46,17 @@ export function finishCommit(path: string): boolean {
     // A user who may not write there can still read a folder in which no rename is left to do.
     if (codeOf(error) !== "io-error" || remainingRenames(root, journal).length > 0) throw error;
   }
-  return true;
+}
+
+/** The visible names in `folder`, from a listing that was not made in the middle of a commit that closes it. */
+export function committedNames(folder: string): string[] {
+  let names = allNames(folder);
+  // The journal of a commit that keeps the folder open is not waited for, so it may still be there after the last try.
+  for (let tries = 0; tries < MAX_LISTINGS && names.includes(JOURNAL_NAME); tries++) {
+    finishCommit(folder);
+    names = allNames(folder);
+  }
+  return names.filter((name) => !name.startsWith("."));
 }
 
 /** Finishes an interrupted commit if that needs no waiting. It does not fail. */

@@ -2,10 +2,11 @@
 import { posix } from "node:path";
 import { isWeightsName } from "../../format/file_kinds.ts";
 import { isIndexPath } from "../../format/shard_index.ts";
-import { walkTree } from "./folder.ts";
+import { type TreeEntry, walkTree } from "./folder.ts";
 import { shardsNamedBy } from "./index_file.ts";
 import { headAt } from "./open_file.ts";
-import { JOURNAL_NAME, parseScratchName } from "./scratch_names.ts";
+import { finishCommit } from "./recovery.ts";
+import { parseScratchName } from "./scratch_names.ts";
 
 /** A file, or a link of any kind. */
 export interface ListedFile {
@@ -26,7 +27,13 @@ const APPLE_DOUBLE = "\x00\x05\x16\x07";
 
 /** Lists a folder in the order of its names, hidden ones too. A link to a folder is listed, and not followed. */
 export function listFiles(folder: string): ListedFile[] {
-  const found = [...walkTree(folder, () => true)].filter(({ entry }) => !entry.isDirectory())
+  // An interrupted commit is finished first, or it would add files after they were checked. If it cannot be, its journal is listed.
+  const enters = ({ path }: TreeEntry): boolean => {
+    finishCommit(path);
+    return true;
+  };
+  finishCommit(folder);
+  const found = [...walkTree(folder, enters)].filter(({ entry }) => !entry.isDirectory())
     .map(({ name, path, entry }) => ({ name, path, isLink: entry.isSymbolicLink() }));
   const shards = new Set(
     found.filter(({ name }) => isIndexPath(name)).flatMap(({ name, path }) =>
@@ -42,7 +49,7 @@ export function listFiles(folder: string): ListedFile[] {
 function clutterOf({ name, path }: Pick<ListedFile, "name" | "path">): string | undefined {
   const last = posix.basename(name);
   if (
-    last === ".DS_Store" || last === JOURNAL_NAME || parseScratchName(last) ||
+    last === ".DS_Store" || parseScratchName(last) ||
     (last.startsWith("._") && headAt(path).startsWith(APPLE_DOUBLE))
   ) return name;
   return isWeightsName(last) ? undefined : RECORDS.exec(name)?.[0];
