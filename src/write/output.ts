@@ -1,7 +1,7 @@
 import { withBuffer } from "../engine/buffers.ts";
 import { type Chunk, chunksOf, type Placement, type Stretch } from "../engine/chunks.ts";
 import type { Job } from "../engine/job.ts";
-import type { Resolved, Source } from "../engine/source.ts";
+import type { ByteSource, Resolved, Source } from "../engine/source.ts";
 import type { Piece } from "../engine/task.ts";
 import { TUNING } from "../engine/tuning.ts";
 import type { Layout } from "../format/header_writer.ts";
@@ -182,11 +182,14 @@ async function writeUnchanged({ pieces, byteOffset, byteLength }: Stretch, sink:
     }
     return true;
   }
-  const [{ expression, start }] = pieces;
-  if (pieces.length > 1 || !isPlain(expression)) return false;
-  const { source } = expression;
-  if (source instanceof Uint8Array) return false;
-  const copied = sink.copy?.(source, { byteOffset: expression.byteOffset + start, byteLength }, byteOffset) ?? false;
-  if (copied) source.verify?.();
-  return copied;
+  const isInFile = ({ expression }: Piece): boolean =>
+    isPlain(expression) && !(expression.source instanceof Uint8Array);
+  if (!isLong || !pieces.every(isInFile)) return false;
+  // If one copy fails, the whole stretch is staged. That writes the earlier pieces again, to the same places.
+  return pieces.every(({ expression, start, end, at }) => {
+    const { source, byteOffset: from } = expression as Bytes<ByteSource>;
+    const copied = sink.copy?.(source, { byteOffset: from + start, byteLength: end - start }, byteOffset + at);
+    if (copied) source.verify?.();
+    return copied;
+  });
 }

@@ -131,11 +131,11 @@ class ModelReader {
 
   #readNode(node: Field): void {
     const cursor = this.#cursor;
-    let output = "";
+    let output: Field | undefined;
     let operator = "";
     let domain = "";
     for (const field of fieldsOf(cursor, delimited(node))) {
-      if (field.number === NODE.output) output = stringOf(cursor, field);
+      if (field.number === NODE.output) output = field;
       else if (field.number === NODE.operator) operator = stringOf(cursor, field);
       else if (field.number === NODE.domain) domain = stringOf(cursor, field);
       else if (field.number === NODE.attribute) this.#readAttribute(field, output);
@@ -148,13 +148,16 @@ class ModelReader {
     checkCount(this.#called.size);
   }
 
-  #readAttribute(attribute: Field, output: string): void {
+  #readAttribute(attribute: Field, output: Field | undefined): void {
     const { nonStateTensors, dataFiles } = this.#container;
     for (const field of fieldsOf(this.#cursor, delimited(attribute))) {
       if (field.number === ATTRIBUTE.graph || field.number === ATTRIBUTE.graphs) this.#subgraphs.push(delimited(field));
       const isTensor = field.number === ATTRIBUTE.tensor || field.number === ATTRIBUTE.tensors;
       if (isTensor && readTensor(this.#reading, field).elements >= LEAST_WEIGHT_ELEMENTS) {
-        nonStateTensors.push({ path: output, what: "a constant of a node, and no initializer" });
+        nonStateTensors.push({
+          path: output ? stringOf(this.#cursor, output) : "",
+          what: "a constant of a node, and no initializer",
+        });
       }
       checkCount(Math.max(this.#subgraphs.length, nonStateTensors.length, dataFiles.size));
     }

@@ -50,10 +50,12 @@ function valueAt(cursor: Cursor, wireType: number): Range {
 /** Rounded past 2^53, so a negative number is one of about 2^64. */
 function readVarint(cursor: Cursor): number {
   let value = 0;
+  let scale = 1;
   for (let i = 0; i < MAX_VARINT_BYTES; i++) {
     const byte = cursor.u8();
-    value += (byte & 0x7f) * 2 ** (7 * i);
+    value += (byte & 0x7f) * scale;
     if (byte < 0x80) return value;
+    scale *= 0x80;
   }
   throw corrupt(`the number before byte ${cursor.position} has more than ${MAX_VARINT_BYTES} bytes`);
 }
