@@ -74,7 +74,7 @@ export function notesOf(model: Pick<AnyModel, "summary">): string[] {
   }
   if (unread.length > 0) notes.push(`Did not read ${quoteSome(unread, 3)}.`);
   if (choices.length > 0) {
-    notes.push(`Kept every part. To take one, use --select with: ${escapeText(choices.slice(0, 20).join(", "))}.`);
+    notes.push(`Kept every part. To take one, use --select with one of ${quoteSome(choices, 20)}.`);
   }
   if (suggestions.length > 0) notes.push(adviceOf(suggestions).trim());
   return notes;

@@ -21,6 +21,8 @@ const SPARSE_VALUES = 1;
 const MAX_COUNT = 1_000_000;
 /** A smaller constant is a shape or a setting, and not worth a mention. */
 const LEAST_WEIGHT_ELEMENTS = 256;
+/** A shorter tensor has room neither for so many elements nor for the name of a file. Most constants are such. */
+const LEAST_WEIGHT_BYTES = 17;
 /** The domains whose operators ONNX Runtime has built in. */
 const BUILT_IN_DOMAIN =
   /^(?:|ai\.onnx(?:\.ml|\.training|\.preview(?:\.training)?)?|com\.microsoft(?:\.nchwc)?|com\.ms\.internal\.nhwc)$/;
@@ -153,7 +155,7 @@ class ModelReader {
     for (const field of fieldsOf(this.#cursor, delimited(attribute))) {
       if (field.number === ATTRIBUTE.graph || field.number === ATTRIBUTE.graphs) this.#subgraphs.push(delimited(field));
       const isTensor = field.number === ATTRIBUTE.tensor || field.number === ATTRIBUTE.tensors;
-      if (isTensor && readTensor(this.#reading, field).elements >= LEAST_WEIGHT_ELEMENTS) {
+      if (isTensor && field.end - field.start >= LEAST_WEIGHT_BYTES && readTensor(this.#reading, field).elements >= LEAST_WEIGHT_ELEMENTS) {
         nonStateTensors.push({
           path: output ? stringOf(this.#cursor, output) : "",
           what: "a constant of a node, and no initializer",
