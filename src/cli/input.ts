@@ -2,7 +2,7 @@
 
 import { wrappersOf } from "../architectures/wrappers.ts";
 import type { JobOptions } from "../engine/job_options.ts";
-import { escapeText, quote, quoteSome } from "../format/text.ts";
+import { quote, quoteSome } from "../format/text.ts";
 import { adviceOf, NOT_SELECTED } from "../formats/advice.ts";
 import { isUrl, openInput } from "../open/input.ts";
 import type { InputRequest } from "../open/open_model.ts";

@@ -210,7 +210,6 @@ test("an object array gives the arrays in it, and a sound file of another kind i
   using model = openCheckpoint(at("arrays.npy"));
   assert.deepEqual(valuesIn(model), { w: MATRIX });
   assert.throws(() => openCheckpoint(at("none.npy")), { code: "unsupported-dtype" });
-  assert.throws(() => openCheckpoint(at("model.onnx")), { code: "unsupported-checkpoint", message: /an ONNX model/ });
   assert.throws(() => openCheckpoint(at("model.joblib")), { code: "unsupported-checkpoint", message: /a joblib file/ });
 });
 

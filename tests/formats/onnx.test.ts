@@ -9,7 +9,7 @@ import { serveHub } from "../hub.ts";
 import { withVariables } from "../io/variables.ts";
 import * as make from "../onnx.ts";
 import { serve } from "../server.ts";
-import { f32, hasSymlinks, workplace } from "../support.ts";
+import { CLI, f32, hasSymlinks, runAsync, workplace } from "../support.ts";
 
 const { bytes, external, floats, initializer, node, onnx, raw, varint } = make;
 const FILES = { "model.onnx": make.EVERY_STORAGE, "data/w.bin": make.EVERY_STORAGE_DATA };
@@ -44,6 +44,8 @@ test("initializers are read in every storage, from a path, a URL or blobs, with 
     assert.deepEqual(await contentOf(model), EXPECTED);
     assert.deepEqual([model.summary.format, model.metadata.author], ["onnx", "someone"]);
   }
+  const audited = await runAsync([...CLI, "audit", url], { cwd: at() });
+  assert.equal(audited.status, 0, audited.stdout + audited.stderr);
   using model = await openModel(at("model.onnx"));
   assert.deepEqual([model.info("outside").byteOffset, model.get("outside").data[1]], [4, 8]);
 });

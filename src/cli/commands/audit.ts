@@ -2,6 +2,7 @@ import { counted, escapeText, quoteSome } from "../../format/text.ts";
 import { ALLOWANCES, type Audit, audit as auditPath } from "../../ops/audit/audit.ts";
 import type { Declaration } from "../../ops/audit/declarations.ts";
 import type { Command, Report } from "../command.ts";
+import { messageWithFlags } from "../flags.ts";
 import { withLocalCopy } from "../local_copy.ts";
 import { shortened, table } from "../text.ts";
 import { coverageOf, DETACHED_OPTIONS, KEY_OPTIONS, ONLY_WEIGHTS_OPTION, trustOf } from "../trust.ts";
@@ -25,6 +26,19 @@ function loadingLines({ loading }: Audit): string[] {
     ]),
     ...documents > 0 ? [`  and ${counted(documents, "document")}: configuration, text or pictures`] : [],
   ];
+}
+
+/** `result` with the command's flags in the messages that it has from the library. */
+function withFlags(result: Audit): Audit {
+  const translate = (text: string): string => messageWithFlags(text, audit);
+  const inDetail = <Row extends { detail: string }>(row: Row): Row => ({ ...row, detail: translate(row.detail) });
+  return {
+    ...result,
+    loading: result.loading.map(inDetail),
+    origin: result.origin.map((row) => row.status === "failed" ? { ...row, value: translate(row.value) } : row),
+    numbers: { ...result.numbers, findings: result.numbers.findings.map(inDetail) },
+    objections: result.objections.map(translate),
+  };
 }
 
 function reportOf(result: Audit): Report {
@@ -88,19 +102,10 @@ export const audit: Command = {
     const allow = args.all("allow").flatMap((list) => list.split(","));
     const key = args.has("key") ? trustOf(args).key : undefined;
     const requireLicence = args.has("require-license");
+    const options = { allow, requireLicence, key, dequantize: args.has("dequantize"), ...coverageOf(args) };
     return await withLocalCopy(
       { input: args.operands[0], wanted: /./, job },
-      async (path) =>
-        reportOf(
-          await auditPath(path, {
-            allow,
-            requireLicence,
-            key,
-            dequantize: args.has("dequantize"),
-            ...coverageOf(args),
-            ...job(),
-          }),
-        ),
+      async (path) => reportOf(withFlags(await auditPath(path, { ...options, ...job() }))),
     );
   },
 };

@@ -5,12 +5,10 @@ import { tmpdir } from "node:os";
 import { dirname, join, sep } from "node:path";
 import type { JobOptions } from "../../engine/job_options.ts";
 import { explain, Fault, TensorfileError } from "../../format/errors.ts";
-import { isIndexPath, staysInside } from "../../format/shard_index.ts";
+import { staysInside } from "../../format/shard_index.ts";
 import { isFitName, UNFIT_NAME } from "../files/file_names.ts";
 import { isFolder, removeTree } from "../files/folder.ts";
 import { systemError } from "../files/system_error.ts";
-import { siteOf } from "../web/address.ts";
-import { WebPlace } from "../web/place.ts";
 import { RemoteFile } from "../web/remote_file.ts";
 import type { Site } from "../web/site.ts";
 import { piecesOf } from "../web/whole_file.ts";
@@ -83,31 +81,5 @@ export class TemporaryCopies implements Disposable {
 
   [Symbol.dispose](): void {
     if (this.#folder && isFolder(this.#folder)) removeTree(this.#folder);
-  }
-}
-
-/** Downloads a file, an index with its shards, or the `wanted` paths in a folder on the Hub. `path` stands for the URL. */
-export async function copyOf(
-  url: string,
-  { wanted, ...job }: JobOptions & { wanted: RegExp },
-): Promise<{ copies: TemporaryCopies; path: string }> {
-  const site = siteOf(url, {});
-  const { path } = site;
-  const prefix = path && `${path}/`;
-  const copies = new TemporaryCopies(site, job);
-  using place = new WebPlace(site, job.signal);
-  try {
-    const files = await place.listAll();
-    const isFile = !files || files.includes(path);
-    const index = isFile && isIndexPath(path) ? await place.openIndex(path) : undefined;
-    const paths = isFile
-      ? [path, ...Array.from(index?.weightMap.values() ?? [], (shard) => place.within(place.folderOf(path), shard))]
-      : files.filter((file) => file.startsWith(prefix) && wanted.test(file.slice(prefix.length)));
-    if (paths.length === 0) throw new Fault("file-not-found", "it names no file to read.");
-    for (const each of paths) await copies.fetch(each);
-    return { copies, path: copies.pathOf(path) };
-  } catch (error) {
-    copies[Symbol.dispose]();
-    throw explain("download", error, site.nameOf(path));
   }
 }

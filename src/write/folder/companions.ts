@@ -51,7 +51,10 @@ export async function sortCompanions<File extends FolderFile>(
       ? -1
       : steps.slice(0, -1).findIndex((step) => reasonOfFolder(step));
     const reason = depth >= 0 ? reasonOfFolder(steps[depth]) : await reasonOfFile(file, weights) ?? whyUnfit(file.name);
-    if (reason) left.set(depth >= 0 ? `${steps.slice(0, depth + 1).join("/")}/` : file.name, reason);
+    // A folder is reported as a whole, unless the model's own files are in it.
+    const folder = `${steps.slice(0, depth + 1).join("/")}/`;
+    const isWholeFolder = depth >= 0 && !weights.own.values().some((name) => name.startsWith(folder));
+    if (reason) left.set(isWholeFolder ? folder : file.name, reason);
     else taken.push(file);
   }
   return { taken, left: Array.from(left, ([name, reason]) => ({ name, reason })) };
