@@ -18,6 +18,8 @@ export interface CommandUsage {
   /** Their names. A last one that ends in `...` may repeat. */
   readonly operands: readonly string[];
   readonly options: Readonly<Record<string, FlagSpec>>;
+  /** Lines of its help, after the options. */
+  readonly details?: readonly string[];
   readonly examples: readonly string[];
 }
 

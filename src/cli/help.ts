@@ -2,7 +2,7 @@ import { type CommandUsage, COMMON_OPTIONS } from "./arguments.ts";
 import { table } from "./text.ts";
 
 /** The `--help` of the command `name`. */
-export function helpOf(name: string, { summary, operands, options, examples }: CommandUsage): string[] {
+export function helpOf(name: string, { summary, operands, options, details, examples }: CommandUsage): string[] {
   const rows = Object.entries({ ...options, ...COMMON_OPTIONS })
     .map(([long, { short, value, help }]) => [`  ${short ? `-${short},` : "   "} --${long} ${value ?? ""}`, help]);
   return [
@@ -12,6 +12,7 @@ export function helpOf(name: string, { summary, operands, options, examples }: C
     "",
     ...table(rows),
     "",
+    ...details ? [...details, ""] : [],
     examples.length > 1 ? "Examples:" : "Example:",
     ...examples.map((example) => `  tensorfile ${name} ${example}`),
   ];

@@ -76,6 +76,15 @@ export const diff: Command = {
     dequantize: { help: "compare the values of quantized weights, which gives the error of a quantization" },
     ...INPUT_OPTIONS,
   },
+  details: [
+    "After a summary come the tensors that could not be compared, those that differ by a NaN or an infinity,",
+    "and the rest by falling relative error: the L2 norm of the differences over that of the left tensor.",
+    "Without --atol or --rtol, every bit counts. With one, values are compared as by NumPy's isclose, and NaN",
+    "equals NaN.",
+    "",
+    "A line starts with - for a tensor on the left only, + on the right only, ~ for one that differs, and = for",
+    "one within the tolerance.",
+  ],
   examples: ["before.safetensors after.safetensors", "full/ half/ --ignore-dtype --rtol 0.004"],
   troubleStatus: 2,
   async run(args, job) {

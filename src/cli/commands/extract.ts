@@ -16,6 +16,11 @@ export const extract: Command = {
     ...INPUT_OPTIONS,
     ...MODEL_OUTPUT_OPTIONS,
   },
+  details: [
+    "Repeated --rename rules apply in turn, each to the result of the one before. --axis 1 cuts every tensor",
+    "that has that axis. With patterns, a tensor that none matches stays whole. The scales of a quantized",
+    "weight follow it, whatever the rules say of them.",
+  ],
   examples: [
     "model.safetensors --include 'encoder.*' --rename 'encoder.*=*' -o encoder.safetensors",
     "hf://openai-community/gpt2 --rank 1 --world-size 4 --axis '*c_proj.weight=0' --axis '*.c_*=-1' -o rank1.safetensors",

@@ -10,6 +10,11 @@ export const hash: Command = {
   summary: "Print each file's SHA-256, its ModelSpec and kohya hash, and AutoV2 and AutoV3, from one read",
   operands: ["INPUT..."],
   options: VARIANT_OPTION,
+  details: [
+    "SHA-256 is of the whole file, as the Hub shows it. The ModelSpec and kohya hash is of everything after the",
+    "header, with and without 0x, so it covers no name, dtype or shape. AutoV2 and AutoV3 are CivitAI's: the",
+    "first 10 digits of the former, and the first 12 of the latter.",
+  ],
   examples: ["lora.safetensors"],
   async run(args, job) {
     const files: FileHashes[] = [];

@@ -51,6 +51,16 @@ export const merge: Command = {
     ...MODEL_OUTPUT_OPTIONS,
     output: { ...OUTPUT_OPTIONS.output, help: "a file, or a folder" },
   },
+  details: [
+    "A name that two inputs have is an error, unless --axis or --replace says what to do. With either, the",
+    "other files of the first input's folder go along, unless a replacement has another shape.",
+    "",
+    "With --axis, a tensor that has no axis must be equal in all ranks. Quantized weights with scales are",
+    "refused, and so is an order such as a shell's rank1 rank10 rank2.",
+    "",
+    "With --replace, an input that replaces nothing is an error. A quantized weight is replaced with all its",
+    "companions or not at all.",
+  ],
   examples: [
     "llama/ --lora adapter/ --strength 0.8 -o merged/",
     "sharded/ -o model.safetensors",

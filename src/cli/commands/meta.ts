@@ -40,6 +40,11 @@ export const meta: Command = {
     ...MODEL_OUTPUT_OPTIONS,
     ...IN_PLACE_OPTION,
   },
+  details: [
+    "--delete spares the key format, and a file's first key brings format=pt with it, because loaders refuse",
+    "metadata without that. --json prints what --from-json reads. A JSON file must be UTF-8, with or without a",
+    "byte-order mark.",
+  ],
   examples: [
     "lora.safetensors --json > metadata.json",
     "lora.safetensors --set license=mit --delete 'ss_*' --in-place",

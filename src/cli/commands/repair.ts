@@ -16,6 +16,13 @@ export const repair: Command = {
     ...MODEL_OUTPUT_OPTIONS,
     ...IN_PLACE_OPTION,
   },
+  details: [
+    "It lists each change, and makes up no data: a shape that disagrees with its range stays an error. Metadata",
+    "that is not a string becomes its JSON text, and tensors that share a range get their own copies.",
+    "",
+    "An index that is missing, damaged or out of date is rebuilt from the numbered shards beside it, which must",
+    "all be there. With --in-place, only the index is written if nothing else is wrong.",
+  ],
   examples: [
     "broken.safetensors -o mended.safetensors",
     "partial.safetensors --salvage -o rest.safetensors",

@@ -15,6 +15,9 @@ export const schema: Command = {
     ...INPUT_OPTIONS,
     force: OUTPUT_OPTIONS.force,
   },
+  details: [
+    "It writes exact lengths, and folds layers that are alike into a repeat. Put names where a length may vary.",
+  ],
   examples: ["gpt2 -o gpt2.schema.json", "gpt2 --typescript"],
   async run(args) {
     const path = args.one("output");
