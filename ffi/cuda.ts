@@ -79,7 +79,7 @@ export class Driver {
 
   /** Makes a call whose first parameter is where its result goes. */
   make(name: CudaCall, ...values: CudaArgument[]): number {
-    const result = new Result();
+    const result = new OutParameter();
     this.call(name, result.bytes, ...values);
     return result.value;
   }
@@ -92,7 +92,7 @@ export class Driver {
 
   /** A status as cuda.h spells it. */
   nameOf(status: number): string {
-    const text = new Result();
+    const text = new OutParameter();
     if (this.attempt("cuGetErrorName", status, text.bytes) !== 0) return `the unknown error ${status}`;
     return untilNul(this.#libc.runtime.borrow(text.value, MAX_NAME_BYTES));
   }
@@ -105,7 +105,7 @@ export class Driver {
 }
 
 /** Room for an integer or a handle that the driver writes. */
-export class Result {
+export class OutParameter {
   readonly bytes: Uint8Array = new Uint8Array(new ArrayBuffer(8));
 
   get value(): number {

@@ -17,7 +17,7 @@ let words: BigUint64Array | undefined;
 
 /** Whether `bytes`, which lie in a mapping of a file, are known never to have been written to. */
 export function isUnedited(bytes: Uint8Array): boolean {
-  // Ordinary memory must count as a copy. An emulator may look at other addresses than ours.
+  // A self-test: anonymous memory must be reported as a copy. Under an emulator, the kernel sees other addresses than we do.
   canScan ??= isAllowed({ name: "read", path: PAGEMAP }) &&
     countCopies(new Uint8Array(new ArrayBuffer(1)).fill(1)) === 1;
   return canScan && countCopies(bytes) === 0;

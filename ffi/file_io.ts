@@ -45,9 +45,9 @@ function withMapping(range: FileRange, use: (libc: Native, address: number) => b
  * Whether the page near `byteOffset` is known to be absent from the page cache. The file's first page must have been read.
  * Asking may load that page, so another one should be asked about the next time.
  *
- * A read that refuses to wait for the disk tells anyone. Some file systems refuse it outright, and then it fails for the
- * first page too. `mincore` is left for those: it needs a mapping, which stalls the other threads' page faults, and it
- * calls every page cached for a user who neither owns the file nor may write to it.
+ * It tries a read with `RWF_NOWAIT`, which fails for an uncached page. Some file systems refuse that flag, which shows in a
+ * failure for the first page too. Only then is `mincore` used: it needs a mapping, which stalls the other threads' page
+ * faults, and it calls every page cached for a user who neither owns the file nor may write to it.
  */
 export function isUncached(fd: number, byteOffset: number): boolean {
   const libc = native();

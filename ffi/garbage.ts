@@ -1,5 +1,5 @@
-// Both engines count mapped files as memory in use, and let garbage grow in proportion. These calls keep it bounded. They
-// work without FFI too, and do nothing in a browser.
+// Garbage collections that keep the memory of a job bounded. V8 and JavaScriptCore let garbage grow in proportion to the
+// memory in use, and count mapped files as that. These calls work without FFI too, and do nothing in a browser.
 import { linuxCall, native } from "./libc.ts";
 import { reserve } from "./overlay.ts";
 import { system } from "./runtime.ts";

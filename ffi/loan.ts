@@ -79,9 +79,9 @@ export function copyFrom(address: number, target: Uint8Array): boolean {
 }
 
 /**
- * Fills lent memory through `fill`, which is given a target and the place in the loan that it stands for. Where it can, it
- * has `fill` write to `stage` and then moves the whole huge pages into place, which spares a copy for code that can only
- * write to the stage.
+ * Fills lent memory through `fill`, which is given a target and the offset of that in the loan. Where it can, it has `fill`
+ * write to `stage` and then moves the huge pages into place with `mremap`. That spares a copy for wasm, which can write only
+ * to its own memory.
  */
 export function fillLoan(loan: Loan, stage: Uint8Array, fill: (target: Uint8Array, start: number) => void): void {
   const libc = native()!;

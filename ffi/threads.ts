@@ -1,5 +1,5 @@
 // Under a limit on threads, such as `ulimit -u` or a container's, Deno and Bun abort or hang when they cannot start one
-// of their own. Such a limit also counts other processes' threads, so the room is tried out with threads that do nothing.
+// of their own. Such a limit also counts other processes' threads, so it is probed by starting idle threads.
 import { addressOf, linuxCall, native } from "./libc.ts";
 import { readSystemFile } from "./runtime.ts";
 

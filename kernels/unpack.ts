@@ -129,7 +129,8 @@ function clampProducts(products: usize, values: usize, byteLength: usize): bool 
 
 /**
  * A unit is a row, and gives `(value - zero) * scale + bias` with one scale for each `group` of columns. A third input
- * may add to `zero` or to `bias` for each group, as `terms` says. The last may give the group of each column.
+ * may add to `zero` or to `bias` for each group, as `terms` says. The last may give the group of each column. `onOverflow`
+ * says whether a product that F32 cannot hold is left infinite, refused or saturated.
  */
 export function scaleGroups(
   to: usize,

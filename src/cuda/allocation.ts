@@ -1,4 +1,4 @@
-import { CUDA_ERROR_OUT_OF_MEMORY, Result } from "../../ffi/cuda.ts";
+import { CUDA_ERROR_OUT_OF_MEMORY, OutParameter } from "../../ffi/cuda.ts";
 import { Fault, UsageRangeError } from "../format/errors.ts";
 import { Context } from "./context.ts";
 import { DEVICE_ALIGNMENT } from "./pipeline.ts";
@@ -45,7 +45,7 @@ export class Allocation implements Disposable {
   #allocate(): number {
     const { context, byteLength } = this;
     const { index, name, freeBytes, totalBytes } = context.describe();
-    const address = new Result();
+    const address = new OutParameter();
     const status = byteLength > freeBytes ? undefined : context.enter((cuda) => {
       const status = cuda.attempt("cuMemAlloc_v2", address.bytes, byteLength);
       if (status !== CUDA_ERROR_OUT_OF_MEMORY) cuda.check("cuMemAlloc_v2", status);
@@ -65,5 +65,7 @@ function addressOf({ pointer, byteLength }: DeviceMemory): number {
   if (address > 0 && Number.isSafeInteger(address) && address % DEVICE_ALIGNMENT === 0 && byteLength >= 0) {
     return address;
   }
-  throw new UsageRangeError(`into needs a byteLength, and a pointer that is a multiple of ${DEVICE_ALIGNMENT}.`);
+  throw new UsageRangeError(
+    `The option into needs a byteLength, and a pointer that is a multiple of ${DEVICE_ALIGNMENT}.`,
+  );
 }

@@ -1,4 +1,4 @@
-import { type Driver, driver, Result, unavailable } from "../../ffi/cuda.ts";
+import { type Driver, driver, OutParameter, unavailable } from "../../ffi/cuda.ts";
 import { TensorfileError, UsageRangeError } from "../format/errors.ts";
 
 /** One GPU. */
@@ -39,7 +39,7 @@ export class Context implements Disposable {
     try {
       return use(this.#cuda);
     } finally {
-      this.#cuda.attempt("cuCtxPopCurrent_v2", new Result().bytes);
+      this.#cuda.attempt("cuCtxPopCurrent_v2", new OutParameter().bytes);
     }
   }
 
@@ -47,11 +47,11 @@ export class Context implements Disposable {
   cleanUp(use: (cuda: Driver) => void): void {
     const entered = this.#cuda.attempt("cuCtxPushCurrent_v2", this.#handle) === 0;
     use(this.#cuda);
-    if (entered) this.#cuda.attempt("cuCtxPopCurrent_v2", new Result().bytes);
+    if (entered) this.#cuda.attempt("cuCtxPopCurrent_v2", new OutParameter().bytes);
   }
 
   describe(): DeviceInfo {
-    const total = new Result();
+    const total = new OutParameter();
     const freeBytes = this.enter((cuda) => cuda.make("cuMemGetInfo_v2", total.bytes));
     return { index: this.index, name: this.#cuda.deviceName(this.#device), totalBytes: total.value, freeBytes };
   }

@@ -3,14 +3,14 @@ import type { Dtype } from "../format/dtype.ts";
 import { explain, UsageError } from "../format/errors.ts";
 import { type Description, frozenShape } from "../format/shape.ts";
 import { quote } from "../format/text.ts";
-import { allocateFor, type Planned } from "../listing/read.ts";
+import { allocateFor, type PlannedRead } from "../listing/read.ts";
 import { modelOver } from "../model/in_memory.ts";
 import type { ModelSource } from "../model/model_source.ts";
 import { adopt, type Tensor } from "../tensor/tensor.ts";
 import type { Allocation, DeviceMemory } from "./allocation.ts";
 
-/** What the tensors of one load share. */
-export class Tenancy {
+/** The hold that the tensors of one load have on their allocation. It ends when that is freed, or filled again. */
+export class AllocationLease {
   /** Absent once it is freed, and while a later load has it. */
   allocation: Allocation | undefined;
   /** Why the tensors may not be used any more. */
@@ -37,16 +37,16 @@ export class DeviceTensor implements Description, DeviceMemory {
   readonly byteLength: number;
   readonly #name: string;
   readonly #byteOffset: number;
-  readonly #tenancy: Tenancy;
+  readonly #lease: AllocationLease;
 
   /** @ignore */
-  constructor({ name, expression, byteOffset }: Planned, tenancy: Tenancy) {
+  constructor({ name, expression, byteOffset }: PlannedRead, lease: AllocationLease) {
     this.dtype = expression.dtype;
     this.shape = frozenShape(expression.shape);
     this.byteLength = expression.byteLength;
     this.#name = name;
     this.#byteOffset = byteOffset;
-    this.#tenancy = tenancy;
+    this.#lease = lease;
   }
 
   /** Its `CUdeviceptr`: a multiple of 256, and good for any library that uses the device's primary context. */
@@ -67,15 +67,15 @@ export class DeviceTensor implements Description, DeviceMemory {
   }
 
   #allocation(): Allocation {
-    return this.#tenancy.current(`the tensor ${quote(this.#name)}`);
+    return this.#lease.current(`the tensor ${quote(this.#name)}`);
   }
 }
 
-const tenancies = new WeakMap<DeviceTensors, Tenancy>();
+const leases = new WeakMap<DeviceTensors, AllocationLease>();
 
-/** The inside of `tensors`, for a load that takes their memory over. */
-export function tenancyOf(tensors: DeviceTensors): Tenancy {
-  return tenancies.get(tensors)!;
+/** The lease of `tensors`, for a load that takes their memory over. */
+export function leaseOf(tensors: DeviceTensors): AllocationLease {
+  return leases.get(tensors)!;
 }
 
 /** A model on a GPU, by name. Only `dispose` frees its one allocation, since other code may hold its pointers. */
@@ -86,21 +86,21 @@ export class DeviceTensors extends Map<string, DeviceTensor> implements Disposab
   readonly byteLength: number;
 
   /** @ignore */
-  constructor(tensors: Iterable<Planned>, allocation: Allocation) {
+  constructor(tensors: Iterable<PlannedRead>, allocation: Allocation) {
     super();
-    const tenancy = new Tenancy(allocation);
-    tenancies.set(this, tenancy);
+    const lease = new AllocationLease(allocation);
+    leases.set(this, lease);
     this.device = allocation.context.index;
     this.byteLength = allocation.byteLength;
-    for (const tensor of tensors) this.set(tensor.name, new DeviceTensor(tensor, tenancy));
+    for (const tensor of tensors) this.set(tensor.name, new DeviceTensor(tensor, lease));
   }
 
   /** The tensors as they are on the device, for `save`, `diff` or `statistics` to read in constant memory. */
   asModel(): ModelSource {
     const label = `the model on device ${this.device}`;
-    const tenancy = tenancyOf(this);
-    const { address } = tenancy.current(label);
-    const readIntoSync = (target: Uint8Array, at: number): void => tenancy.current(label).readInto(target, at);
+    const lease = leaseOf(this);
+    const { address } = lease.current(label);
+    const readIntoSync = (target: Uint8Array, at: number): void => lease.current(label).readInto(target, at);
     const source: ByteSource = {
       byteLength: this.byteLength,
       fetching: { maxGapBytes: 2 ** 18, asyncOnly: false },
@@ -118,10 +118,10 @@ export class DeviceTensors extends Map<string, DeviceTensor> implements Disposab
 
   /** Frees the memory. Its tensors throw from then on. */
   dispose(): void {
-    const tenancy = tenancyOf(this);
-    tenancy.allocation?.[Symbol.dispose]();
-    tenancy.allocation = undefined;
-    tenancy.ended = "disposed of";
+    const lease = leaseOf(this);
+    lease.allocation?.[Symbol.dispose]();
+    lease.allocation = undefined;
+    lease.ended = "disposed of";
   }
 
   /** Frees the memory at the end of a `using` block. */

@@ -4,7 +4,7 @@ import { checkOptions, type Known } from "../format/options.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
 import { Allocation, type DeviceMemory } from "./allocation.ts";
 import { Context } from "./context.ts";
-import { DeviceTensors, type Tenancy, tenancyOf } from "./device_tensors.ts";
+import { type AllocationLease, DeviceTensors, leaseOf } from "./device_tensors.ts";
 import { type DeviceLayout, layOut, pump } from "./pipeline.ts";
 import { PinnedRing } from "./ring.ts";
 
@@ -21,13 +21,13 @@ export interface LoadOptions extends JobOptions {
 
 const LOAD_OPTIONS: Known<LoadOptions> = { ...JOB_OPTIONS, into: true, minByteLength: true };
 
-/** What a loader has from the driver. */
-interface Holdings {
+/** What a loader must give back to the driver. */
+interface DriverResources {
   readonly context: Context;
   ring?: PinnedRing;
 }
 
-function release({ ring, context }: Holdings): void {
+function release({ ring, context }: DriverResources): void {
   ring?.[Symbol.dispose]();
   context[Symbol.dispose]();
 }
@@ -53,7 +53,7 @@ export interface LoadToDeviceOptions extends LoadOptions {
  * ```
  */
 export class DeviceLoader implements Disposable {
-  readonly #held: Holdings;
+  readonly #held: DriverResources;
   /** Loads share the ring, so they run one after another. */
   #queue: Promise<unknown> = Promise.resolve();
   /** The loads under way, and the caller. The last one to leave frees the ring. */
@@ -110,11 +110,14 @@ export class DeviceLoader implements Disposable {
     this.#held.ring ??= new PinnedRing(this.#held.context);
     const { ring } = this.#held;
     if (into && into.byteLength < layout.byteLength) {
-      throw new Fault("out-of-memory", `it needs ${layout.byteLength} bytes, and into has ${into.byteLength}.`);
+      throw new Fault(
+        "out-of-memory",
+        `it needs ${layout.byteLength} bytes, and the memory to fill has ${into.byteLength}.`,
+      );
     }
     // Kernels may still be reading the old weights.
     if (into) this.#held.context.enter((cuda) => cuda.call("cuCtxSynchronize"));
-    const former = into instanceof DeviceTensors ? tenancyOf(into) : undefined;
+    const former = into instanceof DeviceTensors ? leaseOf(into) : undefined;
     const allocation = former ? this.#takeOver(former) : new Allocation(
       this.#held.context.index,
       into as DeviceMemory | undefined ?? Math.max(layout.byteLength, Math.ceil(minByteLength) || 0),
@@ -131,7 +134,7 @@ export class DeviceLoader implements Disposable {
     }
   }
 
-  #takeOver(former: Tenancy): Allocation {
+  #takeOver(former: AllocationLease): Allocation {
     const { allocation } = former;
     const { index } = this.#held.context;
     if (!allocation) throw new UsageError(`Cannot load into memory that was ${former.ended}.`);

@@ -4,7 +4,7 @@ import { chunksOf } from "../engine/chunks.ts";
 import { Job } from "../engine/job.ts";
 import type { JobOptions } from "../engine/job_options.ts";
 import { roundUp } from "../format/shape.ts";
-import { type Planned, planReads } from "../listing/read.ts";
+import { type PlannedRead, planReads } from "../listing/read.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
 import { isPlain } from "../tensor/expression.ts";
 
@@ -28,7 +28,7 @@ export interface Ring<Slab extends { readonly bytes: Uint8Array }> {
 
 /** A model's tensors side by side in the order of their bytes, so that small ones travel together. */
 export interface DeviceLayout {
-  readonly tensors: readonly Planned[];
+  readonly tensors: readonly PlannedRead[];
   readonly byteLength: number;
 }
 
@@ -54,15 +54,15 @@ export async function pump<Slab extends { readonly bytes: Uint8Array }>(
   await job.forEach(
     chunksOf(tensors, SLAB_BYTES - PAGE_BYTES, SLAB_PIECES),
     ring.lanes,
-    async ({ stretches: [stretch], dataBytes }) => {
+    async ({ segments: [segment], dataBytes }) => {
       const slab = ring.take();
-      const { pieces, byteOffset, byteLength } = stretch;
+      const { pieces, byteOffset, byteLength } = segment;
       const [{ expression, start }] = pieces;
       try {
         // At the same place within a page as in the file, cold bytes come straight from the disk.
         const phase = isPlain(expression) ? (expression.byteOffset + start) % PAGE_BYTES : 0;
         const bytes = slab.bytes.subarray(phase, phase + byteLength);
-        await job.fill([{ ...stretch, bytes }]);
+        await job.fill([{ ...segment, bytes }]);
         ring.send(slab, bytes, byteOffset);
       } finally {
         ring.giveBack(slab);

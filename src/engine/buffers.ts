@@ -8,7 +8,7 @@ export const PAGE_BYTES = 4096;
 /** A smaller buffer costs less to make than to keep, and is too small to be given to a thread. */
 export const MIN_SPARE_BYTES = 2 ** 16;
 
-/** By their length, which is a power of two. */
+/** The buffers that are not in use, by their length, which is a power of two. */
 const idle = new Map<number, Uint8Array[]>();
 const spares = new WeakSet<ArrayBufferLike>();
 

@@ -13,19 +13,19 @@ export interface Placement<D = undefined> {
 }
 
 /** A range of one destination, with all that goes into it. */
-export interface Stretch<D = undefined> {
+export interface Segment<D = undefined> {
   readonly destination: D | undefined;
   readonly byteOffset: number;
   readonly byteLength: number;
   readonly pieces: Piece[];
-  /** Its computed pieces as they were before any were joined. Only they can tell which tensor a fault lies in. */
+  /** Its computed pieces before neighbours were joined. A joined piece has no tensor name, so errors are found with these. */
   readonly unjoined: Piece[];
 }
 
 /** Tensors, or parts of them, that follow each other in their sources. */
 export interface Chunk<D = undefined> {
   /** One for each destination. */
-  readonly stretches: Stretch<D>[];
+  readonly segments: Segment<D>[];
   /** The bytes of its pieces, which leaves out padding. */
   readonly dataBytes: number;
 }
@@ -50,10 +50,10 @@ export function* chunksOf<D>(
   chunkBytes: number,
   maxPieces = MAX_PIECES,
 ): Generator<Chunk<D>> {
-  const open = new Map<D | undefined, OpenStretch<D>>();
+  const open = new Map<D | undefined, OpenSegment<D>>();
   let dataBytes = 0;
   const close = (): Chunk<D> => {
-    const chunk = { stretches: Array.from(open.values(), closed), dataBytes };
+    const chunk = { segments: Array.from(open.values(), closed), dataBytes };
     open.clear();
     dataBytes = 0;
     return chunk;
@@ -64,17 +64,17 @@ export function* chunksOf<D>(
     for (let start = 0; start < expression.byteLength;) {
       const position = byteOffset + start;
       const cell = position - position % step;
-      let stretch = open.get(destination);
-      const isFull = stretch
-        ? stretch.byteOffset < cell || stretch.pieces.length >= maxPieces || stretch.unjoined.length >= 4 * maxPieces
+      let segment = open.get(destination);
+      const isFull = segment
+        ? segment.byteOffset < cell || segment.pieces.length >= maxPieces || segment.unjoined.length >= 4 * maxPieces
         : dataBytes >= chunkBytes;
       if (isFull) yield close();
-      if (isFull || !stretch) {
-        stretch = { destination, byteOffset: position, pieces: [], unjoined: [], last: undefined, leaf: undefined };
-        open.set(destination, stretch);
+      if (isFull || !segment) {
+        segment = { destination, byteOffset: position, pieces: [], unjoined: [], last: undefined, leaf: undefined };
+        open.set(destination, segment);
       }
       const end = Math.min(expression.byteLength, cell + step - byteOffset);
-      addPiece(stretch, { expression, start, end, at: position - stretch.byteOffset }, leaf);
+      addPiece(segment, { expression, start, end, at: position - segment.byteOffset }, leaf);
       dataBytes += end - start;
       start = end;
     }
@@ -82,16 +82,16 @@ export function* chunksOf<D>(
   if (open.size > 0) yield close();
 }
 
-/** A stretch that is still growing. The last of its `pieces` is the first of a run that goes on to `last`. */
-interface OpenStretch<D> extends Omit<Stretch<D>, "byteLength"> {
+/** A segment that is still growing. Its final piece starts a run of neighbours, which ends at `last` and will be joined. */
+interface OpenSegment<D> extends Omit<Segment<D>, "byteLength"> {
   last: Piece | undefined;
   /** The simple leaf of `last`. */
   leaf: Bytes<Source> | undefined;
 }
 
 /** A piece joins the run if it goes on where that ends, in both source and destination, and is copied or cast alike. */
-function addPiece(stretch: OpenStretch<unknown>, piece: Piece, to: Bytes<Source> | undefined): void {
-  const { pieces, last, leaf: from } = stretch;
+function addPiece(segment: OpenSegment<unknown>, piece: Piece, to: Bytes<Source> | undefined): void {
+  const { pieces, last, leaf: from } = segment;
   const before = last?.expression;
   const after = piece.expression;
   const continues = last && from && from.source === to?.source && from.byteOffset + from.byteLength === to.byteOffset &&
@@ -103,12 +103,12 @@ function addPiece(stretch: OpenStretch<unknown>, piece: Piece, to: Bytes<Source>
     if (last && last !== pieces[pieces.length - 1]) pieces.push(joined(pieces.pop()!, last));
     pieces.push(piece);
   }
-  stretch.last = piece;
-  stretch.leaf = to;
-  if (after.kind) stretch.unjoined.push(piece);
+  segment.last = piece;
+  segment.leaf = to;
+  if (after.kind) segment.unjoined.push(piece);
 }
 
-function closed<D>({ destination, byteOffset, pieces, unjoined, last }: OpenStretch<D>): Stretch<D> {
+function closed<D>({ destination, byteOffset, pieces, unjoined, last }: OpenSegment<D>): Segment<D> {
   if (last !== pieces.at(-1)) pieces.push(joined(pieces.pop()!, last!));
   return { destination, byteOffset, byteLength: last!.at + last!.end - last!.start, pieces, unjoined };
 }

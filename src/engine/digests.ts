@@ -19,7 +19,7 @@ export interface Chunking extends Range {
 /** The digest of each chunk of some data, end to end. */
 export interface Checksums extends Chunking {
   readonly digests: Uint8Array;
-  /** Tells these from any others, on every thread. */
+  /** Identifies this set of digests in the cache of chunks, on every thread. */
   readonly id: string;
 }
 

@@ -17,7 +17,7 @@ const MAX_REQUEST_BYTES = 2 ** 23;
 const STRIDED_GAP_BYTES = 2 ** 18;
 
 /** A range of a source, and where it goes. */
-export interface Want extends Range {
+export interface RangeRead extends Range {
   readonly source: ByteSource;
   readonly target: Uint8Array;
 }
@@ -46,7 +46,7 @@ export class Fetcher {
   /** Fills the targets of `direct`, and calls `use` with what `pieces` need of the sources that must be fetched. */
   withStaged<T>(
     pieces: readonly Piece[],
-    direct: readonly Want[],
+    direct: readonly RangeRead[],
     use: (staged: ReadonlyMap<Source, Staged>) => Promise<T>,
   ): Promise<T> {
     const { byteLength, maps } = planStaging(needsOf(pieces, fetchingOf));
@@ -63,15 +63,15 @@ export class Fetcher {
     });
   }
 
-  async #fetchAll(wants: readonly Want[], leastGapBytes: number): Promise<void> {
+  async #fetchAll(reads: readonly RangeRead[], leastGapBytes: number): Promise<void> {
     const most = this.#requestBytes;
     const requests: Promise<void>[] = [];
     let hasFailed = false;
-    for (const [source, whole] of Map.groupBy(wants, ({ source }) => source)) {
-      const parts = whole.flatMap((want) =>
-        Array.from({ length: Math.ceil(want.target.length / most) }, (_, i): Want => {
-          const target = want.target.subarray(i * most, (i + 1) * most);
-          const start = want.start + i * most;
+    for (const [source, whole] of Map.groupBy(reads, ({ source }) => source)) {
+      const parts = whole.flatMap((read) =>
+        Array.from({ length: Math.ceil(read.target.length / most) }, (_, i): RangeRead => {
+          const target = read.target.subarray(i * most, (i + 1) * most);
+          const start = read.start + i * most;
           return { source, start, end: start + target.length, target };
         })
       );
@@ -91,12 +91,12 @@ export class Fetcher {
     await settleAll(requests);
   }
 
-  async #fetch(source: ByteSource, { start, end, members }: Group<Want>): Promise<void> {
+  async #fetch(source: ByteSource, { start, end, members }: Group<RangeRead>): Promise<void> {
     this.#signal.throwIfAborted();
     if (members.length === 1) return await source.readInto!(members[0].target, start, this.#signal);
     await withBuffer(end - start, async (bytes) => {
       await source.readInto!(bytes, start, this.#signal);
-      for (const want of members) readFrom(bytes, want.target, want.start - start);
+      for (const read of members) readFrom(bytes, read.target, read.start - start);
     });
   }
 }

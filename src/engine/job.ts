@@ -2,17 +2,17 @@
 import { canLend } from "../../ffi/loan.ts";
 import { Fault } from "../format/errors.ts";
 import { firstLeafOf } from "../tensor/expression.ts";
-import { Fetcher, type Want } from "./fetcher.ts";
+import { Fetcher, type RangeRead } from "./fetcher.ts";
 import type { JobOptions } from "./job_options.ts";
 import { Limiter, settleAll } from "./limiter.ts";
 import { fromFiles } from "./mapped.ts";
-import { type FillTarget, type Order, runHere, verifySources } from "./order.ts";
 import { pool } from "./pool.ts";
 import type { Source } from "./source.ts";
-import type { Kind, Outcome, Piece, Task } from "./task.ts";
+import type { Outcome, Piece, Task, TaskKind } from "./task.ts";
 import { coreCount, ioLanes, TUNING } from "./tuning.ts";
 import { pauseIfDue } from "./turns.ts";
-import { checkedHeapBytesOf, isCopied, type Survey, surveyOf, type Workload } from "./workload.ts";
+import { type FillTarget, runHere, verifySources, type WorkItem } from "./work_item.ts";
+import { checkedHeapBytesOf, isCopied, summarize, type Workload, type WorkloadSummary } from "./workload.ts";
 
 /** The chunks that all jobs together fetch at once. Each job gets a share, so that a slow server holds up no other. */
 const FETCHED_CHUNKS = 32;
@@ -21,14 +21,14 @@ const FETCHED_CHUNKS = 32;
 const localChunks = new Limiter(() => pool.capacity + ioLanes());
 
 /** Some pieces, and the memory that they go into. */
-export interface Filling extends FillTarget {
+export interface FillRequest extends FillTarget {
   readonly pieces: readonly Piece[];
   readonly unjoined?: readonly Piece[];
 }
 
 /** A running job. */
 export class Job implements Disposable {
-  readonly survey: Survey;
+  readonly summary: WorkloadSummary;
   readonly #options: JobOptions;
   readonly #chunks: Limiter;
   readonly #fetches: { readonly fetcher: Fetcher; readonly stop: AbortController } | undefined;
@@ -38,8 +38,8 @@ export class Job implements Disposable {
     options.signal?.throwIfAborted();
     this.#options = options;
     const { isBlank, waitsForCaller } = workload;
-    this.survey = surveyOf(workload);
-    const { totalBytes, workBytes, heapBytes, isFetched } = this.survey;
+    this.summary = summarize(workload);
+    const { totalBytes, workBytes, heapBytes, isFetched } = this.summary;
     if (isFetched) {
       const stop = new AbortController();
       const signal = AbortSignal.any([stop.signal, options.signal ?? stop.signal]);
@@ -61,7 +61,7 @@ export class Job implements Disposable {
   /** Counts bytes as done. Throws if the job has been aborted. */
   advance(byteLength: number): void {
     this.#doneBytes += byteLength;
-    this.#options.onProgress?.({ doneBytes: this.#doneBytes, totalBytes: this.survey.totalBytes });
+    this.#options.onProgress?.({ doneBytes: this.#doneBytes, totalBytes: this.summary.totalBytes });
     this.#options.signal?.throwIfAborted();
   }
 
@@ -97,7 +97,7 @@ export class Job implements Disposable {
   }
 
   /** Does a task that has no target. */
-  run<K extends Kind>(task: Task<Source, K>): Promise<Outcome<K>> {
+  run<K extends TaskKind>(task: Task<Source, K>): Promise<Outcome<K>> {
     const pieces = fromFiles(task.pieces);
     const asGiven = (): Promise<Outcome<K>> => this.#run(task);
     // If the file cannot be read, as after it was replaced, its mapping may still be good.
@@ -105,19 +105,20 @@ export class Job implements Disposable {
   }
 
   /** Puts pieces in their places. */
-  async fill(fillings: readonly Filling[]): Promise<void> {
-    const filed = fillings.map((filling) => ({ ...filling, pieces: fromFiles(filling.pieces) }));
+  async fill(requests: readonly FillRequest[]): Promise<void> {
+    const filed = requests.map((request) => ({ ...request, pieces: fromFiles(request.pieces) }));
     try {
-      if (filed.every(({ pieces }, i) => pieces === fillings[i].pieces)) await this.#fill(fillings);
-      else await this.#fill(filed).catch(() => this.#fill(fillings));
+      if (filed.every(({ pieces }, i) => pieces === requests[i].pieces)) await this.#fill(requests);
+      else await this.#fill(filed).catch(() => this.#fill(requests));
     } catch (error) {
+      // Joined pieces have no tensor name. Doing them one by one throws the same fault with the name.
       const isNameless = error instanceof Fault && error.code === "out-of-range" && error.tensor === undefined;
-      if (isNameless) await this.#fill(fillings.map(({ bytes, unjoined = [] }) => ({ bytes, pieces: unjoined })));
+      if (isNameless) await this.#fill(requests.map(({ bytes, unjoined = [] }) => ({ bytes, pieces: unjoined })));
       throw error;
     }
   }
 
-  async #run<K extends Kind>(task: Task<Source, K>): Promise<Outcome<K>> {
+  async #run<K extends TaskKind>(task: Task<Source, K>): Promise<Outcome<K>> {
     const { pieces } = task;
     const fetcher = this.#fetches?.fetcher;
     const outcome =
@@ -126,26 +127,26 @@ export class Job implements Disposable {
     return outcome;
   }
 
-  async #fill(fillings: readonly Filling[]): Promise<void> {
-    const wants: Want[] = [];
-    const orders: Order<"fill">[] = [];
-    for (const filling of fillings) divide(filling, wants, orders);
+  async #fill(requests: readonly FillRequest[]): Promise<void> {
+    const reads: RangeRead[] = [];
+    const items: WorkItem<"fill">[] = [];
+    for (const request of requests) divide(request, reads, items);
     const { true: fetched = [], false: local = [] } = Object.groupBy(
-      wants,
+      reads,
       ({ source }) => `${Boolean(source.fetching)}` as const,
     );
-    const compute = (staged?: Order["staged"]): Promise<void> =>
-      settleAll(orders.map(async (order) => {
-        const { isBlank, bytes } = order.target!;
-        if (isBlank && bytes.length >= TUNING.asyncReadBytes && !canLend()) await touchPages(order);
-        await pool.run({ ...order, staged });
+    const compute = (staged?: WorkItem["staged"]): Promise<void> =>
+      settleAll(items.map(async (item) => {
+        const { isBlank, bytes } = item.target!;
+        if (isBlank && bytes.length >= TUNING.asyncReadBytes && !canLend()) await touchPages(item);
+        await pool.run({ ...item, staged });
       }));
     const copy = async (): Promise<void> => {
       for (const { source, target, start } of local) await source.readInto!(target, start);
     };
-    const computed = this.#fetches?.fetcher.withStaged(orders.flatMap(({ task }) => task.pieces), fetched, compute);
+    const computed = this.#fetches?.fetcher.withStaged(items.flatMap(({ task }) => task.pieces), fetched, compute);
     await settleAll([computed ?? compute(), copy()]);
-    fillings.forEach(verifySources);
+    requests.forEach(verifySources);
   }
 
   [Symbol.dispose](): void {
@@ -155,10 +156,11 @@ export class Job implements Disposable {
 }
 
 /**
- * Without FFI there are no huge pages, and only this thread can write to a result. The first touch of each small page then
- * costs several times the cast, so it is left to the runtime's I/O threads: they read the start of the file into it.
+ * Faults in the pages of a result ahead of the cast. Without FFI there are no huge pages, and only this thread can write to
+ * the result, so the page faults would cost it several times the cast. The runtime's I/O threads can take them instead: they
+ * read arbitrary bytes, from the start of the file, into the result, which the cast then overwrites.
  */
-async function touchPages({ task, target }: Order<"fill">): Promise<void> {
+async function touchPages({ task, target }: WorkItem<"fill">): Promise<void> {
   const { source } = firstLeafOf(task.pieces[0].expression);
   const { bytes } = target!;
   if (source instanceof Uint8Array || source.fetching || !source.readInto) return;
@@ -168,15 +170,15 @@ async function touchPages({ task, target }: Order<"fill">): Promise<void> {
   }
 }
 
-/** Sorts the pieces of a filling into reads that go straight to their place, and a task for each run of the others. */
-function divide({ pieces, bytes, isBlank }: Filling, wants: Want[], orders: Order<"fill">[]): void {
+/** Sorts the pieces of a request into reads that go straight to their place, and a task for each run of the others. */
+function divide({ pieces, bytes, isBlank }: FillRequest, reads: RangeRead[], items: WorkItem<"fill">[]): void {
   let run: Piece[] = [];
   let runAt = 0;
   const endRun = (): void => {
     const last = run.at(-1);
     if (!last) return;
     const target = { bytes: bytes.subarray(runAt, runAt + last.at + last.end - last.start), isBlank };
-    orders.push({ task: { kind: "fill", pieces: run }, target });
+    items.push({ task: { kind: "fill", pieces: run }, target });
     run = [];
   };
   for (const piece of pieces) {
@@ -184,7 +186,7 @@ function divide({ pieces, bytes, isBlank }: Filling, wants: Want[], orders: Orde
     if (isCopied(expression) && (expression.source.fetching || end - start >= TUNING.asyncReadBytes)) {
       const { source, byteOffset } = expression;
       endRun();
-      wants.push({
+      reads.push({
         source,
         start: byteOffset + start,
         end: byteOffset + end,

@@ -6,11 +6,11 @@ import { TensorfileError } from "../format/errors.ts";
 import { rawBytesAt } from "../tensor/expression.ts";
 import { MAX_HEAP_BYTES } from "../tensor/workspace.ts";
 import { dropBuffers } from "./buffers.ts";
-import { type Order, runHere, ship } from "./order.ts";
-import { forgetStream, type Kind, type Outcome, wholePiece, workBytesOf } from "./task.ts";
+import { forgetStream, type Outcome, type TaskKind, wholePiece, workBytesOf } from "./task.ts";
 import { type TaskReply, Thread } from "./thread.ts";
 import { coreCount, TUNING } from "./tuning.ts";
 import { pause, pauseIfDue } from "./turns.ts";
+import { dispatchOf, runHere, type WorkItem } from "./work_item.ts";
 
 /** Past this, memory bandwidth is the limit for casts, and starting more takes longer than it saves for hashes. */
 const MAX_THREADS = 32;
@@ -18,11 +18,11 @@ const MAX_THREADS = 32;
 const MAX_BACKLOG = 3;
 /** How long workers are kept for a job that gives them nothing. Deno cannot `unref` them, so they must end. */
 const IDLE_MS = 500;
-/** A message by itself costs about as much as this many pieces in it. */
+/** The fixed cost of a message to a worker, as a number of pieces that take as long to serialize. */
 const MESSAGE_PIECES = 16;
 
-interface Entry {
-  readonly order: Order;
+interface QueuedItem {
+  readonly item: WorkItem;
   readonly isLarge: boolean;
   /** The thread that must do it. `null` is the calling one. */
   thread?: Thread | null;
@@ -45,7 +45,7 @@ class Pool {
   /** The number of jobs that are running. */
   jobs = 0;
   readonly #threads: Thread[] = [];
-  readonly #queue: Entry[] = [];
+  readonly #queue: QueuedItem[] = [];
   /** The computing that has been announced since the pool was last without a job. */
   #workBytes = 0;
   /** The largest heap that has been announced in that time. */
@@ -76,7 +76,7 @@ class Pool {
     this.#grow();
   }
 
-  /** Ends a job, none of whose tasks is still under way. The last one takes the workers and the spare memory along. */
+  /** Ends a job, none of whose tasks is still under way. After the last job, the workers end and spare buffers are dropped. */
   leave(): void {
     if (--this.jobs > 0) return;
     this.#workBytes = 0;
@@ -85,9 +85,9 @@ class Pool {
     dropBuffers();
   }
 
-  /** Does an order on whichever thread is free first. Only for use within a job. */
-  run<K extends Kind>(order: Order<K>): Promise<Outcome<K>> {
-    return this.#enqueue(order as Order, undefined) as Promise<Outcome<K>>;
+  /** Does a work item on whichever thread is free first. Only for use within a job. */
+  run<K extends TaskKind>(item: WorkItem<K>): Promise<Outcome<K>> {
+    return this.#enqueue(item as WorkItem, undefined) as Promise<Outcome<K>>;
   }
 
   /** Settles once no worker is starting, or after a while, since a worker may never start. */
@@ -133,12 +133,12 @@ class Pool {
     };
   }
 
-  #enqueue(order: Order, thread: Entry["thread"]): Promise<Outcome> {
+  #enqueue(item: WorkItem, thread: QueuedItem["thread"]): Promise<Outcome> {
     const { promise, resolve, reject } = Promise.withResolvers<Outcome>();
-    const { pieces } = order.task;
+    const { pieces } = item.task;
     const workBytes = pieces.reduce((sum, piece) => sum + workBytesOf(piece), 0);
     const isLarge = workBytes >= (pieces.length + MESSAGE_PIECES) * TUNING.sharedPieceBytes;
-    this.#queue.push({ order, isLarge, thread: thread === undefined && !isLarge ? null : thread, resolve, reject });
+    this.#queue.push({ item, isLarge, thread: thread === undefined && !isLarge ? null : thread, resolve, reject });
     this.#grow();
     this.#dispatch();
     void this.#work();
@@ -165,7 +165,7 @@ class Pool {
     this.#idleTimer = undefined;
   }
 
-  /** Hands queued orders to the workers that have room. */
+  /** Hands queued items to the workers that have room. */
   #dispatch(): void {
     for (const watcher of this.#watchers.splice(0)) watcher();
     const queue = this.#queue;
@@ -186,26 +186,26 @@ class Pool {
     return least && least.load < Math.min(MAX_BACKLOG, this.#queue.length / this.size + 1) ? least : undefined;
   }
 
-  /** Returns whether the order has left the queue's care. */
-  #send(entry: Entry, thread: Thread): boolean {
-    const { order, resolve, reject } = entry;
+  /** Sends an item to a worker. Returns false if it cannot be sent, and so must stay in the queue. */
+  #send(entry: QueuedItem, thread: Thread): boolean {
+    const { item, resolve, reject } = entry;
     const isPinned = entry.thread !== undefined;
     const lost = (): void => reject(new TensorfileError("io-error", "Cannot hash: a thread has failed."));
-    const shipment = thread.state === "ended" ? undefined : ship(order);
-    if (!shipment && isPinned) lost();
-    if (!shipment) return isPinned;
+    const dispatch = thread.state === "ended" ? undefined : dispatchOf(item);
+    if (!dispatch && isPinned) lost();
+    if (!dispatch) return isPinned;
     const settle = async (reply: TaskReply): Promise<void> => {
       try {
-        await shipment.finish(reply !== null);
+        await dispatch.finish(reply !== null);
       } catch (error) {
         return reject(error);
       }
       if (reply) resolve(reply.outcome);
       else if (isPinned) lost();
       // After a failure, doing it again here either works, or gives the proper error.
-      else this.#enqueue(order, null).then(resolve, reject);
+      else this.#enqueue(item, null).then(resolve, reject);
     };
-    thread.ask(shipment.request, {
+    thread.ask(dispatch.request, {
       onReply: (reply) => {
         this.counts[reply ? "onWorkers" : "failedOnWorkers"]++;
         void settle(reply);
@@ -218,7 +218,7 @@ class Pool {
     return true;
   }
 
-  /** Does the orders that no worker has begun, one for each turn of the event loop if there are workers to feed. */
+  /** Does the items that no worker has begun, one for each turn of the event loop if there are workers to feed. */
   async #work(): Promise<void> {
     if (this.#isWorking) return;
     this.#isWorking = true;
@@ -229,7 +229,7 @@ class Pool {
       const own = this.#queue.findIndex(({ thread }) => thread === null);
       const [entry] = this.#queue.splice(Math.max(0, own), 1);
       try {
-        entry?.resolve(runHere(entry.order, entry.isLarge));
+        entry?.resolve(runHere(entry.item, entry.isLarge));
       } catch (error) {
         entry.reject(error);
       }

@@ -11,7 +11,7 @@ import type { Outcome, Piece, Task } from "./task.ts";
 const TASK_ELEMENTS = 2 ** 22;
 const TASK_ROWS = 256;
 
-type Result<K extends "measure" | "compare"> = Outcome<K>[number];
+type ScanResult<K extends "measure" | "compare"> = Outcome<K>[number];
 
 /** What to look at, and what to do with the results. */
 export interface Scan<K extends "measure" | "compare"> {
@@ -20,9 +20,9 @@ export interface Scan<K extends "measure" | "compare"> {
   /** Makes the task for some pieces, which come column by column. */
   taskOf(pieces: Piece[]): Task<Source, K>;
   /** Adds the result of a later piece of a tensor to that of its first. */
-  merge(total: Result<K>, more: Result<K>): void;
+  merge(total: ScanResult<K>, more: ScanResult<K>): void;
   /** Takes the result of each tensor that is not empty, in any order. */
-  onRow(row: number, result: Result<K>): void;
+  onRow(row: number, result: ScanResult<K>): void;
 }
 
 interface Batch {
@@ -36,11 +36,11 @@ interface Batch {
 /** Runs a scan on all cores. */
 export async function runScan<K extends "measure" | "compare">(scan: Scan<K>, options: JobOptions): Promise<void> {
   const { columns } = scan;
-  const unfinished = new Map<number, { results: Result<K>[]; count: number }>();
+  const unfinished = new Map<number, { results: ScanResult<K>[]; count: number }>();
   const totalBytes = columns[0].reduce((sum, { byteLength }) => sum + byteLength, 0);
   using job = new Job({ expressions: columns.flat(), totalBytes, scans: true }, options);
   await job.forEach(batchesOf(columns), job.lanes, async ({ pieces, places }) => {
-    const outcome: Result<K>[] = await job.run(scan.taskOf(pieces.flat()));
+    const outcome: ScanResult<K>[] = await job.run(scan.taskOf(pieces.flat()));
     places.forEach(({ row, cut, cuts }, i) => {
       if (cuts === 1) return scan.onRow(row, outcome[i]);
       const tensor = unfinished.get(row) ?? unfinished.set(row, { results: [], count: 0 }).get(row)!;

@@ -7,7 +7,7 @@ import type { Checksums } from "./digests.ts";
 import type { RangeMap } from "./ranges.ts";
 
 /** How to read a source for which each read has a high fixed cost. */
-export interface Fetching {
+export interface FetchPolicy {
   /** A gap up to this size costs less than a read of its own. */
   readonly maxGapBytes: number;
   /** Whether `readIntoSync` throws. */
@@ -41,7 +41,7 @@ export interface Share {
 export interface ByteSource {
   readonly byteLength: number;
   /** If set, a job fetches what it needs through `readInto` before it computes. */
-  readonly fetching?: Fetching;
+  readonly fetching?: FetchPolicy;
   /** A size that makes better chunks than a smaller one, because reads are rounded out to large units. */
   readonly chunkHint?: number;
   /** Whether `readInto` has the pool hash what it reads. */
@@ -66,7 +66,7 @@ export type Source = ByteSource | Uint8Array;
 export type Resolved<S = Source> = Expression<Bytes<S>>;
 
 /** How `source` must be fetched, if it must. */
-export function fetchingOf(source: Source): Fetching | undefined {
+export function fetchingOf(source: Source): FetchPolicy | undefined {
   return source instanceof Uint8Array ? undefined : source.fetching;
 }
 
@@ -90,7 +90,7 @@ export function inputOf(source: Source): Input {
   return (target, byteOffset) => source.readIntoSync(target, byteOffset);
 }
 
-/** Tells one version of a file from any other. */
+/** A string that identifies one version of one file. */
 export function stampOf({ dev, ino, size, mtimeMs }: Record<"dev" | "ino" | "size" | "mtimeMs", number>): string {
   // A journal may be read by another runtime, and Deno gives whole milliseconds.
   return `${dev}:${ino}:${size}:${Math.floor(mtimeMs)}`;

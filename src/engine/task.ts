@@ -21,7 +21,7 @@ export interface Piece<S = Source> extends Range {
 }
 
 /** What a task is given beside its pieces, and what it gives, by its kind. */
-interface Kinds {
+interface TaskKinds {
   /** Puts the pieces in their places in a target, and zeroes the gaps. */
   fill: { given: object; gives: undefined };
   measure: { given: object; gives: Moments[] };
@@ -34,13 +34,13 @@ interface Kinds {
 }
 
 /** The kinds of task. */
-export type Kind = keyof Kinds;
+export type TaskKind = keyof TaskKinds;
 /** Work that is plain data but for its sources, which become handles on the way to another thread. */
-export type Task<S = Source, K extends Kind = Kind> = {
-  [Each in K]: { readonly kind: Each; readonly pieces: readonly Piece<S>[] } & Kinds[Each]["given"];
+export type Task<S = Source, K extends TaskKind = TaskKind> = {
+  [Each in K]: { readonly kind: Each; readonly pieces: readonly Piece<S>[] } & TaskKinds[Each]["given"];
 }[K];
 /** The result of a task. */
-export type Outcome<K extends Kind = Kind> = Kinds[K]["gives"];
+export type Outcome<K extends TaskKind = TaskKind> = TaskKinds[K]["gives"];
 
 /** How much of a result is computed in the heap before its pages are moved to their place. */
 export const STAGE_BYTES = 2 ** 24;
@@ -111,7 +111,7 @@ function fillThroughStage<S>(pieces: readonly Piece<S>[], inputOf: (source: S) =
   });
 }
 
-/** `target` stands for the places from `from` on. */
+/** Fills `target`, which is the part of the task's whole target that starts at `from`. */
 function fill<S>(pieces: readonly Piece<S>[], inputOf: (source: S) => Input, target: Uint8Array, from = 0): void {
   let filled = 0;
   let batched = inputOf;
@@ -131,7 +131,7 @@ function fill<S>(pieces: readonly Piece<S>[], inputOf: (source: S) => Input, tar
   }
 }
 
-/** Finish with one before asking for the next. */
+/** The values of each piece. Finish with one before asking for the next, which may reuse the buffer of their batch. */
 function* valuesOf<S>(
   pieces: readonly Piece<S>[],
   inputOf: (source: S) => Input,

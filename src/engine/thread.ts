@@ -2,14 +2,14 @@ import { setAsideForWorker } from "../../ffi/address_space.ts";
 import { HOST, nodeProcess } from "../../ffi/runtime.ts";
 import { WORKER_SOURCE } from "../generated/worker.ts";
 import { workspace } from "../tensor/workspace.ts";
-import type { Request } from "./order.ts";
 import type { Outcome } from "./task.ts";
+import type { WorkerRequest } from "./work_item.ts";
 
 /** A thread's answer to a request, or `null` if the task failed there. */
 export type TaskReply = { readonly outcome: Outcome } | null;
 
 /** The first message to a worker. Each later one is a request. */
-export interface Setup {
+export interface WorkerSetup {
   /** Threads that share the compiled kernels also share the work of optimizing them. */
   readonly kernels: WebAssembly.Module;
   /** Counts the requests that have been claimed. Whichever thread raises it past a request does that request. */
@@ -19,14 +19,14 @@ export interface Setup {
 }
 
 /** A request that a worker holds. */
-export interface Errand {
+export interface PendingRequest {
   onReply(reply: TaskReply): void;
   /** Called instead if it is taken back. Without this, it never is. */
   readonly onRecall?: () => void;
 }
 
-interface Port {
-  postMessage(message: Request | Setup | string): void;
+interface WorkerPort {
+  postMessage(message: WorkerRequest | WorkerSetup | string): void;
   terminate(): unknown;
 }
 
@@ -50,7 +50,7 @@ function urlOfSource(): string {
 }
 
 /** The worker's code is a string and not a file, so that it also starts from a package on the web and in the executable. */
-function startWorker(onMessage: (reply: TaskReply) => void, onFailure: () => void): Port {
+function startWorker(onMessage: (reply: TaskReply) => void, onFailure: () => void): WorkerPort {
   if (HOST === "other") {
     const { Worker } = nodeProcess()!.getBuiltinModule("node:worker_threads");
     return new Worker(WORKER_SOURCE, { eval: true, execArgv: [] }).on("message", onMessage).on("error", onFailure);
@@ -70,14 +70,14 @@ function startWorker(onMessage: (reply: TaskReply) => void, onFailure: () => voi
 /** One worker of the pool. It says once that it is ready, and then answers in turn each request that it can claim. */
 export class Thread {
   state: "starting" | "ready" | "ended" = "starting";
-  /** By their numbers, which count from 0. */
-  readonly #errands = new Map<number, Errand>();
+  /** The requests that it has not answered, by their serial numbers, which count from 0. */
+  readonly #pending = new Map<number, PendingRequest>();
   readonly #claims = new Int32Array(new SharedArrayBuffer(4));
   readonly #messages = new Int32Array(new SharedArrayBuffer(4));
   readonly #releaseAddresses: () => void;
   #asked = 0;
   #received = 0;
-  #port: Port | undefined;
+  #port: WorkerPort | undefined;
 
   /** Starts a worker, unless a limit on addresses leaves it no room. `onChange` is called when it is ready, answers or fails. */
   static start(onChange: () => void): Thread | undefined {
@@ -102,7 +102,7 @@ export class Thread {
       this.#received++;
       releaseAddresses();
       if (this.state === "starting") this.state = "ready";
-      else this.#take(this.#errands.keys().next().value!)?.onReply(reply);
+      else this.#take(this.#pending.keys().next().value!)?.onReply(reply);
       onChange();
     };
     try {
@@ -119,10 +119,10 @@ export class Thread {
 
   /** The number of requests that it has not answered. */
   get backlog(): number {
-    return this.#errands.size;
+    return this.#pending.size;
   }
 
-  /** The backlog, by which work is shared out. Recalls do not lower it for a thread that may never start. */
+  /** Decides which thread gets the next request. A starting thread counts recalled ones too, so that it gets only a few. */
   get load(): number {
     if (this.state === "ended") return Infinity;
     return this.state === "ready" ? this.backlog : this.#asked;
@@ -136,18 +136,18 @@ export class Thread {
   /** Whether it holds a request that it is not about to start, and that another thread could do. */
   get hasSurplus(): boolean {
     return (this.state === "starting" || this.backlog > 1) &&
-      this.#errands.get(Atomics.load(this.#claims, 0))?.onRecall !== undefined;
+      this.#pending.get(Atomics.load(this.#claims, 0))?.onRecall !== undefined;
   }
 
-  ask(request: Request, errand: Errand): void {
+  ask(request: WorkerRequest, pending: PendingRequest): void {
     this.#port!.postMessage(request);
-    this.#errands.set(this.#asked++, errand);
+    this.#pending.set(this.#asked++, pending);
   }
 
   /** Takes back its next request, unless it claims that first. */
   recall(): void {
     const next = Atomics.load(this.#claims, 0);
-    if (this.#errands.get(next)?.onRecall && Atomics.compareExchange(this.#claims, 0, next, next + 1) === next) {
+    if (this.#pending.get(next)?.onRecall && Atomics.compareExchange(this.#claims, 0, next, next + 1) === next) {
       this.#take(next)!.onRecall!();
     }
   }
@@ -156,12 +156,12 @@ export class Thread {
     this.state = "ended";
     // Node goes on starting a worker that is terminated, and settles this promise when that is over.
     Promise.resolve(this.#port?.terminate()).then(this.#releaseAddresses, this.#releaseAddresses);
-    for (const number of this.#errands.keys()) this.#take(number)!.onReply(null);
+    for (const number of this.#pending.keys()) this.#take(number)!.onReply(null);
   }
 
-  #take(number: number): Errand | undefined {
-    const errand = this.#errands.get(number);
-    this.#errands.delete(number);
-    return errand;
+  #take(number: number): PendingRequest | undefined {
+    const pending = this.#pending.get(number);
+    this.#pending.delete(number);
+    return pending;
   }
 }

@@ -20,7 +20,7 @@ export function coreCount(): number {
   return TUNING.cores;
 }
 
-/** The reads to keep in flight: a fast disk needs eight, a warm cache one for each core, and past 24 memory is the limit. */
+/** The reads to keep in flight. A fast disk needs eight, and a warm cache one for each core, until memory bandwidth is the limit. */
 export function ioLanes(): number {
   return Math.min(24, Math.max(8, coreCount()));
 }

@@ -4,23 +4,23 @@ import { nodeProcess } from "../../ffi/runtime.ts";
 import type { Input, Read } from "../tensor/read.ts";
 import { workspace } from "../tensor/workspace.ts";
 import { checkedReader } from "./digests.ts";
-import type { Request } from "./order.ts";
 import { mappedReader } from "./ranges.ts";
 import { descriptorInput, type Handle, stampOf } from "./source.ts";
 import { runTask } from "./task.ts";
-import type { Setup, TaskReply } from "./thread.ts";
+import type { TaskReply, WorkerSetup } from "./thread.ts";
+import type { WorkerRequest } from "./work_item.ts";
 
-interface Port {
-  addEventListener(type: "message", listener: (event: { data: Request | Setup }) => void): void;
+interface ParentPort {
+  addEventListener(type: "message", listener: (event: { data: WorkerRequest | WorkerSetup }) => void): void;
   postMessage(reply: TaskReply, transfer: ArrayBufferLike[]): void;
 }
 
 const port =
   ("postMessage" in globalThis
     ? globalThis
-    : nodeProcess()!.getBuiltinModule("node:worker_threads").parentPort) as unknown as Port;
+    : nodeProcess()!.getBuiltinModule("node:worker_threads").parentPort) as unknown as ParentPort;
 
-/** The calling thread does a failed task again, and reports what it finds. So no error here needs words. */
+/** The calling thread does a failed task again, and reports what it finds. So errors here need no message. */
 function must(succeeded: boolean): void {
   if (!succeeded) throw new Error();
 }
@@ -44,7 +44,7 @@ function inputFor(handle: Handle, opened: number[]): Input {
     must(byteOffset + target.length <= handle.byteLength && copyFrom(handle.address + byteOffset, target));
 }
 
-function answer({ task, handles, target }: Request): TaskReply {
+function answer({ task, handles, target }: WorkerRequest): TaskReply {
   const opened: number[] = [];
   try {
     const inputs = handles.map((handle) => inputFor(handle, opened));
@@ -61,7 +61,7 @@ function send(reply: TaskReply): void {
   Atomics.add(setup.messages, 0, 1);
 }
 
-let setup: Setup;
+let setup: WorkerSetup;
 let requests = 0;
 
 port.addEventListener("message", ({ data }) => {

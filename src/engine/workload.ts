@@ -23,7 +23,7 @@ export interface Workload {
 }
 
 /** What a workload adds up to. */
-export interface Survey {
+export interface WorkloadSummary {
   readonly totalBytes: number;
   /** About how much of it is computing that other threads could share. */
   readonly workBytes: number;
@@ -58,7 +58,7 @@ export function checkedHeapBytesOf(expression: Resolved): number {
 }
 
 /** Goes through the tensors once, since there may be a million. */
-export function surveyOf({ expressions, totalBytes, scans }: Workload): Survey {
+export function summarize({ expressions, totalBytes, scans }: Workload): WorkloadSummary {
   const sources = new Set<ByteSource>();
   let sumBytes = 0;
   let workBytes = 0;

@@ -2,13 +2,13 @@ import { mappedNames, type Names } from "./names.ts";
 import type { Description } from "./shape.ts";
 
 /** What a header's entries belong to. */
-export interface Owner {
+export interface EntryOwner {
   /** What holds their bytes. */
   readonly source: unknown;
 }
 
 /** One tensor of a header. */
-export interface Entry<Listing extends Owner = Owner> extends Description {
+export interface Entry<Listing extends EntryOwner = EntryOwner> extends Description {
   readonly name: string;
   /** Counted from the start of the file. */
   readonly byteOffset: number;
@@ -40,24 +40,24 @@ export interface Columns {
 }
 
 /** Entries that follow each other in a header. */
-export interface Rows extends Omit<Columns, "names"> {
+export interface EntryBatch extends Omit<Columns, "names"> {
   readonly list: readonly string[];
   /** An index of `list`, if there is one already. */
   readonly names?: Names;
 }
 
-/** Rows that a short cut has taken, and the length of their text. */
-export interface Run extends Rows {
+/** Entries that the header kernel has matched, and the length of their text. */
+export interface MatchedEntries extends EntryBatch {
   readonly byteLength: number;
 }
 
 /** The columns of a header that was read in `parts`. */
-export function columnsOf(parts: readonly Rows[]): Columns {
+export function columnsOf(parts: readonly EntryBatch[]): Columns {
   const { list, names = mappedNames(list), formAt, offsets } = parts.length === 1 ? parts[0] : joined(parts);
   return { names, formAt, offsets };
 }
 
-function joined(parts: readonly Rows[]): Rows {
+function joined(parts: readonly EntryBatch[]): EntryBatch {
   const list = ([] as string[]).concat(...parts.map(({ list }) => list));
   const forms = Array<Form>(list.length);
   const offsets = new Float64Array(2 * list.length);
@@ -74,7 +74,7 @@ function joined(parts: readonly Rows[]): Rows {
 }
 
 /** The entries of a header. Each becomes an object when it is first asked for, and stays that object. */
-export class Entries<Listing extends Owner> implements ByName<Entry<Listing>> {
+export class Entries<Listing extends EntryOwner> implements ByName<Entry<Listing>> {
   readonly size: number;
   readonly columns: Columns;
   readonly #listing: Listing;
@@ -104,7 +104,7 @@ export class Entries<Listing extends Owner> implements ByName<Entry<Listing>> {
     const { names, formAt, offsets } = this.columns;
     const { dtype, shape, byteLength } = formAt(row);
     const listing = this.#listing;
-    // V8 boxes a number from a Float64Array, until it has been rounded.
+    // V8 would store a number from a Float64Array as a heap object. `Math.trunc` turns it into a small integer.
     const byteOffset = Math.trunc(this.#dataOffset + offsets[2 * row]);
     const name = names.list[row];
     const entry = { name, dtype, shape, byteOffset, byteLength, source: listing.source, listing };

@@ -1,4 +1,4 @@
-import type { ByName, Entry, Owner } from "./entries.ts";
+import type { ByName, Entry, EntryOwner } from "./entries.ts";
 import { Fault } from "./errors.ts";
 import { type Metadata, scanHeader } from "./header_scanner.ts";
 import { checkLayout } from "./layout_check.ts";
@@ -18,7 +18,7 @@ export interface Candidate {
 }
 
 /** A header that has passed every check. */
-export interface Header<Listing extends Owner = Owner> {
+export interface Header<Listing extends EntryOwner = EntryOwner> {
   readonly metadata: Metadata;
   readonly entries: ByName<Entry<Listing>>;
   readonly dataOffset: number;
@@ -49,7 +49,7 @@ export function diagnosed(error: unknown, file: Candidate): unknown {
 }
 
 /** Reads a header and applies every rule of the format. Throws a `Fault`. */
-export function readHeader<Listing extends Owner>(
+export function readHeader<Listing extends EntryOwner>(
   file: Candidate,
   listing: Listing,
 ): Header<Listing> & { readonly fileByteLength: number } {

@@ -1,5 +1,5 @@
 import { type Dtype, DTYPES, isDtype } from "./dtype.ts";
-import { columnsOf, Entries, type Form, type Owner, type Rows, type Run } from "./entries.ts";
+import { columnsOf, Entries, type EntryBatch, type EntryOwner, type Form, type MatchedEntries } from "./entries.ts";
 import { Fault } from "./errors.ts";
 import { CLOSE_ARRAY, CLOSE_OBJECT, COMMA, JsonScanner, OPEN_ARRAY, OPEN_OBJECT, QUOTE } from "./json_scanner.ts";
 import { byteLengthOf } from "./shape.ts";
@@ -13,37 +13,37 @@ export const METADATA_KEY = "__metadata__";
 export type Metadata = Readonly<Record<string, string>>;
 
 /** Where a header was found, and how strict to be. */
-export interface ScanContext<Listing extends Owner> {
+export interface ScanContext<Listing extends EntryOwner> {
   readonly listing: Listing;
   readonly dataOffset: number;
   /** If given, a metadata value that is not a string is reported here and kept as its JSON text. */
   readonly onLooseMetadata?: (key: string) => void;
 }
 
-interface Scanned<Listing extends Owner> {
+interface Scanned<Listing extends EntryOwner> {
   readonly metadata: Metadata;
   readonly entries: Entries<Listing>;
   readonly unknownField?: string;
 }
 
-/** How often the short cut is tried. A header with more unusual entries than this probably has no others. */
+/** The header kernel stops at each unusual entry, and is tried this often. After that, the rest are probably unusual too. */
 const SHORT_CUTS = 8;
 
 /**
  * Reads a header's JSON in one pass, with up to so many `shortCuts`. It checks names and types, and leaves the byte ranges
  * to `checkLayout`.
  */
-export function scanHeader<Listing extends Owner>(
+export function scanHeader<Listing extends EntryOwner>(
   bytes: Uint8Array,
   context: ScanContext<Listing>,
   shortCuts = paysToMatch(bytes.length) ? SHORT_CUTS : 0,
 ): Scanned<Listing> {
   const json = new JsonScanner(bytes);
-  const parts: Rows[] = [];
+  const parts: EntryBatch[] = [];
   let metadata: Metadata | undefined;
   let scanner: EntryScanner | undefined;
   let unknownField: string | undefined;
-  const tryShortCut = (): Run | undefined => {
+  const tryShortCut = (): MatchedEntries | undefined => {
     shortCuts--;
     return matchEntries(bytes.subarray(json.position));
   };
@@ -73,7 +73,7 @@ export function scanHeader<Listing extends Owner>(
   const columns = columnsOf(parts);
   const { names } = columns;
   if (names.repeated !== undefined) throw duplicate("tensor", names.repeated);
-  // The short cut has taken metadata for a tensor, because it looks like one.
+  // The metadata had the fields of a tensor, so the kernel took it for one. Scan again without the kernel.
   if (names.indexOf(METADATA_KEY) >= 0) return scanHeader(bytes, context, 0);
   const entries = new Entries(columns, context.listing, context.dataOffset);
   return { entries, metadata: metadata ?? toMetadata([]), unknownField };
@@ -124,10 +124,10 @@ function scanMetadata(json: JsonScanner, onLoose?: (key: string) => void): Metad
 }
 
 /** Scans the members of a header that are tensors into columns. */
-class EntryScanner implements Rows {
+class EntryScanner implements EntryBatch {
   readonly list: string[] = [];
   readonly offsets: number[] = [];
-  readonly formAt: Rows["formAt"];
+  readonly formAt: EntryBatch["formAt"];
   unknownField: string | undefined;
   readonly #forms: Form[] = [];
   readonly #json: JsonScanner;

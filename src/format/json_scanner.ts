@@ -15,7 +15,7 @@ export const OPEN_OBJECT = 0x7b;
 export const CLOSE_OBJECT = 0x7d;
 const ZERO = 0x30;
 const LITERAL = /^(?:true|false|null|-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?)$/;
-/** The rest of a string that is its own spelling. */
+/** The rest of a string that is printable ASCII with no escapes. */
 const PLAIN_STRING = /[ !#-[\]-~]*"/y;
 /** Text is decoded this much at a time, and again when less than a usual string is left. */
 const WINDOW_BYTES = 2 ** 14;
@@ -180,7 +180,7 @@ export class JsonScanner {
     this.#windowEnd = this.position + part.length;
   }
 
-  /** Leaves the checking to the engine, which pays for metadata of megabytes. It also finds what is wrong with a string. */
+  /** Reads any string through `JSON.parse`, which is fast for metadata of megabytes, and detects bad escapes. */
   #otherString(): string {
     const { bytes, position: start } = this;
     this.#words ??= new DataView(bytes.buffer, bytes.byteOffset, bytes.length);

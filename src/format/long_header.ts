@@ -1,13 +1,14 @@
 // Cutting a long header into entries with kernels/header.ts, one window at a time.
 import { HEADER_KERNEL } from "../generated/header_kernel.ts";
-import type { Columns, Form, Run } from "./entries.ts";
+import type { Columns, Form, MatchedEntries } from "./entries.ts";
 import { CLOSE_OBJECT, decode } from "./json_scanner.ts";
 import { hashedNames } from "./names.ts";
 import { compile, instantiate } from "./wasm.ts";
 
-type Place = "WINDOW" | "WINDOW_BYTES" | "OFFSETS" | "HASHES" | "FORM_IDS" | "FORMS" | "NAMES";
+type LayoutConstant = "WINDOW" | "WINDOW_BYTES" | "OFFSETS" | "HASHES" | "FORM_IDS" | "FORMS" | "NAMES";
 
-interface Kernel extends Record<Place | "position" | "namesLength" | "formsLength", { readonly value: number }> {
+interface Kernel
+  extends Record<LayoutConstant | "position" | "namesLength" | "formsLength", { readonly value: number }> {
   scan(length: number, firstForm: number, secret: bigint): number;
   hashOf(start: number, end: number, secret: bigint): number;
 }
@@ -20,7 +21,10 @@ const MEMORY_PAGES = 9;
 let made: { exports: Kernel; memory: WebAssembly.Memory } | undefined;
 
 /** The entries of the usual kind that `rest` starts with. `formOf` checks what each has beside its name and its offsets. */
-export function matchLongHeader(rest: Uint8Array, formOf: (text: string) => Form | undefined): Run | undefined {
+export function matchLongHeader(
+  rest: Uint8Array,
+  formOf: (text: string) => Form | undefined,
+): MatchedEntries | undefined {
   try {
     made ??= instantiate<Kernel>(compile(HEADER_KERNEL), MEMORY_PAGES);
   } catch {
@@ -65,7 +69,7 @@ export function matchLongHeader(rest: Uint8Array, formOf: (text: string) => Form
   return { list, names, formAt: lookUp(forms, formIds), offsets, byteLength: at };
 }
 
-// These closures are made apart, so that they do not keep the header's bytes alive.
+// These closures are made outside `matchLongHeader`, where they would capture the header's bytes and keep them alive.
 function lookUp(forms: readonly Form[], ids: Int32Array): Columns["formAt"] {
   return (row) => forms[ids[row]];
 }

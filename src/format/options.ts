@@ -6,10 +6,10 @@ import { nearNames, quote } from "./text.ts";
 export type Known<Options> = Readonly<Record<keyof Options, true>>;
 
 /** What a value must be, in words, and the test for that. */
-type Kind = readonly [wanted: string, test: (value: unknown) => boolean];
+type ValueRule = readonly [wanted: string, test: (value: unknown) => boolean];
 
 /** An option's name means one kind of value in every call. Options that are not here are checked where they are used. */
-const KINDS: readonly (readonly [names: string, ...Kind])[] = [
+const KINDS: readonly (readonly [names: string, ...ValueRule])[] = [
   [
     "saturate overwrite snapshot keepShards mmap shared checksums checkCrcs skipUnsupported onlyWeights detached " +
     "headersOnly ignoreDtype ignoreMetadata replace requireLicence salvage values",
@@ -28,7 +28,7 @@ const KINDS: readonly (readonly [names: string, ...Kind])[] = [
   ["allowUnexpected", "true, false or a function", (value) => ["boolean", "function"].includes(typeof value)],
   ["signal", "an AbortSignal", (value) => typeof (value as AbortSignal).throwIfAborted === "function"],
 ];
-let kindByName: Map<string, Kind> | undefined;
+let kindByName: Map<string, ValueRule> | undefined;
 
 /** Whether `value` is an object that can be iterated over. A string is not. */
 export function isIterable(value: unknown): value is Iterable<unknown> {

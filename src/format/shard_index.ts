@@ -10,7 +10,7 @@ export const EXTENSION = ".safetensors";
 /** Indexes of 60 MB exist; this bounds what a wrong file can cost. */
 export const MAX_INDEX_BYTES = 400_000_000;
 
-/** The bytes of UTF-8's, as `String` spells an array. */
+/** UTF-8's byte-order mark, in a form that can be compared with `String(bytes)`. */
 export const BYTE_ORDER_MARK: string = String([0xef, 0xbb, 0xbf]);
 const NUMBERING = /-\d{5,}-of-\d{5,}/;
 const UNITS: Readonly<Record<string, number>> = { "": 0, K: 1, M: 2, G: 3, T: 4 };

@@ -1,7 +1,7 @@
 // A fast path for the entries that nearly all writers make, in a long header. A wasm kernel is fast from its first call,
 // while JavaScript would still be waiting for its compiler.
 import { type Dtype, DTYPES } from "./dtype.ts";
-import type { Form, Run } from "./entries.ts";
+import type { Form, MatchedEntries } from "./entries.ts";
 import { matchLongHeader } from "./long_header.ts";
 import { byteLengthOf } from "./shape.ts";
 
@@ -37,7 +37,7 @@ function spaced(pattern: RegExp): RegExp {
 /**
  * The entries that `rest` starts with, up to one that is unusual or wrong. It reports nothing, and compares no names.
  */
-export function matchEntries(rest: Uint8Array): Run | undefined {
+export function matchEntries(rest: Uint8Array): MatchedEntries | undefined {
   const known = new Map<string, Form | undefined>();
   const run = matchLongHeader(rest, (text) => {
     if (known.size > MAX_SHARED_FORMS) return parseForm(text);

@@ -8,10 +8,10 @@ import {
   overlapsOf,
 } from "../engine/digests.ts";
 import { settleAll } from "../engine/limiter.ts";
-import { handleOf } from "../engine/order.ts";
 import { pool } from "../engine/pool.ts";
 import { type ByteSource, fetchingOf, inputOf } from "../engine/source.ts";
 import { wholePiece } from "../engine/task.ts";
+import { handleOf } from "../engine/work_item.ts";
 import { explain, Fault, type TensorfileError } from "../format/errors.ts";
 import { quoteSome } from "../format/text.ts";
 import { cannotWait } from "../io/web/distant.ts";

@@ -19,11 +19,12 @@ import type { ListedFiles } from "./listing.ts";
 import { originOf, type Part, resolve } from "./part.ts";
 
 /**
- * Tensors share buffers, because each large buffer costs Deno a full garbage collection. A tensor that is kept holds its
- * buffer, so it shares only with those of its own class: each row is the least size of a tensor, and the most of a buffer.
+ * Tensors share buffers, because each large buffer costs V8 a full garbage collection. Keeping one tensor keeps its whole
+ * buffer, so tensors share only with others of a similar size. Each row is a size class: its smallest tensor, and its
+ * largest buffer.
  */
 const CLASSES = [[2 ** 20, 2 ** 32 - 2 ** 22], [2 ** 16, 2 ** 24], [0, 2 ** 18]] as const;
-/** Long chunks leave the cores to the copying, and short ones share a small job out evenly. */
+/** Few long chunks cost the least bookkeeping. Two for each lane still balance the load. */
 const CHUNKS_PER_LANE = 2;
 /** Below this, asking how much memory there is would take a noticeable part of the read. */
 const ALWAYS_FITS_BYTES = 2 ** 27;
@@ -33,12 +34,12 @@ interface Arena {
   byteLength: number;
   /** The name of its tensor, if it has only one. */
   only?: string;
-  readonly tensors: Planned<Arena>[];
+  readonly tensors: PlannedRead<Arena>[];
   bytes?: Uint8Array;
 }
 
 /** A tensor that is being read, and its place in a destination. */
-export interface Planned<D = undefined> extends Placement<D> {
+export interface PlannedRead<D = undefined> extends Placement<D> {
   readonly name: string;
   byteOffset: number;
   destination?: D;
@@ -64,9 +65,9 @@ export function inStoredOrder(parts: ByName<Part>, { listings }: ListedFiles): {
 }
 
 /** Resolves `parts` as of now, in the order of their bytes. Their places are still to be chosen. */
-export function planReads<D = undefined>(parts: ByName<Part>, catalog: ListedFiles): Planned<D>[] {
+export function planReads<D = undefined>(parts: ByName<Part>, catalog: ListedFiles): PlannedRead<D>[] {
   const { names, parts: ordered } = inStoredOrder(parts, catalog);
-  const plan: Planned<D>[] = [];
+  const plan: PlannedRead<D>[] = [];
   for (let i = 0; i < names.length; i++) {
     plan.push({ name: names[i], expression: resolve(ordered[i]), byteOffset: 0, destination: undefined });
   }
@@ -78,7 +79,7 @@ export function tooLarge(name: string, byteLength: number): Fault {
   return new Fault(
     "tensor-too-large",
     `the tensor ${quote(name)} takes ${byteLength} bytes, more than this runtime can give one buffer. ` +
-      "Slice it: model.slice(name, [start, end]), or read({ slices }).",
+      "Read it in parts, with model.slice(name, [start, end]).",
     name,
   );
 }
@@ -123,14 +124,14 @@ export async function readParts(
   const { shared = false } = options;
   const isBlank = !shared;
   using job = new Job({ expressions, isBlank }, options);
-  checkFits(job.survey.totalBytes);
+  checkFits(job.summary.totalBytes);
   const arenas = packArenas(plan);
-  // All at once, and the largest last, they set off the fewest garbage collections.
+  // Allocating all buffers now, with the largest last, sets off the fewest garbage collections.
   for (const arena of arenas.toReversed()) {
     arena.bytes = allocateFor(arena.only, arena.byteLength, shared ? allocateShared : allocate);
   }
 
-  await fillInChunks(job, job.survey.isFetched ? [plan] : arenas.map(({ tensors }) => tensors), isBlank);
+  await fillInChunks(job, job.summary.isFetched ? [plan] : arenas.map(({ tensors }) => tensors), isBlank);
 
   // The keys go in first, so that the result has the model's order.
   const tensors = new Map<string, Tensor | undefined>();
@@ -141,23 +142,26 @@ export async function readParts(
   return tensors as Map<string, Tensor>;
 }
 
-/** With a list for each arena, chunks are whole huge pages. A server is better asked for neighbours together. */
-function fillInChunks(job: Job, lists: readonly Planned<Arena>[][], isBlank: boolean): Promise<void> {
-  const { totalBytes, isFetched, leastChunkBytes } = job.survey;
+/**
+ * Reads the tensors of `lists`. With one list for each arena, chunks cover whole huge pages. With a single list in stored
+ * order, neighbours are fetched in one request.
+ */
+function fillInChunks(job: Job, lists: readonly PlannedRead<Arena>[][], isBlank: boolean): Promise<void> {
+  const { totalBytes, isFetched, leastChunkBytes } = job.summary;
   const lanes = Math.max(ioLanes(), job.lanes);
   const share = roundUp(1 + totalBytes / CHUNKS_PER_LANE / lanes, TUNING.chunkBytes);
-  // A long chunk is written in its place. A small read does not load libc to find out whether that is possible.
+  // Chunks longer than the stage need FFI, to be written in place. `canLend` loads libc, so a small read does not ask.
   const mostBytes = share > STAGE_BYTES && !isFetched && canLend() ? MAX_READ_BYTES : STAGE_BYTES;
   const chunkBytes = Math.max(Math.min(share, mostBytes), leastChunkBytes);
   return job.forEach(lists.values().flatMap((list) => chunksOf(list, chunkBytes)), lanes, async (chunk) => {
-    await job.fill(chunk.stretches.map(({ destination, byteOffset, byteLength, pieces, unjoined }) => (
+    await job.fill(chunk.segments.map(({ destination, byteOffset, byteLength, pieces, unjoined }) => (
       { pieces, unjoined, bytes: destination!.bytes!.subarray(byteOffset, byteOffset + byteLength), isBlank }
     )));
     return chunk.dataBytes;
   });
 }
 
-/** The system promises any amount of memory, and kills the process once it has touched too much of it. */
+/** Linux overcommits: the allocation would succeed, and the process be killed later while it fills the memory. */
 function checkFits(totalBytes: number): void {
   const limit = totalBytes > ALWAYS_FITS_BYTES ? memoryBytes() : Infinity;
   if (totalBytes <= limit) return;
@@ -169,7 +173,7 @@ function checkFits(totalBytes: number): void {
 }
 
 /** Gives each tensor its place. Returns the buffers, from the class of the largest tensors down. */
-function packArenas(plan: readonly Planned<Arena>[]): Arena[] {
+function packArenas(plan: readonly PlannedRead<Arena>[]): Arena[] {
   const arenas = CLASSES.map((): Arena[] => []);
   for (const tensor of plan) {
     const { expression } = tensor;

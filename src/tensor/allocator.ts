@@ -24,7 +24,7 @@ export interface ScratchBlock extends Footprint {
 }
 
 /** A kept block, with a note of what is cached in it. */
-export interface Slot<Content> {
+export interface KeptBlock<Content> {
   readonly address: number;
   /** Its owner sets this. The allocator clears it when the memory goes to another owner. */
   holds: Content | undefined;
@@ -34,7 +34,7 @@ export interface Slot<Content> {
 export class Allocator {
   readonly #scratchStart: number;
   readonly #heapEnd: number;
-  readonly #slots: Slot<unknown>[] = [];
+  readonly #slots: KeptBlock<unknown>[] = [];
   #scratchEnd: number;
   #keptStart: number;
 
@@ -65,7 +65,7 @@ export class Allocator {
   }
 
   /** A block that stays intact from one load to the next. */
-  keep<Content>(byteLength: number): Slot<Content> {
+  keep<Content>(byteLength: number): KeptBlock<Content> {
     this.#keptStart -= roundUp(byteLength + PADDING_BYTES, PAGE_BYTES);
     const slot = { address: this.#keptStart, holds: undefined };
     this.#slots.push(slot);
@@ -78,7 +78,7 @@ export class Allocator {
    */
   overlay<T>(builders: readonly (() => T)[]): { built: T[]; activate(index: number): void } {
     const start = this.#keptStart;
-    const slotsOfEach: Slot<unknown>[][] = [];
+    const slotsOfEach: KeptBlock<unknown>[][] = [];
     let lowest = start;
     const built = builders.map((build) => {
       const firstSlot = this.#slots.length;

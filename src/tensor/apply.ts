@@ -2,7 +2,7 @@
 
 import { Fault } from "../format/errors.ts";
 import { byteLengthOf } from "../format/shape.ts";
-import { Allocator, type Footprint, footprintOf, type ScratchBlock, type Slot } from "./allocator.ts";
+import { Allocator, type Footprint, footprintOf, type KeptBlock, type ScratchBlock } from "./allocator.ts";
 import { type Apply, castOf, type Codec, type Expression, type Leaf, type Range } from "./expression.ts";
 import type { HeapLoader } from "./load.ts";
 import { sliceLast } from "./view.ts";
@@ -19,7 +19,7 @@ const MAX_TILE_BYTES = 2 ** 22;
 const MAX_CACHED_BYTES = 2 ** 25;
 
 /** Where an input of the kernel is loaded. A slot notes the offset in the input of the bytes that it caches. */
-type FeedBlock = ScratchBlock | Slot<number>;
+type FeedBlock = ScratchBlock | KeptBlock<number>;
 
 /** Decodes, quantizes or sums, by the kernel that the node names. */
 export const APPLY: Codec<Apply> = {
@@ -128,12 +128,12 @@ function feedRange({ feeds, inputs }: Apply, i: number, units: Range): Range {
 }
 
 /** An input with what the kernel takes of it. Without `bytes`, every unit needs all of it. */
-export type Fed<L extends Leaf> = readonly [input: Expression<L>, bytes?: number, every?: number];
+export type KernelInput<L extends Leaf> = readonly [input: Expression<L>, bytes?: number, every?: number];
 
 /** The node for a kernel. */
 export function applied<L extends Leaf>(
   kernel: UnitKernel,
-  inputs: readonly Fed<L>[],
+  inputs: readonly KernelInput<L>[],
   { dtype = "F32", shape, numbers = [], ...rest }:
     & Pick<Apply, "shape" | "unitBytes" | "spareBytes" | "leastUnits" | "refusal">
     & Partial<Pick<Apply, "dtype" | "numbers">>,

@@ -78,7 +78,7 @@ export function converted(
   return { load, scratchEnd: frame.scratchEnd };
 }
 
-/** Halves a block that has failed until the first value that does not fit is found. */
+/** The error for a block that has overflowed. It finds the first value that does not fit by binary search. */
 function overflow(
   node: Cast,
   { first, count, convert, input, frame }: {
@@ -104,6 +104,7 @@ function overflow(
     : "a value";
   const place = `at ${count === 1 ? "" : "or just after "}element ${first}`;
   const owner = node.name === undefined ? "" : ` of the tensor ${quote(node.name)}`;
-  const detail = `${node.dtype} cannot hold ${value} ${place}${owner}. Keep a wider dtype, or ask to saturate.`;
+  const detail =
+    `${node.dtype} cannot hold ${value} ${place}${owner}. Keep a wider dtype. To get the nearest value instead, pass { saturate: true }.`;
   return new Fault("out-of-range", detail, node.name);
 }

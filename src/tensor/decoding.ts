@@ -2,7 +2,7 @@
 
 import { alignmentOf } from "../format/dtype.ts";
 import { quote } from "../format/text.ts";
-import { applied, type Fed, widened } from "./apply.ts";
+import { applied, type KernelInput, widened } from "./apply.ts";
 import type { Apply, Expression, Leaf, Overflow } from "./expression.ts";
 import { literalOf, reshaped } from "./view.ts";
 
@@ -104,7 +104,7 @@ export function scaled<L extends Leaf>(values: Expression<L>, options: Groups<L>
   const groups = Math.ceil(columns / group);
   const terms = zeroPoints ?? biases;
   const kindOfTerms = zeroPoints ? ZERO_POINTS : BIASES;
-  const inputs: Fed<L>[] = [[values, 4 * columns], [widened(scales), 4 * groups]];
+  const inputs: KernelInput<L>[] = [[values, 4 * columns], [widened(scales), 4 * groups]];
   if (terms) inputs.push([widened(terms), 4 * groups]);
   if (indices) inputs.push([indices.of]);
   const { overflow } = options;
@@ -124,7 +124,9 @@ function refusalOf({ indices, overflow }: Groups<Leaf>): Apply["refusal"] {
   }
   if (!overflow) return undefined;
   const { name = "" } = overflow;
-  const detail = `F32 cannot hold a value of the tensor ${quote(name)} once it is scaled. Ask to saturate.`;
+  const detail = `F32 cannot hold a value of the tensor ${
+    quote(name)
+  } once it is scaled. To get the nearest value instead, pass { saturate: true }.`;
   return { code: "out-of-range", detail, name };
 }
 

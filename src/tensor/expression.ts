@@ -106,7 +106,7 @@ export interface Apply<L extends Leaf = Leaf> extends Branch<"apply", L> {
   readonly refusal?: { readonly code: ErrorCode; readonly detail: string; readonly name: string };
 }
 
-/** Bytes that are at hand. An input is not read: it says which stored tensor they stand for. */
+/** Constant bytes. Its input, if any, is never read: it only names the stored tensor that they replace. */
 export interface Literal<L extends Leaf = Leaf> extends Branch<"literal", L> {
   readonly bytes: Uint8Array;
 }

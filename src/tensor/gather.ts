@@ -77,7 +77,7 @@ export function walkGrid(
   }
 }
 
-/** Walks through `load`. After each window, `copy` gets the items that are in it, with their address as `from`. */
+/** A walker that loads dense items a window at a time, to `windowAt`, and has `copy` pick them out of the heap there. */
 function windowed(load: Load, copy: Walker["items"], windowAt: number): Walker {
   function items(level: Level, from: number, count: number, to: number): void {
     const { strideBytes, itemBytes, low, high, inner } = level;

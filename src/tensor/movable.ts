@@ -13,9 +13,9 @@ interface Shared {
   /** Whether a user holds `bytes`. */
   exposed: boolean;
   readonly original?: Original;
-  /** Called if this copy becomes that of its original. */
+  /** Called if this copy is the first to be exposed, and so becomes `original.bytes`. */
   readonly onChosen?: () => void;
-  /** The bytes from before the move if a user still holds them, and what they were at the last look. */
+  /** The misaligned bytes, if a user may still write to them, and a snapshot against which such writes are detected. */
   former?: { readonly bytes: Uint8Array; readonly snapshot: Uint8Array };
 }
 

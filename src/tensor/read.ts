@@ -5,7 +5,7 @@ export interface Read {
   loadInto?(heap: Uint8Array): (address: number, byteOffset: number, byteLength: number) => void;
 }
 
-/** Bytes that are at hand, or a way to fetch them. */
+/** Bytes in memory, or a way to fetch them. */
 export type Input = Uint8Array | Read;
 
 /** Fills `target` from `byteOffset` of `input`. */

@@ -28,7 +28,7 @@ export function wholeRegion(shape: readonly number[]): Region {
 export function shapeOf(region: Region): number[] {
   const shape: number[] = [];
   for (let axis = 0; axis < region.length; axis++) if (!region[axis].dropped) shape.push(region[axis].count);
-  // A copy has no spare room, which counts for a million tensors.
+  // An array that has grown by `push` has spare capacity, and its copy has none. With a million tensors, that matters.
   return shape.slice();
 }
 

@@ -17,7 +17,7 @@ export function checkCast(from: Dtype, to: Dtype): void {
 
 /** The steps from `from` to `to`, which `checkCast` has allowed. */
 export function route(from: Dtype, to: Dtype, saturate = false): readonly Step[] {
-  // Nothing overflows on the way to these, and their routes keep a table, so each is made only once.
+  // These casts cannot overflow, so one route serves with and without saturation. That keeps its table from being stored twice.
   const exact = FACTS[from].bits <= 8 && (to === "F32" || to === "BF16");
   const variant = Number(saturate && !exact);
   const { routes } = workspace();

@@ -44,7 +44,7 @@ const TAKE_OPTIONS: Known<TakeOptions<Dtype>> = { saturate: true, dtype: true, o
 type Memory = Uint8Array | Movable;
 
 const rowReaders = new WeakMap<TensorOf<Dtype>, RowReader>();
-/** Set for one call of the constructor. Checking again would take a fifth of the time of viewing a large model. */
+/** Makes the next call of the constructor skip its checks. Checking again would take a fifth of the time of viewing a large model. */
 let checked = false;
 let memoryOf: (tensor: TensorOf<Dtype>) => Memory;
 

@@ -37,7 +37,7 @@ export const VIEW: Codec<View> = {
   },
 };
 
-/** Gives bytes that are at hand. */
+/** Gives constant bytes. */
 export const LITERAL: Codec<Literal> = {
   slice: sliceLast,
   inputRanges: ({ inputs }) => inputs.map(() => ({ start: 0, end: 0 })),

@@ -1,5 +1,5 @@
 import { withBuffer } from "../engine/buffers.ts";
-import { type Chunk, chunksOf, type Placement, type Stretch } from "../engine/chunks.ts";
+import { type Chunk, chunksOf, type Placement, type Segment } from "../engine/chunks.ts";
 import type { Job } from "../engine/job.ts";
 import type { ByteSource, Resolved, Source } from "../engine/source.ts";
 import type { Piece } from "../engine/task.ts";
@@ -85,19 +85,19 @@ export class OutputFile {
     if (total === 0) return;
     const sink = this.#sink ?? await this.#start();
     await this.#flush();
-    const { leastChunkBytes, isSequential } = job.survey;
+    const { leastChunkBytes, isSequential } = job.summary;
     const chunkBytes = Math.max(TUNING.chunkBytes, leastChunkBytes);
     const placements = endToEnd(expressions, this.position);
     const chunks = isSequential && !this.#isOrdered
       ? chunksInSourceOrder([...placements], chunkBytes)
       : chunksOf(placements, chunkBytes);
     const lanes = Math.min(job.lanes + WRITING_LANES, Math.max(3, MAX_LANES * TUNING.chunkBytes / chunkBytes));
-    await job.forEach(chunks, this.#isOrdered ? 1 : lanes, async ({ stretches: [stretch], dataBytes }) => {
-      const { pieces, byteOffset, byteLength } = stretch;
-      if (await writeUnchanged(stretch, sink)) watch.check(pieces);
+    await job.forEach(chunks, this.#isOrdered ? 1 : lanes, async ({ segments: [segment], dataBytes }) => {
+      const { pieces, byteOffset, byteLength } = segment;
+      if (await writeUnchanged(segment, sink)) watch.check(pieces);
       else {
         await withBuffer(byteLength, async (bytes) => {
-          await job.fill([{ ...stretch, bytes }]);
+          await job.fill([{ ...segment, bytes }]);
           watch.check(pieces);
           await sink.write(bytes, byteOffset);
         });
@@ -168,8 +168,8 @@ function* chunksInSourceOrder(placements: readonly Placement[], chunkBytes: numb
   }
 }
 
-/** Writes a stretch of long stored ranges without staging it, and returns whether it could. */
-async function writeUnchanged({ pieces, byteOffset, byteLength }: Stretch, sink: Sink): Promise<boolean> {
+/** Writes a segment of long stored ranges without staging it, and returns whether it could. */
+async function writeUnchanged({ pieces, byteOffset, byteLength }: Segment, sink: Sink): Promise<boolean> {
   const isLong = pieces.length === 1 || byteLength / pieces.length >= MIN_UNSTAGED_BYTES;
   const isInMemory = ({ expression }: Piece): boolean =>
     isPlain(expression) && expression.source instanceof Uint8Array && !backingFileOf(expression.source);

@@ -1,8 +1,8 @@
 // A caller's arrays are written while the caller runs on. A file must not get some old values and some new.
 import { PAGE_BYTES } from "../engine/buffers.ts";
-import { sourcesOf } from "../engine/order.ts";
 import { type Resolved, someLeaf, type Source } from "../engine/source.ts";
 import type { Piece } from "../engine/task.ts";
+import { sourcesOf } from "../engine/work_item.ts";
 import { Fault } from "../format/errors.ts";
 import { quote } from "../format/text.ts";
 import { type Bytes, forEachLeaf, mapLeaves } from "../tensor/expression.ts";

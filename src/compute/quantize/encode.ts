@@ -2,7 +2,7 @@
 import { alignmentOf, type Dtype } from "../../format/dtype.ts";
 import { quote } from "../../format/text.ts";
 import type { Unresolved, UnresolvedLeaf } from "../../listing/part.ts";
-import { applied, type Fed, widened } from "../../tensor/apply.ts";
+import { applied, type KernelInput, widened } from "../../tensor/apply.ts";
 import { type Apply, castOf } from "../../tensor/expression.ts";
 import { literalOf, reshaped } from "../../tensor/view.ts";
 import type { SchemePreset } from "./schemes.ts";
@@ -81,9 +81,9 @@ export function tensorsFor(
   const global = globalScaleOf(scheme, largest);
   const globalScale = literalOf("F32", Float32Array.of(global), weight);
   const numbers = [encoding, ...ROUNDINGS[scaleDtype] ?? [0, 2 ** -126], global, isStochastic];
-  const values: Fed<UnresolvedLeaf> = [widened(weight, name), 4 * columns];
+  const values: KernelInput<UnresolvedLeaf> = [widened(weight, name), 4 * columns];
   const shape = [rows, columns / perElement];
-  const codesOf = (...inputs: Fed<UnresolvedLeaf>[]): Unresolved =>
+  const codesOf = (...inputs: KernelInput<UnresolvedLeaf>[]): Unresolved =>
     applied("quantizeCodes", inputs, {
       dtype: codesDtype,
       shape,

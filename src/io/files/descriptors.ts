@@ -18,7 +18,10 @@ export interface Descriptor {
 /** Least recently used first. */
 const idle = new Set<Descriptor>();
 
-/** In a Worker that would leave them open, descriptors wait to be tied to its life, and then have their own way to close. */
+/**
+ * Some runtimes leave a Worker's descriptors open when it ends. There, a descriptor is `untied` until `closeWithThread` has
+ * been called for it, and must from then on be closed by its function in `closers`.
+ */
 const untied = new Set<Descriptor>();
 const closers = new Map<Descriptor, () => void>();
 let tying: Promise<void> | undefined;
@@ -31,7 +34,7 @@ export function adopt(fd: number, direct: boolean, siblings: Descriptor[]): Desc
   return descriptor;
 }
 
-/** Sees to it that such a Worker's descriptors end with it. That loads libc, for which `open` does not wait. */
+/** Has the untied descriptors closed when this Worker ends. It loads libc, so `open` leaves it for later. */
 export function tieToThread(): void {
   for (const descriptor of untied) {
     const closer = closeWithThread(descriptor.fd);
@@ -46,7 +49,7 @@ function tieSoon(descriptor: Descriptor): void {
   tying ??= Promise.resolve().then(() => {
     tying = undefined;
     tieToThread();
-    // Where there is no libc, none is kept.
+    // Without libc they cannot be tied, so they are closed as soon as they are idle.
     untied.forEach(closeIfIdle);
   });
 }

@@ -19,7 +19,7 @@ import { codeOf, systemError } from "./system_error.ts";
 const MAX_CALL_BYTES = 2 ** 30;
 /** A second read for a longer header costs less than a larger buffer for each of many shards. */
 const FIRST_READ_BYTES = 2 ** 12;
-/** A file's time moves in ticks, so a rewrite this soon after the last one may not show in it. */
+/** Modification times are coarse, so a rewrite this soon after the last one may leave the time unchanged. */
 const TICK_MS = 20;
 
 /** Each read in flight takes a thread and a descriptor, so all jobs share these. */
@@ -29,14 +29,14 @@ const reads = new Limiter(ioLanes);
 export class OpenFile implements ByteSource, BackingFile {
   readonly path: string;
   readonly byteLength: number;
-  /** Tells this version of the file from any other. */
+  /** Identifies this version of the file. */
   readonly stamp: string;
   readonly #anchoredPath: string;
   readonly #stats: Stats;
   readonly #descriptors: Descriptor[] = [];
   #direct: DirectReader | undefined;
   #closed = false;
-  /** The first bytes: kept while the header is read, and for as long as the file's time cannot vouch for them. */
+  /** The first bytes. They are kept while the header is read, and while the file is too new for its time to show a rewrite. */
   #start: Uint8Array | undefined;
 
   constructor(path: string) {

@@ -1,5 +1,5 @@
 import { nodeProcess } from "../../../ffi/runtime.ts";
-import { type ByteSource, changedSinceOpening, type Fetching } from "../../engine/source.ts";
+import { type ByteSource, changedSinceOpening, type FetchPolicy } from "../../engine/source.ts";
 import { MAX_GAP_BYTES } from "../../tensor/gather.ts";
 import { streamCached } from "../hub/cache.ts";
 import type { Client } from "./client.ts";
@@ -29,7 +29,7 @@ export class RemoteFile implements ByteSource, Distant, RangeRequester {
   byteLength = Infinity;
   /** Those of the last answer that had some of its bytes. */
   headers: Headers | undefined;
-  fetching: Fetching = { maxGapBytes: MAX_GAP_BYTES, asyncOnly: true };
+  fetching: FetchPolicy = { maxGapBytes: MAX_GAP_BYTES, asyncOnly: true };
   readonly readIntoSync = cannotWait;
   readonly #site: Site;
   readonly #path: string;

@@ -15,7 +15,7 @@ import {
   type Share,
   type Source,
 } from "./source.ts";
-import { type Kind, needsOf, type Outcome, runTask, type Task } from "./task.ts";
+import { needsOf, type Outcome, runTask, type Task, type TaskKind } from "./task.ts";
 import { pauseIfDue } from "./turns.ts";
 
 /** Where a `fill` task writes. */
@@ -26,15 +26,15 @@ export interface FillTarget {
 }
 
 /** A task with what it needs. */
-export interface Order<K extends Kind = Kind> {
+export interface WorkItem<K extends TaskKind = TaskKind> {
   readonly task: Task<Source, K>;
   readonly target?: FillTarget;
   /** What has been fetched of the sources that cannot be read at once. */
   readonly staged?: ReadonlyMap<Source, Staged>;
 }
 
-/** An order as plain data. Its sources are indices into `handles`. */
-export interface Request {
+/** A work item as plain data. Its sources are indices into `handles`. */
+export interface WorkerRequest {
   /**
    * The operations of its task, each after its inputs. Structured cloning is recursive, and would overflow the stack on a
    * deep expression. It clones an object only once, so with these first it never goes deep.
@@ -47,8 +47,8 @@ export interface Request {
 }
 
 /** A request that is being worked on. */
-export interface Shipment {
-  readonly request: Request;
+export interface Dispatch {
+  readonly request: WorkerRequest;
   /** Called once, when the thread is done with it. */
   finish(succeeded: boolean): Promise<void>;
 }
@@ -95,8 +95,8 @@ export function verifySources({ pieces }: Pick<Task, "pieces">): void {
   for (const file of backingFiles) file?.verifyInPlace();
 }
 
-/** Does an order on this thread. */
-export function runHere({ task, target, staged }: Order, isLarge = false): Outcome {
+/** Does a work item on this thread. */
+export function runHere({ task, target, staged }: WorkItem, isLarge = false): Outcome {
   const inputs = new Map<Source, Input>();
   const shares: Share[] = [];
   const sources = byteSourcesOf(task);
@@ -126,8 +126,8 @@ export function handleOf(bytes: Uint8Array): Handle | undefined {
     : undefined;
 }
 
-/** Describes an order to another thread, or gives `undefined` if that is impossible. */
-export function ship({ task, target, staged }: Order): Shipment | undefined {
+/** Describes a work item to another thread, or gives `undefined` if that is impossible. */
+export function dispatchOf({ task, target, staged }: WorkItem): Dispatch | undefined {
   const { pieces } = task;
   const sources = [...sourcesOf(task)];
   const handles: Handle[] = [];
