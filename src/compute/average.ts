@@ -7,7 +7,15 @@ import { formatShape, quote, quoteSome } from "../format/text.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
 import { weightedSum } from "../tensor/sums.ts";
 import { averagingFiles } from "./average_files.ts";
-import { checkResultDtype, type ComputedTensor, decodedInputOf, derive, type DerivedModel, rounded } from "./derive.ts";
+import {
+  checkResultDtype,
+  type ComputedTensor,
+  type DecodedInput,
+  decodedInputOf,
+  derive,
+  type DerivedModel,
+  rounded,
+} from "./derive.ts";
 
 /** Options of {@linkcode average}. */
 export interface AverageOptions {
@@ -38,53 +46,21 @@ export function average(models: Iterable<ModelSource>, options: AverageOptions =
       `Give at least one model, and a finite weight for each: there are ${all.length} and ${weights.length}.`,
     );
   }
-  const labels = all.map(({ source }) => contentsOf(source).catalog.label);
+  checkSameNames(all);
   const values = new Map<string, ComputedTensor>();
-  const copied: string[] = [];
-  const refuse = (name: string, detail: string): Error =>
-    explain("average the models", new Fault("unsupported-job", `the tensor ${quote(name)} ${detail}.`, name));
-  for (const [i, other] of all.entries()) {
-    const odd = [base, other].flatMap(({ values }) => [...values.keys()]).find((name) =>
-      !base.values.has(name) || !other.values.has(name)
-    );
-    if (odd !== undefined) throw refuse(odd, `is in only one of ${labels[0]} and ${labels[i]}`);
-  }
-  for (const [name, first] of base.values) {
-    const terms = all.map(({ values }, i) => [values.get(name)!.expression, weights[i]] as const);
-    const { expression } = first;
-    const kindOf = ({ dtype, shape }: Description): string => `${FACTS[dtype].kind === "float"} ${shape}`;
-    const odd = terms.findIndex(([term]) => kindOf(term) !== kindOf(expression));
-    if (odd >= 0) {
-      throw refuse(
-        name,
-        `is ${
-          [0, odd].map((i) => `${terms[i][0].dtype} ${formatShape(terms[i][0].shape)} in ${labels[i]}`).join(" and ")
-        }`,
-      );
-    }
-    if (expression.dtype === "C64") throw refuse(name, "is complex");
-    const isFloat = FACTS[expression.dtype].kind === "float";
-    const own = base.dtypeOf(name);
-    if (!isFloat) copied.push(name);
-    // A model with no weight must not bring its infinities in.
-    const counted = terms.filter(([, weight], i) => weight !== 0 || (i === 0 && !weights.some(Boolean)));
-    const sum = isFloat && expression.byteLength > 0 ? weightedSum(counted, own === "F64" ? "F64" : "F32") : expression;
-    const codeBits = all.flatMap((model) => model.codeBitsOf(name) ?? []);
-    const changedCodeBits = codeBits.length > 0 ? Math.min(...codeBits) : undefined;
-    values.set(name, { ...first, expression: rounded(sum, dtype ?? own, name), changedCodeBits });
-  }
+  for (const name of base.values.keys()) values.set(name, averagedTensor(name, all, { weights, dtype }));
+
+  const copied = [...values.keys()].filter((name) => FACTS[base.values.get(name)!.expression.dtype].kind !== "float");
   const total = weights.reduce((sum, weight) => sum + weight, 0);
   const addsUpToOne = Math.abs(total - 1) <= 1e-6;
-  const notes = [
-    ...all.slice(1).flatMap(({ notes }) => notes),
-    ...copied.length > 0 ? [`Took ${quoteSome(copied, 3)} from the first model: integers have no average.`] : [],
-    ...addsUpToOne ? [] : [`The weights add up to ${Number(total.toPrecision(6))}, and were used as they are.`],
-    ...isAdapter([...values.keys()])
-      ? [
-        "These are adapters, and the average of their factors is not that of their effects. For that, merge each with its strength.",
-      ]
-      : [],
-  ];
+  const notes = all.slice(1).flatMap(({ notes }) => notes);
+  if (copied.length > 0) notes.push(`Took ${quoteSome(copied, 3)} from the first model: integers have no average.`);
+  if (!addsUpToOne) notes.push(`The weights add up to ${Number(total.toPrecision(6))}, and were used as they are.`);
+  if (isAdapter([...values.keys()])) {
+    notes.push(
+      "These are adapters, and the average of their factors is not that of their effects. For that, merge each with its strength.",
+    );
+  }
   const others = all.slice(1).map(({ source }) => source);
   const amendment = averagingFiles({
     others: others.map((other) => contentsOf(other).catalog),
@@ -92,4 +68,52 @@ export function average(models: Iterable<ModelSource>, options: AverageOptions =
     combine: (models) => average(models, { weights }),
   });
   return derive(values, { base, others, notes, dtype, amendments: [amendment] });
+}
+
+function cannotAverage(name: string, detail: string): Error {
+  return explain("average the models", new Fault("unsupported-job", `the tensor ${quote(name)} ${detail}.`, name));
+}
+
+function labelOfInput({ source }: DecodedInput): string {
+  return contentsOf(source).catalog.label;
+}
+
+function checkSameNames([first, ...others]: readonly DecodedInput[]): void {
+  for (const other of others) {
+    const names = [...first.values.keys(), ...other.values.keys()];
+    const odd = names.find((name) => !first.values.has(name) || !other.values.has(name));
+    if (odd !== undefined) {
+      throw cannotAverage(odd, `is in only one of ${labelOfInput(first)} and ${labelOfInput(other)}`);
+    }
+  }
+}
+
+function averagedTensor(
+  name: string,
+  inputs: readonly DecodedInput[],
+  { weights, dtype }: { weights: readonly number[]; dtype: Dtype | undefined },
+): ComputedTensor {
+  const expressions = inputs.map(({ values }) => values.get(name)!.expression);
+  const [first] = expressions;
+  const kindOf = ({ dtype, shape }: Description): string => `${FACTS[dtype].kind === "float"} ${shape}`;
+  const odd = expressions.findIndex((expression) => kindOf(expression) !== kindOf(first));
+  if (odd >= 0) {
+    const describe = (i: number): string =>
+      `${expressions[i].dtype} ${formatShape(expressions[i].shape)} in ${labelOfInput(inputs[i])}`;
+    throw cannotAverage(name, `is ${describe(0)} and ${describe(odd)}`);
+  }
+  if (first.dtype === "C64") throw cannotAverage(name, "is complex");
+
+  // Skip models whose coefficient is 0, since 0 times infinity is NaN. A sum needs at least one term.
+  const terms = expressions.map((expression, i) => [expression, weights[i]] as const)
+    .filter(([, weight], i) => weight !== 0 || (i === 0 && !weights.some(Boolean)));
+  const ownDtype = inputs[0].dtypeOf(name);
+  const isSummed = FACTS[first.dtype].kind === "float" && first.byteLength > 0;
+  const sum = isSummed ? weightedSum(terms, ownDtype === "F64" ? "F64" : "F32") : first;
+  const codeBits = inputs.flatMap((input) => input.codeBitsOf(name) ?? []);
+  return {
+    expression: rounded(sum, dtype ?? ownDtype, name),
+    listing: inputs[0].values.get(name)!.listing,
+    changedCodeBits: codeBits.length > 0 ? Math.min(...codeBits) : undefined,
+  };
 }

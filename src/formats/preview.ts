@@ -8,8 +8,8 @@ import type { Range } from "../tensor/expression.ts";
 import { groupRanges } from "../tensor/range_groups.ts";
 
 /** A read further on fetches at least this much, and twice as much each time that it goes on from the last. */
-const LEAST_BYTES = 2 ** 17;
-const MOST_AHEAD_BYTES = 2 ** 22;
+const MIN_READ_AHEAD_BYTES = 2 ** 17;
+const MAX_READ_AHEAD_BYTES = 2 ** 22;
 /** What listing one file may fetch beyond its start. */
 const MAX_ROUNDS = 2000;
 const MAX_FETCHED_BYTES = 2 ** 29;
@@ -90,7 +90,8 @@ export class Preview {
 
   /** The preview of bytes that are made from this file's, which is the same one each time that the reader runs. */
   derive(key: string, file: AsyncFile): Preview {
-    return this.#derived.get(key) ?? this.#derived.set(key, new Preview(file, this.#signal)).get(key)!;
+    if (!this.#derived.has(key)) this.#derived.set(key, new Preview(file, this.#signal));
+    return this.#derived.get(key)!;
   }
 
   /** Whether `range` is at hand. */
@@ -120,8 +121,8 @@ export class Preview {
     const last = this.#latest;
     if (piece) return target.set(piece.bytes.subarray(start - piece.start, end - piece.start));
     if (end === start) return;
-    const goesOn = start >= last.start && start <= last.end;
-    const ahead = goesOn ? Math.min(MOST_AHEAD_BYTES, 2 * (last.end - last.start)) : LEAST_BYTES;
+    const isSequential = start >= last.start && start <= last.end;
+    const ahead = isSequential ? Math.min(MAX_READ_AHEAD_BYTES, 2 * (last.end - last.start)) : MIN_READ_AHEAD_BYTES;
     throw new NotFetched(() =>
       this.fetch([{ start, end: Math.min(this.#file.byteLength, Math.max(end, start + ahead)) }])
     );

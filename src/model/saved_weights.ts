@@ -53,15 +53,14 @@ function keepsAllNames(parts: ByName<Part>, grouping: Grouping<Stored>): boolean
  * `metadata`, and the quantization section of the configuration.
  */
 export function neededMetadata(parts: ByName<Part>, catalog: Catalog, metadata: Metadata): Metadata {
+  if (groupingOf(catalog).weights.size === 0) return toMetadata([]);
   const pairs = [[LAYERS_KEY, metadata[LAYERS_KEY]], [SECTION_KEY, settingsToCarry(parts, catalog)]];
-  return toMetadata(
-    groupingOf(catalog).weights.size > 0 ? pairs.filter((pair): pair is [string, string] => pair[1] !== undefined) : [],
-  );
+  return toMetadata(pairs.filter((pair): pair is [string, string] => pair[1] !== undefined));
 }
 
 function settingsToCarry(parts: ByName<Part>, catalog: Catalog): string | undefined {
   const grouping = groupingOf(catalog);
-  for (const part of grouping.weights.size > 0 ? parts.values() : []) {
+  for (const part of parts.values()) {
     const weight = weightOf(part, grouping);
     if (!weight?.companions.length) continue;
     const context = contextOf(catalog);
@@ -71,11 +70,12 @@ function settingsToCarry(parts: ByName<Part>, catalog: Catalog): string | undefi
     if (isCut && typeof layoutOf(weight, { ...context, settings: undefined }) === "string") {
       return context.settings.text;
     }
-    if (misleadsAlone(weight, context)) return context.settings.text;
+    if (decodesWronglyAlone(weight, context)) return context.settings.text;
   }
 }
 
-function misleadsAlone(weight: Weight<Stored>, context: QuantizationContext): boolean {
+/** Whether the weight would decode without its configuration, and then to other values than with it. */
+function decodesWronglyAlone(weight: Weight<Stored>, context: QuantizationContext): boolean {
   const alone = schemeOf(weight, { settings: undefined, isFragment: false });
   if (typeof alone === "string" || alone.undecodable) return false;
   const known = schemeOf(weight, context);

@@ -1,23 +1,23 @@
 // A selection: new descriptions of a model's tensors, in which each quantized weight moves as a unit.
 import { FACTS } from "../format/dtype.ts";
-import { aboutTensor, Fault, UsageError } from "../format/errors.ts";
+import { Fault } from "../format/errors.ts";
 import { type Metadata, toMetadata } from "../format/header_scanner.ts";
-import { elementCount } from "../format/shape.ts";
 import { quote } from "../format/text.ts";
-import { cutPart, infoOf, isCut, originOf, type Part, partFrom, regionOf, type Stored } from "../listing/part.ts";
-import { followCut, isSameRegion } from "../quantized/cut.ts";
+import { infoOf, isCut, isDecoded, originOf, type Part, partFrom, type Stored } from "../listing/part.ts";
+import type { PackedLayout } from "../quantized/formats/format.ts";
 import { catchLayoutError, layoutOf } from "../quantized/formats/table.ts";
 import type { Grouping, Weight } from "../quantized/grouping.ts";
 import { withLayersOf } from "../quantized/markers.ts";
-import { decodedNameOf, followRename, leafOf, MODEL_MARKER, moduleOf, PACKED_LEAF } from "../quantized/names.ts";
+import { decodedNameOf, leafOf, MODEL_MARKER } from "../quantized/names.ts";
 import { refusal } from "../quantized/scheme.ts";
 import { isQuantizationKey } from "../quantized/settings.ts";
-import { castOf, type Expression } from "../tensor/expression.ts";
-import { type Region, regionOfSpecs, type SliceSpec, wholeRegion } from "../tensor/region.ts";
-import { checkWholeBytes } from "../tensor/strides.ts";
+import type { Expression } from "../tensor/expression.ts";
+import type { Region } from "../tensor/region.ts";
 import { Caster } from "./casting.ts";
 import type { Catalog } from "./catalog.ts";
-import { type Chooser, chooser, keepNames, type Parts, splitter } from "./choices.ts";
+import { chooser, keepNames, type Parts } from "./choices.ts";
+import { Cutter, slicePart, withPackedCut, withRegion } from "./cutting.ts";
+import { renameParts } from "./renaming.ts";
 import type { SelectOptions } from "./select_options.ts";
 import { contextOf, groupingOf, weightOf } from "./weights.ts";
 
@@ -25,7 +25,8 @@ import { contextOf, groupingOf, weightOf } from "./weights.ts";
 export function selectTensors(parts: Parts, { names, slices }: Pick<SelectOptions, "names" | "slices">): Parts {
   const named = keepNames(parts, names);
   const specsOf = chooser("slices", slices, parts);
-  return slices ? new Map(Array.from(named, ([name, part]) => [name, slice(name, part, specsOf(name, part))])) : named;
+  if (!slices) return named;
+  return new Map(Array.from(named, ([name, part]) => [name, slicePart(name, part, specsOf(name, part))]));
 }
 
 /** Applies `options` to `parts`, which come from `catalog`. No weight is read. Throws a `Fault`. */
@@ -47,227 +48,186 @@ export function metadataOf(parts: Parts, catalog: Catalog): Metadata {
   return toMetadata(Object.entries(metadata).filter(([key]) => !isQuantizationKey(key)));
 }
 
+/**
+ * `parts` with each packed weight that will be decoded under the name of its values, such as `weight` for `qweight`, so
+ * that the other options can use that name. `keptPacked` has those that stay packed, because `keep` matches either name
+ * or because the new name is taken.
+ */
+function withDecodedNames(
+  parts: Parts,
+  options: SelectOptions,
+  grouping: Grouping<Stored>,
+): { parts: Parts; keptPacked: ReadonlySet<string> } {
+  const keptPacked = new Set<string>();
+  if (!options.dequantize || grouping.weights.size === 0) return { parts, keptPacked };
+  const renamed = new Map<string, Part>();
+  for (const [name, part] of parts) {
+    const decoded = weightOf(part, grouping) && !FACTS[part.dtype].minifloat ? decodedNameOf(name) : name;
+    const isRenamed = decoded !== name && asksToDecode(options, name, part) && asksToDecode(options, decoded, part) &&
+      !parts.has(decoded);
+    if (decoded !== name && !isRenamed) keptPacked.add(name);
+    renamed.set(isRenamed ? decoded : name, part);
+  }
+  return { parts: renamed, keptPacked };
+}
+
+function asksToDecode({ dequantize, keep }: SelectOptions, name: string, part: Part): boolean {
+  return Boolean(dequantize) && !keep?.(name, infoOf(name, part));
+}
+
+/** A quantized weight, with the name and the part that its codes have before the selection. */
+interface SelectedWeight {
+  readonly name: string;
+  readonly codes: Part;
+  readonly weight: Weight<Stored>;
+}
+
+/** One run of `selectParts`. It leaves shapes to a `Cutter` and dtypes to a `Caster`, and keeps weights whole. */
 class Selection {
-  readonly #parts: Parts;
   readonly #options: SelectOptions;
   readonly #catalog: Catalog;
   readonly #grouping: Grouping<Stored>;
-  readonly #named: Parts;
-  readonly #specsOf: Chooser<readonly SliceSpec[]>;
-  readonly #shareOf: Chooser<Region>;
+  /** All tensors to choose from, and those that `names` asks for. */
+  readonly #available: Parts;
+  readonly #requested: Parts;
+  readonly #keptPacked: ReadonlySet<string>;
+  readonly #cutter: Cutter;
   readonly #caster: Caster;
-  /** By the names from before `rename`. A companion that dequantizing removes has no part. */
+  /** By the names from before `rename`. `undefined` reserves a companion's position until its weight is added. */
   readonly #result = new Map<string, Part | undefined>();
-  /** The weight of each companion in the result. */
-  readonly #leaders = new Map<string, string>();
-  /** Packed weights that `keep` exempts under either of their names. */
-  readonly #keptPacked = new Set<string>();
-  #currentNames: Map<Stored, string> | undefined;
+  /** For each companion in the result, the name of its weight. */
+  readonly #weightNames = new Map<string, string>();
+  #namesByOrigin: Map<Stored, string> | undefined;
 
-  constructor(parts: Parts, options: SelectOptions, catalog: Catalog) {
+  constructor(given: Parts, options: SelectOptions, catalog: Catalog) {
     this.#options = options;
     this.#catalog = catalog;
     this.#grouping = groupingOf(catalog);
-    if (options.dequantize && this.#grouping.weights.size > 0) parts = this.#withDecodedNames(parts);
-    this.#parts = parts;
-    this.#named = keepNames(parts, options.names);
-    this.#specsOf = chooser("slices", options.slices, parts);
-    this.#shareOf = splitter(options.split, parts);
+    const { parts, keptPacked } = withDecodedNames(given, options, this.#grouping);
+    this.#available = parts;
+    this.#keptPacked = keptPacked;
+    this.#requested = keepNames(parts, options.names);
+    this.#cutter = new Cutter(options, parts, catalog);
     this.#caster = new Caster(options, parts, catalog);
   }
 
   run(): Parts {
+    if (this.#grouping.weights.size > 0) this.#addAllWithWeights();
+    else this.#addAll();
+    const result = this.#result as Map<string, Part>;
+    if (!this.#options.rename) return result;
+    const newNameOf = chooser("rename", this.#options.rename, this.#available);
+    return renameParts(
+      result,
+      (name, part) => this.#requested.has(name) ? newNameOf(name, part) : undefined,
+      this.#weightNames,
+    );
+  }
+
+  /** For a model with no quantized weight. */
+  #addAll(): void {
+    const names = [...this.#requested.keys()];
+    const parts = [...this.#requested.values()];
+    for (let i = 0; i < names.length; i++) this.#addTensor(names[i], parts[i]);
+  }
+
+  #addAllWithWeights(): void {
     const result = this.#result;
-    const hasWeights = this.#grouping.weights.size > 0;
-    const followers = hasWeights ? this.#companions() : undefined;
-    const names = [...this.#named.keys()];
-    const parts = [...this.#named.values()];
-    const { slices, split } = this.#options;
-    for (let i = 0; i < names.length; i++) {
-      const name = names[i];
-      const part = parts[i];
-      const weight = hasWeights ? weightOf(part, this.#grouping) : undefined;
-      if (weight) this.#addWeight(name, part, weight);
-      else if (!followers?.has(originOf(part))) {
-        const selected = this.#caster.apply(name, slices || split ? this.#cutAlone(name, part) : part);
-        if (selected) result.set(name, selected);
-      } else if (!result.has(name)) result.set(name, undefined);
+    const companions = new Set(
+      this.#requested.values().flatMap((part) => weightOf(part, this.#grouping)?.companions ?? [])
+        .map(({ tensor }) => tensor),
+    );
+    for (const [name, part] of this.#requested) {
+      const weight = weightOf(part, this.#grouping);
+      if (weight) this.#addWeight({ name, codes: part, weight });
+      else if (!companions.has(originOf(part))) this.#addTensor(name, part);
+      else if (!result.has(name)) result.set(name, undefined);
     }
-    if (hasWeights) { for (const [name, part] of result) if (!part) result.delete(name); }
-    return this.#options.rename ? this.#renamed(result as Map<string, Part>) : result as Map<string, Part>;
+    // A position that is still reserved is that of a companion whose weight was decoded.
+    for (const [name, part] of result) if (!part) result.delete(name);
   }
 
-  /** The companions of the weights that are selected. */
-  #companions(): Set<Stored> {
-    const companions = this.#named.values().flatMap((part) => weightOf(part, this.#grouping)?.companions ?? []);
-    return new Set(companions.map(({ tensor }) => tensor));
+  #addTensor(name: string, part: Part): void {
+    const selected = this.#caster.apply(name, this.#cutter.apply(name, part));
+    if (selected) this.#result.set(name, selected);
   }
 
-  #isDecoding(name: string, part: Part): boolean {
-    return Boolean(this.#options.dequantize) && !this.#options.keep?.(name, infoOf(name, part));
-  }
-
-  /** A packed weight that is to be decoded goes by the name of its values from the start. */
-  #withDecodedNames(parts: Parts): Parts {
-    const renamed = new Map<string, Part>();
-    for (const [name, part] of parts) {
-      const decoded = weightOf(part, this.#grouping) && !FACTS[part.dtype].minifloat ? decodedNameOf(name) : name;
-      const own =
-        decoded !== name && this.#isDecoding(name, part) && this.#isDecoding(decoded, part) && !parts.has(decoded)
-          ? decoded
-          : name;
-      if (own === name && decoded !== name) this.#keptPacked.add(name);
-      renamed.set(own, part);
-    }
-    return renamed;
-  }
-
-  /** Handles a weight of a packed format, unless it is only to be taken or cut as it is stored. Returns whether it has. */
-  #addPacked(name: string, original: Part, weight: Weight<Stored>): boolean {
-    const isDecoding = this.#isDecoding(name, original) && !this.#keptPacked.has(name);
-    const { slices, split } = this.#options;
-    if (!isDecoding && !slices && !split) return false;
-    const partOf = (tensor: Stored): Part | undefined =>
-      tensor === weight.codes ? original : this.#parts.get(this.#nameOf(tensor)!);
-    const layout = layoutOf(weight, contextOf(this.#catalog), partOf);
+  #addWeight(selected: SelectedWeight): void {
+    const { name, codes, weight } = selected;
+    const isDecoding = asksToDecode(this.#options, name, codes) && !this.#keptPacked.has(name);
+    const layout = isDecoding || this.#cutter.isActive ? this.#layoutOf(selected) : undefined;
     if (isDecoding && typeof layout === "string") throw refusal(weight.codes, "dequantized", layout);
-    if (typeof layout !== "object" || !(isDecoding || layout.cut)) return false;
-    const whole = partFrom(original, layout.decode(), { isDecoded: true, region: undefined });
-    const sliced = slice(name, whole, this.#specsOf(name, whole));
-    const values = cut(name, sliced, this.#shareOfWeight(name, sliced));
-    if (isDecoding) {
-      this.#result.set(name, this.#caster.applyToDecoded(name, values));
-      return true;
-    }
-    const cuts = isCut(values)
-      ? catchLayoutError(() => layout.cut!(values.region))
-      : new Map<string, Expression<Part>>();
-    if (typeof cuts === "string") throw refusal(weight.codes, "cut", cuts);
-    this.#result.set(name, this.#caster.apply(name, recut(original, cuts.get(leafOf(weight.codes.name)))));
+    if (typeof layout !== "object" || !(isDecoding || layout.cut)) return this.#addByCodes(selected);
+
+    // For a packed weight, `slices` and `split` count its values, and not the words that hold them.
+    const decoded = partFrom(codes, layout.decode(), { isDecoded: true, region: undefined });
+    const values = this.#cutter.applyToWeight(name, decoded).share;
+    if (isDecoding) this.#result.set(name, this.#caster.applyToDecoded(name, values));
+    else this.#addPacked(selected, isCut(values) ? cutsOf(weight, layout, values.region) : new Map());
+  }
+
+  #layoutOf({ codes, weight }: SelectedWeight): PackedLayout | string | undefined {
+    const partOf = (tensor: Stored): Part | undefined =>
+      tensor === weight.codes ? codes : this.#available.get(this.#currentNameOf(tensor)!);
+    return layoutOf(weight, contextOf(this.#catalog), partOf);
+  }
+
+  /** Adds a weight that stays packed. `cuts` has those of its tensors that its format has cut, by their leaves. */
+  #addPacked(selected: SelectedWeight, cuts: ReadonlyMap<string, Expression<Part>>): void {
+    const { name, codes, weight } = selected;
+    this.#result.set(name, this.#caster.apply(name, withPackedCut(codes, cuts.get(leafOf(weight.codes.name)))));
     for (const { tensor } of weight.companions) {
-      const own = this.#nameOf(tensor);
+      const own = this.#currentNameOf(tensor);
       if (own === undefined) continue;
-      const before = this.#parts.get(own)!;
-      if (typeof slices !== "function" && this.#specsOf(own, before)) {
-        throw refusal(weight.codes, "cut", `${quote(own)} belongs to it, and cannot be cut apart from it`);
-      }
-      this.#addCompanion(own, recut(before, cuts.get(leafOf(tensor.name))), { name, weight });
+      const before = this.#available.get(own)!;
+      if (this.#cutter.explicitSlicesOf(own, before)) throw cannotCutApart(weight, own);
+      this.#addCompanion(own, withPackedCut(before, cuts.get(leafOf(tensor.name))), selected);
     }
-    return true;
   }
 
-  #addCompanion(own: string, part: Part, { name, weight }: { name: string; weight: Weight<Stored> }): void {
-    this.#result.set(own, this.#named.has(own) ? this.#caster.applyToCompanion(own, part, weight) : part);
-    if (!originOf(part).name.endsWith(MODEL_MARKER)) this.#leaders.set(own, name);
-  }
-
-  #cutAlone(name: string, part: Part): Part {
-    const sliced = slice(name, part, this.#specsOf(name, part));
-    // Every rank needs a scale that is for a whole tensor.
-    const isShared = this.#grouping.parameters.has(originOf(part)) && elementCount(part.shape) === 1;
-    return isShared ? sliced : cut(name, sliced, this.#shareOf(name, sliced));
-  }
-
-  #addWeight(name: string, original: Part, weight: Weight<Stored>): void {
-    if (this.#addPacked(name, original, weight)) return;
-    const sliced = slice(name, original, this.#specsOf(name, original));
-    const share = cut(name, sliced, this.#shareOfWeight(name, sliced));
-    const isKept = this.#keptPacked.has(name) && !this.#parts.has(decodedNameOf(name));
+  /** Adds a weight that is cut along the axes of its codes, and its companions unless it is decoded. */
+  #addByCodes(selected: SelectedWeight): void {
+    const { name, codes, weight } = selected;
+    const { sliced, share } = this.#cutter.applyToWeight(name, codes);
+    const isKept = this.#keptPacked.has(name) && !this.#available.has(decodedNameOf(name));
     const part = isKept ? share : this.#caster.apply(name, share)!;
     this.#result.set(name, part);
-    if (!weightOf(part, this.#grouping)) return;
+    if (isDecoded(part)) return;
 
-    const [unsliced, unsplit, region] = [original, sliced, part].map(regionOf);
-    const worldSize = this.#options.split?.worldSize ?? 1;
-    const regions = isSameRegion(unsliced, region)
-      ? undefined
-      : followCut(weight, { region, unsliced, unsplit, worldSize }, contextOf(this.#catalog));
+    const regions = this.#cutter.companionRegions(weight, { original: codes, sliced, share });
     for (const { tensor, role } of weight.companions) {
-      const own = this.#nameOf(tensor);
+      const own = this.#currentNameOf(tensor);
       if (own === undefined) continue;
-      const before = this.#parts.get(own)!;
+      const before = this.#available.get(own)!;
       const after = withRegion(before, regions?.get(tensor));
-      if (this.#named.has(own) && this.#isCutOtherwise(own, { before, after, isUnknown: role === "unknown" })) {
-        throw refusal(weight.codes, "cut", `${quote(own)} belongs to it, and cannot be cut apart from it`);
+      if (this.#requested.has(own) && this.#cutter.contradicts(own, { before, after, role })) {
+        throw cannotCutApart(weight, own);
       }
-      this.#addCompanion(own, after, { name, weight });
+      this.#addCompanion(own, after, selected);
     }
   }
 
-  /** A rule for the tensors called `weight` is also meant for a packed one, whose name has another ending. */
-  #shareOfWeight(name: string, part: Part): Region | null | undefined {
-    const share = this.#shareOf(name, part);
-    const asksAgain = !share && typeof this.#options.split?.axis === "function" && PACKED_LEAF.test(leafOf(name));
-    return asksAgain ? this.#shareOf(`${moduleOf(name)}weight`, part) : share;
+  #addCompanion(own: string, part: Part, { name, weight }: SelectedWeight): void {
+    this.#result.set(own, this.#requested.has(own) ? this.#caster.applyToCompanion(own, part, weight) : part);
+    // Many weights share the marker of the whole model, so it is not renamed with any of them.
+    if (!originOf(part).name.endsWith(MODEL_MARKER)) this.#weightNames.set(own, name);
   }
 
-  /** Whether the caller has asked for another cut of a companion than the one that follows from its weight. */
-  #isCutOtherwise(
-    name: string,
-    { before, after, isUnknown }: { before: Part; after: Part; isUnknown: boolean },
-  ): boolean {
-    // A function or a number is a rule for all tensors, which known companions are exempt from.
-    const specs = typeof this.#options.slices === "function" ? undefined : this.#specsOf(name, before);
-    if (!specs && !isUnknown) return false;
-    return !isSameRegion(regionOf(specs ? slice(name, before, specs) : this.#cutAlone(name, before)), regionOf(after));
-  }
-
-  #nameOf(tensor: Stored): string | undefined {
-    const part = this.#parts.get(tensor.name);
+  /** The name of a stored tensor after the earlier selections, unless one of them has left it out. */
+  #currentNameOf(tensor: Stored): string | undefined {
+    const part = this.#available.get(tensor.name);
     if (part && originOf(part) === tensor) return tensor.name;
-    this.#currentNames ??= new Map(Array.from(this.#parts, ([name, part]) => [originOf(part), name]));
-    return this.#currentNames.get(tensor);
-  }
-
-  #renamed(parts: Parts): Parts {
-    const nameOf = chooser("rename", this.#options.rename, this.#parts);
-    const chosen = new Map<string, string>();
-    const result = new Map<string, Part>();
-    for (const [name, part] of parts) {
-      const newName = this.#named.has(name) ? nameOf(name, part) ?? name : name;
-      if (typeof newName !== "string") throw new UsageError(`The new name of ${quote(name)} must be a string.`);
-      if (newName !== name) chosen.set(name, newName);
-    }
-    for (const [name, part] of parts) {
-      const from = this.#leaders.get(name);
-      const to = from && chosen.get(from);
-      const newName = chosen.get(name) ?? (to && followRename(name, { from: from!, to }) || name);
-      if (result.has(newName)) {
-        throw new Fault("duplicate-name", `two tensors would be named ${quote(newName)}.`, newName);
-      }
-      result.set(newName, part);
-    }
-    return result;
+    this.#namesByOrigin ??= new Map(Array.from(this.#available, ([name, part]) => [originOf(part), name]));
+    return this.#namesByOrigin.get(tensor);
   }
 }
 
-/** A companion, which may have been cast, with `region` of its stored tensor in place of its earlier cuts. */
-function withRegion(part: Part, region: Region | undefined): Part {
-  if (!region) return part;
-  const origin = originOf(part);
-  checkWholeBytes(origin, region);
-  if (!isCut(part)) return cutPart(part, region);
-  const again = cutPart(origin, region);
-  return part.dtype === origin.dtype ? again : partFrom(again, castOf(again, part.dtype, { saturate: false }));
+function cutsOf(weight: Weight<Stored>, layout: PackedLayout, region: Region): Map<string, Expression<Part>> {
+  const cuts = catchLayoutError(() => layout.cut!(region));
+  if (typeof cuts === "string") throw refusal(weight.codes, "cut", cuts);
+  return cuts;
 }
 
-/** A tensor of a packed weight as its format has cut it, if it has. */
-function recut(part: Part, expression: Expression<Part> | undefined): Part {
-  if (!expression || expression === part) return part;
-  if (expression.kind === "slice" && expression.inputs[0] === part) return cutPart(part, expression.region);
-  return partFrom(part, expression, { region: wholeRegion(expression.shape) });
-}
-
-function slice(name: string, part: Part, specs: readonly SliceSpec[] | null | undefined): Part {
-  if (specs === undefined || specs === null) return part;
-  return cut(name, part, aboutTensor(name, () => regionOfSpecs(part.shape, specs)));
-}
-
-function cut(name: string, part: Part, region: Region | null | undefined): Part {
-  if (!region) return part;
-  const sliced = cutPart(part, region);
-  const stored = originOf(part);
-  // Refuses a cut inside a byte now, not when it is read.
-  if (FACTS[stored.dtype].bits < 8) aboutTensor(name, () => checkWholeBytes(stored, regionOf(sliced)));
-  return sliced;
+function cannotCutApart({ codes }: Weight<Stored>, companion: string): Fault {
+  return refusal(codes, "cut", `${quote(companion)} belongs to it, and cannot be cut apart from it`);
 }

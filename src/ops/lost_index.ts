@@ -46,10 +46,10 @@ export function shardSetAt(path: string, variant: string | undefined): ShardSet 
     modelOfNumbered(name) === (modelOfIndex(basename(index)) ?? "")
   );
   const sets = Map.groupBy(numbered, (name) => Number(NUMBERS.exec(name)![2]));
-  const isThere = named.length > 0 && named.every((name) => exists(within(folder, name)));
+  const hasAllNamed = named.length > 0 && named.every((name) => exists(within(folder, name)));
   // An index may have lost all rows of one shard, whose number still shows that it belongs.
-  const own = [...sets].filter(([, names]) => isThere ? names.some((name) => named.includes(name)) : true);
-  if (own.length === 0) return isThere ? { index, rows, shards: named } : undefined;
+  const own = [...sets].filter(([, names]) => hasAllNamed ? names.some((name) => named.includes(name)) : true);
+  if (own.length === 0) return hasAllNamed ? { index, rows, shards: named } : undefined;
   const complete = own.filter(([count, names]) => names.length === count);
   if (own.length > 1 && complete.length !== 1) {
     throw new Fault(
@@ -60,8 +60,8 @@ export function shardSetAt(path: string, variant: string | undefined): ShardSet 
   const [[count, names]] = complete.length > 0 ? complete : own;
   // Some publishers count from 0.
   const first = names.some((name) => Number(NUMBERS.exec(name)![1]) === 0) ? 0 : 1;
-  if (!isThere) inRankOrder(names, NUMBERS, { first, count });
-  return { index, rows, shards: [...new Set([...names, ...isThere ? named.map(normalize) : []])] };
+  if (!hasAllNamed) inRankOrder(names, NUMBERS, { first, count });
+  return { index, rows, shards: [...new Set([...names, ...hasAllNamed ? named.map(normalize) : []])] };
 }
 
 function modelOfNumbered(name: string): string | undefined {
@@ -100,12 +100,9 @@ export function indexChanges(
   const moved = [...rows].filter(([name, shard]) => (found.get(name) ?? normalize(shard)) !== normalize(shard)).map((
     [name],
   ) => name);
-  const sentences = [[added, "added to the index"], [moved, "corrected the shard of"], [
-    absent,
-    "dropped from the index, since no shard holds it,",
-  ]] as const;
-  return {
-    changes: sentences.filter(([names]) => names.length > 0).map(([names, words]) => `${words} ${quoteSome(names, 3)}`),
-    absent,
-  };
+  const changes: string[] = [];
+  if (added.length > 0) changes.push(`added to the index ${quoteSome(added, 3)}`);
+  if (moved.length > 0) changes.push(`corrected the shard of ${quoteSome(moved, 3)}`);
+  if (absent.length > 0) changes.push(`dropped from the index, since no shard holds it, ${quoteSome(absent, 3)}`);
+  return { changes, absent };
 }

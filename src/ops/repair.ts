@@ -119,14 +119,11 @@ function readLeniently(file: Candidate, listing: Listing, { salvage, lost, note 
   if (described < file.byteLength) note(`dropped ${file.byteLength - described} trailing bytes`);
   const cut = all.filter(({ byteOffset, byteLength }) => byteLength > 0 && byteOffset + byteLength > file.byteLength);
   if (cut.length > 0 && !salvage) {
+    const missingBytes = described - file.byteLength;
     throw new Fault(
       "truncated",
-      `its header describes ${described} bytes but the file has ${file.byteLength}, so ${
-        described - file.byteLength
-      } are ` +
-        `missing. Download it again, or ask to salvage the ${
-          all.length - cut.length
-        } of ${all.length} tensors that are whole.`,
+      `its header describes ${described} bytes but the file has ${file.byteLength}, so ${missingBytes} are missing. ` +
+        `Download it again, or ask to salvage the ${all.length - cut.length} of ${all.length} tensors that are whole.`,
     );
   }
   for (const { name } of cut) {
@@ -152,7 +149,10 @@ function noteRanges(ordered: readonly Entry<Listing>[], dataOffset: number, note
   for (const { name, byteOffset, byteLength } of ordered) {
     if (byteOffset > end) note(`dropped a gap of ${byteOffset - end} bytes before ${quote(name)}`);
     if (byteOffset < end) note(`gave ${quote(name)} its own copy of the bytes that it shared with ${quote(holder)}`);
-    if (byteOffset + byteLength > end) [end, holder] = [byteOffset + byteLength, name];
+    if (byteOffset + byteLength > end) {
+      end = byteOffset + byteLength;
+      holder = name;
+    }
   }
   return end;
 }

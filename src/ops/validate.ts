@@ -69,7 +69,8 @@ async function* walk(root: string, options: ValidateOptions): AsyncGenerator<Ver
     }
   }
   yield* judgeFolder(root);
-  for (const { path, entry } of listed.has(root) ? walkTree(root, ({ path }) => listed.has(path)) : []) {
+  if (!listed.has(root)) return;
+  for (const { path, entry } of walkTree(root, ({ path }) => listed.has(path))) {
     if (entry.isDirectory() && !entry.name.startsWith(".")) yield* judgeFolder(path);
   }
 }

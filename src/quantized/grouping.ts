@@ -125,12 +125,22 @@ function candidatesOf<T extends NamedDescription>(
       .filter(({ leaf }) => !ORDINARY_LEAF.test(leaf) && leaf !== MODEL_MARKER);
     return layerWeight(module, members) ?? otherWeights(module, members);
   });
-  // A model that is simply stored in FP8 may have layers inside layers. One that has scales does not.
+  addNestedCompanions(candidates, modules);
+  return candidates;
+}
+
+/** Gives each weight the tensors of the modules below its own, such as `q_proj.input_quantizer.amax`. */
+function addNestedCompanions<T extends NamedDescription>(
+  candidates: readonly WeightCandidate<T>[],
+  modules: ReadonlyMap<string, readonly T[]>,
+): void {
+  // Skip a layer with no companion: in a model that was merely cast to FP8, the modules below it are layers of their own.
   const owners = candidates.filter(({ prefix, codes, companions }) =>
     prefix === `${codes.name}.` || (prefix !== "" && companions.length > 0)
   );
+  if (owners.length === 0) return;
   const byPrefix = new Map(owners.map((owner) => [owner.prefix, owner]));
-  for (const [module, inside] of byPrefix.size > 0 ? modules : []) {
+  for (const [module, inside] of modules) {
     for (const prefix of [module, ...parentsOf(module)]) {
       const owner = byPrefix.get(prefix);
       if (!owner || module === moduleOf(owner.codes.name)) continue;
@@ -142,7 +152,6 @@ function candidatesOf<T extends NamedDescription>(
       }
     }
   }
-  return candidates;
 }
 
 function companionOf<T extends NamedDescription>({ tensor, leaf }: LayerTensor<T>, stem: string): Companion<T> {

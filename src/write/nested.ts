@@ -74,10 +74,10 @@ export function flatten(tensors: Exclude<Savable, ModelSource>): [string, Tensor
   function enter(group: object, pairs: Iterable<readonly [string, unknown]>, outer?: string): void {
     if (enclosing.has(group)) throw new UsageError(`The value of ${quote(outer ?? "")} holds itself.`);
     enclosing.add(group);
-    const spelling = keyPaths.get(group);
+    const paths = keyPaths.get(group);
     for (const [key, value] of pairs) {
       if (typeof key !== "string") throw mustBe("A tensor's name", "a string", key);
-      const steps = spelling?.get(key);
+      const steps = paths?.get(key);
       if (steps === null || (steps && value === undefined)) continue;
       visit(value, steps ? steps.reduce(joined, outer) : joined(outer, key));
     }

@@ -33,6 +33,9 @@ export type AdapterChange =
     | { readonly rows: Unresolved; readonly indices: readonly number[] }
   );
 
+/** A change that adds a low-rank product. */
+export type ProductChange = AdapterChange & { readonly product: LowRankProduct };
+
 /** The fault for a tensor of an adapter. `detail` completes a sentence about it. */
 export function adapterFault(name: string, detail: string): Fault {
   return new Fault("unsupported-job", `its tensor ${quote(name)} ${detail}.`, name);
@@ -40,61 +43,57 @@ export function adapterFault(name: string, detail: string): Fault {
 
 /** `base` with a change at some `strength`, in F32 unless it is only replaced. Throws a `Fault` if the two do not fit. */
 export function applyChange(base: Unresolved, change: AdapterChange, strength: number): Unresolved {
-  const { from, target } = change;
-  const checkFits = (fits: boolean, ...given: Unresolved[]): void => {
-    if (fits && [base, ...given].every(({ dtype }) => isWideFloat(dtype))) return;
-    const [own, ...theirs] = [base, ...given].map(({ dtype, shape }) => `${dtype} ${formatShape(shape)}`);
-    throw adapterFault(from, `gives ${theirs.join(" by ")}, which does not fit ${quote(target)}, ${own}`);
-  };
   if ("replacement" in change) {
-    const { replacement } = change;
+    const { target, replacement } = change;
     const isSame = String(replacement.shape) === String(base.shape);
-    // New tokens add rows.
-    const isLonger = (HEAD_NAME.test(target.replace(/bias$/, "weight")) || EMBEDDINGS_NAME.test(target)) &&
+    // An adapter with new tokens has more rows in its embeddings and its head.
+    const isResized = (HEAD_NAME.test(target.replace(/bias$/, "weight")) || EMBEDDINGS_NAME.test(target)) &&
       String(replacement.shape.slice(1)) === String(base.shape.slice(1));
-    if (!isSame || replacement.dtype !== base.dtype) checkFits(isSame || isLonger, replacement);
+    if (!isSame || replacement.dtype !== base.dtype) checkFits(isSame || isResized, change, [base, replacement]);
     return replacement;
   }
   if ("addend" in change) {
-    checkFits(String(change.addend.shape) === String(base.shape), change.addend);
+    checkFits(String(change.addend.shape) === String(base.shape), change, [base, change.addend]);
     return weightedSum([[base, 1], [change.addend, change.scale * strength]]);
   }
   if ("rows" in change) {
     const { rows, indices } = change;
     const isInside = indices.every((index) => Number.isInteger(index) && index >= 0 && index < base.shape[0]);
-    checkFits(
-      isInside && String(rows.shape) === String(base.shape.with(0, new Set(indices).size)) &&
-        rows.shape[0] === indices.length,
-      rows,
-    );
+    const hasRowForEach = String(rows.shape) === String(base.shape.with(0, new Set(indices).size)) &&
+      rows.shape[0] === indices.length;
+    checkFits(isInside && hasRowForEach, change, [base, rows]);
     return blended(base, withRows(widened(base), widened(rows), indices), strength);
   }
+  return applyProduct(base, change, strength);
+}
+
+/** Throws unless the shapes `fit` and all `tensors`, of which the first is the base's, are floats of 16 bits or more. */
+function checkFits(fit: boolean, { from, target }: AdapterChange, tensors: readonly Unresolved[]): void {
+  if (fit && tensors.every(({ dtype }) => isWideFloat(dtype))) return;
+  const [own, ...theirs] = tensors.map(({ dtype, shape }) => `${dtype} ${formatShape(shape)}`);
+  throw adapterFault(from, `gives ${theirs.join(" by ")}, which does not fit ${quote(target)}, ${own}`);
+}
+
+function applyProduct(base: Unresolved, change: ProductChange, strength: number): Unresolved {
   const { up, down, scale, isTransposed, lengths } = change.product;
   const [rank] = down.shape;
   const shape = isTransposed ? base.shape.toReversed() : base.shape;
-
-  // A linear factor may be meant for a convolution of size 1, and the other way round.
-  const isLike = String(down.shape.slice(1).filter((length) => length > 1)) ===
-    String(shape.slice(1).filter((length) => length > 1));
+  // Ignore axes of length 1, since a linear layer and a 1x1 convolution can take each other's factors.
+  const inputAxesOf = (shape: readonly number[]): string => String(shape.slice(1).filter((length) => length > 1));
   const isMatrix = isTransposed
     ? shape.length === 2 && down.shape.length === 2 && up.shape.length === 2
     : shape.length >= 2;
-  checkFits(
-    isMatrix && isLike && base.byteLength > 0 && rank > 0 && up.shape[0] === shape[0] && up.shape[1] === rank &&
-      elementCount(up.shape) === shape[0] * rank,
-    up,
-    down,
-  );
+  const downFits = rank > 0 && inputAxesOf(down.shape) === inputAxesOf(shape);
+  const upFits = up.shape[0] === shape[0] && up.shape[1] === rank && elementCount(up.shape) === shape[0] * rank;
+  checkFits(isMatrix && base.byteLength > 0 && downFits && upFits, change, [base, up, down]);
 
   if (!lengths) {
-    return withProduct(base, {
-      ...isTransposed ? { up: transposed(down), down: transposed(up) } : { up, down },
-      scale: scale * strength,
-    });
+    const factors = isTransposed ? { up: transposed(down), down: transposed(up) } : { up, down };
+    return withProduct(base, { ...factors, scale: scale * strength });
   }
-  checkFits(elementCount(lengths.shape) === shape[0], lengths);
-  const turn = (matrix: Unresolved): Unresolved => isTransposed ? transposed(matrix) : matrix;
-  return blended(base, turn(withRowLengths(withProduct(turn(base), { up, down, scale }), lengths)), strength);
+  checkFits(elementCount(lengths.shape) === shape[0], change, [base, lengths]);
+  const orient = (matrix: Unresolved): Unresolved => isTransposed ? transposed(matrix) : matrix;
+  return blended(base, orient(withRowLengths(withProduct(orient(base), { up, down, scale }), lengths)), strength);
 }
 
 /** A change that is no sum has a strength too: the share of the way from the old values to the new. */

@@ -36,12 +36,14 @@ export function followTie(
   const isJoint = ({ change, isTying, adapter }: MergeStep): boolean =>
     isTying || change.from.includes(".base_layer.") || ("rows" in change && hasOneSetOfTokens(adapter));
   const kindOf = ({ change }: MergeStep): string => Object.keys(change).join();
-  const leads = steps.filter((step) => step.change.target === embeddings && isJoint(step));
-  const repeatsLead = (step: MergeStep): boolean =>
+  const jointSteps = steps.filter((step) => step.change.target === embeddings && isJoint(step));
+  const repeatsJointStep = (step: MergeStep): boolean =>
     copies.includes(step.change.target) && isJoint(step) &&
-    leads.some((lead) => lead.adapter === step.adapter && kindOf(lead) === kindOf(step));
-  const own = steps.filter((step) => !repeatsLead(step));
-  const isUntied = own.some((step) => [embeddings, ...copies].includes(step.change.target) && !leads.includes(step));
+    jointSteps.some((joint) => joint.adapter === step.adapter && kindOf(joint) === kindOf(step));
+  const own = steps.filter((step) => !repeatsJointStep(step));
+  const isUntied = own.some((step) =>
+    [embeddings, ...copies].includes(step.change.target) && !jointSteps.includes(step)
+  );
   if (isUntied && head === undefined) {
     const detail = `they change ${quote(embeddings)} apart from the layers that are tied to it.`;
     throw new Fault(
@@ -52,7 +54,7 @@ export function followTie(
   }
   const copiesOf = (step: MergeStep): MergeStep[] =>
     copies.map((target) => ({ ...step, change: { ...step.change, target } }));
-  return { steps: own.flatMap((step) => leads.includes(step) ? [step, ...copiesOf(step)] : step), isUntied };
+  return { steps: own.flatMap((step) => jointSteps.includes(step) ? [step, ...copiesOf(step)] : step), isUntied };
 }
 
 /** The number of rows that the embeddings and the head have now, if that has changed. Throws a `Fault`. */

@@ -6,7 +6,7 @@ import { type AdapterChange, adapterFault } from "./change.ts";
 
 const KEY = /^(.*)\.(lora_down\.weight|lora_up\.weight|alpha|diff|diff_b)$/s;
 /** What each start of a key stands for: in a whole checkpoint, in a pipeline, and in a file with just that model. */
-const PLACES: readonly (readonly [start: string, prefixes: readonly string[]])[] = [
+const BASE_PREFIXES: readonly (readonly [start: string, prefixes: readonly string[]])[] = [
   ["lora_unet_", ["model.diffusion_model.", "diffusion_model.", "unet/", "transformer/", ""]],
   ["lora_transformer_", ["transformer/", ""]],
   ["lora_te_", ["cond_stage_model.transformer.", "text_encoder/", ""]],
@@ -31,7 +31,7 @@ export function kohyaChanges(
   const changes: AdapterChange[] = [];
   function find(module: string, leaf: string, from: string): string {
     const flat = flatten(`${module}.${leaf}`);
-    const [start, prefixes] = PLACES.find(([start]) => flat.startsWith(start)) ?? ["", [""]];
+    const [start, prefixes] = BASE_PREFIXES.find(([start]) => flat.startsWith(start)) ?? ["", [""]];
     // transformers 5 saves CLIP's text model without its first step.
     const rests = [flat.slice(start.length), flat.slice(start.length).replace(/^text_model_/, "")];
     const found = [

@@ -49,8 +49,8 @@ export async function mergeAdapters(
 ): Promise<DerivedModel> {
   checkOptions("mergeAdapters()", options, { dtype: true, signal: true });
   const { dtype, signal } = options;
-  const plain = decodedInputOf(base);
-  const { values } = plain;
+  const input = decodedInputOf(base);
+  const { values } = input;
   const all = listOf(adapters, "The adapters", "mergeAdapters(base, [{ model, strength }])");
   checkResultDtype(dtype);
   const baseConfig = await readConfig(contentsOf(base).catalog, signal);
@@ -77,25 +77,25 @@ export async function mergeAdapters(
   try {
     const config: Record<string, unknown> = {};
     const { steps, isUntied } = tie ? followTie(given, tie) : { steps: given, isUntied: false };
-    const replaced = applySteps(plain, steps);
+    const replaced = applySteps(input, steps);
     if (unstoredHead && !isUntied) values.delete(unstoredHead);
     if (replaced.length > 0) notes.push(`Took ${quoteSome(replaced, 3)} whole from an adapter, whatever its strength.`);
     if (isUntied) {
       config.tie_word_embeddings = false;
       notes.push(`The adapter changes the embeddings and the head apart, so ${quote(tie!.head!)} is no longer tied.`);
     }
-    const vocabulary = vocabularyOf(values, plain.source);
+    const vocabulary = vocabularyOf(values, input.source);
     if (vocabulary !== undefined) {
       config.vocab_size = vocabulary;
       const advice = folders.some(({ hasTokenizer }) => hasTokenizer) ? "" : " No adapter has its tokenizer beside it.";
       notes.push(`The vocabulary now has ${vocabulary} tokens.${advice}`);
     }
     for (const [name, value] of values) {
-      const own = plain.dtypeOf(name === unstoredHead ? tie!.embeddings : name);
+      const own = input.dtypeOf(name === unstoredHead ? tie!.embeddings : name);
       values.set(name, { ...value, expression: rounded(value.expression, dtype ?? own, name) });
     }
     const amendments = folders.flatMap(({ amendHome }) => amendHome ?? []);
-    return derive(values, { base: plain, others: all.map(({ model }) => model), notes, dtype, config, amendments });
+    return derive(values, { base: input, others: all.map(({ model }) => model), notes, dtype, config, amendments });
   } catch (error) {
     throw explain("merge the adapters", error);
   }

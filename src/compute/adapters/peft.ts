@@ -7,36 +7,20 @@ import { pythonRegExp } from "../../format/python_regexp.ts";
 import { escapeText, quote } from "../../format/text.ts";
 import type { Unresolved } from "../../listing/part.ts";
 import { isSet } from "../../quantized/settings.ts";
-import { type AdapterChange, adapterFault } from "./change.ts";
+import { type AdapterChange, adapterFault, type LowRankProduct } from "./change.ts";
 
 /** Settings that are read here, that only say which layers have factors, or that matter only in training. */
 const KNOWN_KEYS = [
-  ...[
-    "r",
-    "lora_alpha",
-    "use_rslora",
-    "use_dora",
-    "rank_pattern",
-    "alpha_pattern",
-    "fan_in_fan_out",
-    "bias",
-    "lora_bias",
-  ],
+  ...["r", "lora_alpha", "use_rslora", "use_dora", "rank_pattern", "alpha_pattern"],
+  ...["fan_in_fan_out", "bias", "lora_bias"],
   ...["modules_to_save", "trainable_token_indices", "ensure_weight_tying", "peft_type", "init_lora_weights"],
   ...["target_modules", "exclude_modules", "layers_to_transform", "layers_pattern"],
-  ...[
-    "base_model_name_or_path",
-    "revision",
-    "task_type",
-    "auto_mapping",
-    "peft_version",
-    "inference_mode",
-    "lora_dropout",
-  ],
+  ...["base_model_name_or_path", "revision", "task_type", "auto_mapping", "peft_version"],
+  ...["inference_mode", "lora_dropout"],
   ...["megatron_core", "qalora_group_size", "eva_config", "runtime_config", "unsloth_fixed"],
 ];
 /** The other ways to start change the base, which the adapter then needs in its changed form. */
-const PLAIN_STARTS: readonly unknown[] = [true, false, undefined, "gaussian", "eva", "orthogonal"];
+const BASE_PRESERVING_INITS: readonly unknown[] = [true, false, undefined, "gaussian", "eva", "orthogonal"];
 const FACTOR = /^(.*)\.(lora_[AB]\.weight|lora_B\.bias|lora_embedding_[AB]|lora_magnitude_vector(?:\.weight)?)$/s;
 const TOKENS = /^(.*?)(?:\.token_adapter)?\.trainable_tokens_delta$/s;
 
@@ -60,15 +44,10 @@ export function peftChanges(
     const [, module, role] = FACTOR.exec(name) ?? [];
     const [, table] = TOKENS.exec(name) ?? [];
     if (module !== undefined) {
-      (modules.get(module) ?? modules.set(module, new Map()).get(module)!).set(
-        role.replace("_vector.weight", "_vector"),
-        from,
-      );
+      if (!modules.has(module)) modules.set(module, new Map());
+      modules.get(module)!.set(role.replace("_vector.weight", "_vector"), from);
     } else if (table !== undefined) {
-      const given = config.get("trainable_token_indices");
-      const indices = Array.isArray(given)
-        ? given
-        : membersOf(given).entries().find(([key]) => `.${table}`.endsWith(`.${key}`))?.[1];
+      const indices = tokenIndicesOf(config, table);
       if (!Array.isArray(indices)) throw adapterFault(from, "has no trainable_token_indices in the configuration");
       changes.push({ from, target: find(`${table}.weight`, from), rows: tensor, indices });
     } else if (!isSuperseded(from)) {
@@ -76,44 +55,55 @@ export function peftChanges(
       changes.push({ from, target, replacement: tensor });
     }
   }
-  const [rankOf, alphaOf] = [settingOf(config, "r", "rank_pattern"), settingOf(config, "lora_alpha", "alpha_pattern")];
+  const rankOf = settingOf(config, "r", "rank_pattern");
+  const alphaOf = settingOf(config, "lora_alpha", "alpha_pattern");
   for (const [module, names] of modules) {
     const [from] = names.values();
-    const isEmbedding = names.has("lora_embedding_A");
-    const take = (role: string): Unresolved | undefined => tensors.get(names.get(role)!);
-    const [down, up] = (isEmbedding ? ["lora_embedding_A", "lora_embedding_B"] : ["lora_A.weight", "lora_B.weight"])
-      .map(take);
-    const lengths = take("lora_magnitude_vector");
-    const bias = take("lora_B.bias");
     const rank = rankOf(module);
-    if (!down || !up || names.size !== [down, up, lengths, bias].filter(Boolean).length) {
-      throw adapterFault(from, "lacks its other factor");
-    }
-    if (down.shape[0] !== rank) {
-      throw adapterFault(from, `has the rank ${down.shape[0]}, and the configuration says ${rank}`);
-    }
-    if (Boolean(lengths) !== Boolean(config.get("use_dora"))) {
-      throw adapterFault(from, "disagrees with use_dora on having a magnitude");
-    }
-    if (lengths && isEmbedding) throw adapterFault(from, "is DoRA on embeddings, which is not implemented");
+    const { bias, ...factors } = factorsOf(names, tensors, { rank, isDora: Boolean(config.get("use_dora")) });
     const scale = alphaOf(module) / (config.get("use_rslora") ? Math.sqrt(rank) : rank);
-    const isTransposed = isEmbedding || undefined;
-    changes.push({ from, target: find(`${module}.weight`, from), product: { up, down, scale, isTransposed, lengths } });
-    if (bias) {
-      changes.push({
-        from: names.get("lora_B.bias")!,
-        target: find(`${module}.bias`, names.get("lora_B.bias")!),
-        addend: bias,
-        scale,
-      });
-    }
+    changes.push({ from, target: find(`${module}.weight`, from), product: { ...factors, scale } });
+    if (!bias) continue;
+    const biasName = names.get("lora_B.bias")!;
+    changes.push({ from: biasName, target: find(`${module}.bias`, biasName), addend: bias, scale });
   }
   return changes;
 }
 
+/** The tokens that were trained in the embeddings `table`. The setting is one list, or a list for each table. */
+function tokenIndicesOf(config: ReadonlyMap<string, unknown>, table: string): unknown {
+  const given = config.get("trainable_token_indices");
+  if (Array.isArray(given)) return given;
+  return membersOf(given).entries().find(([key]) => `.${table}`.endsWith(`.${key}`))?.[1];
+}
+
+/** The tensors of one module, checked against the configuration. `names` gives each one's name by its role. */
+function factorsOf(
+  names: ReadonlyMap<string, string>,
+  tensors: ReadonlyMap<string, Unresolved>,
+  { rank, isDora }: { rank: number; isDora: boolean },
+): Omit<LowRankProduct, "scale"> & { bias: Unresolved | undefined } {
+  const [from] = names.values();
+  const isEmbedding = names.has("lora_embedding_A");
+  const take = (role: string): Unresolved | undefined => tensors.get(names.get(role)!);
+  const down = take(isEmbedding ? "lora_embedding_A" : "lora_A.weight");
+  const up = take(isEmbedding ? "lora_embedding_B" : "lora_B.weight");
+  const lengths = take("lora_magnitude_vector");
+  const bias = take("lora_B.bias");
+  if (!down || !up || names.size !== [down, up, lengths, bias].filter(Boolean).length) {
+    throw adapterFault(from, "lacks its other factor");
+  }
+  if (down.shape[0] !== rank) {
+    throw adapterFault(from, `has the rank ${down.shape[0]}, and the configuration says ${rank}`);
+  }
+  if (Boolean(lengths) !== isDora) throw adapterFault(from, "disagrees with use_dora on having a magnitude");
+  if (lengths && isEmbedding) throw adapterFault(from, "is DoRA on embeddings, which is not implemented");
+  return { up, down, lengths, bias, isTransposed: isEmbedding || undefined };
+}
+
 function isImplemented(key: string, value: unknown): boolean {
   if (key === "peft_type") return value === "LORA";
-  if (key === "init_lora_weights") return PLAIN_STARTS.includes(value);
+  if (key === "init_lora_weights") return BASE_PRESERVING_INITS.includes(value);
   return KNOWN_KEYS.includes(key) || !isSet(value);
 }
 

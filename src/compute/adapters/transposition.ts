@@ -5,15 +5,13 @@ import type { Architecture } from "../../architectures/architecture.ts";
 import { findTransposed, hasTransposedName, HEAD_NAME } from "../../architectures/conventions.ts";
 import type { Description } from "../../format/shape.ts";
 import { quote } from "../../format/text.ts";
-import { type AdapterChange, adapterFault, type LowRankProduct } from "./change.ts";
+import { type AdapterChange, adapterFault, type ProductChange } from "./change.ts";
 
 /** What is known of a base. */
 export interface BaseLayers {
   readonly tensors: ReadonlyMap<string, Pick<Description, "shape">>;
   readonly architecture: Architecture | undefined;
 }
-
-type ProductChange = AdapterChange & { readonly product: LowRankProduct };
 
 /** Settles each product of `changes` that leaves it open. `flag` is the saved one. Throws a `Fault`. */
 export function withTransposition(changes: readonly AdapterChange[], base: BaseLayers, flag: boolean): AdapterChange[] {

@@ -31,10 +31,8 @@ export function checkNoRankIsMissing(tensors: readonly ShardedTensor[], ranks: n
   }
   throw new Fault(
     "missing-shard",
-    `it has the files of ${
-      counted(ranks, "rank")
-    }, and nothing in it shows that the run had no more. Give the number ` +
-      "of ranks with the option ranks.",
+    `it has the files of ${counted(ranks, "rank")}, and nothing in it shows that the run had no more. ` +
+      "Give the number of ranks with the option ranks.",
   );
 }
 

@@ -73,17 +73,7 @@ function readTable(root: PickleValue, tensors: Map<string, TableEntry>, others: 
   ) {
     throw corrupt("its .metadata is not the table of contents of a distributed checkpoint");
   }
-  const locations = new Map<string, ChunkLocation>();
-  for (const [index, info] of pairsIn(attribute(root, "storage_data"))) {
-    const offsets = attribute(index, "offset");
-    const transforms = attribute(info, "transform_descriptors");
-    locations.set(`${offsets ? toSizes(offsets) : ""} ${textOf(attribute(index, "fqn"))}`, {
-      file: textOf(attribute(info, "relative_path")) ?? "",
-      start: toSize(attribute(info, "offset")),
-      length: toSize(attribute(info, "length")),
-      isTransformed: Array.isArray(transforms) && transforms.length > 0,
-    });
-  }
+  const locations = locationsIn(root);
   let count = 0;
   for (const [key, entry] of pairsIn(attribute(root, "state_dict_metadata"))) {
     const name = textOf(key);
@@ -118,7 +108,23 @@ function readTable(root: PickleValue, tensors: Map<string, TableEntry>, others: 
   }
 }
 
-/** Each chunk is an archive of its own. */
+/** Where the chunks are stored, by their offsets and their tensor's name. */
+function locationsIn(metadata: PickleCall): Map<string, ChunkLocation> {
+  const locations = new Map<string, ChunkLocation>();
+  for (const [index, info] of pairsIn(attribute(metadata, "storage_data"))) {
+    const offsets = attribute(index, "offset");
+    const transforms = attribute(info, "transform_descriptors");
+    locations.set(`${offsets ? toSizes(offsets) : ""} ${textOf(attribute(index, "fqn"))}`, {
+      file: textOf(attribute(info, "relative_path")) ?? "",
+      start: toSize(attribute(info, "offset")),
+      length: toSize(attribute(info, "length")),
+      isTransformed: Array.isArray(transforms) && transforms.length > 0,
+    });
+  }
+  return locations;
+}
+
+/** Each chunk is a zip archive, so listing it reads both of its ends. For remote files, fetches all those at once. */
 function prefetchChunks(tensors: Iterable<TableEntry>, files: ReadonlyMap<string, DcpFile>): void {
   const locations = Array.from(tensors, ({ chunks }) => [...chunks.values()].flatMap(({ location }) => location ?? []));
   for (const [name, some] of Map.groupBy(locations.flat(), ({ file }) => file)) {

@@ -1,4 +1,5 @@
 // One `torch.save` file for each rank, as verl and other trainers write them. Each holds that rank's part of every DTensor.
+import type { Resolved } from "../../engine/source.ts";
 import { quote } from "../../format/text.ts";
 import { type CheckpointTensor, expressionOf, toSize, type UnsupportedTensor } from "../array.ts";
 import { type Container, emptyContainer } from "../container.ts";
@@ -11,6 +12,7 @@ import { differenceAmong, type Replica } from "./replicas.ts";
 
 const RANK_NAME = /rank[_-]?(\d+)\.(?:pt|pth|bin)$/;
 const NOT_THE_MODEL = /optim|extra_state|rng|sched|^data/;
+const KNOWN_PLACEMENT = /\.(?:Replicate|Shard|_StridedShard)$/;
 
 /** One rank's entry for a tensor. */
 interface RankEntry {
@@ -23,6 +25,16 @@ interface LocalShard extends Replica {
   readonly coordinate: readonly number[];
   /** Which group of experts it is a part of, if each group is a DTensor of its own. */
   readonly expertGroup: number;
+}
+
+/** How a DTensor is spread over its device mesh. */
+interface MeshSharding {
+  readonly name: string;
+  readonly shape: readonly number[];
+  /** The number of shards along each axis of the mesh. */
+  readonly counts: readonly number[];
+  /** For each dimension of the tensor, the axes of the mesh that cut it, in order. */
+  readonly orders: readonly (readonly number[])[];
 }
 
 /** The files of all ranks. */
@@ -50,78 +62,101 @@ export const DTENSOR: FileSet<Container> = {
     for (const [file, { members }] of files) {
       for (const [name, member] of members) container.members.set(`${file}:${name}`, member);
     }
-    for (const [path, shares] of Map.groupBy(all, ({ path }) => path)) {
-      container.tensors.push({ path, group: shares[0].group, found: joinRanks(path, shares) });
+    for (const [path, entries] of Map.groupBy(all, ({ path }) => path)) {
+      container.tensors.push({ path, group: entries[0].group, found: joinRanks(path, entries) });
     }
     return container;
   },
 };
 
-function joinRanks(name: string, shares: readonly RankEntry[]): CheckpointTensor {
-  const [{ found: first }] = shares;
+function joinRanks(name: string, entries: readonly RankEntry[]): CheckpointTensor {
+  const [{ found: first }] = entries;
   const shapeOf = (found: CheckpointTensor): string =>
     "code" in found ? `${found.distributed?.shape}` : `plain ${found.shape}`;
-  const odd = shares.find(({ found }) => shapeOf(found) !== shapeOf(first));
-  if (odd) throw partsMismatch({ name }, `has one shape in ${quote(shares[0].file)} and another in ${quote(odd.file)}`);
+  const odd = entries.find(({ found }) => shapeOf(found) !== shapeOf(first));
+  if (odd) {
+    throw partsMismatch({ name }, `has one shape in ${quote(entries[0].file)} and another in ${quote(odd.file)}`);
+  }
   // Every rank has its own copy of a plain tensor, such as a buffer.
   if ("extent" in first) {
-    const replicas = shares.flatMap(({ file, found }) => "extent" in found ? [{ file, array: found }] : []);
+    const replicas = entries.flatMap(({ file, found }) => "extent" in found ? [{ file, array: found }] : []);
     return differenceAmong(replicas) ?? first;
   }
   if (!("code" in first) || !first.distributed) return first;
+  return joinDTensor(name, entries, first.distributed);
+}
 
-  const { shape, spec } = first.distributed;
+function joinDTensor(
+  name: string,
+  entries: readonly RankEntry[],
+  { shape, spec }: { shape: readonly number[]; spec: PickleValue },
+): CheckpointTensor {
   const placements = attribute(spec, "placements");
-  const copies: LocalShard[] = [];
   if (!Array.isArray(placements)) throw corrupt(`the DTensor ${quote(name)} has no placements`);
-  const odder = placements.find((placement) =>
-    !/\.(?:Replicate|Shard|_StridedShard)$/.test((placement as PickleCall)?.name)
-  );
-  if (odder !== undefined) return refusal(`the placement ${quote(String((odder as PickleCall)?.name))}`);
-  for (const { file, found } of shares) {
-    const { local: array, spec } = (found as UnsupportedTensor).distributed!;
-    const place = attribute(attribute(spec, "mesh"), "_coordinate_on_dim");
-    if (!("extent" in array)) return array;
-    // A rank outside the mesh holds nothing of it.
-    if (!Array.isArray(place)) continue;
-    if (place.length !== placements.length) throw corrupt(`the mesh of the DTensor ${quote(name)} does not fit it`);
-    // Along a replicated axis of the mesh, all ranks get the same coordinate.
-    const coordinate = place.map((index, axis) => dimOf(placements[axis]) === undefined ? 0 : toSize(index));
-    copies.push({ file, array, coordinate, expertGroup: expertGroupOf(name, attribute(spec, "mesh")) });
-  }
-  const replicas = [...Map.groupBy(copies, ({ coordinate, expertGroup }) => `${expertGroup} ${coordinate}`).values()];
-  const difference = replicas.values().map(differenceAmong).find(Boolean);
-  if (difference) return difference;
-  const locals = replicas.map(([local]) => local);
-  const [some] = locals;
-  if (!some) throw partsMismatch({ name }, "is in the mesh of no rank");
+  const unknown = placements.find((placement) => !KNOWN_PLACEMENT.test((placement as PickleCall)?.name));
+  if (unknown !== undefined) return refusal(`the placement ${quote(String((unknown as PickleCall)?.name))}`);
+  const shards = distinctShardsOf(name, entries, placements);
+  if (!Array.isArray(shards)) return shards;
+  if (shards.length === 0) throw partsMismatch({ name }, "is in the mesh of no rank");
+
+  const { dtype } = shards[0].array;
   const counts = placements.map((_, axis) =>
-    locals.reduce((most, { coordinate }) => Math.max(most, coordinate[axis] + 1), 0)
+    shards.reduce((most, { coordinate }) => Math.max(most, coordinate[axis] + 1), 0)
   );
   const orders = shape.map((_, dim) => cuttingOrder(spec, { dim, rank: shape.length, counts }));
-  if (orders.includes(undefined) || some.array.dtype === "F4") return refusal("strided or packed shards");
-
-  const fragmentOf = ({ file, array, coordinate, expertGroup }: LocalShard): Fragment => {
-    const offsets = shape.map((length, dim) => {
-      let start = dim === 0 ? expertGroup * length : 0;
-      for (const axis of orders[dim]!) {
-        // As `torch.chunk` cuts: the last ranks get less, or nothing.
-        const step = Math.ceil(length / counts[axis]);
-        const skipped = Math.min(length, step * coordinate[axis]);
-        [start, length] = [start + skipped, Math.min(step, length - skipped)];
-      }
-      if (length === array.shape[dim] || array.shape.includes(0)) return start;
-      throw partsMismatch(
-        { name },
-        `should have ${length} items along axis ${dim} in ${quote(file)}, which has ${array.shape[dim]}`,
-      );
-    });
-    return { offsets, expression: expressionOf(array), file };
-  };
-  const { dtype } = some.array;
-  const groups = locals.reduce((most, { expertGroup }) => Math.max(most, expertGroup + 1), 0);
+  if (!orders.every((order) => order !== undefined) || dtype === "F4") return refusal("strided or packed shards");
+  const groups = shards.reduce((most, { expertGroup }) => Math.max(most, expertGroup + 1), 0);
   const whole = { name, dtype, shape: shape.map((length, dim) => dim === 0 ? groups * length : length) };
-  return { dtype, shape: whole.shape, join: () => assemble(whole, locals.map(fragmentOf)) };
+  const sharding = { name, shape, counts, orders };
+  const join = (): Resolved => assemble(whole, shards.map((shard) => fragmentOf(shard, sharding)));
+  return { dtype, shape: whole.shape, join };
+}
+
+/** The local tensors of a DTensor, with one for each set of replicas. If they cannot be joined, a tensor that says why. */
+function distinctShardsOf(
+  name: string,
+  entries: readonly RankEntry[],
+  placements: readonly PickleValue[],
+): LocalShard[] | CheckpointTensor {
+  const shards: LocalShard[] = [];
+  for (const { file, found } of entries) {
+    const { local: array, spec } = (found as UnsupportedTensor).distributed!;
+    const mesh = attribute(spec, "mesh");
+    const position = attribute(mesh, "_coordinate_on_dim");
+    if (!("extent" in array)) return array;
+    // A rank outside the mesh holds nothing of the tensor.
+    if (!Array.isArray(position)) continue;
+    if (position.length !== placements.length) throw corrupt(`the mesh of the DTensor ${quote(name)} does not fit it`);
+    // Use 0 along a replicated axis of the mesh, so that replicas get equal coordinates.
+    const coordinate = position.map((index, axis) => dimOf(placements[axis]) === undefined ? 0 : toSize(index));
+    shards.push({ file, array, coordinate, expertGroup: expertGroupOf(name, mesh) });
+  }
+  const replicas = [...Map.groupBy(shards, ({ coordinate, expertGroup }) => `${expertGroup} ${coordinate}`).values()];
+  return replicas.values().map(differenceAmong).find(Boolean) ?? replicas.map(([first]) => first);
+}
+
+/** Works out where a rank's local tensor lies in the whole. */
+function fragmentOf(
+  { file, array, coordinate, expertGroup }: LocalShard,
+  { name, shape, counts, orders }: MeshSharding,
+): Fragment {
+  const offsets = shape.map((wholeLength, dim) => {
+    let start = dim === 0 ? expertGroup * wholeLength : 0;
+    let length = wholeLength;
+    for (const axis of orders[dim]) {
+      // Cut as `torch.chunk` does: the last ranks get less, or nothing.
+      const step = Math.ceil(length / counts[axis]);
+      const skipped = Math.min(length, step * coordinate[axis]);
+      start += skipped;
+      length = Math.min(step, length - skipped);
+    }
+    if (length === array.shape[dim] || array.shape.includes(0)) return start;
+    throw partsMismatch(
+      { name },
+      `should have ${length} items along axis ${dim} in ${quote(file)}, which has ${array.shape[dim]}`,
+    );
+  });
+  return { offsets, expression: expressionOf(array), file };
 }
 
 /**
@@ -172,7 +207,12 @@ function cuttingOrder(
       : 1;
     // Its split factor is the number of parts that the earlier cuts have made.
     let place = 0;
-    for (let parts = 1; parts !== factor; parts *= counts[order[place++]]) if (place === order.length) return undefined;
+    let parts = 1;
+    while (parts !== factor) {
+      if (place === order.length) return undefined;
+      parts *= counts[order[place]];
+      place++;
+    }
     order.splice(place, 0, axis);
   }
   return order;

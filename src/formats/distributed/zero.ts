@@ -44,35 +44,13 @@ export const ZERO: FileSet<TorchFile> = {
     return readTorch(file);
   },
   join(files) {
-    const stateOf = (name: string): RankState => ({
-      name,
-      file: files.get(name)!,
-      value: files.get(name)!.context.document.root,
-    });
-    const ranksOf = (pattern: RegExp, count: number): RankState[] =>
-      inRankOrder([...files.keys()].filter((name) => pattern.test(name)), pattern, { count }).map(([name, twin]) => {
-        if (twin !== undefined) throw corrupt(`both ${quote(name)} and ${quote(twin)} are one rank's state`);
-        return stateOf(name);
-      });
-    const some = files.keys().find((name) => OPTIMIZER_NAME.test(name));
-    if (some === undefined) throw missingFiles(["zero_pp_rank_0_mp_rank_00_optim_states.pt"]);
-    const settings = within(stateOf(some), "optimizer_state_dict");
-    const isStage3 = Boolean(lookUp(settings.value, "fp32_flat_groups"));
-    const [count, ...others] = new Set([lookUp(settings.value, "partition_count") ?? null].flat().map(toSize));
-    if (!count || others.length > 0) {
-      throw unsupported("its parameter groups are spread over different numbers of ranks");
-    }
-    const optimizers = ranksOf(OPTIMIZER_NAME, count).map((state) => within(state, "optimizer_state_dict"));
-    if (!isStage3 && !files.has(SHARED_MODEL_NAME)) throw missingFiles([SHARED_MODEL_NAME]);
-    const models = isStage3 ? ranksOf(STAGE_3_MODEL_NAME, count) : [stateOf(SHARED_MODEL_NAME)];
+    const { optimizers, models, isStage3 } = ranksOf(files);
     const [model] = models;
-    if (isStage3 && ["ds_autoep_layers", "autoep_layers"].some((key) => itemsOf(within(model, key)).length > 0)) {
-      throw unsupported("it comes from expert parallelism, and joining that takes the model's code");
-    }
-
     const groups = itemsOf(within(model, "param_shapes")).map(({ value }) => shapesOf(value));
     if (groups.length === 0) throw corrupt(`${quote(model.name)} does not list the shapes of the parameters`);
-    if (groups.flat().length * count > LIMITS.fragments) throw overLimit("parts of tensors", LIMITS.fragments);
+    if (groups.flat().length * optimizers.length > LIMITS.fragments) {
+      throw overLimit("parts of tensors", LIMITS.fragments);
+    }
     const tensors = new Map([
       ...buffersOf(model),
       ...frozenOf(models, isStage3),
@@ -85,12 +63,11 @@ export const ZERO: FileSet<TorchFile> = {
     const container = emptyContainer("zero");
     for (const [key, value] of pairsIn(within(model, "module").value)) {
       const path = nameIn(key);
-      const found = isStage3 || tensors.has(path) ? undefined : findTensor(value, model.file.context);
+      if (tensors.has(path)) continue;
       // Stage 1 saves frozen parameters only here, where `zero_to_fp32.py` overlooks them.
+      const found = isStage3 ? undefined : findTensor(value, model.file.context);
       if (found) tensors.set(path, found);
-      else if (!tensors.has(path)) {
-        container.nonStateTensors.push({ path, what: "in the module, but saved as no parameter or buffer" });
-      }
+      else container.nonStateTensors.push({ path, what: "in the module, but saved as no parameter or buffer" });
     }
     for (const [path, found] of tensors) container.tensors.push({ path, group: undefined, found });
     for (const [file, { members }] of files) {
@@ -99,6 +76,39 @@ export const ZERO: FileSet<TorchFile> = {
     return container;
   },
 };
+
+/** The optimizer state and the model state of each rank, in order. Before stage 3, all ranks share one model state. */
+function ranksOf(
+  files: ReadonlyMap<string, TorchFile>,
+): { optimizers: RankState[]; models: RankState[]; isStage3: boolean } {
+  function stateOf(name: string): RankState {
+    const file = files.get(name)!;
+    return { name, file, value: file.context.document.root };
+  }
+  function statesOf(pattern: RegExp, count: number): RankState[] {
+    const names = [...files.keys()].filter((name) => pattern.test(name));
+    return inRankOrder(names, pattern, { count }).map(([name, twin]) => {
+      if (twin !== undefined) throw corrupt(`both ${quote(name)} and ${quote(twin)} are one rank's state`);
+      return stateOf(name);
+    });
+  }
+
+  const anyOptimizer = files.keys().find((name) => OPTIMIZER_NAME.test(name));
+  if (anyOptimizer === undefined) throw missingFiles(["zero_pp_rank_0_mp_rank_00_optim_states.pt"]);
+  const settings = within(stateOf(anyOptimizer), "optimizer_state_dict").value;
+  const isStage3 = Boolean(lookUp(settings, "fp32_flat_groups"));
+  const [count, ...otherCounts] = new Set([lookUp(settings, "partition_count") ?? null].flat().map(toSize));
+  if (!count || otherCounts.length > 0) {
+    throw unsupported("its parameter groups are spread over different numbers of ranks");
+  }
+  const optimizers = statesOf(OPTIMIZER_NAME, count).map((state) => within(state, "optimizer_state_dict"));
+  if (!isStage3 && !files.has(SHARED_MODEL_NAME)) throw missingFiles([SHARED_MODEL_NAME]);
+  const models = isStage3 ? statesOf(STAGE_3_MODEL_NAME, count) : [stateOf(SHARED_MODEL_NAME)];
+  if (isStage3 && ["ds_autoep_layers", "autoep_layers"].some((key) => itemsOf(within(models[0], key)).length > 0)) {
+    throw unsupported("it comes from expert parallelism, and joining that takes the model's code");
+  }
+  return { optimizers, models, isStage3 };
+}
 
 function within(state: RankState, key: string): RankState {
   return { ...state, value: lookUp(state.value, key) };

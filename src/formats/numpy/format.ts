@@ -25,26 +25,26 @@ export const NPY: FileFormat = {
   },
 };
 
-function readLoneNpy(file: Extent, reading: PickleCollector): void {
-  reading.container.format = "npy";
-  addNpy(file, undefined, reading);
+function readLoneNpy(file: Extent, collector: PickleCollector): void {
+  collector.container.format = "npy";
+  addNpy(file, undefined, collector);
 }
 
-function addNpy(file: Extent, path: string | undefined, reading: PickleCollector): void {
+function addNpy(file: Extent, path: string | undefined, collector: PickleCollector): void {
   const { array, pickled, isRecords } = readNpy(file);
-  const { container } = reading;
-  if (pickled && !isRecords) return readPlainPickle(pickled, reading, path);
+  const { container } = collector;
+  if (pickled && !isRecords) return readPlainPickle(pickled, collector, path);
   container.tensors.push({ path: path ?? BARE_NAME, group: undefined, found: array });
   if (pickled) container.unreadPickles.push(pickled);
 }
 
 /** Lists the arrays among the members of an archive. Throws a `Fault`. */
-export function readNpz(file: Extent, reading: PickleCollector): void {
-  const { container } = reading;
+export function readNpz(file: Extent, collector: PickleCollector): void {
+  const { container } = collector;
   container.format = "npz";
   prefetch(file, () => container.members.values().map((member) => startOf(member)));
   for (const [name, member] of container.members) {
-    if (headOf(member, NPY_MAGIC.length) === NPY_MAGIC) addNpy(member, name.replace(/\.npy$/, ""), reading);
+    if (headOf(member, NPY_MAGIC.length) === NPY_MAGIC) addNpy(member, name.replace(/\.npy$/, ""), collector);
     else container.others.push({ path: name, what: `a file of ${member.byteLength} bytes` });
   }
   if (container.tensors.length > 0 || container.others.length === 0) return;

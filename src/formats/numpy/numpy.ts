@@ -130,20 +130,24 @@ export function pickledBytes(value: PickleValue | undefined, unpacker: Unpacker,
   }
   const text = value instanceof PickleCall && value.name === "_codecs.encode" ? value.args[0] : undefined;
   if (typeof text === "string") {
-    return unpacker.extent(extentOf(NO_BYTES), { byteLength: text.length, now: () => latin1BytesOf(text) });
+    return unpacker.extent(extentOf(NO_BYTES), { byteLength: text.length, unpackSync: () => latin1BytesOf(text) });
   }
   if (!(text instanceof PickledBytes)) throw corrupt("an array's data is not bytes");
-  const length = byteLength ?? latin1Lengths.get(text) ??
-    latin1Lengths.set(text, toLatin1(text.extent).length).get(text)!;
+  const length = byteLength ?? latin1LengthOf(text);
   if (length > text.extent.byteLength) throw corrupt(`an array needs ${length} bytes but has fewer`);
   return unpacker.extent(text.extent, {
     byteLength: length,
-    now(utf8) {
+    unpackSync(utf8) {
       const bytes = toLatin1(utf8);
       if (bytes.length !== length) throw corrupt(`an array needs ${length} bytes but has ${bytes.length}`);
       return bytes;
     },
   });
+}
+
+function latin1LengthOf(text: PickledBytes): number {
+  if (!latin1Lengths.has(text)) latin1Lengths.set(text, toLatin1(text.extent).length);
+  return latin1Lengths.get(text)!;
 }
 
 /** Decodes in steps, because a string cannot be as long as an array. */

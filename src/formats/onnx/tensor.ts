@@ -139,7 +139,10 @@ function inlineBytesOf(
   if (Math.max(byteLength, packed.byteLength) > MAX_LIST_BYTES) {
     throw overLimit("the bytes of one typed list", MAX_LIST_BYTES);
   }
-  return unpacker.extent(packed, { byteLength, now: (bytes) => decodeList(bytes, { name, dtype, list, byteLength }) });
+  return unpacker.extent(packed, {
+    byteLength,
+    unpackSync: (bytes) => decodeList(bytes, { name, dtype, list, byteLength }),
+  });
 }
 
 /** The range that the tensor's entries give. Without a length, it has that of the tensor. */

@@ -46,7 +46,7 @@ export const ARCHIVE: FileFormat = {
 
 /** Lists a file that should be one of `torch.save`. Throws a `Fault`. */
 export function listTorch(file: Extent): Container {
-  return listPickles(file, readEither);
+  return listPickles(file, readArchiveOrLegacy);
 }
 
 /** Opens a file of `torch.save` for a reader that knows where its tensors are. Throws a `Fault`. */
@@ -55,29 +55,29 @@ export function readTorch(file: Extent): TorchFile {
   const unpacker = new Unpacker(file.source);
   const usage = new PickleUsage();
   const documents: PickleDocument[] = [];
-  readEither(file, { container, unpacker, usage, add: (document) => documents.push(document) });
+  readArchiveOrLegacy(file, { container, unpacker, usage, add: (document) => documents.push(document) });
   if (!container.format.startsWith("pytorch")) throw corrupt("it was not written by torch.save");
   return { context: { document: documents[0], unpacker, usage }, members: container.members };
 }
 
 /** `torch.save` writes an archive, or on request its legacy format. */
-function readEither(file: Extent, reading: PickleCollector): void {
+function readArchiveOrLegacy(file: Extent, collector: PickleCollector): void {
   const head = headOf(file, SNIFF_BYTES);
-  if (ARCHIVE.sniff(head, "")) return readArchive(file, reading);
-  if (PICKLE.sniff(head, "")) return readPlainPickle(file, reading);
+  if (ARCHIVE.sniff(head, "")) return readArchive(file, collector);
+  if (PICKLE.sniff(head, "")) return readPlainPickle(file, collector);
   throw nameWrongFile(bytesOf(startOf(file, SNIFF_BYTES))) ?? corrupt("it was not written by torch.save");
 }
 
-function readArchive(file: Extent, reading: PickleCollector): void {
-  const { container, unpacker, usage, add } = reading;
+function readArchive(file: Extent, collector: PickleCollector): void {
+  const { container, unpacker, usage, add } = collector;
   const members = readZip(file, unpacker);
   container.members = members;
   const names = [...members.keys()];
-  const [main, rival] = names.filter((name) => /^([^/]*\/)?data\.pkl$/.test(name) && !name.startsWith("__MACOSX/"));
-  if (rival !== undefined) {
-    throw new Fault("unsupported-checkpoint", `it holds both ${quote(main)} and ${quote(rival)}. Unpack it first.`);
+  const [main, second] = names.filter((name) => /^([^/]*\/)?data\.pkl$/.test(name) && !name.startsWith("__MACOSX/"));
+  if (second !== undefined) {
+    throw new Fault("unsupported-checkpoint", `it holds both ${quote(main)} and ${quote(second)}. Unpack it first.`);
   }
-  if (main === undefined) return readNpz(file, reading);
+  if (main === undefined) return readNpz(file, collector);
 
   const folder = main.slice(0, -"data.pkl".length);
   const order = members.get(`${folder}byteorder`);

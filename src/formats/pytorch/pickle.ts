@@ -39,7 +39,7 @@ class PickleMachine {
   readonly marks: number[] = [];
   /** Python numbers the memo in order, and an array takes a fraction of the memory of a map. */
   readonly memo: PickleValue[] = [];
-  readonly strayMemo = new Map<number, PickleValue>();
+  readonly sparseMemo = new Map<number, PickleValue>();
   /** The latest tuples of numbers. Tensors repeat their shapes and strides, and then share them. */
   readonly tuples: PickleValue[][] = [];
   readonly references: PersistentId[] = [];
@@ -126,15 +126,15 @@ class PickleMachine {
   }
 
   recall(key: number): PickleValue {
-    const value = this.strayMemo.has(key) ? this.strayMemo.get(key) : this.memo[key];
+    const value = this.sparseMemo.has(key) ? this.sparseMemo.get(key) : this.memo[key];
     if (value === undefined) throw this.malformed(`the memo has no entry ${key}`);
     return value;
   }
 
   remember(key: number): undefined {
-    if (Number.isInteger(key) && key >= 0 && key <= this.memo.length && !this.strayMemo.has(key)) {
+    if (Number.isInteger(key) && key >= 0 && key <= this.memo.length && !this.sparseMemo.has(key)) {
       this.memo[key] = this.top();
-    } else this.strayMemo.set(key, this.top());
+    } else this.sparseMemo.set(key, this.top());
   }
 
   tuple(items: PickleValue[]): PickleValue[] {
@@ -249,7 +249,7 @@ const OPCODES: Readonly<Record<string, (m: PickleMachine) => PickleValue | undef
   "p": (m) => m.remember(Number(m.decimal())),
   "q": (m) => m.remember(m.input.u8()),
   "r": (m) => m.remember(m.input.u32()),
-  "\x94": (m) => m.remember(m.memo.length + m.strayMemo.size), // MEMOIZE
+  "\x94": (m) => m.remember(m.memo.length + m.sparseMemo.size), // MEMOIZE
   "g": (m) => m.recall(Number(m.decimal())),
   "h": (m) => m.recall(m.input.u8()),
   "j": (m) => m.recall(m.input.u32()),

@@ -40,7 +40,7 @@ export const PICKLE: FileFormat = {
 /** Lists `file` with `read`, and takes every tensor of the pickles that it finds. Throws a `Fault`. */
 export function listPickles(
   file: Extent,
-  read: (file: Extent, reading: PickleCollector) => void,
+  read: (file: Extent, collector: PickleCollector) => void,
   usage: PickleUsage = new PickleUsage(),
 ): Container {
   const container = emptyContainer("pickle");

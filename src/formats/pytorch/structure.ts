@@ -18,7 +18,7 @@ export interface Child {
   readonly key: string | undefined;
   readonly value: PickleValue;
   /** Whether it is outside what `state_dict()` would give, so that tensors in it are listed and not converted. */
-  readonly aside?: boolean;
+  readonly isNonState?: boolean;
 }
 
 const MODULE_KEYS = ["_parameters", "_buffers", "_modules"];
@@ -57,7 +57,7 @@ function keyed(entries: readonly PickleValue[]): Child[] {
   for (let i = 0; i < entries.length; i += 2) {
     const key = keyText(entries[i]);
     // An optimizer's state has tensors as keys.
-    if (key === undefined) children.push({ key: `${i / 2} (key)`, value: entries[i], aside: true });
+    if (key === undefined) children.push({ key: `${i / 2} (key)`, value: entries[i], isNonState: true });
     children.push({ key: key ?? String(i / 2), value: entries[i + 1] });
   }
   return children;
@@ -85,7 +85,7 @@ export function childrenOf(value: PickleValue): Child[] {
   if (objects) return objects.isLone ? [{ key: undefined, value: objects.items[0] }] : indexed(objects.items);
   if (isModule(value)) {
     return keyed(entriesOf(state)!).map((child) =>
-      MODULE_KEYS.includes(child.key!) ? { ...child, key: undefined } : { ...child, aside: true }
+      MODULE_KEYS.includes(child.key!) ? { ...child, key: undefined } : { ...child, isNonState: true }
     );
   }
   // A pair of dicts is an object's attributes and its slots.

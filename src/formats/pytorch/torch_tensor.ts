@@ -116,7 +116,9 @@ function storageOf(
   const cursor = new Cursor(pickledBytes(value.args[0], unpacker));
   const nested = readPickle(cursor, usage).root === LEGACY_MAGIC ? readLegacy(cursor, usage) : undefined;
   if (!isStorage(nested?.root)) throw corrupt("an embedded storage is not one");
-  return embedded.set(value, nested.storageOf(nested.root)).get(value);
+  const storage = nested.storageOf(nested.root);
+  embedded.set(value, storage);
+  return storage;
 }
 
 function viewOf(

@@ -1,7 +1,7 @@
 import { nodeProcess } from "../../../ffi/runtime.ts";
 
 /** Up to this much in all, such as the pickle of a checkpoint, is checked sooner than zlib is loaded. */
-const OWN_BYTES = 2 ** 18;
+const ZLIB_THRESHOLD_BYTES = 2 ** 18;
 
 let seenBytes = 0;
 /** Row `n` has the CRC of each byte with `n` zeros after it, so that four bytes are taken in one step. */
@@ -15,7 +15,7 @@ export function zlib(): typeof import("node:zlib") | undefined {
 /** The CRC-32 of zip, continued from `crc` over `bytes`. */
 export function crc32(bytes: Uint8Array, crc: number): number {
   seenBytes += bytes.length;
-  const native = seenBytes > OWN_BYTES ? zlib()?.crc32 : undefined;
+  const native = seenBytes > ZLIB_THRESHOLD_BYTES ? zlib()?.crc32 : undefined;
   return native ? native(bytes, crc) : portableCrc32(bytes, crc);
 }
 

@@ -109,7 +109,7 @@ export function inflateMethod(name: string, byteLength: number): UnpackMethod {
   const fault = (): Fault => corrupt(`${quote(name)} does not inflate to the ${byteLength} bytes that it claims`);
   return {
     byteLength,
-    now(packed) {
+    unpackSync(packed) {
       const input = bytesOf(packed);
       try {
         // One chunk of the right size spares a second copy.
@@ -121,7 +121,7 @@ export function inflateMethod(name: string, byteLength: number): UnpackMethod {
       }
       throw fault();
     },
-    async later(packed) {
+    async unpackAsync(packed) {
       const bytes = new Uint8Array(byteLength);
       let length = 0;
       // `set` throws at the first byte too many.

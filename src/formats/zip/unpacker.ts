@@ -11,9 +11,9 @@ const CACHE_BYTES = 2 ** 25;
 export interface UnpackMethod {
   /** The size of the result, which both ways must give. */
   readonly byteLength: number;
-  now(packed: Extent): Uint8Array;
-  /** For bytes that had to be waited for, if `now` does not work wherever those are read. */
-  later?(packed: Uint8Array<ArrayBuffer>): Promise<Uint8Array>;
+  unpackSync(packed: Extent): Uint8Array;
+  /** Used for fetched bytes if it is there. Those may be read in a browser, where `unpackSync` may not work. */
+  unpackAsync?(packed: Uint8Array<ArrayBuffer>): Promise<Uint8Array>;
 }
 
 /** Makes extents whose bytes must be unpacked from a file first, and keeps the latest of those bytes. */
@@ -26,29 +26,32 @@ export class Unpacker {
     this.#file = file;
   }
 
-  extent(packed: Extent, how: UnpackMethod): Extent {
-    const { byteLength } = how;
-    const cache = this.#cache;
+  /** The unpacked form of `packed`. Nothing is unpacked until it is read. */
+  extent(packed: Extent, method: UnpackMethod): Extent {
+    const { byteLength } = method;
     const preview = previewOf(packed.source);
-    return extentOf(
-      preview?.derive(`${packed.byteOffset} ${packed.byteLength} ${byteLength}`, {
+    if (preview) {
+      const unpacked = preview.derive(`${packed.byteOffset} ${packed.byteLength} ${byteLength}`, {
         byteLength,
         fetching: { maxGapBytes: 0, asyncOnly: true },
-        readInto: async (target, at, signal) => readFrom(await this.#fetch(packed, how, signal), target, at),
-      }).source ?? {
-        byteLength,
-        readIntoSync: (target, at) =>
-          readFrom(cache.get(how) ?? cache.add(how, byteLength, () => how.now(packed)), target, at),
-        verify: () => (this.#file as ByteSource).verify?.(),
-      },
-    );
+        readInto: async (target, at, signal) => readFrom(await this.#fetch(packed, method, signal), target, at),
+      });
+      return extentOf(unpacked.source);
+    }
+    const cache = this.#cache;
+    return extentOf({
+      byteLength,
+      readIntoSync: (target, at) =>
+        readFrom(cache.get(method) ?? cache.add(method, byteLength, () => method.unpackSync(packed)), target, at),
+      verify: () => (this.#file as ByteSource).verify?.(),
+    });
   }
 
-  #fetch({ source, byteOffset, byteLength }: Extent, how: UnpackMethod, signal?: AbortSignal): Promise<Uint8Array> {
-    return shared(this.#pending, { key: how, byteLength: how.byteLength }, async () => {
+  #fetch({ source, byteOffset, byteLength }: Extent, method: UnpackMethod, signal?: AbortSignal): Promise<Uint8Array> {
+    return shared(this.#pending, { key: method, byteLength: method.byteLength }, async () => {
       const bytes = new Uint8Array(byteLength);
       await (source as ByteSource).readInto!(bytes, byteOffset, signal);
-      return how.later?.(bytes) ?? how.now(extentOf(bytes));
+      return method.unpackAsync?.(bytes) ?? method.unpackSync(extentOf(bytes));
     });
   }
 }

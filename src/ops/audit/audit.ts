@@ -1,28 +1,17 @@
-import { lstatSync } from "node:fs";
-import { basename, dirname, isAbsolute, posix, relative, sep } from "node:path";
+import { basename } from "node:path";
 import { JOB_OPTIONS, jobOf, type JobOptions } from "../../engine/job_options.ts";
-import { runSync } from "../../engine/steps.ts";
-import { TensorfileError, UsageError } from "../../format/errors.ts";
+import { UsageError } from "../../format/errors.ts";
 import { isChecksumList } from "../../format/file_kinds.ts";
 import { checkOptions, type Known } from "../../format/options.ts";
 import { isIndexPath } from "../../format/shard_index.ts";
 import { quote } from "../../format/text.ts";
-import { FORMATS } from "../../formats/table.ts";
 import type { Key } from "../../integrity/keys.ts";
 import type { VerifyFilesOptions } from "../../integrity/verify_files.ts";
-import { isFolder } from "../../io/files/folder.ts";
-import { shardsNamedBy } from "../../io/files/index_file.ts";
 import { toPath, within } from "../../io/files/paths.ts";
-import { diskPlace } from "../../io/files/place.ts";
-import { exists, systemError } from "../../io/files/system_error.ts";
-import { listFiles } from "../../io/files/tree.ts";
-import { Model } from "../../model/model.ts";
-import { openOnDisk } from "../../open/disk.ts";
-import { dataFilesOf } from "../../open/files_of.ts";
 import { findFalseDeclaration, isConfiguredModel } from "../declared/check.ts";
-import { patternOf } from "../patterns.ts";
 import { adapterNotesOf, type Declaration, licencesOf } from "./declarations.ts";
-import { AUDIT_OPEN_OPTIONS, examine, type Loading } from "./examine.ts";
+import { Delivery } from "./delivery.ts";
+import { examine, type Loading } from "./examine.ts";
 import { type Finding, findingsOf, orphansAmong } from "./numbers.ts";
 import type { Origin } from "./origin.ts";
 
@@ -77,130 +66,108 @@ export interface Audit {
 export async function audit(path: string, options: AuditOptions = {}): Promise<Audit> {
   checkOptions("audit()", options, AUDIT_OPTIONS);
   path = toPath(path);
-  const { allow = [], requireLicence, key, dequantize, ...coverage } = options;
+  checkPolicy(options);
+  using delivery = new Delivery(path, options.ignore ?? []);
+  const files: FileAudit[] = [];
+  for (const file of delivery.files) {
+    options.signal?.throwIfAborted();
+    files.push(await auditFile(file, delivery, options));
+  }
+  const findings = files.flatMap((file) => file.findings);
+  if (delivery.isFolder) findings.push(...orphansAmong(delivery.files, new Set(delivery.indexByShard.keys())));
+  const { origin, objection } = await originOfDelivery(files, delivery, options);
+  const answers = {
+    loading: files.map((file) => file.loading),
+    origin,
+    numbers: { tensors: files.reduce((sum, file) => sum + file.tensors, 0), findings },
+    licences: files.flatMap((file) => file.licences),
+    ignored: delivery.ignored,
+    notes: files.flatMap((file) => file.notes),
+  };
+  return { ...answers, objections: objectionsTo(answers, objection, options) };
+}
+
+function checkPolicy({ allow = [], key, signature, onlyWeights }: AuditOptions): void {
   const wrong = allow.find((word) => !ALLOWANCES.includes(word));
   if (wrong !== undefined) throw new UsageError(`Cannot allow ${quote(wrong)}: choose from ${ALLOWANCES.join(", ")}.`);
-  if (!key && (coverage.signature || coverage.onlyWeights)) {
+  if (!key && (signature || onlyWeights)) {
     throw new UsageError("The options that say what a signature must cover need a key.");
   }
-  // Loading node:crypto takes longer than most commands, all of which import this module.
-  const { coverageOf, originsOf } = await import("./origin.ts");
-  const { checkList } = await import("./checksum_lists.ts");
-  const loading: (Loading & { path: string })[] = [];
-  const licences: Declaration[] = [];
-  const findings: Finding[] = [];
-  const { files, ignored } = filesAt(path, options.ignore ?? []);
-  const notes: string[] = [];
+}
+
+/** What one file adds to an audit. */
+interface FileAudit
+  extends Pick<Audit, "origin" | "licences" | "notes">, Pick<Audit["numbers"], "tensors" | "findings"> {
+  readonly loading: Audit["loading"][number];
+  /** Set for a list of checksums, which is checked once the other files have been hashed. */
+  readonly checksumList?: { readonly path: string; readonly text?: string };
+}
+
+async function auditFile(path: string, delivery: Delivery, options: AuditOptions): Promise<FileAudit> {
+  // Every command imports this module, and most take less time than loading node:crypto does.
+  const { originsOf } = await import("./origin.ts");
+  const { key, dequantize, signal } = options;
   const job = jobOf(options);
-  const lists: { path: string; text?: string }[] = [];
-  const indexOf = new Map(files.flatMap((index) => shardsOf(index).map((shard) => [shard, index] as const)));
-  const dataFiles = new Set(files.flatMap(dataFilesBeside));
-  using wholes = new WholeModels();
-  let origin: Origin[] = [];
-  let tensors = 0;
-  for (const file of files) {
-    options.signal?.throwIfAborted();
-    const examined = examine(file, { dequantize, isData: dataFiles.has(file) });
-    const index = indexOf.get(file);
-    using model = examined.model;
-    loading.push({ path: file, ...examined.loading });
-    const weights = examined.loading.detail === "safetensors" ? model : undefined;
-    origin.push(...await originsOf({ path: file, weights, isShard: index !== undefined }, { key, ...job }));
-    if (isChecksumList(basename(file))) lists.push({ path: file, text: examined.text });
-    licences.push(...licencesOf(file, examined));
-    notes.push(...adapterNotesOf(file, examined));
-    findings.push(
-      ...await findingsOf(
-        { path: file, whole: index === undefined ? undefined : wholes.of(index), dequantize },
-        examined,
-        job,
-      ),
-    );
-    if (isConfiguredModel(file) && isFolder(path)) {
-      const whole = isIndexPath(file) ? wholes.of(file) : model;
-      const error = whole && await findFalseDeclaration(whole, options.signal);
-      if (error) findings.push({ path: file, kind: "unusable", detail: error.message });
-    }
-    tensors += model?.size ?? 0;
+  const report = examine(path, { dequantize, isData: delivery.dataFiles.has(path) });
+  using model = report.model;
+  const index = delivery.indexByShard.get(path);
+  const weights = report.loading.detail === "safetensors" ? model : undefined;
+  const origin = await originsOf({ path, weights, isShard: index !== undefined }, { key, ...job });
+  const whole = index === undefined ? undefined : delivery.modelOf(index);
+  const findings = await findingsOf({ path, whole, dequantize }, report, job);
+  if (delivery.isFolder && isConfiguredModel(path)) {
+    const configured = isIndexPath(path) ? delivery.modelOf(path) : model;
+    const error = configured && await findFalseDeclaration(configured, signal);
+    if (error) findings.push({ path, kind: "unusable", detail: error.message });
   }
-  if (isFolder(path)) findings.push(...orphansAmong(files, new Set(indexOf.keys())));
+  return {
+    loading: { path, ...report.loading },
+    origin,
+    tensors: model?.size ?? 0,
+    findings,
+    licences: licencesOf(path, report),
+    notes: adapterNotesOf(path, report),
+    checksumList: isChecksumList(basename(path)) ? { path, text: report.text } : undefined,
+  };
+}
+
+/** Adds the checks that span several files. `objection` says why the caller's key does not cover the delivery. */
+async function originOfDelivery(
+  files: readonly FileAudit[],
+  delivery: Delivery,
+  options: AuditOptions,
+): Promise<{ origin: Origin[]; objection?: string }> {
+  const { checkList } = await import("./checksum_lists.ts");
+  const { coverageOf } = await import("./origin.ts");
+  const { key, signature, onlyWeights, ignore = [] } = options;
+  const job = jobOf(options);
+  const origin = files.flatMap((file) => file.origin);
   const known = new Map(origin.filter(({ source }) => source === "SHA-256").map(({ path, value }) => [path, value]));
-  for (const list of lists) {
-    origin.push(
-      await checkList(list, { files: new Set([...files, ...ignored.map((name) => within(path, name))]), known }, job),
-    );
+  const paths = new Set([...delivery.files, ...delivery.ignored.map((name) => within(delivery.path, name))]);
+  for (const { checksumList } of files) {
+    if (checksumList) origin.push(await checkList(checksumList, { files: paths, known }, job));
   }
-  const { objection, bundle } =
-    (key && await coverageOf(path, { ...coverage, ignore: [...coverage.ignore ?? [], ...ignored], key })) || {};
-  if (bundle) origin = [...origin.filter((row) => row.path !== bundle.path), bundle];
+  if (!key) return { origin };
+  const coverage = { ...job, key, signature, onlyWeights, ignore: [...ignore, ...delivery.ignored] };
+  const { objection, bundle } = await coverageOf(delivery.path, coverage);
+  return { origin: bundle ? [...origin.filter(({ path }) => path !== bundle.path), bundle] : origin, objection };
+}
 
-  const allowed = [...ALWAYS_ALLOWED, ...allow, ...allow.includes("pickle") ? ["weights-only"] : []];
+/** Applies the caller's policy. */
+function objectionsTo(
+  { loading, origin, numbers, licences }: Omit<Audit, "objections">,
+  keyObjection: string | undefined,
+  { allow = [], requireLicence }: AuditOptions,
+): string[] {
+  const allowed = new Set([...ALWAYS_ALLOWED, ...allow]);
+  if (allowed.has("pickle")) allowed.add("weights-only");
   const objections = [
-    ...loading.filter(({ need }) => !allowed.includes(need)).map((file) => `${quote(file.path)}: ${file.need}`),
-    ...findings.filter(({ kind }) => !allowed.includes(kind)).map((finding) =>
-      `${quote(finding.path)}: ${finding.kind}`
-    ),
-    ...origin.filter(({ status }) => status === "failed").map((row) => `${quote(row.path)}: ${row.source} failed`),
-    ...objection === undefined ? [] : [objection],
-    ...tensors === 0 ? ["no weights could be read"] : [],
-    ...requireLicence && licences.length === 0 ? ["no licence is declared"] : [],
+    ...loading.filter(({ need }) => !allowed.has(need)).map(({ path, need }) => `${quote(path)}: ${need}`),
+    ...numbers.findings.filter(({ kind }) => !allowed.has(kind)).map(({ path, kind }) => `${quote(path)}: ${kind}`),
+    ...origin.filter(({ status }) => status === "failed").map(({ path, source }) => `${quote(path)}: ${source} failed`),
   ];
-  return { loading, origin, numbers: { tensors, findings }, licences, ignored, notes, objections };
-}
-
-/** The model of each index, opened when it is first asked for. */
-class WholeModels implements Disposable {
-  readonly #byIndex = new Map<string, Model | undefined>();
-
-  of(index: string): Model | undefined {
-    if (this.#byIndex.has(index)) return this.#byIndex.get(index);
-    this.#byIndex.set(index, undefined);
-    try {
-      return this.#byIndex.set(index, new Model(openOnDisk(index, AUDIT_OPEN_OPTIONS).catalog)).get(index);
-    } catch (error) {
-      // An index that does not open is a finding of its own.
-      if (!(error instanceof TensorfileError)) throw error;
-    }
-  }
-
-  [Symbol.dispose](): void {
-    for (const model of this.#byIndex.values()) model?.close();
-  }
-}
-
-function shardsOf(index: string): string[] {
-  return isIndexPath(index) ? shardsNamedBy(index).map((shard) => within(dirname(index), shard)) : [];
-}
-
-/** The files in which a model file has its tensors' data. One that does not open is a finding of its own. */
-function dataFilesBeside(path: string): string[] {
-  try {
-    return runSync(dataFilesOf(diskPlace(), path, FORMATS));
-  } catch (error) {
-    if (error instanceof TensorfileError) return [];
-    throw error;
-  }
-}
-
-function filesAt(path: string, ignore: readonly string[]): { files: string[]; ignored: string[] } {
-  if (isFolder(path)) {
-    const patterns = ignore.map((text) =>
-      patternOf(
-        posix.normalize((isAbsolute(text) ? relative(path, text) : text).replaceAll(sep, "/")).replace(/\/$/, ""),
-      )
-    );
-    const isIgnored = (name: string): boolean =>
-      name !== "." && (patterns.some((pattern) => pattern.test(name)) || isIgnored(posix.dirname(name)));
-    const { files = [], ignored = [] } = Object.groupBy(
-      listFiles(path).filter(({ clutter }) => clutter === undefined),
-      ({ name }) => isIgnored(name) ? "ignored" : "files",
-    );
-    return { files: files.map((file) => file.path), ignored: ignored.map(({ name }) => name) };
-  }
-  try {
-    lstatSync(path);
-  } catch (error) {
-    throw systemError("audit", path, error);
-  }
-  return { files: [path, ...shardsOf(path), ...dataFilesBeside(path).filter(exists)], ignored: [] };
+  if (keyObjection !== undefined) objections.push(keyObjection);
+  if (numbers.tensors === 0) objections.push("no weights could be read");
+  if (requireLicence && licences.length === 0) objections.push("no licence is declared");
+  return objections;
 }

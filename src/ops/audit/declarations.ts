@@ -29,14 +29,14 @@ function fromMetadata(path: string, { model }: FileReport, wanted: (key: string)
 }
 
 /** The licences that a file declares or is. */
-export function licencesOf(path: string, examined: FileReport): Declaration[] {
+export function licencesOf(path: string, report: FileReport): Declaration[] {
   const name = basename(path);
-  const { text = "" } = examined;
+  const { text = "" } = report;
   if (/^(licen[cs]e|copying)/i.test(name)) {
     return [{ path, source: "file", value: text.trimStart().split(/\r?\n/, 1)[0] }];
   }
   if (!/^readme\.md$/i.test(name)) {
-    return fromMetadata(path, examined, (key) => /^(modelspec\.)?licen[cs]e$/i.test(key));
+    return fromMetadata(path, report, (key) => /^(modelspec\.)?licen[cs]e$/i.test(key));
   }
   // A model card opens with YAML, where the value is a scalar or a list.
   const front = /^\s*---\r?\n([^]*?)\n---/.exec(text)?.[1] ?? "";

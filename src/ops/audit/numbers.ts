@@ -59,11 +59,11 @@ export async function findingsOf(
     const empty = all.filter(([, { count }]) => count === 0).map(([name]) => name);
     const bad = results.filter(([, { nans, infinities }]) => nans + infinities > 0).map(([name]) => name);
     const zeros = results.filter(([, { count, zeros }]) => zeros === count).map(([name]) => name);
-    const isHollow = empty.length > results.length || empty.some((name) => PARAMETER_NAME.test(name));
+    const lacksParameters = empty.length > results.length || empty.some((name) => PARAMETER_NAME.test(name));
     const groups = [
       ["non-finite", "NaN or infinities in", bad],
       [zeros.length === results.length ? "unusable" : "zeros", "nothing but zeros in", zeros],
-      [isHollow ? "unusable" : "empty", "no elements in", empty],
+      [lacksParameters ? "unusable" : "empty", "no elements in", empty],
       ["unchecked", "values were not checked in", unread],
     ] as const;
     return groups.filter(([, , names]) => names.length > 0)

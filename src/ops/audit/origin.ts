@@ -12,6 +12,7 @@ import { contentsOf, type ModelSource } from "../../model/model_source.ts";
 import { open } from "../../open/open.ts";
 import { DATA_HASH_KEYS, isSealed, isSealKey, isSigned } from "../../write/stale.ts";
 import type { Declaration } from "./declarations.ts";
+import { unlessDamaged } from "./delivery.ts";
 
 /** A hash or a signature. */
 export interface Origin extends Declaration {
@@ -33,7 +34,7 @@ export async function originsOf(
   if (weights) {
     return [...await hashesOf(path, weights, options), ...isShard ? [] : await sealOf(path, weights, options)];
   }
-  using set = isIndexPath(path) ? tryOpen(path) : undefined;
+  using set = isIndexPath(path) ? unlessDamaged(() => open(path)) : undefined;
   return set ? await sealOf(path, set, options) : [];
 }
 
@@ -55,15 +56,6 @@ export async function coverageOf(
   } catch (error) {
     if (!(error instanceof TensorfileError)) throw error;
     return { objection: error.message.replace(/\.$/, "") };
-  }
-}
-
-/** An index that does not open is among the findings already. */
-function tryOpen(path: string): ModelSource & Disposable | undefined {
-  try {
-    return open(path);
-  } catch (error) {
-    if (!(error instanceof TensorfileError)) throw error;
   }
 }
 
