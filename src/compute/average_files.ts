@@ -1,4 +1,4 @@
-// The further weights of a folder, such as the `2_Dense` of sentence-transformers, are averaged with the model.
+// Averages the other weight files of a model's folder too, such as `2_Dense` of sentence-transformers.
 
 import { mkdtempSync } from "node:fs";
 import { tmpdir } from "node:os";
@@ -22,21 +22,24 @@ import { save } from "../write/save.ts";
 export interface AverageFilesOptions {
   /** The models after the first. */
   readonly others: readonly Catalog[];
-  /** Whether equal inputs give the same again. */
+  /** Whether the coefficients add up to 1, so that the average of identical files is that same file. */
   readonly addsUpToOne: boolean;
   combine(models: readonly ModelSource[]): ModelSource;
 }
 
 const PICKLE_NAME = "pytorch_model.bin";
 
-/** Makes each file of weights that is taken along the average of that file in all folders. */
+/** Replaces each weight file that is copied with the model by the average of that file over all the models' folders. */
 export function averagingFiles({ others, addsUpToOne, combine }: AverageFilesOptions): HomeAmendment {
   return async (first, { stack, signal }) => {
     const modules = modulesIn(await textIn(first, MODULES_NAME));
     const notes = [...first.notes ?? []];
     const homes = new Map<Catalog, Home | undefined>();
 
-    /** sentence-transformers reads a module's weights under either name, and safetensors first. */
+    /**
+     * A module's `pytorch_model.bin` is written as `model.safetensors`, which sentence-transformers reads in
+     * preference.
+     */
     function writtenNameOf(name: string): string {
       const isModulePickle = posix.basename(name) === PICKLE_NAME && folderOf(name) && modules.includes(folderOf(name));
       return isModulePickle ? posix.join(folderOf(name), usualNameOf(PICKLE_NAME)) : name;

@@ -34,7 +34,7 @@ export class DerivedModel extends ModelSource {
 /** One tensor of an input or of a result. */
 export interface ComputedTensor {
   readonly expression: Unresolved;
-  /** The file that it comes from, which is its shard if shards are kept. */
+  /** The file that it comes from. A save that keeps the input's shards puts it in the matching shard. */
   readonly listing: Listing;
   /** As in `Stored`. */
   readonly changedCodeBits?: number;
@@ -47,7 +47,7 @@ export interface DecodedInput {
   readonly values: Map<string, ComputedTensor>;
   /** The dtype that a tensor should have in a result, unless another is asked for. */
   dtypeOf(name: string): Dtype;
-  /** The width of the codes that a tensor was decoded from, if it was. */
+  /** The bits per value that a tensor had before it was dequantized, if it was quantized. */
   codeBitsOf(name: string): number | undefined;
   /** The size of its tensors before they were decoded or computed. */
   readonly storedBytes: number;
@@ -74,7 +74,8 @@ export function decodedInputOf(model: ModelSource): DecodedInput {
     return [name, { expression: part, listing, changedCodeBits }];
   }));
   const tensorBytes = stored.values().reduce((sum, { byteLength }) => sum + byteLength, 0);
-  // The tensors of a computed model, or of a GGUF model that is decoded as it is opened, outgrow its files.
+  // The tensors of a computed model, or of a GGUF model that was opened with `dequantize`, can be larger than its
+  // files.
   const fileBytes = sumOf(catalog.files.listings.map(({ source }) => source.byteLength));
   return {
     source,
@@ -98,7 +99,7 @@ export function rounded(expression: Unresolved, dtype: Dtype, name: string): Unr
     : expression;
 }
 
-/** What a result is beside its tensors. */
+/** What a computed model needs apart from its tensors. */
 export interface Derivation {
   /** The input whose folder and metadata it takes. */
   readonly base: DecodedInput;
@@ -108,13 +109,13 @@ export interface Derivation {
   readonly dtype?: Dtype;
   /** What to set in its configuration. */
   readonly config?: ConfigEdit["values"];
-  /** Whether the other files of the base's folder would be wrong beside it. */
+  /** Set if the other files of the base's folder, such as its configuration, do not apply to the result. */
   readonly isAlone?: boolean;
-  /** How those files change, in order. */
+  /** Changes to the other files of the base's folder, in order. */
   readonly amendments?: readonly HomeAmendment[];
 }
 
-/** The model of `values`. */
+/** Makes a model whose tensors are `values`. */
 export function derive(
   values: ReadonlyMap<string, ComputedTensor>,
   { base, others = [], notes, dtype, config, isAlone, amendments = [] }: Derivation,
@@ -132,7 +133,8 @@ export function derive(
       folder,
       catalogOf({
         label: own.label,
-        // A folder would otherwise get the name that the base's loader looks for.
+        // Without a path, saving into a folder does not reuse the base's file name, which the base's loader would pick
+        // up.
         path: isAlone ? undefined : own.path,
         tensors: tensorsIn(folder, values),
         metadata: metadataAfter(share, config?.[SECTION_KEY]),
@@ -164,7 +166,7 @@ function metadataAfter(base: ModelSource, section: unknown): Metadata {
   return toMetadata(section ? [["format", "pt"], ...pairs, [SECTION_KEY, JSON.stringify(section)]] : pairs);
 }
 
-/** The edits that `base` needed, and then those of this computation. */
+/** The pending edits of the base's configuration, merged with those of this computation. */
 function editAfter(
   base: ModelSource,
   { dtype, config, isDecoded }: Pick<Derivation, "dtype" | "config"> & { isDecoded: boolean },

@@ -26,11 +26,11 @@ export interface StoredArray {
 /** A tensor that safetensors cannot represent. */
 export interface UnsupportedTensor {
   readonly code: ErrorCode;
-  /** Completes "it is". */
+  /** Why, as words that follow "it is" in a message. */
   readonly reason: string;
   /** Set for blocks of quantized values. */
   readonly packed?: Packed;
-  /** Their values, if we decode them. */
+  /** The values of those blocks, if we can decode them. */
   readonly decoded?: CompositeTensor;
   /** Set for one rank's part of a DTensor, with the whole tensor's shape and the pickled `DTensorSpec`. */
   readonly distributed?: {
@@ -50,13 +50,13 @@ export interface Packed {
   readonly byteLength: number;
 }
 
-/** A tensor whose parts lie in several places. */
+/** A tensor that is not one strided range of a file: it is joined from several parts, or decoded from blocks. */
 export interface CompositeTensor extends Description {
-  /** Finds and checks the parts, which may read the files. Throws a `Fault`. */
+  /** Builds its expression. That finds and checks the parts, which may read the files. Throws a `Fault`. */
   join(): Resolved;
 }
 
-/** A tensor of a checkpoint. */
+/** A tensor as the reader of a format describes it. */
 export type CheckpointTensor = StoredArray | CompositeTensor | UnsupportedTensor;
 
 export function unsupportedDtype(what: string): UnsupportedTensor {

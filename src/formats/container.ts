@@ -17,12 +17,12 @@ export interface LeftOut {
 /** A tensor under its full path. */
 export interface ContainerEntry {
   readonly path: string;
-  /** The first step of the path, if the tensor lies in a container of that name at the top. */
+  /** The top-level key that the tensor is nested under, such as `state_dict`, if it is nested. */
   readonly group: string | undefined;
   readonly found: CheckpointTensor;
 }
 
-/** What a file holds. */
+/** The tensors and the other values in a file. */
 export interface ContainerContents {
   readonly tensors: ContainerEntry[];
   /** Values that hold no tensor. */
@@ -31,7 +31,7 @@ export interface ContainerContents {
   readonly nonStateTensors: LeftOut[];
 }
 
-/** The name of a tensor that is all there is. */
+/** The name for a tensor that is the only content of a file, and so has no path. */
 export const BARE_NAME = "tensor";
 
 /** What a checkpoint holds. */
@@ -42,15 +42,15 @@ export interface Container extends ContainerContents {
   members: Map<string, ZipMember>;
   /** Pickles that converting has no need to read, but that a Python loader might. */
   readonly unreadPickles: Extent[];
-  /** What a user should know of it. */
+  /** Sentences for the user, such as a warning that its names differ from transformers'. */
   readonly notes: string[];
   /** What a copy in safetensors keeps as its metadata. */
   readonly metadata: Map<string, string>;
   /** Other files that hold data of its tensors, by their paths from its folder. The opener gives each its bytes. */
   readonly dataFiles: Map<string, Extent | undefined>;
-  /** Why loading it takes code from elsewhere, if its reader has seen that. */
+  /** If its reader has seen that loading it needs external code: the reason. */
   needsCode?: string;
-  /** What shows that it is quantized, if only its own loader knows which tensors are codes and which are their scales. */
+  /** If it is quantized in a way that its names do not show, so that we cannot pair codes with scales: the evidence. */
   hiddenQuantization?: string;
   gguf?: ReadonlyMap<string, GgufValue>;
 }

@@ -48,8 +48,8 @@ export function extentOf(source: Source): Extent {
 }
 
 /**
- * Tells which parts of `file` a reader is going to need. If they must be waited for, they are then fetched together.
- * Otherwise `parts` is not even called.
+ * Announces the parts of `file` that a reader will need. For a remote file or a blob, the missing ones are fetched
+ * together, by throwing `NotFetched`. For any other file, `parts` is not called.
  */
 export function prefetch(file: Extent, parts: () => Iterable<Extent>): void {
   if (!previewOf(file.source)) return;
@@ -64,7 +64,7 @@ export function prefetch(file: Extent, parts: () => Iterable<Extent>): void {
   });
 }
 
-/** As much of the start of `extent` as a `Cursor` reads at once, or as `length` says. */
+/** The first `length` bytes of `extent`, or all if it is shorter. The default is what a `Cursor` reads at once. */
 export function startOf(extent: Extent, length = WINDOW_BYTES): Extent {
   return partOf(extent, 0, Math.min(length, extent.byteLength));
 }
@@ -97,7 +97,7 @@ export class Cursor {
     return this.#fields.getUint32(this.#advance(4), true);
   }
 
-  /** Rounded past 2^53, which is past the end of any file. */
+  /** A value above 2^53 is rounded, which is harmless for a size or an offset, since no file is that large. */
   u64(): number {
     return this.u32() + this.u32() * 2 ** 32;
   }
@@ -106,7 +106,7 @@ export class Cursor {
     return this.#fields.getFloat64(this.#advance(8));
   }
 
-  /** The next bytes, good until the next call. */
+  /** The next bytes. They may be a view of the window, which is valid only until the next call. */
   bytes(length: number): Uint8Array {
     if (length > this.#window.length) return bytesOf(this.skip(length));
     const start = this.#advance(length);
@@ -120,7 +120,7 @@ export class Cursor {
     return skipped;
   }
 
-  /** The bytes up to the next line feed, good until the next call. */
+  /** The bytes up to the next line feed, which are valid only until the next call. */
   line(): Uint8Array {
     const start = this.position;
     while (this.u8() !== 0x0a) {

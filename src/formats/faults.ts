@@ -1,28 +1,31 @@
 import { Fault } from "../format/errors.ts";
 
-/** Bounds on what a file can make us do. Each is far above real checkpoints. */
+/** Limits on the time and memory that a hostile file can use. Each is far above what real checkpoints need. */
 export const LIMITS = {
-  /** A tensor takes about 30. */
+  /** Pickle opcodes in one file. A tensor takes about 30. */
   opcodes: 20_000_000,
   /** Python's own pickler gives up at about 330 levels. */
   nesting: 512,
-  /** A value counts once for each path to it. */
+  /** Paths through a pickle. A value counts once for each path that leads to it. */
   paths: 4_000_000,
   nameBytes: 100_000_000,
   axes: 64,
-  /** Protocol 0 spells an array as one line. */
+  /** Pickle protocol 0 stores the whole data of an array as one line. */
   lineBytes: 2 ** 28,
   /** One compressed member, which is held in memory while it is read. */
   inflatedMemberBytes: 2 ** 31 - 1,
-  /** Inflating may give this much plus `growth` times the file, and so may expanded and repeated views. */
+  /**
+   * Inflated members may total `freeBytes` plus `growth` times the file's size. So may tensors that are broadcast or
+   * that repeat a storage.
+   */
   freeBytes: 2 ** 30,
   growth: 100,
-  /** The files of one checkpoint, and the parts of all its tensors, of which each rank may have one. */
+  /** The files of one checkpoint, and the parts of all its tensors. Each rank may hold one part of each tensor. */
   files: 20_000,
   fragments: 4_000_000,
-  /** A device mesh has a few axes, and each cuts a tensor once. */
+  /** How deeply the cuts of one tensor may nest. A device mesh has a few axes, and each cuts once. */
   cuts: 64,
-  /** A vocabulary takes up to 20 MB, in under a million values. */
+  /** The largest item in a GGUF header is the vocabulary: up to 20 MB, in under a million values. */
   ggufHeaderBytes: 2 ** 28,
   ggufValues: 20_000_000,
   ggufTensors: 1_000_000,
@@ -40,7 +43,7 @@ export function overLimit(what: string, limit: number): Fault {
   return new Fault("unsupported-checkpoint", `it is over the limit on ${what}, which is ${limit}.`);
 }
 
-/** Throws if `byteLength` is out of proportion to the `sourceBytes` that it is made of. */
+/** Throws if `byteLength` is too large for the `sourceBytes` that it is expanded from, as in a zip bomb. */
 export function checkGrowth(what: string, byteLength: number, sourceBytes: number): void {
   const limit = LIMITS.freeBytes + LIMITS.growth * sourceBytes;
   if (!(byteLength <= limit)) throw overLimit(what, limit);

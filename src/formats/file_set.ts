@@ -4,7 +4,7 @@ import { quoteSome } from "../format/text.ts";
 import type { Container } from "./container.ts";
 import type { Extent } from "./extent.ts";
 
-/** What is known of a checkpoint beside its files. */
+/** What joining a checkpoint may need to know that its files do not record. */
 export interface JoinHints {
   /** The number of its ranks, if the user has given it. */
   readonly ranks?: number;
@@ -14,9 +14,9 @@ export interface JoinHints {
 /** A format whose tensors are spread over several files of one folder. Its methods throw a `Fault`. */
 export interface FileSet<ParsedFile = unknown> {
   readonly kind: "set";
-  /** The folders below that of a training step in which trainers put it. */
+  /** The subfolders in which trainers put it, relative to the folder of a training step. */
   readonly usualFolders?: readonly string[];
-  /** A file that holds the name of such a folder. */
+  /** The name of a text file that says which subfolder to open, such as DeepSpeed's `latest`. */
   readonly pointerName?: string;
   /** The names of its files among those of a folder. Empty if the folder holds no such checkpoint. */
   filesAmong(names: readonly string[]): string[];
@@ -35,8 +35,8 @@ export function missingFiles(names: readonly string[]): Fault {
 }
 
 /**
- * The files of the ranks from `first` on, in order. `pattern` captures the rank's number in a name. Without `count`,
- * the highest number is taken for the last. Throws a `Fault` that names the ranks that are missing.
+ * Groups `names` by rank, in order. `pattern` captures the rank's number, and `first` is the lowest one. Without
+ * `count`, the highest number found is taken to be the last rank. Throws a `Fault` if ranks are missing or extra.
  */
 export function inRankOrder(
   names: readonly string[],

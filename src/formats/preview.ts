@@ -1,4 +1,5 @@
-// Readers are synchronous. One that asks for bytes that have not arrived is stopped, and runs again once they have.
+// Lets the synchronous readers list a remote file or a blob. A reader that asks for bytes which have not been fetched
+// is interrupted by an exception, and runs again from its start once they have arrived.
 import { Limiter } from "../engine/limiter.ts";
 import { lastAtMost } from "../engine/ranges.ts";
 import type { ByteSource, Source } from "../engine/source.ts";
@@ -7,21 +8,21 @@ import { Fault } from "../format/errors.ts";
 import type { Range } from "../tensor/expression.ts";
 import { groupRanges } from "../tensor/range_groups.ts";
 
-/** A read further on fetches at least this much, and twice as much each time that it goes on from the last. */
+/** A read that misses fetches at least this much. Sequential misses double the amount, up to the maximum. */
 const MIN_READ_AHEAD_BYTES = 2 ** 17;
 const MAX_READ_AHEAD_BYTES = 2 ** 22;
-/** What listing one file may fetch beyond its start. */
+/** Limits on the rounds of requests, and on the bytes, that listing one file may take after its first read. */
 const MAX_ROUNDS = 2000;
 const MAX_FETCHED_BYTES = 2 ** 29;
 const MAX_GAP_BYTES = 2 ** 12;
 const REQUESTS = 16;
 
-/** Bytes that must be waited for. */
+/** A file that can only be read asynchronously. */
 export type AsyncFile = Pick<ByteSource, "byteLength" | "readInto" | "fetching">;
 
-/** Stops a reader. */
+/** Interrupts a reader that needs bytes which have not been fetched yet. */
 export class NotFetched extends Error {
-  /** Gets what it has asked for. */
+  /** Fetches those bytes. */
   readonly fetch: () => Promise<void>;
 
   constructor(fetch: () => Promise<void>) {
@@ -30,7 +31,7 @@ export class NotFetched extends Error {
   }
 }
 
-/** Runs `read` until it has all the bytes that it asks for. */
+/** Runs `read`, and whenever it throws `NotFetched`, fetches the missing bytes and runs it again. */
 export function* retryUntilFetched<T>(read: () => T): Steps<T> {
   for (;;) {
     try {
@@ -42,7 +43,7 @@ export function* retryUntilFetched<T>(read: () => T): Steps<T> {
   }
 }
 
-/** The preview behind `source`, if its tensors are going to be read. */
+/** The preview of `source`, if that is an asynchronous file that was opened for reading its tensors. */
 export function previewOf(source: Source): Preview | undefined {
   return (source as { preview?: Preview }).preview;
 }
@@ -51,9 +52,12 @@ interface FetchedRange extends Range {
   readonly bytes: Uint8Array;
 }
 
-/** The parts of a file that its reader has asked for. They are dropped when the opening ends, which `signal` tells. */
+/**
+ * A cache of the ranges of a file that its reader has asked for. It is emptied when `signal` aborts, which happens once
+ * the model is open.
+ */
 export class Preview {
-  /** Readers get the fetched parts from it, and jobs get the file itself. */
+  /** Synchronous reads are served from the cache. Asynchronous ones, which jobs make, go to the file. */
   readonly source: ByteSource & { readonly preview: Preview };
   readonly #file: AsyncFile;
   readonly #signal: AbortSignal | undefined;
@@ -83,23 +87,26 @@ export class Preview {
     });
   }
 
-  /** Takes the first bytes of the file, which came in another way. */
+  /** Adds the first bytes of the file, which the caller has already fetched. */
   setStart(bytes: Uint8Array): void {
     this.#add([{ start: 0, end: bytes.length, bytes }]);
   }
 
-  /** The preview of bytes that are made from this file's, which is the same one each time that the reader runs. */
+  /**
+   * The preview of content that is computed from this file, such as an inflated zip member. The same `key` gives the
+   * same preview, so what it has fetched survives when the reader runs again.
+   */
   derive(key: string, file: AsyncFile): Preview {
     if (!this.#derived.has(key)) this.#derived.set(key, new Preview(file, this.#signal));
     return this.#derived.get(key)!;
   }
 
-  /** Whether `range` is at hand. */
+  /** Whether `range` is in the cache. */
   has(range: Range): boolean {
     return range.end <= range.start || this.#pieceOf(range) !== undefined;
   }
 
-  /** Brings `ranges` to hand, several at a time. */
+  /** Fetches `ranges` into the cache, with several requests at a time. */
   async fetch(ranges: Range[]): Promise<void> {
     const groups = groupRanges(ranges, MAX_GAP_BYTES);
     const requests = new Limiter(() => REQUESTS);

@@ -1,7 +1,7 @@
 // Formats of weights that we recognise and do not read.
 import type { UnreadFormat } from "./format.ts";
 
-/** Each has a name's ending, a start with one character per byte, or both, which must then both match. */
+/** A file is of a format if its name matches `ending`, where there is one, and its first bytes match `start`. */
 const SIGNATURES: readonly (readonly [what: string, ending: RegExp | undefined, start: RegExp])[] = [
   ["an HDF5 file", undefined, /^\x89HDF/],
   ["a TensorFlow Lite model", undefined, /^[^]{4}TFL3/],
@@ -19,7 +19,10 @@ const SIGNATURES: readonly (readonly [what: string, ending: RegExp | undefined, 
   ["a compressed joblib file", /\.(?:joblib|pkl|pickle|z)$/i, /^(?:x[\x01\x5e\x9c\xda]|ZF0x|\x04"M\x18)/],
 ];
 
-/** Their rows. Some are zip archives or have a checkpoint's ending, so they come before the formats that we read. */
+/**
+ * Their entries for the table of formats. Some are zip archives or share an extension with a checkpoint, so they must
+ * come before the formats that we read.
+ */
 export const UNREAD_FORMATS: readonly UnreadFormat[] = [
   ...SIGNATURES.map(([name, ending, start]): UnreadFormat => ({
     kind: "unread",
@@ -35,7 +38,10 @@ export const UNREAD_FORMATS: readonly UnreadFormat[] = [
   },
 ];
 
-/** What PyTorch wrote before 0.2, and what people pack models in. Its signature is not at its start, so it comes last. */
+/**
+ * A tar archive: PyTorch's format before 0.2, or a packed model. Its signature is at byte 257, where another format
+ * could have the same bytes by chance, so it is tried last.
+ */
 export const TAR: UnreadFormat = {
   kind: "unread",
   name: "a tar archive",

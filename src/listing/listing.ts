@@ -9,14 +9,14 @@ import { quote } from "../format/text.ts";
 export interface BackingStore {
   readonly path?: string;
   readonly source: Source;
-  /** The version of a file on a disk. */
+  /** Identifies the version of a file on a disk, by its inode, size and modification time. */
   readonly stamp?: string;
   /** A view of a tensor's stored bytes, if one can be had without reading them. */
   view?(entry: Entry<Listing>): Uint8Array | undefined;
   close?(): void;
 }
 
-/** What a reader has found in one holder. A format with no header before its data has a `dataOffset` of 0. */
+/** An open file with the tensors that a reader has found in it. `dataOffset` is 0 if no header precedes the data. */
 export interface Listing extends BackingStore, Header<Listing> {}
 
 /** Lists the tensors of one format, from the start of a file or from `listing.source`. Throws a `Fault`. */
@@ -28,7 +28,7 @@ export function listWith<More>(reader: Reader<More>, file: Candidate, holder: Ba
   return Object.assign(listing, reader(file, listing));
 }
 
-/** What a reader gives for a file whose tensors it cannot name yet. */
+/** An empty header, for a checkpoint whose tensors get their names only once all its files are listed. */
 export function noHeader(): Header<Listing> {
   return { entries: new Map(), metadata: toMetadata([]), dataOffset: 0 };
 }
@@ -38,7 +38,7 @@ export interface ListedFiles {
   readonly listings: readonly Listing[];
 }
 
-/** The tensors and the metadata of safetensors files that are one model. Throws a `Fault`. */
+/** Merges the tensors and the metadata of a model's safetensors shards. Throws a `Fault` for a repeated name. */
 export function joinListings(listings: readonly Listing[]): { tensors: ByName<Entry<Listing>>; metadata: Metadata } {
   if (listings.length === 1) return { tensors: listings[0].entries, metadata: listings[0].metadata };
   return { tensors: joinEntries(listings), metadata: agreedMetadata(listings.map(({ metadata }) => metadata)) };

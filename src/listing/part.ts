@@ -19,14 +19,16 @@ import { composeRegions, type Region, wholeRegion } from "../tensor/region.ts";
 import { currentBytes, isDetached, type Tensor } from "../tensor/tensor.ts";
 import type { Listing } from "./listing.ts";
 
-/** A leaf that stands for another expression. It is looked into when a job starts, so the job sees all edits until then. */
+/**
+ * A leaf that refers to another expression. It is expanded only when a job starts, so the job sees all earlier edits.
+ */
 export interface Deferred extends Leaf {
   readonly expression: Unresolved;
-  /** What `get` has given a user, who may have edited it. From then on it is the source. */
+  /** The tensor that `get` has returned. The user may have edited it, so jobs read it in place of `expression`. */
   tensor?: Tensor;
 }
 
-/** Bytes of a source, or a tensor that stands for others. */
+/** A range of a source, or a reference to another expression. */
 export type UnresolvedLeaf = Bytes<Source> | Deferred;
 
 /** An expression whose leaves may still be edited. `resolve` makes it ready for a job. */
@@ -34,7 +36,7 @@ export type Unresolved = Expression<UnresolvedLeaf>;
 
 /** A tensor as a file or a computed model has it. */
 export interface Stored extends Entry<Listing>, Partial<Pick<Deferred, "expression" | "tensor">>, Leaf {
-  /** For values that were decoded from a quantized weight and then changed: the width of that weight's codes. */
+  /** For a weight that was dequantized and then changed, as by an adapter: the bits per value that it had before. */
   readonly changedCodeBits?: number;
 }
 
@@ -45,14 +47,16 @@ export interface Selected extends Deferred {
   readonly origin: Stored;
   /** Whether it gives the values of a quantized weight, and no longer its codes. */
   readonly isDecoded: boolean;
-  /** What it covers of its origin, or of the values that were decoded from that, unless it covers all. */
+  /**
+   * The region that it takes of its origin, or of the decoded values if it is decoded. Absent if it takes everything.
+   */
   readonly region: Region | undefined;
 }
 
 /** One tensor of a model or a selection. A stored tensor is its own origin, so that opening makes no second object. */
 export type Part = Stored | Selected;
 
-/** What a job's planning needs to know of a part, beside its expression. */
+/** How a part relates to the stored tensor that it was made from. */
 type Lineage = Pick<Selected, "origin" | "isDecoded" | "region">;
 
 /** What the header says of a tensor. */
@@ -92,7 +96,7 @@ export function regionOf(part: Part): Region {
   return isCut(part) ? part.region : wholeRegion(part.shape);
 }
 
-/** The part that `expression` makes of `from`. It has the lineage of `from`, but for `changes`. */
+/** A new part that is computed from `from` by `expression`. It inherits the lineage of `from`, except for `changes`. */
 export function partFrom(from: Part, expression: Expression<Part>, changes?: Partial<Lineage>): Selected {
   const { dtype, shape, byteLength } = expression;
   const region = isStored(from) ? undefined : from.region;
@@ -108,7 +112,7 @@ export function partFrom(from: Part, expression: Expression<Part>, changes?: Par
   };
 }
 
-/** `region` of `part`. */
+/** Cuts `part` to `region`. Returns `part` itself if the region is all of it. */
 export function cutPart(part: Part, region: Region): Part {
   const isAll = region.every(({ start, step, count, dropped }, axis) =>
     start === 0 && step === 1 && count === part.shape[axis] && !dropped
@@ -117,13 +121,16 @@ export function cutPart(part: Part, region: Region): Part {
   return partFrom(part, sliceOf(part, region), { region: isCut(part) ? composeRegions(part.region, region) : region });
 }
 
-/** The entry of a tensor that `expression` gives. */
+/**
+ * A stored tensor whose bytes `expression` gives. It keeps the expression only if that is not a plain range of the
+ * file.
+ */
 export function storedOf(name: string, expression: Unresolved, listing: Listing): Stored {
   const { dtype, shape, byteLength } = expression;
   const { source } = listing;
   const leaf = firstLeafOf(expression);
   const start = "source" in leaf && leaf.source === source ? leaf.byteOffset : undefined;
-  // V8 gives a computed number an object of its own until it has been rounded.
+  // `Math.trunc` lets V8 store a computed number as a small integer, and not in an allocation of its own.
   const stored = {
     name,
     dtype,
@@ -133,7 +140,7 @@ export function storedOf(name: string, expression: Unresolved, listing: Listing)
     source,
     listing,
   };
-  // Another model's tensor stays a leaf, so that later edits to it are seen.
+  // A tensor of another model is kept as an expression, so that later edits to it are seen.
   const isInPlace = start !== undefined && leaf === expression && !("listing" in leaf) &&
     !("strided" in leaf && leaf.strided);
   return byteLength === 0 || isInPlace ? stored : { ...stored, expression };
@@ -151,14 +158,14 @@ export function deferred({ dtype, shape, byteLength }: Form, make: () => Unresol
   };
 }
 
-/** What a user has been given of a tensor and may have edited. Edits leave with a buffer that is transferred. */
+/** The tensor that `get` has returned for a part. One whose buffer was transferred is ignored: its edits are gone. */
 export function handedOut({ tensor }: Pick<Deferred, "tensor">): Tensor | undefined {
   return tensor && !isDetached(tensor) ? tensor : undefined;
 }
 
 /** Whether a user has been given any tensor that `expression` is made from. */
 export function isEditable(expression: Unresolved): boolean {
-  // A set visits what is added to it meanwhile, and each tensor once, however many others are made from it.
+  // The set is a queue: its iterator reaches what is added during the loop, and visits a shared input only once.
   const pending = new Set([expression]);
   let isFound = false;
   for (const next of pending) {
@@ -187,7 +194,7 @@ function withSources(expression: Unresolved): Resolved {
   );
 }
 
-/** What a leaf stands for as of now: the memory of a tensor that was handed out, bytes of a source, or an operation. */
+/** Follows deferred leaves until it reaches the memory of a handed-out tensor, a range of a source, or an operation. */
 function expandLeaf(expression: Unresolved): Unresolved {
   while (expression.kind === undefined) {
     const leaf = expression as Partial<Deferred>;
@@ -206,7 +213,9 @@ export function forEachStored(part: Part, visit: (stored: Stored) => void): void
   else forEachLeaf(part.expression, (input) => forEachStored(input, visit));
 }
 
-/** The same selection of other stored tensors. It has the edits that were made to `part` if it `keepsEdits`. */
+/**
+ * Rebuilds `part` with each stored tensor replaced by `storedFor`. With `keepsEdits`, handed-out tensors carry over.
+ */
 export function rebindPart(part: Part, storedFor: (stored: Stored) => Stored, keepsEdits: boolean): Part {
   const moved = isStored(part) ? storedFor(part) : partFrom(
     part,

@@ -5,12 +5,12 @@ import { type Part, resolve } from "../listing/part.ts";
 /** Enough for every thread and every connection to have work. */
 const BATCH_BYTES = 2 ** 26;
 
-/** `parts` in their order, in groups that are each read by one job. */
+/** Splits `parts` into consecutive batches, each of which one job reads. */
 export function* batchesOf(parts: ByName<Part>): Generator<ByName<Part>> {
   let batch = new Map<string, Part>();
   let byteLength = 0;
   for (const [name, part] of parts) {
-    // From a server that ignores ranges, each job would fetch the file from its start again.
+    // Do not split if the server ignores ranges, since each job would download the file from its start again.
     const isFull = byteLength > 0 && byteLength + part.byteLength > BATCH_BYTES &&
       !someLeaf(resolve(part), ({ source }) => fetchingOf(source)?.sequential);
     if (isFull) {

@@ -29,7 +29,7 @@ export class Caster {
     this.#options = options;
     this.#catalog = catalog;
     this.#grouping = groupingOf(catalog);
-    // The class of a typed array would pass for a function that chooses.
+    // A constructor such as `Float32Array` is a function too. Check it as a dtype, which gives a helpful error.
     if (typeof dtype === "string" || Object.hasOwn(dtype ?? {}, "BYTES_PER_ELEMENT")) checkModelDtype(dtype as Dtype);
     else this.#dtypeOf = chooser("dtype", dtype as PerTensor<Dtype> | undefined, parts);
     if (!dequantize || dequantize === true) return;
@@ -66,7 +66,7 @@ export class Caster {
       }
     }
     if (parameters.has(stored)) return this.#cast(part, chosen);
-    // In a model that is stored in FP8, biases and norms are too.
+    // A model that was cast to FP8 as a whole has FP8 biases and norms, which dequantizing must widen too.
     if (dequantize && FACTS[stored.dtype].minifloat && part.dtype === stored.dtype) {
       return this.#cast(part, single ?? chosen ?? "F32");
     }
@@ -81,7 +81,7 @@ export class Caster {
     );
   }
 
-  /** The same for a companion that goes with its weight. Only a cast that changes no value is allowed. */
+  /** Casts a companion, such as a scale, of a weight that stays quantized. Only widening a float is allowed. */
   applyToCompanion(name: string, part: Part, { codes }: Weight<Stored>): Part {
     const to = this.#dtypeOf?.(name, part) ?? part.dtype;
     if (to === part.dtype || this.#options.keep?.(name, infoOf(name, part))) return part;
@@ -103,7 +103,9 @@ export class Caster {
     return this.#cast(partFrom(part, values, { isDecoded: true }), to);
   }
 
-  /** Codes that stand alone are ordinary numbers. */
+  /**
+   * Casts the codes of a weight without dequantizing. That is allowed only if they have no scale or other companion.
+   */
   #castCodes(weight: Weight<Stored>, part: Part, to: Dtype): Part {
     const scheme = schemeOf(weight, contextOf(this.#catalog));
     const [companion] = weight.companions;

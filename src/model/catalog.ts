@@ -11,9 +11,9 @@ import type { HomeAmendment } from "./home.ts";
 export interface HomeFolder {
   /** A full path or a URL. */
   readonly address: string;
-  /** The paths of the model's own files in it. */
+  /** The paths of the model's weight files and index, relative to the folder. */
   readonly ownNames: readonly string[];
-  /** How the files that belong with a computed model differ from those of the folder, in order. */
+  /** For a computed model: the changes to make to the folder's other files when it is saved, in order. */
   readonly amendments: readonly HomeAmendment[];
 }
 
@@ -21,7 +21,7 @@ export interface HomeFolder {
 export interface ModelConfig {
   /** What it says of quantization. The first call may read it. */
   readSettings(): QuantizationSettings | undefined;
-  /** What must change in it when a computed model is saved, even with no further selection. */
+  /** For a computed model: what must change in the configuration when it is saved. */
   readonly pendingEdit: ConfigEdit;
 }
 

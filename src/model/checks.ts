@@ -3,7 +3,7 @@ import { forEachStored, type Stored } from "../listing/part.ts";
 import { type Contents, contentsOf, type ModelSource } from "./model_source.ts";
 import { componentsOf } from "./pipeline.ts";
 
-/** Checks the CRCs that a checkpoint has for the tensors of `source`, and lets the event loop turn meanwhile. */
+/** Checks the CRCs that a checkpoint has for the tensors of `source`, without blocking the event loop. */
 export async function checkCrcs(source: ModelSource, signal?: AbortSignal): Promise<void> {
   for (const component of componentsOf(source).values()) {
     for (const _ of crcSteps(contentsOf(component))) {
@@ -13,7 +13,7 @@ export async function checkCrcs(source: ModelSource, signal?: AbortSignal): Prom
   }
 }
 
-/** The steps of that check for one component, each with the number of bytes that it has read. */
+/** Checks the CRCs of one component step by step, and yields the number of bytes that each step has read. */
 export function crcSteps({ catalog: { files }, parts }: Contents): Iterable<number> {
   if (!files.isCheckpoint) return [];
   const tensors: Stored[] = [];

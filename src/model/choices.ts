@@ -1,4 +1,4 @@
-// From the options of a selection to a choice for each tensor.
+// Turns the options of a selection into functions that give a value for each tensor.
 import type { ByName } from "../format/entries.ts";
 import { Fault, UsageError, UsageRangeError } from "../format/errors.ts";
 import { checkOptions, isRecord, mustBe } from "../format/options.ts";
@@ -9,7 +9,7 @@ import type { PerTensor, SelectOptions, Split } from "./select_options.ts";
 
 /** The tensors of a model or a selection. */
 export type Parts = ByName<Part>;
-/** What is chosen for one of them, if anything. */
+/** Gives an option's value for one tensor. `null` and `undefined` mean that the option does not apply to it. */
 export type Chooser<T> = (name: string, part: Part) => T | null | undefined;
 
 /** The fault for a name that `parts` lacks. */
@@ -71,7 +71,7 @@ export function splitter(split: Split | undefined, parts: Parts): Chooser<Region
       share * Math.floor(length / worldSize) + Math.min(share, length % worldSize);
     return regionOfSpecs(shape, [...Array(chosen).fill(null), [bound(rank), bound(rank + 1)]]);
   };
-  // The tensors of a header share a few shapes.
+  // Cache the regions by shape. Tensors with equal shapes usually share one array, so few are computed.
   const known = new Map<readonly number[], Region[]>();
   return (name, part) => {
     const chosen = axisOf(name, part);
@@ -84,7 +84,7 @@ export function splitter(split: Split | undefined, parts: Parts): Chooser<Region
   };
 }
 
-/** Gives the axis, from 0, along which ranks share a tensor, unless each has it whole. */
+/** Gives the non-negative axis along which a tensor is split, or `undefined` if every rank gets all of it. */
 export function axisChooser(axis: Split["axis"], parts: Parts): (name: string, part: Part) => number | undefined {
   const axisOf: Chooser<number> = typeof axis === "number"
     ? (_, { shape }) => axis >= shape.length || axis < -shape.length ? undefined : axis

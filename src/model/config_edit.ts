@@ -1,12 +1,15 @@
 import type { Dtype } from "../format/dtype.ts";
 
-/** What a job has made untrue in a model's configuration, and what must be written there instead. */
+/** The changes that a model's `config.json` needs so that it describes the weights after a job. */
 export interface ConfigEdit {
   /** The dtype that the weights now have. */
   readonly dtype?: Dtype;
-  /** Whether some have another. Unless it is told, transformers would then take the dtype of the first. */
+  /**
+   * Whether the floats have several dtypes. The configuration must then state one, or transformers takes the first
+   * tensor's.
+   */
   readonly isMixed?: boolean;
   readonly isDequantized?: boolean;
-  /** Members to set at the top. Where `text_config` has one of them too, it changes there as well. */
+  /** Top-level keys to set. A key that `text_config` also has is changed there too. */
   readonly values?: Readonly<Record<string, unknown>>;
 }

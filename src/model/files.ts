@@ -6,26 +6,28 @@ import type { Stored } from "../listing/part.ts";
 export interface Provenance {
   /** The full path of its file or its index. */
   readonly path: string;
-  /** The versions of its files that were opened, and those that saves of it have put in their place. */
+  /**
+   * The stamps of its files as they were opened, and of the files that saving this model has since replaced them with.
+   */
   readonly stamps: Set<string>;
 }
 
 /** What a model reads from. */
 export interface ModelFiles {
   readonly listings: readonly Listing[];
-  /** The rows of its index, if it has one. Its shards may hold more tensors. */
+  /** The `weight_map` of its index, if it has one. Its shards may hold tensors that this omits. */
   readonly weightMap: ReadonlyMap<string, string> | undefined;
   readonly provenance: Provenance | undefined;
   /** For files on the web: the options with which they and their neighbours are requested. */
   readonly webOptions: object | undefined;
-  /** Whether some are in another format than safetensors. */
+  /** Whether any of the files is in a format other than safetensors. */
   readonly isCheckpoint: boolean;
   /** Checks the CRCs that cover `tensors`, and yields the bytes of each step. Throws a `TensorfileError`. */
   checkCrcs(tensors: Iterable<Stored>): Iterable<number>;
   /** For a computed model: the tensors that it reads from models which own their files. */
   readonly borrowed?: readonly Borrowed[];
   isClosed(): boolean;
-  /** Jobs under way finish. */
+  /** Closes the files. Jobs that have already started still finish. */
   close(): void;
 }
 
@@ -35,7 +37,7 @@ export interface Borrowed {
   crcSteps(): Iterable<number>;
 }
 
-/** What an opener knows of the files beside their listings. Only a checkpoint has `checkCrcs`. */
+/** What is known of a model's files apart from their listings. Only a checkpoint has `checkCrcs`. */
 export type FileFacts = Partial<Pick<ModelFiles, "weightMap" | "provenance" | "webOptions" | "checkCrcs">>;
 
 /** Files that a model has opened, and closes. */
@@ -56,7 +58,7 @@ export function ownFiles(listings: readonly Listing[], facts: FileFacts = {}): M
   };
 }
 
-/** The files of several models that are opened and closed as one. Each checks its own CRCs. */
+/** The files of a pipeline's components, which are closed together. CRCs are checked through each component. */
 export function joinedFiles(all: readonly ModelFiles[]): ModelFiles {
   return {
     ...ownFiles(all.flatMap(({ listings }) => listings), { webOptions: all[0].webOptions }),

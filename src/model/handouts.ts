@@ -7,7 +7,7 @@ import { Movable, type Original } from "../tensor/movable.ts";
 import { adopt, type Tensor } from "../tensor/tensor.ts";
 import type { ModelFiles } from "./files.ts";
 
-/** Copies that no user can have edited are kept up to this size, to spare a second read. */
+/** The size of the cache of copies whose bytes the user has not accessed yet. It saves reading them a second time. */
 const KEPT_COPY_BYTES = 2 ** 25;
 
 /** The tensors that one model has given out. */
@@ -28,7 +28,7 @@ export class Handouts {
     return view ? this.#keep(part, adopt(part.dtype, part.shape, view)) : this.#copy(name, part);
   }
 
-  /** Lets go of the tensors of a model that is closed. */
+  /** Drops the references to the tensors, when the model is closed. */
   clear(): void {
     this.#copies = undefined;
     for (const stored of this.#kept.splice(0)) stored.tensor = undefined;
@@ -41,7 +41,10 @@ export class Handouts {
     return tensor;
   }
 
-  /** A copy is kept for good only once a user has its bytes, so a loop that just looks at tensors does not hold them all. */
+  /**
+   * Reads a copy. It becomes the part's source only once the user accesses its bytes and so could edit them. A loop
+   * that only looks at tensors therefore does not keep them all in memory.
+   */
   #copy(name: string, part: Part): Tensor {
     this.#copies ??= { latest: new Cache(KEPT_COPY_BYTES), originals: new WeakMap() };
     const { latest, originals } = this.#copies;
@@ -54,7 +57,7 @@ export class Handouts {
       const tensor: Tensor = adopt(part.dtype, part.shape, bytes);
       return tensor;
     };
-    // A tensor that is made from others is computed each time if one of those may have been edited meanwhile.
+    // Do not cache a tensor that is computed from others if one of those could be edited in the meantime.
     if (!isStored(part) || isEditable(part)) return read();
     return latest.get(original) ?? latest.add(original, part.byteLength, read);
   }

@@ -1,14 +1,14 @@
-// The other files of the folder that a model was opened by, wherever that is.
+// A model's home: the folder that it was opened by, on a disk or the web, with its configuration and its tokenizer.
 
 /** A file in or below a model's folder. */
 export interface FolderFile {
-  /** Its path from that folder, with `/` between the steps. */
+  /** Its path relative to that folder, with `/` as the separator. */
   readonly name: string;
-  /** Asked only of a file of weights that the names do not settle. */
+  /** Its size. This may cost a request, so it is used only for a weight file that cannot be classified by its name. */
   byteLength(): number | Promise<number>;
 }
 
-/** A file or a folder that was not taken along. */
+/** A file or a folder that was not copied with the model. */
 export interface LeftBehind {
   /** Its path from the model's folder. */
   readonly name: string;
@@ -16,18 +16,18 @@ export interface LeftBehind {
   readonly reason: string;
 }
 
-/** A file that can be taken along. */
+/** A file that can be copied with the model. */
 export interface HomeFile extends FolderFile {
-  /** A path on a disk from which it can be read, or else why it must stay behind. */
+  /** Gives a local path to read it from, after a download if need be, or else the reason why it is not copied. */
   locate(): Promise<string | LeftBehind>;
 }
 
-/** All of them. Disposing of it deletes whatever was downloaded or computed. */
+/** The files of a model's folder. Disposing of it deletes whatever was downloaded or computed. */
 export interface Home extends Disposable {
   /** Its path, if it is on a disk. */
   readonly root?: string;
   readonly files: readonly HomeFile[];
-  /** Sentences on files that are not the folder's own. More may be added as files are located. */
+  /** Sentences on files that were computed or taken from elsewhere. `locate` may add more. */
   readonly notes?: readonly string[];
 }
 

@@ -26,7 +26,7 @@ export function deserialize(data: Uint8Array | DataView | ArrayBufferLike): Mode
   }
 }
 
-/** A model of tensors that lie in `source`, or that each have a `tensor` of their own. */
+/** A model without a file. Each tensor is a range of `source`, or has its bytes in its own `tensor`. */
 export function modelOver(
   label: string,
   source: Source,

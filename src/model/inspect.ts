@@ -13,7 +13,7 @@ interface ModelOverview {
   readonly label: string;
   readonly metadata: Metadata;
   readonly isClosed: boolean;
-  /** Whether it lies too deep in what is being shown for more than one line. */
+  /** Whether to print one line only, because the model is nested too deeply in the value that is logged. */
   readonly isBrief: boolean;
 }
 

@@ -30,7 +30,7 @@ export type TensorsByName<Dtypes extends Readonly<Record<string, Dtype>>> =
   }
   & Map<string, Tensor>;
 
-/** The inside of a `ModelSource`. */
+/** The private state of a `ModelSource`, for the library's own use. */
 export interface Contents {
   readonly catalog: Catalog;
   readonly parts: ByName<Part>;
@@ -39,8 +39,8 @@ export interface Contents {
 let contents: (source: ModelSource) => Contents;
 
 /**
- * Named tensors: a model, a selection from one, or a computed one. If they are remote or in a blob, the methods that do
- * not wait throw: `get`, `slice` and `for...of`.
+ * Named tensors: a model, a selection from one, or a computed one. If they are remote or in a blob, the synchronous
+ * methods throw: `get`, `slice` and `for...of`.
  */
 export class ModelSource implements Disposable, Iterable<[string, Tensor]>, AsyncIterable<[string, Tensor]> {
   readonly #catalog: Catalog;
@@ -125,14 +125,17 @@ export class ModelSource implements Disposable, Iterable<[string, Tensor]>, Asyn
     return selection;
   }
 
-  /** A function that gives a float for every tensor casts them all, integers too, and so settles their type. */
+  /**
+   * With a `dtype` function that always returns a float, every tensor is cast, integers too, so the result has that
+   * type.
+   */
   read<D extends "F64" | "F32" | "F16" | "BF16">(
     options: Omit<ReadOptions, "dtype" | "keep"> & {
       readonly dtype: (name: string, info: TensorInfo) => D;
       readonly keep?: undefined;
     },
   ): Promise<Map<string, Tensor<D>>>;
-  /** A record of dtypes settles the types of the tensors that it names. */
+  /** With a record of dtypes, the tensors that it names have those types in the result. */
   read<const Dtypes extends Readonly<Record<string, Dtype>>>(
     options: ReadOptions & { readonly dtype: Dtypes; readonly keep?: undefined; readonly rename?: undefined },
   ): Promise<TensorsByName<Dtypes>>;
@@ -157,7 +160,7 @@ export class ModelSource implements Disposable, Iterable<[string, Tensor]>, Asyn
     for (const name of this.#parts.keys()) yield [name, this.#handOut(name, parts.next().value!)];
   }
 
-  /** The same, as a `Map` gives them. */
+  /** The pairs of a name and a tensor, as `Map.entries` gives them. */
   entries(): IteratorObject<[string, Tensor], undefined> {
     return this[Symbol.iterator]();
   }
@@ -167,7 +170,10 @@ export class ModelSource implements Disposable, Iterable<[string, Tensor]>, Asyn
     return this.entries().map(([, tensor]) => tensor);
   }
 
-  /** Each name with a copy of its tensor, in the order of the header. They are read some at a time, from anywhere. */
+  /**
+   * Each name with a copy of its tensor, in the order of the header. It reads in batches, and works for remote models
+   * too.
+   */
   async *[Symbol.asyncIterator](): AsyncIterableIterator<[string, Tensor]> {
     for (const batch of batchesOf(this.#parts)) {
       this.#checkOpen();
@@ -236,13 +242,13 @@ function selecting<T>(catalog: Catalog, select: () => T): T {
   }
 }
 
-/** Like `select`, for looking at tensors one by one: a quantized weight is sliced as it is stored, and brings nothing along. */
+/** Like `select`, but treats every tensor as plain: a quantized weight is sliced as stored, without its companions. */
 export function tensorsOf(source: ModelSource, options: Pick<SelectOptions, "names" | "slices">): ModelSource {
   const { catalog, parts } = contentsOf(source);
   return new ModelSource(catalog, selecting(catalog, () => selectTensors(parts, options)), { ownsFiles: false });
 }
 
-/** The inside of an open `source`, for jobs that consume its plan. */
+/** The catalog and the parts of `source`. Throws if it is closed, or is not a model. */
 export function contentsOf(source: ModelSource): Contents {
   if (source instanceof ModelSource) return contents(source);
   const advice = typeof source === "string" || (source as unknown) instanceof URL

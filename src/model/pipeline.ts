@@ -10,7 +10,7 @@ import { joinedFiles } from "./files.ts";
 import { contentsOf, ModelSource } from "./model_source.ts";
 import { contextOf, groupingOf } from "./weights.ts";
 
-/** One catalog of several. `path` is the pipeline's folder. */
+/** Joins the catalogs of a pipeline's components into one. `path` is the pipeline's folder. */
 export function pipelineOf(
   path: string,
   components: ReadonlyMap<string, Catalog>,
@@ -46,7 +46,9 @@ export function pipelineOf(
   });
 }
 
-/** Each component's share of a selection, by its folder. Any other model is one component, with the folder `""`. */
+/**
+ * Splits a selection from a pipeline into one for each component, by folder. Any other model is one component, `""`.
+ */
 export function componentsOf(source: ModelSource): Map<string, ModelSource> {
   const { catalog: { components }, parts } = contentsOf(source);
   if (!components) return new Map([["", source]]);

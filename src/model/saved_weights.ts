@@ -1,4 +1,5 @@
-// A file has only its names, shapes and metadata to say which tensors are one weight. A save must not lose that.
+// Keeps quantized weights decodable after a save. In the new file, only names, shapes and metadata show which tensors
+// form one weight.
 import type { ByName } from "../format/entries.ts";
 import { type Metadata, toMetadata } from "../format/header_scanner.ts";
 import { quote } from "../format/text.ts";
@@ -24,7 +25,7 @@ export function checkWeightsHold(parts: ByName<Part>, catalog: Catalog): void {
     const roles = new Map(
       after.weights.get(tensor)?.companions.map(({ tensor, role }) => [originOf(tensor.part), role]),
     );
-    // An unknown companion may be given a known name, by someone who knows what it is.
+    // A companion with an unknown role may be renamed to a known one, by a user who knows what it is.
     const lost = weight.companions.find(({ tensor, role }) =>
       role === "unknown" ? !roles.has(tensor) : roles.get(tensor) !== role
     );
@@ -49,8 +50,8 @@ function keepsAllNames(parts: ByName<Part>, grouping: Grouping<Stored>): boolean
 }
 
 /**
- * The metadata without which a file of `parts` would be decoded to wrong values: ComfyUI's list of layers from their
- * `metadata`, and the quantization section of the configuration.
+ * The metadata that a file of `parts` needs to be decoded correctly: ComfyUI's list of layers, taken from `metadata`,
+ * and the quantization section of the configuration.
  */
 export function neededMetadata(parts: ByName<Part>, catalog: Catalog, metadata: Metadata): Metadata {
   if (groupingOf(catalog).weights.size === 0) return toMetadata([]);
@@ -58,6 +59,7 @@ export function neededMetadata(parts: ByName<Part>, catalog: Catalog, metadata: 
   return toMetadata(pairs.filter((pair): pair is [string, string] => pair[1] !== undefined));
 }
 
+/** The quantization section as JSON, if some weight in `parts` cannot do without it. */
 function settingsToCarry(parts: ByName<Part>, catalog: Catalog): string | undefined {
   const grouping = groupingOf(catalog);
   for (const part of parts.values()) {
@@ -65,7 +67,7 @@ function settingsToCarry(parts: ByName<Part>, catalog: Catalog): string | undefi
     if (!weight?.companions.length) continue;
     const context = contextOf(catalog);
     if (!context.settings?.text) return undefined;
-    // A rank's share gets no configuration beside it.
+    // A cut weight is saved without a `config.json`, so the file must carry the settings if its layout needs them.
     const isCut = String(part.shape) !== String(weight.codes.shape);
     if (isCut && typeof layoutOf(weight, { ...context, settings: undefined }) === "string") {
       return context.settings.text;

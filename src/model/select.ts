@@ -1,4 +1,4 @@
-// A selection: new descriptions of a model's tensors, in which each quantized weight moves as a unit.
+// Applies the options of `select` to a model's tensors. A quantized weight and its companions are treated as one unit.
 import { FACTS } from "../format/dtype.ts";
 import { Fault } from "../format/errors.ts";
 import { type Metadata, toMetadata } from "../format/header_scanner.ts";
@@ -21,7 +21,7 @@ import { renameParts } from "./renaming.ts";
 import type { SelectOptions } from "./select_options.ts";
 import { contextOf, groupingOf, weightOf } from "./weights.ts";
 
-/** Applies `names` and `slices` to tensors as they are stored, with no regard for weights. Throws a `Fault`. */
+/** Applies `names` and `slices` to tensors as they are stored, ignoring quantization. Throws a `Fault`. */
 export function selectTensors(parts: Parts, { names, slices }: Pick<SelectOptions, "names" | "slices">): Parts {
   const named = keepNames(parts, names);
   const specsOf = chooser("slices", slices, parts);
@@ -36,7 +36,7 @@ export function selectParts(parts: Parts, options: SelectOptions, catalog: Catal
   return new Selection(parts, options, catalog).run();
 }
 
-/** The metadata of a selection: what it says of quantized layers is about those that are left. */
+/** The metadata of a selection. Its quantization keys are reduced to the weights that are still there and quantized. */
 export function metadataOf(parts: Parts, catalog: Catalog): Metadata {
   const { metadata } = catalog;
   if (parts === catalog.tensors || !Object.keys(metadata).some(isQuantizationKey)) return metadata;

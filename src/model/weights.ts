@@ -16,7 +16,7 @@ export function groupingOf({ tensors }: Pick<Catalog, "tensors">): Grouping<Stor
   return groupings.get(tensors)!;
 }
 
-/** What is known of a model beside its tensors. The first call may read its configuration. */
+/** What a model's configuration and file name say about its quantization. The first call may read the configuration. */
 export function contextOf(catalog: Catalog): QuantizationContext {
   if (!contexts.has(catalog)) {
     contexts.set(catalog, {
@@ -28,12 +28,12 @@ export function contextOf(catalog: Catalog): QuantizationContext {
   return contexts.get(catalog)!;
 }
 
-/** The weight whose codes `part` is, unless it is no such thing or has been decoded. */
+/** The quantized weight whose codes are `part`. `undefined` for any other tensor, and for one that has been decoded. */
 export function weightOf(part: Part, { weights }: Grouping<Stored>): Weight<Stored> | undefined {
   return weights.size === 0 || isDecoded(part) ? undefined : weights.get(originOf(part));
 }
 
-/** Resolves `part` for a job that looks at values. Packed bytes that are labelled as floats count as bytes. */
+/** Resolves `part` for a job that looks at values. Packed codes that are stored under a float dtype are read as U8. */
 export function resolveValues(part: Part, catalog: Catalog): Resolved {
   const expression = resolve(part);
   const { byteLength } = part;

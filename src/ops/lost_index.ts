@@ -47,7 +47,7 @@ export function shardSetAt(path: string, variant: string | undefined): ShardSet 
   );
   const sets = Map.groupBy(numbered, (name) => Number(NUMBERS.exec(name)![2]));
   const hasAllNamed = named.length > 0 && named.every((name) => exists(within(folder, name)));
-  // An index may have lost all rows of one shard, whose number still shows that it belongs.
+  // An index may have lost all rows of one shard. So take every shard with the same `-of-N` as one that it names.
   const own = [...sets].filter(([, names]) => hasAllNamed ? names.some((name) => named.includes(name)) : true);
   if (own.length === 0) return hasAllNamed ? { index, rows, shards: named } : undefined;
   const complete = own.filter(([count, names]) => names.length === count);

@@ -23,10 +23,10 @@ import { openLocated } from "../open/open_located.ts";
 import { writeSmallFile } from "../write/commit/small_file.ts";
 import { indexChanges, shardSetAt } from "./lost_index.ts";
 
-/** Tensors that share a range each get a copy. This bounds what a small hostile file can make of that. */
+/** Tensors that share a range each get a copy. This limits how many times larger a hostile file can become that way. */
 const MAX_GROWTH = 1024;
 
-/** A damaged model, read as what it was meant to be. Saving it writes a valid one. */
+/** A damaged model that was opened with its faults corrected. Saving it writes a valid one. */
 export interface Mended {
   /** The model, for the caller to save and close. */
   readonly model: Model;
@@ -37,8 +37,9 @@ export interface Mended {
 }
 
 /**
- * Opens a model despite trailing bytes, NUL padding, metadata that is not text, gaps, shared ranges, and an index that is
- * missing or wrong. No data is ever made up: a file that is cut off stays `truncated`, unless `salvage` asks for its complete tensors.
+ * Opens a model despite trailing bytes, NUL padding, metadata that is not text, gaps, shared ranges, and an index that
+ * is missing or wrong. No data is ever made up: a file that is cut off stays `truncated`, unless `salvage` asks for its
+ * complete tensors.
  */
 export function openMended(
   path: string | URL,

@@ -84,7 +84,10 @@ async function judge(path: string, run: () => Promise<Verdict>): Promise<Verdict
   }
 }
 
-/** A model `isConfigured` if a `config.json` beside it describes it. So is one that was opened by its folder. */
+/**
+ * Validates one model. It is also checked against the `config.json` beside it if `isConfigured` is set, or if it was
+ * opened by its folder.
+ */
 async function check(input: string, options: ValidateOptions, isConfigured = false): Promise<Verdict> {
   using model = await openInput(input, { signal: options.signal, formats: SAFETENSORS_FORMATS });
   const path = labelOf(input);

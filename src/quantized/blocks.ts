@@ -3,8 +3,8 @@ import { elementCount } from "../format/shape.ts";
 import type { Blocks } from "../tensor/block_scales.ts";
 
 /**
- * Works the blocks out from the two shapes, and from the block shapes that are `stated` if one of them fits. Gives the
- * reason instead if that would take a guess.
+ * Infers the blocks from the shapes of a weight and its scale, and from the block shapes that a configuration has
+ * `stated`. Returns the reason as a string if none fits, or if several do.
  */
 export function blocksOf(
   weight: readonly number[],
@@ -25,10 +25,10 @@ export function blocksOf(
   const choices = shape.map((_, axis) => [...new Set(all.flatMap((choices) => choices[axis]))]);
   if (stated.length > 0 && fitting.length === 0) return `the stated blocks of ${stated[0].join(" by ")} do not fit`;
 
-  // Blocks are square unless the shapes say otherwise.
-  const settled = choices.filter((lengths, axis) => lengths.length === 1 && shape[axis] > 1).flat();
+  // Where an axis allows several block lengths, assume square blocks and take the length of an unambiguous axis.
+  const unambiguous = choices.filter((lengths, axis) => lengths.length === 1 && shape[axis] > 1).flat();
   const blockShape = choices.map((lengths) =>
-    lengths.length === 1 ? lengths[0] : lengths.find((length) => settled.includes(length))
+    lengths.length === 1 ? lengths[0] : lengths.find((length) => unambiguous.includes(length))
   );
   const open = choices[blockShape.indexOf(undefined)];
   if (!open) return { shape, blockShape: blockShape as number[] };
@@ -41,7 +41,10 @@ export function isSameCover(left: Blocks, right: Blocks): boolean {
   return left.shape.every((blocks, axis) => blocks <= 1 || left.blockShape[axis] === right.blockShape[axis]);
 }
 
-/** The likely block lengths that cut `length` into `blocks`: an exact share, or a power of two with a short last block. */
+/**
+ * The likely block lengths that divide `length` into `blocks`: the exact quotient, or a power of two with a short last
+ * block.
+ */
 function blockLengths(length: number, blocks: number, given: number | undefined): number[] {
   if (blocks === 1) return [length];
   if (blocks === length) return [1];

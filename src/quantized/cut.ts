@@ -7,10 +7,10 @@ import { blocksOf, isSameCover } from "./blocks.ts";
 import type { Weight } from "./grouping.ts";
 import { type QuantizationContext, refusal, schemeOf } from "./scheme.ts";
 
-/** A part of a weight's codes. */
+/** The region that a selection takes of a weight's codes, and how it came about. */
 export interface Cut {
   readonly region: Region;
-  /** The region from before the slices, and from before the rank's share was taken. */
+  /** The regions before `slices` was applied, and after that but before `split`. */
   readonly unsliced: Region;
   readonly unsplit: Region;
   readonly worldSize: number;
@@ -26,7 +26,10 @@ export function isSameRegion(left: Region, right: Region): boolean {
   return left.every((span, axis) => isSameSpan(span, right[axis]));
 }
 
-/** The region of each companion that follows a cut. The others stay whole. Throws a `Fault`. */
+/**
+ * The region to take of each companion so that it matches `cut`. Companions that are not listed stay whole. Throws a
+ * `Fault`.
+ */
 export function followCut(weight: Weight<Stored>, cut: Cut, context: QuantizationContext): Map<Stored, Region> {
   const { codes, companions } = weight;
   const { region } = cut;
@@ -36,12 +39,13 @@ export function followCut(weight: Weight<Stored>, cut: Cut, context: Quantizatio
   const { scale, packedAxis = Infinity, undecodable } = scheme;
   if (!scale || elementCount(scale.stored.shape) === 1) return new Map();
 
-  // A position along a packed axis is not a position among the values, but an equal share of it is an equal share.
-  const isMoved = (axis: number): boolean =>
+  // Along a packed axis, indices count words and not values, so slices are refused. An even split is allowed if only
+  // the last axis is packed, since equal shares of the words are equal shares of the values.
+  const cutsPackedAxis = (axis: number): boolean =>
     !isSameSpan(cut.unsliced[axis], cut.unsplit[axis]) ||
     (!isSameSpan(cut.unsplit[axis], region[axis]) &&
       (packedAxis < region.length - 1 || cut.unsplit[axis].count % cut.worldSize !== 0));
-  const moved = region.findIndex((_, axis) => axis >= packedAxis && isMoved(axis));
+  const moved = region.findIndex((_, axis) => axis >= packedAxis && cutsPackedAxis(axis));
   if (moved >= 0) throw refuse(`its values are packed along axis ${moved}`);
   if (packedAxis < Infinity && region.some(({ dropped }) => dropped)) {
     throw refuse("it is packed, so it must keep its axes");
@@ -63,12 +67,13 @@ export function followCut(weight: Weight<Stored>, cut: Cut, context: Quantizatio
   });
   const scaleRegion = blocks.slice(0, scale.stored.shape.length);
   const kept = (_: number, axis: number): boolean => !region[axis].dropped;
-  const truth: Blocks = {
+  const actualBlocks: Blocks = {
     shape: blocks.map(({ count }) => count).filter(kept),
     blockShape: scale.blockShape.filter(kept),
   };
-  const reread = packedAxis === Infinity && blocksOf(shapeOf(region), shapeOf(scaleRegion));
-  if (typeof reread === "object" && !isSameCover(truth, reread)) {
+  // Whoever reads the result must infer its blocks from the new shapes.
+  const inferredBlocks = packedAxis === Infinity && blocksOf(shapeOf(region), shapeOf(scaleRegion));
+  if (typeof inferredBlocks === "object" && !isSameCover(actualBlocks, inferredBlocks)) {
     throw refuse(`the shapes of the part would suggest other blocks than its own. Cut it elsewhere${advice}`);
   }
   const followers = companions.filter(({ tensor, role }) =>

@@ -1,5 +1,5 @@
-// Which tensors make up each quantized weight. It works from what is known to be ordinary: whatever else lies beside a
-// quantized weight is taken to be a part of it.
+// Finds the tensors that make up each quantized weight. Any tensor in the weight's layer counts as a part of it, unless
+// it is known to be ordinary, as a bias is. So a format that we do not know is refused, and not decoded wrongly.
 import { type Dtype, FACTS, isWideFloat } from "../format/dtype.ts";
 import type { ByName } from "../format/entries.ts";
 import { type Description, elementCount } from "../format/shape.ts";
@@ -35,7 +35,7 @@ export interface Companion<T> {
 export interface Weight<T> {
   /** The tensor that holds the quantized values. */
   readonly codes: T;
-  /** Whether its bytes are packed although it has a float dtype, so that they are no numbers. */
+  /** Whether it holds packed codes under a float dtype, so that reading it as floats gives nonsense. */
   readonly isMislabelled: boolean;
   readonly companions: Companion<T>[];
 }
@@ -46,7 +46,7 @@ export interface Grouping<T> {
   readonly weights: ReadonlyMap<T, Weight<T>>;
   /** Every companion, and every tensor that has the name of one although its weight is not there. */
   readonly parameters: ReadonlySet<T>;
-  /** Those of them that belong to no weight. */
+  /** The `parameters` that belong to no weight. */
   readonly strays: ReadonlySet<T>;
 }
 
@@ -57,20 +57,21 @@ interface LayerTensor<T> {
 
 /** A tensor that may turn out to be a quantized weight. */
 interface WeightCandidate<T> extends Weight<T> {
-  /** Whether it is one even with no companion. */
+  /** Whether it counts as quantized even if no companion is found. */
   readonly isCertain: boolean;
-  /** What the names of the tensors in modules below it start with. */
+  /** The prefix of the names in the modules that are nested under it. */
   readonly prefix: string;
+  /** The prefix of its companions' leaves, such as `weight` for `weight_scale`. */
   readonly stem: string;
 }
 
-/** A cheap first test, which every name that matters without a telling dtype passes. */
+/** A quick filter. A layer is examined only if one of its names matches this, or one of its dtypes can hold codes. */
 const HINT = /_scale|scale[_d]|zero_point|absmax|quant|SCB$|q_?weight$|_packed$|W_q$|data$/;
 
-/** What ONNX Runtime's quantizers add to a weight's name for its codes. Its scales have the name without that. */
+/** The suffix that ONNX Runtime's quantizers give the codes of a weight. The name of its scale lacks this suffix. */
 const CODES_ENDING = /(?<=.)_(?:quantized|Q[248])$/;
 
-/** These keep the work in proportion to the size of the header. Real layers stay far below them. */
+/** These limits keep the time linear in the size of a hostile header. Real layers stay far below them. */
 const MAX_SHARED = 64;
 const MAX_STEM_LENGTH = 256;
 
@@ -180,7 +181,10 @@ function layerWeight<T extends NamedDescription>(
   }];
 }
 
-/** How the leaves of a tensor's companions start: `down_proj_blocks` has `down_proj_scales`. */
+/**
+ * The prefix that a tensor's leaf shares with its companions: `down_proj` for `down_proj_blocks` and
+ * `down_proj_scales`.
+ */
 function stemOf(leaf: string): string {
   return leaf.replace(/[._]?blocks$/, "").replace(CODES_ENDING, "") || "blocks";
 }
@@ -202,7 +206,8 @@ function otherWeights<T extends NamedDescription>(
     if (owner && (module !== "" || QUANTIZER_WORD.test(member.leaf))) own.get(owner)!.push(member);
     else loose.push(member);
   }
-  // At the top, tensors share no layer. Beside an ordinary `weight`, the others are more likely that one's.
+  // In a layer, an unmatched tensor may belong to any of its quantized weights. At the top level, or beside an ordinary
+  // `weight`, that is assumed only if its name sounds like a quantizer's.
   const isLayer = module !== "" && !members.some(({ leaf }) => WEIGHT_LEAF.test(leaf));
   const suspects = loose.filter(({ leaf }) => isLayer || QUANTIZER_WORD.test(leaf)).slice(0, MAX_SHARED);
   return mains.flatMap((main) => {

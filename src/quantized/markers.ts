@@ -11,9 +11,9 @@ import type { Weight } from "./grouping.ts";
 import { moduleOf } from "./names.ts";
 import { isSet } from "./settings.ts";
 
-/** The metadata key of that list. */
+/** The metadata key of ComfyUI's list of layers. */
 export const LAYERS_KEY = "_quantization_metadata";
-/** Small tensors that describe a weight: the markers, and the records of the packed formats. */
+/** Records: small tensors that describe a weight, such as ComfyUI's markers or the shape of a packed weight. */
 const RECORD_NAME = /(?:comfy_quant|weight_shape|weight_format|bitsandbytes__\w+)$/;
 const MAX_MARKER_BYTES = 2 ** 16;
 /** The formats that are codes times a scale, with the dtype of their codes. */
@@ -32,13 +32,13 @@ function markerOf({ companions }: Weight<Stored>): Stored | undefined {
   return companions.find(({ tensor, role }) => role === "marker" && tensor.name.endsWith("comfy_quant"))?.tensor;
 }
 
-/** Reads the records of a model whose reads must be awaited, since a selection cannot wait for them. */
+/** Fetches the records of a remote model or a blob in advance, since `select` is synchronous and needs their bytes. */
 export async function fetchMarkers(
   catalog: ListedFiles,
   weights: Iterable<Weight<Stored>>,
   signal?: AbortSignal,
 ): Promise<void> {
-  // From a server that ignores ranges, this would download the model.
+  // Skip files on a server that ignores ranges, where this would download the whole model.
   const markers = [...weights].flatMap(({ companions }) => companions.map(({ tensor }) => tensor)).filter((tensor) =>
     RECORD_NAME.test(tensor.name) && tensor.byteLength <= MAX_MARKER_BYTES && !fetchingOf(tensor.source)?.sequential
   );
@@ -47,12 +47,12 @@ export async function fetchMarkers(
   for (const marker of markers) fetched.set(marker, tensors.get(marker.name)!.bytes);
 }
 
-/** The bytes of such a tensor, if they can be had at once. */
+/** The bytes of a record, if they were fetched or can be read synchronously. */
 export function readRecord(part: Part): Uint8Array | undefined {
   if (part.expression?.kind === "literal") return part.expression.bytes;
   const stored = originOf(part);
   const isAtHand = stored.byteLength <= MAX_MARKER_BYTES && !fetchingOf(stored.source)?.asyncOnly;
-  // A checkpoint that was only listed has no bytes.
+  // A checkpoint that was opened only to list its tensors has no data to read.
   if (firstLeafOf(resolve(stored)).source.byteLength === 0) return undefined;
   return fetched.get(stored) ?? (isAtHand ? readPartSync(stored.name, stored) : undefined);
 }
@@ -83,7 +83,7 @@ function statementsOf(weight: Weight<Stored>): unknown[] {
   return [...listed, bytes && new TextDecoder().decode(bytes)];
 }
 
-/** Whether a weight has a marker of its own, and why that rules out codes times a scale if it does. */
+/** Whether ComfyUI's markers describe a weight, and if they show that its values are not codes times a scale, why. */
 export function readMarkers(weight: Weight<Stored>): { isMarked: boolean; obstacle: string | undefined } {
   const { dtype } = weight.codes;
   const obstacles = statementsOf(weight).map(membersOf).map((settings) => {
@@ -96,7 +96,7 @@ export function readMarkers(weight: Weight<Stored>): { isMarked: boolean; obstac
   return { isMarked: obstacles.length > 0, obstacle: obstacles.find(Boolean) };
 }
 
-/** `metadata` whose list of layers has just the weights in `names`, which gives the new name for each stored one. */
+/** Reduces the list of layers in `metadata` to the weights in `names`, which maps stored names to new ones. */
 export function withLayersOf(metadata: Metadata, names: ReadonlyMap<string, string>): Metadata {
   const layers = layersIn(metadata);
   const kept = new Map<string, unknown>();

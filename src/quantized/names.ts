@@ -1,4 +1,5 @@
-// What the names of tensors say about quantization. A name alone settles nothing: grouping.ts adds dtypes and neighbours.
+// What the names of tensors say about quantization. A name alone is only a hint: grouping.ts also uses dtypes and the
+// other tensors of the layer.
 
 /** What a companion is to its weight. */
 export type Role =
@@ -31,10 +32,13 @@ const WEIGHT_PARAMETER =
   /(?:^|[._])(?:weight(?:_global)?_scales?(?:_inv|_2)?|q?scale_weight|weight\._scale)$|(?:^|\.)(?:(?:nested_)?(?:absmax|quant_map)|SCB|comfy_quant)$/;
 const ACTIVATION_PARAMETER =
   /(?:^|[._])(?:(?:input|output|act|activation)(?:_global)?_(?:scales?(?:_inv|_2|_ub)?|zero_point)|weight_scale_ub|scale_input|qscale_act)$|(?:^|\.)(?:[qkv]|kv)_scale$/;
-/** Steps that go on with the name of a layer's tensor, and do not start another layer. */
+/**
+ * Parts of a name that belong to a layer's own tensor, as `weight.` does in `weight.absmax`, and do not start a nested
+ * layer.
+ */
 const INNER_STEP = /(?<=^|\.)(?:weight|(?:weight|input|output)_quantizer)\./;
 
-/** The start of `name`, up to and with a dot, that names its layer. The rest is its leaf. */
+/** The prefix of `name` that names its layer, with the final dot. The rest of the name is called its leaf. */
 export function moduleOf(name: string): string {
   return name.slice(0, INNER_STEP.exec(name)?.index ?? name.lastIndexOf(".") + 1);
 }
@@ -44,7 +48,10 @@ export function leafOf(name: string): string {
   return name.slice(moduleOf(name).length);
 }
 
-/** Whether only a quantized weight has a tensor of this name beside it. A learned `logit_scale` is not one. */
+/**
+ * Whether `name` is that of a tensor which only quantized weights have, such as `weight_scale`, and unlike
+ * `logit_scale`.
+ */
 export function isWeightParameter(name: string): boolean {
   return WEIGHT_PARAMETER.test(name);
 }
@@ -79,7 +86,9 @@ export function mayAccompany(wanted: readonly string[]): (name: string) => boole
   };
 }
 
-/** The two modules that lie above `module`, as far as it has any. A rotation is stored at most that deep in a layer. */
+/**
+ * The parent and the grandparent of `module`, if it has them. A layer's rotation matrices are nested at most that deep.
+ */
 export function parentsOf(module: string): string[] {
   const above = (inner: string): string => inner.slice(0, inner.slice(0, -1).lastIndexOf(".") + 1);
   return [above(module), above(above(module))].filter((parent) => parent !== "");

@@ -1,4 +1,4 @@
-// What a weight's tensors mean together, as far as names, dtypes, shapes, markers and the configuration agree on it.
+// Works out how a weight's codes and scale give its values, from names, dtypes, shapes, markers and the configuration.
 import { FACTS, isWideFloat } from "../format/dtype.ts";
 import { Fault } from "../format/errors.ts";
 import { elementCount } from "../format/shape.ts";
@@ -13,15 +13,15 @@ import type { QuantizationSettings } from "./settings.ts";
 
 /** A weight whose layout is understood. */
 export interface Scheme {
-  /** Absent if the codes stand alone. */
+  /** Its scale, with the blocks that each factor covers. Absent if the weight has no scale. */
   readonly scale?: Blocks & { readonly stored: Stored };
-  /** The first axis of the codes that is not the same axis of the values, if the values are packed. */
+  /** For packed values: the first axis along which indices of the codes are not indices of the values. */
   readonly packedAxis?: number;
   /** Why the values are not simply codes times the scale. Such a weight can be cut but not decoded. */
   readonly undecodable?: string;
 }
 
-/** What is known of a model beside its tensors. */
+/** What is known about a model's quantization apart from its tensors. */
 export interface QuantizationContext {
   readonly settings: QuantizationSettings | undefined;
   /** Whether it is one shard that was opened without the others. */
@@ -30,7 +30,7 @@ export interface QuantizationContext {
   readonly blockShape?: readonly number[];
 }
 
-/** A telling leaf of each packed format whose parts do not follow the axes of the weight. */
+/** Packed formats whose tensors do not follow the axes of the weight, each with a name that identifies it. */
 const OPAQUE_FORMATS: readonly (readonly [RegExp, string])[] = [
   [/\.absmax$|quant_state/, "bitsandbytes"],
   [/qzeros$/, "GPTQ or AWQ"],
@@ -80,7 +80,7 @@ export function schemeOf(weight: Weight<Stored>, context: QuantizationContext): 
       return "only its config.json gives its blocks, and the seal does not cover that. Give the block shape";
     }
   }
-  // Sixteen bytes are the 32 values of an MXFP4 block.
+  // One scale for every 16 bytes is also what MXFP4 looks like, with 32 packed values in each block.
   const isLikeFp4 = codes.dtype === "I8" && blocks.shape.at(-1)! > 1 && blocks.blockShape.at(-1) === 16;
   if (isLikeFp4 && packedAxis === undefined && !stated?.length) {
     return "its bytes may be pairs of FP4 values. If they are not, put its config.json beside it, or give the block shape";
@@ -118,7 +118,7 @@ function packedAxisOf(
   if (PACKED_LEAF.test(leafOf(name))) return unknown;
   if (FACTS[dtype].kind === "float") return undefined;
   if (dtype === "U32" && scale.name.endsWith("scales")) return last;
-  // ComfyUI has ModelOpt's names for other layouts, so this takes the configuration's word.
+  // ComfyUI uses ModelOpt's names for other layouts, so the configuration must name ModelOpt.
   if (dtype === "U8" && settings?.method === "modelopt" && scale.dtype === "F8_E4M3") return last;
   if (dtype !== "I8") return unknown;
   if (scale.dtype === "F8_E8M0") return last;

@@ -8,10 +8,10 @@ export const CONFIG_NAME = "config.json";
 export const MAX_CONFIG_BYTES = 2 ** 26;
 /** The section of a configuration, and the metadata key that holds a copy of it where the file needs one. */
 export const SECTION_KEY = "quantization_config";
-/** All its names. Older compressed-tensors and MLX have their own. */
+/** Every name of that section. Older compressed-tensors and MLX use their own. */
 export const SECTION_KEYS: readonly string[] = [SECTION_KEY, "compression_config", "quantization"];
 
-/** The facts that bear on cutting and decoding. */
+/** What a configuration's quantization section says that matters for cutting and decoding weights. */
 export interface QuantizationSettings {
   /** The section as JSON. */
   readonly text: string;
@@ -21,13 +21,16 @@ export interface QuantizationSettings {
   readonly method: string | undefined;
   /** The shapes of the blocks that share one scale, for the last axes of a weight. Layers may differ. */
   readonly blockShapes: readonly (readonly number[])[];
-  /** Why the values are more than codes times scales, if it says so. Completes a sentence. */
+  /** If the values are not simply codes times scales: the reason, as a clause for a message. */
   readonly obstacle: string | undefined;
-  /** The part of that which holds for packed formats too: a rotation, or a configuration that cannot be read. */
+  /** A reason that rules out the packed formats too: rotated weights, or a configuration that cannot be read. */
   readonly blocker: string | undefined;
   /** Whether every weight has a zero point. */
   readonly isAsymmetric?: boolean;
-  /** Set for a verified model: the shapes alone must then give the same blocks. */
+  /**
+   * Set for a verified model, whose seal does not cover the configuration. The shapes alone must then imply the same
+   * blocks.
+   */
   readonly isUntrusted?: boolean;
 }
 
@@ -49,12 +52,12 @@ export function isSet(value: unknown): boolean {
 /** Reads the bytes of a configuration. Gives `undefined` if it has no quantization, and throws if it is not JSON. */
 export function settingsOfConfig(bytes: Uint8Array): QuantizationSettings | undefined {
   const config = membersOf(parsePythonJson(new TextDecoder().decode(bytes)));
-  // A model of several parts may nest it.
+  // A multimodal model may have the section in its `text_config`.
   const sections = SECTION_KEYS.map((key) => config.get(key));
   return settingsOf([...sections, membersOf(config.get("text_config")).get(SECTION_KEY)].find(isSet));
 }
 
-/** Settings that could not be had. They stop any job that needs them. */
+/** Stands in for a configuration that could not be read, and makes any job that needs it fail with `reason`. */
 export function unreadableSettings(reason: string): QuantizationSettings {
   const obstacle = `${CONFIG_NAME} cannot be read: ${reason}`;
   return { text: "", section: new Map(), method: undefined, blockShapes: [], obstacle, blocker: obstacle };

@@ -1,4 +1,4 @@
-// What `save` and `serialize` accept, brought to one form.
+// Converts the inputs that `save` and `serialize` accept to one list of tensors.
 import type { Resolved } from "../engine/source.ts";
 import { aboutTensor } from "../format/errors.ts";
 import { type Metadata, toMetadata } from "../format/header_scanner.ts";
@@ -20,7 +20,7 @@ export interface OutputTensor extends Declared {
   readonly listing?: Listing;
 }
 
-/** Tensors that are about to be written, with the model that they come from if they do. */
+/** The tensors to write, with the models that they come from, if any. */
 export interface Inputs {
   readonly items: readonly OutputTensor[];
   readonly catalogs: readonly Catalog[];
@@ -36,7 +36,7 @@ export function declare(name: string, description: Description): Declared {
   return { name, dtype, byteLength: aboutTensor(name, () => checkDescription(dtype, shape)), shape: [...shape] };
 }
 
-/** Resolves what is to be written, as of now: closing a model later changes nothing. */
+/** Binds the tensors to their sources now, so that closing a model afterwards does not affect the write. */
 export function inputsOf(tensors: Savable): Inputs {
   if (tensors instanceof ModelSource) {
     const { catalog, parts } = contentsOf(tensors);

@@ -1,4 +1,4 @@
-// From tensors as callers hold them, in records, maps and arrays of any depth, to a list with dotted names.
+// Flattens tensors that are nested in records, maps and arrays into a list with dotted names.
 import { tagOf } from "../format/dtype.ts";
 import { aboutTensor, UsageError } from "../format/errors.ts";
 import { isIterable, isRecord, mustBe } from "../format/options.ts";
@@ -12,7 +12,7 @@ import { Tensor } from "../tensor/tensor.ts";
 /** The values of a tensor whose dtype and shape have been declared. */
 export type TensorValues = Tensor | ArrayBufferView | OnnxRuntimeTensor;
 
-/** A tensor that is made when its turn to be written comes, and then let go. */
+/** A tensor that is loaded only when it is written, and released afterwards. */
 export interface LazyTensor extends Description {
   /** Gives a tensor of the declared dtype and shape, or its data. */
   load(): TensorValues | Promise<TensorValues>;
@@ -36,7 +36,7 @@ export type Nested<T> =
   | ReadonlyMap<string, T | Nested<T>>
   | readonly (T | Nested<T> | undefined)[];
 
-/** The same for an interface or a class, which no index signature matches. */
+/** Like `Nested`, for an interface or a class, which an index signature does not match. */
 export type Fields<Given, T> = Given extends T | Nested<T> | undefined | ((...args: never[]) => unknown) ? Given
   : Given extends object ? { readonly [Key in keyof Given]: Fields<Given[Key], T> }
   : never;
@@ -49,15 +49,15 @@ export type Savable<Given = never, T = TensorLike | LazyTensor> =
   | Iterable<readonly [string, T | Nested<T>]>
   | { readonly weights: T | Nested<T>; readonly dimensions: object };
 
-/** The steps that each key of a group adds to a name. With `null`, the key holds no tensors. */
+/** For each key of a group, the segments that it adds to a tensor's name. `null` marks a key that holds no tensors. */
 export type KeyPaths = ReadonlyMap<string, readonly string[] | null>;
 
-/** For the groups that `bind` has made, so that their tensors are saved under the names that they came with. */
+/** The key paths of the groups that `bind` has made, so that their tensors are saved under their original names. */
 export const keyPaths: WeakMap<object, KeyPaths> = new WeakMap();
 
 const NOT_PAIRS = "a record, a Map or a list of [name, value] pairs";
 
-/** The pairs of `named`, which a message calls `what`. */
+/** The entries of `named`, as pairs. `what` names the argument in an error. */
 export function pairsOf<T>(named: Named<T>, what = "The metadata"): (readonly [string, T])[] {
   if (isRecord(named)) return Object.entries(named as Record<string, T>);
   if (!isIterable(named) || ArrayBuffer.isView(named)) throw mustBe(what, NOT_PAIRS, named, "Write { name: value }.");
@@ -66,7 +66,9 @@ export function pairsOf<T>(named: Named<T>, what = "The metadata"): (readonly [s
   throw new UsageError(`${what} must be ${NOT_PAIRS}. Write { name: value }.`);
 }
 
-/** Every tensor in `tensors`, with its full name. Nothing is copied, and no value is passed over. */
+/**
+ * Every tensor in `tensors`, with its full name. Nothing is copied, and a value that is no tensor or group is an error.
+ */
 export function flatten(tensors: Exclude<Savable, ModelSource>): [string, Tensor | LazyTensor][] {
   const found: [string, Tensor | LazyTensor][] = [];
   const enclosing = new Set<unknown>();

@@ -8,9 +8,11 @@ import { configOf, folderBeside } from "../../open/home/beside.ts";
 import { listHome, textIn } from "../../open/home/home.ts";
 
 const TOKENIZER_CONFIG = "tokenizer_config.json";
-/** Each of these defines the tokens. SentencePiece's model is not among them: transformers 5 no longer saves it. */
+/**
+ * The files that define a vocabulary. SentencePiece's model does not count, because transformers 5 no longer saves it.
+ */
 const VOCABULARY = /^(?:tokenizer\.json|vocab\.(?:json|txt)|merges\.txt|tekken\.json)$/;
-/** These describe the tokens of one vocabulary. */
+/** The files that are only valid for the vocabulary that they were saved with. */
 const TOKENS = /^(?:added_tokens|special_tokens_map|tokenizer_config)\.json$/;
 const CHAT_TEMPLATE = /^(?:chat_template\.(?:jinja|json)|additional_chat_templates\/[^/]+)$/;
 const OTHER_TUNED =
@@ -20,7 +22,7 @@ const OTHER_TUNED =
 export interface AdapterFolder {
   readonly hasTokenizer: boolean;
   readonly notes: readonly string[];
-  /** Puts its tokenizer and its chat template in the place of the base's. */
+  /** Replaces the base's tokenizer and chat template with the adapter's. */
   readonly amendHome?: HomeAmendment;
 }
 
@@ -28,7 +30,7 @@ function isTuned({ name }: HomeFile): boolean {
   return [VOCABULARY, TOKENS, CHAT_TEMPLATE, OTHER_TUNED].some((pattern) => pattern.test(name));
 }
 
-/** Looks at the files beside `adapter`. */
+/** Finds the tokenizer, the chat template and any further weights in the folder of `adapter`. */
 export async function adapterFolderOf(adapter: Catalog, signal?: AbortSignal): Promise<AdapterFolder> {
   const folder = folderBeside(adapter)!;
   using home = await listHome(folder, adapter.files, signal);
@@ -51,7 +53,10 @@ export async function adapterFolderOf(adapter: Catalog, signal?: AbortSignal): P
   };
 }
 
-/** A file of the base that the adapter lacks could override the adapter's, so each kind is replaced as a whole. */
+/**
+ * The base's files with the adapter's tokenizer. All the base's files of a kind are dropped, because a loader could
+ * prefer one that is left over to the adapter's.
+ */
 async function withTokenizerOf(adapter: Home, base: Home, label: string): Promise<Home> {
   const tuned = adapter.files.filter(isTuned);
   const names = tuned.map(({ name }) => name);

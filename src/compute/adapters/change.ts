@@ -1,4 +1,4 @@
-// What an adapter asks to be done to one tensor of its base, in whichever format it says so.
+// The changes that an adapter makes to one tensor of its base, independent of the adapter's file format.
 
 import { EMBEDDINGS_NAME, HEAD_NAME } from "../../architectures/conventions.ts";
 import { isWideFloat } from "../../format/dtype.ts";
@@ -12,18 +12,18 @@ import { regionOfSpecs } from "../../tensor/region.ts";
 import { weightedSum, withProduct, withRowLengths } from "../../tensor/sums.ts";
 import { transposed } from "../../tensor/view.ts";
 
-/** `scale * up * down`. */
+/** LoRA's update of a weight: `scale * up * down`. */
 export interface LowRankProduct {
   readonly up: Unresolved;
   readonly down: Unresolved;
   readonly scale: number;
   /** Whether the base stores the transpose, as embeddings and GPT-2's layers do. */
   readonly isTransposed?: boolean;
-  /** DoRA's length of each row. */
+  /** DoRA's magnitude vector: the norm that each row is rescaled to. */
   readonly lengths?: Unresolved;
 }
 
-/** A change, with the adapter's tensor that asks for it. */
+/** One change. `from` names the adapter's tensor, and `target` the base's. */
 export type AdapterChange =
   & { readonly from: string; readonly target: string }
   & (
@@ -41,7 +41,10 @@ export function adapterFault(name: string, detail: string): Fault {
   return new Fault("unsupported-job", `its tensor ${quote(name)} ${detail}.`, name);
 }
 
-/** `base` with a change at some `strength`, in F32 unless it is only replaced. Throws a `Fault` if the two do not fit. */
+/**
+ * Applies `change` to `base`, scaled by `strength`. The result is F32 unless the tensor is replaced. Throws a `Fault`
+ * if the shapes or dtypes do not fit.
+ */
 export function applyChange(base: Unresolved, change: AdapterChange, strength: number): Unresolved {
   if ("replacement" in change) {
     const { target, replacement } = change;
@@ -96,11 +99,12 @@ function applyProduct(base: Unresolved, change: ProductChange, strength: number)
   return blended(base, orient(withRowLengths(withProduct(orient(base), { up, down, scale }), lengths)), strength);
 }
 
-/** A change that is no sum has a strength too: the share of the way from the old values to the new. */
+/** Applies a strength to a change that is not additive, by interpolating between the old and the new values. */
 function blended(before: Unresolved, after: Unresolved, strength: number): Unresolved {
   return strength === 1 ? after : weightedSum([[before, 1 - strength], [after, strength]]);
 }
 
+/** `base` with the row at each of `indices` replaced by the corresponding one of `rows`. */
 function withRows(base: Unresolved, rows: Unresolved, indices: readonly number[]): Unresolved {
   const parts: Unresolved[] = [];
   const take = (from: Unresolved, start: number, end: number): void => {

@@ -1,4 +1,5 @@
-// What adapters mean for a model's head: whether it stays tied to the embeddings, and how many tokens both have.
+// How adapters affect a model's output layer, the head: whether it stays tied to the embeddings, and the vocabulary
+// size.
 
 import { EMBEDDINGS_NAME, HEAD_NAME } from "../../architectures/conventions.ts";
 import type { HeadTie } from "../../architectures/ties.ts";
@@ -18,7 +19,10 @@ export interface MergeStep {
   readonly isTying: boolean;
 }
 
-/** `steps` for a model whose head starts as a copy of its embeddings, and whether the two then differ. Throws a `Fault`. */
+/**
+ * Adjusts `steps` for a model whose head is tied to its embeddings. A change that PEFT applies to both is repeated for
+ * each tied tensor. Any other change to one of them unties the two. Throws a `Fault`.
+ */
 export function followTie(
   steps: readonly MergeStep[],
   { embeddings, head, copies }: HeadTie,
@@ -31,8 +35,8 @@ export function followTie(
     );
     return lists.every((indices) => String(indices) === String(lists[0]));
   };
-  // PEFT changes both together only where it is told to, where it trains the same tokens in both, or where it replaces
-  // the tensor that they share.
+  // PEFT keeps the tie only with `ensure_weight_tying`, when it trains the same tokens in both layers, or when it
+  // replaces the tensor that they share.
   const isJoint = ({ change, isTying, adapter }: MergeStep): boolean =>
     isTying || change.from.includes(".base_layer.") || ("rows" in change && hasOneSetOfTokens(adapter));
   const kindOf = ({ change }: MergeStep): string => Object.keys(change).join();
@@ -57,7 +61,9 @@ export function followTie(
   return { steps: own.flatMap((step) => jointSteps.includes(step) ? [step, ...copiesOf(step)] : step), isUntied };
 }
 
-/** The number of rows that the embeddings and the head have now, if that has changed. Throws a `Fault`. */
+/**
+ * The new vocabulary size, if the adapters have resized the embeddings or the head. Throws a `Fault` if those disagree.
+ */
 export function vocabularyOf(values: ReadonlyMap<string, ComputedTensor>, base: ModelSource): number | undefined {
   const tables = [...values].filter(([name]) =>
     EMBEDDINGS_NAME.test(name) || HEAD_NAME.test(name.replace(/bias$/, "weight"))

@@ -1,11 +1,15 @@
-// Adapters as kohya's scripts save them. A name has underscores for the dots of the base's, so it cannot be turned back.
+// Adapters as kohya's scripts save them. Their keys have underscores in place of dots, which is ambiguous, so each key
+// is matched against the base's names with the same replacement.
 
 import { quoteSome } from "../../format/text.ts";
 import type { Unresolved } from "../../listing/part.ts";
 import { type AdapterChange, adapterFault } from "./change.ts";
 
 const KEY = /^(.*)\.(lora_down\.weight|lora_up\.weight|alpha|diff|diff_b)$/s;
-/** What each start of a key stands for: in a whole checkpoint, in a pipeline, and in a file with just that model. */
+/**
+ * For each prefix of a key, the prefixes that the base's names may have: in a single-file checkpoint, in a diffusers
+ * pipeline, or in a file with only that component.
+ */
 const BASE_PREFIXES: readonly (readonly [start: string, prefixes: readonly string[]])[] = [
   ["lora_unet_", ["model.diffusion_model.", "diffusion_model.", "unet/", "transformer/", ""]],
   ["lora_transformer_", ["transformer/", ""]],
@@ -20,7 +24,10 @@ export function isKohya(names: Iterable<string>): boolean {
   return [...names].some((name) => /\.(?:lora_down\.weight|lora_up\.weight|diff|diff_b)$/.test(name));
 }
 
-/** The changes that such an adapter asks of a base with `baseNames`. `alphas` has the value of each `.alpha`. Throws a `Fault`. */
+/**
+ * The changes that a kohya adapter makes to a base with `baseNames`. `alphas` has the value of each `.alpha` tensor.
+ * Throws a `Fault`.
+ */
 export function kohyaChanges(
   tensors: ReadonlyMap<string, Unresolved>,
   alphas: ReadonlyMap<string, number>,
@@ -32,7 +39,7 @@ export function kohyaChanges(
   function find(module: string, leaf: string, from: string): string {
     const flat = flatten(`${module}.${leaf}`);
     const [start, prefixes] = BASE_PREFIXES.find(([start]) => flat.startsWith(start)) ?? ["", [""]];
-    // transformers 5 saves CLIP's text model without its first step.
+    // transformers 5 saves CLIP's text model without the prefix `text_model.`.
     const rests = [flat.slice(start.length), flat.slice(start.length).replace(/^text_model_/, "")];
     const found = [
       ...new Set(prefixes.flatMap((prefix) => rests.flatMap((rest) => flattened.get(flatten(prefix) + rest) ?? []))),

@@ -101,7 +101,7 @@ export async function mergeAdapters(
   }
 }
 
-/** What one adapter asks of a base, and what lies beside it if it is PEFT's. */
+/** The changes that one adapter makes to `base`, and for a PEFT adapter the other files of its folder. */
 async function stepsOf(
   given: Adapter,
   base: BaseLayers,
@@ -122,7 +122,10 @@ async function stepsOf(
   }
 }
 
-/** Changes `values`, and gives the names that were replaced. Those go first, so that they undo no other adapter. */
+/**
+ * Applies `steps` to `values` in place, and returns the names of the tensors that were replaced. Replacements are
+ * applied first, so that they do not overwrite the changes of another adapter.
+ */
 function applySteps({ values, codeBitsOf }: DecodedInput, steps: readonly MergeStep[]): string[] {
   const { whole = [], partial = [] } = Object.groupBy(
     steps,
@@ -165,7 +168,7 @@ async function changesOf(
       `it is no LoRA of kohya's, and one of PEFT needs its ${PEFT_CONFIG} beside it, which has its scale.`,
     );
   }
-  // A file may have the names of the bare model where the adapter has those of one with a head, or the other way round.
+  // A model with a head has a prefix such as `model.` that the bare model lacks. The adapter may be for either form.
   const own = new Set(baseNames);
   const rest = (name: string): string => name.slice(name.indexOf(".") + 1);
   const byRest = Map.groupBy(baseNames, rest);

@@ -9,7 +9,7 @@ import type { Unresolved } from "../../listing/part.ts";
 import { isSet } from "../../quantized/settings.ts";
 import { type AdapterChange, adapterFault, type LowRankProduct } from "./change.ts";
 
-/** Settings that are read here, that only say which layers have factors, or that matter only in training. */
+/** Settings that we implement, that only choose which layers are adapted, or that matter only in training. */
 const KNOWN_KEYS = [
   ...["r", "lora_alpha", "use_rslora", "use_dora", "rank_pattern", "alpha_pattern"],
   ...["fan_in_fan_out", "bias", "lora_bias"],
@@ -19,14 +19,14 @@ const KNOWN_KEYS = [
   ...["inference_mode", "lora_dropout"],
   ...["megatron_core", "qalora_group_size", "eva_config", "runtime_config", "unsloth_fixed"],
 ];
-/** The other ways to start change the base, which the adapter then needs in its changed form. */
+/** The values of `init_lora_weights` that leave the base alone. Others, such as PiSSA, modify its weights. */
 const BASE_PRESERVING_INITS: readonly unknown[] = [true, false, undefined, "gaussian", "eva", "orthogonal"];
 const FACTOR = /^(.*)\.(lora_[AB]\.weight|lora_B\.bias|lora_embedding_[AB]|lora_magnitude_vector(?:\.weight)?)$/s;
 const TOKENS = /^(.*?)(?:\.token_adapter)?\.trainable_tokens_delta$/s;
 
 /**
- * The changes that a PEFT adapter asks for. Whether a linear layer is transposed is left open. `find` gives the base's name
- * for a tensor of the model. Throws a `Fault`.
+ * The changes that a PEFT adapter makes. `isTransposed` is left unset for linear layers, for `withTransposition` to
+ * decide. `find` maps the name of a tensor in PEFT's model to its name in the base. Throws a `Fault`.
  */
 export function peftChanges(
   tensors: ReadonlyMap<string, Unresolved>,
@@ -36,7 +36,7 @@ export function peftChanges(
   checkSettings(config);
   const changes: AdapterChange[] = [];
   const modules = new Map<string, Map<string, string>>();
-  // Beside a module that was trained whole, PEFT may save the one that it has replaced.
+  // For one of `modules_to_save`, PEFT may also save the untrained original, which must be ignored.
   const isSuperseded = (name: string): boolean =>
     name.includes(".original_module.") && tensors.has(name.replace(".original_module.", "."));
   for (const [from, tensor] of tensors) {
@@ -118,7 +118,7 @@ function checkSettings(config: ReadonlyMap<string, unknown>): void {
   );
 }
 
-/** A number for each module. The first pattern that matches the end of its name overrides the general one. */
+/** Looks up `key` for a module. The first pattern in `patternsKey` that matches the end of its name overrides it. */
 function settingOf(config: ReadonlyMap<string, unknown>, key: string, patternsKey: string): (module: string) => number {
   const patterns = Array.from(membersOf(config.get(patternsKey)), ([text, value]) => {
     const pattern = pythonRegExp(text, { before: "(?:^|\\.)", after: "$" });

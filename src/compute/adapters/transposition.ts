@@ -1,5 +1,5 @@
-// Which layers of a base hold their weight as inputs by outputs. PEFT goes by the class of each layer, and saves only the
-// `fan_in_fan_out` of the last one that it has wrapped.
+// Decides which layers of a base store their weight transposed, as [inputs, outputs]. PEFT knows that from each layer's
+// class, but its saved `fan_in_fan_out` describes only the last layer that it wrapped.
 
 import type { Architecture } from "../../architectures/architecture.ts";
 import { findTransposed, hasTransposedName, HEAD_NAME } from "../../architectures/conventions.ts";
@@ -7,13 +7,13 @@ import type { Description } from "../../format/shape.ts";
 import { quote } from "../../format/text.ts";
 import { type AdapterChange, adapterFault, type ProductChange } from "./change.ts";
 
-/** What is known of a base. */
+/** The shapes of a base's tensors, and its architecture if that is known. */
 export interface BaseLayers {
   readonly tensors: ReadonlyMap<string, Pick<Description, "shape">>;
   readonly architecture: Architecture | undefined;
 }
 
-/** Settles each product of `changes` that leaves it open. `flag` is the saved one. Throws a `Fault`. */
+/** Sets `isTransposed` on each product that lacks it. `flag` is the adapter's `fan_in_fan_out`. Throws a `Fault`. */
 export function withTransposition(changes: readonly AdapterChange[], base: BaseLayers, flag: boolean): AdapterChange[] {
   const isOpen = (change: AdapterChange): change is ProductChange =>
     "product" in change && change.product.isTransposed === undefined && change.product.down.shape.length === 2;
@@ -41,7 +41,7 @@ export function withTransposition(changes: readonly AdapterChange[], base: BaseL
   );
 }
 
-/** The factors of a matrix that is not square fit it only one way round. */
+/** Whether the shapes show that the weight is transposed. For a square one they cannot, which gives `undefined`. */
 function byShapes({ target, product: { up, down } }: ProductChange, { tensors }: BaseLayers): boolean | undefined {
   const shape = tensors.get(target)?.shape ?? [];
   if (shape.length !== 2) return false;

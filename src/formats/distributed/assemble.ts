@@ -1,4 +1,4 @@
-// From the parts of a tensor that several ranks have saved to one expression.
+// Joins the parts of a tensor that several ranks have saved into one expression.
 import type { Resolved, Source } from "../../engine/source.ts";
 import { alignmentOf } from "../../format/dtype.ts";
 import { Fault } from "../../format/errors.ts";
@@ -16,17 +16,18 @@ export interface Fragment {
   readonly file: string;
 }
 
-/** A whole tensor, as messages name it. */
+/** The tensor that the fragments make up. Its name is for messages. */
 export interface GlobalTensor extends Description {
   readonly name: string;
 }
 
+/** A half-open range of indices along each axis. */
 interface IndexBounds {
   readonly low: readonly number[];
   readonly high: readonly number[];
 }
 
-/** The fault for parts that do not make up `whole`. `detail` completes a sentence about it. */
+/** The fault for parts that do not make up their tensor. `detail` follows the tensor's name in the message. */
 export function partsMismatch({ name }: Pick<GlobalTensor, "name">, detail: string): Fault {
   return new Fault(
     "corrupt-checkpoint",
@@ -64,7 +65,10 @@ function formatBounds({ low, high }: IndexBounds): string {
   return `[${low.map((start, axis) => `${start}:${high[axis]}`).join(", ")}]`;
 }
 
-/** Cuts `box` along the first axis on which no fragment crosses some plane, and goes on with each slab. */
+/**
+ * Builds the expression for `box`. It splits the box into slabs along the first axis where that cuts no fragment, and
+ * recurses into each slab.
+ */
 function cover(whole: GlobalTensor, fragments: readonly Fragment[], box: IndexBounds, depth: number): Resolved {
   if (fragments.length === 0) throw partsMismatch(whole, `has a gap: no file holds ${formatBounds(box)}`);
   if (depth > LIMITS.cuts) throw overLimit("cuts within cuts of one tensor", LIMITS.cuts);
@@ -92,7 +96,7 @@ function cover(whole: GlobalTensor, fragments: readonly Fragment[], box: IndexBo
   );
 }
 
-/** The ranges of `axis` that no fragment reaches across. A gap is a slab with no members. */
+/** Splits the bounds along `axis` wherever that cuts no fragment. A gap becomes a slab with no members. */
 function slabsOf(
   fragments: readonly Fragment[],
   axis: number,
@@ -113,8 +117,8 @@ function slabsOf(
 }
 
 /**
- * A tensor whose elements are those of `runs`, one after another. A run may end inside a row, so that row is joined
- * along the next axis. The result can then be sliced like any other.
+ * A tensor whose row-major elements are those of `runs`, one after another. A row that spans two runs is concatenated
+ * along the next axis, so every leaf stays rectangular and the result can be sliced.
  */
 export function fromRuns({ dtype, shape }: Description, runs: readonly Bytes<Source>[]): Resolved {
   if (shape.includes(0)) return emptyOf({ dtype, shape });

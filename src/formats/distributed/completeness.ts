@@ -1,5 +1,5 @@
-// DCP as safetensors records neither the number of ranks nor the whole shapes. Without its last ranks, it still looks
-// like a model, with shorter tensors. So something else must show that all ranks are there.
+// DCP in safetensors records neither the number of ranks nor the global shapes. If the last ranks' files are missing,
+// it still looks like a model, only with shorter tensors. So we look for other evidence that all ranks are present.
 import { EMBEDDINGS_NAME, HEAD_NAME } from "../../architectures/conventions.ts";
 import type { Config } from "../../architectures/lookup.ts";
 import { Fault } from "../../format/errors.ts";
@@ -40,7 +40,10 @@ function nonEmptyFragmentsOf({ fragments }: ShardedTensor): Fragment[] {
   return fragments.filter(({ expression }) => expression.byteLength > 0);
 }
 
-/** PyTorch cuts an axis into equal chunks and a shorter last one. With one more rank, the chunks would be shorter. */
+/**
+ * Whether a tensor proves that no rank is missing. PyTorch cuts an axis into equal chunks, of which only the last may
+ * be shorter. So a short chunk marks the last rank, unless one more rank would have given the same chunk size.
+ */
 function showsLastRank(tensor: ShardedTensor, ranks: number): boolean {
   const filled = nonEmptyFragmentsOf(tensor);
   return filled.length === ranks && tensor.shape.some((length, axis) => {

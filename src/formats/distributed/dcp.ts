@@ -32,13 +32,13 @@ interface TableEntry {
   readonly typeName: string;
   readonly shape: readonly number[];
   readonly group: string | undefined;
-  /** By their offsets as text. */
+  /** Its chunks, keyed by their offsets joined with commas. */
   readonly chunks: Map<string, { offsets: number[]; sizes: number[]; location: ChunkLocation | undefined }>;
 }
 
 type DcpFile = { readonly data: Extent } | { readonly root: PickleValue };
 
-/** The form with `.distcp` files. */
+/** DCP as `FileSystemWriter` saves it: `.metadata`, and `.distcp` files. */
 export const DCP: FileSet<DcpFile> = {
   kind: "set",
   // Where the Trainer of transformers puts it.
@@ -83,7 +83,7 @@ function readTable(root: PickleValue, tensors: Map<string, TableEntry>, others: 
       others.add(name);
       continue;
     }
-    // Many entries can refer to one long list.
+    // Many entries can share one long list of chunks, so the size of the pickle does not bound this.
     count += chunks.length;
     if (count > LIMITS.fragments) throw overLimit("parts of tensors", LIMITS.fragments);
     const properties = attribute(entry, "properties");
@@ -92,7 +92,7 @@ function readTable(root: PickleValue, tensors: Map<string, TableEntry>, others: 
     const listed = tensors.get(name) ?? {
       typeName: nameOf(Array.isArray(state) ? state[0] : lookUp(state, "dtype")) ?? "",
       shape: toSizes(attribute(entry, "size")),
-      // A flat state dict has dots in its keys too, so only the recorded path shows a container at the top.
+      // Keys may contain dots themselves, so only the planner's record of the path shows whether the tensor was nested.
       group: Array.isArray(steps) && steps.length > 1 ? textOf(steps[0]) : undefined,
       chunks: new Map(),
     };

@@ -23,7 +23,7 @@ interface RankEntry {
 /** A rank's local tensor, with its place in the device mesh. */
 interface LocalShard extends Replica {
   readonly coordinate: readonly number[];
-  /** Which group of experts it is a part of, if each group is a DTensor of its own. */
+  /** The index of its group of experts, where each group is saved as a DTensor of its own. Otherwise 0. */
   readonly expertGroup: number;
 }
 
@@ -160,8 +160,8 @@ function fragmentOf(
 }
 
 /**
- * VeOmni gives each rank one group of the experts, as a DTensor on a part of the mesh. The rank's place on the axis `ep`
- * of the whole mesh says which.
+ * The index of the group of experts that a rank holds. VeOmni saves each group as a DTensor on a submesh, and the index
+ * is the rank's coordinate on the axis `ep` of the root mesh.
  */
 function expertGroupOf(name: string, mesh: PickleValue | undefined): number {
   const listOf = (value: PickleValue | undefined): PickleValue[] => Array.isArray(value) ? value : [];
@@ -183,8 +183,9 @@ function dimOf(placement: PickleValue): number | undefined {
 }
 
 /**
- * The axes of the mesh that cut `dim` of a tensor, in the order in which they do. That is left to right, unless the
- * tensor says otherwise. FSDP over tensor parallelism says so with a strided shard, which cuts after the axes to its right.
+ * The mesh axes that shard `dim` of a tensor, in the order in which they apply, or `undefined` if that cannot be
+ * determined. The default is left to right. `shard_order` overrides it, and so does `_StridedShard`, which FSDP uses on
+ * top of tensor parallelism and which applies after the axes to its right.
  */
 function cuttingOrder(
   spec: PickleValue,
@@ -205,7 +206,8 @@ function cuttingOrder(
     const factor = isStrided(axis)
       ? attribute(placements[axis], "split_factor") ?? attribute(placements[axis], "_split_factor")
       : 1;
-    // Its split factor is the number of parts that the earlier cuts have made.
+    // The split factor is the number of parts that the earlier axes make, which gives this axis's position in the
+    // order.
     let place = 0;
     let parts = 1;
     while (parts !== factor) {

@@ -1,4 +1,4 @@
-// The files of a distributed checkpoint each look like a checkpoint. Taking one would give a part of the model.
+// Refuses a single file of a distributed checkpoint. It looks like a checkpoint, but holds only a part of the model.
 import type { Steps } from "../../engine/steps.ts";
 import { lastStepOf } from "../../format/file_kinds.ts";
 import { partOfCheckpoint, unsupported } from "../faults.ts";
@@ -48,7 +48,8 @@ export function* checkIsWhole(
   if (Number(settings.get("mp_world_size")) > 1) {
     throw unsupported(`it is one model-parallel rank of a DeepSpeed checkpoint, ${CANNOT_JOIN}`);
   }
-  // Stages 1 and 2 keep a copy of the module here, and some publishers ship just that file.
+  // ZeRO stages 1 and 2 keep a copy of the weights in this file. Some publishers ship only that, so it is refused only
+  // if the optimizer states, which have the master weights, lie beside it.
   if (select === undefined && (yield* namesBeside()).some((name) => name.endsWith("_optim_states.pt"))) {
     const fault = partOfCheckpoint("one file of a DeepSpeed ZeRO checkpoint, whose master weights are in the others");
     fault.message +=

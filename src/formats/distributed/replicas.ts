@@ -13,7 +13,7 @@ export interface Replica {
 
 const COMPARED_BYTES = 2 ** 20;
 
-/** Why `replicas` cannot stand for one tensor, if they differ. */
+/** If `replicas` are not all equal, an unsupported tensor that names two files which differ. */
 export function differenceAmong([first, ...rest]: readonly Replica[]): UnsupportedTensor | undefined {
   const odd = rest.find(({ array }) => !areEqual(first.array, array));
   return odd && {
@@ -22,7 +22,7 @@ export function differenceAmong([first, ...rest]: readonly Replica[]): Unsupport
   };
 }
 
-/** Equal checksums spare the reading. Unequal ones settle nothing, since a storage may hold more than the tensor. */
+/** Equal CRCs avoid reading the data. Different ones prove nothing, since a storage may hold more than this tensor. */
 function areEqual(left: StoredArray, right: StoredArray): boolean {
   const layoutOf = ({ dtype, shape, strides }: StoredArray): string => `${dtype} ${shape} ${strides}`;
   if (left.shape.includes(0) && right.shape.includes(0)) return true;

@@ -18,7 +18,7 @@ const MODEL_NAME = /_model_states\.pt$/;
 const STAGE_3_MODEL_NAME = /^zero_pp_rank_(\d+)_mp_rank_00_model_states\.pt$/;
 const SHARED_MODEL_NAME = "mp_rank_00_model_states.pt";
 
-/** One rank's file, or a part of what it holds. */
+/** A value in one rank's pickle, with the file that it comes from and that file's name. */
 interface RankState {
   readonly name: string;
   readonly file: TorchFile;
@@ -149,7 +149,7 @@ class FlatBuffer {
     this.length = this.#leaves.reduce((sum, { shape }) => sum + elementCount(shape), 0);
   }
 
-  /** Up to `count` elements from `first` on. */
+  /** The byte ranges of up to `count` elements, starting at the element `first`. */
   runs(first: number, count: number): Bytes<Source>[] {
     return this.#leaves.flatMap((leaf) => {
       const length = elementCount(leaf.shape);
@@ -182,7 +182,7 @@ function checkUsed(used: number, held: number, where: string): void {
   if (used !== held) throw corrupt(`its parameters take ${used} values, but ${where} holds ${held}`);
 }
 
-/** Stages 1 and 2: the ranks' partitions of a group, end to end, are its parameters, end to end. */
+/** Stages 1 and 2: concatenating the ranks' partitions of a group gives that group's parameters, one after another. */
 function flattenedOf(groups: readonly Shapes[], optimizers: readonly RankState[]): [string, CheckpointTensor][] {
   const partitions = optimizers.map((state) => itemsOf(within(state, "single_partition_of_fp32_groups")));
   const odd = partitions.findIndex(({ length }) => length !== groups.length);
@@ -207,7 +207,10 @@ function flattenedOf(groups: readonly Shapes[], optimizers: readonly RankState[]
   });
 }
 
-/** Every rank has an equal share of the parameter, from `offset` on. The last shares end in padding. */
+/**
+ * A parameter that is split equally over the ranks. Each share starts at `offset` in that rank's buffer, and the last
+ * ones may end in padding.
+ */
 function partitionedParameter(
   name: string,
   shape: readonly number[],
@@ -223,7 +226,7 @@ function partitionedParameter(
   );
 }
 
-/** Stage 3: each rank has its shares of all parameters, end to end. */
+/** Stage 3: each rank's buffer holds its share of every parameter, one after another. */
 function partitionedOf(shapes: Shapes, optimizers: readonly RankState[]): [string, CheckpointTensor][] {
   const flats = optimizers.map((state) => new FlatBuffer(itemsOf(within(state, "fp32_flat_groups"))));
   const shares = shapes.map(([, shape]) => Math.ceil(elementCount(shape) / flats.length));
@@ -237,6 +240,7 @@ function partitionedOf(shapes: Shapes, optimizers: readonly RankState[]): [strin
   });
 }
 
+/** Parameters that were not trained have no optimizer state, and lie in the model states. */
 function frozenOf(models: readonly RankState[], isStage3: boolean): [string, CheckpointTensor][] {
   const shapes = shapesOf(within(models[0], "frozen_param_shapes").value);
   if (shapes.length * models.length > LIMITS.fragments) throw overLimit("parts of tensors", LIMITS.fragments);

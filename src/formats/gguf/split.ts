@@ -9,7 +9,7 @@ import { containerOfGguf, GGUF_MAGIC, listGguf } from "./gguf.ts";
 
 const PART_NAME = /-(\d{5})-of-(\d{5})\.gguf$/;
 
-/** The names of all parts of the model that `name` is a part of. Empty if it is none. */
+/** If `name` is one part of a split model, the names of all its parts. Otherwise empty. */
 export function ggufPartsOf(name: string): string[] {
   const [, , count] = PART_NAME.exec(name) ?? [];
   return Array.from(
@@ -26,7 +26,7 @@ export function checkNotSplit({ gguf }: Container, path: string): void {
   }
 }
 
-/** The parts, which are opened by the name of any of them. */
+/** A split model. Naming any of its parts opens all of them. */
 export const GGUF_PARTS: FileSet<Container> = {
   kind: "set",
   filesAmong: ([name]) => ggufPartsOf(name),

@@ -53,7 +53,7 @@ const BLOCKED:
     [41, "Q1_0", 128, 18],
   ];
 
-/** By the number that a file gives. */
+/** The types, by their ID in a GGUF file. */
 export const GGML_TYPES: ReadonlyMap<number, GgmlType> = new Map<number, GgmlType>([
   ...PLAIN.map(([id, dtype, blockBytes]) => [id, { name: dtype, dtype, blockValues: 1, blockBytes }] as const),
   ...BLOCKED.map(([id, name, blockValues, blockBytes, decoder]) =>

@@ -28,7 +28,7 @@ function exact(value: bigint): number | bigint {
   return Number.isSafeInteger(Number(value)) ? Number(value) : value;
 }
 
-/** By the number that a file gives. */
+/** The types of values, by their ID in a GGUF file. ID 9 is the array. */
 const TYPES: readonly (GgufValueType | undefined)[] = [
   ["u8", (cursor) => cursor.u8()],
   ["i8", (cursor) => cursor.u8() << 24 >> 24],
@@ -45,7 +45,7 @@ const TYPES: readonly (GgufValueType | undefined)[] = [
   ["f64", (cursor) => fieldOf(cursor, 8).getFloat64(0, true)],
 ];
 
-/** Reads a length and so many bytes of UTF-8. */
+/** Reads a UTF-8 string that is prefixed with its length. */
 export function readString(cursor: Cursor): string {
   const length = cursor.u64();
   if (cursor.position + length > LIMITS.ggufHeaderBytes && cursor.position + length <= cursor.extent.byteLength) {

@@ -7,7 +7,7 @@ import type { FileFormat } from "../format.ts";
 import { listPickles, type PickleCollector, readPlainPickle } from "../pytorch/plain_pickle.ts";
 import { NPY_MAGIC, readNpy } from "./numpy.ts";
 
-/** One array. An `.npz` starts as any zip archive does, so the row for those calls `readNpz`. */
+/** A `.npy` file. An `.npz` has the signature of any zip archive, so `ARCHIVE` detects it and calls `readNpz`. */
 export const NPY: FileFormat = {
   kind: "file",
   name: "a NumPy array",

@@ -31,7 +31,7 @@ const latin1Lengths = new WeakMap<PickledBytes, number>();
 /** The dtype of a NumPy type code such as `<f4`. */
 function dtypeOf(descr: string): Dtype | UnsupportedTensor {
   const extended = /ml_dtypes\.(?:\w+\.)*(\w+)$/.exec(descr)?.[1];
-  // PyTorch has the same names for those that it has too.
+  // ml_dtypes and PyTorch use the same names for the types that both have.
   if (extended) return TORCH_TYPES.get(`torch.${extended}`)?.dtype ?? unsupportedDtype(`ml_dtypes' ${extended}`);
   const [, kind = "", size] = /^[<>|=]?(.)(\d*)/.exec(descr) ?? [];
   const bits = 8 * Number(size);
@@ -81,7 +81,7 @@ export function readNpy(file: Extent): { array: CheckpointTensor; pickled: Exten
   };
 }
 
-/** The array that `call` would rebuild, if it is one of NumPy's ways to. */
+/** The array that a pickled call would rebuild, or `undefined` if it is not one of NumPy's array constructors. */
 export function pickledArray({ name, args, state }: PickleCall, unpacker: Unpacker): CheckpointTensor | undefined {
   if (!name.startsWith("numpy.")) return undefined;
   const read = (data: PickleValue | undefined) => (byteLength: number) => pickledBytes(data, unpacker, byteLength);
@@ -90,7 +90,7 @@ export function pickledArray({ name, args, state }: PickleCall, unpacker: Unpack
     const [data, dtype, pickledShape, order, axes] = args;
     const shape = toSizes(pickledShape);
     if (textOf(order) !== "K") return arrayOf(descrOf(dtype), layoutOf(shape, textOf(order) === "F"), read(data));
-    // The shape is given as it lies in memory, with the transposition that gives the array.
+    // With the order "K", the shape is in memory order, and `axes` is the transposition that gives the array.
     const permutation = toSizes(axes);
     const inverse = shape.map((_, axis) => permutation.indexOf(axis));
     if (permutation.length !== shape.length || inverse.includes(-1)) {
@@ -104,7 +104,7 @@ export function pickledArray({ name, args, state }: PickleCall, unpacker: Unpack
   return arrayOf(descrOf(dtype), layoutOf(toSizes(shape), Boolean(isFortran)), read(data));
 }
 
-/** The items of a NumPy array of Python objects, if `value` is one. A lone item has no axis. */
+/** The items of `value`, if it is a NumPy array of Python objects. `isLone` is set for a zero-dimensional one. */
 export function objectsIn(value: PickleValue): { items: readonly PickleValue[]; isLone: boolean } | undefined {
   if (
     !(value instanceof PickleCall) || !Array.isArray(value.state) || !value.name.endsWith(".multiarray._reconstruct")
@@ -122,7 +122,10 @@ function descrOf(dtype: PickleValue | undefined): string {
   return (order?.[0] ?? "") + ((textOf(dtype.args[0]) ?? nameOf(dtype.args[0]))?.slice(0, 64) ?? "?");
 }
 
-/** Bytes in any of the ways that the protocols spell them. Knowing `byteLength` spares a pass over a long text. */
+/**
+ * The content of a pickled `bytes`. Protocol 2 stores it as text with one character per byte, and passing `byteLength`
+ * then avoids decoding the text just to measure it.
+ */
 export function pickledBytes(value: PickleValue | undefined, unpacker: Unpacker, byteLength?: number): Extent {
   if (value instanceof PickledBytes) return value.extent;
   if (value instanceof PickleCall && /^builtins\.(bytes|bytearray)$/.test(value.name) && value.args.length === 0) {
@@ -150,7 +153,7 @@ function latin1LengthOf(text: PickledBytes): number {
   return latin1Lengths.get(text)!;
 }
 
-/** Decodes in steps, because a string cannot be as long as an array. */
+/** Turns UTF-8 text into one byte per character. It works in steps, because the data may exceed the longest string. */
 function toLatin1(utf8: Extent): Uint8Array {
   const bytes = new Uint8Array(utf8.byteLength);
   const decoder = new TextDecoder();

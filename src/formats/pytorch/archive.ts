@@ -18,7 +18,7 @@ import { documentOf, type PickleDocument } from "./torch_storage.ts";
 import type { PickleContext } from "./torch_tensor.ts";
 import { needOfTorch } from "./weights_only.ts";
 
-/** A file of `torch.save`, with its pickle as it is. */
+/** A file of `torch.save` whose pickle has been parsed, but not searched for tensors. */
 export interface TorchFile {
   readonly context: PickleContext;
   readonly members: ReadonlyMap<string, ZipMember>;
@@ -84,7 +84,7 @@ function readArchive(file: Extent, collector: PickleCollector): void {
   const isScript = members.has(`${folder}constants.pkl`);
   const read = ["data", ...isScript ? ["constants"] : []];
   const readNames = read.map((stem) => `${folder}${stem}.pkl`);
-  // What is acted on now is checked now: damage there would give a misleading error, or wrong names.
+  // Check the CRCs of the members that are parsed here. Damage in them would give a misleading error, or wrong names.
   const needed = new Map(members.entries().filter(([name, member]) => readNames.includes(name) || member === order));
   prefetch(file, () => needed.values());
   for (const _ of checkMembers(needed));

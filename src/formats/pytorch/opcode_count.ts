@@ -1,8 +1,11 @@
-// Values take a hundred times the memory of their opcodes. So a long pickle is measured before they are built.
+// Counts the opcodes of a pickle without building its values. Those take about a hundred times the memory of their
+// opcodes, so a pickle that is over the limit must be refused before they are built.
 import { Fault } from "../../format/errors.ts";
 import { Cursor } from "../extent.ts";
 
-/** The opcodes that have an argument: so many bytes, so many lines, or a length field of so many bytes and then the data. */
+/**
+ * The opcodes that have an argument. It is `size` bytes, `size` lines, or a length field of `size` bytes and its data.
+ */
 const ARGUMENTS: readonly (readonly [opcodes: string, kind: "bytes" | "lines" | "counted", size: number])[] = [
   ["\x80Kqh\x82", "bytes", 1],
   ["M\x83", "bytes", 2],
@@ -22,13 +25,15 @@ const BY_BYTE = Array.from(
 /** The opcode that ends a pickle. */
 export const STOP = 0x2e;
 
-/** Whether more than `most` opcodes come before the end of the pickle that `from` is in. */
+/**
+ * Whether more than `most` opcodes lie between the cursor `from` and the end of its pickle. The cursor is not moved.
+ */
 export function hasMoreOpcodes(from: Cursor, most: number): boolean {
   if (from.extent.byteLength - from.position <= most) return false;
   try {
     return skipsMore(new Cursor(from.extent, from.position), most);
   } catch (error) {
-    // It is cut off. Reading it finds that too, and what it would have run by then.
+    // The pickle is truncated. Leave that error to the real reader, which also records the globals that come before it.
     if (error instanceof Fault) return false;
     throw error;
   }

@@ -7,40 +7,46 @@ import { corrupt, LIMITS, overLimit } from "../faults.ts";
 import { hasMoreOpcodes, STOP } from "./opcode_count.ts";
 import { Dict, Global, PersistentId, PickleCall, PickledBytes, type PickleValue, textOf } from "./values.ts";
 
-/** What all the pickles of one file use. It is filled as they are read, so it also covers one that fails midway. */
+/**
+ * The globals and opcodes that the pickles of one file use. It is filled during reading, so it is also valid after a
+ * failure.
+ */
 export class PickleUsage {
   readonly globals: Set<string> = new Set();
-  /** The byte values of the opcodes. */
+  /** 1 at the byte value of each opcode that was used. */
   readonly opcodes: Uint8Array = new Uint8Array(256);
   count = 0;
 }
 
-/** One pickle. */
+/** The value that a pickle holds, and its persistent IDs, which refer to data outside it. */
 export interface Pickle {
   readonly root: PickleValue;
   readonly references: readonly PersistentId[];
 }
 
-/** A longer text is an array's data, which protocol 2 spells as text. */
+/** A longer string is left in the file: it is probably the data of an array, which protocol 2 stores as text. */
 const MAX_EAGER_BYTES = 2 ** 12;
 const MAX_INTEGER_BYTES = 2 ** 10;
 const SHARED_TUPLES = 8;
-/** After this many opcodes, the rest of a pickle is counted before it is read. */
+/**
+ * After this many opcodes, the remaining ones are counted, to refuse a pickle over the limit before it fills memory.
+ */
 const UNCOUNTED_OPCODES = 100_000;
 /** Python 2's names for modules, which protocols 0 to 2 still write. */
 const MODULES: ReadonlyMap<string, string> = new Map([["__builtin__", "builtins"], ["copy_reg", "copyreg"]]);
 const ESCAPES: Readonly<Record<string, string | undefined>> = { n: "\n", r: "\r", t: "\t" };
 const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
 
+/** The stack and the memo of Python's unpickler. Its methods throw a `Fault`. */
 class PickleMachine {
   readonly input: Cursor;
   readonly usage: PickleUsage;
   readonly stack: PickleValue[] = [];
   readonly marks: number[] = [];
-  /** Python numbers the memo in order, and an array takes a fraction of the memory of a map. */
+  /** Python assigns memo keys in order, and an array is far smaller than a map. Other keys go in `sparseMemo`. */
   readonly memo: PickleValue[] = [];
   readonly sparseMemo = new Map<number, PickleValue>();
-  /** The latest tuples of numbers. Tensors repeat their shapes and strides, and then share them. */
+  /** The most recent tuples of integers. Equal ones are shared, since most tensors repeat a shape and its strides. */
   readonly tuples: PickleValue[][] = [];
   readonly references: PersistentId[] = [];
 
@@ -172,7 +178,7 @@ class PickleMachine {
   }
 }
 
-/** What each opcode does, by its byte. A result is pushed. */
+/** The handler of each opcode, by its byte. A result other than `undefined` is pushed on the stack. */
 const OPCODES: Readonly<Record<string, (m: PickleMachine) => PickleValue | undefined>> = {
   "\x80": (m) => { // PROTO
     const protocol = m.input.u8();

@@ -10,7 +10,7 @@ import { documentOf, LEGACY_MAGIC, type PickleDocument, readLegacy } from "./tor
 import { walk } from "./walk.ts";
 import { needOfTorch } from "./weights_only.ts";
 
-/** What the pickles of one file are read with. */
+/** The state that is shared while the pickles of one file are read, and the container that receives their tensors. */
 export interface PickleCollector {
   readonly container: Container;
   readonly unpacker: Unpacker;
@@ -19,7 +19,10 @@ export interface PickleCollector {
   add(document: PickleDocument, prefix?: string): void;
 }
 
-/** Protocols 2 and later start with their number. Protocols 0 and 1 have no signature, so their usual starts stand in. */
+/**
+ * Protocols 2 and later start with their number. Protocols 0 and 1 have no signature, so we match their usual first
+ * opcodes.
+ */
 // deno-lint-ignore no-control-regex
 const START = /^(?:\x80[\x02-\x09]|L\d+L\n|\(+[dl]p\d|[}\]]q[\0\x01]|\(*c[\w.]+\n[\w.]+\n(?:p\d|q[\0\x01]|[()]))/;
 
@@ -58,11 +61,11 @@ export function readPlainPickle(file: Extent, { container, usage, add }: PickleC
     const isLegacy = root === LEGACY_MAGIC && container.format === "pickle";
     if (isLegacy) container.format = "pytorch-legacy";
     const document = isLegacy ? readLegacy(cursor, usage) : documentOf(root, () => undefined);
-    // More pickles may follow, and they would be neither converted nor accounted for.
+    // Refuse trailing bytes: they could be further pickles, which we would neither convert nor audit.
     if (cursor.position < file.byteLength) throw corrupt(`${file.byteLength - cursor.position} bytes follow its end`);
     add(document, prefix);
   } catch (error) {
-    // joblib puts each array's bytes between two opcodes.
+    // joblib writes the raw bytes of each array between two opcodes, so its files look like malformed pickles.
     if (!(error instanceof Fault && usage.globals.values().some((name) => name.includes("joblib.numpy_pickle")))) {
       throw error;
     }

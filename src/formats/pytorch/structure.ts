@@ -13,7 +13,7 @@ import {
   textOf,
 } from "./values.ts";
 
-/** A contained value. One without a key lends its own children to its parent. */
+/** A value inside another. One without a key adds nothing to the path, so its children appear as its parent's. */
 export interface Child {
   readonly key: string | undefined;
   readonly value: PickleValue;
@@ -41,7 +41,7 @@ export function isModule(value: PickleValue): value is PickleCall {
   return value instanceof PickleCall && MODULE_KEYS.every((key) => lookUp(value.state, key) !== undefined);
 }
 
-/** The arguments of a call that could do anything with them. */
+/** The arguments of `value`, if it calls a function whose effect on them we do not know. */
 export function opaqueArguments(value: PickleValue): readonly PickleValue[] {
   const known = !(value instanceof PickleCall) || value.isNew || CONTAINERS.has(value.name) ||
     value.name === "collections.OrderedDict" || objectsIn(value);
@@ -88,7 +88,7 @@ export function childrenOf(value: PickleValue): Child[] {
       MODULE_KEYS.includes(child.key!) ? { ...child, key: undefined } : { ...child, isNonState: true }
     );
   }
-  // A pair of dicts is an object's attributes and its slots.
+  // A state that is a pair holds the object's `__dict__` and its `__slots__`.
   const isPair = Array.isArray(state) && state.length === 2 &&
     state.every((part) => part === null || part instanceof Dict);
   const inner = [args[CONTAINERS.get(name) ?? -1], ...isPair ? state : [state]];
@@ -99,7 +99,7 @@ export function childrenOf(value: PickleValue): Child[] {
   ];
 }
 
-/** A few words on a value that is not a tensor. */
+/** A short description of a value that is not a tensor, for the list of what was left out. */
 export function describeValue(value: PickleValue): string {
   if (typeof value === "string") return quote(value.length > 60 ? `${value.slice(0, 60)}...` : value);
   if (typeof value !== "object" || value === null) return scalarText(value)!;

@@ -9,7 +9,9 @@ export type StateNames = (className: string) => ReadonlySet<string> | undefined;
 const MAX_SOURCE_BYTES = 2 ** 26;
 const DECLARATION = /^class (\S+)\(Module\):\n {2}__parameters__ = \[(.*)\]\n(?: {2}__buffers__ = \[(.*)\])?/gm;
 
-/** Reads the declarations in the source files of an archive, as text. */
+/**
+ * Finds `__parameters__` and `__buffers__` in the source files of an archive. The source is searched, and never run.
+ */
 export function stateNamesIn(members: ReadonlyMap<string, ZipMember>, folder: string): StateNames {
   const files = new Map<ZipMember, Map<string, Set<string>>>();
   return (className) => {

@@ -13,7 +13,7 @@ import { nameOf, PersistentId, type PickleValue, textOf } from "./values.ts";
 /** The first pickle of the legacy format. */
 export const LEGACY_MAGIC = 0x1950a86a20f9469cfc6cn;
 
-/** Bytes that tensors view. */
+/** A PyTorch storage: a flat buffer that one or more tensors are views of. */
 export interface TorchStorage {
   readonly extent: Extent;
   readonly type: TorchType;
@@ -75,13 +75,14 @@ export function readLegacy(cursor: Cursor, usage: PickleUsage): PickleDocument {
   if (!Array.isArray(keys)) throw corrupt("its list of storages is not a list");
   const storages = new Map(references.filter(isStorage).map(describe).map((storage) => [storage.key, storage]));
   const extents = new Map<string, Extent>();
-  const isDistant = isListingOnly(cursor.extent) || previewOf(cursor.extent.source);
+  const isRemote = isListingOnly(cursor.extent) || previewOf(cursor.extent.source);
   for (const key of keys.map((value) => textOf(value) ?? `${typeof value === "number" ? value : ""}`)) {
     const storage = storages.get(key);
     if (!storage) throw corrupt(`nothing refers to the storage ${quote(key)}`);
-    // Each storage starts with its length, which the pickle has too. This format is little-endian whatever wrote it.
-    if (isDistant) cursor.skip(8);
-    const count = isDistant ? toSize(storage.count) : cursor.u64();
+    // Each storage starts with its element count. In a remote file, reading that would cost a request, so the count in
+    // the pickle is used. The format is little-endian on every machine.
+    if (isRemote) cursor.skip(8);
+    const count = isRemote ? toSize(storage.count) : cursor.u64();
     extents.set(key, cursor.skip(count * storage.type.elementBytes));
   }
   return documentOf(root, (key) => extents.get(key));

@@ -1,4 +1,4 @@
-// The calls by which PyTorch rebuilds a tensor, read without making them.
+// Interprets the pickled calls with which PyTorch rebuilds a tensor. None of them is executed.
 import { FACTS } from "../../format/dtype.ts";
 import { quote } from "../../format/text.ts";
 import {
@@ -18,7 +18,7 @@ import { isStorage, LEGACY_MAGIC, type PickleDocument, readLegacy, type TorchSto
 import { TORCH_TYPES } from "./torch_types.ts";
 import { attributeIn, lookUp, nameOf, PickleCall, type PickleValue } from "./values.ts";
 
-/** What finding a tensor needs. */
+/** A parsed pickle, with what is needed to locate the data of its tensors. */
 export interface PickleContext {
   readonly document: PickleDocument;
   readonly unpacker: Unpacker;
@@ -36,7 +36,7 @@ const REFUSED: ReadonlyMap<string, string> = new Map([
   [`${UTILS}nested_tensor`, "a nested tensor"],
   [`${UTILS}meta_tensor_no_storage`, "a meta tensor, which has no data"],
 ]);
-/** Real files wrap a tensor two or three times. A cycle would wrap it for ever. */
+/** Real files wrap a tensor two or three times. The limit stops a cycle of wrappers. */
 const MAX_WRAPPERS = 8;
 
 export function unknownWrapper(name: string): UnsupportedTensor {

@@ -24,7 +24,7 @@ export class PickledBytes {
   }
 }
 
-/** Keys and values in turn. */
+/** A Python dict. `entries` alternates between keys and values. */
 export class Dict {
   readonly entries: PickleValue[];
 
@@ -46,7 +46,7 @@ export class Global {
 export class PickleCall {
   readonly callee: PickleValue;
   readonly args: readonly PickleValue[];
-  // Few calls get these, so they take no room until then.
+  // Few calls have these fields, so they are only declared, and take no memory until they are set.
   /** Set if it only allocates an instance of a class, as for a named tuple. */
   declare readonly isNew?: true;
   declare state?: PickleValue;
@@ -77,7 +77,7 @@ export class PersistentId {
 const MAX_TEXT_BYTES = 2 ** 20;
 const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
 
-// A pickle can refer to one large value a million times, so nothing here is worked out twice.
+// A pickle can refer to one large value a million times, so decoded texts and the indexes of dicts are cached.
 const texts = new WeakMap<PickledBytes, string>();
 const indexes = new WeakMap<Dict | PickleCall, Map<string | undefined, PickleValue>>();
 
@@ -96,7 +96,7 @@ export function nameOf(value: PickleValue | undefined): string | undefined {
   return named instanceof Global ? named.name : undefined;
 }
 
-/** The keys and values, in turn, of a dict or of anything that is filled like one. */
+/** The alternating keys and values of a dict, or of an object that is filled like one. */
 export function entriesOf(value: PickleValue | undefined): readonly PickleValue[] | undefined {
   if (value instanceof Dict) return value.entries;
   if (!(value instanceof PickleCall)) return undefined;
@@ -128,12 +128,12 @@ export function attribute(object: PickleValue | undefined, name: string): Pickle
   return object instanceof PickleCall ? attributeIn(object.state, name) : undefined;
 }
 
-/** The same, from an object's state. */
+/** An attribute in the pickled state of an object, which is a dict or a pair of its dict and its slots. */
 export function attributeIn(state: PickleValue | undefined, name: string): PickleValue | undefined {
   return Array.isArray(state) ? lookUp(state[0], name) ?? lookUp(state[1], name) : lookUp(state, name);
 }
 
-/** The keys and values of a dict. Anything else has none. */
+/** The items of a dict as pairs. Empty for any other value. */
 export function pairsIn(dict: PickleValue | undefined): [PickleValue, PickleValue][] {
   const entries = entriesOf(dict) ?? [];
   return Array.from({ length: entries.length / 2 }, (_, i) => [entries[2 * i], entries[2 * i + 1]]);

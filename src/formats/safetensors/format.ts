@@ -1,4 +1,4 @@
-// safetensors as a row of the table. The format itself is in src/format/.
+// The entry for safetensors in the table of formats. The parser itself is in src/format/.
 import type { Source } from "../../engine/source.ts";
 import { startsAsSafetensors } from "../../format/file_kinds.ts";
 import { type Candidate, readHeader } from "../../format/header_reader.ts";

@@ -1,6 +1,6 @@
 import { nodeProcess } from "../../../ffi/runtime.ts";
 
-/** Up to this much in all, such as the pickle of a checkpoint, is checked sooner than zlib is loaded. */
+/** Until this many bytes have been checked in total, our own loop finishes sooner than `node:zlib` would load. */
 const ZLIB_THRESHOLD_BYTES = 2 ** 18;
 
 let seenBytes = 0;
@@ -19,7 +19,7 @@ export function crc32(bytes: Uint8Array, crc: number): number {
   return native ? native(bytes, crc) : portableCrc32(bytes, crc);
 }
 
-/** Browsers have no call for it. */
+/** CRC-32 in plain JavaScript, since browsers have no API for it. */
 function portableCrc32(bytes: Uint8Array, before: number): number {
   table ??= makeTable();
   const rows = table;

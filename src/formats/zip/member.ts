@@ -18,18 +18,18 @@ const MEMBER_GARBAGE_BYTES = 500;
 
 /** One file of an archive, inflated if need be. */
 export interface ZipMember extends Extent {
-  /** As a signed integer. 0 if it has been checked, or if there is none, since PyTorch can be told to write none. */
+  /** Its CRC-32 as a signed integer. 0 once it has been checked, or if PyTorch was told not to compute one. */
   crc: number;
 }
 
 type NamedMember = readonly [name: string, ZipMember];
 
-/** Shared by all checks: none holds bytes in it across a step. */
+/** One buffer serves all checks, since none of them uses its contents after a `yield`. */
 let checkBuffer: Uint8Array | undefined;
 
-/** A member whose bytes must be waited for checks its own CRC, before a job gets the first of them. */
+/** Makes a member. One in a remote file or a blob verifies its own CRC, before it gives a job any of its bytes. */
 export function zipMemberOf(name: string, { source, byteOffset, byteLength }: Extent, crc: number): ZipMember {
-  // V8 gives any other number than a small integer an object of its own, which counts for 100,000 members.
+  // Convert to small integers, which V8 stores inline. It would allocate each other number, for 100,000 members.
   [byteOffset, byteLength, crc] = [Math.trunc(byteOffset), Math.trunc(byteLength), crc | 0];
   if (crc === 0 || !previewOf(source)) return { source, byteOffset, byteLength, crc };
   const inner = source as ByteSource;
@@ -75,7 +75,7 @@ function fitsInOneRead(next: ZipMember, first: ZipMember, last: ZipMember): bool
     endOf(next) - first.byteOffset <= CHECK_BYTES && !previewOf(next.source);
 }
 
-/** Checks one member, or several that take one step together. */
+/** Checks one member of any size, or several small neighbours with a single read. */
 function* checkRun(run: readonly NamedMember[]): Generator<number> {
   const { source, byteOffset } = run[0][1];
   const end = endOf(run.at(-1)![1]);
@@ -112,7 +112,7 @@ export function inflateMethod(name: string, byteLength: number): UnpackMethod {
     unpackSync(packed) {
       const input = bytesOf(packed);
       try {
-        // One chunk of the right size spares a second copy.
+        // With one chunk that fits the whole result, zlib does not have to concatenate chunks.
         const room = { maxOutputLength: byteLength + 1, chunkSize: Math.max(64, byteLength + 1) };
         const bytes = zlib()!.inflateRawSync(input, room);
         if (bytes.length === byteLength) return bytes;
@@ -124,7 +124,7 @@ export function inflateMethod(name: string, byteLength: number): UnpackMethod {
     async unpackAsync(packed) {
       const bytes = new Uint8Array(byteLength);
       let length = 0;
-      // `set` throws at the first byte too many.
+      // `set` throws as soon as the output exceeds the stated size, which stops a zip bomb.
       const filling = new WritableStream<Uint8Array>({
         write(chunk): void {
           bytes.set(chunk, length);

@@ -4,19 +4,19 @@ import { readFrom } from "../../tensor/read.ts";
 import { type Extent, extentOf } from "../extent.ts";
 import { previewOf } from "../preview.ts";
 
-/** Unpacked extents are kept up to this size, and the latest one whatever its size. */
+/** The size of the cache of unpacked bytes. The most recent entry is kept even if it is larger. */
 const CACHE_BYTES = 2 ** 25;
 
-/** How to unpack some bytes. */
+/** How to decompress or decode some bytes of a file. */
 export interface UnpackMethod {
-  /** The size of the result, which both ways must give. */
+  /** The size of the unpacked bytes. */
   readonly byteLength: number;
   unpackSync(packed: Extent): Uint8Array;
   /** Used for fetched bytes if it is there. Those may be read in a browser, where `unpackSync` may not work. */
   unpackAsync?(packed: Uint8Array<ArrayBuffer>): Promise<Uint8Array>;
 }
 
-/** Makes extents whose bytes must be unpacked from a file first, and keeps the latest of those bytes. */
+/** Makes extents that are unpacked from a file on demand, and caches the most recent results. */
 export class Unpacker {
   readonly #cache = new Cache<UnpackMethod, Uint8Array>(CACHE_BYTES);
   readonly #pending = new Cache<UnpackMethod, Promise<Uint8Array>>(CACHE_BYTES);

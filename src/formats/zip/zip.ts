@@ -1,4 +1,4 @@
-// Zip, with its 64-bit extension. Libraries for it copy members out, and we need to know where they lie.
+// A reader for zip and zip64. Zip libraries copy members out, but we need their offsets, to read tensors in place.
 import { Fault } from "../../format/errors.ts";
 import { quote } from "../../format/text.ts";
 import { bytesOf, Cursor, type Extent, isListingOnly, partOf, prefetch, startOf } from "../extent.ts";
@@ -32,7 +32,7 @@ const decoder = new TextDecoder();
 export function readZip(file: Extent, unpacker: Unpacker): Map<string, ZipMember> {
   const { start, count } = findDirectory(file);
   const directory = new Cursor(file, start);
-  // Reading ahead pays only where the members are small, and so their headers close together.
+  // Buffer the reads of local headers only if the members are small, so that one read covers several headers.
   const isSparse = previewOf(file.source) || file.byteLength / count > SMALL_MEMBER_BYTES;
   const locals = new Cursor(file, 0, isSparse ? LOCAL_HEADER_BYTES : undefined);
   prefetch(file, function* () {
@@ -57,7 +57,7 @@ export function readZip(file: Extent, unpacker: Unpacker): Map<string, ZipMember
       );
     }
 
-    // Finding where a storage starts would take a request of its own, and listing does not need it.
+    // In a remote file, reading a storage's local header costs a request, and listing the tensors does not need it.
     const isSkipped = isListingOnly(file) && STORAGE_NAME.test(name);
     const packed = partOf(file, isSkipped ? headerOffset : dataOffsetOf(name, locals, headerOffset), packedLength);
     packedBytes += packedLength;
@@ -76,7 +76,7 @@ export function readZip(file: Extent, unpacker: Unpacker): Map<string, ZipMember
   return members;
 }
 
-/** The parts that it takes to list an archive of a few members, all but one of which are small. */
+/** The start and the end of an archive, which are enough to list one that holds a single tensor. */
 export function endsOf(file: Extent): Extent[] {
   return [startOf(file, 2 ** 12), partOf(file, Math.max(0, file.byteLength - TAIL_BYTES))];
 }
@@ -110,7 +110,10 @@ function findDirectory(file: Extent): { start: number; count: number } {
   return { start: cursor.u64(), count };
 }
 
-/** Offsets count from the start of an archive. If they fall short of its real end, another archive comes first. */
+/**
+ * Throws if the file is several archives in a row. Offsets count from the start of the last one, so its end record then
+ * lies further into the file than it claims.
+ */
 function checkIsOneArchive(file: Extent, claimedEnd: number, actualEnd: number): void {
   if (claimedEnd >= actualEnd || new Cursor(file, actualEnd - claimedEnd).u32() !== LOCAL_HEADER) return;
   throw partOfCheckpoint(

@@ -6,17 +6,22 @@ import { exists } from "../../io/files/system_error.ts";
 import type { Catalog } from "../../model/catalog.ts";
 import { CONFIG_NAME, MAX_CONFIG_BYTES } from "../../quantized/settings.ts";
 
-/** Where verl puts the configuration and the tokenizer, from the folder of a checkpoint or from that of its step. */
+/**
+ * The subfolders in which verl puts the configuration and the tokenizer, relative to a checkpoint or to its training
+ * step.
+ */
 export const NESTED_HOMES: readonly string[] = ["huggingface/", "actor/huggingface/", "actor/"];
 
-/** A JSON file of a model that is there but cannot be parsed. Taking it for absent would give a wrong result, or wrong advice. */
+/**
+ * A model's JSON file exists but cannot be parsed. Treating it as absent would give a wrong result, or wrong advice.
+ */
 export class UnreadableConfigError extends TensorfileError {
   constructor(path: string, reason: string) {
     super("unsupported-job", `Cannot read ${quote(path)}: ${reason}. Correct it, or download it again.`, { path });
   }
 }
 
-/** The members of the JSON file at `path`, whose text this is. Throws an `UnreadableConfigError`. */
+/** Parses the `text` of a configuration into its top-level members. `path` is for the `UnreadableConfigError`. */
 export function parseConfig(text: string, path: string): Map<string, unknown> {
   let parsed: unknown;
   try {
@@ -28,7 +33,7 @@ export function parseConfig(text: string, path: string): Map<string, unknown> {
   return membersOf(parsed);
 }
 
-/** The members of a configuration that a job can do without. One that is no JSON has none. */
+/** Parses an optional configuration. Text that is not valid JSON gives an empty map. */
 export function configOf(text: string): Map<string, unknown> {
   try {
     return parseConfig(text, "");
@@ -47,7 +52,10 @@ export function folderBeside({ home, path, files }: Catalog): string | undefined
   return home?.address.replace(/\/?$/, "/") ?? (files.provenance?.path ?? path)?.replace(/[^/\\]*$/, "");
 }
 
-/** The JSON file `name` in the folder of a model, on a disk or the web. It has no members if it is not there, and throws if it cannot be parsed. */
+/**
+ * Reads the JSON file `name` in a model's folder, on a disk or the web. Gives an empty map if the file is absent, and
+ * throws if it cannot be parsed.
+ */
 export async function readBeside(
   catalog: Catalog,
   name: string,
@@ -66,7 +74,7 @@ export async function readBeside(
   return parseConfig(new TextDecoder().decode(bytes), path);
 }
 
-/** The configuration of a model. It has no members if there is none. */
+/** Reads a model's `config.json`. Gives an empty map if there is none. */
 export async function readConfig(catalog: Catalog, signal?: AbortSignal): Promise<Map<string, unknown>> {
   for (const start of ["", ...catalog.files.isCheckpoint ? NESTED_HOMES : []]) {
     const config = await readBeside(catalog, start + CONFIG_NAME, signal);

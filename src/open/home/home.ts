@@ -16,7 +16,7 @@ import { isOnWeb, NESTED_HOMES } from "./beside.ts";
 export async function homeOf({ home: folder, files }: Catalog, signal?: AbortSignal): Promise<Home | undefined> {
   const listed = folder && await listHome(folder.address, files, signal);
   if (!folder || !listed) return undefined;
-  // An amendment goes on adding to it as files are located.
+  // The stack outlives this call, because amendments add temporary files to it whenever a file is located.
   const stack = new DisposableStack();
   let home = innerHomeOf(stack.use(listed));
   try {
@@ -28,12 +28,13 @@ export async function homeOf({ home: folder, files }: Catalog, signal?: AbortSig
   }
 }
 
-/** Lists a folder by its path or its URL. A plain web server lists none. */
+/** Lists a folder by its path or its URL. Gives `undefined` for a web server other than the Hub. */
 export async function listHome(folder: string, files: ModelFiles, signal?: AbortSignal): Promise<Home | undefined> {
   if (!isOnWeb(folder)) return homeOnDisk(resolve(folder));
   return await (await import("./remote_home.ts")).homeOnWeb(folder, files, signal);
 }
 
+/** If the configuration is only in one of `NESTED_HOMES`, that subfolder takes the place of the whole. */
 function innerHomeOf(home: Home): Home {
   const start = ["", ...NESTED_HOMES].find((start) => home.files.some(({ name }) => name === start + CONFIG_NAME));
   if (!start) return home;
@@ -53,7 +54,7 @@ function homeOnDisk(folder: string): Home {
   return { root: folder, files, [Symbol.dispose]() {} };
 }
 
-/** The real path of a file in `folder`, or why it must stay behind. */
+/** The real path of a file in `folder`, or the reason why it must not be copied. */
 function locateOnDisk(name: string, path: string, folder: string): string | LeftBehind {
   if (!exists(path)) return { name, reason: "a link that leads nowhere" };
   const real = realpathSync(path);
@@ -63,7 +64,7 @@ function locateOnDisk(name: string, path: string, folder: string): string | Left
   return statSync(real).isFile() ? real : { name, reason: "not a regular file" };
 }
 
-/** The text of a small file of the folder, or an empty one if it has none that can be read. */
+/** The text of a small file in the folder. Empty if the file is absent or cannot be read. */
 export async function textIn({ files }: Home, name: string): Promise<string> {
   const path = await files.find((file) => file.name === name)?.locate();
   return new TextDecoder().decode(typeof path === "string" ? readWhole(path, MAX_CONFIG_BYTES) : undefined);

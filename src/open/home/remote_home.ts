@@ -27,7 +27,7 @@ export async function homeOnWeb(
   return { files, [Symbol.dispose]: () => copies[Symbol.dispose]() };
 }
 
-/** A configuration by its address, unless it is absent or forbidden. */
+/** Downloads a configuration. Gives `undefined` if the server says that it is absent or forbidden. */
 export async function readOnWeb(
   url: string,
   { webOptions = {} }: ModelFiles,

@@ -15,7 +15,7 @@ import { examine, type Loading } from "./examine.ts";
 import { type Finding, findingsOf, orphansAmong } from "./numbers.ts";
 import type { Origin } from "./origin.ts";
 
-/** What a policy can let pass. Allowing `pickle` allows `weights-only` too. */
+/** The values of the option `allow`. Allowing `pickle` allows `weights-only` too. */
 export const ALLOWANCES: readonly string[] = ["weights-only", "pickle", "code", "unknown", "non-finite"];
 
 const ALWAYS_ALLOWED = ["tensor-data", "document", "zeros", "empty", "unchecked"];
@@ -32,9 +32,14 @@ const AUDIT_OPTIONS: Known<AuditOptions> = {
 
 /** Options of {@linkcode audit}. */
 export interface AuditOptions extends JobOptions, Pick<VerifyFilesOptions, "signature" | "onlyWeights"> {
-  /** Files and folders not to examine, by their paths in the folder or by patterns. A key must still cover what a loader could use. */
+  /**
+   * Files and folders to skip, as paths in the folder or as patterns. With `key`, the signature must still cover any of
+   * them that a loader could use.
+   */
   readonly ignore?: readonly string[];
-  /** Which of `weights-only`, `pickle`, `code`, `unknown` and `non-finite` do not fail the audit. By default, all do. */
+  /**
+   * Which of `weights-only`, `pickle`, `code`, `unknown` and `non-finite` to accept. By default, each fails the audit.
+   */
   readonly allow?: readonly string[];
   /** Looks at the values of quantized weights, and not at their codes. One that cannot be decoded is then unusable. */
   readonly dequantize?: boolean;
@@ -44,7 +49,10 @@ export interface AuditOptions extends JobOptions, Pick<VerifyFilesOptions, "sign
   readonly key?: Key;
 }
 
-/** Four separate answers about a delivery. None of them says that a model is safe, or that it behaves well. */
+/**
+ * What an audit has found about a delivery: the file or folder that was audited. It answers four separate questions,
+ * and none of the answers says that a model is safe, or that it behaves well.
+ */
 export interface Audit {
   /** What a loader must do, for each file. */
   readonly loading: readonly (Loading & { readonly path: string })[];

@@ -10,7 +10,10 @@ import type { Origin } from "./origin.ts";
 
 const LINE = /^\\?(?:([0-9a-f]{64})(?:[ \t]+\*?(.+))?|SHA2?-?256 ?\((.+)\) ?= ?([0-9a-f]{64}))$/i;
 
-/** Checks the list at `path` against `files`, which are the only paths that it can lead to. `known` has digests by path. */
+/**
+ * Checks the list at `path`. Its names can refer only to paths in `files`. `known` has the digests that were already
+ * computed, by path.
+ */
 export async function checkList(
   { path, text = "" }: { path: string; text?: string },
   { files, known }: { files: ReadonlySet<string>; known: ReadonlyMap<string, string> },
@@ -30,7 +33,7 @@ export async function checkList(
   }
 
   const claims = rows.map((row) => {
-    // A digest alone is for the file that the list is named after.
+    // A digest without a name is for the file that the list is named after, as in `model.bin.sha256`.
     const name = row![2] ?? row![3] ?? basename(path).replace(CHECKSUMS_NAME, "");
     return { name, digest: (row![1] ?? row![4]).toLowerCase(), file: fileFor(name, dirname(path), files) };
   }).filter(({ file }) => file !== path);
@@ -53,7 +56,10 @@ export async function checkList(
   }
 }
 
-/** A list that was made from another folder has more steps at the front of each name. */
+/**
+ * The file that `name` refers to. Leading folders are dropped until one matches, since the list may have been made from
+ * a parent folder.
+ */
 function fileFor(name: string, folder: string, files: ReadonlySet<string>): string | undefined {
   const steps = name.split(/[/\\]/).filter((step) => step !== "." && step !== "").slice(-32);
   return steps.map((_, i) => steps.slice(i).reduce((path, step) => within(path, step), folder)).find((path) =>

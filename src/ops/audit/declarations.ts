@@ -1,4 +1,4 @@
-// What a delivery says of itself. None of it is verified.
+// The licences and base models that the audited files declare. None of this is verified.
 import { basename, dirname } from "node:path";
 import { isAdapter, PEFT_CONFIG } from "../../architectures/adapters.ts";
 import { membersOf } from "../../format/json.ts";
@@ -28,7 +28,7 @@ function fromMetadata(path: string, { model }: FileReport, wanted: (key: string)
   }));
 }
 
-/** The licences that a file declares or is. */
+/** The licences in a licence file, a model card, or a model's metadata. */
 export function licencesOf(path: string, report: FileReport): Declaration[] {
   const name = basename(path);
   const { text = "" } = report;
@@ -47,7 +47,7 @@ export function licencesOf(path: string, report: FileReport): Declaration[] {
   })).filter(({ value }) => value !== "");
 }
 
-/** Says so if a file is an adapter or its configuration, with the base that it names. */
+/** A note if the file is an adapter or an adapter's configuration, with the base model that it names. */
 export function adapterNotesOf(path: string, { model, text }: FileReport): string[] {
   const isPeft = basename(path) === PEFT_CONFIG;
   if (!isPeft && !(model && isAdapter([...model.keys()], path) && !exists(within(dirname(path), PEFT_CONFIG)))) {

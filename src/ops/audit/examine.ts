@@ -26,7 +26,7 @@ import { openOnDisk } from "../../open/disk.ts";
 import { open } from "../../open/open.ts";
 import { plainFileOf } from "./plain_files.ts";
 
-/** The answer for one file. */
+/** What loading one file takes. */
 export interface Loading extends LoaderNeed {
   /** Every global that its pickles name. */
   readonly globals?: readonly string[];
@@ -34,16 +34,16 @@ export interface Loading extends LoaderNeed {
   readonly globalsBeyond?: readonly string[];
 }
 
-/** A file's answer, with what the other questions need of it. */
+/** What examining one file has found, for the other checks of the audit to use. */
 export interface FileReport {
   readonly loading: Loading;
   /** Its tensors, for the caller to close. */
   readonly model?: Model;
-  /** The tensors that it holds and `model` lacks. */
+  /** The tensors of the file that `model` lacks, because they cannot be represented. */
   readonly unread?: readonly string[];
   /** Its content, if it is a text. */
   readonly text?: string;
-  /** Why its weights cannot be had, if they cannot. */
+  /** Why its weights cannot be read, if it is damaged. */
   readonly damage?: string;
 }
 
@@ -54,7 +54,10 @@ export const AUDIT_OPEN_OPTIONS = { formats: FORMATS, asStored: true, mmap: fals
 /** Keys by which transformers' configurations ask for code to be imported. */
 const CODE_KEYS = ["auto_map", "custom_pipelines"];
 
-/** Examines a file by its content. Whatever cannot be read to its end is `unknown`. It `isData` if a model names it as that. */
+/**
+ * Classifies a file by its content. One that cannot be read to its end is `unknown`. `isData` is set if a model names
+ * the file as its external data.
+ */
 export function examine(path: string, { dequantize, isData }: { dequantize?: boolean; isData: boolean }): FileReport {
   let file: OpenFile | undefined;
   try {
@@ -97,7 +100,7 @@ function unreadable(error: unknown, usage: PickleUsage): FileReport {
   return { loading: { need: "unknown", detail: error.message, ...globalsOf(usage) }, damage: error.message };
 }
 
-/** Notes what the pickles in `extent` use, as far as they can be read. */
+/** Records in `usage` what the pickles in `extent` use, up to the first error. */
 function scanPickles(extent: Extent, usage: PickleUsage): void {
   try {
     for (const cursor = new Cursor(extent); cursor.position < extent.byteLength;) readPickle(cursor, usage);
@@ -116,7 +119,7 @@ function examineCheckpoint(
   try {
     const parts = format.split?.filesAmong([basename(path)]) ?? [];
     if (parts.indexOf(basename(path)) > 0) {
-      // The first part stands for the model, and names any that is missing.
+      // A split model is examined through its first part, which also reports any other that is missing.
       if (!exists(within(dirname(path), parts[0]))) throw missingFiles([parts[0]]);
       return { loading: format.loaderNeed(format.split!.read(extent, basename(path)) as Container, usage) };
     }
@@ -136,13 +139,16 @@ function examineCheckpoint(
     return { loading: { ...format.loaderNeed(container, usage), ...globalsOf(usage) }, model, unread };
   } catch (error) {
     model?.close();
-    // What follows a first pickle is run by a loader that reads on.
+    // A loader may go on to run pickles that follow the first, so report their globals too.
     if (!headOf(extent, 2).startsWith("PK")) scanPickles(extent, usage);
     return unreadable(error, usage);
   }
 }
 
-/** A pickle needs no signature, so a text or even a valid safetensors file can be one too. By chance, none makes a call. */
+/**
+ * Reports a file that would call a global if it were unpickled. A pickle needs no signature, so a text or even a valid
+ * safetensors file can be one too. An ordinary file may parse as a few opcodes, but not as a call of a named global.
+ */
 function examineAsPickle(extent: Extent): FileReport | undefined {
   const usage = new PickleUsage();
   scanPickles(extent, usage);
@@ -183,7 +189,7 @@ function examineOther(name: string, extent: Extent): FileReport {
 function needOfText(name: string, text: string): Loading {
   let key: string | undefined;
   if (/\.json$/i.test(name)) {
-    // In a vocabulary, a key like these has a number as its value.
+    // A vocabulary may have these keys as tokens, but their values are then numbers.
     parsePythonJson(text, (found, value) => {
       if (CODE_KEYS.includes(found) && typeof value === "object" && value !== null) key = found;
       return value;

@@ -12,7 +12,7 @@ import { decodedNameOf } from "../../quantized/names.ts";
 import { statistics } from "../statistics.ts";
 import { AUDIT_OPEN_OPTIONS, type FileReport } from "./examine.ts";
 
-/** Something about the numbers. */
+/** A problem with the values in one file, or a remark on them. */
 export interface Finding {
   /** The file. */
   readonly path: string;
@@ -24,7 +24,10 @@ export interface Finding {
   readonly tensors?: readonly string[];
 }
 
-/** ZeRO stage 3 leaves such tensors empty when a model is saved without gathering it. A placeholder buffer may be empty. */
+/**
+ * Names of parameters. ZeRO stage 3 saves these empty if the model was not gathered first, which makes it unusable.
+ * Other tensors, such as placeholder buffers, may be empty.
+ */
 const PARAMETER_NAME = /(?:^|[._])(?:weight|kernel|embeddings?)(?:_[a-z]|_ih_l\d+|_hh_l\d+)?$|lora_|_proj$|^w\d*$/;
 
 /** Findings for the numbered shards among `files` that no index names. */

@@ -25,7 +25,7 @@ export interface Origin extends Declaration {
 
 type OriginOptions = JobOptions & { readonly key?: Key };
 
-/** What the file at `path` carries or is. `weights` is its model if it is safetensors. */
+/** The hashes and signatures of the file at `path`. `weights` is its model if it is safetensors. */
 export async function originsOf(
   { path, weights, isShard }: { path: string; weights: ModelSource | undefined; isShard: boolean },
   options: OriginOptions,
@@ -38,7 +38,10 @@ export async function originsOf(
   return set ? await sealOf(path, set, options) : [];
 }
 
-/** Gives the verdict of `verify` with the same key: the reason if that fails, and else the detached signature if it used one. */
+/**
+ * Runs `verifyFiles` with the caller's key. Gives its error as an objection, or else the detached signature if one was
+ * used.
+ */
 export async function coverageOf(
   path: string,
   options: VerifyFilesOptions,
@@ -81,7 +84,7 @@ async function sealOf(path: string, model: ModelSource, options: OriginOptions):
   const { catalog } = contentsOf(model);
   const records = catalog.files.listings.map(({ metadata }) => metadata);
   if (!records.some(isSealed)) return [];
-  // Another's signature is no failure: the caller's key may cover the file by a detached one.
+  // A signature by another key is not a failure, since a detached signature by the caller's key may cover the file.
   const given = options.key === undefined ? undefined : keyOf(options, "public");
   const hasSignature = records.some(isSigned);
   const key = given && records.some((record) => namesKey(record, given)) ? given : undefined;

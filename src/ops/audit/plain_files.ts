@@ -2,22 +2,26 @@
 
 import { bytesOf, type Extent, headOf } from "../../formats/extent.ts";
 
-/** A name's ending and a start, with one character per byte. */
+/** Media files, by their extension and their first bytes. Both must match. */
 const MEDIA: readonly (readonly [what: string, ending: RegExp, start: RegExp])[] = [
   ["a picture", /\.(?:png|jpe?g|gif|webp)$/i, /^(?:\x89PNG|\xff\xd8\xff|GIF8|RIFF)/],
   ["a recording", /\.(?:wav|flac|mp3|ogg|mp4)$/i, /^(?:RIFF|fLaC|ID3|\xff[\xe0-\xff]|OggS|[^]{4}ftyp)/],
   ["a PDF document", /\.pdf$/i, /^%PDF-/],
 ];
 const MAX_TOKENIZER_BYTES = 2 ** 26;
-/** In SentencePiece's `ModelProto`, the pieces are field 1, and four kinds of settings follow. All have a length. */
+/**
+ * The protobuf tags of SentencePiece's `ModelProto`: field 1 has the pieces, and 2 to 5 settings. All are
+ * length-delimited.
+ */
 const PIECE_TAG = 0x0a;
 const PROTO_TAGS = [PIECE_TAG, 0x12, 0x1a, 0x22, 0x2a];
 
-/** What a file is, if it is one of those. */
+/** Describes a file if it is a SentencePiece model, a TensorBoard log or a media file. */
 export function plainFileOf(name: string, file: Extent): string | undefined {
   const head = headOf(file, 64);
   if (/\.(?:model|spm)(?:\.v\w+)?$/i.test(name) && isSentencePiece(file)) return "a SentencePiece model";
-  // A record has its length and a checksum before it, and the first is an event that names the format.
+  // A TFRecord starts with a length and a checksum. The first record of a log is an event with the version
+  // `brain.Event`.
   // deno-lint-ignore no-control-regex
   if (name.includes("tfevents") && /^[^]{2}\0{6}[^]{4}\t[^]{8}\x1a[^]brain\.Event/.test(head)) {
     return "a TensorBoard log";

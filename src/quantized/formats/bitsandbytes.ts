@@ -14,7 +14,10 @@ import { checkLayout, cutBy, FLOATS, memberOf, type PackedFormat } from "./forma
 
 const STATE_LEAF = /^weight\.quant_state\.bitsandbytes__(?:nf4|fp4)$/;
 
-/** Blocks run over the flattened weight, whatever dtype its bytes are labelled with. A record in JSON has the shape. */
+/**
+ * NF4 and FP4. The blocks run over the flattened weight, whose bytes may be stored under any dtype. A tensor of JSON,
+ * the quantization state, gives the real shape.
+ */
 export const BITSANDBYTES_4: PackedFormat = {
   claims: ({ members }) => members.keys().some((leaf) => PACKING_RECORD.test(leaf)),
   leaves: /^weight(?:\.(?:nested_)?(?:absmax|quant_map)|\.quant_state\.bitsandbytes__(?:nf4|fp4))?$/,
@@ -85,10 +88,10 @@ export const BITSANDBYTES_4: PackedFormat = {
   },
 };
 
-/** bitsandbytes allows 4,096. */
+/** A limit on the block size that a file may state. bitsandbytes itself allows up to 4,096. */
 const MAX_BLOCK = 2 ** 16;
 
-/** Each row has its largest magnitude beside it. */
+/** LLM.int8(). The tensor `SCB` has the largest magnitude of each row, which the code 127 stands for. */
 export const BITSANDBYTES_8: PackedFormat = {
   claims: ({ codes, members }) => codes.dtype === "I8" && members.has("SCB"),
   leaves: /^(?:weight|SCB|weight_format)$/,

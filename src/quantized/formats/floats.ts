@@ -13,7 +13,7 @@ function fp4Of(codes: Part, shape: readonly number[]): Expression<Part> {
   return lookedUp(unpacked(codes, shape, { bits: 4 }), FP4_VALUES);
 }
 
-/** The shape of the values in bytes of two codes, and that of their scales. */
+/** For bytes that each hold two FP4 codes: the shape of the values, and that of their scales. */
 function shapesOf({ shape: bytes }: Part, group: number): [shape: number[], grid: number[]] {
   checkLayout(bytes.length >= 2, "it is no matrix");
   const shape = bytes.with(-1, 2 * bytes.at(-1)!);
@@ -60,7 +60,9 @@ export const MXFP4: PackedFormat = {
   },
 };
 
-/** ComfyUI has the same tensors with tiled scales, so it takes the configuration's word. */
+/**
+ * ComfyUI uses the same names and dtypes with its scales in a tiled order, so the configuration must name the format.
+ */
 export const MXFP8: PackedFormat = {
   claims: ({ codes, members }) => codes.dtype === "F8_E4M3" && members.get("weight_scale")?.dtype === "U8",
   leaves: /^weight(?:_scale)?$/,
@@ -79,7 +81,7 @@ export const MXFP8: PackedFormat = {
   },
 };
 
-/** The experts of gpt-oss as transformers stores them. Its dense tensors are their transposes. */
+/** The MXFP4 experts of gpt-oss as transformers stores them. The unquantized model has them transposed. */
 export const GPT_OSS: PackedFormat = {
   claims: ({ name, codes }) => name.endsWith("_blocks") && codes.dtype === "U8" && codes.shape.length === 4,
   leaves: /_(?:blocks|scales)$/,

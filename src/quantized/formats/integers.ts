@@ -22,7 +22,10 @@ import { readRecord } from "../markers.ts";
 import { moduleOf } from "../names.ts";
 import { checkLayout, cutBy, FLOATS, groupLength, memberOf, type PackedFormat } from "./format.ts";
 
-/** compressed-tensors stores each code and each zero point plus half the range. */
+/**
+ * The `pack-quantized` format of compressed-tensors. Codes and zero points are offset by half their range, to be
+ * unsigned.
+ */
 export const PACKED_INTEGERS: PackedFormat = {
   claims: ({ name, codes }) => name.endsWith("weight_packed") && codes.dtype === "I32",
   leaves: /^weight_(?:packed|scale|zero_point|shape|g_idx)$/,
@@ -133,8 +136,8 @@ export const GPTQ_AND_AWQ: PackedFormat = {
       indices || !section.get("desc_act") || section.get("static_groups") || groups === 1,
       "its configuration has desc_act, and its g_idx is missing",
     );
-    // The first version stores each zero point less one, so 0 wraps around. GPTQModel subtracts from the whole word,
-    // where that borrows from the next field.
+    // GPTQ v1 stores each zero point minus 1, so 0 wraps around. GPTQModel subtracts from the whole word at once, so a
+    // 0 also borrows from the next field, and adding the 1 back must carry.
     const carries = /gptqmodel/i.test(String(membersOf(section.get("meta")).get("quantizer")));
     const trueZeros = kind === "gptq" ? incremented(zeros, { bits, carries }) : zeros;
     return {
@@ -167,7 +170,9 @@ export const GPTQ_AND_AWQ: PackedFormat = {
   },
 };
 
-/** MLX's shapes fit several widths, so it takes its configuration, in which a layer may have settings of its own. */
+/**
+ * MLX's shapes fit several bit widths, so its configuration is required. A layer may have settings of its own there.
+ */
 export const MLX: PackedFormat = {
   claims: ({ codes, members }) => codes.dtype === "U32" && members.has("scales"),
   leaves: /^(?:weight|scales|biases)$/,
@@ -204,7 +209,7 @@ export const MLX: PackedFormat = {
   },
 };
 
-/** Codes of a byte each with zero points beside their scales, as compressed-tensors stores INT8 that is not symmetric. */
+/** One-byte codes with scales and zero points, which is how compressed-tensors stores asymmetric INT8. */
 export const ZERO_POINTS: PackedFormat = {
   claims: ({ codes, members }) => ["I8", "F8_E4M3"].includes(codes.dtype) && members.has("weight_zero_point"),
   leaves: /^weight(?:_scale|_zero_point)?$/,

@@ -1,4 +1,4 @@
-// What a selection has changed about a model, as far as the files around it are concerned.
+// What a selection has changed about a model that affects its configuration and the other files of its folder.
 
 import { basename } from "node:path";
 import { isPeftAdapter, PEFT_WEIGHTS } from "../../architectures/adapters.ts";
@@ -18,7 +18,10 @@ export function isWholeModel(catalog: Catalog, components: ReadonlyMap<string, M
   return components.size === (catalog.components?.size ?? 1) && components.values().every(isWholeComponent);
 }
 
-/** Whether a selection has every tensor whole and under its own name, but for those that dequantizing has used up. */
+/**
+ * Whether a selection has every tensor uncut and under its own name. Scales and other companions may be missing, since
+ * dequantizing removes them.
+ */
 function isWholeComponent(source: ModelSource): boolean {
   const { parts, catalog } = contentsOf(source);
   if (parts === catalog.tensors) return true;
@@ -32,7 +35,9 @@ function isWholeComponent(source: ModelSource): boolean {
   return catalog.tensors.values().every((stored) => taken.has(stored) || groupingOf(catalog).parameters.has(stored));
 }
 
-/** What a component's configuration must say now. Its dtype is the one that most of its plain floats have. */
+/**
+ * The edits that a component's configuration needs. Its new dtype is the one that most of its unquantized floats have.
+ */
 export function editOf(source: ModelSource, { isCast, notes }: { isCast?: boolean; notes: string[] }): ConfigEdit {
   const { parts, catalog } = contentsOf(source);
   const grouping = groupingOf(catalog);
@@ -44,7 +49,7 @@ export function editOf(source: ModelSource, { isCast, notes }: { isCast?: boolea
     if (part.dtype !== stored.dtype) changed++;
     if (isDecoded(part)) decoded++;
     if (FACTS[part.dtype].kind !== "float" || weightOf(part, grouping) || grouping.parameters.has(stored)) continue;
-    // Where one dtype was asked for, the tensors that were exempted do not decide.
+    // After a cast to one dtype, the cast tensors outweigh any that were exempted, however large those are.
     const weight = isCast && part.dtype !== stored.dtype ? 2 ** 40 : 1;
     counts.set(part.dtype, (counts.get(part.dtype) ?? 0) + weight * elementCount(part.shape));
   }
@@ -67,8 +72,8 @@ export function editOf(source: ModelSource, { isCast, notes }: { isCast?: boolea
 }
 
 /**
- * What a model must be called in a folder, if not what its input was: PEFT's name for an adapter, or the usual name without
- * a variant that names a dtype which the weights no longer have.
+ * The file name that a model needs in a folder, if it cannot keep that of its input. An adapter takes PEFT's name, and
+ * a variant such as `fp16` is dropped if the weights no longer have that dtype.
  */
 export function fileNameOf(source: ModelSource, { dtype }: ConfigEdit = {}): string | undefined {
   if (isPeftAdapter(source.keys())) return PEFT_WEIGHTS;

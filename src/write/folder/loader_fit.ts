@@ -1,4 +1,5 @@
-// What transformers needs of a model that has been cast or decoded, beyond what a selection can know.
+// Adjusts a cast or dequantized model to what transformers expects of its architecture, which a selection does not
+// know.
 
 import type { Architecture } from "../../architectures/architecture.ts";
 import { architectureOf } from "../../architectures/lookup.ts";
@@ -23,7 +24,7 @@ import { SECTION_KEY } from "../../quantized/settings.ts";
 import { castOf, firstLeafOf } from "../../tensor/expression.ts";
 import { editOf } from "./changes.ts";
 
-/** A model, and the tensors in which it differs from the one that was given. */
+/** An adjusted model, with the names of the tensors that were changed. */
 export interface AdjustedModel {
   readonly model: ModelSource;
   readonly names: readonly string[];
@@ -33,7 +34,9 @@ async function architectureBeside(model: ModelSource, signal?: AbortSignal): Pro
   return await architectureOf(await readConfig(contentsOf(model).catalog, signal));
 }
 
-/** `model` without the rounding of the tensors that transformers holds in F32 anyway, such as a router's bias. */
+/**
+ * Undoes the cast of the tensors that transformers keeps in F32 whatever the model's dtype, such as a router's bias.
+ */
 export async function withF32Kept(model: ModelSource, signal?: AbortSignal): Promise<AdjustedModel> {
   const { catalog, parts } = contentsOf(model);
   const isNarrowed = parts.values().some((part) => unroundedOf(part));
@@ -52,7 +55,7 @@ export async function withF32Kept(model: ModelSource, signal?: AbortSignal): Pro
   return { model: new ModelSource(catalog, new Map([...parts, ...kept])), names: [...kept.keys()] };
 }
 
-/** `part` as F32, if it is rounded from that or from F64 to a narrower float, or is decoded to one. */
+/** If `part` is narrowed from F32 or F64, or is decoded to a narrow float: the same part in F32. */
 function unroundedOf(part: Part): Part | undefined {
   const isWide = ({ dtype }: { dtype: Dtype }): boolean => dtype === "F32" || dtype === "F64";
   if (FACTS[part.dtype].kind !== "float" || isWide(part) || handedOut(part)) return undefined;
@@ -71,7 +74,9 @@ function unroundedOf(part: Part): Part | undefined {
   return isWide(before) || isDecodedHere ? partFrom(part, castOf(before, "F32", cast)) : unroundedOf(before);
 }
 
-/** A decoded `model` with its experts stacked again, where only a quantized model of its type has them apart. */
+/**
+ * Stacks the experts of a dequantized model, for architectures that store them separately only when they are quantized.
+ */
 export async function withExpertsStacked(model: ModelSource, signal?: AbortSignal): Promise<AdjustedModel> {
   const { catalog, parts } = contentsOf(model);
   const edit = parts.keys().some((name) => name.includes(".experts.0.")) ? editOf(model, { notes: [] }) : {};

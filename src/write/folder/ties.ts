@@ -8,7 +8,9 @@ import { contentsOf, type ModelSource } from "../../model/model_source.ts";
 import { groupingOf, weightOf } from "../../model/weights.ts";
 import { firstLeafOf } from "../../tensor/expression.ts";
 
-/** The model's head, if it has one whose bytes are those of its embeddings. A quantized one is never taken for that. */
+/**
+ * The names of the head and the embeddings, if the model has both with identical bytes. A quantized head never counts.
+ */
 export async function findTiedHead(
   source: ModelSource,
   signal?: AbortSignal,
@@ -27,7 +29,10 @@ export async function findTiedHead(
   }
 }
 
-/** The tensors that a checkpoint stores as further names of another, with the bytes that their copies take. */
+/**
+ * The tensors of a checkpoint that share their storage with an earlier one, and the bytes that saving them as copies
+ * adds.
+ */
 export function duplicatesOf(source: ModelSource): { names: string[]; byteLength: number } {
   const { parts, catalog } = contentsOf(source);
   const seen = new Map<Source, Map<number, Stored>>();
