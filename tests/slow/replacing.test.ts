@@ -1,6 +1,6 @@
 // A writer is killed at, or fails, each rename, link and unlink in turn.
 import assert from "node:assert/strict";
-import { cpSync, existsSync, readdirSync, readFileSync, renameSync, rmSync, statSync } from "node:fs";
+import { cpSync, readdirSync, readFileSync, renameSync, rmSync, statSync } from "node:fs";
 import { once } from "node:events";
 import process from "node:process";
 import { test } from "node:test";
