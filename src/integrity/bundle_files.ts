@@ -19,13 +19,19 @@ export function readBundle(path: string): Uint8Array {
   return bytes;
 }
 
-/** Open files by the names that a bundle gives them. A link to a file is followed, since the Hub's cache is made of them. */
+/**
+ * Open files by the names that a bundle gives them. A link to a file is followed, since the Hub's cache is made of
+ * them.
+ */
 export class BundleFiles implements Disposable {
   readonly #byName = new Map<string, OpenFile>();
   /** What to hash, by its name in the bundle. */
   readonly ranges: Map<string, Hashed> = new Map();
 
-  /** With `shardBytes`, a file is hashed in pieces. They are listed only up to one more than `most`, which is enough to fail. */
+  /**
+   * With `shardBytes`, a file is hashed in pieces. They are listed only up to one more than `most`, which is enough to
+   * fail.
+   */
   constructor(paths: Iterable<readonly [name: string, path: string]>, { shardBytes = 0, most = Infinity } = {}) {
     try {
       for (const [name, path] of paths) this.#byName.set(name, new OpenFile(path));

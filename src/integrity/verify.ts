@@ -125,7 +125,8 @@ export async function checkChunks(
     const { chunkBytes } = sums;
     const byteLength = piece.end - piece.start;
     const byteOffset = sums.start + piece.start;
-    // Bytes that are not in the page cache are read by this thread, which keeps several reads in flight for each hashing thread.
+    // Bytes that are not in the page cache are read by this thread, which keeps several reads in flight for each
+    // hashing thread.
     const digests = (listing.source as ByteSource).isCold?.(byteOffset, byteLength)
       ? await withBuffer(byteLength + PAGE_BYTES, async (buffer) => {
         const bytes = buffer.subarray(byteOffset % PAGE_BYTES).subarray(0, byteLength);

@@ -31,7 +31,10 @@ export interface Writer extends AsyncDisposable {
   write(name: string, data: TensorValues): Promise<void>;
   /** Checks that every tensor is complete, and makes the result appear. */
   close(): Promise<Written>;
-  /** Gives up, and leaves what was there before. Disposing of an open writer does the same, and throws if it was complete. */
+  /**
+   * Gives up, and leaves what was there before. Disposing of an open writer does the same, and throws if it was
+   * complete.
+   */
   abort(reason?: unknown): Promise<void>;
 }
 

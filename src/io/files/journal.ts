@@ -47,7 +47,10 @@ export function hasJournal(folder: string): boolean {
   return exists(within(folder, JOURNAL_NAME));
 }
 
-/** The journal in `folder`, or its pointer to one. One that is cut off or unsafe was never acted on, and gives `undefined`. */
+/**
+ * The journal in `folder`, or its pointer to one. One that is cut off or unsafe was never acted on, and gives
+ * `undefined`.
+ */
 export function readJournal(folder: string): Journal | Pointer | undefined {
   try {
     const parsed = JSON.parse(new TextDecoder().decode(readWhole(within(folder, JOURNAL_NAME), MAX_JOURNAL_BYTES)));

@@ -29,8 +29,8 @@ import { codeOf, isPresent, systemError } from "./system_error.ts";
 const MAX_LISTINGS = 4;
 
 /**
- * Makes the folder at `path` whole before it is read: finishes a commit that was interrupted there, or waits for one that has closed
- * the folder. Where there is none, that costs one `stat`.
+ * Makes the folder at `path` whole before it is read: finishes a commit that was interrupted there, or waits for one
+ * that has closed the folder. Where there is none, that costs one `stat`.
  */
 export function finishCommit(path: string): void {
   // Deno and Node can allow a program one file without its folder.

@@ -7,7 +7,10 @@ import { codeOf } from "./system_error.ts";
 /** A new file on its way to its real name, an old one that has been set aside, or a claim on the folder. */
 export type ScratchKind = "tmp" | "old" | "lock";
 
-/** The list of the renames that are under way in a folder. It has one name, so that a reader needs one `stat` to find it. */
+/**
+ * The list of the renames that are under way in a folder. It has one name, so that a reader needs one `stat` to find
+ * it.
+ */
 export const JOURNAL_NAME = ".tensorfile-journal";
 
 /** What the name of such a file says. */

@@ -27,7 +27,8 @@ const APPLE_DOUBLE = "\x00\x05\x16\x07";
 
 /** Lists a folder in the order of its names, hidden ones too. A link to a folder is listed, and not followed. */
 export function listFiles(folder: string): ListedFile[] {
-  // An interrupted commit is finished first, or it would add files after they were checked. If it cannot be, its journal is listed.
+  // An interrupted commit is finished first, or it would add files after they were checked. If it cannot be, its
+  // journal is listed.
   const enters = ({ path }: TreeEntry): boolean => {
     finishCommit(path);
     return true;

@@ -36,7 +36,10 @@ export class Body {
   readonly #reader: ChunkReader;
   #rest: Uint8Array = new Uint8Array();
 
-  /** A BYOB reader is used only if `isFetched`, since a program's own byte stream may never tell such a reader that it ended. */
+  /**
+   * A BYOB reader is used only if `isFetched`, since a program's own byte stream may never tell such a reader that it
+   * ended.
+   */
   constructor(stream: ReadableStream<Uint8Array>, { isFetched = false } = {}) {
     this.#reader = (isFetched ? refilling(stream) : undefined) ?? stream.getReader();
   }

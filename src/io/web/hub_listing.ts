@@ -28,7 +28,10 @@ export async function fetchRevision(site: Site, url: URL, signal?: AbortSignal):
   };
 }
 
-/** The paths on all pages of `/tree`, whose first is at `first`. Gives `undefined` if the server is a mirror without that. */
+/**
+ * The paths on all pages of `/tree`, whose first is at `first`. Gives `undefined` if the server is a mirror without
+ * that.
+ */
 export async function fetchTree(site: Site, first: URL, signal?: AbortSignal): Promise<string[] | undefined> {
   const paths = new Set<string>();
   const asked = new Set<string>();

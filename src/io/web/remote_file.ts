@@ -127,7 +127,10 @@ export class RemoteFile implements ByteSource, Distant, RangeRequester {
     }
   }
 
-  /** The Hub signs its CDN's address for the `Range` that it was asked for. Asked for none, it gives one that serves all. */
+  /**
+   * The Hub signs its CDN's address for the `Range` that it was asked for. Asked for none, it gives one that serves
+   * all.
+   */
   #locate(signal: AbortSignal): Promise<URL | undefined> | undefined {
     const { name } = this;
     const { hub } = this.#site;

@@ -1,4 +1,5 @@
-// Downloading to huggingface_hub's cache. All files of a snapshot are of one revision, so none replaces or contradicts another.
+// Downloading to huggingface_hub's cache. All files of a snapshot are of one revision, so none replaces or contradicts
+// another.
 
 import { mkdirSync, rmSync, statSync, symlinkSync } from "node:fs";
 import { basename, dirname, join, relative } from "node:path";

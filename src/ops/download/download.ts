@@ -34,7 +34,10 @@ export interface DownloadOptions extends ClientOptions, JobOptions {
   readonly variant?: string;
   /** A folder for the files, instead of the Hub's cache. */
   readonly folder?: string | URL;
-  /** With `false`, a file in that folder that differs from the Hub's, or an old model there, is the error `output-exists`. */
+  /**
+   * With `false`, a file in that folder that differs from the Hub's, or an old model there, is the error
+   * `output-exists`.
+   */
   readonly overwrite?: boolean;
 }
 

@@ -9,7 +9,10 @@ import type { HubFile } from "../../io/hub/describe.ts";
 
 const READ_BYTES = 2 ** 22;
 
-/** Checks the bytes of one file. A SHA-256 runs on one of the pool's threads, so that the next piece can arrive meanwhile. */
+/**
+ * Checks the bytes of one file. A SHA-256 runs on one of the pool's threads, so that the next piece can arrive
+ * meanwhile.
+ */
 export class FileHash implements Disposable {
   readonly #file: HubFile;
   readonly #hash: HashStream | Hash;

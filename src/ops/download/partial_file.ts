@@ -104,7 +104,10 @@ export function removeAbandoned(folder: string, hashes?: ReadonlySet<string>): s
   return paths.filter((path) => !exists(path));
 }
 
-/** The partial files of downloads that were paused or killed. Those of the Hub's client have other names, and are not listed. */
+/**
+ * The partial files of downloads that were paused or killed. Those of the Hub's client have other names, and are not
+ * listed.
+ */
 function abandonedIn(folder: string, hashes?: ReadonlySet<string>): { path: string; stats: Stats }[] {
   return readdirSync(anchored(folder)).flatMap((name) => {
     const [, hash, middle] = PARTIAL_NAME.exec(name) ?? [];

@@ -44,7 +44,10 @@ interface PlannedFile {
   readonly temporary: string | undefined;
 }
 
-/** New files in and below one folder, which appear together. All names are paths from that folder, with `/` between the steps. */
+/**
+ * New files in and below one folder, which appear together. All names are paths from that folder, with `/` between the
+ * steps.
+ */
 export class Commit {
   readonly #top: Staging;
   readonly #options: CommitOptions;

@@ -83,7 +83,8 @@ function setAside(folder: string, name: string): FileRename {
 
 /**
  * The order for any changes. The files that loaders start from are set aside first and appear last, so the folder does
- * not open while it is a mix. That includes those that stay, such as a `pytorch_model.bin` that a loader would fall back on.
+ * not open while it is a mix. That includes those that stay, such as a `pytorch_model.bin` that a loader would fall
+ * back on.
  */
 export function closedOrder(folder: string, { added, removed }: FolderChanges): Journal {
   const going = [...added.keys(), ...removed].filter((name) => isPresent(within(folder, name)));

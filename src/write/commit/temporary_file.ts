@@ -40,7 +40,10 @@ export class TemporaryFile implements Sink {
   #flushing: Promise<void> | undefined;
   #flushFailure: unknown;
 
-  /** Creates `path`, or with `resumes` opens it. It takes the mode and owner of `replaced`, and without that follows the umask. */
+  /**
+   * Creates `path`, or with `resumes` opens it. It takes the mode and owner of `replaced`, and without that follows the
+   * umask.
+   */
   constructor(path: string, label: string, { replaced, resumes }: { replaced?: Stats; resumes?: boolean }) {
     this.path = path;
     this.#label = label;

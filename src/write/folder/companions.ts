@@ -1,4 +1,5 @@
-// Which of a folder's other files belong with its weights. The rule needs only names and sizes, so it serves a download too.
+// Which of a folder's other files belong with its weights. The rule needs only names and sizes, so it serves a download
+// too.
 
 import { posix } from "node:path";
 import type { Awaitable } from "../../engine/steps.ts";

@@ -205,7 +205,10 @@ function checkIsMerged(model: ModelSource): void {
   throw explain("write", new Fault("unsupported-job", detail, wrapped), contentsOf(model).catalog);
 }
 
-/** Open weights can still be read after their folder has got another model, but the files beside them are then that one's. */
+/**
+ * Open weights can still be read after their folder has got another model, but the files beside them are then that
+ * one's.
+ */
 function checkNotReplaced(catalog: Catalog): void {
   const { path, files: { provenance: origin, listings } } = catalog;
   if (!origin || path === undefined) return;
