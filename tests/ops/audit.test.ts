@@ -6,7 +6,8 @@ import { test } from "node:test";
 import { serialize } from "../../mod.ts";
 import { audit } from "../../src/ops/mod.ts";
 import { call, checkpoint, COUNTING, dict, npy, tensor, text, zip } from "../checkpoints.ts";
-import { CLI, entry, f32, rawFile, run, scratch } from "../support.ts";
+import { external, floats, initializer, onnx } from "../onnx.ts";
+import { CLI, entry, f32, rawFile, run, scratch, workplace } from "../support.ts";
 
 const WEIGHTS = serialize({ w: f32([2], [1, 2]) });
 const CALL = call("builtins.print", text("hello"));
@@ -110,4 +111,21 @@ test("the command passes only tensor data unless a policy allows more, and never
   writeFileSync(at("old/pytorch_model.bin"), checkpoint(tensor()));
   assert.deepEqual([cli().status, cli("--allow", "weights-only").status, cli("--allow", "all").status], [1, 0, 2]);
   assert.equal(JSON.parse(cli("--json").stdout).error.code, "audit-failed");
+});
+
+test("a file that a model names as its data is still examined as the text that it is", async () => {
+  using at = workplace();
+  const naming = (location) => onnx([initializer("w", 1, [1], external({ location, length: 4 }))]);
+  const cases = [
+    ["config.json", JSON.stringify({ auto_map: { AutoModel: "owner/repo--net.Net" } }), "code"],
+    ["hparams.yaml", "net: !!python/object/apply:os.getcwd []", "code"],
+    ["w.bin", floats(1), "tensor-data"],
+    ["m.onnx_data", floats(1), "tensor-data"],
+  ];
+  for (const [i, [name, content, need]] of cases.entries()) {
+    at.put({ [`${i}/m.onnx`]: naming(name), [`${i}/${name}`]: content });
+    const { loading, objections } = await audit(at(`${i}`));
+    assert.equal(loading.find(({ path }) => path.endsWith(name)).need, need, name);
+    assert.equal(objections.length, need === "code" ? 1 : 0, name);
+  }
 });

@@ -79,11 +79,10 @@ export function examine(path: string, { dequantize, isData }: { dequantize?: boo
       return { loading: { need: "tensor-data", detail: format.name }, model: open(path, { mmap: false }) };
     }
     if (format?.kind === "file") return examineCheckpoint(path, extent, { format, dequantize });
-    if (isData && (!format || format.isData)) {
-      return { loading: { need: "tensor-data", detail: "the data of a model beside it" } };
+    if (format && !(isData && format.isData)) {
+      return { loading: { need: "unknown", detail: `${format.name}, which we do not read` } };
     }
-    if (format) return { loading: { need: "unknown", detail: `${format.name}, which we do not read` } };
-    return examineOther(name, extent);
+    return examineOther(name, extent, isData);
   } catch (error) {
     return unreadable(error, new PickleUsage());
   } finally {
@@ -162,7 +161,7 @@ function examineAsPickle(extent: Extent): FileReport | undefined {
     : undefined;
 }
 
-function examineOther(name: string, extent: Extent): FileReport {
+function examineOther(name: string, extent: Extent, isData: boolean): FileReport {
   const head = headOf(extent, SNIFF_BYTES);
   const other = nameWrongFile(bytesOf(partOf(extent, 0, head.length)));
   if (head.startsWith("version https://git-lfs") || name.endsWith(".safetensors")) {
@@ -170,7 +169,10 @@ function examineOther(name: string, extent: Extent): FileReport {
   }
   const plain = plainFileOf(name, extent);
   if (plain) return { loading: { need: "document", detail: plain } };
-  if (!(TEXT_NAME.test(name) || isChecksumList(name)) || extent.byteLength > MAX_INDEX_BYTES) {
+  const isText = TEXT_NAME.test(name) || isChecksumList(name);
+  // A model can name any file as its data, which must not exempt a configuration from the check for code.
+  if (isData && !isText) return { loading: { need: "tensor-data", detail: "the data of a model beside it" } };
+  if (!isText || extent.byteLength > MAX_INDEX_BYTES) {
     return { loading: { need: "unknown", detail: "a format that we do not read" } };
   }
   try {
