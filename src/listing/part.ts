@@ -112,12 +112,12 @@ export function partFrom(from: Part, expression: Expression<Part>, changes?: Par
   };
 }
 
-/** Cuts `part` to `region`. Returns `part` itself if the region is all of it. */
+/** Cuts `part` to `region`. The result is a new part even if that is all of it, so that edits to it stay its own. */
 export function cutPart(part: Part, region: Region): Part {
   const isAll = region.every(({ start, step, count, dropped }, axis) =>
     start === 0 && step === 1 && count === part.shape[axis] && !dropped
   );
-  if (isAll) return part;
+  if (isAll) return partFrom(part, part);
   return partFrom(part, sliceOf(part, region), { region: isCut(part) ? composeRegions(part.region, region) : region });
 }
 
@@ -205,6 +205,13 @@ function expandLeaf(expression: Unresolved): Unresolved {
     expression = inner;
   }
   return expression;
+}
+
+/** The range of a source that `expression` starts with, even if a tensor that was handed out now stands in for it. */
+export function firstRangeOf(expression: Unresolved): Bytes<Source> {
+  const leaf = firstLeafOf(expression);
+  const inner = (leaf as Partial<Deferred>).expression;
+  return inner ? firstRangeOf(inner) : leaf as Bytes<Source>;
 }
 
 /** Calls `visit` with each stored tensor that `part` is made from. */

@@ -61,7 +61,7 @@ export function ownFiles(listings: readonly Listing[], facts: FileFacts = {}): M
 /** The files of a pipeline's components, which are closed together. CRCs are checked through each component. */
 export function joinedFiles(all: readonly ModelFiles[]): ModelFiles {
   return {
-    ...ownFiles(all.flatMap(({ listings }) => listings), { webOptions: all[0].webOptions }),
+    ...ownFiles(all.flatMap(({ listings }) => listings), { webOptions: all.at(0)?.webOptions }),
     isClosed: () => all.some((files) => files.isClosed()),
     close: () => all.forEach((files) => files.close()),
   };

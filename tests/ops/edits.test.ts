@@ -4,7 +4,7 @@ import { existsSync } from "node:fs";
 import { test } from "node:test";
 import { deserialize, serialize } from "../../mod.ts";
 import { openCheckpoint } from "../../src/convert.ts";
-import { average, mergeAdapters, quantize, saveModel } from "../../src/ops/mod.ts";
+import { average, mergeAdapters, openModel, quantize, saveModel } from "../../src/ops/mod.ts";
 import { checkpoint, COUNTING, dict, tensor } from "../checkpoints.ts";
 import { assertSameTensors, f32, flipped, workplace } from "../support.ts";
 
@@ -72,4 +72,34 @@ test("saving a computed model checks the CRCs of each of its inputs", async () =
     assert.equal(at.json(`average ${names.join(" ")} -o out`, 1).error.code, "corrupt-checkpoint");
     assert(!existsSync(at("out")));
   }
+});
+
+test("a cut that takes all of a tensor is still a copy, so an edit of it does not reach the model", () => {
+  for (const options of [{ split: { rank: 0, worldSize: 1, axis: 0 } }, { slices: { [NAME]: [[0, 128]] } }]) {
+    const base = baseOf();
+    const cut = base.select(options);
+    cut.get(NAME).data[0] = 4;
+    assert.deepEqual([cut, base].map((model) => model.slice(NAME, 0, 0).data[0]), [4, -3]);
+    assert.equal(cut.info(NAME).byteOffset, undefined);
+  }
+});
+
+test("a save reports the tensors that share a storage, even after they were handed out", async () => {
+  using at = workplace();
+  at.put({ "tied.pt": checkpoint(dict({ a: tensor(), b: tensor() })) });
+  using model = openCheckpoint(at("tied.pt"));
+  assert.deepEqual(Array.from(model.values(), ({ data }) => data[1]), [1, 1]);
+  const { duplicates } = await saveModel(at("out.safetensors"), model);
+  assert.deepEqual(duplicates, { names: ["b"], byteLength: 24 });
+});
+
+test("a model can be computed from a pipeline of which nothing is selected", async () => {
+  using at = workplace();
+  at.put({
+    "model_index.json": JSON.stringify({ _class_name: "Pipeline", unet: ["diffusers", "UNet"] }),
+    "unet/diffusion_pytorch_model.safetensors": serialize({ w: ramp([2]) }),
+  });
+  using pipeline = await openModel(at());
+  assert.deepEqual([...pipeline.keys()], ["unet/w"]);
+  assert.equal(average([pipeline.select({ names: [] })]).size, 0);
 });

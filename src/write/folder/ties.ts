@@ -3,10 +3,9 @@
 import { EMBEDDINGS_NAME, HEAD_NAME } from "../../architectures/conventions.ts";
 import { areIdentical } from "../../engine/scan.ts";
 import type { Source } from "../../engine/source.ts";
-import { originOf, resolve, type Stored } from "../../listing/part.ts";
+import { firstRangeOf, originOf, resolve, type Stored } from "../../listing/part.ts";
 import { contentsOf, type ModelSource } from "../../model/model_source.ts";
 import { groupingOf, weightOf } from "../../model/weights.ts";
-import { firstLeafOf } from "../../tensor/expression.ts";
 
 /**
  * The names of the head and the embeddings, if the model has both with identical bytes. A quantized head never counts.
@@ -41,7 +40,7 @@ export function duplicatesOf(source: ModelSource): { names: string[]; byteLength
   if (!catalog.files.isCheckpoint) return { names, byteLength };
   for (const [name, part] of parts) {
     const stored = originOf(part);
-    const { source, byteOffset } = firstLeafOf(resolve(stored));
+    const { source, byteOffset } = firstRangeOf(stored);
     const starts = seen.get(source) ?? new Map<number, Stored>();
     seen.set(source, starts);
     const first = starts.get(byteOffset);
