@@ -6,9 +6,10 @@ import { Allocator, compute } from "../../src/tensor/allocator.ts";
 import { scaledByBlocks } from "../../src/tensor/block_scales.ts";
 import { evaluate, evaluateInto, heapBytesOf } from "../../src/tensor/evaluate.ts";
 import { bytesAt, concatOf, sliceOf } from "../../src/tensor/expression.ts";
-import { readerOf } from "../../src/tensor/load.ts";
+import { loaderOf, readerOf } from "../../src/tensor/load.ts";
 import { readFrom } from "../../src/tensor/read.ts";
 import { regionOfSpecs, wholeRegion } from "../../src/tensor/region.ts";
+import { withSlidingWindow } from "../../src/tensor/sliding_window.ts";
 import { weightedSum, withProduct, withRowLengths } from "../../src/tensor/sums.ts";
 import { transposed } from "../../src/tensor/view.ts";
 import { USUAL_HEAP_BYTES, workspace } from "../../src/tensor/workspace.ts";
@@ -64,6 +65,26 @@ test("a shared operation is right for a reader that runs ahead, falls behind or 
     const indices = [299_999, 0, 150_000, 149_999, 18_000];
     assert.deepEqual(pick(sum, indices), indices.map((i) => 3 * i + distance));
   }
+});
+
+test("a sliding window gives what it still holds, and loads again what it has overwritten", () => {
+  const bytes = Uint8Array.from({ length: 250 }, (_, i) => i);
+  const loads = [];
+  const input = (target, byteOffset) => {
+    loads.push([byteOffset, byteOffset + target.length]);
+    readFrom(bytes, target, byteOffset);
+  };
+  compute((allocator) => {
+    const read = readerOf(withSlidingWindow(loaderOf(input), 64, allocator), allocator);
+    return () => {
+      for (const [start, end] of [[0, 50], [40, 100], [36, 90], [35, 40], [38, 200], [136, 210], [211, 220]]) {
+        const target = new Uint8Array(end - start);
+        read(target, start);
+        assert.deepEqual(target, bytes.subarray(start, end));
+      }
+    };
+  });
+  assert.deepEqual(loads, [[0, 50], [50, 100], [35, 40], [40, 200], [200, 210], [211, 220]]);
 });
 
 test("a chain of blends, as of DoRA at half strength, reads its base once", () => {
