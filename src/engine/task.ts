@@ -1,5 +1,6 @@
 // The synchronous work on a part of a job. The same code runs on the calling thread and on the pool's.
 import type { Hash } from "node:crypto";
+import { countGarbage } from "../../ffi/garbage.ts";
 import { fillLoan, type Loan } from "../../ffi/loan.ts";
 import { HUGE_PAGE_BYTES } from "../../ffi/runtime.ts";
 import { compute } from "../tensor/allocator.ts";
@@ -50,6 +51,9 @@ const BATCH_PIECES = 128;
 /** For fewer than this, planning the reads takes longer than making them. */
 const MIN_BATCHED = 64;
 
+/** About what setting up the evaluation of one piece allocates. */
+const PIECE_GARBAGE_BYTES = 2048;
+
 /** The memory that batches are read into. A comparison needs two. */
 const batchBuffers = [new Uint8Array(), new Uint8Array()];
 const streams = new Map<number, Hash>();
@@ -73,6 +77,7 @@ export function needsOf<S>(pieces: readonly Piece<S>[], test: (source: S) => unk
 export function runTask<S>(task: Task<S>, inputOf: (source: S) => Input, target?: Uint8Array | Loan): Outcome {
   const { pieces } = task;
   const [first] = pieces;
+  countGarbage(pieces.length * PIECE_GARBAGE_BYTES);
   switch (task.kind) {
     case "fill":
       if (target instanceof Uint8Array) return void fill(pieces, inputOf, target);

@@ -42,10 +42,8 @@ export function isCopied(expression: Resolved): expression is Bytes<ByteSource> 
   return isPlain(expression) && (expression.source as ByteSource).readInto !== undefined;
 }
 
-/** The heap that `expression` needs, or 0 if it is too simple to ask. Throws a `Fault` if that is more than is allowed. */
+/** The heap that `expression` needs. Throws a `Fault` if that is more than is allowed. */
 export function checkedHeapBytesOf(expression: Resolved): number {
-  const input = expression.kind === "cast" ? expression.inputs[0] : expression;
-  if (input.kind === undefined) return 0;
   const heapBytes = heapBytesOf(expression);
   if (heapBytes <= MAX_HEAP_BYTES) return heapBytes;
   throw new Fault(

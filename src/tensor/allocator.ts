@@ -57,8 +57,8 @@ export class Allocator {
   }
 
   /** A block that stays intact while any of `others` runs or is written to. */
-  scratch(byteLength: number, others: readonly Footprint[] = []): ScratchBlock {
-    const address = Math.max(this.#scratchStart, footprintOf(others).scratchEnd);
+  scratch(byteLength: number, others?: readonly Footprint[]): ScratchBlock {
+    const address = others ? Math.max(this.#scratchStart, scratchEndOf(others)) : this.#scratchStart;
     const scratchEnd = address + roundUp(byteLength + PADDING_BYTES, PAGE_BYTES);
     this.#scratchEnd = Math.max(this.#scratchEnd, scratchEnd);
     return { address, scratchEnd };
@@ -99,11 +99,11 @@ export class Allocator {
   }
 }
 
-/** The scratch memory that any of `parts` writes to. */
-export function footprintOf(parts: readonly Footprint[]): Footprint {
+/** The end of the scratch memory that any of `parts` writes to. */
+export function scratchEndOf(parts: readonly Footprint[]): number {
   let scratchEnd = 0;
-  for (const part of parts) scratchEnd = Math.max(scratchEnd, part.scratchEnd);
-  return { scratchEnd };
+  for (let i = 0; i < parts.length; i++) scratchEnd = Math.max(scratchEnd, parts[i].scratchEnd);
+  return scratchEnd;
 }
 
 /** Unwinds to the outermost computation, which starts again in a larger heap. */

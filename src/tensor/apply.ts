@@ -2,7 +2,7 @@
 
 import { Fault } from "../format/errors.ts";
 import { byteLengthOf } from "../format/shape.ts";
-import { Allocator, type Footprint, footprintOf, type KeptBlock, type ScratchBlock } from "./allocator.ts";
+import { Allocator, type Footprint, type KeptBlock, type ScratchBlock, scratchEndOf } from "./allocator.ts";
 import { type Apply, castOf, type Codec, type Expression, type Leaf, type Range } from "./expression.ts";
 import type { HeapLoader } from "./load.ts";
 import { sliceLast } from "./view.ts";
@@ -99,7 +99,7 @@ function allocateFeeds(
       later.push(block);
     }
   }
-  return { blocks, addresses: [...blocks, ...spare].map(({ address }) => address), ...footprintOf(later) };
+  return { blocks, addresses: [...blocks, ...spare].map(({ address }) => address), scratchEnd: scratchEndOf(later) };
 }
 
 /** The bytes that one unit takes of the result, and of the inputs that are its own. */

@@ -38,7 +38,7 @@ function elementRangeOf(node: Cast, { start, end }: Range): Range {
 }
 
 /** The bytes of the input that hold those elements. */
-function inputRangeOf(node: Cast, range: Range): Range {
+export function inputRangeOf(node: Cast, range: Range): Range {
   const { fromBytes } = widthsOf(node);
   const { start, end } = elementRangeOf(node, range);
   return { start: start * fromBytes, end: Math.ceil(end * fromBytes) };

@@ -1,10 +1,12 @@
 // What an expression needs from its sources, and how its bytes are made.
 import { Allocator, compute } from "./allocator.ts";
 import { boxed, boxNeeds } from "./boxes.ts";
+import { converted, inputRangeOf } from "./cast.ts";
 import { codecOf, type Simplified, type SimplifiedOperation } from "./codecs.ts";
 import {
   type Bytes,
   bytesAt,
+  type Cast,
   type Expression,
   firstLeafOf,
   isFork,
@@ -32,7 +34,7 @@ const UNUSED: HeapLoader = { load() {}, scratchEnd: 0 };
 
 /** The same tensor with each slice moved down into the strides of the leaves, so that nothing is computed and dropped. */
 export function simplify<Source>(expression: Of<Source>): Simplified<Source> {
-  if (expression.kind === undefined) return expression;
+  if (expression.kind === undefined || isCastOfLeaf(expression)) return expression;
   return rewrite<Bytes<Source>, Bytes<Source>>(
     expression,
     (node, visit) => node.kind === undefined ? node : simplifyRoot(mapInputs(node, visit)),
@@ -75,6 +77,7 @@ export function needs<Source>(
   visit: (leaf: Bytes<Source>, start: number, end: number) => void,
 ): void {
   if (range.end <= range.start) return;
+  if (isCastOfLeaf(expression)) return needs(expression.inputs[0], inputRangeOf(expression, range), visit);
   if (expression.kind !== undefined) {
     for (const node of planOf(simplify(expression), range).nodes) {
       if (node.expression.kind === undefined) needs(node.expression, node, visit);
@@ -100,7 +103,20 @@ export interface Environment<Source> {
 export function evaluate<Source>(expression: Of<Source>, range: Range, environment: Environment<Source>): HeapLoader {
   if (expression.kind === undefined) return leafLoader(expression, range, environment);
   const { allocator } = environment;
-  const plan = planOf(simplify(expression), range);
+  if (!isCastOfLeaf(expression)) return loaderOfPlan(planOf(simplify(expression), range), environment);
+  const input = leafLoader(expression.inputs[0], inputRangeOf(expression, range), environment);
+  return converted(expression, input, { range, allocator });
+}
+
+/** Whether `expression` is a single conversion. It needs no plan, which counts for a model of a million small tensors. */
+function isCastOfLeaf<Source>(expression: Of<Source>): expression is Cast<Bytes<Source>> & { inputs: [Bytes<Source>] } {
+  if (expression.kind !== "cast") return false;
+  const input = expression.inputs[0];
+  return input.kind === undefined && input.dtype !== expression.dtype;
+}
+
+function loaderOfPlan<Source>(plan: Plan<Source>, environment: Environment<Source>): HeapLoader {
+  const { allocator } = environment;
   const sharedLoaders = new Map<PlanNode<Source>, HeapLoader>();
 
   function build(node: PlanNode<Source>): HeapLoader {
@@ -178,8 +194,9 @@ export function evaluateInto<Source>(
   }
 }
 
-/** The length of the heap that evaluating an expression takes. It reads nothing. */
+/** The length of the heap that evaluating an expression takes, or 0 for one that fits in any. It reads nothing. */
 export function heapBytesOf(expression: Of<unknown>): number {
+  if (expression.kind === undefined || isCastOfLeaf(expression)) return 0;
   const nothing = new Uint8Array();
   let most = 0;
   for (let start = 0; start < expression.byteLength; start += MAX_PLANNED_BYTES) {

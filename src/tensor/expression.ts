@@ -209,16 +209,18 @@ export function isFork(expression: Expression): boolean {
 
 /** Calls `visit` with each leaf, at least once. */
 export function forEachLeaf<L extends Leaf>(expression: Expression<L>, visit: (leaf: L) => void): void {
+  while (expression.kind !== undefined && (expression as Operation<L>).inputs.length === 1) {
+    expression = (expression as Operation<L>).inputs[0];
+  }
   if (expression.kind === undefined) return visit(expression);
   const stack: Expression<L>[] = [expression];
-  let forks: Set<Expression<L>> | undefined;
+  const forks = new Set<Expression<L>>();
   for (let node = stack.pop(); node; node = stack.pop()) {
     if (node.kind === undefined) {
       visit(node);
       continue;
     }
     if (isFork(node)) {
-      forks ??= new Set();
       if (forks.has(node)) continue;
       forks.add(node);
     }

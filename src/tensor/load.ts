@@ -40,7 +40,7 @@ export function allocateFrame(
   others: readonly Footprint[],
 ): Frame {
   const spare = allocator.scratch(elements * SPARE_BYTES_PER_ELEMENT);
-  const first = allocator.scratch(elements * elementBytes, [spare, ...others]);
+  const first = allocator.scratch(elements * elementBytes, others.concat(spare));
   const second = allocator.scratch(elements * elementBytes, [first]);
   return { first: first.address, second: second.address, spare: spare.address, scratchEnd: second.scratchEnd };
 }
@@ -90,7 +90,6 @@ export function readerOf(loader: HeapLoader, allocator: Allocator): (target: Uin
   const { load } = loader;
   const step = BLOCK_BYTES / 2;
   const { address } = allocator.scratch(step, [loader]);
-  let block: Uint8Array | undefined;
   return (target, byteOffset) => {
     const { length } = target;
     // Asking a small array for its buffer would move it out of the JavaScript heap, which takes longer than the work.
@@ -98,9 +97,8 @@ export function readerOf(loader: HeapLoader, allocator: Allocator): (target: Uin
     for (let done = 0; done < length; done += step) {
       const byteLength = Math.min(step, length - done);
       load(address, byteOffset + done, byteLength);
-      // Making a view costs as much as converting a thousand values, and most calls need the same one as the last.
-      if (block?.length !== byteLength) block = heap.subarray(address, address + byteLength);
-      target.set(block, done);
+
+      target.set(workspace().viewOf(address, byteLength), done);
     }
   };
 }

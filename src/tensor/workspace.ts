@@ -74,6 +74,8 @@ export interface Workspace {
   readonly results: Float64Array;
   /** The conversions that have been set up, by source dtype, then by target, then by whether they saturate. */
   readonly routes: Partial<Record<Dtype, Partial<Record<Dtype, (readonly Step[])[]>>>>;
+  /** A view of the heap. Making one costs as much as converting a thousand values, so the last one is used again. */
+  viewOf(address: number, byteLength: number): Uint8Array;
   /** Adds a table of up to 1 KiB to the constants, and returns its address. */
   keepTable(values: Float32Array | Uint8Array): number;
 }
@@ -109,12 +111,19 @@ function makeWorkspace(module: WebAssembly.Module, heapBytes: number): Workspace
   const { exports: kernels, memory } = instantiate<Kernels>(module, Math.ceil(heapBytes / WASM_PAGE_BYTES));
   const heap = new Uint8Array(memory.buffer);
   let tableAt = 0;
+  let view = heap;
+  let viewAt = 0;
   return {
     module,
     kernels,
     heap,
     results: new Float64Array(memory.buffer, 0, 8),
     routes: {},
+    viewOf(address, byteLength) {
+      if (address !== viewAt || byteLength !== view.length) view = heap.subarray(address, address + byteLength);
+      viewAt = address;
+      return view;
+    },
     keepTable(values) {
       tableAt += TABLE_BYTES;
       heap.set(new Uint8Array(values.buffer), tableAt);
