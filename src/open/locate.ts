@@ -1,7 +1,6 @@
 // Which files are the model that a path stands for. The rule works on names, so it serves a disk, a server and blobs alike.
 import { type Steps, wait } from "../engine/steps.ts";
 import { isWeightsName, lastStepOf } from "../format/file_kinds.ts";
-import { membersOf } from "../format/json.ts";
 import { modelOfIndex } from "../format/shard_index.ts";
 import { quoteSome } from "../format/text.ts";
 import type { FileSet } from "../formats/file_set.ts";
@@ -11,6 +10,7 @@ import { MAX_CONFIG_BYTES } from "../quantized/settings.ts";
 import { candidatesIn, chooseInTier, hasUsualStem, notesOnChoice, preferredOf } from "./candidates.ts";
 import { noVariant, ofVariant } from "./folder.ts";
 import { explainNoModel } from "./no_model.ts";
+import { parseConfig, UnreadableConfigError } from "./parse_config.ts";
 
 /** A file that names a folder holds no more than this. */
 const MAX_POINTER_BYTES = 256;
@@ -121,5 +121,7 @@ function* locatePipeline(place: Place, folder: string, search: LocateRequest): S
 
 /** The members of a JSON file. */
 export function* membersIn(place: Place, path: string): Steps<Map<string, unknown>> {
-  return membersOf(new TextDecoder().decode(yield* wait(place.readSmall(path, MAX_CONFIG_BYTES))));
+  const bytes = yield* wait(place.readSmall(path, MAX_CONFIG_BYTES));
+  if (!bytes) throw new UnreadableConfigError(place.nameOf(path), `it has more than ${MAX_CONFIG_BYTES} bytes`);
+  return parseConfig(new TextDecoder().decode(bytes), place.nameOf(path));
 }

@@ -138,7 +138,8 @@ export function* readSet(
 
   const parsed = new Map(Array.from(names, ([path, name]) => [name, found.get(path)!.parsed]));
   const otherFiles = [...found.values()];
-  const hasConfig = format.needsConfig && (yield* wait(place.list(folder))).files.includes(CONFIG_NAME);
+  const hasConfig = format.needsConfig && request.ranks === undefined &&
+    (yield* wait(place.list(folder))).files.includes(CONFIG_NAME);
   const config = hasConfig ? yield* membersIn(place, place.within(folder, CONFIG_NAME)) : new Map();
   const close = (): void => otherFiles.forEach((file) => file.close?.());
   const fitsFolder = !request.formats.some((row) => row.kind === "file" && row.split === format && row.hasOwnNames);

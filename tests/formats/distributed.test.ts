@@ -204,12 +204,13 @@ test("an object array gives the arrays in it, and a sound file of another kind i
   at.put({
     "arrays.npy": holding(dict({ w: array([6], "f4", `C\x18${COUNTING}`) })),
     "none.npy": holding(dict({ step: int(1) })),
-    "model.onnx": "\x08\x07\x12\x07pytorch",
+    "model.h5": "\x89HDF\r\n\x1a\n\0",
     "model.joblib": `\x80\x04${call("joblib.numpy_pickle.NumpyArrayWrapper")}\x0f${raw(new Uint8Array(20).fill(255))}.`,
   });
   using model = openCheckpoint(at("arrays.npy"));
   assert.deepEqual(valuesIn(model), { w: MATRIX });
   assert.throws(() => openCheckpoint(at("none.npy")), { code: "unsupported-dtype" });
+  assert.throws(() => openCheckpoint(at("model.h5")), { code: "unsupported-checkpoint", message: /an HDF5 file/ });
   assert.throws(() => openCheckpoint(at("model.joblib")), { code: "unsupported-checkpoint", message: /a joblib file/ });
 });
 

@@ -27,6 +27,7 @@ const FOLDERS = [
   [{ "config.json": "{}", "onnx/model.onnx": graph("w"), "onnx/model_fp16.onnx": graph("x") }, "w", /no safetensors/],
   [{ "encoder.onnx": graph("a"), "decoder.onnx": graph("b") }, /"decoder.onnx", "encoder.onnx"/, /only "decoder.onnx"/],
   [{ "a/last.pt": pickle("a"), "b/last.pt": pickle("b") }, /choose one.*last\.pt.*last\.pt/, /no safetensors/],
+  [{ "model_index.json": "{", "unet/model.safetensors": safe("w") }, /model_index.json.*not valid JSON/, /unet/],
   [{ "optimizer.safetensors": safe("state"), "config.json": "{}" }, /state of a training run/, /name it/],
   [{ "tf_model.h5": "\x89HDF", "flax_model.msgpack": "\x81" }, /"flax_model.msgpack", "tf_model.h5"/, /only "flax/],
   [

@@ -155,7 +155,10 @@ class ModelReader {
     for (const field of fieldsOf(this.#cursor, delimited(attribute))) {
       if (field.number === ATTRIBUTE.graph || field.number === ATTRIBUTE.graphs) this.#subgraphs.push(delimited(field));
       const isTensor = field.number === ATTRIBUTE.tensor || field.number === ATTRIBUTE.tensors;
-      if (isTensor && field.end - field.start >= LEAST_WEIGHT_BYTES && readTensor(this.#reading, field).elements >= LEAST_WEIGHT_ELEMENTS) {
+      if (
+        isTensor && field.end - field.start >= LEAST_WEIGHT_BYTES &&
+        readTensor(this.#reading, field).elements >= LEAST_WEIGHT_ELEMENTS
+      ) {
         nonStateTensors.push({
           path: output ? stringOf(this.#cursor, output) : "",
           what: "a constant of a node, and no initializer",

@@ -1,37 +1,15 @@
-import { TensorfileError } from "../../format/errors.ts";
-import { membersOf, parsePythonJson } from "../../format/json.ts";
-import { quote, redactUrls } from "../../format/text.ts";
+import { redactUrls } from "../../format/text.ts";
 import { readWhole } from "../../io/files/open_file.ts";
 import { exists } from "../../io/files/system_error.ts";
 import type { Catalog } from "../../model/catalog.ts";
 import { CONFIG_NAME, MAX_CONFIG_BYTES } from "../../quantized/settings.ts";
+import { parseConfig, UnreadableConfigError } from "../parse_config.ts";
 
 /**
  * The subfolders in which verl puts the configuration and the tokenizer, relative to a checkpoint or to its training
  * step.
  */
 export const NESTED_HOMES: readonly string[] = ["huggingface/", "actor/huggingface/", "actor/"];
-
-/**
- * A model's JSON file exists but cannot be parsed. Treating it as absent would give a wrong result, or wrong advice.
- */
-export class UnreadableConfigError extends TensorfileError {
-  constructor(path: string, reason: string) {
-    super("unsupported-job", `Cannot read ${quote(path)}: ${reason}. Correct it, or download it again.`, { path });
-  }
-}
-
-/** Parses the `text` of a configuration into its top-level members. `path` is for the `UnreadableConfigError`. */
-export function parseConfig(text: string, path: string): Map<string, unknown> {
-  let parsed: unknown;
-  try {
-    parsed = parsePythonJson(text);
-  } catch {
-    throw new UnreadableConfigError(path, text === "" ? "it is empty" : "it is not valid JSON in UTF-8");
-  }
-  if (typeof parsed !== "object" || parsed === null) throw new UnreadableConfigError(path, "it holds no JSON object");
-  return membersOf(parsed);
-}
 
 /** Parses an optional configuration. Text that is not valid JSON gives an empty map. */
 export function configOf(text: string): Map<string, unknown> {
