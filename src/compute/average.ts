@@ -26,7 +26,8 @@ export interface AverageOptions {
 }
 
 /**
- * The weighted sum of models with equal names and shapes, rounded once. Tensors that hold no floats are the first model's.
+ * The weighted sum of models with equal names and shapes, rounded once. Tensors that hold no floats are taken
+ * from the first model.
  *
  * ```ts
  * import { open, save } from "@tensorfile/tensorfile";

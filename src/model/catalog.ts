@@ -36,7 +36,9 @@ export interface Catalog {
   readonly files: ModelFiles;
   readonly home: HomeFolder | undefined;
   readonly config: ModelConfig;
-  /** For a pipeline: its models, by their folders. Its own tensors are theirs, with the folder and `/` before each name. */
+  /**
+   * For a pipeline: its models, by their folders. Its own tensors are theirs, with the folder and `/` before each name.
+   */
   readonly components: ReadonlyMap<string, Catalog> | undefined;
   readonly handouts: Handouts;
 }

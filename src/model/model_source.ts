@@ -94,8 +94,8 @@ export class ModelSource implements Disposable, Iterable<[string, Tensor]>, Asyn
   }
 
   /**
-   * A tensor, with the same memory each time: a view of the file, unless it is cut, cast or computed. Writing to it changes
-   * this process's copy, never the file, and later reads and saves include the edit. With `dtype`, it throws
+   * A tensor, with the same memory each time: a view of the file, unless it is cut, cast or computed. Writing to it
+   * changes this process's copy, never the file, and later reads and saves include the edit. With `dtype`, it throws
    * `dtype-mismatch` for any other.
    */
   get<D extends Dtype = Dtype>(name: string, dtype?: D): Tensor<D> {
@@ -107,7 +107,9 @@ export class ModelSource implements Disposable, Iterable<[string, Tensor]>, Asyn
     throw explain("read from", new Fault("dtype-mismatch", detail, name), this.#catalog);
   }
 
-  /** A copy of part of a tensor, as `Tensor.slice` takes it. Only its pages are read, so the tensor may be of any size. */
+  /**
+   * A copy of part of a tensor, as `Tensor.slice` takes it. Only its pages are read, so the tensor may be of any size.
+   */
   slice(name: string, ...specs: readonly SliceSpec[]): Tensor {
     const part = contentsOf(tensorsOf(this, { names: [name], slices: () => specs })).parts.get(name)!;
     try {
@@ -182,8 +184,8 @@ export class ModelSource implements Disposable, Iterable<[string, Tensor]>, Asyn
   }
 
   /**
-   * Lets go of the files, and deletes any that were downloaded for it. Tensors that were handed out stay valid, and jobs
-   * under way finish. A selection or a computed model leaves the model that it came from open.
+   * Lets go of the files, and deletes any that were downloaded for it. Tensors that were handed out stay valid, and
+   * jobs under way finish. A selection or a computed model leaves the model that it came from open.
    */
   close(): void {
     this.#isClosed = true;

@@ -21,8 +21,8 @@ export interface Split {
 }
 
 /**
- * What to take from a model. The options apply in this order, and all use the names from before `rename`. The companions
- * of a quantized weight, such as its scales, are taken, cut and renamed with it.
+ * What to take from a model. The options apply in this order, and all use the names from before `rename`. The
+ * companions of a quantized weight, such as its scales, are taken, cut and renamed with it.
  */
 export interface SelectOptions extends CastOptions {
   /** The tensors to keep: a list, whose order the result takes, or a test. */
@@ -33,7 +33,10 @@ export interface SelectOptions extends CastOptions {
   readonly split?: Split;
   /** Decodes every quantized weight or fails, and leaves its companions out. The weights become `dtype`, or F32. */
   readonly dequantize?: boolean | { readonly blockShape?: readonly number[] };
-  /** A single dtype must be a float. It applies to F64, F32, F16 and BF16 tensors that are no part of a quantized weight. */
+  /**
+   * A single dtype must be a float. It applies to F64, F32, F16 and BF16 tensors that are no part of a quantized
+   * weight.
+   */
   readonly dtype?: Dtype | PerTensor<Dtype>;
   /** Tensors that `dtype` and `dequantize` leave alone. */
   readonly keep?: (name: string, info: TensorInfo) => boolean;

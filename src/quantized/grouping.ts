@@ -135,7 +135,8 @@ function addNestedCompanions<T extends NamedDescription>(
   candidates: readonly WeightCandidate<T>[],
   modules: ReadonlyMap<string, readonly T[]>,
 ): void {
-  // Skip a layer with no companion: in a model that was merely cast to FP8, the modules below it are layers of their own.
+  // Skip a layer with no companion: in a model that was merely cast to FP8, the modules below it are layers of their
+  // own.
   const owners = candidates.filter(({ prefix, codes, companions }) =>
     prefix === `${codes.name}.` || (prefix !== "" && companions.length > 0)
   );

@@ -30,7 +30,10 @@ export type TensorLike = Tensor | TensorData | ArrayBufferView | OnnxRuntimeTens
 /** Values by name: a record, a `Map`, or any iterable of pairs. */
 export type Named<T> = Readonly<Record<string, T>> | Iterable<readonly [string, T]>;
 
-/** Values in records, maps and arrays, whose keys join with dots to give their names. Only `bind` may leave one undefined. */
+/**
+ * Values in records, maps and arrays, whose keys join with dots to give their names. Only `bind` may leave one
+ * undefined.
+ */
 export type Nested<T> =
   | { readonly [key: string]: T | Nested<T> | undefined }
   | ReadonlyMap<string, T | Nested<T>>

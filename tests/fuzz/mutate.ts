@@ -1,4 +1,4 @@
-// Cases are text with one character per byte, and each follows from its number alone.
+// Fuzz cases are strings with one character per byte. Each is generated from its number, so it can be reproduced.
 
 /** Mulberry32. Gives whole numbers below its argument. */
 export function randomFrom(seed) {

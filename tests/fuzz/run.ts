@@ -17,7 +17,7 @@ export async function fuzz(name, { first = 0, cases }) {
   const outcomes = {};
   const failures = [];
   for (let number = first; number < first + cases; number++) {
-    // Without a turn for events, what a runtime frees on the next one piles up.
+    // Let the event loop turn, since a runtime frees some resources only then.
     if (number % 200 === 0) await setImmediate();
     let outcome = "accepted";
     try {

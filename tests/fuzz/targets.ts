@@ -274,7 +274,7 @@ const inner = (run) => (random) => {
   }
 };
 
-/** Each takes a source of chance, and a path that it may write to. */
+/** Each takes a random number generator, and a path that it may write to. */
 export const TARGETS = {
   header: (random) => serialize(deserialize(headerCase(random))),
   index: inner((random) => parseIndex(bytesOf(mutate(random, INDEXES, JSON_WORDS)))),

@@ -75,7 +75,7 @@ const WITH_TERMS = {
   llmInt8: { weight: codes([8, 8], "I8"), SCB: scales([8]), weight_format: counting("U8", []) },
 };
 
-/** The tensors of these say all that decoding needs. */
+/** The formats that can be decoded from their tensors alone, with no configuration. */
 const SETTLED = ["nvfp4", "deepSeekFp4", "llmInt8"];
 
 test("no cast touches a part of a quantized weight, and none is dequantized by a guess", () => {

@@ -70,7 +70,9 @@ export function applyChange(base: Unresolved, change: AdapterChange, strength: n
   return applyProduct(base, change, strength);
 }
 
-/** Throws unless the shapes `fit` and all `tensors`, of which the first is the base's, are floats of 16 bits or more. */
+/**
+ * Throws unless the shapes `fit` and all `tensors`, of which the first is the base's, are floats of 16 bits or more.
+ */
 function checkFits(fit: boolean, { from, target }: AdapterChange, tensors: readonly Unresolved[]): void {
   if (fit && tensors.every(({ dtype }) => isWideFloat(dtype))) return;
   const [own, ...theirs] = tensors.map(({ dtype, shape }) => `${dtype} ${formatShape(shape)}`);

@@ -33,7 +33,8 @@ export interface MergeAdaptersOptions {
 }
 
 /**
- * `base` with LoRA adapters applied in turn. The sums are in F32, and are rounded once. A quantized base is decoded first.
+ * `base` with LoRA adapters applied in turn. The sums are in F32, and are rounded once. A quantized base is
+ * decoded first.
  *
  * ```ts
  * import { open } from "@tensorfile/tensorfile";

@@ -1,4 +1,5 @@
-// One `torch.save` file for each rank, as verl and other trainers write them. Each holds that rank's part of every DTensor.
+// One `torch.save` file for each rank, as verl and other trainers write them. Each holds that rank's part of every
+// DTensor.
 import type { Resolved } from "../../engine/source.ts";
 import { quote } from "../../format/text.ts";
 import { type CheckpointTensor, expressionOf, toSize, type UnsupportedTensor } from "../array.ts";
@@ -112,7 +113,9 @@ function joinDTensor(
   return { dtype, shape: whole.shape, join };
 }
 
-/** The local tensors of a DTensor, with one for each set of replicas. If they cannot be joined, a tensor that says why. */
+/**
+ * The local tensors of a DTensor, with one for each set of replicas. If they cannot be joined, a tensor that says why.
+ */
 function distinctShardsOf(
   name: string,
   entries: readonly RankEntry[],

@@ -1,4 +1,5 @@
-// DeepSpeed ZeRO. The master weights lie flattened in each rank's optimizer state, and the model state lists their shapes.
+// DeepSpeed ZeRO. The master weights lie flattened in each rank's optimizer state, and the model state lists their
+// shapes.
 import type { Source } from "../../engine/source.ts";
 import { alignmentOf, isWideFloat } from "../../format/dtype.ts";
 import { elementCount } from "../../format/shape.ts";

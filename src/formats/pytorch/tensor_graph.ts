@@ -20,20 +20,24 @@ export interface GraphNode {
 
 type TensorGraph = Map<PickleValue, GraphNode>;
 
-/** The values that contain each value. Most have one parent, and a list for each would take more memory than the tensors. */
+/**
+ * The values that contain each value. Most have one parent, and a list for each would take more memory than the
+ * tensors.
+ */
 interface Parents {
   readonly first: Map<PickleValue, PickleValue>;
   readonly others: Map<PickleValue, PickleValue[]>;
 }
 
 /**
- * Finds the values from which a tensor can be reached, visiting each value once. Naming the tensors then enters no other
- * value, so cycles and repeated references elsewhere in the pickle cost nothing. Throws a `Fault`.
+ * Finds the values from which a tensor can be reached, visiting each value once. Naming the tensors then enters no
+ * other value, so cycles and repeated references elsewhere in the pickle cost nothing. Throws a `Fault`.
  */
 export function tensorGraphOf(context: PickleContext): TensorGraph {
   const { graph, parents, objectArrays } = findTensors(context);
   addAncestors(graph, parents);
-  // A NumPy array of Python objects is a container if it holds a tensor. Otherwise it is a tensor of an unsupported dtype.
+  // A NumPy array of Python objects is a container if it holds a tensor. Otherwise it is a tensor of an unsupported
+  // dtype.
   const leaves = objectArrays.filter((value) => !graph.has(value));
   for (const value of leaves) graph.set(value, { found: findTensor(value, context), children: NO_CHILDREN });
   if (leaves.length > 0) addAncestors(graph, parents);

@@ -8,7 +8,9 @@ import { tensorGraphOf } from "./tensor_graph.ts";
 import type { PickleContext } from "./torch_tensor.ts";
 import { PickleCall, type PickleValue } from "./values.ts";
 
-/** A recurrent layer's second list of its parameters. Old TorchScript declares no state, so the name must identify it. */
+/**
+ * A recurrent layer's second list of its parameters. Old TorchScript declares no state, so the name must identify it.
+ */
 const FLAT_WEIGHTS = "_flat_weights";
 
 /** Where a value lies in the pickle. */

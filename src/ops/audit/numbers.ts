@@ -16,7 +16,10 @@ import { AUDIT_OPEN_OPTIONS, type FileReport } from "./examine.ts";
 export interface Finding {
   /** The file. */
   readonly path: string;
-  /** `zeros`, `empty` and `unchecked` are notes: biases and new adapters are often zero. `unusable` fails under any policy. */
+  /**
+   * `zeros`, `empty` and `unchecked` are notes: biases and new adapters are often zero. `unusable` fails under any
+   * policy.
+   */
   readonly kind: "non-finite" | "zeros" | "empty" | "unchecked" | "unusable";
   /** What was found. */
   readonly detail: string;
@@ -39,7 +42,10 @@ export function orphansAmong(files: readonly string[], indexed: ReadonlySet<stri
     .map((path) => ({ path, kind: "unusable", detail: "it is a numbered shard that no index names" }));
 }
 
-/** Looks at the values of one file. `whole` is its model if it is a shard, since a weight's companions may be in another. */
+/**
+ * Looks at the values of one file. `whole` is its model if it is a shard, since a weight's companions may be in
+ * another.
+ */
 export async function findingsOf(
   { path, whole, dequantize }: { path: string; whole: ModelSource | undefined; dequantize?: boolean },
   { model, loading, unread = [], text, damage }: FileReport,

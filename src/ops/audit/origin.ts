@@ -17,8 +17,9 @@ import { unlessDamaged } from "./delivery.ts";
 /** A hash or a signature. */
 export interface Origin extends Declaration {
   /**
-   * `signed`: by the caller's key. `intact`: it matches the bytes, which says nothing of who made them. `failed`: it does
-   * not. `unchecked`: it is only present. `computed`: the audit has worked it out, to compare with a published one.
+   * `signed`: by the caller's key. `intact`: it matches the bytes, which says nothing of who made them. `failed`: it
+   * does not. `unchecked`: it is only present. `computed`: the audit has worked it out, to compare with a published
+   * one.
    */
   readonly status: "signed" | "intact" | "failed" | "unchecked" | "computed";
 }
