@@ -1,6 +1,6 @@
 // Applies the options of `select` to a model's tensors. A quantized weight and its companions are treated as one unit.
 import { FACTS } from "../format/dtype.ts";
-import { Fault } from "../format/errors.ts";
+import type { Fault } from "../format/errors.ts";
 import { type Metadata, toMetadata } from "../format/header_scanner.ts";
 import { quote } from "../format/text.ts";
 import { infoOf, isCut, isDecoded, originOf, type Part, partFrom, type Stored } from "../listing/part.ts";
