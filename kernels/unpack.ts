@@ -115,14 +115,20 @@ const BIASES = 2;
 const IGNORE = 0;
 const REFUSE = 1;
 
-/** Replaces each infinite product of a finite value by the largest finite one, and returns whether there was any. */
-function clampProducts(products: usize, values: usize, byteLength: usize): bool {
+/** Replaces each infinite product of finite numbers in a row by the largest finite one. Returns whether there was any. */
+function clampProducts(products: usize, values: usize, scales: usize, columns: usize, group: usize): bool {
   let hasOverflow = false;
-  for (let at: usize = 0; at < byteLength; at += 4) {
-    const product = load<f32>(products + at);
-    if (abs(product) != Infinity || !isFinite(load<f32>(values + at))) continue;
-    store<f32>(products + at, copysign(f32.MAX_VALUE, product));
-    hasOverflow = true;
+  for (let first: usize = 0; first < columns; first += group) {
+    const magnitude = abs(load<f32>(scales));
+    scales += 4;
+    // Only a scale above 1 can make a finite value overflow, and such scales are rare.
+    if (magnitude <= 1 || !isFinite(magnitude)) continue;
+    for (let at = first * 4; at < min(columns, first + group) * 4; at += 4) {
+      const product = load<f32>(products + at);
+      if (abs(product) != Infinity || !isFinite(load<f32>(values + at))) continue;
+      store<f32>(products + at, copysign(f32.MAX_VALUE, product));
+      hasOverflow = true;
+    }
   }
   return hasOverflow;
 }
@@ -174,14 +180,9 @@ export function scaleGroups(
           v128.store(to + at, f32x4.add(f32x4.mul(f32x4.sub(v128.load(from + at), zeros), factors), biases));
           v128.store(to + at, f32x4.add(f32x4.mul(f32x4.sub(v128.load(from + at, 16), zeros), factors), biases), 16);
         }
-        // Only a scale above 1 can make a finite value overflow, and such scales are rare.
-        const magnitude = abs(f32x4.extract_lane(factors, 0));
-        if (onOverflow != IGNORE && magnitude > 1 && isFinite(magnitude)) {
-          const start = index * group * 4;
-          if (clampProducts(to + start, from + start, end - start) && onOverflow == REFUSE) return true;
-        }
       }
     }
+    if (onOverflow != IGNORE && clampProducts(to, from, scales, columns, group) && onOverflow == REFUSE) return true;
     from += columns * 4;
     to += columns * 4;
     scales += groups * 4;
