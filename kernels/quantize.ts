@@ -160,9 +160,7 @@ export function quantizeCodes(
       const largest: u32 = scales ? 0 : largestIn(at, end, mask);
       if (largest >= F32_INFINITY) return true;
       const reach = isStochastic && isInteger ? integerReach(at, end, encoding) : largest;
-      const scale = scales
-        ? load<f32>(scales + index)
-        : inline.always(scaleOf(reach, encoding, shift, leastNormal, tensorScale));
+      const scale = scales ? load<f32>(scales + index) : scaleOf(reach, encoding, shift, leastNormal, tensorScale);
       const divisor = divisorOf(scale, encoding, tensorScale);
       const divisors = f32x4.splat(divisor);
       for (; at + 64 <= end; at += 64) {

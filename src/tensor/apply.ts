@@ -2,7 +2,7 @@
 
 import { Fault } from "../format/errors.ts";
 import { byteLengthOf } from "../format/shape.ts";
-import { Allocator, type Footprint, type KeptBlock, type ScratchBlock, scratchEndOf } from "./allocator.ts";
+import { type Allocator, type Footprint, type KeptBlock, type ScratchBlock, scratchEndOf } from "./allocator.ts";
 import { type Apply, castOf, type Codec, type Expression, type Leaf, type Range } from "./expression.ts";
 import type { HeapLoader } from "./load.ts";
 import { sliceLast } from "./view.ts";

@@ -1,6 +1,6 @@
 // A tensor whose axes are permuted, as a transposed one's are, is read in boxes: a range of the result is fetched in the
 // order of the storage, where its runs are long, and then reordered in memory.
-import { Allocator, type ScratchBlock } from "./allocator.ts";
+import type { Allocator, ScratchBlock } from "./allocator.ts";
 import type { Grid, Range } from "./expression.ts";
 import { copyItems, gathered, gatherNeeds, levelsOf, type Walker, walkGrid } from "./gather.ts";
 import type { HeapLoader, Load } from "./load.ts";

@@ -1,7 +1,7 @@
 import { FACTS } from "../format/dtype.ts";
 import { Fault } from "../format/errors.ts";
 import { quote } from "../format/text.ts";
-import { Allocator } from "./allocator.ts";
+import type { Allocator } from "./allocator.ts";
 import { type Cast, type Codec, formOf, type Range, sliceOf } from "./expression.ts";
 import {
   allocateFrame,

@@ -3,7 +3,7 @@ import type { Dtype } from "../format/dtype.ts";
 import type { Form } from "../format/entries.ts";
 import { type ErrorCode, TensorfileError } from "../format/errors.ts";
 import { byteLengthOf } from "../format/shape.ts";
-import { Allocator } from "./allocator.ts";
+import type { Allocator } from "./allocator.ts";
 import type { HeapLoader } from "./load.ts";
 import { type Region, shapeOf } from "./region.ts";
 import type { UnitKernel } from "./workspace.ts";

@@ -1,5 +1,5 @@
 import { type Dtype, FACTS } from "../format/dtype.ts";
-import { Allocator, compute } from "./allocator.ts";
+import { type Allocator, compute } from "./allocator.ts";
 import { allocateFrame, BLOCK_ELEMENTS, type Frame, type HeapLoader, type Load, loadPadded, runSteps } from "./load.ts";
 import { route } from "./routes.ts";
 import { workspace } from "./workspace.ts";
