@@ -19,7 +19,7 @@ function emit(path: string, source: string, name: string, value: string): void {
   }
 }
 
-/** The module that is built from `source`, as the JSON of its bytes. */
+/** The module that is built from `source`, in hex. */
 function compile(source: string): string {
   const folder = mkdtempSync(join(tmpdir(), "tensorfile-"));
   const wasm = join(folder, "kernels.wasm");
@@ -32,7 +32,7 @@ function compile(source: string): string {
     "wasm-opt",
     `${wasm} -o ${wasm} -O3 --flexible-inline-max-function-size 100 --enable-simd --enable-nontrapping-float-to-int --enable-sign-ext --enable-mutable-globals`,
   );
-  const text = JSON.stringify([...readFileSync(wasm)]);
+  const text = readFileSync(wasm, "hex");
   rmSync(folder, { recursive: true });
   return text;
 }

@@ -19,10 +19,21 @@ export function instantiate<Exports>(
   return { exports: new WebAssembly.Instance(module, { env: { memory } }).exports as Exports, memory };
 }
 
-/** Compiles a module that `deno task generate` has made. Its bytes are JSON: Node 24 has no fast way from base 64. */
-export function compile(json: string): WebAssembly.Module {
+/** Node 24 has no `Uint8Array.fromHex`. The letters a to f have bit 6 set, and 1 to 6 in their low bits. */
+function bytesOfHex(hex: string): Uint8Array<ArrayBuffer> {
+  const bytes = new Uint8Array(hex.length / 2);
+  for (let i = 0; i < bytes.length; i++) {
+    const high = hex.charCodeAt(2 * i);
+    const low = hex.charCodeAt(2 * i + 1);
+    bytes[i] = 16 * ((high & 15) + 9 * (high >> 6)) + (low & 15) + 9 * (low >> 6);
+  }
+  return bytes;
+}
+
+/** Compiles a module that `deno task generate` has made. Its bytes are in hex, which gzip shrinks more than base 64. */
+export function compile(hex: string): WebAssembly.Module {
   try {
-    return new WebAssembly.Module(new Uint8Array(JSON.parse(json)));
+    return new WebAssembly.Module(bytesOfHex(hex));
   } catch (cause) {
     throw new TensorfileError(
       "wasm-unavailable",
