@@ -106,3 +106,16 @@ test("no message outside the command line names a flag", { skip: !IS_DENO }, () 
   const library = [...SOURCES].filter(([path]) => /^src.(?!cli|generated)/.test(path));
   assert.deepEqual(library.flatMap(([path, source]) => flagsIn(path, source)), []);
 });
+
+test("no two types share a name", () => {
+  const declaration = /^ *(?:export )?(?:declare )?(?:abstract )?(?:interface|class|type(?= \w+(?:<| =))) (\w+)/gm;
+  const declared = [...SOURCES].flatMap(([path, source]) =>
+    Array.from(source.matchAll(declaration), ([, name]) => ({ name, path }))
+  );
+  assert(declared.some(({ name }) => name === "Tensor"));
+  // A class and an interface of one name in one module are one type.
+  const shared = Array.from(Map.groupBy(declared, ({ name }) => name))
+    .map(([name, all]) => [name, ...new Set(all.map(({ path }) => path))])
+    .filter(({ length }) => length > 2);
+  assert.deepEqual(shared.map((words) => words.join(" ")), []);
+});
