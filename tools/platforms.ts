@@ -1,4 +1,5 @@
-// Runs tests on other systems: `deno task platforms [PLATFORM [TEST_FILE...]]`. docs/installation.md says what it needs.
+// Runs tests on other systems: `deno task platforms [PLATFORM [TEST_FILE...]]`. docs/architecture.md says what it needs.
+// The first run installs about 3 GB into the cache.
 import { execFileSync, spawnSync } from "node:child_process";
 import { closeSync, createReadStream, globSync, openSync, rmSync } from "node:fs";
 import { basename, join, resolve } from "node:path";

@@ -1,6 +1,32 @@
 import { quote } from "./text.ts";
 
-/** What went wrong, in a form that programs can rely on. */
+/**
+ * What went wrong, in a form that programs can rely on.
+ *
+ * - `not-safetensors`: it is something else, and the message says what.
+ * - `truncated`, `trailing-bytes`: the file is shorter or longer than its header says.
+ * - `header-too-large`: over 100,000,000 bytes.
+ * - `invalid-header`: not UTF-8, not JSON, a field missing or wrong, a number of 2^53 or more.
+ * - `duplicate-name`, `invalid-metadata`, `unsupported-dtype`: the message names the key.
+ * - `invalid-layout`: a gap, an overlap, or a shape that disagrees with its range.
+ * - `invalid-index`, `missing-shard`, `ambiguous-folder`: a sharded model or a folder is not one whole model.
+ * - `tensor-not-found`, `metadata-not-found`: no such name; the first suggests near ones.
+ * - `dtype-mismatch`: `get(name, dtype)` found another dtype.
+ * - `tensor-too-large`, `out-of-memory`: no buffer of that size can be had, or the GPU is too small.
+ * - `out-of-range`, `scaled-weight`: a cast, or a job on a quantized weight, would be wrong.
+ * - `unsupported-job`: the result would not be what was meant, or would not load.
+ * - `tensor-changed`: an array changed while it was being saved.
+ * - `non-finite`: `validate` or `quantize` found a NaN or an infinity.
+ * - `corrupt-checkpoint`, `unsupported-checkpoint`: a file of another format is damaged, or is past what we read.
+ * - `file-not-found`, `file-changed`, `output-exists`: a file is absent, has changed since it was opened, or is in
+ *   the way.
+ * - `schema-mismatch`, `invalid-schema`: a model does not fit a schema, or a file is not one.
+ * - `integrity`: a signature, checksum or hash is absent or wrong.
+ * - `access-denied`, `network-error`: a server refuses, keeps failing, or breaks the rules of HTTP.
+ * - `cuda-unavailable`, `cuda-error`, `load-mismatch`: there is no GPU, its driver has failed, or `load --check` has.
+ * - `wasm-unavailable`: a page forbids WebAssembly.
+ * - `io-error`: any other failure of the system, or a denied Deno permission, as the `cause`.
+ */
 export type ErrorCode =
   | "not-safetensors"
   | "truncated"

@@ -55,7 +55,44 @@ export function bind<const S extends Schema>(source: Bindable, schema: S, option
   return boundOf(schema, requireMatch(model, schema, options), (name) => model.get(name));
 }
 
-/** Like {@linkcode bind}, with copies that are read on all cores. It takes a remote model too. */
+/**
+ * Like {@linkcode bind}, with copies that are read on all cores. It takes a remote model too.
+ *
+ * That suits swapping a model under a running service. A request keeps the weights that it began with, so both models are
+ * in memory for a while. `bind` would swap at once and copy nothing, but the first requests would wait for the disk, and
+ * the files must then be replaced only by `save` or a rename, never rewritten in place as `cp` does.
+ *
+ * ```ts
+ * import { defineSchema, open } from "@tensorfile/tensorfile";
+ *
+ * const schema = defineSchema({ table: { $name: "wte.weight", dtype: "F32", shape: ["vocabulary", "width"] } });
+ *
+ * async function load(path: string, width?: number) {
+ *   using model = open(path);
+ *   return await bindCopies(model, schema, { allowUnexpected: true, dimensions: { width } });
+ * }
+ *
+ * let current = await load("step-1000");
+ * let queue = Promise.resolve();
+ *
+ * // Swaps take turns, so that a slow one cannot undo a later one. If one fails, the old weights stay.
+ * function swap(path: string): Promise<void> {
+ *   queue = queue.catch(() => {}).then(async () => {
+ *     current = await load(path, current.dimensions.width);
+ *   });
+ *   return queue;
+ * }
+ *
+ * async function handle(request: Request): Promise<Response> {
+ *   const { weights } = current; // once for each request
+ *   return new Response(weights.table.take(await request.json()).bytes);
+ * }
+ *
+ * const answer = handle(new Request("http://localhost/", { method: "POST", body: "[0, 5]" }));
+ * await swap("step-2000");
+ * console.log((await answer).status);
+ * ```
+ */
 export async function bindCopies<const S extends Schema>(
   source: Bindable,
   schema: S,
