@@ -1,4 +1,4 @@
-import { Fault } from "../format/errors.ts";
+import type { Fault } from "../format/errors.ts";
 import { unsupported } from "./faults.ts";
 import type { FileFormat, ModelFormat, UnreadFormat } from "./format.ts";
 import { SAFETENSORS } from "./safetensors/format.ts";

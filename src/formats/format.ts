@@ -4,7 +4,7 @@ import type { Listing } from "../listing/listing.ts";
 import type { Container } from "./container.ts";
 import type { Extent } from "./extent.ts";
 import type { FileSet } from "./file_set.ts";
-import { PickleUsage } from "./pytorch/pickle.ts";
+import type { PickleUsage } from "./pytorch/pickle.ts";
 
 /** What loading a file takes. `document` is a configuration, a vocabulary, a text or a picture. */
 export type Need = "tensor-data" | "weights-only" | "pickle" | "code" | "unknown" | "document";
