@@ -3,10 +3,7 @@ import { redactUrls } from "../format/text.ts";
 import { FORMATS } from "../formats/table.ts";
 import { isFolder } from "../io/files/folder.ts";
 import { toPath } from "../io/files/paths.ts";
-import { codeOf, exists } from "../io/files/system_error.ts";
-import { cachedCommit, cachedPath } from "../io/hub/cache.ts";
-import { CopyingPlace } from "../io/hub/copying_place.ts";
-import { namesFile, siteOf } from "../io/web/address.ts";
+import { exists } from "../io/files/system_error.ts";
 import { openOnDisk } from "./disk.ts";
 import { isOnWeb } from "./home/beside.ts";
 import {
@@ -15,10 +12,8 @@ import {
   type ModelInput,
   type OpenModelOptions,
   openModelWith,
-  siteOptionsOf,
 } from "./open_model.ts";
-import { AnyModel, withNotes } from "./summary.ts";
-import { openOnSite } from "./web.ts";
+import { AnyModel } from "./summary.ts";
 
 /** Whether an input is on the web. */
 export function isUrl(input: string): boolean {
@@ -51,22 +46,14 @@ export async function openInput(input: string, request: InputRequest = {}): Prom
 const openAddress: AddressOpener = async (address, request) => {
   const input = address instanceof URL && address.protocol !== "file:" ? address.href : toPath(address);
   if (!isUrl(input)) return openOnDisk(input, request);
-  const webOptions = siteOptionsOf(request);
-  const site = siteOf(input, webOptions);
-  try {
-    return await openOnSite(new CopyingPlace(site, { isListingOnly: false, ...request, webOptions }), request);
-  } catch (error) {
-    const onHub = site.hub?.address;
-    const cached = onHub && cachedPath(onHub, cachedCommit(onHub), onHub.path);
-    if (!cached || codeOf(error) !== "network-error") throw error;
-    const opened = await Promise.try(() => openOnDisk(cached, request)).catch(() => Promise.reject(error));
-    return withNotes(opened, ["The Hub could not be reached, so this is the cached copy, which may be out of date."]);
-  }
+  // What only a URL needs is loaded only for one.
+  return await (await import("./web_with_disk.ts")).openUrl(input, request);
 };
 
 /** Whether an input is a file or a folder. The files of a folder on a plain web server cannot be listed. */
 export async function kindOfInput(input: string): Promise<"file" | "folder" | "unlisted folder"> {
   if (!isUrl(input)) return isFolder(input) ? "folder" : "file";
+  const { namesFile, siteOf } = await import("../io/web/address.ts");
   const site = siteOf(input, {});
   if (namesFile(site)) return "file";
   if (!site.list) return "unlisted folder";
