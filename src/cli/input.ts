@@ -9,6 +9,8 @@ import type { InputRequest } from "../open/open_model.ts";
 import { AnyModel, checkSelectApplies } from "../open/summary.ts";
 import type { Arguments, CommandUsage } from "./arguments.ts";
 
+const SAMPLED_NAMES = 1000;
+
 /** The option that chooses among the models of a folder. */
 export const VARIANT_OPTION: CommandUsage["options"] = {
   variant: { value: "NAME", help: "in a folder, take the weights of this variant, such as fp16" },
@@ -83,6 +85,9 @@ export function notesOf(model: Pick<AnyModel, "summary">): string[] {
 /** Opening drops what training wrappers have added to a checkpoint's names, but never renames those of safetensors. */
 function keptWrapperNotesOf(model: AnyModel): string[] {
   if (model.summary.format !== "safetensors") return [];
+  // A wrapper shows in the first names, and looking through all of a large model's would take a tenth of the job.
+  const sample = wrappersOf([...model.keys().take(SAMPLED_NAMES)]);
+  if (!sample.prefix && sample.steps.length === 0) return [];
   const { prefix, steps } = wrappersOf([...model.keys()]);
   const added = prefix ? [prefix, ...steps] : steps;
   if (added.length === 0) return [];
