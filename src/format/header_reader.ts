@@ -29,7 +29,7 @@ export interface Header<Listing extends EntryOwner = EntryOwner> {
 }
 
 /** The length of the header, as the first eight bytes of a file give it. */
-export function claimedLength(start: Uint8Array): bigint {
+function claimedLength(start: Uint8Array): bigint {
   return new DataView(start.buffer, start.byteOffset).getBigUint64(0, true);
 }
 

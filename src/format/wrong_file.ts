@@ -8,6 +8,10 @@ const CHECKPOINT = "a PyTorch checkpoint (a pickle). Use `tensorfile convert` to
 const NUMPY = "NumPy data. Use `tensorfile convert` to make a safetensors file of it";
 const archive = (kind: string): string => `${kind} archive. Unpack it first`;
 
+/** ONNX has no signature. Its writers start with the version of the format, 3 or more, and then with a text or the graph. */
+// deno-lint-ignore no-control-regex
+export const ONNX_START: RegExp = /^\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a]/;
+
 /** Signatures, with one character per byte. */
 const SIGNATURES: readonly (readonly [prefix: string, what: string])[] = [
   ["GGUF", "a GGUF model. Use `tensorfile inspect` to list it, or download the safetensors version"],
@@ -49,6 +53,9 @@ function identify(head: string, hasLength: boolean): string | undefined {
     return head.includes(".npy") ? NUMPY : archive("a zip");
   }
   if (head.startsWith("ustar", 257)) return head.includes("sys_info") ? CHECKPOINT : archive("a tar");
+  if (ONNX_START.test(head) && !hasLength) {
+    return "an ONNX model. Use `tensorfile convert` to make a safetensors file of it";
+  }
   const signature = SIGNATURES.find(([prefix]) => head.startsWith(prefix));
   // A file cut off just after its length field has nothing else to go by.
   if (signature) return hasLength && head.length === 8 ? undefined : signature[1];

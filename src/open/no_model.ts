@@ -1,7 +1,7 @@
 // What to tell a user whose folder has no model to open.
 import { type Steps, wait } from "../engine/steps.ts";
 import { type ErrorCode, explain, Fault, type TensorfileError } from "../format/errors.ts";
-import { isTrainingState, isWeightsName } from "../format/file_kinds.ts";
+import { isTrainingState, isWeightsName, USUAL_PICKLES } from "../format/file_kinds.ts";
 import { modelOfShard } from "../format/shard_index.ts";
 import { quoteSome } from "../format/text.ts";
 import type { ModelFormat } from "../formats/format.ts";
@@ -20,8 +20,8 @@ export function* explainNoModel(
   const fail = (code: ErrorCode, detail: string): TensorfileError => explain("open", new Fault(code, detail), path);
   const readable = formats.filter((format) => format.kind === "file");
   const isReadable = (name: string): boolean => readable.some((format) => isNamedAs(name, format));
-  const weights = files.filter((name) => isWeightsName(name) || isReadable(name));
-  const models = weights.filter((name) => !isTrainingState(name));
+  const isModelName = (name: string): boolean => (isWeightsName(name) || isReadable(name)) && !isTrainingState(name);
+  const models = files.filter(isModelName);
 
   if (variant !== undefined && models.length > 0 && ofVariant(models, variant).length === 0) {
     return noVariant(path, variant, models);
@@ -29,19 +29,28 @@ export function* explainNoModel(
   const shards = models.filter((name) => modelOfShard(name) && isReadable(name));
   if (shards.length > 0) return missingIndex(path, shards);
 
-  const below: string[] = [];
+  const modelsBelow: string[] = [];
+  const weightsBelow: string[] = [];
   for (const name of folders) {
-    const tier = preferredOf(yield* candidatesIn(place, place.within(folder, name), { formats }));
-    if (tier) below.push(...tier.names.map((model) => place.within(name, model)));
+    const inner = place.within(folder, name);
+    const tier = preferredOf(yield* candidatesIn(place, inner, { formats }));
+    const fromTop = (file: string): string => place.within(name, file);
+    modelsBelow.push(...tier?.names.map(fromTop) ?? []);
+    weightsBelow.push(...(yield* wait(place.list(inner))).files.filter(isModelName).map(fromTop));
   }
-  if (below.length > 0) return ambiguous(path, below);
+  // Beside a usual checkpoint, the weights in other folders are only further parts of it.
+  if (modelsBelow.length > 0 && !files.some((name) => USUAL_PICKLES.includes(name))) {
+    return ambiguous(path, modelsBelow);
+  }
 
-  if (models.length > 0) {
+  const others = models.length > 0 ? models : weightsBelow;
+  if (others.length > 0) {
     const advice = readable.length > 1
       ? "We do not read such files. Download the safetensors version."
       : "If that is a checkpoint, `tensorfile convert` makes one of it, and openModel() opens it as it is.";
-    return fail("file-not-found", `the folder holds no safetensors model, only ${quoteSome(models)}. ${advice}`);
+    return fail("file-not-found", `the folder holds no safetensors model, only ${quoteSome(others)}. ${advice}`);
   }
+  const weights = files.filter(isWeightsName);
   if (weights.length > 0) {
     const detail = `it holds only the state of a training run: ${quoteSome(weights)}. To open such a file, name it.`;
     return fail("file-not-found", detail);

@@ -8,7 +8,7 @@ import { roundUp } from "../format/shape.ts";
 import { HEAP_START, withLargerWorkspace, workspace } from "./workspace.ts";
 
 /** Kernels run on past their last element, and `lookUp` builds its byte planes after its table. */
-export const PADDING_BYTES = 256;
+const PADDING_BYTES = 256;
 /** Blocks are whole pages long, so that all start at the same offset in a page as `HEAP_START`. */
 const PAGE_BYTES = 4096;
 

@@ -53,6 +53,7 @@ test("initializers are read in every storage, from a path, a URL or blobs, with 
 test("the commands read ONNX, and put no configuration beside names that it does not describe", async () => {
   using at = workplace();
   at.put({ "m/onnx/model.onnx": FILES["model.onnx"], "m/onnx/data/w.bin": FILES["data/w.bin"], "m/config.json": "{}" });
+  assert.throws(() => open(at("m/onnx/model.onnx")), { code: "not-safetensors", message: /an ONNX model/ });
   at.cli("convert m -o out/");
   assert.deepEqual(readdirSync(at("out")), ["model.safetensors"]);
   using converted = open(at("out"));

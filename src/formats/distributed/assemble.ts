@@ -37,7 +37,7 @@ export function partsMismatch({ name }: Pick<GlobalTensor, "name">, detail: stri
 }
 
 /** A tensor with no elements. */
-export function emptyOf({ dtype, shape }: Description): Resolved {
+function emptyOf({ dtype, shape }: Description): Resolved {
   return bytesAt(new Uint8Array(), 0, { dtype, shape, byteLength: 0 });
 }
 

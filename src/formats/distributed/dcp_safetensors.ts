@@ -17,7 +17,7 @@ import { assemble, type Fragment } from "./assemble.ts";
 import { checkNoRankIsMissing, type ShardedTensor } from "./completeness.ts";
 
 /** The metadata key that gives each tensor's offsets. */
-export const SHARDING_KEY = "DCP_SHARDING_INFO";
+const SHARDING_KEY = "DCP_SHARDING_INFO";
 
 /** The form that `HuggingFaceStorageWriter` writes. */
 export const DCP_SAFETENSORS: FileSet<Map<string, Fragment>> = {

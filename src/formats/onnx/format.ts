@@ -1,9 +1,7 @@
+import { ONNX_START } from "../../format/wrong_file.ts";
 import type { FileFormat } from "../format.ts";
 import { listOnnx } from "./model.ts";
 
-/** ONNX has no signature. Its writers start with the version of the format, 3 or more, and then with a text or the graph. */
-// deno-lint-ignore no-control-regex
-const USUAL_START = /^\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a]/;
 /** The tag of any field that a model may start with. */
 // deno-lint-ignore no-control-regex
 const POSSIBLE_START = /^[\x08\x12\x1a\x22\x28\x32\x3a\x42]/;
@@ -18,7 +16,7 @@ export const ONNX: FileFormat = {
   tier: "onnx",
   hasOwnNames: true,
   hasDataFiles: true,
-  sniff: (head, path) => (/\.onnx$/i.test(path) ? POSSIBLE_START : USUAL_START).test(head),
+  sniff: (head, path) => (/\.onnx$/i.test(path) ? POSSIBLE_START : ONNX_START).test(head),
   list: listOnnx,
   loaderNeed: ({ needsCode }) =>
     needsCode ? { need: "code", detail: needsCode } : { need: "tensor-data", detail: "ONNX with built-in operators" },
