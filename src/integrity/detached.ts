@@ -9,6 +9,7 @@ import { bundlePathOf, isFolder } from "../io/files/folder.ts";
 import { headAt } from "../io/files/open_file.ts";
 import { toPath, within } from "../io/files/paths.ts";
 import { finishCommit } from "../io/files/recovery.ts";
+import { exists } from "../io/files/system_error.ts";
 import { type ListedFile, listFiles } from "../io/files/tree.ts";
 import { Commit } from "../write/commit/commit.ts";
 import type { FolderChanges } from "../write/commit/rename_order.ts";
@@ -59,7 +60,8 @@ export async function signDetached(model: string | URL, options: DetachedOptions
   const path = toPath(model);
   const { signature = bundlePathOf(path), overwrite, signal } = options;
   finishCommit(isFolder(path) ? path : dirname(path));
-  const commit = new Commit(dirname(signature), { overwrite, signal });
+  // A signature that is there already is compared with the new one, and replaced if the two say the same.
+  const commit = new Commit(dirname(signature), { overwrite: overwrite !== false || exists(signature), signal });
   try {
     const signed = await addSignature(commit, path, options);
     await commit.publish();
