@@ -4,8 +4,8 @@ import type { FileFormat, ModelFormat, UnreadFormat } from "./format.ts";
 import { SAFETENSORS } from "./safetensors/format.ts";
 
 /**
- * The one of `formats` that `file` is in, by its first bytes. A valid safetensors header can spell any short signature,
- * so that format is asked first.
+ * The one of `formats` that a file is in, by its `head`. A valid safetensors header can spell any short signature,
+ * so that format wins over any other.
  */
 export function detect(
   formats: readonly ModelFormat[],

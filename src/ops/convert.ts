@@ -67,9 +67,7 @@ export async function convertOpened(
     & { choose?(model: ModelSource): ModelSource },
 ): Promise<Converted> {
   const { catalog } = contentsOf(input);
-  const { model, summary } = input.summary.format === "safetensors"
-    ? unwrapped(input)
-    : { model: input, summary: input.summary };
+  const { model, summary } = unwrapped(input);
   const chosen = (choose?.(model) ?? model).select({ names, dtype, keep, saturate, dequantize });
   if (chosen.size === 0) {
     throw explain("convert", new Fault("unsupported-job", "it holds no tensor that could be written."), catalog);
@@ -92,13 +90,14 @@ function unwrapped(input: AnyModel): { model: ModelSource; summary: CheckpointSu
   let { summary } = input;
   for (const [folder, component] of components) {
     const { label, path, files, home, config } = component;
+    renamed.set(folder, component);
+    if (files.isCheckpoint) continue;
     try {
       checkIsNoRankShard(path ?? "", component.metadata);
     } catch (error) {
       throw explain("convert", error, component);
     }
     const wrappers = wrappersOf([...component.tensors.keys()]);
-    renamed.set(folder, component);
     if (wrappers.prefix === "" && wrappers.steps.length === 0) continue;
     const { metadata } = new ModelSource(component, component.tensors).select({ rename: wrappers.unwrap });
     const entries = component.tensors.values().map((stored) => ({ ...stored, name: wrappers.unwrap(stored.name) }));

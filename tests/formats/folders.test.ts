@@ -126,3 +126,17 @@ test("only convert renames the tensors of safetensors, and its patterns are for 
   at.cli("convert in --include b -o out");
   assert.deepEqual(["half", "out"].map((name) => [...open(at(name)).keys()]), [["module.a", "module.b"], ["b"]]);
 });
+
+test("convert drops the wrappers of every component, also where only some are safetensors", () => {
+  using at = workplace();
+  at.put({
+    "p/model_index.json": '{"unet": [], "vae": []}',
+    "p/unet/diffusion_pytorch_model.safetensors": safe("module.w"),
+    "p/vae/diffusion_pytorch_model.bin": pickle("module.w"),
+  });
+  at.cli("convert p -o out/");
+  for (const name of ["unet", "vae"]) {
+    using model = open(at("out", name));
+    assert.deepEqual([...model.keys()], ["w"], name);
+  }
+});
