@@ -17,7 +17,9 @@ const EAGER =
 function asStranger(at, [program, ...args], ...wrapper) {
   chmodSync(at(), 0o777);
   copyFileSync(program, at("runtime"));
-  const user = ["setpriv", "--reuid", "54321", "--regid", "54321", "--clear-groups"];
+  // A limit on threads counts all processes of a user, so test runs that overlap must not share one.
+  const id = String(20_000 + process.pid % 40_000);
+  const user = ["setpriv", "--reuid", id, "--regid", id, "--clear-groups"];
   return [...user, "env", `HOME=${at()}`, `DENO_DIR=${at("cache")}`, ...wrapper, at("runtime"), ...args];
 }
 
