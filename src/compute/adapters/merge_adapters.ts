@@ -1,28 +1,16 @@
-import { PEFT_CONFIG } from "../../architectures/adapters.ts";
 import { architectureOf } from "../../architectures/lookup.ts";
 import { headTieOf } from "../../architectures/ties.ts";
 import type { Dtype } from "../../format/dtype.ts";
-import { explain, Fault, UsageRangeError } from "../../format/errors.ts";
+import { explain } from "../../format/errors.ts";
 import { checkOptions, listOf } from "../../format/options.ts";
 import { quote, quoteSome } from "../../format/text.ts";
-import type { Unresolved } from "../../listing/part.ts";
-import { contentsOf, type ModelSource, tensorsOf } from "../../model/model_source.ts";
-import { readBeside, readConfig } from "../../open/home/beside.ts";
+import { contentsOf, type ModelSource } from "../../model/model_source.ts";
+import { readConfig } from "../../open/home/beside.ts";
 import { checkResultDtype, type DecodedInput, decodedInputOf, derive, type DerivedModel, rounded } from "../derive.ts";
-import { type AdapterFolder, adapterFolderOf } from "./adapter_folder.ts";
-import { type AdapterChange, adapterFault, applyChange } from "./change.ts";
+import type { AdapterFolder } from "./adapter_folder.ts";
+import { applyChange } from "./change.ts";
 import { followTie, type MergeStep, vocabularyOf } from "./head.ts";
-import { isKohya, kohyaChanges } from "./kohya.ts";
-import { peftChanges } from "./peft.ts";
-import { type BaseLayers, withTransposition } from "./transposition.ts";
-
-/** An adapter, and how much of it to apply. */
-export interface Adapter {
-  /** A PEFT adapter that was opened beside its `adapter_config.json`, or one of kohya's. */
-  readonly model: ModelSource;
-  /** 1 by default. */
-  readonly strength?: number;
-}
+import { type Adapter, stepsOf } from "./read_adapter.ts";
 
 /** Options of {@linkcode mergeAdapters}. */
 export interface MergeAdaptersOptions {
@@ -102,27 +90,6 @@ export async function mergeAdapters(
   }
 }
 
-/** The changes that one adapter makes to `base`, and for a PEFT adapter the other files of its folder. */
-async function stepsOf(
-  given: Adapter,
-  base: BaseLayers,
-  signal: AbortSignal | undefined,
-): Promise<{ steps: MergeStep[]; folder?: AdapterFolder }> {
-  checkOptions("an adapter", given, { model: true, strength: true });
-  const { model, strength = 1 } = given;
-  const { source } = decodedInputOf(model);
-  const adapter = contentsOf(source).catalog;
-  if (!Number.isFinite(strength)) throw new UsageRangeError(`The strength ${strength} is not a finite number.`);
-  try {
-    const settings = await readBeside(adapter, PEFT_CONFIG, signal);
-    const isTying = settings.get("ensure_weight_tying") === true;
-    const steps = (await changesOf(source, settings, base)).map((change) => ({ change, strength, adapter, isTying }));
-    return { steps, folder: settings.size > 0 ? await adapterFolderOf(adapter, signal) : undefined };
-  } catch (error) {
-    throw explain("merge", error, adapter);
-  }
-}
-
 /**
  * Applies `steps` to `values` in place, and returns the names of the tensors that were replaced. Replacements are
  * applied first, so that they do not overwrite the changes of another adapter.
@@ -144,44 +111,4 @@ function applySteps({ values, codeBitsOf }: DecodedInput, steps: readonly MergeS
     }
   }
   return [...replaced];
-}
-
-async function changesOf(
-  adapter: ModelSource,
-  settings: ReadonlyMap<string, unknown>,
-  base: BaseLayers,
-): Promise<AdapterChange[]> {
-  const baseNames = [...base.tensors.keys()];
-  const tensors = new Map<string, Unresolved>(contentsOf(adapter).parts);
-  if (tensors.size === 0) throw new Fault("unsupported-job", "it holds no tensor.");
-  if (isKohya(tensors.keys())) {
-    const alphas = new Map<string, number>();
-    for (const [name, tensor] of await tensorsOf(adapter, { names: (name) => name.endsWith(".alpha") }).read()) {
-      const { data } = tensor.to("F64");
-      if (data.length !== 1 || !Number.isFinite(data[0])) throw adapterFault(name, "is not one finite number");
-      alphas.set(name, data[0]);
-    }
-    return kohyaChanges(tensors, alphas, baseNames);
-  }
-  if (settings.size === 0) {
-    throw new Fault(
-      "unsupported-job",
-      `it is no LoRA of kohya's, and one of PEFT needs its ${PEFT_CONFIG} beside it, which has its scale.`,
-    );
-  }
-  // A model with a head has a prefix such as `model.` that the bare model lacks. The adapter may be for either form.
-  const own = new Set(baseNames);
-  const rest = (name: string): string => name.slice(name.indexOf(".") + 1);
-  const byRest = Map.groupBy(baseNames, rest);
-  const matchesOf = (name: string): string[] => {
-    if (own.has(name)) return [name];
-    if (own.has(rest(name)) && rest(name).includes(".")) return [rest(name)];
-    return byRest.get(name) ?? [];
-  };
-  const changes = peftChanges(tensors, settings, (name, from) => {
-    const found = matchesOf(name);
-    if (found.length === 1) return found[0];
-    throw adapterFault(from, `finds no place in the base, which has no ${quote(name)}`);
-  });
-  return withTransposition(changes, base, settings.get("fan_in_fan_out") === true);
 }
