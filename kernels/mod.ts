@@ -13,4 +13,5 @@ export * from "./gather";
 export * from "./integers";
 export * from "./measure";
 export * from "./quantize";
+export * from "./rotate";
 export * from "./unpack";

@@ -9,6 +9,8 @@ const INT8 = 1;
 const INT4 = 2;
 const NVFP4 = 3;
 const MXFP4 = 4;
+/** INT8 that leaves out -128, as ComfyUI's does. */
+const BALANCED_INT8 = 5;
 const F32_INFINITY: u32 = 0x7f800000;
 
 /** The bits of the largest magnitude. Those of a NaN are above an infinity's. */
@@ -64,6 +66,7 @@ function rounded(value: f32, shift: u32, leastNormal: f32): f32 {
 function limitOf(encoding: u32): f32 {
   if (encoding == FP8) return 448;
   if (encoding == INT8) return 127.5;
+  if (encoding == BALANCED_INT8) return 127;
   return encoding == INT4 ? 7.5 : 6;
 }
 
@@ -174,13 +177,13 @@ export function quantizeCodes(
     }
     if (!isStochastic) continue;
     // Integers are the subnormals of a float whose least normal is 2^23. After this, the encoders round nothing more.
-    if (isInteger) roundStochastically(row, columns, 23, 8388608);
+    if (isInteger || encoding == BALANCED_INT8) roundStochastically(row, columns, 23, 8388608);
     else if (encoding == FP8) roundStochastically(row, columns, 3, 0.015625);
     else roundStochastically(row, columns, 1, 1);
   }
   if (encoding == FP8) {
     f32ToFp8(from, to, units * columns, true, 3, 7, 0x7e, 0, 0x7f);
-  } else if (encoding == INT8) {
+  } else if (encoding == INT8 || encoding == BALANCED_INT8) {
     const magic = splat32(MAGIC);
     for (const end = to + units * columns; to < end; to += 16) {
       v128.store(to, integersAt(from, magic));

@@ -214,3 +214,25 @@ export function scaleAll(to: usize, units: usize, isDivision: bool, from: usize,
   }
   return false;
 }
+
+function hasBits(from: usize, count: usize, mask: u32): bool {
+  for (let at = from; at < from + count; at++) if (load<u8>(at) & mask) return true;
+  return false;
+}
+
+/**
+ * A unit is 16 bytes, which are copied. Refuses if the `mask` of each of `count` bytes at `edge` is zero, as padding
+ * is, unless those at `inner` are zero too.
+ */
+export function refusePadding(
+  to: usize,
+  units: usize,
+  count: usize,
+  mask: u32,
+  from: usize,
+  edge: usize,
+  inner: usize,
+): bool {
+  for (let at: usize = 0; at < units * 16; at += 16) v128.store(to + at, v128.load(from + at));
+  return !hasBits(edge, count, mask) && hasBits(inner, count, 0xff);
+}

@@ -95,6 +95,11 @@ export function ownersPython(): string {
   return pythonWith("owners", OWNER_PACKAGES);
 }
 
+/** A Python that has ModelOpt, and the library of ComfyUI's quantized formats. */
+export function exportersPython(): string {
+  return pythonWith("exporters-0.49.0", ["nvidia-modelopt==0.49.0", "comfy-kitchen==0.2.44", "accelerate==1.16.0"]);
+}
+
 /** A Python that has the library of ONNX. */
 export function onnxPython(): string {
   return pythonWith("onnx-1.24.0", ["onnx==1.24.0"]);

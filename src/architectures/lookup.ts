@@ -25,7 +25,7 @@ export async function architectureOf(config: Config): Promise<Architecture | und
 export async function requireArchitecture(config: Config, like: string | undefined): Promise<Architecture> {
   const library = libraryOf(config);
   if (library) {
-    const advice = library === "diffusers" ? " For ComfyUI, choose COMFY_FP8." : "";
+    const advice = library === "diffusers" ? " For ComfyUI, choose COMFY_FP8 or COMFY_INT8." : "";
     throw new Fault("unsupported-job", `it is a model of ${library}, which reads no compressed-tensors.${advice}`);
   }
   const { MODEL_TYPES, VERSIONS } = await import("./model_types.ts");

@@ -2,7 +2,7 @@
 import type { DerivedModel } from "../compute/derive.ts";
 import type { Loader } from "../compute/quantize/plan.ts";
 import { quantize } from "../compute/quantize/quantize.ts";
-import { SCHEME_NAMES, type SchemeName } from "../compute/quantize/schemes.ts";
+import { LOADER_SCHEMES, SCHEME_NAMES, type SchemeName } from "../compute/quantize/schemes.ts";
 import { jobOf } from "../engine/job_options.ts";
 import { UsageError } from "../format/errors.ts";
 import type { AnyModel } from "../open/summary.ts";
@@ -43,7 +43,7 @@ export async function writeComputed(
     if (idle) throw new UsageError(`--${idle} needs --scheme.`);
     return reportSaved(await writeModel(target, model, options), notes);
   }
-  const isForComfy = scheme === "COMFY_FP8";
+  const isForComfy = SCHEME_NAMES.includes(scheme) && !LOADER_SCHEMES.includes(scheme);
   if (isForComfy && options.maxShardSize !== undefined) {
     throw new UsageError("ComfyUI loads no shards. Write one file.");
   }

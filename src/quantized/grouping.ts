@@ -38,6 +38,8 @@ export interface Weight<T> {
   /** Whether it holds packed codes under a float dtype, so that reading it as floats gives nonsense. */
   readonly isMislabelled: boolean;
   readonly companions: Companion<T>[];
+  /** The bias of its layer, which is no companion, but shows how many outputs a padded weight has. */
+  readonly bias?: T;
 }
 
 /** The quantized weights of a model. */
@@ -124,7 +126,8 @@ function candidatesOf<T extends NamedDescription>(
   const candidates = [...wanted].flatMap((module) => {
     const members = modules.get(module)!.map((tensor) => ({ tensor, leaf: tensor.name.slice(module.length) }))
       .filter(({ leaf }) => !ORDINARY_LEAF.test(leaf) && leaf !== MODEL_MARKER);
-    return layerWeight(module, members) ?? otherWeights(module, members);
+    const bias = modules.get(module)!.find(({ name }) => name === `${module}bias`);
+    return layerWeight(module, members)?.map((weight) => ({ ...weight, bias })) ?? otherWeights(module, members);
   });
   addNestedCompanions(candidates, modules);
   return candidates;

@@ -1,5 +1,6 @@
 // ComfyUI says how each layer is quantized in a tensor of JSON, or in a list of layers in the metadata.
 import { fetchingOf } from "../engine/source.ts";
+import type { Dtype } from "../format/dtype.ts";
 import { type Metadata, toMetadata } from "../format/header_scanner.ts";
 import { membersOf } from "../format/json.ts";
 import { quote } from "../format/text.ts";
@@ -16,14 +17,30 @@ export const LAYERS_KEY = "_quantization_metadata";
 /** Records: small tensors that describe a weight, such as ComfyUI's markers or the shape of a packed weight. */
 const RECORD_NAME = /(?:comfy_quant|weight_shape|weight_format|bitsandbytes__\w+)$/;
 const MAX_MARKER_BYTES = 2 ** 16;
-/** The formats that are codes times a scale, with the dtype of their codes. */
-const PLAIN_FORMATS: ReadonlyMap<unknown, string> = new Map([
+/** The formats, with the dtype of their codes. */
+const CODE_DTYPES: ReadonlyMap<unknown, Dtype> = new Map([
   ["float8_e4m3fn", "F8_E4M3"],
   ["float8_e5m2", "F8_E5M2"],
   ["int8_tensorwise", "I8"],
+  ["nvfp4", "U8"],
+  ["mxfp8", "F8_E4M3"],
+  ["convrot_w4a4", "I8"],
 ]);
-/** Settings that do not change the weight's values. */
-const HARMLESS = ["format", "full_precision_matrix_mult", "convrot_groupsize"];
+/** The settings that are read here, or that do not change the weight's values. */
+const KNOWN_SETTING =
+  /^(?:format|params|convrot(?:_groupsize)?|orig_(?:shape|dtype)|full_precision_matrix_mult|linear_dtype|num_experts|per_row|group_size)$/;
+const DEFAULT_ROTATION_SIZE = 256;
+
+/** What ComfyUI's markers say of a weight. */
+export interface LayerMarker {
+  readonly format: string;
+  /** How many columns are rotated together, if any are. */
+  readonly rotationSize: number | undefined;
+  /** The shape from before padding, which only some tools record. */
+  readonly shape: unknown;
+  /** Whether the values are simply codes times a scale. */
+  readonly isPlain: boolean;
+}
 
 const fetched = new WeakMap<Stored, Uint8Array>();
 const layerLists = new WeakMap<Metadata, Map<string, unknown>>();
@@ -83,17 +100,30 @@ function statementsOf(weight: Weight<Stored>): unknown[] {
   return [...listed, bytes && new TextDecoder().decode(bytes)];
 }
 
-/** Whether ComfyUI's markers describe a weight, and if they show that its values are not codes times a scale, why. */
-export function readMarkers(weight: Weight<Stored>): { isMarked: boolean; obstacle: string | undefined } {
-  const { dtype } = weight.codes;
-  const obstacles = statementsOf(weight).map(membersOf).map((settings) => {
-    const format = settings.get("format");
-    const more = settings.entries().find(([key, value]) => !HARMLESS.includes(key) && isSet(value));
-    if (format === undefined) return "its marker cannot be read here";
-    if (PLAIN_FORMATS.get(format) !== dtype) return `its marker gives ComfyUI's format ${quote(String(format))}`;
-    if (more) return `its marker has ${quote(more[0])}, so scaling alone does not give its values`;
-  });
-  return { isMarked: obstacles.length > 0, obstacle: obstacles.find(Boolean) };
+/** What ComfyUI's markers say of a weight, the reason why that is not understood, or `undefined` if it has none. */
+export function readMarkers(weight: Weight<Stored>): LayerMarker | string | undefined {
+  const markers = statementsOf(weight).map((statement) => parseMarker(membersOf(statement), weight.codes.dtype));
+  const [first, second = first] = markers;
+  const isAgreed = JSON.stringify(first) === JSON.stringify(second);
+  const obstacle = markers.find((marker) => typeof marker === "string");
+  return obstacle ?? (isAgreed ? first : "its marker contradicts the list of layers in the metadata");
+}
+
+function parseMarker(outer: ReadonlyMap<string, unknown>, dtype: Dtype): LayerMarker | string {
+  const settings = new Map([...membersOf(outer.get("params")), ...outer]);
+  const format = outer.get("format");
+  const unknown = settings.entries().find(([key, value]) => !KNOWN_SETTING.test(key) && isSet(value));
+  if (typeof format !== "string") return "its marker cannot be read here";
+  if (CODE_DTYPES.get(format) !== dtype) return `its marker gives ComfyUI's format ${quote(format)}`;
+  if (unknown) return `its marker has ${quote(unknown[0])}, which is not known here`;
+  const isRotated = format === "convrot_w4a4" || isSet(settings.get("convrot"));
+  if (isRotated && dtype !== "I8") return `its marker has "convrot", which ComfyUI's ${format} has not`;
+  return {
+    format,
+    rotationSize: isRotated ? Number(settings.get("convrot_groupsize") ?? DEFAULT_ROTATION_SIZE) : undefined,
+    shape: settings.get("orig_shape"),
+    isPlain: !isRotated && !["nvfp4", "mxfp8"].includes(format),
+  };
 }
 
 /** Reduces the list of layers in `metadata` to the weights in `names`, which maps stored names to new ones. */

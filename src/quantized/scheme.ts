@@ -63,9 +63,11 @@ export function schemeOf(weight: Weight<Stored>, context: QuantizationContext): 
   if (unknown.length > 0) {
     return `the meaning of ${quoteSome(unknown.map(({ name }) => name), 3)} beside it is not known`;
   }
-  const { isMarked, obstacle } = readMarkers(weight);
-  if (obstacle ?? settings?.obstacle) return obstacle ?? settings!.obstacle!;
-  if (!scale) return schemeWithoutScale(weight, context, isMarked || terms.length > 0);
+  const marker = readMarkers(weight);
+  if (typeof marker === "string") return marker;
+  if (marker?.isPlain === false) return `ComfyUI's ${marker.format} is stored rotated or in tiles. Dequantize it`;
+  if (settings?.obstacle) return settings.obstacle;
+  if (!scale) return schemeWithoutScale(weight, context, marker !== undefined || terms.length > 0);
 
   const odd = terms.find(({ shape }) => elementCount(shape) !== 1 && String(shape) !== String(scale.shape));
   if (odd) return `${quote(odd.name)} does not have the shape of its scale`;

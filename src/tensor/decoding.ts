@@ -1,15 +1,25 @@
 // The steps from packed codes to values. Each format is a few of them in a row.
 
 import { alignmentOf } from "../format/dtype.ts";
+import { elementCount } from "../format/shape.ts";
 import { quote } from "../format/text.ts";
 import { applied, type KernelInput, widened } from "./apply.ts";
 import type { Apply, Expression, Leaf, Overflow } from "./expression.ts";
-import { literalOf, reshaped } from "./view.ts";
+import { denseStrides } from "./strides.ts";
+import { literalOf, reshaped, strided } from "./view.ts";
 
 /** The values of the 16 codes of E2M1. */
 export const FP4_VALUES: readonly number[] = [1, -1].flatMap((sign) =>
   [0, 0.5, 1, 1.5, 2, 3, 4, 6].map((value) => sign * value)
 );
+
+/** The values of the 16 codes of a signed nibble. */
+export const INT4_VALUES: readonly number[] = Array.from({ length: 16 }, (_, code) => code < 8 ? code : code - 16);
+
+/** The start of each axis of `input`, which is padded beyond `shape`. */
+export function cropped<L extends Leaf>(input: Expression<L>, shape: readonly number[]): Expression<L> {
+  return String(shape) === String(input.shape) ? input : strided(input, shape, denseStrides(input.shape, 1));
+}
 
 /** One byte for each code in a stream of bits, which `shape` holds. */
 export function unpacked<L extends Leaf>(
@@ -141,4 +151,18 @@ export function scaledByOne<L extends Leaf>(
     unitBytes: 16,
     numbers: [isDivision],
   });
+}
+
+/** `values` times a tensor of one element, or of one for each of their matrices. */
+export function scaledByEach<L extends Leaf>(values: Expression<L>, factors: Expression<L>): Expression<L> {
+  if (elementCount(factors.shape) === 1) return scaledByOne(values, factors);
+  const { shape } = values;
+  const ofRows = strided(factors, shape.slice(0, 2), [1, 0]);
+  return scaled(widened(values), { scales: ofRows, group: shape[2] });
+}
+
+/** F32 `values` with ComfyUI's rotation applied to each `size` of them, a power of 4. Applying it again undoes it. */
+export function rotated<L extends Leaf>(values: Expression<L>, size: number): Expression<L> {
+  const unitBytes = 4 * size;
+  return applied("rotateGroups", [[values, unitBytes]], { shape: values.shape, unitBytes, numbers: [size] });
 }

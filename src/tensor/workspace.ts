@@ -12,6 +12,8 @@ export type UnitKernel =
   | "scaleGroups"
   | "scaleColumns"
   | "scaleAll"
+  | "rotateGroups"
+  | "refusePadding"
   | `gguf${"Nibbles" | "Bytes" | "TwoBits" | "ThreeBits" | "FourBits" | "SixBits" | "NonLinear" | "Floats"}`
   | "groupMaxima"
   | "columnMaxima"

@@ -27,6 +27,7 @@ const ERRORS = {
   NVFP4A16: 0.12,
   MXFP4A16: 0.17,
   COMFY_FP8: 0.03,
+  COMFY_INT8: 0.02,
 };
 const read = (path) => open(path, { mmap: false });
 const quantizedIn = (model) =>
@@ -296,7 +297,7 @@ test("a model whose result would not load is not quantized", async () => {
       [llama(), { architecture: "resnet18", pretrained_cfg: {} }, { like: "llama" }, /timm/],
       [MIXTRAL, { model_type: "new" }, { like: "llama" }, /not built like a llama/],
       [llama(), { model_type: "t5" }, { scheme: "W4A16" }, /These schemes load: FP8_DYNAMIC/],
-      [llama(), { model_type: "llama" }, { scheme: "COMFY_FP8" }, /without its scales/],
+      [llama(), { model_type: "llama" }, { scheme: "COMFY_FP8" }, /without their scales/],
       [head, { model_type: "gemma" }, { include: () => true }, /tied to the embeddings/],
     ]
   ) await assert.rejects(quantized(at, tensors, config, options), refusal(message));

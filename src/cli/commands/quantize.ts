@@ -12,6 +12,7 @@ export const quantize: Command = {
     "llama/ --scheme FP8_DYNAMIC -o llama-fp8/",
     "llama/ --scheme W4A16 --group-size 64 --keep '*.layers.0.*' -o llama-w4/",
     "mixtral/ --scheme NVFP4A16 --for vllm -o mixtral-fp4/",
+    "flux1-dev.safetensors --scheme COMFY_INT8 -o flux1-dev-int8.safetensors",
   ],
   async run(args, job) {
     if (!args.has("scheme")) throw new UsageError("Give --scheme.");

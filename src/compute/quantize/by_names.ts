@@ -9,6 +9,7 @@ import { quote } from "../../format/text.ts";
 import type { Unresolved } from "../../listing/part.ts";
 import { chooseLayers, type LayerCandidate, matricesAmong } from "./layers.ts";
 import type { QuantizePlan, QuantizeRequest } from "./plan.ts";
+import { LOADER_SCHEMES } from "./schemes.ts";
 import { targetingOf } from "./targeting.ts";
 
 type ResolvedTensors = ReadonlyMap<string, Unresolved>;
@@ -29,7 +30,7 @@ export function planByNames(tensors: ResolvedTensors, request: QuantizeRequest):
     unstacked: new Map(),
     targeting: targetingOf(quantized, [...heads, ...weights.map(layerOf)]),
     scaleKeyOf,
-    allows: (name) => name !== "COMFY_FP8",
+    allows: (name) => LOADER_SCHEMES.includes(name),
     notes: [
       "No configuration names its type, so the layers were chosen by their names, and no loader is promised.",
       ...parted ? [`A server that fuses ${quote(parted)} with its quantized neighbours will refuse the model.`] : [],
@@ -45,7 +46,7 @@ export function planForComfy(tensors: ResolvedTensors, request: QuantizeRequest)
     unstacked: new Map(),
     targeting: targetingOf([], []),
     scaleKeyOf: (name) => name,
-    allows: () => false,
+    allows: (name) => !LOADER_SCHEMES.includes(name),
     notes: [],
   };
 }

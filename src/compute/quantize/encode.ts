@@ -3,12 +3,10 @@ import { alignmentOf, type Dtype } from "../../format/dtype.ts";
 import { quote } from "../../format/text.ts";
 import type { Unresolved, UnresolvedLeaf } from "../../listing/part.ts";
 import { applied, type KernelInput, widened } from "../../tensor/apply.ts";
+import { rotated } from "../../tensor/decoding.ts";
 import { type Apply, castOf } from "../../tensor/expression.ts";
 import { literalOf, reshaped } from "../../tensor/view.ts";
 import type { SchemePreset } from "./schemes.ts";
-
-/** Without `full_precision_matrix_mult`, ComfyUI clips a layer's inputs at 448 on a card with FP8 units. */
-const COMFY_MARKER = '{"format": "float8_e4m3fn", "full_precision_matrix_mult": true}';
 
 /** For the dtype of a scale: how many fewer mantissa bits it has than F32, and its smallest normal value. */
 const ROUNDINGS: Partial<Record<Dtype, readonly number[]>> = {
@@ -74,14 +72,18 @@ export function tensorsFor(
   { name, dtype, largest = 0, isStochastic }: WeightOptions,
 ): [string, Unresolved][] {
   const [rows, columns] = weight.shape;
-  const { encoding, codes: [codesDtype, perElement], group = columns, isBlock, config } = scheme;
+  const { encoding, codes: [codesDtype, perElement], group = columns, isBlock, marker } = scheme;
   const { scaleDtype = dtype === "F64" ? "F32" : dtype } = scheme;
   const groups = Math.ceil(columns / group);
   const refusal = refusalFor(name);
   const global = globalScaleOf(scheme, largest);
   const globalScale = literalOf("F32", Float32Array.of(global), weight);
   const numbers = [encoding, ...ROUNDINGS[scaleDtype] ?? [0, 2 ** -126], global, isStochastic];
-  const values: KernelInput<UnresolvedLeaf> = [widened(weight, name), 4 * columns];
+  const rotationSize = scheme.rotationSizes?.find((size) => columns % size === 0);
+  const wide = widened(weight, name);
+  const values: KernelInput<UnresolvedLeaf> = [rotationSize ? rotated(wide, rotationSize) : wide, 4 * columns];
+  const markerText = JSON.stringify({ ...marker, convrot_groupsize: rotationSize });
+  const markerTensor = literalOf("U8", new TextEncoder().encode(markerText), weight);
   const shape = [rows, columns / perElement];
   const codesOf = (...inputs: KernelInput<UnresolvedLeaf>[]): Unresolved =>
     applied("quantizeCodes", inputs, {
@@ -91,11 +93,11 @@ export function tensorsFor(
       numbers: [columns, group, ...numbers],
       refusal,
     });
-  if (!config) {
+  if (marker && scheme.isGlobal) {
     return [
       ["weight", codesOf(values, [globalScale])],
       ["weight_scale", reshaped(globalScale, [])],
-      ["comfy_quant", literalOf("U8", new TextEncoder().encode(COMFY_MARKER), weight)],
+      ["comfy_quant", markerTensor],
     ];
   }
   const scales = applied(
@@ -118,5 +120,6 @@ export function tensorsFor(
     tensors.push(["weight_shape", literalOf("I64", BigInt64Array.from(weight.shape, BigInt), weight)]);
   }
   if (scheme.isGlobal) tensors.push(["weight_global_scale", globalScale]);
+  if (marker) tensors.push(["comfy_quant", markerTensor]);
   return tensors;
 }

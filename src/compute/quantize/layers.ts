@@ -95,6 +95,7 @@ function whyLeft(candidate: LayerCandidate, scheme: SchemePreset, isIncluded: bo
 }
 
 /** Whether a matrix's rows are whole groups of the scheme. */
-export function fitsWidth({ expression: { shape } }: LayerCandidate, { group = 1 }: SchemePreset): boolean {
+export function fitsWidth({ expression: { shape } }: LayerCandidate, scheme: SchemePreset): boolean {
+  const group = scheme.group ?? scheme.rotationSizes?.at(-1) ?? 1;
   return shape[1] % group === 0 && shape[1] <= MAX_ROW_LENGTH;
 }

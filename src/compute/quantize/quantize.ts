@@ -147,7 +147,7 @@ async function planFor(
     if (config.has("model_type") || libraryOf(config) === "timm") {
       throw new Fault(
         "unsupported-job",
-        "the loader that its configuration is for would take ComfyUI's FP8 without its scales. Choose FP8_DYNAMIC, or " +
+        "the loader that its configuration is for would take ComfyUI's codes without their scales. Choose FP8_DYNAMIC, or " +
           "quantize the file apart from its config.json.",
       );
     }

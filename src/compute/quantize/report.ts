@@ -6,7 +6,7 @@ import { elementCount, sumOf } from "../../format/shape.ts";
 import { counted, quoteSome, size } from "../../format/text.ts";
 import { fitsWidth, type LayerCandidate, MISFIT } from "./layers.ts";
 import type { QuantizePlan, QuantizeRequest } from "./plan.ts";
-import { SCHEME_NAMES, SCHEMES } from "./schemes.ts";
+import { SCHEME_NAMES, type SchemePreset, SCHEMES } from "./schemes.ts";
 
 /** The sizes of a whole model. */
 export interface ModelSizes {
@@ -21,11 +21,13 @@ export function fitAdvice(
   { scheme }: QuantizeRequest,
   allows: QuantizePlan["allows"],
 ): string {
-  const takesAll = (group: number | undefined): boolean =>
-    misfits.length > 0 && misfits.every((candidate) => fitsWidth(candidate, { ...scheme, group }));
-  const groupSize = scheme.hasGroupOption ? VLLM_GROUP_SIZES.find(takesAll) : undefined;
+  const takesAll = (preset: SchemePreset): boolean =>
+    misfits.length > 0 && misfits.every((candidate) => fitsWidth(candidate, preset));
+  const groupSize = scheme.hasGroupOption
+    ? VLLM_GROUP_SIZES.find((group) => takesAll({ ...scheme, group }))
+    : undefined;
   if (groupSize) return ` { groupSize: ${groupSize} } fits those widths.`;
-  const fitting = SCHEME_NAMES.filter((name) => allows(name) && takesAll(SCHEMES[name].group));
+  const fitting = SCHEME_NAMES.filter((name) => allows(name) && takesAll(SCHEMES[name]));
   return fitting.length > 0 ? ` These schemes fit those widths: ${fitting.join(", ")}.` : "";
 }
 

@@ -2,8 +2,16 @@
 
 import { alignmentOf, type Dtype } from "../../format/dtype.ts";
 
-/** The name of a scheme. All but the last are presets of compressed-tensors. */
-export type SchemeName = "FP8_DYNAMIC" | "FP8_BLOCK" | "W8A8" | "W4A16" | "NVFP4A16" | "MXFP4A16" | "COMFY_FP8";
+/** The name of a scheme. All but those for ComfyUI are presets of compressed-tensors. */
+export type SchemeName =
+  | "FP8_DYNAMIC"
+  | "FP8_BLOCK"
+  | "W8A8"
+  | "W4A16"
+  | "NVFP4A16"
+  | "MXFP4A16"
+  | "COMFY_FP8"
+  | "COMFY_INT8";
 
 /** One scheme. */
 export interface SchemePreset {
@@ -21,7 +29,11 @@ export interface SchemePreset {
   readonly scaleDtype?: Dtype;
   /** Whether it needs the largest magnitude of a whole weight before it can round any of it. */
   readonly isGlobal?: boolean;
-  /** What compressed-tensors calls its layout. Absent for ComfyUI's scheme. */
+  /** If rows are rotated before they are rounded: in groups of the first of these sizes that divides the row. */
+  readonly rotationSizes?: readonly number[];
+  /** What ComfyUI's marker says of each layer. */
+  readonly marker?: object;
+  /** What compressed-tensors calls its layout. Absent for ComfyUI's schemes. */
   readonly config?: { readonly format: string; readonly strategy: string; readonly activations?: object };
 }
 
@@ -68,7 +80,20 @@ export const SCHEMES: Readonly<Record<SchemeName, SchemePreset>> = {
     scaleDtype: "U8",
     config: { format: "mxfp4-pack-quantized", strategy: "group" },
   },
-  COMFY_FP8: { encoding: 0, codes: ["F8_E4M3", 1], isGlobal: true },
+  COMFY_FP8: {
+    encoding: 0,
+    codes: ["F8_E4M3", 1],
+    isGlobal: true,
+    // Without the second setting, ComfyUI clips a layer's inputs at 448 on a card with FP8 units.
+    marker: { format: "float8_e4m3fn", full_precision_matrix_mult: true },
+  },
+  COMFY_INT8: {
+    encoding: 5,
+    codes: ["I8", 1],
+    scaleDtype: "F32",
+    rotationSizes: [256, 64, 16],
+    marker: { format: "int8_tensorwise", convrot: true },
+  },
 };
 
 /** The names of all schemes. */

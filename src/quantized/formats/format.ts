@@ -1,10 +1,12 @@
 // What a packed format says of a weight, and what it is given to say it from.
 
 import type { Dtype } from "../../format/dtype.ts";
+import { elementCount } from "../../format/shape.ts";
 import { formatShape } from "../../format/text.ts";
 import type { Part } from "../../listing/part.ts";
 import { type Expression, sliceOf } from "../../tensor/expression.ts";
 import type { Region, Span } from "../../tensor/region.ts";
+import type { LayerMarker } from "../markers.ts";
 import type { QuantizationSettings } from "../settings.ts";
 
 /** The tensors of one weight, by what follows the layer in their names, as the selection has them now. */
@@ -18,6 +20,9 @@ export interface PackedWeight {
   readonly members: Members;
   /** Absent if there are none that may be trusted. */
   readonly settings: QuantizationSettings | undefined;
+  readonly marker: LayerMarker | undefined;
+  /** The shape of the bias of its layer, if that has one. */
+  readonly biasShape: readonly number[] | undefined;
 }
 
 /** A weight whose layout is settled. */
@@ -80,25 +85,53 @@ export function groupLength(columns: number, groups: number, stated: readonly un
   return length;
 }
 
-/** `region` of the values in a tensor that has one element for `steps` of them along each axis. It may be stored transposed. */
-export function cutBy(
-  part: Expression<Part>,
-  region: Region,
-  { shape, steps, isTransposed }: { shape: readonly number[]; steps: readonly number[]; isTransposed?: boolean },
-): Expression<Part> {
-  const spans = region.map(({ start, step, count, dropped }, axis): Span => {
+/** The member `leaf`, with one scale for all of a weight, or one for each matrix of a stack of this `shape`. */
+export function globalScaleOf(members: Members, leaf: string, shape: readonly number[]): Part {
+  const part = memberOf(members, leaf, FLOATS);
+  const count = elementCount(part.shape);
+  checkLayout(
+    count === 1 || (shape.length === 3 && count === shape[0] && count === part.shape[0]),
+    "it does not have just one global scale",
+  );
+  return part;
+}
+
+/** How the values of a weight of `shape` belong together: `steps` of them along each axis. */
+interface Granules {
+  readonly shape: readonly number[];
+  readonly steps: readonly number[];
+}
+
+/** Throws unless `region` is a range that parts no values which belong together. */
+export function checkWholeSteps(region: Region, { shape, steps }: Granules): void {
+  region.forEach(({ start, step, count, dropped }, axis) => {
     const size = steps[axis];
     const end = start + count;
     checkLayout(
       step === 1 && !dropped && count > 0,
       "it is packed, so it can only be cut into ranges that are not empty",
     );
-    if (size >= shape[axis]) return { start: 0, step, count: 1, dropped };
     checkLayout(
       start % size === 0 && (end % size === 0 || end === shape[axis]),
-      `along axis ${axis}, ${size} values share a word or a scale, and the cut falls among them. Cut between them, or dequantize it`,
+      `along axis ${axis}, ${size} values are coded together, and the cut falls among them. Cut between them, or dequantize it`,
     );
-    return { start: start / size, step, count: Math.ceil(count / size), dropped };
+  });
+}
+
+/**
+ * `region` of the values in a tensor that has one element for `steps` of them along each axis. With codes that cross
+ * words, a step is a fraction. The tensor may be stored transposed.
+ */
+export function cutBy(
+  part: Expression<Part>,
+  region: Region,
+  { shape, steps, isTransposed }: Granules & { readonly isTransposed?: boolean },
+): Expression<Part> {
+  const isShared = steps.map((size, axis) => size >= shape[axis]);
+  checkWholeSteps(region, { shape, steps: steps.map((size, axis) => isShared[axis] ? 1 : size) });
+  const spans = region.map(({ start, step, count, dropped }, axis): Span => {
+    if (isShared[axis]) return { start: 0, step, count: 1, dropped };
+    return { start: start / steps[axis], step, count: Math.ceil(count / steps[axis]), dropped };
   });
   return sliceOf(part, isTransposed ? spans.toReversed() : spans);
 }

@@ -9,12 +9,15 @@ import { moduleOf } from "../names.ts";
 import type { QuantizationContext } from "../scheme.ts";
 import { SECTION_KEY, settingsOf } from "../settings.ts";
 import { BITSANDBYTES_4, BITSANDBYTES_8 } from "./bitsandbytes.ts";
+import { COMFY_ROTATED, COMFY_TILED } from "./comfy.ts";
 import { GPT_OSS, MXFP4, MXFP8, NVFP4 } from "./floats.ts";
 import { checkLayout, LayoutError, type PackedFormat, type PackedLayout } from "./format.ts";
 import { GPTQ_AND_AWQ, MLX, PACKED_INTEGERS, ZERO_POINTS } from "./integers.ts";
 
 /** The first that claims a weight has it. */
 const FORMATS: readonly PackedFormat[] = [
+  COMFY_ROTATED,
+  COMFY_TILED,
   BITSANDBYTES_4,
   BITSANDBYTES_8,
   GPTQ_AND_AWQ,
@@ -51,11 +54,13 @@ export function layoutOf(
   const settings = context.settings?.isUntrusted
     ? settingsOf(weight.codes.listing.metadata[SECTION_KEY])
     : context.settings;
-  const claimed = { name, codes: partOf(weight.codes)!, members, settings };
+  const marked = readMarkers(weight);
+  const marker = typeof marked === "string" ? undefined : marked;
+  const claimed = { name, codes: partOf(weight.codes)!, members, settings, marker, biasShape: weight.bias?.shape };
   const format = FORMATS.find(({ claims }) => claims(claimed));
   if (!format) return undefined;
   return catchLayoutError(() => {
-    const obstacle = readMarkers(weight).obstacle ?? context.settings?.blocker;
+    const obstacle = typeof marked === "string" ? marked : context.settings?.blocker;
     const unknown = [...members.keys()].filter((leaf) => !format.leaves.test(leaf));
     checkLayout(obstacle === undefined, obstacle!);
     checkLayout(
