@@ -16,7 +16,11 @@ function pipInstall(python: string, ...args: string[]): void {
 }
 
 /** PyTorch comes from conda-forge, because PyPI's default build brings gigabytes of CUDA libraries. */
-function pythonWith(name: string, packages: { conda: string[]; pip: string[] }, finish = (_: string) => {}): string {
+export function pythonWith(
+  name: string,
+  packages: { conda: string[]; pip: string[] },
+  finish = (_: string) => {},
+): string {
   const folder = installed(name, JSON.stringify(packages), (to) => {
     const options = ["--quiet", "--yes", "--prefix", join(to, "env"), "--override-channels", "-c", "conda-forge"];
     call("micromamba", "create", ...options, "pip", ...packages.conda);
