@@ -46,6 +46,7 @@ export async function mergeLoras(args: Arguments, job: () => JobOptions): Promis
   });
   const merged = await mergeAdapters(base, adapters.map((model, i) => ({ model, strength: strengths[i] })), {
     dtype: args.dtype("dtype"),
+    skipUnmatched: args.has("skip-unmatched"),
     signal: job().signal,
   });
   return await writeComputed(args, merged, { inputs: [base], output: output(base) });

@@ -40,6 +40,7 @@ export const merge: Command = {
   options: {
     lora: { value: "ADAPTER", help: "apply this adapter of PEFT or kohya; may repeat" },
     strength: { value: "NUMBER", help: "how much of the adapter before it to apply (1)" },
+    "skip-unmatched": { help: "leave out the tensors of an adapter that have no place in the base" },
     ...RESULT_DTYPE_OPTION,
     ...SCHEME_OPTIONS,
     axis: {
@@ -69,7 +70,7 @@ export const merge: Command = {
   ],
   async run(args, job) {
     if (args.has("lora")) return await mergeLoras(args, job);
-    const idle = ["strength", "dtype", ...Object.keys(SCHEME_OPTIONS)].find((name) => args.has(name));
+    const idle = ["strength", "skip-unmatched", "dtype", ...Object.keys(SCHEME_OPTIONS)].find((name) => args.has(name));
     if (idle) throw new UsageError(`--${idle} needs --lora. For a model alone, use cast or quantize.`);
     const output = outputOf(args, job);
     const replace = args.has("replace");

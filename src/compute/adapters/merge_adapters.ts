@@ -16,6 +16,8 @@ import { type Adapter, stepsOf } from "./read_adapter.ts";
 export interface MergeAdaptersOptions {
   /** The dtype of the result's floats. By default each keeps that of the base. */
   readonly dtype?: Dtype;
+  /** Leaves out the tensors of an adapter that have no place in the base, and reports them, if others have one. */
+  readonly skipUnmatched?: boolean;
   /** Stops the reading of the configurations. */
   readonly signal?: AbortSignal;
 }
@@ -36,7 +38,7 @@ export async function mergeAdapters(
   adapters: Iterable<Adapter>,
   options: MergeAdaptersOptions = {},
 ): Promise<DerivedModel> {
-  checkOptions("mergeAdapters()", options, { dtype: true, signal: true });
+  checkOptions("mergeAdapters()", options, { dtype: true, skipUnmatched: true, signal: true });
   const { dtype, signal } = options;
   const input = decodedInputOf(base);
   const { values } = input;
@@ -53,13 +55,14 @@ export async function mergeAdapters(
   const folders: AdapterFolder[] = [];
   const notes: string[] = [];
   for (const adapter of all) {
-    const { steps, folder } = await stepsOf(adapter, { tensors, architecture }, signal);
+    const { steps, folder, notes: own } = await stepsOf(adapter, { tensors, architecture }, options);
     const [{ strength, adapter: { label } }] = steps;
     const count = new Set(steps.map(({ change }) => change.target)).size;
     for (const step of steps) given.push(step);
     notes.push(
       `Merged ${label} into ${count} of the tensors${strength === 1 ? "" : `, at a strength of ${strength}`}.`,
     );
+    notes.push(...own);
     if (folder) folders.push(folder);
   }
   notes.push(...folders.flatMap((folder) => folder.notes));

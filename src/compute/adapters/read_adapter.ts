@@ -13,6 +13,7 @@ import type { MergeStep } from "./head.ts";
 import { isKohya, kohyaChanges } from "./kohya.ts";
 import { readPeft } from "./read_peft.ts";
 import type { BaseLayers } from "./transposition.ts";
+import { UnmatchedTensors } from "./unmatched.ts";
 
 /** An adapter, and how much of it to apply. */
 export interface Adapter {
@@ -26,8 +27,8 @@ export interface Adapter {
 export async function stepsOf(
   given: Adapter,
   base: BaseLayers,
-  signal: AbortSignal | undefined,
-): Promise<{ steps: MergeStep[]; folder?: AdapterFolder }> {
+  { signal, skipUnmatched = false }: { signal?: AbortSignal; skipUnmatched?: boolean },
+): Promise<{ steps: MergeStep[]; notes: string[]; folder?: AdapterFolder }> {
   checkOptions("an adapter", given, { model: true, strength: true });
   const { model, strength = 1 } = given;
   const { source } = decodedInputOf(model);
@@ -36,8 +37,11 @@ export async function stepsOf(
   try {
     const settings = await readBeside(adapter, PEFT_CONFIG, signal);
     const isTying = settings.get("ensure_weight_tying") === true;
-    const steps = (await changesOf(source, settings, base)).map((change) => ({ change, strength, adapter, isTying }));
-    return { steps, folder: settings.size > 0 ? await adapterFolderOf(adapter, signal) : undefined };
+    const unmatched = new UnmatchedTensors(base.tensors.keys());
+    const changes = await changesOf(source, settings, base, unmatched);
+    const notes = unmatched.settle(adapter.label, { hasPlaced: changes.length > 0, maySkip: skipUnmatched });
+    const steps = changes.map((change) => ({ change, strength, adapter, isTying }));
+    return { steps, notes, folder: settings.size > 0 ? await adapterFolderOf(adapter, signal) : undefined };
   } catch (error) {
     throw explain("merge", error, adapter);
   }
@@ -47,6 +51,7 @@ async function changesOf(
   adapter: ModelSource,
   settings: ReadonlyMap<string, unknown>,
   base: BaseLayers,
+  _unmatched: UnmatchedTensors,
 ): Promise<AdapterChange[]> {
   const baseNames = [...base.tensors.keys()];
   const tensors = new Map<string, Unresolved>(contentsOf(adapter).parts);
