@@ -28,7 +28,9 @@ export function followTie(
   { embeddings, head, copies }: HeadTie,
 ): { steps: MergeStep[]; isUntied: boolean } {
   const targetsOf = (adapter: Catalog, names: readonly string[]): AdapterChange[] =>
-    steps.filter((step) => step.adapter === adapter && names.includes(step.change.target)).map(({ change }) => change);
+    steps.filter((step) => step.adapter === adapter && names.includes(step.change.pieces[0].target)).map(({ change }) =>
+      change
+    );
   const hasOneSetOfTokens = (adapter: Catalog): boolean => {
     const lists = targetsOf(adapter, [embeddings, ...copies]).flatMap((change) =>
       "rows" in change ? [change.indices] : []
@@ -40,13 +42,13 @@ export function followTie(
   const isJoint = ({ change, isTying, adapter }: MergeStep): boolean =>
     isTying || change.from.includes(".base_layer.") || ("rows" in change && hasOneSetOfTokens(adapter));
   const kindOf = ({ change }: MergeStep): string => Object.keys(change).join();
-  const jointSteps = steps.filter((step) => step.change.target === embeddings && isJoint(step));
+  const jointSteps = steps.filter((step) => step.change.pieces[0].target === embeddings && isJoint(step));
   const repeatsJointStep = (step: MergeStep): boolean =>
-    copies.includes(step.change.target) && isJoint(step) &&
+    copies.includes(step.change.pieces[0].target) && isJoint(step) &&
     jointSteps.some((joint) => joint.adapter === step.adapter && kindOf(joint) === kindOf(step));
   const own = steps.filter((step) => !repeatsJointStep(step));
   const isUntied = own.some((step) =>
-    [embeddings, ...copies].includes(step.change.target) && !jointSteps.includes(step)
+    [embeddings, ...copies].includes(step.change.pieces[0].target) && !jointSteps.includes(step)
   );
   if (isUntied && head === undefined) {
     const detail = `they change ${quote(embeddings)} apart from the layers that are tied to it.`;
@@ -57,7 +59,7 @@ export function followTie(
     );
   }
   const copiesOf = (step: MergeStep): MergeStep[] =>
-    copies.map((target) => ({ ...step, change: { ...step.change, target } }));
+    copies.map((target) => ({ ...step, change: { ...step.change, pieces: [{ ...step.change.pieces[0], target }] } }));
   return { steps: own.flatMap((step) => jointSteps.includes(step) ? [step, ...copiesOf(step)] : step), isUntied };
 }
 

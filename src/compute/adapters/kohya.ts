@@ -58,11 +58,13 @@ export function kohyaChanges(
     if (module === undefined) throw adapterFault(from, "is of a kind that is not implemented");
     const [down, up] = ["down", "up"].map((side) => tensors.get(`${module}.lora_${side}.weight`));
     if (role.startsWith("diff")) {
-      changes.push({ from, target: find(module, role === "diff" ? "weight" : "bias", from), addend: tensor, scale: 1 });
+      const pieces = [{ target: find(module, role === "diff" ? "weight" : "bias", from) }];
+      changes.push({ from, pieces, delta: { kind: "dense", values: tensor }, scale: 1 });
     } else if (!down || !up) throw adapterFault(from, "lacks a factor");
     else if (tensor === down) {
       const alpha = alphas.get(`${module}.alpha`) ?? down.shape[0];
-      changes.push({ from, target: find(module, "weight", from), product: { up, down, scale: alpha / down.shape[0] } });
+      const pieces = [{ target: find(module, "weight", from) }];
+      changes.push({ from, pieces, delta: { kind: "lowRank", up, down }, scale: alpha / down.shape[0] });
     }
   }
   return changes;

@@ -6,9 +6,9 @@ import { checkOptions, listOf } from "../../format/options.ts";
 import { quote, quoteSome } from "../../format/text.ts";
 import { contentsOf, type ModelSource } from "../../model/model_source.ts";
 import { readConfig } from "../../open/home/beside.ts";
-import { checkResultDtype, type DecodedInput, decodedInputOf, derive, type DerivedModel, rounded } from "../derive.ts";
+import { checkResultDtype, decodedInputOf, derive, type DerivedModel, rounded } from "../derive.ts";
 import type { AdapterFolder } from "./adapter_folder.ts";
-import { applyChange } from "./change.ts";
+import { applySteps } from "./apply_steps.ts";
 import { followTie, type MergeStep, vocabularyOf } from "./head.ts";
 import { type Adapter, stepsOf } from "./read_adapter.ts";
 
@@ -57,7 +57,7 @@ export async function mergeAdapters(
   for (const adapter of all) {
     const { steps, folder, notes: own } = await stepsOf(adapter, { tensors, architecture }, options);
     const [{ strength, adapter: { label } }] = steps;
-    const count = new Set(steps.map(({ change }) => change.target)).size;
+    const count = new Set(steps.flatMap(({ change }) => change.pieces.map(({ target }) => target))).size;
     for (const step of steps) given.push(step);
     notes.push(
       `Merged ${label} into ${count} of the tensors${strength === 1 ? "" : `, at a strength of ${strength}`}.`,
@@ -91,27 +91,4 @@ export async function mergeAdapters(
   } catch (error) {
     throw explain("merge the adapters", error);
   }
-}
-
-/**
- * Applies `steps` to `values` in place, and returns the names of the tensors that were replaced. Replacements are
- * applied first, so that they do not overwrite the changes of another adapter.
- */
-function applySteps({ values, codeBitsOf }: DecodedInput, steps: readonly MergeStep[]): string[] {
-  const { whole = [], partial = [] } = Object.groupBy(
-    steps,
-    ({ change }) => "replacement" in change ? "whole" : "partial",
-  );
-  const replaced = new Set(whole.map(({ change }) => change.target));
-  for (const { change, strength, adapter } of [...whole, ...partial]) {
-    const value = values.get(change.target)!;
-    try {
-      const expression = applyChange(value.expression, change, strength);
-      const changedCodeBits = replaced.has(change.target) ? undefined : codeBitsOf(change.target);
-      values.set(change.target, { ...value, expression, changedCodeBits });
-    } catch (error) {
-      throw explain("merge", error, adapter);
-    }
-  }
-  return [...replaced];
 }

@@ -1,13 +1,14 @@
 // Adapters as PEFT saves them: tensors under the names of the base's modules, and a configuration that has the scales.
 
 import { PEFT_PREFIX } from "../../architectures/adapters.ts";
+import { EMBEDDINGS_NAME, HEAD_NAME } from "../../architectures/conventions.ts";
 import { Fault } from "../../format/errors.ts";
 import { membersOf } from "../../format/json.ts";
 import { pythonRegExp } from "../../format/python_regexp.ts";
 import { escapeText, quote } from "../../format/text.ts";
 import type { Unresolved } from "../../listing/part.ts";
 import { isSet } from "../../quantized/settings.ts";
-import { type AdapterChange, adapterFault, type LowRankProduct } from "./change.ts";
+import { type AdapterChange, adapterFault, type LowRankDelta, type Magnitude } from "./change.ts";
 
 /** Settings that we implement, that only choose which layers are adapted, or that matter only in training. */
 const KNOWN_KEYS = [
@@ -49,10 +50,12 @@ export function peftChanges(
     } else if (table !== undefined) {
       const indices = tokenIndicesOf(config, table);
       if (!Array.isArray(indices)) throw adapterFault(from, "has no trainable_token_indices in the configuration");
-      changes.push({ from, target: find(`${table}.weight`, from), rows: tensor, indices });
+      changes.push({ from, pieces: [{ target: find(`${table}.weight`, from) }], rows: tensor, indices });
     } else if (!isSuperseded(from)) {
       const target = find(name.replace(/(?:\.token_adapter)?\.base_layer(?=\.)|\.modules_to_save(?=\.)/g, ""), from);
-      changes.push({ from, target, replacement: tensor });
+      // An adapter with new tokens has more rows in its embeddings and its head.
+      const mayResize = HEAD_NAME.test(target.replace(/bias$/, "weight")) || EMBEDDINGS_NAME.test(target);
+      changes.push({ from, pieces: [{ target }], replacement: tensor, mayResize });
     }
   }
   const rankOf = settingOf(config, "r", "rank_pattern");
@@ -60,12 +63,16 @@ export function peftChanges(
   for (const [module, names] of modules) {
     const [from] = names.values();
     const rank = rankOf(module);
-    const { bias, ...factors } = factorsOf(names, tensors, { rank, isDora: Boolean(config.get("use_dora")) });
+    const { bias, isTransposed, ...factors } = factorsOf(names, tensors, {
+      rank,
+      isDora: Boolean(config.get("use_dora")),
+    });
     const scale = alphaOf(module) / (config.get("use_rslora") ? Math.sqrt(rank) : rank);
-    changes.push({ from, target: find(`${module}.weight`, from), product: { ...factors, scale } });
+    changes.push({ from, pieces: [{ target: find(`${module}.weight`, from), isTransposed }], ...factors, scale });
     if (!bias) continue;
     const biasName = names.get("lora_B.bias")!;
-    changes.push({ from: biasName, target: find(`${module}.bias`, biasName), addend: bias, scale });
+    const pieces = [{ target: find(`${module}.bias`, biasName) }];
+    changes.push({ from: biasName, pieces, delta: { kind: "dense", values: bias }, scale });
   }
   return changes;
 }
@@ -82,7 +89,7 @@ function factorsOf(
   names: ReadonlyMap<string, string>,
   tensors: ReadonlyMap<string, Unresolved>,
   { rank, isDora }: { rank: number; isDora: boolean },
-): Omit<LowRankProduct, "scale"> & { bias: Unresolved | undefined } {
+): { delta: LowRankDelta; magnitude?: Magnitude; bias?: Unresolved; isTransposed?: boolean } {
   const [from] = names.values();
   const isEmbedding = names.has("lora_embedding_A");
   const take = (role: string): Unresolved | undefined => tensors.get(names.get(role)!);
@@ -98,7 +105,8 @@ function factorsOf(
   }
   if (Boolean(lengths) !== isDora) throw adapterFault(from, "disagrees with use_dora on having a magnitude");
   if (lengths && isEmbedding) throw adapterFault(from, "is DoRA on embeddings, which is not implemented");
-  return { up, down, lengths, bias, isTransposed: isEmbedding || undefined };
+  const magnitude = lengths && { values: lengths, axis: "outputs" as const };
+  return { delta: { kind: "lowRank", up, down }, magnitude, bias, isTransposed: isEmbedding || undefined };
 }
 
 function isImplemented(key: string, value: unknown): boolean {

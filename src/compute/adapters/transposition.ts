@@ -5,7 +5,9 @@ import type { Architecture } from "../../architectures/architecture.ts";
 import { findTransposed, hasTransposedName, HEAD_NAME } from "../../architectures/conventions.ts";
 import type { Description } from "../../format/shape.ts";
 import { quote } from "../../format/text.ts";
-import { type AdapterChange, adapterFault, type ProductChange } from "./change.ts";
+import { type AdapterChange, adapterFault, type DeltaChange, type LowRankDelta } from "./change.ts";
+
+type ProductChange = DeltaChange & { readonly delta: LowRankDelta };
 
 /** The shapes of a base's tensors, and its architecture if that is known. */
 export interface BaseLayers {
@@ -16,13 +18,14 @@ export interface BaseLayers {
 /** Sets `isTransposed` on each product that lacks it. `flag` is the adapter's `fan_in_fan_out`. Throws a `Fault`. */
 export function withTransposition(changes: readonly AdapterChange[], base: BaseLayers, flag: boolean): AdapterChange[] {
   const isOpen = (change: AdapterChange): change is ProductChange =>
-    "product" in change && change.product.isTransposed === undefined && change.product.down.shape.length === 2;
+    "delta" in change && change.delta.kind === "lowRank" && change.pieces[0].isTransposed === undefined &&
+    change.delta.down.shape.length === 2;
   const open = changes.filter(isOpen);
   const isLikeGpt2 = findTransposed(base.tensors) !== undefined;
-  const contrary = open.find((change) => !HEAD_NAME.test(change.target) && byShapes(change, base) === !flag);
+  const contrary = open.find((change) => !HEAD_NAME.test(change.pieces[0].target) && byShapes(change, base) === !flag);
 
   function isTransposed(change: ProductChange): boolean {
-    const { target } = change;
+    const [{ target }] = change.pieces;
     const kind = base.architecture?.find(target).kind;
     if (kind !== undefined) return kind === "transposed";
     const settled = byShapes(change, base);
@@ -32,17 +35,20 @@ export function withTransposition(changes: readonly AdapterChange[], base: BaseL
     throw adapterFault(
       change.from,
       `is for a square layer that may be stored either way round: fan_in_fan_out is ${flag}, which does not hold for ` +
-        `${quote(contrary.target)}. Put the base's config.json beside it, or merge with PEFT`,
+        `${quote(contrary.pieces[0].target)}. Put the base's config.json beside it, or merge with PEFT`,
     );
   }
 
   return changes.map((change) =>
-    isOpen(change) ? { ...change, product: { ...change.product, isTransposed: isTransposed(change) } } : change
+    isOpen(change) ? { ...change, pieces: [{ ...change.pieces[0], isTransposed: isTransposed(change) }] } : change
   );
 }
 
 /** Whether the shapes show that the weight is transposed. For a square one they cannot, which gives `undefined`. */
-function byShapes({ target, product: { up, down } }: ProductChange, { tensors }: BaseLayers): boolean | undefined {
+function byShapes(
+  { pieces: [{ target }], delta: { up, down } }: ProductChange,
+  { tensors }: BaseLayers,
+): boolean | undefined {
   const shape = tensors.get(target)?.shape ?? [];
   if (shape.length !== 2) return false;
   return shape[0] === shape[1] ? undefined : shape[0] === down.shape[1] && shape[1] === up.shape[0];
