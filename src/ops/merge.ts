@@ -13,10 +13,14 @@ import { SAVE_OPTIONS, saveInputs, type SaveOptions, type Target } from "../writ
 import type { Saved } from "../write/write.ts";
 import { joinRanks } from "./join_ranks.ts";
 import { companionsOf } from "./scales.ts";
+import { withVaePlaced } from "./vae_swap.ts";
 
 /** How to join models that have names in common. Without either, such a name is `duplicate-name`. */
 export interface JoinOptions {
-  /** Lets a tensor of a later model take the place of an earlier one. */
+  /**
+   * Lets a tensor of a later model take the place of an earlier one. A VAE takes the place of the first model's, under
+   * the names that that one has.
+   */
   readonly replace?: boolean;
   /**
    * Takes the models for the ranks of one, in order, and joins each tensor along this axis, as `split` has cut it. A
@@ -34,6 +38,10 @@ export interface Merged extends Saved {
   readonly conflictingKeys: readonly string[];
   /** The tensors that a later model has replaced. */
   readonly replaced: readonly string[];
+  /** The tensors that the first model lacks. */
+  readonly added: readonly string[];
+  /** Sentences on what was renamed or left out when a VAE was swapped. */
+  readonly notes: readonly string[];
 }
 
 /** Writes the tensors and the metadata of several models as one. */
@@ -48,7 +56,9 @@ export async function merge(
   sources.forEach(contentsOf);
   if (replace && axis !== undefined) throw new UsageError("Either replace tensors, or join them along an axis.");
   try {
-    const all = sources.map((model) => inputsOf(model));
+    const given = sources.map((model) => inputsOf(model));
+    const placed = given.map((inputs, i) => replace && i > 0 ? withVaePlaced(given[0], inputs) : { inputs, notes: [] });
+    const all = placed.map(({ inputs }) => inputs);
     const replaced: string[] = [];
     checkNoAdapterAndBase(sources, "Apply it with mergeAdapters.");
     const items = axis === undefined
@@ -66,6 +76,8 @@ export async function merge(
       ...saved,
       conflictingKeys: [...conflicts].filter((key) => !saved.staleKeys.includes(key)),
       replaced: [...new Set(replaced)],
+      added: items.map(({ name }) => name).filter((name) => !sources[0].has(name)),
+      notes: placed.flatMap(({ notes }) => notes),
     };
   } catch (error) {
     throw explain("merge the models", error);
@@ -117,7 +129,7 @@ export function checkNoAdapterAndBase(models: readonly ModelSource[], advice: st
   if (!adapter || !base) return;
   throw new Fault(
     "unsupported-job",
-    `${adapter.label} is an adapter. JoinOptions it to ${base.label} would not apply it, and the result would load as ` +
+    `${adapter.label} is an adapter. Joining it to ${base.label} would not apply it, and the result would load as ` +
       `the base model. ${advice}`,
   );
 }

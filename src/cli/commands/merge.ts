@@ -1,10 +1,11 @@
-import { explain, TensorfileError, UsageError } from "../../format/errors.ts";
+import { explain, UsageError } from "../../format/errors.ts";
 import { compareUtf8, counted, quote, quoteSome } from "../../format/text.ts";
 import { checkCrcs } from "../../model/checks.ts";
-import { contentsOf, type ModelSource } from "../../model/model_source.ts";
+import type { ModelSource } from "../../model/model_source.ts";
 import { labelOf } from "../../open/input.ts";
 import { checkNoAdapterAndBase, merge as mergeModels, type Merged } from "../../ops/merge.ts";
 import { compareNames } from "../../ops/name_order.ts";
+import { checkNoPipeline } from "../../ops/vae_swap.ts";
 import { writeModel } from "../../write/folder/save_model.ts";
 import type { Command } from "../command.ts";
 import { RESULT_DTYPE_OPTION, SCHEME_OPTIONS } from "../computed.ts";
@@ -25,9 +26,10 @@ function checkRankOrder(inputs: readonly string[]): void {
   if (gap > 0) throw new UsageError(`The inputs lack rank ${ranks[gap] - 1}, before ${quote(labelOf(inputs[gap]))}.`);
 }
 
-/** The library makes this check too, but its advice names a function. */
-function checkNoAdapter(models: readonly ModelSource[]): void {
+/** The library checks for an adapter too, but its advice names a function. */
+function checkJoinable(models: readonly ModelSource[]): void {
   try {
+    checkNoPipeline(models);
     checkNoAdapterAndBase(models, "Give it with --lora.");
   } catch (error) {
     throw explain("merge the models", error);
@@ -60,13 +62,14 @@ export const merge: Command = {
     "refused, and so is an order such as a shell's rank1 rank10 rank2.",
     "",
     "With --replace, an input that replaces nothing is an error. A quantized weight is replaced with all its",
-    "companions or not at all.",
+    "companions or not at all. A VAE, under its native names or diffusers', replaces that of the first input.",
   ],
   examples: [
     "llama/ --lora adapter/ --strength 0.8 -o merged/",
     "sharded/ -o model.safetensors",
     "rank0.safetensors rank1.safetensors --axis '*c_proj.weight=0' --axis '*.c_*=-1' -o whole.safetensors",
     "base/ new_head.safetensors --replace -o tuned/",
+    "checkpoint.safetensors vae.safetensors --replace -o baked.safetensors",
   ],
   async run(args, job) {
     if (args.has("lora")) return await mergeLoras(args, job);
@@ -82,13 +85,7 @@ export const merge: Command = {
     if (rest.length === 0) {
       return reportSaved(await writeModel(target, first, { ...options, keepShards: false }), notes);
     }
-    if (models.some((model) => contentsOf(model).catalog.components)) {
-      throw new TensorfileError(
-        "unsupported-job",
-        "Cannot merge a pipeline with another input. Name one of its folders.",
-      );
-    }
-    checkNoAdapter(models);
+    checkJoinable(models);
     const axis = args.has("axis") ? axisRuleOf(args, first) : undefined;
     const keepsShapes = (model: ModelSource): boolean =>
       model.keys().every((name) =>
@@ -112,11 +109,12 @@ export const merge: Command = {
       },
     });
     const { replaced, conflictingKeys } = merged!;
-    const added = replace ? rest.flatMap((model) => [...model.keys()]).filter((name) => !first.has(name)) : [];
+    const added = replace ? merged!.added : [];
     return reportSaved(saved, [
       ...notes,
+      ...merged!.notes,
       ...replaced.length > 0 ? [`Replaced ${counted(replaced.length, "tensor")}: ${quoteSome(replaced, 3)}.`] : [],
-      ...added.length > 0 ? [`Added ${quoteSome([...new Set(added)], 3)}, which the first input lacks.`] : [],
+      ...added.length > 0 ? [`Added ${quoteSome(added, 3)}, which the first input lacks.`] : [],
       ...conflictingKeys.map((key) => `The inputs disagree on the metadata ${quote(key)}: kept the first value.`),
     ]);
   },
