@@ -2,10 +2,11 @@ import { isAdapter } from "../architectures/adapters.ts";
 import { type Dtype, FACTS } from "../format/dtype.ts";
 import { explain, Fault, UsageRangeError } from "../format/errors.ts";
 import { checkOptions, listOf } from "../format/options.ts";
-import type { Description } from "../format/shape.ts";
+import { type Description, sumOf } from "../format/shape.ts";
 import { formatShape, quote, quoteSome } from "../format/text.ts";
 import { contentsOf, type ModelSource } from "../model/model_source.ts";
 import { weightedSum } from "../tensor/sums.ts";
+import { findBookkeeping } from "./average_bookkeeping.ts";
 import { averagingFiles } from "./average_files.ts";
 import {
   checkResultDtype,
@@ -19,15 +20,20 @@ import {
 
 /** Options of {@linkcode average}. */
 export interface AverageOptions {
-  /** One for each model. They are used as they are, and may be negative. By default they are equal, and add up to 1. */
-  readonly weights?: readonly number[];
+  /**
+   * One for each model. They are used as they are, and may be negative. By default they are equal, and add up to 1. A
+   * function gives those of each tensor, or `undefined` for the default. It is also asked about further weight files
+   * of the folder, as `2_Dense/linear.weight`.
+   */
+  readonly weights?: readonly number[] | ((name: string) => readonly number[] | undefined);
   /** The dtype of the result's floats. By default each has that of the first model. */
   readonly dtype?: Dtype;
 }
 
 /**
- * The weighted sum of models with equal names and shapes, rounded once. Tensors that hold no floats are taken
- * from the first model.
+ * The weighted sum of models with equal names and shapes, rounded once. A later model may lack a tensor for which its
+ * weight is 0. Tensors that hold no floats are taken from the first model, and so is a checkpoint's bookkeeping, such
+ * as its noise schedule. `notes` says which.
  *
  * ```ts
  * import { open, save } from "@tensorfile/tensorfile";
@@ -40,23 +46,35 @@ export function average(models: Iterable<ModelSource>, options: AverageOptions =
   checkOptions("average()", options, { weights: true, dtype: true });
   const all = given.map(decodedInputOf);
   const [base] = all;
-  const { weights = all.map(() => 1 / all.length), dtype } = options;
+  const { dtype } = options;
   checkResultDtype(dtype);
-  if (all.length === 0 || weights.length !== all.length || !weights.every(Number.isFinite)) {
-    throw new UsageRangeError(
-      `Give at least one model, and a finite weight for each: there are ${all.length} and ${weights.length}.`,
-    );
-  }
-  checkSameNames(all);
+  const weightsOf = weightChooser(options.weights, all.length);
+  const bookkeeping = findBookkeeping(all);
   const values = new Map<string, ComputedTensor>();
-  for (const name of base.values.keys()) values.set(name, averagedTensor(name, all, { weights, dtype }));
+  const totals = new Set<number>();
+  const integers: string[] = [];
+  const unweighted: string[] = [];
+  for (const name of new Set(all.flatMap(({ values }) => [...values.keys()]))) {
+    const own = base.values.get(name);
+    if (bookkeeping.names.has(name)) {
+      if (own) values.set(name, { ...own, expression: bookkeeping.valueOf(name, dtype) });
+      continue;
+    }
+    const weights = weightsOf(name);
+    checkPresence(name, all, weights);
+    if (!own) {
+      unweighted.push(name);
+      continue;
+    }
+    values.set(name, averagedTensor(name, all, { weights, dtype }));
+    if (FACTS[own.expression.dtype].kind !== "float") integers.push(name);
+    else if (!addsUpToOne(weights)) totals.add(Number(sumOf(weights).toPrecision(6)));
+  }
 
-  const copied = [...values.keys()].filter((name) => FACTS[base.values.get(name)!.expression.dtype].kind !== "float");
-  const total = weights.reduce((sum, weight) => sum + weight, 0);
-  const addsUpToOne = Math.abs(total - 1) <= 1e-6;
-  const notes = all.slice(1).flatMap(({ notes }) => notes);
-  if (copied.length > 0) notes.push(`Took ${quoteSome(copied, 3)} from the first model: integers have no average.`);
-  if (!addsUpToOne) notes.push(`The weights add up to ${Number(total.toPrecision(6))}, and were used as they are.`);
+  const notes = [...all.slice(1).flatMap(({ notes }) => notes), ...bookkeeping.notes];
+  if (integers.length > 0) notes.push(`Took ${quoteSome(integers, 3)} from the first model: integers have no average.`);
+  if (unweighted.length > 0) notes.push(`Left out ${quoteSome(unweighted, 3)}, which only models of weight 0 have.`);
+  if (totals.size > 0) notes.push(`The weights add up to ${[...totals].join(" or ")}, and were used as they are.`);
   if (isAdapter([...values.keys()])) {
     notes.push(
       "These are adapters, and the average of their factors is not that of their effects. For that, merge each with its strength.",
@@ -65,10 +83,27 @@ export function average(models: Iterable<ModelSource>, options: AverageOptions =
   const others = all.slice(1).map(({ source }) => source);
   const amendment = averagingFiles({
     others: others.map((other) => contentsOf(other).catalog),
-    addsUpToOne,
-    combine: (models) => average(models, { weights }),
+    addsUpToOne: (file) => addsUpToOne(weightsOf(file)),
+    combine: (models, folder) => average(models, { weights: (name) => weightsOf(folder + name) }),
   });
   return derive(values, { base, others, notes, dtype, amendments: [amendment] });
+}
+
+function addsUpToOne(weights: readonly number[]): boolean {
+  return Math.abs(sumOf(weights) - 1) <= 1e-6;
+}
+
+/** The checked weights of each tensor, for `count` models. */
+function weightChooser(option: AverageOptions["weights"], count: number): (name: string) => readonly number[] {
+  function checked(weights: readonly number[] = Array(count).fill(1 / count), name?: string): readonly number[] {
+    if (count > 0 && weights.length === count && weights.every(Number.isFinite)) return weights;
+    const scope = name === undefined ? "" : ` for ${quote(name)}`;
+    throw new UsageRangeError(
+      `Give at least one model, and a finite weight for each: there are ${count} and ${weights.length}${scope}.`,
+    );
+  }
+  const usual = checked(typeof option === "function" ? undefined : option);
+  return typeof option === "function" ? (name) => checked(option(name) ?? usual, name) : () => usual;
 }
 
 function cannotAverage(name: string, detail: string): Error {
@@ -79,21 +114,24 @@ function labelOfInput({ source }: DecodedInput): string {
   return contentsOf(source).catalog.label;
 }
 
-function checkSameNames([first, ...others]: readonly DecodedInput[]): void {
-  for (const other of others) {
-    const names = [...first.values.keys(), ...other.values.keys()];
-    const odd = names.find((name) => !first.values.has(name) || !other.values.has(name));
-    if (odd !== undefined) {
-      throw cannotAverage(odd, `is in only one of ${labelOfInput(first)} and ${labelOfInput(other)}`);
-    }
-  }
+/** A tensor must be in the first model and in each that counts for it, or else only in models that do not count. */
+function checkPresence(name: string, inputs: readonly DecodedInput[], weights: readonly number[]): void {
+  const [having, lacking] = [true, false].map((has) =>
+    inputs.find(({ values }, i) => values.has(name) === has && (i === 0 || weights[i] !== 0))
+  );
+  if (!having || !lacking) return;
+  const [first, other] = inputs.filter((input) => input === having || input === lacking).map(labelOfInput);
+  throw cannotAverage(name, `is in only one of ${first} and ${other}`);
 }
 
 function averagedTensor(
   name: string,
-  inputs: readonly DecodedInput[],
-  { weights, dtype }: { weights: readonly number[]; dtype: Dtype | undefined },
+  all: readonly DecodedInput[],
+  { weights: allWeights, dtype }: { weights: readonly number[]; dtype: Dtype | undefined },
 ): ComputedTensor {
+  const counts = (_: unknown, i: number): boolean => i === 0 || allWeights[i] !== 0;
+  const inputs = all.filter(counts);
+  const weights = allWeights.filter(counts);
   const expressions = inputs.map(({ values }) => values.get(name)!.expression);
   const [first] = expressions;
   const kindOf = ({ dtype, shape }: Description): string => `${FACTS[dtype].kind === "float"} ${shape}`;

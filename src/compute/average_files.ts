@@ -22,9 +22,10 @@ import { save } from "../write/save.ts";
 export interface AverageFilesOptions {
   /** The models after the first. */
   readonly others: readonly Catalog[];
-  /** Whether the coefficients add up to 1, so that the average of identical files is that same file. */
-  readonly addsUpToOne: boolean;
-  combine(models: readonly ModelSource[]): ModelSource;
+  /** Whether the coefficients for a file add up to 1, so that the average of identical files is that same file. */
+  addsUpToOne(file: string): boolean;
+  /** `folder` is where the files lie beside their models, with its last slash. */
+  combine(models: readonly ModelSource[], folder: string): ModelSource;
 }
 
 const PICKLE_NAME = "pytorch_model.bin";
@@ -58,14 +59,14 @@ export function averagingFiles({ others, addsUpToOne, combine }: AverageFilesOpt
       const paths = [own];
       for (const other of others) paths.push(await pathIn(other, name));
       if (!name.endsWith(EXTENSION)) {
-        if (addsUpToOne && withFile(own, (file) => paths.every((path) => isCopyOf(path, file)))) return own;
+        if (addsUpToOne(name) && withFile(own, (file) => paths.every((path) => isCopyOf(path, file)))) return own;
         throw refusal(name, "would have to be averaged too, and only safetensors is written");
       }
       using opened = new DisposableStack();
       const models: ModelSource[] = [];
       for (const path of paths) models.push(opened.use(await openModel(path, { signal })));
       const target = join(stack.adopt(mkdtempSync(join(tmpdir(), "tensorfile-")), removeTree), `mean${EXTENSION}`);
-      await save(target, combine(models), { signal });
+      await save(target, combine(models, name.slice(0, -posix.basename(name).length)), { signal });
       notes.push(`Averaged ${quote(name)} too.`);
       return target;
     }
