@@ -37,22 +37,23 @@ export class Architecture {
   readonly row: ModelTypeRow;
   /** Its stacks of experts that transformers or vLLM reads expert by expert. */
   readonly stacks: Stacks;
+  /** Applies the rules by which transformers renames a tensor. It neither adds nor drops the model's prefix. */
+  readonly rename: (stored: string) => LoadedNames;
   readonly #kinds: ReadonlyMap<string, LayerKind>;
-  readonly #rename: (stored: string) => LoadedNames;
 
   constructor(type: string, row: ModelTypeRow) {
     this.type = type;
     this.row = row;
     this.stacks = row.expertLayout === "stacked" && VLLM_UNSTACKED_TYPES.includes(type) ? VLLM_STACKS : row.stacks;
     this.#kinds = new Map(LAYER_KINDS.flatMap((kind) => row[kind].map((template) => [template, kind])));
-    this.#rename = renamerOf(row.renames, row.prefix);
+    this.rename = renamerOf(row.renames, row.prefix);
   }
 
   /** Looks a stored tensor up as transformers does: renamed or else as stored, with the model's prefix or without. */
   find(stored: string): LoadedTensor {
-    const { names, isConverted } = this.#rename(stored);
+    const { names, conversion } = this.rename(stored);
     const renamed = this.#known(names);
-    if (renamed) return { ...renamed, isConverted: isConverted && stored.endsWith(".weight") };
+    if (renamed) return { ...renamed, isConverted: conversion !== undefined && stored.endsWith(".weight") };
     const found = this.#known([stored]) ?? this.#inStack(names[0]);
     return found ?? { layers: names.map(layerOf), template: templateOf(names[0]) };
   }
@@ -68,7 +69,7 @@ export class Architecture {
     const patterns = [...f32, ...dtype === "F16" ? f32InF16 : []].map((source) => new RegExp(source));
     return (stored) =>
       patterns.length > 0 &&
-      this.#rename(stored).names.some((name) => patterns.some((pattern) => pattern.test(`${prefix}.${name}`)));
+      this.rename(stored).names.some((name) => patterns.some((pattern) => pattern.test(`${prefix}.${name}`)));
   }
 
   #known(names: readonly string[]): LoadedTensor | undefined {

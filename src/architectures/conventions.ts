@@ -59,3 +59,22 @@ export function hasTransposedName(name: string): boolean {
 export function isGenerative(className: string): boolean {
   return /ForCausalLM|ForConditionalGeneration|LMHeadModel/.test(className);
 }
+
+/** The bias that BART and its kin add to the logits. It is one row, with a value for each token. */
+export const LOGITS_BIAS = "final_logits_bias";
+/** The matrix of PyTorch's own attention layer, which holds q, k and v. */
+export const ATTENTION_WEIGHT = "in_proj_weight";
+
+/** The steps before the blocks of a language model, which vary with the class and the tool that holds it. */
+const HOLDER_STEPS = ["model", "language_model", "transformer"];
+
+/**
+ * A name without the steps that lead to its language model, and with today's names for a norm's parameters. `prefix`
+ * is the type's own such step.
+ */
+export function coreNameOf(name: string, prefix: string | undefined): string {
+  const steps = name.replace(/LayerNorm\.gamma$/, "LayerNorm.weight").replace(/LayerNorm\.beta$/, "LayerNorm.bias")
+    .split(".");
+  const first = steps.findIndex((step) => step !== prefix && !HOLDER_STEPS.includes(step));
+  return steps.slice(Math.max(first, 0)).join(".");
+}

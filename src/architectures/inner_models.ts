@@ -41,14 +41,16 @@ export function withInnerModel(outer: ModelTypeRow, part: InnerModel, inner: Mod
     ...outer.renames.filter((rename) => !isOfPart(rename.scope)),
     ...inner.renames.map((rename) => ({ ...rename, scope: rename.scope ? `${scope}.${rename.scope}` : scope })),
   ];
-  const { expertLayout, stacks, isStackTransposed } = inner.experts.length > 0 ? inner : outer;
+  const sparse = inner.experts.length > 0 ? inner : outer;
   return {
     ...outer,
     ...layers,
     renames,
-    expertLayout,
-    stacks,
-    isStackTransposed,
+    expertLayout: sparse.expertLayout,
+    stacks: sparse.stacks,
+    isStackTransposed: sparse.isStackTransposed,
+    declaresTransposedStacks: sparse.declaresTransposedStacks,
+    stackOrder: sparse.stackOrder,
     strictSchemes: [...outer.strictSchemes, ...inner.strictSchemes],
     f32: [...outer.f32, ...inner.f32],
     f32InF16: [...outer.f32InF16, ...inner.f32InF16],

@@ -1,19 +1,23 @@
 // From the name that a checkpoint stores to those that transformers loads it under.
 
-import type { Rename } from "./row.ts";
+import type { Conversion, Rename } from "./row.ts";
 
 /** The names that a stored tensor is loaded under. One that is split has several. */
 export interface LoadedNames {
   readonly names: readonly string[];
-  /** Whether its values are joined, split or reordered too. */
-  readonly isConverted: boolean;
+  /** Its name before any conversion. */
+  readonly renamed: string;
+  /** How its values are joined, split or reordered too. */
+  readonly conversion?: Conversion;
+  /** Its place among the tensors that it is joined with. */
+  readonly position?: number;
 }
 
 /** Applies the rules of a row. `prefix` is the first step that the bare model lacks. */
 export function renamerOf(renames: readonly Rename[], prefix: string): (stored: string) => LoadedNames {
   const rules = renames.map((rename) => ({ ...rename, pattern: new RegExp(rename.from) }));
-  const plainRules = rules.filter((rule) => !rule.isConversion);
-  const conversions = rules.filter((rule) => rule.isConversion);
+  const plainRules = rules.filter((rule) => !rule.conversion);
+  const conversions = rules.filter((rule) => rule.conversion);
 
   function apply({ pattern, to, scope }: typeof rules[number], name: string): string[] | undefined {
     const start = scope === undefined ? "" : startsOf(scope, prefix).find((start) => name.startsWith(start));
@@ -29,9 +33,11 @@ export function renamerOf(renames: readonly Rename[], prefix: string): (stored: 
     const renamed = plainRules.reduce((name, rule) => apply(rule, name)?.[0] ?? name, stored);
     for (const rule of conversions) {
       const converted = apply(rule, renamed);
-      if (converted) return { names: converted, isConverted: true };
+      if (!converted) continue;
+      const position = rule.order?.findIndex((source) => new RegExp(source).test(renamed));
+      return { names: converted, renamed, conversion: rule.conversion, position };
     }
-    return { names: [renamed], isConverted: false };
+    return { names: [renamed], renamed };
   };
 }
 

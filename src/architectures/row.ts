@@ -34,8 +34,26 @@ export interface Rename {
   readonly to: readonly string[];
   /** The path of the inner model that it is for. */
   readonly scope?: string;
-  /** Whether it also joins, splits or reorders values. One such rule at most applies to a name, after all others. */
-  readonly isConversion?: boolean;
+  /** How it also changes values. One such rule at most applies to a name, after all others. */
+  readonly conversion?: Conversion;
+  /** For tensors that are joined: a regular expression for each, in their order. */
+  readonly order?: readonly string[];
+}
+
+/**
+ * `split` cuts a tensor into equal parts, and `join` puts several together, along the outputs. `joinStacks` does that to
+ * stacks of experts. `stack` makes such a stack, from single experts or from one that may be transposed.
+ */
+export type Conversion = "split" | "join" | "joinStacks" | "stack" | "other";
+
+/** How one class of a model type differs from the others. Its names are templates, without its `prefix`. */
+export interface ClassRow {
+  /** The first step of the names of the bare model inside it. It is empty if there is no such step. */
+  readonly prefix: string;
+  /** Its modules that some other class of the type lacks, such as its head. */
+  readonly modules: readonly string[];
+  /** The layers that have an output for each label, with the number of their further outputs. */
+  readonly labels?: Readonly<Record<string, number>>;
 }
 
 /** An inner model whose type the configuration chooses, such as the language model of LLaVA. */
@@ -57,6 +75,10 @@ export type Stacks = Readonly<Record<string, readonly string[]>>;
 export interface ModelTypeRow extends Readonly<Record<LayerKind, readonly string[]>> {
   /** The class that was tried. The names are its own. */
   readonly modelClass: string;
+  /** What the names of the type's classes all start with. */
+  readonly classStem: string;
+  /** By the rest of their names. */
+  readonly classes: Readonly<Record<string, ClassRow>>;
   /** The first step of the names, which the bare model lacks. */
   readonly prefix: string;
   readonly renames: readonly Rename[];
@@ -73,6 +95,10 @@ export interface ModelTypeRow extends Readonly<Record<LayerKind, readonly string
   readonly stacks: Stacks;
   /** Whether the loaded stacks hold each expert as inputs by outputs. */
   readonly isStackTransposed: boolean;
+  /** Whether their module says so, by `is_transposed`. PEFT takes its word, and does not look at the shapes. */
+  readonly declaresTransposedStacks: boolean;
+  /** The last steps of the stacks' names, in the order in which their module defines them. */
+  readonly stackOrder: readonly string[];
   /** Regular expressions for the tensors that stay F32 in a model of 16 bits. */
   readonly f32: readonly string[];
   /** Those for the tensors that stay F32 in F16, but not in BF16. */
@@ -96,6 +122,8 @@ export type RowDifference = Partial<ModelTypeRow> & { readonly like?: string };
 export const EMPTY_ROW: ModelTypeRow = {
   ...Object.fromEntries(LAYER_KINDS.map((kind) => [kind, []])) as unknown as Record<LayerKind, string[]>,
   modelClass: "",
+  classStem: "",
+  classes: {},
   prefix: "model",
   renames: [],
   parts: {},
@@ -104,6 +132,8 @@ export const EMPTY_ROW: ModelTypeRow = {
   expertLayout: "stacked",
   stacks: {},
   isStackTransposed: false,
+  declaresTransposedStacks: false,
+  stackOrder: [],
   f32: [],
   f32InF16: [],
   wasRun: true,

@@ -1,6 +1,7 @@
 // Experts in their two layouts: a stack of three axes for each projection of a block, or a matrix for each expert.
 
 import { Fault } from "../format/errors.ts";
+import type { Description } from "../format/shape.ts";
 import { formatShape, quote } from "../format/text.ts";
 import { concatOf, type Expression, type Leaf, sliceOf } from "../tensor/expression.ts";
 import { regionOfSpecs } from "../tensor/region.ts";
@@ -8,6 +9,9 @@ import { reshaped, transposed } from "../tensor/view.ts";
 import { type Architecture, expertLayerOf } from "./architecture.ts";
 
 type ExpressionsByName<L extends Leaf> = ReadonlyMap<string, Expression<L>>;
+
+/** The shapes of a model's tensors. */
+export type ShapesByName = ReadonlyMap<string, Pick<Description, "shape">>;
 
 /** A stored stack that can be taken apart. */
 interface ExpertStack {
@@ -23,15 +27,26 @@ export function unstack<L extends Leaf>(
   tensors: ExpressionsByName<L>,
   architecture: Architecture,
 ): Map<string, ExpressionsByName<L>> {
-  const result = new Map<string, ExpressionsByName<L>>();
-  for (const siblings of Map.groupBy(stacksAmong(tensors, architecture), ({ parent }) => parent).values()) {
-    const isTransposed = areTransposed(siblings) ?? architecture.row.isStackTransposed;
-    for (const stack of siblings) result.set(stack.name, expertsOf(tensors.get(stack.name)!, stack, isTransposed));
-  }
-  return result;
+  return new Map(
+    orientedStacks(tensors, architecture).map((
+      stack,
+    ) => [stack.name, expertsOf(tensors.get(stack.name)!, stack, stack.isTransposed)]),
+  );
 }
 
-function stacksAmong(tensors: ExpressionsByName<Leaf>, architecture: Architecture): ExpertStack[] {
+/** Those stacks, and whether each holds its experts as inputs by outputs. Throws a `Fault`. */
+export function orientedStacks(
+  tensors: ShapesByName,
+  architecture: Architecture,
+): (ExpertStack & { isTransposed: boolean })[] {
+  const blocks = Map.groupBy(stacksAmong(tensors, architecture), ({ parent }) => parent);
+  return [...blocks.values()].flatMap((siblings) => {
+    const isTransposed = areTransposed(siblings) ?? architecture.row.isStackTransposed;
+    return siblings.map((stack) => ({ ...stack, isTransposed }));
+  });
+}
+
+function stacksAmong(tensors: ShapesByName, architecture: Architecture): ExpertStack[] {
   const stacks: ExpertStack[] = [];
   for (const [name, { shape }] of tensors) {
     if (shape.length !== 3) continue;

@@ -47,6 +47,8 @@ export interface DecodedInput {
   readonly values: Map<string, ComputedTensor>;
   /** The dtype that a tensor should have in a result, unless another is asked for. */
   dtypeOf(name: string): Dtype;
+  /** The dtype that most of its floats have, apart from quantized ones. */
+  readonly usualDtype: Dtype;
   /** The bits per value that a tensor had before it was dequantized, if it was quantized. */
   codeBitsOf(name: string): number | undefined;
   /** The size of its tensors before they were decoded or computed. */
@@ -87,6 +89,7 @@ export function decodedInputOf(model: ModelSource): DecodedInput {
       return wasQuantized(name) ? 8 * codes.byteLength / elementCount(part.shape) : codes.changedCodeBits;
     },
     storedBytes: Math.min(tensorBytes, fileBytes || Infinity),
+    usualDtype: usual,
     dtypeOf: (name) => wasQuantized(name) ? usual : parts.get(name)!.dtype,
     notes: isQuantized ? [`Dequantized ${catalog.label} first.`] : [],
   };

@@ -1,4 +1,5 @@
 import { wrappersOf } from "../architectures/wrappers.ts";
+import { withOwnAdapterMerged } from "../compute/adapters/own_adapter.ts";
 import { explain, Fault } from "../format/errors.ts";
 import { checkOptions } from "../format/options.ts";
 import { checkIsNoRankShard } from "../formats/distributed/dcp_safetensors.ts";
@@ -67,7 +68,9 @@ export async function convertOpened(
     & { choose?(model: ModelSource): ModelSource },
 ): Promise<Converted> {
   const { catalog } = contentsOf(input);
-  const { model, summary } = unwrapped(input);
+  const { model: plain, summary } = unwrapped(input);
+  const merged = options.onlyWeights ? undefined : await withOwnAdapterMerged(plain, options.signal);
+  const model = merged ?? plain;
   const chosen = (choose?.(model) ?? model).select({ names, dtype, keep, saturate, dequantize });
   if (chosen.size === 0) {
     throw explain("convert", new Fault("unsupported-job", "it holds no tensor that could be written."), catalog);
@@ -79,7 +82,7 @@ export async function convertOpened(
     write: (to, model, options) =>
       save(to, model, { ...options, metadata: options.metadata ?? { format: "pt", ...model.metadata } }),
   });
-  return { ...saved, ...summary, notes: [...summary.notes, ...saved.notes] };
+  return { ...saved, ...summary, notes: [...summary.notes, ...merged?.notes ?? [], ...saved.notes] };
 }
 
 /** Opening never renames the tensors of safetensors. Converting does to them what opening does to a checkpoint's. */

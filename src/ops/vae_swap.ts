@@ -11,7 +11,7 @@ import type { Resolved } from "../engine/source.ts";
 import { Fault } from "../format/errors.ts";
 import { toMetadata } from "../format/header_scanner.ts";
 import { formatShape, quote, quoteSome } from "../format/text.ts";
-import { contentsOf, ModelSource } from "../model/model_source.ts";
+import { contentsOf, type ModelSource } from "../model/model_source.ts";
 import { simplify } from "../tensor/evaluate.ts";
 import { reshaped } from "../tensor/view.ts";
 import type { Inputs, OutputTensor } from "../write/inputs.ts";

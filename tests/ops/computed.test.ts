@@ -107,7 +107,7 @@ test("a tied head is untied if the adapter changes only the embeddings, and new 
   at.cli("merge m --lora longer -o b/");
   assert.deepEqual([open(at("b")).has("lm_head.weight"), configIn(at("b"))], [false, { ...CONFIG, vocab_size: 9 }]);
   at.put({ "m/config.json": JSON.stringify({ architectures: ["WhisperForConditionalGeneration"] }) });
-  assert.match(at.cli("merge m --lora factors -o c/", 1), /Untying this model/);
+  assert.match(at.cli("merge m --lora factors -o c/", 1), /apart from the layers that are tied/);
 });
 
 test("a quantized base, an adapter and a new scheme are one command", () => {

@@ -56,15 +56,11 @@ test("a type's own tie is followed, also where its configuration is silent", asy
   const table = "backbone.embeddings.weight";
   const result = await merged(at, { [table]: f32([2, 1], [1, 2]) }, { model_type: "mamba" }, {
     [table]: f32([2, 1], [3, 4]),
-  });
+  }, { modules_to_save: ["embeddings"] });
   assert.deepEqual([result, configIn(at("out")).tie_word_embeddings], [
     { [table]: [3, 4], "lm_head.weight": [1, 2] },
     false,
   ]);
-  const bart = merged(at, { "model.shared.weight": zeros(2, 1) }, { model_type: "bart" }, {
-    "model.shared.weight": zeros(2, 1),
-  });
-  await assert.rejects(bart, { message: /Untying this model/ });
 });
 
 test("trainable tokens untie a head only if it has other indices", async () => {

@@ -1,4 +1,5 @@
 """What transformers does with each tensor of a model, read from its structure. src/architectures/row.ts has the terms."""
+import os
 import re
 
 import torch
@@ -12,6 +13,17 @@ import tiny
 
 KINDS = ["linear", "router", "tower", "outer", "tied", "head", "experts", "embedding", "transposed", "other"]
 TOWER = re.compile(r"(?:^|[._])(?:vision|visual|audio|image|perceiver|multi_modal_projector|mm_projector)(?:[._]|$)")
+# By the operations of a converter, each with its axis.
+CONVERSIONS = {
+    "Chunk0": "split",
+    "Concatenate0": "join",
+    "Concatenate1": "joinStacks",
+    "MergeModulelist0": "stack",
+    "MergeModulelist0 Concatenate1": "stack",
+    "Transpose1": "stack",
+}
+# No other size of a model is likely to be this, or one more.
+LABEL_COUNT = 1013
 GATED_STACKS = {"gate_up_proj": ["gate_proj", "up_proj"], "down_proj": ["down_proj"]}
 
 
@@ -93,9 +105,20 @@ def renames_of(model):
             renames += [{"from": rf"{source}(?!\w)", "to": [target], **scope} for source, target in reversed(pairs)]
             continue
         source = re.sub(r"\(\?P<g\d+>", "(?:", transform.compiled_sources.pattern)
-        is_conversion = {"isConversion": True} if isinstance(transform, WeightConverter) else {}
-        renames.append({"from": source, "to": transform.target_patterns, **scope, **is_conversion})
+        conversion = conversion_of(transform) if isinstance(transform, WeightConverter) else {}
+        renames.append({"from": source, "to": transform.target_patterns, **scope, **conversion})
     return renames
+
+
+def conversion_of(converter):
+    def describe(operation):
+        is_counted = getattr(operation, "num_shards_attribute", None) is not None
+        axis = getattr(operation, "dim", getattr(operation, "dim0", ""))
+        return "" if is_counted else f"{type(operation).__name__}{axis}"
+
+    conversion = CONVERSIONS.get(" ".join(map(describe, converter.operations)), "other")
+    is_joined = conversion in ("join", "joinStacks")
+    return {"conversion": conversion, **({"order": converter.source_patterns} if is_joined else {})}
 
 
 def stacks_of(model):
@@ -157,6 +180,48 @@ def heads_of(model_type, settings, known):
     return heads
 
 
+def classes_of(model_type, settings):
+    """Where each class of a type has the bare model, which of the modules that others lack it has, and its labels."""
+    labels = {"id2label": {index: str(index) for index in range(LABEL_COUNT)}, "label2id": None}
+    config_class = getattr(transformers, tiny.CLASS_NAMES[model_type][0]).config_class
+    classes, names = {}, {}
+    for class_name in tiny.CLASS_NAMES[model_type]:
+        try:
+            model = tiny.on_meta(class_name, {**settings, **labels})
+        except Exception:
+            continue
+        if model.config_class is not config_class:
+            continue
+        prefix = "" if model.base_model is model else model.base_model_prefix
+        tensors = {name.removeprefix(f"{prefix}."): tensor for name, tensor in model.state_dict().items()}
+        names[class_name] = {template(name) for name in tensors}
+        rows = {name: len(tensor) - LABEL_COUNT for name, tensor in tensors.items() if tensor.ndim > 0}
+        labelled = {template(name): extra for name, extra in rows.items() if extra in (0, 1) and name.endswith(".weight")}
+        classes[class_name] = {"prefix": prefix, **({"labels": labelled} if labelled else {})}
+
+    def starts(name):
+        steps = name.split(".")
+        return [".".join(steps[:count]) for count in range(1, len(steps) + 1)]
+
+    modules = {class_name: {start for name in own for start in starts(name)} for class_name, own in names.items()}
+    everything = set().union(*names.values())
+    optional = {next(start for start in starts(name) if start not in own) for own in modules.values() for name in everything - own}
+    stem = os.path.commonprefix(list(classes))
+    return {
+        "classStem": stem,
+        "classes": {name.removeprefix(stem): {**each, "modules": sorted(optional & modules[name])} for name, each in classes.items()},
+    }
+
+
+def stack_facts_of(model):
+    """What PEFT goes by when it adapts stacks of experts."""
+    for module in model.modules():
+        stacks = [name for name, tensor in module.named_parameters(recurse=False) if tensor.ndim == 3 and tensor.shape[1] > 1]
+        if len(stacks) > 1:
+            return {"stackOrder": stacks, "declaresTransposedStacks": bool(getattr(module, "is_transposed", False))}
+    return {}
+
+
 def ties_of(model_type, settings):
     """The tensors that `tie_word_embeddings` makes one, from each copy to its source."""
     changes = {"tie_word_embeddings": True}
@@ -174,6 +239,7 @@ def describe(model_type, settings):
     layers = layers_of(model, routers_of(model, settings))
     f32 = f32_patterns(model)
     stacks = stacks_of(model)
+    stack_facts = stack_facts_of(model)
     variants = []
     for variant in tiny.variants(settings):
         try:
@@ -184,6 +250,7 @@ def describe(model_type, settings):
             layers = layers_of(other, routers_of(other, variant)) | layers
             f32["f32"] = list(dict.fromkeys(f32["f32"] + f32_patterns(other)["f32"]))
             stacks = stacks or stacks_of(other)
+            stack_facts = stack_facts or stack_facts_of(other)
             variants.append(variant)
     try:
         # Some layers are shared, or are there at all, only at the full depth.
@@ -200,7 +267,9 @@ def describe(model_type, settings):
         "ties": ties_of(model_type, settings),
         "isTiedByDefault": bool(getattr(model.config, "tie_word_embeddings", False)),
         **{kind: sorted(name for name in layers if layers[name] == kind) for kind in KINDS},
+        **classes_of(model_type, settings),
         **stacks,
+        **stack_facts,
         "isStackTransposed": is_stack_transposed(model),
         **f32,
     }

@@ -3,7 +3,7 @@ import { type Dtype, FACTS, isWideFloat } from "../../format/dtype.ts";
 import { TensorfileError, UsageError } from "../../format/errors.ts";
 import { counted, quoteSome } from "../../format/text.ts";
 import { originOf } from "../../listing/part.ts";
-import { contentsOf, ModelSource } from "../../model/model_source.ts";
+import { contentsOf, type ModelSource } from "../../model/model_source.ts";
 import { contextOf } from "../../model/weights.ts";
 import { matching } from "../../ops/patterns.ts";
 import { companionsOf } from "../../ops/scales.ts";

@@ -1,16 +1,20 @@
 import { architectureOf } from "../../architectures/lookup.ts";
-import { headTieOf } from "../../architectures/ties.ts";
+import { isUntiedBySetting, tiedGroupsOf } from "../../architectures/ties.ts";
 import type { Dtype } from "../../format/dtype.ts";
 import { explain } from "../../format/errors.ts";
 import { checkOptions, listOf } from "../../format/options.ts";
-import { quote, quoteSome } from "../../format/text.ts";
+import { quoteSome } from "../../format/text.ts";
 import { contentsOf, type ModelSource } from "../../model/model_source.ts";
 import { readConfig } from "../../open/home/beside.ts";
 import { checkResultDtype, decodedInputOf, derive, type DerivedModel, rounded } from "../derive.ts";
 import type { AdapterFolder } from "./adapter_folder.ts";
 import { applySteps } from "./apply_steps.ts";
-import { followTie, type MergeStep, vocabularyOf } from "./head.ts";
+import { type MergeStep, targetsOf } from "./merge_step.ts";
 import { type Adapter, stepsOf } from "./read_adapter.ts";
+import { giveHead, headClassOf } from "./task_head.ts";
+import { followTies } from "./tied_steps.ts";
+import type { BaseLayers } from "./transposition.ts";
+import { fitVocabulary } from "./vocabulary.ts";
 
 /** Options of {@linkcode mergeAdapters}. */
 export interface MergeAdaptersOptions {
@@ -39,56 +43,104 @@ export async function mergeAdapters(
   options: MergeAdaptersOptions = {},
 ): Promise<DerivedModel> {
   checkOptions("mergeAdapters()", options, { dtype: true, skipUnmatched: true, signal: true });
-  const { dtype, signal } = options;
+  const all = listOf(adapters, "The adapters", "mergeAdapters(base, [{ model, strength }])");
+  checkResultDtype(options.dtype);
+  const readers = all.map((adapter): AdapterReader => (layers) => stepsOf(adapter, layers, options));
+  return await mergeWith(base, readers, { ...options, others: all.map((adapter) => adapter?.model) });
+}
+
+/** Turns one adapter into the steps of a merge. */
+export type AdapterReader = (base: BaseLayers) => ReturnType<typeof stepsOf>;
+
+/** `base` with what `readers` give applied in turn. `others` are the models that they read. */
+export async function mergeWith(
+  base: ModelSource,
+  readers: readonly AdapterReader[],
+  { dtype, signal, others }: MergeAdaptersOptions & { others: readonly ModelSource[] },
+): Promise<DerivedModel> {
   const input = decodedInputOf(base);
   const { values } = input;
-  const all = listOf(adapters, "The adapters", "mergeAdapters(base, [{ model, strength }])");
-  checkResultDtype(dtype);
   const baseConfig = await readConfig(contentsOf(base).catalog, signal);
   const architecture = await architectureOf(baseConfig);
-  const tie = headTieOf([...values.keys()], baseConfig, architecture);
-  const unstoredHead = tie?.head !== undefined && !values.has(tie.head) ? tie.head : undefined;
-  if (unstoredHead) values.set(unstoredHead, values.get(tie!.embeddings)!);
-  const tensors = new Map(Array.from(values, ([name, { expression }]) => [name, expression]));
-
-  const given: MergeStep[] = [];
-  const folders: AdapterFolder[] = [];
-  const notes: string[] = [];
-  for (const adapter of all) {
-    const { steps, folder, notes: own } = await stepsOf(adapter, { tensors, architecture }, options);
-    const [{ strength, adapter: { label } }] = steps;
-    const count = new Set(steps.flatMap(({ change }) => change.pieces.map(({ target }) => target))).size;
-    for (const step of steps) given.push(step);
-    notes.push(
-      `Merged ${label} into ${count} of the tensors${strength === 1 ? "" : `, at a strength of ${strength}`}.`,
-    );
-    notes.push(...own);
-    if (folder) folders.push(folder);
+  const dtypes = new Map(values.keys().map((name) => [name, input.dtypeOf(name)]));
+  const groups = tiedGroupsOf([...values.keys()], baseConfig, architecture);
+  for (const { stored: [source], unstored } of groups) {
+    for (const name of unstored) {
+      values.set(name, values.get(source)!);
+      dtypes.set(name, dtypes.get(source)!);
+    }
   }
-  notes.push(...folders.flatMap((folder) => folder.notes));
+  const layers = { tensors: new Map(Array.from(values, ([name, { expression }]) => [name, expression])), architecture };
+  const { steps: given, notes, folders } = await readAll(readers, layers);
   try {
     const config: Record<string, unknown> = {};
-    const { steps, isUntied } = tie ? followTie(given, tie) : { steps: given, isUntied: false };
+    const modelClass = headClassOf(given);
+    const isInClass = (name: string): boolean => !modelClass?.lacks(name);
+    const ties = groups.map((group) => ({ ...group, unstored: group.unstored.filter(isInClass) }));
+    const { steps, isUntied } = await followTies(given, ties, { values, signal });
     const replaced = applySteps(input, steps);
-    if (unstoredHead && !isUntied) values.delete(unstoredHead);
-    if (replaced.length > 0) notes.push(`Took ${quoteSome(replaced, 3)} whole from an adapter, whatever its strength.`);
+    const unstored = groups.flatMap((group) => group.unstored).filter((name) => !isUntied || !isInClass(name));
+    const whole = replaced.filter((name) => !unstored.includes(name));
+    if (whole.length > 0) notes.push(`Took ${quoteSome(whole, 3)} whole from an adapter, whatever its strength.`);
     if (isUntied) {
-      config.tie_word_embeddings = false;
-      notes.push(`The adapter changes the embeddings and the head apart, so ${quote(tie!.head!)} is no longer tied.`);
+      const isSet = isUntiedBySetting(baseConfig);
+      if (isSet) config.tie_word_embeddings = false;
+      const limit = isSet ? "" : " The configuration of this type cannot say so, and only transformers 5 finds it out.";
+      notes.push(`The adapter changes the embeddings and the head apart, so they are no longer tied.${limit}`);
     }
-    const vocabulary = vocabularyOf(values, input.source);
+    for (const name of unstored) values.delete(name);
+
+    const vocabulary = fitVocabulary(values, layers);
     if (vocabulary !== undefined) {
       config.vocab_size = vocabulary;
       const advice = folders.some(({ hasTokenizer }) => hasTokenizer) ? "" : " No adapter has its tokenizer beside it.";
       notes.push(`The vocabulary now has ${vocabulary} tokens.${advice}`);
     }
     for (const [name, value] of values) {
-      const own = input.dtypeOf(name === unstoredHead ? tie!.embeddings : name);
-      values.set(name, { ...value, expression: rounded(value.expression, dtype ?? own, name) });
+      values.set(name, {
+        ...value,
+        expression: rounded(value.expression, dtype ?? dtypes.get(name) ?? input.usualDtype, name),
+      });
+    }
+    if (modelClass) {
+      const { adapter } = given.findLast(({ change }) => change.headOf)!;
+      const adapterConfig = await readConfig(adapter, signal);
+      const baseNames = new Set(layers.tensors.keys());
+      const head = giveHead(values, {
+        modelClass,
+        architecture: architecture!,
+        baseConfig,
+        adapterConfig,
+        replaced,
+        baseNames,
+      });
+      Object.assign(config, head.config);
+      notes.push(...head.notes);
     }
     const amendments = folders.flatMap(({ amendHome }) => amendHome ?? []);
-    return derive(values, { base: input, others: all.map(({ model }) => model), notes, dtype, config, amendments });
+    return derive(values, { base: input, others, notes, dtype, config, amendments });
   } catch (error) {
     throw explain("merge the adapters", error);
   }
+}
+
+async function readAll(
+  readers: readonly AdapterReader[],
+  base: BaseLayers,
+): Promise<{ steps: MergeStep[]; notes: string[]; folders: AdapterFolder[] }> {
+  const all: MergeStep[][] = [];
+  const folders: AdapterFolder[] = [];
+  const notes: string[] = [];
+  for (const read of readers) {
+    const { steps, folder, notes: own } = await read(base);
+    const [{ strength, adapter: { label } }] = steps;
+    const count = new Set(steps.flatMap(targetsOf)).size;
+    all.push(steps);
+    notes.push(
+      `Merged ${label} into ${count} of the tensors${strength === 1 ? "" : `, at a strength of ${strength}`}.`,
+    );
+    notes.push(...own);
+    if (folder) folders.push(folder);
+  }
+  return { steps: all.flat(), notes: [...notes, ...folders.flatMap((folder) => folder.notes)], folders };
 }

@@ -9,8 +9,8 @@ import { readBeside } from "../../open/home/beside.ts";
 import { decodedInputOf } from "../derive.ts";
 import { type AdapterFolder, adapterFolderOf } from "./adapter_folder.ts";
 import { type AdapterChange, adapterFault } from "./change.ts";
-import type { MergeStep } from "./head.ts";
 import { isKohya, kohyaChanges } from "./kohya.ts";
+import type { MergeStep } from "./merge_step.ts";
 import { readPeft } from "./read_peft.ts";
 import type { BaseLayers } from "./transposition.ts";
 import { UnmatchedTensors } from "./unmatched.ts";
@@ -36,11 +36,10 @@ export async function stepsOf(
   if (!Number.isFinite(strength)) throw new UsageRangeError(`The strength ${strength} is not a finite number.`);
   try {
     const settings = await readBeside(adapter, PEFT_CONFIG, signal);
-    const isTying = settings.get("ensure_weight_tying") === true;
     const unmatched = new UnmatchedTensors(base.tensors.keys());
     const changes = await changesOf(source, settings, base, unmatched);
     const notes = unmatched.settle(adapter.label, { hasPlaced: changes.length > 0, maySkip: skipUnmatched });
-    const steps = changes.map((change) => ({ change, strength, adapter, isTying }));
+    const steps = changes.map((change) => ({ change, strength, adapter }));
     return { steps, notes, folder: settings.size > 0 ? await adapterFolderOf(adapter, signal) : undefined };
   } catch (error) {
     throw explain("merge", error, adapter);
@@ -51,7 +50,7 @@ async function changesOf(
   adapter: ModelSource,
   settings: ReadonlyMap<string, unknown>,
   base: BaseLayers,
-  _unmatched: UnmatchedTensors,
+  unmatched: UnmatchedTensors,
 ): Promise<AdapterChange[]> {
   const baseNames = [...base.tensors.keys()];
   const tensors = new Map<string, Unresolved>(contentsOf(adapter).parts);
@@ -71,5 +70,5 @@ async function changesOf(
       `it is no LoRA of kohya's, and one of PEFT needs its ${PEFT_CONFIG} beside it, which has its scale.`,
     );
   }
-  return readPeft(tensors, settings, base);
+  return readPeft(tensors, settings, base, unmatched);
 }

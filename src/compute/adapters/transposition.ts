@@ -3,23 +3,23 @@
 
 import type { Architecture } from "../../architectures/architecture.ts";
 import { findTransposed, hasTransposedName, HEAD_NAME } from "../../architectures/conventions.ts";
-import type { Description } from "../../format/shape.ts";
+import type { ShapesByName } from "../../architectures/stacks.ts";
 import { quote } from "../../format/text.ts";
-import { type AdapterChange, adapterFault, type DeltaChange, type LowRankDelta } from "./change.ts";
+import { type AdapterChange, adapterFault, type DeltaChange, type LayerPiece, type LowRankDelta } from "./change.ts";
 
 type ProductChange = DeltaChange & { readonly delta: LowRankDelta };
 
 /** The shapes of a base's tensors, and its architecture if that is known. */
 export interface BaseLayers {
-  readonly tensors: ReadonlyMap<string, Pick<Description, "shape">>;
+  readonly tensors: ShapesByName;
   readonly architecture: Architecture | undefined;
 }
 
 /** Sets `isTransposed` on each product that lacks it. `flag` is the adapter's `fan_in_fan_out`. Throws a `Fault`. */
 export function withTransposition(changes: readonly AdapterChange[], base: BaseLayers, flag: boolean): AdapterChange[] {
   const isOpen = (change: AdapterChange): change is ProductChange =>
-    "delta" in change && change.delta.kind === "lowRank" && change.pieces[0].isTransposed === undefined &&
-    change.delta.down.shape.length === 2;
+    "delta" in change && change.delta.kind === "lowRank" && change.delta.down.shape.length === 2 &&
+    isWholeTensor(change.pieces);
   const open = changes.filter(isOpen);
   const isLikeGpt2 = findTransposed(base.tensors) !== undefined;
   const contrary = open.find((change) => !HEAD_NAME.test(change.pieces[0].target) && byShapes(change, base) === !flag);
@@ -42,6 +42,11 @@ export function withTransposition(changes: readonly AdapterChange[], base: BaseL
   return changes.map((change) =>
     isOpen(change) ? { ...change, pieces: [{ ...change.pieces[0], isTransposed: isTransposed(change) }] } : change
   );
+}
+
+/** Layers that are joined, split or stacked are never transposed, unless their pieces say so already. */
+function isWholeTensor([piece, ...others]: readonly LayerPiece[]): boolean {
+  return others.length === 0 && piece.isTransposed === undefined && piece.expert === undefined && !piece.outputs;
 }
 
 /** Whether the shapes show that the weight is transposed. For a square one they cannot, which gives `undefined`. */

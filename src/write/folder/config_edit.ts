@@ -25,6 +25,8 @@ const FLOAT_NAME = /^(torch\.)?(?:b?float16|float32|float64|half|float|double)$/
 const DTYPE_KEYS = ["dtype", "torch_dtype"];
 /** This key names the weights' file. It is removed, since the output has the usual name. */
 const FILE_KEY = "transformers_weights";
+/** In `text_config`, this key names the class of the language model, and not that of the whole. */
+const CLASSES_KEY = "architectures";
 const MAX_DEPTH = 64;
 
 /** The new bytes of a configuration, and the changes in words. Throws a `Fault` if it is not a JSON object. */
@@ -44,7 +46,7 @@ export function editConfig(
       const start = nextTokenAt();
       const key = json.key();
       const isSection = SECTION_KEYS.includes(key);
-      const isSet = takesValues && Object.hasOwn(values, key) && (depth === 0 || !isSection);
+      const isSet = takesValues && Object.hasOwn(values, key) && (depth === 0 || !(isSection || key === CLASSES_KEY));
       const valueStart = nextTokenAt();
       const isRemoved = !isSet && (isSection ? isDequantized === true : depth === 0 && key === FILE_KEY);
       if (isRemoved) changes.add(`removed ${key}`);

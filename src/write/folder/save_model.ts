@@ -202,7 +202,7 @@ function checkIsMerged(model: ModelSource): void {
   if (wrapped === undefined) return;
   const detail =
     `it holds a base with a LoRA that is not merged, under names such as ${quote(wrapped)}, which no loader ` +
-    "takes for a model's. Merge it with PEFT. To write its tensors as they are, pass { onlyWeights: true }.";
+    "takes for a model's. convert merges it, if its adapter_config.json lies beside it. To write its tensors as they are, pass { onlyWeights: true }.";
   throw explain("write", new Fault("unsupported-job", detail, wrapped), contentsOf(model).catalog);
 }
 
