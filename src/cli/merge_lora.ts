@@ -1,4 +1,5 @@
 import { mergeAdapters } from "../compute/adapters/merge_adapters.ts";
+import { OTHER_COMPONENTS } from "../compute/adapters/strengths.ts";
 import type { JobOptions } from "../engine/job_options.ts";
 import { TensorfileError, UsageError } from "../format/errors.ts";
 import { withoutOptionAdvice } from "../format/option_mentions.ts";
@@ -8,22 +9,26 @@ import { writeComputed } from "./computed.ts";
 import { openInputs, openOperand } from "./input.ts";
 import { outputOf } from "./output.ts";
 
-/** Each `--strength` is for the `--lora` before it. */
-function strengthsOf(args: Arguments): number[] {
-  const strengths: (number | undefined)[] = [];
+/** Each `--strength` is for the `--lora` before it, or for one component of that. */
+function strengthsOf(args: Arguments): Record<string, number>[] {
+  const strengths: Map<string, number>[] = [];
   for (const [option, value] of args.inOrder("lora", "strength")) {
     if (option === "lora") {
-      strengths.push(undefined);
+      strengths.push(new Map());
       continue;
     }
-    const followsLora = strengths.length > 0 && strengths.at(-1) === undefined;
-    const isNumber = value.trim() !== "" && Number.isFinite(Number(value));
-    if (!followsLora || !isNumber) {
-      throw new UsageError("Give one --strength, which is a number, after the --lora that it is for.");
+    const [, component = OTHER_COMPONENTS, number] = /^(?:([^=]+)=)?(.*)$/s.exec(value)!;
+    const own = strengths.at(-1);
+    const isNumber = number.trim() !== "" && Number.isFinite(Number(number));
+    if (!own || own.has(component) || !isNumber) {
+      throw new UsageError(
+        "Give one --strength, which is a number, after the --lora that it is for, and one as COMPONENT=NUMBER for " +
+          "each component that differs.",
+      );
     }
-    strengths[strengths.length - 1] = Number(value);
+    own.set(component, Number(number));
   }
-  return strengths.map((strength) => strength ?? 1);
+  return strengths.map((own) => Object.fromEntries(own));
 }
 
 /** Runs `merge` with `--lora`. */

@@ -12,13 +12,13 @@ type ValueRule = readonly [wanted: string, test: (value: unknown) => boolean];
 const KINDS: readonly (readonly [names: string, ...ValueRule])[] = [
   [
     "saturate overwrite snapshot keepShards mmap shared checksums checkCrcs skipUnsupported onlyWeights detached " +
-    "headersOnly ignoreDtype ignoreMetadata replace requireLicence salvage values",
+    "headersOnly ignoreDtype ignoreMetadata replace requireLicence salvage values skipUnmatched",
     "true or false",
     (value) => typeof value === "boolean",
   ],
   ["variant fileName select sha256 signature like", "a string", (value) => typeof value === "string"],
   [
-    "rank worldSize strength device minByteLength retries stallMs connections atol rtol groupSize ranks",
+    "rank worldSize device minByteLength retries stallMs connections atol rtol groupSize ranks",
     "a number",
     (value) => typeof value === "number",
   ],

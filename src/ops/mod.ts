@@ -22,6 +22,7 @@ export { diff, type Difference, type DiffOptions, type TensorDifference, type Va
 export { average, type AverageOptions } from "../compute/average.ts";
 export type { DerivedModel } from "../compute/derive.ts";
 export type { Adapter } from "../compute/adapters/read_adapter.ts";
+export type { AdapterStrength } from "../compute/adapters/strengths.ts";
 export { mergeAdapters, type MergeAdaptersOptions } from "../compute/adapters/merge_adapters.ts";
 export type { LayerFilters } from "../compute/quantize/layers.ts";
 export type { Loader } from "../compute/quantize/plan.ts";

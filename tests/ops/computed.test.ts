@@ -84,13 +84,13 @@ test("kohya's flattened names find their layers, in a checkpoint and in a pipeli
     "p/model_index.json": '{"unet": []}',
     "p/unet/diffusion_pytorch_model.safetensors": serialize({ "in_layers.2.weight": weight }),
     lora: serialize(lora("lora_unet_in_layers_2")),
-    more: serialize({ ...lora("lora_unet_in_layers_2"), "lora_unet_in_layers_2.dora_scale": weight }),
+    more: serialize({ ...lora("lora_unet_in_layers_2"), "lora_unet_in_layers_2.oft_blocks": weight }),
   });
   at.cli("merge whole --lora lora -o a");
   at.cli("merge p --lora lora -o b/");
   for (const path of ["a", "b/unet"]) assert.deepEqual(valuesOf([...open(at(path))][0][1]), [0.5, 1, 5, 10]);
   assert.match(at.cli("merge twins --lora lora -o c", 1), /could be for any of/);
-  assert.match(at.cli("merge whole --lora more -o c", 1), /dora_scale/);
+  assert.match(at.cli("merge whole --lora more -o c", 1), /oft_blocks/);
 });
 
 test("a tied head is untied if the adapter changes only the embeddings, and new tokens change the vocabulary", () => {

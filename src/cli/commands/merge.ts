@@ -40,8 +40,8 @@ export const merge: Command = {
   summary: "Merge LoRA adapters into a model, or join shards, ranks or several models into one",
   operands: ["INPUT..."],
   options: {
-    lora: { value: "ADAPTER", help: "apply this adapter of PEFT or kohya; may repeat" },
-    strength: { value: "NUMBER", help: "how much of the adapter before it to apply (1)" },
+    lora: { value: "ADAPTER", help: "apply this adapter of PEFT, mlx-lm, kohya, diffusers or LyCORIS; may repeat" },
+    strength: { value: "[COMPONENT=]NUMBER", help: "how much of the adapter before it to apply (1); may repeat" },
     "skip-unmatched": { help: "leave out the tensors of an adapter that have no place in the base" },
     ...RESULT_DTYPE_OPTION,
     ...SCHEME_OPTIONS,
@@ -55,6 +55,10 @@ export const merge: Command = {
     output: { ...OUTPUT_OPTIONS.output, help: "a file, or a folder" },
   },
   details: [
+    "The components of an image model are diffusion_model (or unet, or transformer), text_encoder,",
+    "text_encoder_2 and text_encoder_3, as a diffusers pipeline numbers them. text_encoders is all three.",
+    "What an adapter has for a component that the base lacks is left out.",
+    "",
     "A name that two inputs have is an error, unless --axis or --replace says what to do. With either, the",
     "other files of the first input's folder go along, unless a replacement has another shape.",
     "",
@@ -66,6 +70,7 @@ export const merge: Command = {
   ],
   examples: [
     "llama/ --lora adapter/ --strength 0.8 -o merged/",
+    "sdxl.safetensors --lora style.safetensors --strength 0.8 --strength text_encoders=0.5 -o styled.safetensors",
     "sharded/ -o model.safetensors",
     "rank0.safetensors rank1.safetensors --axis '*c_proj.weight=0' --axis '*.c_*=-1' -o whole.safetensors",
     "base/ new_head.safetensors --replace -o tuned/",

@@ -3,7 +3,7 @@ import { isUntiedBySetting, tiedGroupsOf } from "../../architectures/ties.ts";
 import type { Dtype } from "../../format/dtype.ts";
 import { explain } from "../../format/errors.ts";
 import { checkOptions, listOf } from "../../format/options.ts";
-import { quoteSome } from "../../format/text.ts";
+import { quote, quoteSome } from "../../format/text.ts";
 import { contentsOf, type ModelSource } from "../../model/model_source.ts";
 import { readConfig } from "../../open/home/beside.ts";
 import { checkResultDtype, decodedInputOf, derive, type DerivedModel, rounded } from "../derive.ts";
@@ -133,14 +133,21 @@ async function readAll(
   const notes: string[] = [];
   for (const read of readers) {
     const { steps, folder, notes: own } = await read(base);
-    const [{ strength, adapter: { label } }] = steps;
-    const count = new Set(steps.flatMap(targetsOf)).size;
     all.push(steps);
-    notes.push(
-      `Merged ${label} into ${count} of the tensors${strength === 1 ? "" : `, at a strength of ${strength}`}.`,
-    );
+    notes.push(summaryOf(steps));
     notes.push(...own);
     if (folder) folders.push(folder);
   }
   return { steps: all.flat(), notes: [...notes, ...folders.flatMap((folder) => folder.notes)], folders };
+}
+
+/** The note on what one adapter has changed. Its components are named if their strengths differ. */
+function summaryOf(steps: readonly MergeStep[]): string {
+  const [{ strength, adapter: { label } }] = steps;
+  const merged = `Merged ${label} into ${new Set(steps.flatMap(targetsOf)).size} of the tensors`;
+  if (steps.every((step) => step.strength === strength)) {
+    return strength === 1 ? `${merged}.` : `${merged}, at a strength of ${strength}.`;
+  }
+  const strengths = new Set(steps.map((step) => `${step.strength} for ${quote(step.component ?? "")}`));
+  return `${merged}, at a strength of ${[...strengths].join(", ")}.`;
 }

@@ -16,6 +16,8 @@ export type ContextualChange = AdapterChange & ChangeContext;
 /** One change of one adapter. */
 export interface MergeStep extends WeightedChange {
   readonly change: ContextualChange;
+  /** The component of an image model that it changes. */
+  readonly component?: string;
 }
 
 /** The names of the base's tensors that a step changes. */

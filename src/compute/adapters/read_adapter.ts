@@ -1,26 +1,26 @@
 // Recognizes the format of an adapter, and turns it into the steps of a merge.
 
 import { PEFT_CONFIG } from "../../architectures/adapters.ts";
-import { explain, Fault, UsageRangeError } from "../../format/errors.ts";
+import { DIFFUSERS_SETTINGS_KEY, isKohyaTensor } from "../../architectures/image_adapters.ts";
+import { explain, Fault } from "../../format/errors.ts";
 import { checkOptions } from "../../format/options.ts";
 import type { Unresolved } from "../../listing/part.ts";
-import { contentsOf, type ModelSource, tensorsOf } from "../../model/model_source.ts";
+import { contentsOf, type ModelSource } from "../../model/model_source.ts";
 import { readBeside } from "../../open/home/beside.ts";
 import { decodedInputOf } from "../derive.ts";
 import { type AdapterFolder, adapterFolderOf } from "./adapter_folder.ts";
-import { type AdapterChange, adapterFault } from "./change.ts";
-import { isKohya, kohyaChanges } from "./kohya.ts";
 import type { MergeStep } from "./merge_step.ts";
 import { readPeft } from "./read_peft.ts";
+import { type AdapterStrength, type ComponentChanges, strengthsByKey, strengthsOf } from "./strengths.ts";
 import type { BaseLayers } from "./transposition.ts";
 import { UnmatchedTensors } from "./unmatched.ts";
 
 /** An adapter, and how much of it to apply. */
 export interface Adapter {
-  /** A PEFT adapter that was opened beside its `adapter_config.json`, or one of kohya's. */
+  /** One of PEFT or mlx-lm that was opened beside its `adapter_config.json`, or one for an image model. */
   readonly model: ModelSource;
   /** 1 by default. */
-  readonly strength?: number;
+  readonly strength?: AdapterStrength;
 }
 
 /** The changes that one adapter makes to `base`, and for a PEFT adapter the other files of its folder. */
@@ -33,17 +33,31 @@ export async function stepsOf(
   const { model, strength = 1 } = given;
   const { source } = decodedInputOf(model);
   const adapter = contentsOf(source).catalog;
-  if (!Number.isFinite(strength)) throw new UsageRangeError(`The strength ${strength} is not a finite number.`);
+  const strengths = strengthsByKey(strength);
   try {
-    const settings = await readBeside(adapter, PEFT_CONFIG, signal);
+    const beside = await readBeside(adapter, PEFT_CONFIG, signal);
+    const settings = hasOwnScales(source) ? new Map() : beside;
     const unmatched = new UnmatchedTensors(base.tensors.keys());
-    const changes = await changesOf(source, settings, base, unmatched);
-    const notes = unmatched.settle(adapter.label, { hasPlaced: changes.length > 0, maySkip: skipUnmatched });
-    const steps = changes.map((change) => ({ change, strength, adapter }));
+    const parts = await changesOf(source, settings, base, unmatched);
+    const hasPlaced = parts.some(({ changes }) => changes?.length);
+    const notes = unmatched.settle(adapter.label, { hasPlaced, maySkip: skipUnmatched });
+    const absent = parts.filter(({ changes }) => !changes).map(({ component }) => component);
+    if (absent.length > 0) {
+      notes.push(`Left out what ${adapter.label} has for ${absent.join(" and ")}, which the base lacks.`);
+    }
+    const steps = strengthsOf(parts, strengths, adapter.label).flatMap((strength, i) => {
+      const { component, changes = [] } = parts[i];
+      return changes.map((change) => ({ change, strength, adapter, component }));
+    });
     return { steps, notes, folder: settings.size > 0 ? await adapterFolderOf(adapter, signal) : undefined };
   } catch (error) {
     throw explain("merge", error, adapter);
   }
+}
+
+/** Whether the file itself has the scales of `adapter`. A configuration beside it is then that of another. */
+function hasOwnScales(adapter: ModelSource): boolean {
+  return DIFFUSERS_SETTINGS_KEY in adapter.metadata || adapter.keys().some(isKohyaTensor);
 }
 
 async function changesOf(
@@ -51,24 +65,12 @@ async function changesOf(
   settings: ReadonlyMap<string, unknown>,
   base: BaseLayers,
   unmatched: UnmatchedTensors,
-): Promise<AdapterChange[]> {
-  const baseNames = [...base.tensors.keys()];
+): Promise<ComponentChanges[]> {
   const tensors = new Map<string, Unresolved>(contentsOf(adapter).parts);
   if (tensors.size === 0) throw new Fault("unsupported-job", "it holds no tensor.");
-  if (isKohya(tensors.keys())) {
-    const alphas = new Map<string, number>();
-    for (const [name, tensor] of await tensorsOf(adapter, { names: (name) => name.endsWith(".alpha") }).read()) {
-      const { data } = tensor.to("F64");
-      if (data.length !== 1 || !Number.isFinite(data[0])) throw adapterFault(name, "is not one finite number");
-      alphas.set(name, data[0]);
-    }
-    return kohyaChanges(tensors, alphas, baseNames);
+  if (settings.size === 0 || !base.architecture) {
+    const { isImageModel, readImageAdapter } = await import("./image/read_image.ts");
+    if (settings.size === 0 || isImageModel(base)) return await readImageAdapter(adapter, settings, base, unmatched);
   }
-  if (settings.size === 0) {
-    throw new Fault(
-      "unsupported-job",
-      `it is no LoRA of kohya's, and one of PEFT needs its ${PEFT_CONFIG} beside it, which has its scale.`,
-    );
-  }
-  return readPeft(tensors, settings, base, unmatched);
+  return [{ changes: readPeft(tensors, settings, base, unmatched) }];
 }

@@ -9,12 +9,15 @@ export interface Mismatch {
   readonly wanted?: string;
   /** A clause that says why the base looks wrong, if the reader can tell. */
   readonly whyWrongBase?: string;
+  /** Whether the base may well be the right one, even if nothing has a place in it. */
+  readonly isBasePlausible?: boolean;
 }
 
 /** Collects the tensors of one adapter that have no place, so that one message can judge them all. */
 export class UnmatchedTensors {
   readonly #mismatches = new Map<string, Mismatch>();
   readonly #baseNames: readonly string[];
+  readonly #otherNames: (readonly string[])[] = [];
 
   constructor(baseNames: Iterable<string>) {
     this.#baseNames = [...baseNames];
@@ -23,6 +26,11 @@ export class UnmatchedTensors {
   /** Records that the adapter's tensor `from` has no place. One tensor of each layer is enough. */
   add(from: string, mismatch: Mismatch = {}): void {
     this.#mismatches.set(from, mismatch);
+  }
+
+  /** Adds other names that the base's tensors go by. */
+  addBaseNames(names: readonly string[]): void {
+    this.#otherNames.push(names);
   }
 
   /**
@@ -58,12 +66,13 @@ export class UnmatchedTensors {
     const told = mismatches.find(({ whyWrongBase }) => whyWrongBase !== undefined);
     if (told) return told.whyWrongBase;
     const wanted = mismatches.flatMap(({ wanted }) => wanted ?? []);
-    const withoutNumbers = (name: string): string => name.replace(/(?<![^._])\d+(?![^._])/g, "");
-    const patterns = new Set(this.#baseNames.map(withoutNumbers));
+    const withoutNumbers = (name: string): string => name.split(/[._]/).filter((step) => !/^\d+$/.test(step)).join();
+    const patterns = new Set([this.#baseNames, ...this.#otherNames].flat().map(withoutNumbers));
     if (wanted.some((name) => patterns.has(withoutNumbers(name)))) {
       return "it has such layers only in other blocks, as a model of another size would";
     }
-    return hasPlaced || wanted.length === 0 ? undefined : `its tensors have names such as ${this.#example()}`;
+    const isPlausible = hasPlaced || wanted.length === 0 || mismatches.some(({ isBasePlausible }) => isBasePlausible);
+    return isPlausible ? undefined : `its tensors have names such as ${this.#example()}`;
   }
 
   #example(): string {

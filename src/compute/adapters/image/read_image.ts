@@ -1,0 +1,183 @@
+// Places an adapter of kohya, diffusers, LyCORIS or ComfyUI in the components of its base.
+
+import { DIFFUSION_MODEL, MODULE_RESPELLINGS } from "../../../architectures/image_adapters.ts";
+import { DIFFUSION_FAMILIES, type ImageFamily, T5 } from "../../../architectures/image_families.ts";
+import { Fault } from "../../../format/errors.ts";
+import { elementCount, sumOf } from "../../../format/shape.ts";
+import { quote, quoteSome } from "../../../format/text.ts";
+import type { ModelSource } from "../../../model/model_source.ts";
+import { type AdapterChange, adapterFault, type LayerPiece } from "../change.ts";
+import type { ComponentChanges } from "../strengths.ts";
+import type { BaseLayers } from "../transposition.ts";
+import type { Mismatch, UnmatchedTensors } from "../unmatched.ts";
+import { type BaseComponent, baseComponentsOf, familyOf, flatten, respell, wholeOf } from "./components.ts";
+import { type ModuleUpdate, sizeOf } from "./modules.ts";
+import { type AdaptedModule, adaptedModulesOf, lostScaleFault } from "./parts.ts";
+
+/** The modules of an adapter that are in one component. */
+interface AdapterPart {
+  readonly component: string | undefined;
+  readonly family: ImageFamily | undefined;
+  readonly modules: readonly AdaptedModule[];
+}
+
+/** Whether `base` is a diffusion model, or a checkpoint or a pipeline with one. */
+export function isImageModel(base: BaseLayers): boolean {
+  return baseComponentsOf(base).some(({ name }) => name === DIFFUSION_MODEL);
+}
+
+/**
+ * The changes that `adapter` makes to each component. One that the base lacks has none. `settings` are those of a PEFT
+ * configuration beside it. Throws a `Fault`.
+ */
+export async function readImageAdapter(
+  adapter: ModelSource,
+  settings: ReadonlyMap<string, unknown>,
+  base: BaseLayers,
+  unmatched: UnmatchedTensors,
+): Promise<ComponentChanges[]> {
+  const { modules, unknown } = await adaptedModulesOf(adapter, settings);
+  for (const from of unknown) unmatched.add(from);
+  const parts = Array.from(Map.groupBy(modules, ({ component }) => component), ([component, modules]) => {
+    return { component, modules, family: familyOf(modules.map(flatNameOf)) };
+  });
+  const homes = homesOf(parts, base);
+  if (parts.length > 0 && homes.size === 0) {
+    throw new Fault(
+      "unsupported-job",
+      `the base looks wrong: it has no ${parts.map(({ component }) => component).join(" or ")} with the layers of ` +
+        "the adapter. Give the model that the adapter was trained on.",
+    );
+  }
+  return parts.map((part) => {
+    const home = homes.get(part);
+    const changes = home && changesIn(home, part, { base, unmatched });
+    return { component: home?.name ?? part.component, changes };
+  });
+}
+
+function flatNameOf({ name }: AdaptedModule): string {
+  return respell(flatten(name), MODULE_RESPELLINGS);
+}
+
+/** The component that each part is for, unless the base lacks it. */
+function homesOf(parts: readonly AdapterPart[], base: BaseLayers): Map<AdapterPart, BaseComponent> {
+  const components = baseComponentsOf(base);
+  const diffusion = components.find(({ name }) => name === DIFFUSION_MODEL);
+  const lone = components.find(({ name }) => name === undefined);
+  const fitsIn = (component: BaseComponent, { modules }: AdapterPart): boolean =>
+    modules.some((module) =>
+      module.updates.some((update) => placesOf(component, module, update).some((at) => fits(update, at, base)))
+    );
+  function homeOf(part: AdapterPart): BaseComponent | undefined {
+    if (part.component === undefined) {
+      if (diffusion && fitsIn(diffusion, part)) return diffusion;
+      const fitting = components.filter((component) => fitsIn(component, part));
+      if (fitting.length > 1) throw ambiguity(part.modules[0], fitting.map(({ name }) => name ?? ""));
+      const whole = wholeOf(base);
+      return fitting[0] ?? (fitsIn(whole, part) ? whole : diffusion ?? whole);
+    }
+    // Trainers disagree on the number of T5, and a model has only one.
+    const named = components.find(({ name, family }) =>
+      name !== undefined && (part.family === T5 ? family === T5 : name === part.component && family !== T5)
+    );
+    if (named || !lone) return named;
+    return fitsIn(lone, part) || (part.component === DIFFUSION_MODEL && !lone.isText) ? lone : undefined;
+  }
+
+  const homes = new Map(parts.flatMap((part) => {
+    const home = homeOf(part);
+    return home ? [[part, home] as const] : [];
+  }));
+  const rivals = parts.filter((part) => lone && part.component !== undefined && homes.get(part) === lone);
+  if (rivals.length > 1) {
+    throw new Fault(
+      "unsupported-job",
+      `the base could be its ${rivals.map(({ component }) => component).join(" or its ")}. ` +
+        "Give the whole checkpoint or pipeline.",
+    );
+  }
+  return homes;
+}
+
+function ambiguity({ updates: [{ from }] }: AdaptedModule, places: readonly string[]): Fault {
+  return adapterFault(from, `could be for any of ${quoteSome(places)}`);
+}
+
+/** Where `component` has the tensor that `update` is for. More than one place means that its name is ambiguous. */
+function placesOf(component: BaseComponent, module: AdaptedModule, update: ModuleUpdate): (readonly LayerPiece[])[] {
+  const modules = [module.name, flatNameOf(module), module.fullName];
+  const names = modules.map((name) => `${name}.${update.parameter}`);
+  // Some tensors belong to no module, and an adapter then gives their whole name.
+  if (update.parameter === "weight") names.push(...modules);
+  const places = names.values().map((name) => component.find(name)).find(({ length }) => length > 0) ?? [];
+  return update.isEmbedding ? places.map((pieces) => pieces.map((one) => ({ ...one, isTransposed: true }))) : places;
+}
+
+/** How many outputs the layer has that `pieces` make up, and how many weights for each. */
+function sizeOfLayer(pieces: readonly LayerPiece[], { tensors }: BaseLayers): [outputs: number, inputs: number] {
+  const shapeOf = ({ target, isTransposed }: LayerPiece): readonly number[] =>
+    isTransposed ? tensors.get(target)!.shape.toReversed() : tensors.get(target)!.shape;
+  const outputs = pieces.map((piece) => piece.outputs ? piece.outputs[1] - piece.outputs[0] : shapeOf(piece)[0] ?? 1);
+  return [sumOf(outputs), elementCount(shapeOf(pieces[0]).slice(1))];
+}
+
+function fits(update: ModuleUpdate, pieces: readonly LayerPiece[], base: BaseLayers): boolean {
+  return String(sizeOf(update)) === String(sizeOfLayer(pieces, base));
+}
+
+function changesIn(
+  home: BaseComponent,
+  part: AdapterPart,
+  { base, unmatched }: { base: BaseLayers; unmatched: UnmatchedTensors },
+): AdapterChange[] {
+  if (part.modules.some(({ lacksScale }) => lacksScale) && !isScaleCustomary(home, part, base)) throw lostScaleFault();
+  unmatched.addBaseNames(home.names());
+  const changes: AdapterChange[] = [];
+  const owners = new Map<string, AdaptedModule>();
+  for (const module of part.modules) {
+    for (const update of module.updates) {
+      const { parameter, isEmbedding: _, ...change } = update;
+      const places = placesOf(home, module, update);
+      if (places.length > 1) throw ambiguity(module, places.map(([{ target }]) => target));
+      if (places.length === 0) {
+        unmatched.add(update.from, { wanted: `${module.name}.${parameter}`, ...diagnose(home, part) });
+        continue;
+      }
+      const [pieces] = places;
+      checkFits(update, pieces, base);
+      const place = JSON.stringify(pieces);
+      const owner = owners.get(place) ?? module;
+      if (owner !== module) throw adapterFault(update.from, `is for the same layer as ${quote(owner.updates[0].from)}`);
+      owners.set(place, module);
+      changes.push({ ...change, pieces });
+    }
+  }
+  return changes;
+}
+
+/** The loaders of image models take factors with no alpha as they are. For any other model, the scale has been lost. */
+function isScaleCustomary(home: BaseComponent, { component }: AdapterPart, base: BaseLayers): boolean {
+  if (component !== undefined && component !== DIFFUSION_MODEL) return true;
+  if (base.architecture) return false;
+  return home.name !== undefined || (component !== undefined && !home.isText);
+}
+
+function checkFits(update: ModuleUpdate, pieces: readonly LayerPiece[], base: BaseLayers): void {
+  if (fits(update, pieces, base)) return;
+  const [theirs, own] = [sizeOf(update), sizeOfLayer(pieces, base)].map((size) => size.join(" by "));
+  throw adapterFault(
+    update.from,
+    `is for a layer of ${theirs}, which does not fit ${quote(pieces[0].target)}, of ${own}. The base looks wrong. ` +
+      "Give the model that the adapter was trained on",
+  );
+}
+
+/** What the families of the two say about a name that has no place. */
+function diagnose(home: BaseComponent, { family }: AdapterPart): Mismatch {
+  if (family && family !== home.family) {
+    return { whyWrongBase: `the adapter has the layers of ${family.label}, and the base has not` };
+  }
+  const isUntranslated = home.name === DIFFUSION_MODEL && !DIFFUSION_FAMILIES.includes(home.family!);
+  return { isBasePlausible: family !== undefined || isUntranslated };
+}
