@@ -36,6 +36,12 @@ export function transformersPython(): string {
   return pythonWith("transformers", { conda, pip: [...TRANSFORMERS_PACKAGES, "peft==0.22.0"] });
 }
 
+/** A Python with mlx-lm, and with transformers to make its models. */
+export function mlxPython(): string {
+  const conda = ["python=3.13", "pytorch-cpu=2.14.1"];
+  return pythonWith("mlx-lm", { conda, pip: [...TRANSFORMERS_PACKAGES, "mlx[cpu]==0.32.5", "mlx-lm==0.32.2"] });
+}
+
 /** A Python that can build every model of transformers, and those of vLLM. conda-forge has torchvision for PyTorch 2.13. */
 export function trialsPython(): string {
   const conda = ["python=3.12", "pytorch-cpu=2.13.0", "torchvision=0.28=cpu*"];

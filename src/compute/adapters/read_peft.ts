@@ -129,10 +129,11 @@ class PeftReader {
   addSaved(wrapped: string, { from, tensor }: NamedTensor): void {
     const name = wrapped.replace(WRAPPED, "");
     const head = this.#head;
-    if (head?.isNew(name)) this.#added.add(name);
+    const hasLabels = head?.modelClass.extraLabelsOf(name) !== undefined;
+    if (head?.isNew(name) || (hasLabels && !this.#finder.layer(name))) this.#added.add(name);
     const pieces = this.#find(name, from);
     if (!pieces) return;
-    const isOfHead = this.#added.has(name) || head?.modelClass.extraLabelsOf(name) !== undefined;
+    const isOfHead = this.#added.has(name) || hasLabels;
     // PEFT trains a copy of a saved module, and so leaves the layers that were tied to it as they were.
     const isCopy = wrapped.includes(".modules_to_save.") ||
       settingListOf(this.#settings, "modules_to_save").some((module) => name.includes(`${module}.`));
