@@ -1,4 +1,4 @@
-// Sums of tensors.
+// Sums and products of tensors.
 
 /** A unit is 16 bytes of `left * a + right * b`, in F32 or F64. */
 export function weightedSum(to: usize, units: usize, isF64: bool, a: f64, b: f64, left: usize, right: usize): bool {
@@ -18,6 +18,20 @@ export function weightedSum(to: usize, units: usize, isF64: bool, a: f64, b: f64
 
 /** A panel is some columns of `down`, packed together. It is sized to stay in the L1 cache while all rows use it. */
 const PANEL_BYTES: usize = 24576;
+
+/** `addLowRank` with nothing to add to. */
+export function lowRank(
+  to: usize,
+  units: usize,
+  columns: usize,
+  rank: usize,
+  scale: f32,
+  up: usize,
+  down: usize,
+  spare: usize,
+): bool {
+  return addLowRank(to, units, columns, rank, scale, 0, up, down, spare);
+}
 
 /** A unit is a row of `from + scale * up * down`. `spare` has room for a panel, and for four rows of `up`. */
 export function addLowRank(
@@ -41,7 +55,7 @@ export function addLowRank(
       for (let k: usize = 0; k < rank; k++) {
         sum += load<f32>(up + i / columns * upBytes + k * 4) * load<f32>(down + k * rowBytes + i % columns * 4);
       }
-      store<f32>(to + i * 4, load<f32>(from + i * 4) + sum * scale);
+      store<f32>(to + i * 4, (from ? load<f32>(from + i * 4) : 0) + sum * scale);
     }
     return false;
   }
@@ -109,8 +123,12 @@ export function addLowRank(
 }
 
 function addEight(to: usize, from: usize, at: usize, first: v128, second: v128): void {
-  v128.store(to + at, f32x4.add(v128.load(from + at), first));
-  v128.store(to + at, f32x4.add(v128.load(from + at, 16), second), 16);
+  if (from) {
+    first = f32x4.add(v128.load(from + at), first);
+    second = f32x4.add(v128.load(from + at, 16), second);
+  }
+  v128.store(to + at, first);
+  v128.store(to + at, second, 16);
 }
 
 /** A unit is a row, which is brought to its length in `lengths`. A row of zeros stays one. */
@@ -129,6 +147,47 @@ export function setRowLengths(to: usize, units: usize, columns: usize, from: usi
     for (at = 0; at < columns * 4; at += 16) v128.store(to + at, f32x4.mul(v128.load(from + at), factors));
     from += columns * 4;
     to += columns * 4;
+  }
+  return false;
+}
+
+/** A unit is a row of `left` times one of `right`, element by element. The rows of `right` lie `stride` bytes apart. */
+export function multiplyRows(to: usize, units: usize, rowBytes: usize, stride: usize, left: usize, right: usize): bool {
+  for (const end = to + units * rowBytes; to < end; to += rowBytes) {
+    for (let at: usize = 0; at < rowBytes; at += 16) {
+      v128.store(to + at, f32x4.mul(v128.load(left + at), v128.load(right + at)));
+    }
+    left += rowBytes;
+    right += stride;
+  }
+  return false;
+}
+
+/** A unit is a row of `right`, which has `width` elements, times each of the `count` elements in a row of `left`. */
+export function outerProducts(to: usize, units: usize, count: usize, width: usize, left: usize, right: usize): bool {
+  for (let row: usize = 0; row < units; row++) {
+    for (const end = left + count * 4; left < end; left += 4) {
+      const factor = v128.load32_splat(left);
+      for (let at: usize = 0; at < width * 4; at += 16) v128.store(to + at, f32x4.mul(v128.load(right + at), factor));
+      to += width * 4;
+    }
+    right += width * 4;
+  }
+  return false;
+}
+
+/** A unit is the sum of the squares in each column of so many `rows`. */
+export function columnSquares(to: usize, units: usize, rows: usize, columns: usize, from: usize): bool {
+  const rowBytes = columns * 4;
+  for (const end = to + units * rowBytes; to < end; to += rowBytes) {
+    for (let at: usize = 0; at < rowBytes; at += 16) v128.store(to + at, f32x4.splat(0));
+    for (let row: usize = 0; row < rows; row++) {
+      for (let at: usize = 0; at < rowBytes; at += 16) {
+        const values = v128.load(from + at);
+        v128.store(to + at, f32x4.add(v128.load(to + at), f32x4.mul(values, values)));
+      }
+      from += rowBytes;
+    }
   }
   return false;
 }

@@ -1,8 +1,9 @@
-// Sums of tensors, computed in F32 or F64 and left unrounded.
+// Sums and products of tensors, computed in F32 or F64 and left unrounded.
 
 import { elementCount } from "../format/shape.ts";
-import { applied, widened } from "./apply.ts";
+import { applied, type KernelInput, widened } from "./apply.ts";
 import { castOf, type Expression, type Leaf } from "./expression.ts";
+import { strided } from "./view.ts";
 
 /** The sum of `terms`, each times its weight. They are summed as a balanced tree, which keeps the expression shallow. */
 export function weightedSum<L extends Leaf>(
@@ -27,22 +28,63 @@ export function weightedSum<L extends Leaf>(
 /** `addLowRank` packs a panel of `down`, of this size or of eight columns, and four rows of `up`. */
 const PANEL_BYTES = 24576;
 
-/** `base + scale * up * down`, where `base` and `down` are matrices with all their later axes as one. */
-export function withProduct<L extends Leaf>(
-  base: Expression<L>,
-  { up, down, scale }: { up: Expression<L>; down: Expression<L>; scale: number },
-): Expression<L> {
-  const { shape } = base;
-  const columns = elementCount(shape.slice(1));
-  const [rank] = down.shape;
+/** The factors of `scale * up * down`. Each is a matrix with all its later axes as one. */
+export interface Product<L extends Leaf> {
+  readonly up: Expression<L>;
+  readonly down: Expression<L>;
+  readonly scale: number;
+}
+
+/** `scale * up * down`, added to `base` if there is one. */
+export function matrixProduct<L extends Leaf>({ up, down, scale }: Product<L>, base?: Expression<L>): Expression<L> {
+  const [rank, ...inner] = down.shape;
+  const columns = elementCount(inner);
   const unitBytes = 4 * columns;
-  const numbers = [columns, rank, scale];
-  return applied("addLowRank", [[widened(base), unitBytes], [widened(up), 4 * rank], [widened(down)]], {
-    shape,
+  const factors: KernelInput<L>[] = [[widened(up), 4 * rank], [widened(down)]];
+  return applied(base ? "addLowRank" : "lowRank", base ? [[widened(base), unitBytes], ...factors] : factors, {
+    shape: base?.shape ?? [up.shape[0], ...inner],
     unitBytes,
-    numbers,
+    numbers: [columns, rank, scale],
     spareBytes: PANEL_BYTES + 4 * rank * (8 + 4),
     leastUnits: 32,
+  });
+}
+
+/** `left * right`, element by element. `right` has the shape of `left`, or is one row that multiplies each of its rows. */
+export function elementwiseProduct<L extends Leaf>(left: Expression<L>, right: Expression<L>): Expression<L> {
+  const { shape } = left;
+  const isRow = right.shape[0] !== shape[0];
+  const unitBytes = isRow ? 4 * elementCount(right.shape) : 16;
+  const inputs: KernelInput<L>[] = [[widened(left), unitBytes], [widened(right), isRow ? undefined : unitBytes]];
+  return applied("multiplyRows", inputs, { shape, unitBytes, numbers: [unitBytes, isRow ? 0 : unitBytes] });
+}
+
+/** The Kronecker product of two matrices. */
+export function kroneckerProduct<L extends Leaf>(left: Expression<L>, right: Expression<L>): Expression<L> {
+  const [blocksDown, blocksAcross] = left.shape;
+  const [height, width] = right.shape;
+  // With each factor repeated, a row of the result is the outer product of one row of each.
+  const lefts = strided(widened(left), [blocksDown, height, blocksAcross], [blocksAcross, 0, 1]);
+  const rights = strided(widened(right), [blocksDown, height, width], [0, width, 1]);
+  return applied("outerProducts", [[lefts, 4 * blocksAcross], [rights, 4 * width]], {
+    shape: [blocksDown * height, blocksAcross * width],
+    unitBytes: 4 * blocksAcross * width,
+    numbers: [blocksAcross, width],
+  });
+}
+
+/** How much of a matrix `columnSquares` loads at a time, unless a row is longer. */
+const SUMMED_BYTES = 2 ** 21;
+
+/** The sums of the squares in each column of `matrix`: one row of them for each of some groups of its rows. */
+export function columnSquares<L extends Leaf>(matrix: Expression<L>): Expression<L> {
+  const columns = elementCount(matrix.shape.slice(1));
+  // A longer sum would lose precision in F32.
+  const rows = Math.min(256, Math.ceil(SUMMED_BYTES / 4 / columns));
+  return applied("columnSquares", [[widened(matrix), 4 * rows * columns]], {
+    shape: [Math.ceil(matrix.shape[0] / rows), columns],
+    unitBytes: 4 * columns,
+    numbers: [rows, columns],
   });
 }
 

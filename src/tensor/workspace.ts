@@ -20,7 +20,11 @@ export type UnitKernel =
   | "quantizeScales"
   | "quantizeCodes"
   | "weightedSum"
+  | "lowRank"
   | "addLowRank"
+  | "multiplyRows"
+  | "outerProducts"
+  | "columnSquares"
   | "setRowLengths";
 
 type KernelName =

@@ -119,7 +119,7 @@ test("1,000 casts in a row run on a worker, and more are refused before anything
 
 test("a tensor that needs more than 2 GiB of working memory is refused before anything is done", async () => {
   using at = scratch();
-  const columns = 2 ** 20;
+  const columns = 2 * 2 ** 20;
   const adapter = adapterOf(integers([1, columns], 1, "BF16"), 1, 0);
   const base = modelOf({ first: integers([1000], 1), [WEIGHT]: integers([1, columns], 0) });
   const merged = await mergeAdapters(base, Array(300).fill(adapter));

@@ -10,7 +10,7 @@ import { loaderOf, readerOf } from "../../src/tensor/load.ts";
 import { readFrom } from "../../src/tensor/read.ts";
 import { regionOfSpecs, wholeRegion } from "../../src/tensor/region.ts";
 import { withSlidingWindow } from "../../src/tensor/sliding_window.ts";
-import { weightedSum, withProduct, withRowLengths } from "../../src/tensor/sums.ts";
+import { matrixProduct, weightedSum, withRowLengths } from "../../src/tensor/sums.ts";
 import { transposed } from "../../src/tensor/view.ts";
 import { USUAL_HEAP_BYTES, workspace } from "../../src/tensor/workspace.ts";
 
@@ -46,7 +46,7 @@ test("the inputs of a concatenation cache in the same memory, and none trusts wh
   const cachers = {
     "a box": (first) => transposed(matrix(first)),
     "a tile": (first) => weightedSum([[matrix(first), 1], [zeros, 1]]),
-    "a factor": (first) => withProduct(zeros, { up: identity, down: matrix(first), scale: 1 }),
+    "a factor": (first) => matrixProduct({ up: identity, down: matrix(first), scale: 1 }, zeros),
   };
   for (const [what, make] of Object.entries(cachers)) {
     const joined = concatOf([make(100), make(200)], 0);
@@ -93,7 +93,7 @@ test("a chain of blends, as of DoRA at half strength, reads its base once", () =
     const factors = { up: leafOf([rows, 1], (i) => i % 3), down: leafOf([1, columns], (i) => i % 2), scale: 1 };
     const lengths = leafOf([rows], () => 100);
     const blend = (before) =>
-      weightedSum([[before, 0.5], [withRowLengths(withProduct(before, factors), lengths), 0.5]]);
+      weightedSum([[before, 0.5], [withRowLengths(matrixProduct(factors, before), lengths), 0.5]]);
     let chained = weightedSum([[base, 1], [leafOf([rows, columns], () => 0), 1]]);
     let stepwise = base;
     for (let i = 0; i < 12; i++) {
@@ -115,7 +115,7 @@ test("the heap grows by a tile for each adapter, and not by its factor", () => {
   const merged = (count, rank, columns) => {
     let weight = form([8192, columns]);
     for (let i = 0; i < count; i++) {
-      weight = withProduct(weight, { up: form([8192, rank]), down: form([rank, columns]), scale: 1 });
+      weight = matrixProduct({ up: form([8192, rank]), down: form([rank, columns]), scale: 1 }, weight);
     }
     return weight;
   };

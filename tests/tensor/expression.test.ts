@@ -8,7 +8,7 @@ import { evaluateInto, needs, simplify } from "../../src/tensor/evaluate.ts";
 import { castOf, sliceOf } from "../../src/tensor/expression.ts";
 import { regionOfSpecs, wholeRegion } from "../../src/tensor/region.ts";
 import { stridedAt } from "../../src/tensor/strides.ts";
-import { weightedSum, withProduct } from "../../src/tensor/sums.ts";
+import { matrixProduct, weightedSum } from "../../src/tensor/sums.ts";
 import { reshaped, transposed } from "../../src/tensor/view.ts";
 import { assertSameBytes, SEEDED } from "../support.ts";
 
@@ -154,7 +154,7 @@ const MAKERS = {
           sum + at(up, [Math.floor(i / columns), k]) * at(down, [k, i % columns]), 0);
     return {
       expression: castOf(
-        withProduct(base.expression, { up: up.expression, down: down.expression, scale: 0.25 }),
+        matrixProduct({ up: up.expression, down: down.expression, scale: 0.25 }, base.expression),
         dtype,
         { saturate: true },
       ),

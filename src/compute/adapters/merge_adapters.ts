@@ -78,7 +78,7 @@ export async function mergeWith(
     const isInClass = (name: string): boolean => !modelClass?.lacks(name);
     const ties = groups.map((group) => ({ ...group, unstored: group.unstored.filter(isInClass) }));
     const { steps, isUntied } = await followTies(given, ties, { values, signal });
-    const replaced = applySteps(input, steps);
+    const replaced = await applySteps(input, steps, { signal });
     const unstored = groups.flatMap((group) => group.unstored).filter((name) => !isUntied || !isInClass(name));
     const whole = replaced.filter((name) => !unstored.includes(name));
     if (whole.length > 0) notes.push(`Took ${quoteSome(whole, 3)} whole from an adapter, whatever its strength.`);
