@@ -28,6 +28,11 @@ export class ModelClass {
     this.#starts = all.flatMap(({ prefix }) => prefix ? `${prefix}.` : []);
   }
 
+  /** Whether it is the class for one of the tasks that PEFT saves a head for. */
+  get isForTask(): boolean {
+    return TASK_CLASSES.values().some((ending) => this.name.includes(ending));
+  }
+
   /** Whether a tensor belongs only to other classes of the type. */
   lacks(name: string): boolean {
     return this.#lacking.some((module) => this.isIn(module, name));

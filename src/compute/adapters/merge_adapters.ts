@@ -1,4 +1,4 @@
-import { architectureOf } from "../../architectures/lookup.ts";
+import { architectureOf, type Config } from "../../architectures/lookup.ts";
 import { isUntiedBySetting, tiedGroupsOf } from "../../architectures/ties.ts";
 import type { Dtype } from "../../format/dtype.ts";
 import { explain } from "../../format/errors.ts";
@@ -11,7 +11,7 @@ import type { AdapterFolder } from "./adapter_folder.ts";
 import { applySteps } from "./apply_steps.ts";
 import { type MergeStep, targetsOf } from "./merge_step.ts";
 import { type Adapter, stepsOf } from "./read_adapter.ts";
-import { giveHead, headClassOf } from "./task_head.ts";
+import { giveHead, headClassOf, headlessNotes } from "./task_head.ts";
 import { followTies } from "./tied_steps.ts";
 import type { BaseLayers } from "./transposition.ts";
 import { fitVocabulary } from "./vocabulary.ts";
@@ -83,10 +83,8 @@ export async function mergeWith(
     const whole = replaced.filter((name) => !unstored.includes(name));
     if (whole.length > 0) notes.push(`Took ${quoteSome(whole, 3)} whole from an adapter, whatever its strength.`);
     if (isUntied) {
-      const isSet = isUntiedBySetting(baseConfig);
-      if (isSet) config.tie_word_embeddings = false;
-      const limit = isSet ? "" : " The configuration of this type cannot say so, and only transformers 5 finds it out.";
-      notes.push(`The adapter changes the embeddings and the head apart, so they are no longer tied.${limit}`);
+      if (isUntiedBySetting(baseConfig)) config.tie_word_embeddings = false;
+      notes.push(untyingNote(baseConfig));
     }
     for (const name of unstored) values.delete(name);
 
@@ -103,7 +101,7 @@ export async function mergeWith(
       });
     }
     if (modelClass) {
-      const { adapter } = given.findLast(({ change }) => change.headOf)!;
+      const { adapter } = given.findLast(({ change }) => change.isOfHead)!;
       const adapterConfig = await readConfig(adapter, signal);
       const baseNames = new Set(layers.tensors.keys());
       const head = giveHead(values, {
@@ -116,7 +114,7 @@ export async function mergeWith(
       });
       Object.assign(config, head.config);
       notes.push(...head.notes);
-    }
+    } else notes.push(...headlessNotes(given, baseConfig));
     const amendments = folders.flatMap(({ amendHome }) => amendHome ?? []);
     return derive(values, { base: input, others, notes, dtype, config, amendments });
   } catch (error) {
@@ -150,4 +148,10 @@ function summaryOf(steps: readonly MergeStep[]): string {
   }
   const strengths = new Set(steps.map((step) => `${step.strength} for ${quote(step.component ?? "")}`));
   return `${merged}, at a strength of ${[...strengths].join(", ")}.`;
+}
+
+function untyingNote(config: Config): string {
+  const note = "The adapter changes the embeddings and the head apart, so they are no longer tied.";
+  if (isUntiedBySetting(config)) return note;
+  return `${note} The configuration of this type cannot say so, so the result needs transformers 5 or later.`;
 }

@@ -6,8 +6,10 @@ import type { AdapterChange } from "./change.ts";
 export interface ChangeContext {
   /** Whether it was made to the tensor that tied layers share, and not to one layer's own. */
   readonly isShared?: boolean;
-  /** The class whose head it belongs to. */
-  readonly headOf?: ModelClass;
+  /** The class that the adapter was trained with. */
+  readonly trainedAs?: ModelClass;
+  /** Whether it belongs to the head of that class. */
+  readonly isOfHead?: boolean;
 }
 
 /** A change, with that context if its reader knows any. */

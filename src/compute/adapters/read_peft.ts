@@ -62,7 +62,8 @@ export function readPeft(
   for (const [module, nested] of wrappers) {
     reader.addFactors(module, nested.sort((a, b) => b.length - a.length).map((name) => factorsOf(modules.get(name)!)));
   }
-  return withTransposition(reader.changes, base, settings.get("fan_in_fan_out") === true);
+  const changes = withTransposition(reader.changes, base, settings.get("fan_in_fan_out") === true);
+  return changes.map((change) => ({ ...change, trainedAs: reader.head?.modelClass }));
 }
 
 function withoutPrefix(name: string): string {
@@ -98,12 +99,12 @@ function factorsOf(roles: ReadonlyMap<string, NamedTensor>): ModuleFactors {
 /** Places the tensors of one adapter. */
 class PeftReader {
   readonly changes: ContextualChange[] = [];
+  readonly head: TaskHead | undefined;
   readonly #settings: ReadonlyMap<string, unknown>;
   readonly #base: BaseLayers;
   readonly #unmatched: UnmatchedTensors;
   readonly #finder: LayerFinder;
   readonly #scaleOf: (module: string) => LoraScale;
-  readonly #head: TaskHead | undefined;
   readonly #isTying: boolean;
   /** The tensors of a new head, which may have factors too. */
   readonly #added = new Set<string>();
@@ -114,7 +115,7 @@ class PeftReader {
     this.#base = base;
     this.#unmatched = unmatched;
     this.#finder = new LayerFinder(base);
-    this.#head = taskHeadOf(settings, base);
+    this.head = taskHeadOf(settings, base);
     this.#isTying = settings.get("ensure_weight_tying") === true;
   }
 
@@ -128,7 +129,7 @@ class PeftReader {
   /** Adds a tensor that the adapter has whole: one of a saved module, a trained bias, or resized embeddings. */
   addSaved(wrapped: string, { from, tensor }: NamedTensor): void {
     const name = wrapped.replace(WRAPPED, "");
-    const head = this.#head;
+    const { head } = this;
     const hasLabels = head?.modelClass.extraLabelsOf(name) !== undefined;
     if (head?.isNew(name) || (hasLabels && !this.#finder.layer(name))) this.#added.add(name);
     const pieces = this.#find(name, from);
@@ -143,7 +144,7 @@ class PeftReader {
       replacement: tensor,
       mayResize: isOfHead || isPerToken(pieces[0].target, this.#base.architecture),
       isShared: this.#isTying || !isCopy,
-      headOf: isOfHead ? head?.modelClass : undefined,
+      isOfHead,
     });
   }
 

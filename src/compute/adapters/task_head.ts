@@ -29,15 +29,28 @@ export function taskHeadOf(settings: Config, { tensors, architecture }: BaseLaye
 
 /** The class whose head the adapters bring, if any. Throws a `Fault` if they bring several. */
 export function headClassOf(steps: readonly MergeStep[]): ModelClass | undefined {
-  const heads = steps.filter(({ change }) => change.headOf);
-  const name = heads[0]?.change.headOf?.name;
-  const rival = heads.find(({ change }) => change.headOf!.name !== name);
-  if (!rival) return heads[0]?.change.headOf;
+  const heads = steps.filter(({ change }) => change.isOfHead);
+  const name = heads[0]?.change.trainedAs?.name;
+  const rival = heads.find(({ change }) => change.trainedAs!.name !== name);
+  if (!rival) return heads[0]?.change.trainedAs;
   throw new Fault(
     "unsupported-job",
     `${heads[0].adapter.label} has the head of a ${name}, and ${rival.adapter.label} that of a ` +
-      `${rival.change.headOf!.name}. A model has only one.`,
+      `${rival.change.trainedAs!.name}. A model has only one.`,
   );
+}
+
+/** A warning for adapters that bring no head, if one was trained with a head that the model does not have. */
+export function headlessNotes(steps: readonly MergeStep[], baseConfig: Config): string[] {
+  const step = steps.find(({ change }) =>
+    change.trainedAs?.isForTask && change.trainedAs.name !== statedClass(baseConfig)
+  );
+  if (!step) return [];
+  return [
+    `${step.adapter.label} was trained as a ${
+      step.change.trainedAs!.name
+    } but did not save that head, so the model keeps its class.`,
+  ];
 }
 
 /** What `giveHead` needs to know. */
