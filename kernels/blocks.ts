@@ -173,9 +173,35 @@ export function ggufNonLinear(to: usize, units: usize, isLarge: bool, from: usiz
   return false;
 }
 
-/** MXFP4. The table has twice the values, so that they are whole, and the scale is halved. */
+/** Twice the values of FP4, so that they are whole. The scales are halved to match. */
+function doubledFp4(): v128 {
+  return i8x16(0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12);
+}
+
+/** Half of an E4M3 scale that has no sign. ggml reads its NaN as 0. */
+function halvedE4m3(byte: u32): f32 {
+  if (byte == 0x7f) return 0;
+  const bits = byte & 0x7f;
+  return bits < 8 ? (bits as f32) / 1024 : reinterpret<f32>((bits << 20) + (119 << 23));
+}
+
+/** NVFP4: four scales, then for each of them eight bytes whose nibbles hold the two halves of 16 values. */
+export function ggufShortFloats(to: usize, units: usize, from: usize): bool {
+  const table = doubledFp4();
+  for (const end = to + units * 256; to < end; from += 36) {
+    for (let run: usize = 0; run < 4; run++) {
+      const bytes = v128.load64_zero(from + 4 + 8 * run);
+      const codes = v128.shuffle<u64>(field(bytes, 0, 15), field(bytes, 4, 15), 0, 2);
+      emit(to, i8x16.swizzle(table, codes), halvedE4m3(load<u8>(from + run)), 0);
+      to += 64;
+    }
+  }
+  return false;
+}
+
+/** MXFP4. */
 export function ggufFloats(to: usize, units: usize, from: usize): bool {
-  const table = i8x16(0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12);
+  const table = doubledFp4();
   for (const end = to + units * 128; to < end; to += 128) {
     const exponent = load<u8>(from) as u32;
     emitLookedUp(

@@ -33,6 +33,14 @@ export function unpackStream(to: usize, units: usize, bits: u32, isHighFirst: bo
   return false;
 }
 
+/** A unit is a row of `columns` codes, which is a stream of its own that is padded to `rowBytes`. */
+export function unpackRows(to: usize, units: usize, columns: usize, rowBytes: usize, bits: u32, from: usize): bool {
+  for (let row: usize = 0; row < units; row++) {
+    unpackStream(to + row * columns, (columns + 7) / 8, bits, false, from + row * rowBytes);
+  }
+  return false;
+}
+
 /** A unit is one row of words, and gives a row of codes for each field in a word. AWQ has the even rows first. */
 export function unpackDown(
   to: usize,

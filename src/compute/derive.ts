@@ -14,7 +14,7 @@ import type { ModelFiles } from "../model/files.ts";
 import type { HomeAmendment } from "../model/home.ts";
 import { type Contents, contentsOf, ModelSource } from "../model/model_source.ts";
 import { componentsOf, pipelineOf } from "../model/pipeline.ts";
-import { groupingOf, weightOf } from "../model/weights.ts";
+import { cacheScalesOf, groupingOf, weightOf } from "../model/weights.ts";
 import { isQuantizationKey, SECTION_KEY } from "../quantized/settings.ts";
 import { castOf } from "../tensor/expression.ts";
 import { editOf, isWholeModel } from "../write/folder/changes.ts";
@@ -60,7 +60,8 @@ export interface DecodedInput {
 export function decodedInputOf(model: ModelSource): DecodedInput {
   const { parts: stored, catalog } = contentsOf(model);
   const grouping = groupingOf(catalog);
-  const isQuantized = stored.values().some((part) => weightOf(part, grouping));
+  const cacheScales = cacheScalesOf(catalog);
+  const isQuantized = stored.values().some((part) => weightOf(part, grouping) || cacheScales.has(originOf(part)));
   const source = isQuantized ? model.select({ dequantize: true }) : model;
   const { parts } = contentsOf(source);
   const counts = new Map<Dtype, number>();

@@ -20,6 +20,8 @@ export interface ContainerEntry {
   /** The top-level key that the tensor is nested under, such as `state_dict`, if it is nested. */
   readonly group: string | undefined;
   readonly found: CheckpointTensor;
+  /** Set for a scale that the decoded weights include, or have no use for. */
+  readonly isDroppedByDequantizing?: boolean;
 }
 
 /** The tensors and the other values in a file. */

@@ -11,7 +11,7 @@ import type { Listing } from "../listing/listing.ts";
 import { type Stored, storedOf } from "../listing/part.ts";
 import { type Bytes, bytesAt, firstLeafOf, forEachLeaf } from "../tensor/expression.ts";
 import { type CompositeTensor, expressionOf, type StoredArray } from "./array.ts";
-import type { Container, LeftOut } from "./container.ts";
+import type { Container, ContainerEntry, LeftOut } from "./container.ts";
 import { checkGrowth } from "./faults.ts";
 import type { GgufValue } from "./gguf/values.ts";
 import { nameTensors, type Naming, type NamingRequest } from "./naming.ts";
@@ -66,9 +66,10 @@ export function joinContainers(shards: readonly ListedContainer[], request: Join
     containers.some(({ dataFiles }) => dataFiles.size > 0) ? files.map((file) => [file.source, file]) : [],
   );
   collectAfter(containers.reduce((sum, { tensors }) => sum + tensors.length, 0));
+  const isKept = (entry: ContainerEntry): boolean => !(request.dequantize && entry.isDroppedByDequantizing);
   // The containers stay with the model, and need not hold each tensor a second time.
   const listed = shards.flatMap(({ listing, container }) =>
-    container.tensors.splice(0).map(({ path, group, found }) => ({ path, group, found, listing }))
+    container.tensors.splice(0).filter(isKept).map(({ path, group, found }) => ({ path, group, found, listing }))
   );
   // One listing that has every tensor serves as the model's own map.
   const tensors = files.length === 1 ? files[0].entries as Map<string, Stored> : new Map<string, Stored>();

@@ -19,7 +19,7 @@ import { chooser, keepNames, type Parts } from "./choices.ts";
 import { Cutter, slicePart, withPackedCut, withRegion } from "./cutting.ts";
 import { renameParts } from "./renaming.ts";
 import type { SelectOptions } from "./select_options.ts";
-import { contextOf, groupingOf, weightOf } from "./weights.ts";
+import { cacheScalesOf, contextOf, groupingOf, weightOf } from "./weights.ts";
 
 /** Applies `names` and `slices` to tensors as they are stored, ignoring quantization. Throws a `Fault`. */
 export function selectTensors(parts: Parts, { names, slices }: Pick<SelectOptions, "names" | "slices">): Parts {
@@ -115,6 +115,7 @@ class Selection {
     if (this.#grouping.weights.size > 0) this.#addAllWithWeights();
     else this.#addAll();
     const result = this.#result as Map<string, Part>;
+    if (this.#options.dequantize) this.#dropCacheScales(result);
     if (!this.#options.rename) return result;
     const newNameOf = chooser("rename", this.#options.rename, this.#available);
     return renameParts(
@@ -122,6 +123,15 @@ class Selection {
       (name, part) => this.#requested.has(name) ? newNameOf(name, part) : undefined,
       this.#weightNames,
     );
+  }
+
+  /** While any weight stays quantized, so does the configuration, and a loader then expects those scales. */
+  #dropCacheScales(result: Map<string, Part>): void {
+    const scales = cacheScalesOf(this.#catalog);
+    if (scales.size === 0 || result.values().some((part) => weightOf(part, this.#grouping))) return;
+    for (const [name, part] of result) {
+      if (scales.has(originOf(part)) && asksToDecode(this.#options, name, part)) result.delete(name);
+    }
   }
 
   /** For a model with no quantized weight. */

@@ -68,7 +68,7 @@ interface WeightCandidate<T> extends Weight<T> {
 }
 
 /** A quick filter. A layer is examined only if one of its names matches this, or one of its dtypes can hold codes. */
-const HINT = /_scale|scale[_d]|zero_point|absmax|quant|SCB$|q_?weight$|_packed$|W_q$|data$/;
+const HINT = /_scale|scale[_d]|zero_point|absmax|quant|SCB$|q_?weight$|_packed$|W_q$|data$|_proj\.[kv]_bias$/;
 
 /** The suffix that ONNX Runtime's quantizers give the codes of a weight. The name of its scale lacks this suffix. */
 const CODES_ENDING = /(?<=.)_(?:quantized|Q[248])$/;

@@ -31,7 +31,9 @@ export const MODEL_MARKER = "scaled_fp8";
 const WEIGHT_PARAMETER =
   /(?:^|[._])(?:weight(?:_global)?_scales?(?:_inv|_2)?|q?scale_weight|weight\._scale)$|(?:^|\.)(?:(?:nested_)?(?:absmax|quant_map)|SCB|comfy_quant)$/;
 const ACTIVATION_PARAMETER =
-  /(?:^|[._])(?:(?:input|output|act|activation)(?:_global)?_(?:scales?(?:_inv|_2|_ub)?|zero_point)|weight_scale_ub|scale_input|qscale_act)$|(?:^|\.)(?:[qkv]|kv)_scale$/;
+  /(?:^|[._])(?:(?:input|output|act|activation)(?:_global)?_(?:scales?(?:_inv|_2|_ub)?|zero_point)|weight_scale_ub|scale_input|qscale_act)$/;
+/** What quantizes the KV cache, or attention's other inputs. ModelOpt's affine cache has `k_proj.k_bias`. */
+const CACHE_PARAMETER = /(?:^|\.)(?:(?:[qkv]|kv|prob)_(?:(?:global_)?scale|zero_point)|([kv])_proj\.\1_bias)$/;
 /**
  * Parts of a name that belong to a layer's own tensor, as `weight.` does in `weight.absmax`, and do not start a nested
  * layer.
@@ -58,7 +60,12 @@ export function isWeightParameter(name: string): boolean {
 
 /** Whether `name` is that of a scale for a layer's inputs, its outputs or its cache. */
 export function isActivationParameter(name: string): boolean {
-  return ACTIVATION_PARAMETER.test(name);
+  return ACTIVATION_PARAMETER.test(name) || isCacheParameter(name);
+}
+
+/** Whether `name` is one that quantizers give to a scale of the KV cache. A learned parameter may have it too. */
+export function isCacheParameter(name: string): boolean {
+  return CACHE_PARAMETER.test(name);
 }
 
 /** The role of the tensor `leaf` in its layer. `stem` is what the names of the weight's own tensors start with. */
@@ -66,8 +73,12 @@ export function roleOf(leaf: string, stem: string, isSingle: boolean): Role {
   if (isActivationParameter(leaf)) return isSingle ? "activation" : "unknown";
   if (leaf === "comfy_quant" || leaf === "weight_format") return "marker";
   const ending = leaf.startsWith(stem) ? leaf.slice(stem.length) : "";
-  if (/^(?:[._]scales?|_scale_inv)$/.test(ending) || /^(?:q?scale_weight|scales?|SCB)$/.test(leaf)) return "scale";
-  return /^_(?:zero_point|offset|scale_2|global_scale)$/.test(ending) || leaf === "biases" ? "term" : "unknown";
+  if (/^(?:[._]scales?|_scale_inv|_weight_scale)$/.test(ending) || /^(?:q?scale_weight|scales?|SCB)$/.test(leaf)) {
+    return "scale";
+  }
+  return /^_(?:zero_point|offset|(?:weight_)?scale_2|global_scale)$/.test(ending) || leaf === "biases"
+    ? "term"
+    : "unknown";
 }
 
 /** A test for the names that may belong to the same weight as one of `wanted`, for when the dtypes are not known. */

@@ -9,7 +9,7 @@ import { blocksOf, isSameCover } from "./blocks.ts";
 import type { Weight } from "./grouping.ts";
 import { readMarkers } from "./markers.ts";
 import { leafOf, PACKED_LEAF, type Role } from "./names.ts";
-import type { QuantizationSettings } from "./settings.ts";
+import { isReworkedByModelOpt, type QuantizationSettings } from "./settings.ts";
 
 /** A weight whose layout is understood. */
 export interface Scheme {
@@ -121,7 +121,9 @@ function packedAxisOf(
   if (FACTS[dtype].kind === "float") return undefined;
   if (dtype === "U32" && scale.name.endsWith("scales")) return last;
   // ComfyUI uses ModelOpt's names for other layouts, so the configuration must name ModelOpt.
-  if (dtype === "U8" && settings?.method === "modelopt" && scale.dtype === "F8_E4M3") return last;
+  if (dtype === "U8" && settings?.method === "modelopt" && ["F8_E4M3", "U8"].includes(scale.dtype)) {
+    return isReworkedByModelOpt(codes.listing.metadata) ? unknown : last;
+  }
   if (dtype !== "I8") return unknown;
   if (scale.dtype === "F8_E8M0") return last;
   const isSuspect = !isWideFloat(scale.dtype) || /_scale_inv$|weight_scales$/.test(scale.name) ||

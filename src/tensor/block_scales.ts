@@ -63,6 +63,7 @@ function repeatedAlongAxes<L extends Leaf>(
   return reshaped(expanded, shape.map((length, axis) => length * repeats[axis]));
 }
 
-function greatestCommonDivisor(a: number, b: number): number {
+/** Of two whole numbers. */
+export function greatestCommonDivisor(a: number, b: number): number {
   return b === 0 ? a : greatestCommonDivisor(b, a % b);
 }

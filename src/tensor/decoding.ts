@@ -31,6 +31,16 @@ export function unpacked<L extends Leaf>(
   return applied("unpackStream", [[packed, bits]], { dtype: "U8", shape, unitBytes: 8, numbers: [bits, isHighFirst] });
 }
 
+/** The same for a matrix in which each row is a stream of its own, padded to whole elements. */
+export function unpackedRows<L extends Leaf>(packed: Expression<L>, columns: number, bits: number): Expression<L> {
+  const [rows] = packed.shape;
+  const rowBytes = packed.byteLength / rows;
+  const shape = [rows, columns];
+  if (8 * rowBytes === columns * bits) return unpacked(packed, shape, { bits });
+  const numbers = [columns, rowBytes, bits];
+  return applied("unpackRows", [[packed, rowBytes]], { dtype: "U8", shape, unitBytes: columns, numbers });
+}
+
 /** The same where each element of `packed` holds the codes of several rows in one column. */
 export function unpackedDown<L extends Leaf>(
   packed: Expression<L>,
@@ -159,6 +169,22 @@ export function scaledByEach<L extends Leaf>(values: Expression<L>, factors: Exp
   const { shape } = values;
   const ofRows = strided(factors, shape.slice(0, 2), [1, 0]);
   return scaled(widened(values), { scales: ofRows, group: shape[2] });
+}
+
+/** F32 `values` times `factors`, which has a row for each `rows` of theirs, or else one for all. */
+export function scaledByColumns<L extends Leaf>(
+  values: Expression<L>,
+  factors: Expression<L>,
+  rows = Infinity,
+): Expression<L> {
+  const { shape } = values;
+  const columns = shape.at(-1)!;
+  const unitBytes = 4 * columns;
+  return applied("scaleColumns", [[values, unitBytes], [widened(factors), unitBytes, rows]], {
+    shape,
+    unitBytes,
+    numbers: [columns],
+  });
 }
 
 /** F32 `values` with ComfyUI's rotation applied to each `size` of them, a power of 4. Applying it again undoes it. */

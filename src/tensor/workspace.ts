@@ -6,6 +6,7 @@ import { KERNELS } from "../generated/kernels.ts";
 /** The kernels that an `apply` node can name. */
 export type UnitKernel =
   | "unpackStream"
+  | "unpackRows"
   | "unpackDown"
   | "incrementFields"
   | "lookUp"
@@ -15,6 +16,7 @@ export type UnitKernel =
   | "rotateGroups"
   | "refusePadding"
   | `gguf${"Nibbles" | "Bytes" | "TwoBits" | "ThreeBits" | "FourBits" | "SixBits" | "NonLinear" | "Floats"}`
+  | "ggufShortFloats"
   | "groupMaxima"
   | "columnMaxima"
   | "quantizeScales"

@@ -194,7 +194,8 @@ test("a layout that the file and its configuration do not settle is refused with
     const [layer, section, message] of [
       [gptq, undefined, /only its config.json says how/],
       [gptq, { quant_method: "gptq", checkpoint_format: "marlin" }, /"marlin"/],
-      [gptq, { quant_method: "auto-round" }, /"auto-round"/],
+      [gptq, { quant_method: "auto-round", packing_format: "auto_round:itrex" }, /"auto_round:itrex"/],
+      [gptq, { quant_method: "marlin" }, /"marlin"/],
       [{ ...gptq, g_idx: flat(matrix(1, COLUMNS, () => GROUPS, "I32")) }, { quant_method: "gptq" }, /no scale for/],
       [{ ...gptq, extra: SCALES }, { quant_method: "gptq" }, /"l.extra"/],
       [FORMATS["AWQ INT4"][0], { quant_method: "awq", version: "gemv" }, /"gemv"/],

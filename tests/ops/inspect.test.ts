@@ -16,6 +16,7 @@ const UNDECODABLE = [
     weight_packed: ["I32", 64, 12],
     weight_scale: ["F32", 64, 1],
     weight_shape: shape(64, 128),
+    weight_rotation: ["F32", 8, 8],
   }],
   ["NVFP4", { weight: ["U8", 64, 64], weight_scale: ["F8_E4M3", 64, 8], weight_scale_2: ["F32"] }],
   [undefined, { weight: ["F8_E4M3", 64, 128], weight_scale: ["F32", 2, 1, 2, 1] }],

@@ -1,4 +1,4 @@
-"""decoders.py FOLDER: writes random quantized weights with each format's own library, and beside each what that decodes."""
+"""decoders.py FOLDER FUNCTION...: writes random quantized weights with each format's own library, and beside each what that decodes."""
 import json
 import os
 import sys
@@ -32,7 +32,7 @@ def ggml():
     import gguf
 
     writer, values = gguf.GGUFWriter(f"{FOLDER}/gguf", "llama"), {}
-    for name in "Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS MXFP4".split():
+    for name in "Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS MXFP4 NVFP4".split():
         kind = gguf.GGMLQuantizationType[name]
         blocks = np.random.randint(256, size=(300, 5 * gguf.GGML_QUANT_SIZES[kind][1]), dtype=np.uint8)
         writer.add_tensor(name, blocks, raw_dtype=kind)
@@ -63,6 +63,24 @@ def compressed_tensors():
         expect(f"ct-{preset}", {"l.weight": values})
 
 
+def packed_integers():
+    from compressed_tensors.compressors import BaseCompressor
+    from compressed_tensors.quantization import QuantizationArgs, QuantizationScheme
+
+    compressor = BaseCompressor.get_value_from_registry("pack-quantized")
+    for bits in range(1, 9):
+        # The second shape fills no whole words along either axis.
+        for symmetric, shape, group in [(bits % 2 == 0, (128, 256), 64), (bits % 2 == 1, (38, 90), None)]:
+            weights = QuantizationArgs(num_bits=bits, symmetric=symmetric, strategy="group" if group else "channel", group_size=group)
+            scheme, grid = QuantizationScheme(targets=["Linear"], weights=weights), (shape[0], shape[1] // (group or shape[1]))
+            state = {"weight": torch.randn(shape), "weight_scale": (torch.rand(grid) + 1) / 2**bits}
+            if not symmetric:
+                state["weight_zero_point"] = torch.randint(-2 ** (bits - 1), 2 ** (bits - 1), grid, dtype=torch.int8)
+            stored = compressor.compress(state, scheme)
+            config = {"quant_method": "compressed-tensors", "config_groups": {"a": scheme.model_dump(mode="json")}}
+            case(f"packed-{bits}-{shape[0]}", stored, {"quantization_config": config}, compressor.decompress(stored, scheme)["weight"])
+
+
 def bitsandbytes():
     import bitsandbytes.functional as bnb
 
@@ -85,20 +103,22 @@ def gptq_and_awq():
     from auto_round.export.export_to_awq.utils import dequantize_gemm
     from auto_round_extension.torch import qlinear_torch, qlinear_torch_zp
 
-    for bits in (2, 4, 8):
+    for bits in (2, 3, 4, 8):
         for kind, module in (("gptq", qlinear_torch_zp), ("gptq_v2", qlinear_torch)):
             for is_shuffled in (False, True):
                 layer = module.QuantLinear(bits, 64, 512, 320, False)
                 layer.qweight, layer.scales = words(*layer.qweight.shape), torch.rand(layer.scales.shape).half().float()
                 # A stored zero point of all ones would overflow in the first version.
-                layer.qzeros = words(*layer.qzeros.shape) & 0x55555555
+                layer.qzeros = words(*layer.qzeros.shape) & (0x33333333 if bits == 3 else 0x55555555)
                 layer.g_idx = ((torch.randperm(512) if is_shuffled else torch.arange(512)) // 64).int()
                 tensors = {"qweight": layer.qweight, "qzeros": layer.qzeros, "scales": layer.scales.half(), "g_idx": layer.g_idx}
                 config = {"quant_method": "gptq", "bits": bits, "group_size": 64, "desc_act": is_shuffled, "checkpoint_format": kind}
                 case(f"{kind}-{bits}-{is_shuffled}", tensors, {"quantization_config": config}, layer(torch.eye(512)).T)
     tensors = {"qweight": words(512, 40), "qzeros": words(4, 40), "scales": torch.rand(4, 320).half()}
     config = {"quant_method": "awq", "bits": 4, "group_size": 128, "version": "gemm"}
-    case("awq", tensors, {"quantization_config": config}, dequantize_gemm(tensors["qweight"], tensors["qzeros"], tensors["scales"].float(), 4, 128).T)
+    values = dequantize_gemm(tensors["qweight"], tensors["qzeros"], tensors["scales"].float(), 4, 128).T
+    case("awq", tensors, {"quantization_config": config}, values)
+    case("awq-auto-round", tensors, {"quantization_config": {"quant_method": "auto-round", "packing_format": "auto_round:auto_awq"}}, values)
 
 
 def mlx():
@@ -120,5 +140,43 @@ def gpt_oss():
     case("gpt-oss", {"up_blocks": blocks, "up_scales": scales}, {"quantization_config": {"quant_method": "mxfp4"}}, values, key="l.up")
 
 
-for write in (ggml, compressed_tensors, bitsandbytes, gptq_and_awq, mlx, gpt_oss):
-    write()
+def comfy_kitchen():
+    from comfy_kitchen.tensor import QuantizedTensor
+
+    rotated = dict(per_channel=True, convrot=True)
+    for name, layout, shape, options, marker in [
+        ("nvfp4", "TensorCoreNVFP4Layout", (400, 208), {}, {}),
+        ("nvfp4-padded", "TensorCoreNVFP4Layout", (130, 96), {}, {}),
+        ("mxfp8", "TensorCoreMXFP8Layout", (288, 416), {}, {}),
+        ("mxfp8-padded", "TensorCoreMXFP8Layout", (70, 100), {}, {"orig_shape": [70, 100]}),
+        *((f"int8_tensorwise-{size}", "TensorWiseINT8Layout", (50, 2048), dict(rotated, convrot_groupsize=size), {"params": {"convrot": True, "convrot_groupsize": size}}) for size in (4, 16, 1024)),
+        ("convrot_w4a4", "TensorCoreConvRotW4A4Layout", (96, 1536), {}, {"linear_dtype": "int8"}),
+    ]:
+        weight = QuantizedTensor.from_float(torch.randn(shape) * torch.rand(shape[1]), layout, **options)
+        text = json.dumps({"format": name.split("-")[0], **marker}).encode()
+        bias = torch.randn(shape[0])
+        tensors = {**weight.state_dict("weight"), "bias": bias, "comfy_quant": torch.tensor(list(text), dtype=torch.uint8)}
+        case(f"comfy-{name}", tensors, {}, weight.dequantize())
+        expect(f"comfy-{name}", {"l.weight": weight.dequantize(), "l.bias": bias})
+
+
+def modelopt():
+    from modelopt.torch.quantization.qtensor import FP8QTensor, MXFP4QTensor, MXFP8QTensor, NVFP4QTensor
+
+    config, weight = {"quantization_config": {"quant_method": "modelopt"}}, torch.randn(384, 512) * torch.rand(512)
+    codes, scale, overall = NVFP4QTensor.quantize(weight, 16)
+    values = codes.dequantize(torch.float32, scale=scale, double_scale=overall, block_sizes={-1: 16})
+    case("modelopt-nvfp4", {"weight": codes._quantized_data, "weight_scale": scale, "weight_scale_2": overall}, config, values)
+    codes, scale = MXFP4QTensor.quantize(weight, 32)
+    values = codes.dequantize(torch.float32, scale=scale, block_sizes={-1: 32})
+    case("modelopt-mxfp4", {"weight": codes._quantized_data, "weight_scale": scale.reshape(384, -1)}, config, values)
+    codes, scale = MXFP8QTensor.quantize(weight)
+    case("modelopt-mxfp8", {"weight": codes._quantized_data, "weight_scale": scale}, config, codes.dequantize(torch.float32, scale=scale))
+    blocks = {-1: 128, -2: 128}
+    codes, scale = FP8QTensor.quantize(weight, block_sizes=blocks)
+    values = codes.dequantize(torch.float32, scale=scale, block_sizes=blocks)
+    case("modelopt-blocks", {"weight": codes._quantized_data, "weight_scale": scale.reshape(3, 1, 4, 1)}, config, values)
+
+
+for name in sys.argv[2:]:
+    globals()[name]()

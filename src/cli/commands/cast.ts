@@ -83,7 +83,7 @@ export const cast: Command = {
     if (constants.size > 0) notes.push(`Did not round ${quoteSome([...constants], 3)}: those are no weights.`);
     const { size: kept } = companionsOf(result);
     const dropped = chosen.size - result.size;
-    if (dropped > 0) notes.push(`Left out ${counted(dropped, "tensor")} that only the quantized weights needed.`);
+    if (dropped > 0) notes.push(`Left out ${counted(dropped, "tensor")} that only the quantization needed.`);
     if (args.has("dequantize") && companionsOf(model).size === 0 && model.summary.format !== "gguf") {
       notes.push("It had no quantized weight.");
     }

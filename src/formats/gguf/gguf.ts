@@ -9,6 +9,7 @@ import { type CheckpointTensor, toSize, toSizes } from "../array.ts";
 import { type Container, type ContainerEntry, emptyContainer } from "../container.ts";
 import { Cursor, type Extent, partOf } from "../extent.ts";
 import { corrupt, LIMITS, overLimit, unsupported } from "../faults.ts";
+import { withScalesApplied } from "./scales.ts";
 import { GGML_TYPES } from "./types.ts";
 import { type GgufValue, readString, readValues } from "./values.ts";
 
@@ -71,7 +72,7 @@ export function containerOfGguf(tensors: ContainerEntry[], gguf: ReadonlyMap<str
   const scalars = gguf.entries().filter(([key, { value }]) => !Array.isArray(value) && !LAYOUT_KEY.test(key));
   const metadata = new Map(scalars.map(([key, { value }]) => [key, String(value)]));
   const notes = ["The names are llama.cpp's own, and so is the order of some rows. Other loaders expect others."];
-  return { ...emptyContainer("gguf"), tensors, gguf, metadata, notes };
+  return { ...emptyContainer("gguf"), tensors: withScalesApplied(tensors), gguf, metadata, notes };
 }
 
 function tensorOf(

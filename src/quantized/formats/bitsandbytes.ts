@@ -72,8 +72,8 @@ export const BITSANDBYTES_4: PackedFormat = {
         const flat = [{ ...rest, start: start * columns, count: taken * columns }];
         const by = (part: Expression<Part>, step: number): Expression<Part> => {
           const cut = isByRows
-            ? cutBy(reshaped(part, [elementCount(part.shape)]), flat, { shape: [count], steps: [step] })
-            : cutBy(reshaped(part, [rows, columns / step]), region, { shape, steps: [1, step] });
+            ? cutBy(reshaped(part, [elementCount(part.shape)]), flat, { shape: [count], groups: [step] })
+            : cutBy(reshaped(part, [rows, columns / step]), region, { shape, groups: [1, step] });
           return reshaped(cut, part.shape.with(0, elementCount(cut.shape)));
         };
         const text = JSON.stringify({ ...Object.fromEntries(state), shape: shapeOf(region) });

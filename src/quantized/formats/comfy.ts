@@ -63,11 +63,10 @@ export const COMFY_ROTATED: PackedFormat = {
         return rotated(scaled(numbers, { scales: ofRows, group: columns }), size);
       },
       cut(region) {
-        const steps = shape.map(() => 1);
-        checkWholeSteps(region, { shape, steps: steps.with(-1, size) });
+        checkWholeSteps(region, shape, shape.map(() => 1).with(-1, size));
         const rows = region.with(-1, { start: 0, step: 1, count: 1, dropped: false }).slice(0, scales.shape.length);
         return new Map([
-          ["weight", cutBy(codes, region, { shape, steps: steps.with(-1, perByte) })],
+          ["weight", cutBy(codes, region, { shape, packing: { axis: shape.length - 1, bits: 8 / perByte } })],
           ["weight_scale", isSingle ? scales : sliceOf(scales, rows)],
         ]);
       },

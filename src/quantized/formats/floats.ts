@@ -2,14 +2,25 @@
 
 import { elementCount } from "../../format/shape.ts";
 import type { Part } from "../../listing/part.ts";
-import { applied, widened } from "../../tensor/apply.ts";
-import { FP4_VALUES, lookedUp, powersOf, scaled, scaledByOne, unpacked, unpackedDown } from "../../tensor/decoding.ts";
+import { widened } from "../../tensor/apply.ts";
+import {
+  FP4_VALUES,
+  lookedUp,
+  powersOf,
+  scaled,
+  scaledByColumns,
+  scaledByOne,
+  unpacked,
+  unpackedDown,
+} from "../../tensor/decoding.ts";
 import type { Expression } from "../../tensor/expression.ts";
 import { reshaped, transposed } from "../../tensor/view.ts";
 import { leafOf } from "../names.ts";
+import { statedValuesOf } from "../settings.ts";
 import { checkLayout, FLOATS, memberOf, type PackedFormat } from "./format.ts";
 
-function fp4Of(codes: Part, shape: readonly number[]): Expression<Part> {
+/** The values of bytes that each hold two FP4 codes, the first in the low nibble. */
+export function fp4Of(codes: Part, shape: readonly number[]): Expression<Part> {
   return lookedUp(unpacked(codes, shape, { bits: 4 }), FP4_VALUES);
 }
 
@@ -20,24 +31,23 @@ function shapesOf({ shape: bytes }: Part, group: number): [shape: number[], grid
   return [shape, shape.with(-1, shape.at(-1)! / group)];
 }
 
-/** compressed-tensors divides by its global scale. ModelOpt stores the reciprocal. */
+/** compressed-tensors divides by its global scale. A weight with ModelOpt's names comes here if nothing names ModelOpt. */
 export const NVFP4: PackedFormat = {
   claims: ({ codes, members }) =>
     codes.dtype === "U8" && (members.has("weight_global_scale") || members.has("weight_scale_2")),
   leaves: /^weight(?:_packed|_scale|_global_scale|_scale_2)?$/,
-  layoutOf({ name, codes, members, settings }) {
-    const isDivision = name.endsWith("weight_packed");
+  layoutOf({ name, codes, members }) {
     const [shape, grid] = shapesOf(codes, 16);
     checkLayout(
-      isDivision || settings?.method === "modelopt",
-      "ModelOpt and ComfyUI have these names for different layouts, and no config.json names ModelOpt",
+      name.endsWith("weight_packed"),
+      "ModelOpt and ComfyUI have these names for different layouts, and neither a configuration nor a marker says which",
     );
     const scales = memberOf(members, "weight_scale", ["F8_E4M3"], grid);
-    const global = memberOf(members, isDivision ? "weight_global_scale" : "weight_scale_2", FLOATS);
+    const global = memberOf(members, "weight_global_scale", FLOATS);
     checkLayout(elementCount(global.shape) === 1 && members.size === 3, "it does not have just one global scale");
     const decode = (): Expression<Part> =>
-      scaled(fp4Of(codes, shape), { scales: scaledByOne(scales, global, { isDivision }), group: 16 });
-    return { scheme: `${isDivision ? "compressed-tensors" : "ModelOpt"} NVFP4`, shape, decode };
+      scaled(fp4Of(codes, shape), { scales: scaledByOne(scales, global, { isDivision: true }), group: 16 });
+    return { scheme: "compressed-tensors NVFP4", shape, decode };
   },
 };
 
@@ -48,7 +58,12 @@ export const MXFP4: PackedFormat = {
       ? codes.dtype === "U8"
       : codes.dtype === "I8" && members.values().some(({ dtype }) => dtype === "F8_E8M0"),
   leaves: /^(?:weight(?:_packed|_scale|_scale_inv)?|scale)$/,
-  layoutOf({ codes, members }) {
+  layoutOf({ codes, members, settings }) {
+    const types = settings ? statedValuesOf(settings.section, "data_type") : [];
+    checkLayout(
+      !types.some((type) => /mx_?int/.test(String(type))),
+      "its configuration has MXINT4, whose tensors look like those of MXFP4",
+    );
     const [shape, grid] = shapesOf(codes, 32);
     const isDeepSeek = codes.dtype === "I8";
     const leaf = members.keys().find((leaf) => leaf.includes("scale")) ?? "weight_scale";
@@ -68,13 +83,13 @@ export const MXFP8: PackedFormat = {
   leaves: /^weight(?:_scale)?$/,
   layoutOf({ codes, members, settings }) {
     checkLayout(
-      settings?.method === "compressed-tensors",
-      "its scale is encoded, and no config.json of compressed-tensors says how",
+      ["compressed-tensors", "auto-round"].includes(settings?.method ?? ""),
+      "its scale is encoded, and neither a configuration nor a marker says how",
     );
     const { shape } = codes;
     const scales = memberOf(members, "weight_scale", ["U8"], shape.with(-1, Math.ceil(shape.at(-1)! / 32)));
     return {
-      scheme: "compressed-tensors MXFP8",
+      scheme: `${settings!.method} MXFP8`,
       shape,
       decode: () => scaled(widened(codes), { scales: powersOf(scales), group: 32 }),
     };
@@ -95,12 +110,7 @@ export const GPT_OSS: PackedFormat = {
         unpackedDown(transposed(reshaped(codes, [experts, outputs, 16 * groups])), shape, { bits: 4 }),
         FP4_VALUES,
       );
-      const unitBytes = 4 * outputs;
-      return applied("scaleColumns", [[values, unitBytes], [powersOf(transposed(scales)), unitBytes, 32]], {
-        shape,
-        unitBytes,
-        numbers: [outputs],
-      });
+      return scaledByColumns(values, powersOf(transposed(scales)), 32);
     }
     return { scheme: "gpt-oss MXFP4", shape, decode };
   },

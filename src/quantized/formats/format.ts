@@ -1,9 +1,10 @@
 // What a packed format says of a weight, and what it is given to say it from.
 
-import type { Dtype } from "../../format/dtype.ts";
+import { alignmentOf, type Dtype } from "../../format/dtype.ts";
 import { elementCount } from "../../format/shape.ts";
 import { formatShape } from "../../format/text.ts";
 import type { Part } from "../../listing/part.ts";
+import { greatestCommonDivisor } from "../../tensor/block_scales.ts";
 import { type Expression, sliceOf } from "../../tensor/expression.ts";
 import type { Region, Span } from "../../tensor/region.ts";
 import type { LayerMarker } from "../markers.ts";
@@ -69,6 +70,9 @@ export function memberOf(members: Members, leaf: string, dtypes: readonly Dtype[
   return part;
 }
 
+/** Why a weight with a group for each column is not cut between columns. */
+export const REORDERED = "its columns may belong to their groups in any order, so only its rows can be cut";
+
 /** The dtypes of scales. */
 export const FLOATS: readonly Dtype[] = ["F32", "F16", "BF16"];
 
@@ -96,14 +100,8 @@ export function globalScaleOf(members: Members, leaf: string, shape: readonly nu
   return part;
 }
 
-/** How the values of a weight of `shape` belong together: `steps` of them along each axis. */
-interface Granules {
-  readonly shape: readonly number[];
-  readonly steps: readonly number[];
-}
-
-/** Throws unless `region` is a range that parts no values which belong together. */
-export function checkWholeSteps(region: Region, { shape, steps }: Granules): void {
+/** Throws unless `region` is a range that parts none of the `steps` values that belong together along each axis. */
+export function checkWholeSteps(region: Region, shape: readonly number[], steps: readonly number[]): void {
   region.forEach(({ start, step, count, dropped }, axis) => {
     const size = steps[axis];
     const end = start + count;
@@ -118,20 +116,32 @@ export function checkWholeSteps(region: Region, { shape, steps }: Granules): voi
   });
 }
 
-/**
- * `region` of the values in a tensor that has one element for `steps` of them along each axis. With codes that cross
- * words, a step is a fraction. The tensor may be stored transposed.
- */
+/** How a tensor of a weight follows its values. */
+export interface Coverage {
+  /** The shape of the values. */
+  readonly shape: readonly number[];
+  /** How many of them along each axis share one number of the tensor. By default, none do. */
+  readonly groups?: readonly number[];
+  /** If those numbers are packed into the tensor's elements: along which axis, and with how many bits each. */
+  readonly packing?: { readonly axis: number; readonly bits: number };
+  readonly isTransposed?: boolean;
+}
+
+/** The part of a tensor that covers `region` of the values. */
 export function cutBy(
   part: Expression<Part>,
   region: Region,
-  { shape, steps, isTransposed }: Granules & { readonly isTransposed?: boolean },
+  { shape, groups = shape.map(() => 1), packing, isTransposed }: Coverage,
 ): Expression<Part> {
-  const isShared = steps.map((size, axis) => size >= shape[axis]);
-  checkWholeSteps(region, { shape, steps: steps.map((size, axis) => isShared[axis] ? 1 : size) });
+  const wordBits = 8 * alignmentOf(part.dtype);
+  const bitsOf = (axis: number): number => axis === packing?.axis ? packing.bits : wordBits;
+  const isShared = (axis: number): boolean => groups[axis] >= shape[axis];
+  // Numbers of an odd width cross words, so several words lie between the places where both end.
+  const perRun = (axis: number): number => wordBits / greatestCommonDivisor(wordBits, bitsOf(axis));
+  checkWholeSteps(region, shape, groups.map((group, axis) => isShared(axis) ? 1 : group * perRun(axis)));
   const spans = region.map(({ start, step, count, dropped }, axis): Span => {
-    if (isShared[axis]) return { start: 0, step, count: 1, dropped };
-    return { start: start / steps[axis], step, count: Math.ceil(count / steps[axis]), dropped };
+    const wordsOf = (values: number): number => Math.ceil(Math.ceil(values / groups[axis]) * bitsOf(axis) / wordBits);
+    return { start: isShared(axis) ? 0 : wordsOf(start), step, count: wordsOf(count), dropped };
   });
   return sliceOf(part, isTransposed ? spans.toReversed() : spans);
 }

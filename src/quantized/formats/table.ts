@@ -12,10 +12,13 @@ import { BITSANDBYTES_4, BITSANDBYTES_8 } from "./bitsandbytes.ts";
 import { COMFY_ROTATED, COMFY_TILED } from "./comfy.ts";
 import { GPT_OSS, MXFP4, MXFP8, NVFP4 } from "./floats.ts";
 import { checkLayout, LayoutError, type PackedFormat, type PackedLayout } from "./format.ts";
-import { GPTQ_AND_AWQ, MLX, PACKED_INTEGERS, ZERO_POINTS } from "./integers.ts";
+import { GPTQ_AND_AWQ } from "./gptq.ts";
+import { MLX, PACKED_INTEGERS, ZERO_POINTS } from "./integers.ts";
+import { MODELOPT } from "./modelopt.ts";
 
 /** The first that claims a weight has it. */
 const FORMATS: readonly PackedFormat[] = [
+  MODELOPT,
   COMFY_ROTATED,
   COMFY_TILED,
   BITSANDBYTES_4,

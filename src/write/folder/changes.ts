@@ -9,7 +9,7 @@ import { isCut, isDecoded, originOf, type Stored } from "../../listing/part.ts";
 import type { Catalog } from "../../model/catalog.ts";
 import type { ConfigEdit } from "../../model/config_edit.ts";
 import { contentsOf, type ModelSource } from "../../model/model_source.ts";
-import { groupingOf, weightOf } from "../../model/weights.ts";
+import { cacheScalesOf, groupingOf, weightOf } from "../../model/weights.ts";
 import { decodedNameOf } from "../../quantized/names.ts";
 import { SECTION_KEY } from "../../quantized/settings.ts";
 
@@ -55,7 +55,10 @@ export function editOf(source: ModelSource, { isCast, notes }: { isCast?: boolea
   }
   const dtype = isCast || changed > 0 ? [...counts].sort((a, b) => b[1] - a[1]).at(0)?.[0] : undefined;
   if (dtype && !isWideFloat(dtype)) notes.push(`The configuration keeps its dtype: loaders widen ${dtype} to that.`);
-  const isDequantized = decoded > 0 && decoded === grouping.weights.size;
+  // A model may have nothing quantized but its KV cache.
+  const cacheScales = cacheScalesOf(catalog);
+  const losesCacheScales = cacheScales.size > 0 && !parts.values().some((part) => cacheScales.has(originOf(part)));
+  const isDequantized = (decoded > 0 || losesCacheScales) && decoded === grouping.weights.size;
   if (decoded > 0 && !isDequantized) {
     notes.push(
       "Some weights are still quantized, so the configuration keeps its quantization. Make it exempt the others.",
