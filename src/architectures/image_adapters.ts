@@ -2,6 +2,8 @@
 
 /** The component that denoises. Pipelines call it `unet` or `transformer`. */
 export const DIFFUSION_MODEL = "diffusion_model";
+/** The pipeline of Wan 2.2 has another for the last steps, which takes adapters of its own under the same names. */
+export const SECOND_DIFFUSION_MODEL = "transformer_2";
 /** The text encoders, as a pipeline numbers them. */
 export const TEXT_ENCODERS: readonly string[] = ["text_encoder", "text_encoder_2", "text_encoder_3"];
 /** The other names that a user may give to a component. */
@@ -34,7 +36,6 @@ export const BASE_PREFIXES: ComponentPrefixes = [
 export const ADAPTER_PREFIXES: ComponentPrefixes = [
   [/^(?:(?:model\.)?diffusion_model[._]|(?:unet|transformer|pipe\.dit)\.)/, DIFFUSION_MODEL],
   [/^(?:lora_unet__?|lora_transformer_|lycoris_)/, DIFFUSION_MODEL],
-  [/^transformer_2\./, "transformer_2"],
   [/^(?:lora_te2_|text_encoder_2\.)/, "text_encoder_2"],
   [/^(?:lora_te3_|text_encoder_3\.)/, "text_encoder_3"],
   [/^(?:lora_te1?_|text_encoder\.)/, "text_encoder"],
@@ -44,7 +45,7 @@ export const ADAPTER_PREFIXES: ComponentPrefixes = [
 /** What a file with only a diffusion model may put before its names. */
 export const LONE_PREFIX = /^(?:model\.model|net|model)\./;
 /** Every diffusion model embeds the timestep, which tells one of an unknown family from any other model. */
-export const TIMESTEP_EMBEDDER = /(?:^|\.)(?:time(?:step)?_(?:\w+_)?embed\w*|t_embedder|time_in)\./;
+export const TIMESTEP_EMBEDDER = /(?:^|\.)(?:time(?:step)?_(?:text_|guidance_|caption_)?embed\w*|t_embedder|time_in)\./;
 
 /** A pattern, and what replaces it. */
 export type Respelling = readonly [pattern: RegExp, replacement: string];

@@ -15,6 +15,8 @@ export interface ImageFamily {
   readonly label: string;
   readonly nativeSign: RegExp;
   readonly diffusersSign: RegExp;
+  /** Matches a name that is one layer's natively, and another's in diffusers. */
+  readonly contested?: RegExp;
   /** The pairs for a model whose tensors have these `names`, of either kind. */
   pairs(names: readonly string[]): NamePair[];
 }
@@ -102,10 +104,14 @@ function unetPairs(names: readonly string[]): NamePair[] {
   ];
 }
 
+const FLUX_DOUBLE_BLOCKS = ["double_blocks", "transformer_blocks"];
+const FLUX_SINGLE_BLOCKS = ["single_blocks", "single_transformer_blocks"];
+const FLUX_EMBEDDER = ["in_layer", "out_layer"];
+
 function fluxPairs(names: readonly string[]): NamePair[] {
-  const layers = ["in_layer", "out_layer"];
+  const isSecond = names.some((name) => name.startsWith("double_stream_modulation_img."));
   return [
-    ...inBlocks(names, ["double_blocks", "transformer_blocks"], [
+    ...inBlocks(names, FLUX_DOUBLE_BLOCKS, [
       ["img_attn.qkv", QKV],
       ["txt_attn.qkv", CONTEXT_QKV],
       ["img_attn.proj", "attn.to_out.0"],
@@ -114,6 +120,18 @@ function fluxPairs(names: readonly string[]): NamePair[] {
       ["img_attn.norm.key_norm", "attn.norm_k"],
       ["txt_attn.norm.query_norm", "attn.norm_added_q"],
       ["txt_attn.norm.key_norm", "attn.norm_added_k"],
+    ]),
+    ...inBlocks(names, FLUX_SINGLE_BLOCKS, [["norm.query_norm", "attn.norm_q"], ["norm.key_norm", "attn.norm_k"]]),
+    ["img_in", "x_embedder"],
+    ["txt_in", "context_embedder"],
+    ...FINAL_LAYER,
+    ...isSecond ? flux2Pairs(names) : flux1Pairs(names),
+  ];
+}
+
+function flux1Pairs(names: readonly string[]): NamePair[] {
+  return [
+    ...inBlocks(names, FLUX_DOUBLE_BLOCKS, [
       ["img_mod.lin", "norm1.linear"],
       ["txt_mod.lin", "norm1_context.linear"],
       ["img_mlp.0", "ff.net.0.proj"],
@@ -121,19 +139,30 @@ function fluxPairs(names: readonly string[]): NamePair[] {
       ["txt_mlp.0", "ff_context.net.0.proj"],
       ["txt_mlp.2", "ff_context.net.2"],
     ]),
-    ...inBlocks(names, ["single_blocks", "single_transformer_blocks"], [
+    ...inBlocks(names, FLUX_SINGLE_BLOCKS, [
       ["linear1", [...QKV, "proj_mlp"]],
       ["linear2", "proj_out"],
       ["modulation.lin", "norm.linear"],
-      ["norm.query_norm", "attn.norm_q"],
-      ["norm.key_norm", "attn.norm_k"],
     ]),
-    ...embedder("time_in", layers, "time_text_embed.timestep_embedder"),
-    ...embedder("vector_in", layers, "time_text_embed.text_embedder"),
-    ...embedder("guidance_in", layers, "time_text_embed.guidance_embedder"),
-    ["img_in", "x_embedder"],
-    ["txt_in", "context_embedder"],
-    ...FINAL_LAYER,
+    ...embedder("time_in", FLUX_EMBEDDER, "time_text_embed.timestep_embedder"),
+    ...embedder("vector_in", FLUX_EMBEDDER, "time_text_embed.text_embedder"),
+    ...embedder("guidance_in", FLUX_EMBEDDER, "time_text_embed.guidance_embedder"),
+  ];
+}
+
+function flux2Pairs(names: readonly string[]): NamePair[] {
+  const modulations = ["double_stream_modulation_img", "double_stream_modulation_txt", "single_stream_modulation"];
+  return [
+    ...inBlocks(names, FLUX_DOUBLE_BLOCKS, [
+      ["img_mlp.0", "ff.linear_in"],
+      ["img_mlp.2", "ff.linear_out"],
+      ["txt_mlp.0", "ff_context.linear_in"],
+      ["txt_mlp.2", "ff_context.linear_out"],
+    ]),
+    ...inBlocks(names, FLUX_SINGLE_BLOCKS, [["linear1", "attn.to_qkv_mlp_proj"], ["linear2", "attn.to_out"]]),
+    ...modulations.flatMap((module) => inside(module, module, [["lin", "linear"]])),
+    ...embedder("time_in", FLUX_EMBEDDER, "time_guidance_embed.timestep_embedder"),
+    ...embedder("guidance_in", FLUX_EMBEDDER, "time_guidance_embed.guidance_embedder"),
   ];
 }
 
@@ -211,6 +240,20 @@ function wanPairs(names: readonly string[]): NamePair[] {
   ];
 }
 
+function zImagePairs(names: readonly string[]): NamePair[] {
+  const block = inside("attention", "attention", [
+    ["qkv", ["to_q", "to_k", "to_v"]],
+    ["out", "to_out.0"],
+    ["q_norm", "norm_q"],
+    ["k_norm", "norm_k"],
+  ]);
+  return [
+    ...["layers", "noise_refiner", "context_refiner"].flatMap((list) => inBlocks(names, [list, list], block)),
+    ["x_embedder", "all_x_embedder.2-1"],
+    ["final_layer", "all_final_layer.2-1"],
+  ];
+}
+
 /** The native names are OpenCLIP's, and diffusers has those of transformers. */
 function clipPairs(names: readonly string[]): NamePair[] {
   return [
@@ -233,7 +276,7 @@ function withOneSpelling(label: string, sign: RegExp): ImageFamily {
   return { label, nativeSign: sign, diffusersSign: sign, pairs: () => [] };
 }
 
-/** The families of diffusion models. The first that matches applies. */
+/** The families of diffusion models. */
 export const DIFFUSION_FAMILIES: readonly ImageFamily[] = [
   {
     label: "a UNet of Stable Diffusion",
@@ -244,7 +287,7 @@ export const DIFFUSION_FAMILIES: readonly ImageFamily[] = [
   {
     label: "Flux",
     nativeSign: /^(?:double|single)_blocks_\d/,
-    diffusersSign: /^single_transformer_blocks_\d+_(?:proj_mlp|attn_to_q)(?:_weight)?$/,
+    diffusersSign: /^single_transformer_blocks_\d+_(?:proj_mlp|attn_to_q|attn_to_qkv_mlp_proj)(?:_weight)?$/,
     pairs: fluxPairs,
   },
   {
@@ -257,7 +300,14 @@ export const DIFFUSION_FAMILIES: readonly ImageFamily[] = [
     label: "Wan",
     nativeSign: /^blocks_\d+_(?:self|cross)_attn_[qkvo](?:_weight)?$/,
     diffusersSign: /^blocks_\d+_(?:attn[12]_to_|ffn_net_)/,
+    contested: /blocks_\d+_norm[23](?:_|$)/,
     pairs: wanPairs,
+  },
+  {
+    label: "Z-Image",
+    nativeSign: /^noise_refiner_\d+_attention_qkv/,
+    diffusersSign: /^noise_refiner_\d+_attention_to_q/,
+    pairs: zImagePairs,
   },
   withOneSpelling("Qwen-Image", /^transformer_blocks_\d+_(?:img|txt)_(?:mlp|mod)_/),
 ];

@@ -5,6 +5,7 @@ import { membersOf } from "../../format/json.ts";
 import { pythonRegExp } from "../../format/python_regexp.ts";
 import { escapeText, quote } from "../../format/text.ts";
 import { isSet } from "../../quantized/settings.ts";
+import { adapterFault } from "./change.ts";
 
 /** Settings that we implement, that only choose which layers are adapted, or that matter only in training. */
 const KNOWN_KEYS = [
@@ -34,6 +35,20 @@ export function loraScalesOf(config: ReadonlyMap<string, unknown>): (module: str
   return (module) => {
     const rank = rankOf(module);
     return { rank, scale: alphaOf(module) / (config.get("use_rslora") ? Math.sqrt(rank) : rank) };
+  };
+}
+
+/** Gives the scale of a module's factors, and throws a `Fault` if they disagree with the configuration. */
+export type CheckedScales = (module: string, factors: { from: string; rank: number; isDora: boolean }) => number;
+
+/** As `loraScalesOf`, for the factors of ordinary layers. */
+export function checkedScalesOf(config: ReadonlyMap<string, unknown>): CheckedScales {
+  const scaleOf = loraScalesOf(config);
+  return (module, { from, rank, isDora }) => {
+    const own = scaleOf(module);
+    if (rank !== own.rank) throw adapterFault(from, `has the rank ${rank}, and the configuration says ${own.rank}`);
+    if (isDora === Boolean(config.get("use_dora"))) return own.scale;
+    throw adapterFault(from, "disagrees with use_dora on having a magnitude");
   };
 }
 

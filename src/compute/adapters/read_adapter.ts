@@ -41,6 +41,7 @@ export async function stepsOf(
     const parts = await changesOf(source, settings, base, unmatched);
     const hasPlaced = parts.some(({ changes }) => changes?.length);
     const notes = unmatched.settle(adapter.label, { hasPlaced, maySkip: skipUnmatched });
+    notes.push(...parts.flatMap(({ note }) => note ?? []));
     const absent = parts.filter(({ changes }) => !changes).map(({ component }) => component);
     if (absent.length > 0) {
       notes.push(`Left out what ${adapter.label} has for ${absent.join(" and ")}, which the base lacks.`);

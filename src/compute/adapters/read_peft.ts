@@ -7,7 +7,14 @@ import type { Unresolved } from "../../listing/part.ts";
 import { adapterFault, type LayerPiece } from "./change.ts";
 import { LayerFinder } from "./layer_finder.ts";
 import type { ContextualChange } from "./merge_step.ts";
-import { type LoraScale, loraScalesOf, settingListOf, tokenIndicesOf } from "./peft.ts";
+import {
+  type CheckedScales,
+  checkedScalesOf,
+  type LoraScale,
+  loraScalesOf,
+  settingListOf,
+  tokenIndicesOf,
+} from "./peft.ts";
 import { type FactorPair, parameterChanges } from "./peft_parameters.ts";
 import { isMlx, readMlx } from "./read_mlx.ts";
 import { type TaskHead, taskHeadOf } from "./task_head.ts";
@@ -105,12 +112,14 @@ class PeftReader {
   readonly #unmatched: UnmatchedTensors;
   readonly #finder: LayerFinder;
   readonly #scaleOf: (module: string) => LoraScale;
+  readonly #checkedScaleOf: CheckedScales;
   readonly #isTying: boolean;
   /** The tensors of a new head, which may have factors too. */
   readonly #added = new Set<string>();
 
   constructor(settings: ReadonlyMap<string, unknown>, base: BaseLayers, unmatched: UnmatchedTensors) {
     this.#scaleOf = loraScalesOf(settings);
+    this.#checkedScaleOf = checkedScalesOf(settings);
     this.#settings = settings;
     this.#base = base;
     this.#unmatched = unmatched;
@@ -162,13 +171,7 @@ class PeftReader {
   #addLayerFactors(module: string, { from, up, down, isEmbedding, magnitude, bias }: ModuleFactors): void {
     const found = this.#finder.layer(`${module}.${ATTENTION_WEIGHT}`) ?? this.#find(`${module}.weight`, from);
     if (!found) return;
-    const { rank, scale } = this.#scaleOf(module);
-    if (down.shape[0] !== rank) {
-      throw adapterFault(from, `has the rank ${down.shape[0]}, and the configuration says ${rank}`);
-    }
-    if (Boolean(magnitude) !== Boolean(this.#settings.get("use_dora"))) {
-      throw adapterFault(from, "disagrees with use_dora on having a magnitude");
-    }
+    const scale = this.#checkedScaleOf(module, { from, rank: down.shape[0], isDora: magnitude !== undefined });
     this.changes.push({
       from,
       pieces: isEmbedding ? found.map((piece) => ({ ...piece, isTransposed: true })) : found,

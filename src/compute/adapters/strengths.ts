@@ -18,6 +18,8 @@ export interface ComponentChanges {
   readonly component?: string;
   /** Absent if the base lacks the component. */
   readonly changes?: readonly AdapterChange[];
+  /** What else the user should know. */
+  readonly note?: string;
 }
 
 /** The key of the strength for the components that are not named. */

@@ -1,6 +1,6 @@
 // Translates the tensors of a component into the other names of its family: native ones into diffusers', or back.
 
-import type { ImageFamily, NamePair } from "../../../architectures/image_families.ts";
+import type { NamePair } from "../../../architectures/image_families.ts";
 import type { LayerPiece } from "../change.ts";
 
 /** A whole tensor of the base. */
@@ -17,25 +17,23 @@ export interface NamedLayer {
 
 type StoredLayers = ReadonlyMap<string, StoredLayer>;
 
-/** The tensors that `layers` would be in a model with the other names of `family`. */
-export function otherNamesOf(layers: StoredLayers, family: ImageFamily): NamedLayer[] {
-  const names = [...layers.keys()];
-  const pairs = family.pairs(names);
-  const isNative = names.some((name) => family.nativeSign.test(name.replaceAll(".", "_")));
+/** The tensors that `layers` would be under the other names of `pairs`. `isNative` says which names they have. */
+export function otherNamesOf(layers: StoredLayers, pairs: readonly NamePair[], isNative: boolean): NamedLayer[] {
   const byModule = new Map(pairs.map((pair) => [isNative ? pair[0] : [pair[1]].flat()[0], pair]));
-  return names.flatMap((name) => {
+  return [...layers.keys()].flatMap((name) => {
     const module = longestPrefix(name, byModule);
     if (module === undefined) return [];
     return (isNative ? toDiffusers : toNative)(layers, byModule.get(module)!, name.slice(module.length));
   });
 }
 
+/** More steps than the name of any pair has. */
+const MOST_STEPS = 8;
+
 /** The longest of `modules` that the tensor `name` is, or lies in. */
 function longestPrefix(name: string, modules: ReadonlyMap<string, unknown>): string | undefined {
-  for (let end = name.length; end > 0; end = name.lastIndexOf(".", end - 1)) {
-    if (modules.has(name.slice(0, end))) return name.slice(0, end);
-  }
-  return undefined;
+  const steps = name.split(".", MOST_STEPS);
+  return steps.map((_, i) => steps.slice(0, i + 1).join(".")).findLast((prefix) => modules.has(prefix));
 }
 
 /** `leaf` is what follows the module in the tensor's name, such as `.bias`. */

@@ -1,6 +1,6 @@
 // Reads an image adapter without regard to its base: which component each module is in, and with what scale.
 
-import { PEFT_CONFIG, PEFT_PREFIX } from "../../../architectures/adapters.ts";
+import { isAdapter, PEFT_CONFIG, PEFT_PREFIX } from "../../../architectures/adapters.ts";
 import {
   ADAPTER_PREFIXES,
   DIFFUSERS_SETTINGS_KEY,
@@ -12,7 +12,7 @@ import { membersOf, parsePythonJson } from "../../../format/json.ts";
 import type { Unresolved } from "../../../listing/part.ts";
 import { contentsOf, type ModelSource, tensorsOf } from "../../../model/model_source.ts";
 import { adapterFault } from "../change.ts";
-import { type LoraScale, loraScalesOf } from "../peft.ts";
+import { type CheckedScales, checkedScalesOf } from "../peft.ts";
 import { splitPrefix } from "./components.ts";
 import { groupByModule, type ModuleUpdate, updatesOf } from "./modules.ts";
 
@@ -29,8 +29,6 @@ export interface AdaptedModule {
   readonly lacksScale: boolean;
 }
 
-type PeftScales = (module: string) => LoraScale;
-
 /** The fault for PEFT's factors whose scale is not known. */
 export function lostScaleFault(): Fault {
   return new Fault("unsupported-job", `it needs its ${PEFT_CONFIG} beside it, which has its scale.`);
@@ -46,9 +44,12 @@ export async function adaptedModulesOf(
 ): Promise<{ modules: AdaptedModule[]; unknown: string[] }> {
   const tensors = new Map<string, Unresolved>(contentsOf(adapter).parts);
   const { modules: groups, others } = groupByModule(tensors);
+  if (groups.size === 0 && settings.size === 0 && !isAdapter(others)) {
+    throw new Fault("unsupported-job", "it is no adapter, since none of its tensors is a factor or a difference.");
+  }
   const alphas = await tensorsOf(adapter, { names: (name) => name.endsWith(".alpha") }).read();
   const scalesByComponent = scalesIn(adapter.metadata[DIFFUSERS_SETTINGS_KEY]);
-  const ownScales = settings.size > 0 ? loraScalesOf(settings) : scalesByComponent.get(undefined);
+  const ownScales = settings.size > 0 ? checkedScalesOf(settings) : scalesByComponent.get(undefined);
   const scalesOf = (component: string | undefined) => scalesByComponent.get(component) ?? ownScales;
 
   const modules = Array.from(groups, ([module, group]): AdaptedModule => {
@@ -58,7 +59,7 @@ export async function adaptedModulesOf(
     const [{ from }] = group.values();
     if (!alpha && !scales && from.startsWith(PEFT_PREFIX)) throw lostScaleFault();
     const updates = updatesOf(group, (rank) => {
-      if (!alpha) return scales ? checkedScale(from, rank, scales(names.name)) : 1;
+      if (!alpha) return scales ? scales(names.name, { from, rank, isDora: group.has("magnitude") }) : 1;
       const { data } = alphas.get(alpha.from)!.to("F64");
       if (data.length !== 1 || !Number.isFinite(data[0])) throw adapterFault(alpha.from, "is not one finite number");
       return data[0] / rank;
@@ -84,11 +85,6 @@ export async function adaptedModulesOf(
   return { modules, unknown };
 }
 
-function checkedScale(from: string, rank: number, configured: LoraScale): number {
-  if (rank === configured.rank) return configured.scale;
-  throw adapterFault(from, `has the rank ${rank}, and the configuration says ${configured.rank}`);
-}
-
 function namesOf(module: string): Pick<AdaptedModule, "component" | "name" | "fullName"> {
   const fullName = `${module}.`.replace(WRAPPERS, "").slice(0, -1);
   const { component, rest } = splitPrefix(fullName, ADAPTER_PREFIXES);
@@ -96,7 +92,7 @@ function namesOf(module: string): Pick<AdaptedModule, "component" | "name" | "fu
 }
 
 /** The scales for each component, from the settings that diffusers puts in the metadata. */
-function scalesIn(text: string | undefined): Map<string | undefined, PeftScales> {
+function scalesIn(text: string | undefined): Map<string | undefined, CheckedScales> {
   if (text === undefined) return new Map();
   let members: Map<string, unknown>;
   try {
@@ -107,6 +103,6 @@ function scalesIn(text: string | undefined): Map<string | undefined, PeftScales>
   const entries = Array.from(members, ([key, value]) => ({ ...splitPrefix(key, ADAPTER_PREFIXES), value }));
   const groups = Map.groupBy(entries, ({ component }) => component);
   return new Map(Array.from(groups, ([component, group]) => {
-    return [component, loraScalesOf(new Map(group.map(({ rest, value }) => [rest, value])))];
+    return [component, checkedScalesOf(new Map(group.map(({ rest, value }) => [rest, value])))];
   }));
 }

@@ -1,6 +1,6 @@
 // Places an adapter of kohya, diffusers, LyCORIS or ComfyUI in the components of its base.
 
-import { DIFFUSION_MODEL, MODULE_RESPELLINGS } from "../../../architectures/image_adapters.ts";
+import { DIFFUSION_MODEL, MODULE_RESPELLINGS, SECOND_DIFFUSION_MODEL } from "../../../architectures/image_adapters.ts";
 import { DIFFUSION_FAMILIES, type ImageFamily, T5 } from "../../../architectures/image_families.ts";
 import { Fault } from "../../../format/errors.ts";
 import { elementCount, sumOf } from "../../../format/shape.ts";
@@ -10,7 +10,16 @@ import { type AdapterChange, adapterFault, type LayerPiece } from "../change.ts"
 import type { ComponentChanges } from "../strengths.ts";
 import type { BaseLayers } from "../transposition.ts";
 import type { Mismatch, UnmatchedTensors } from "../unmatched.ts";
-import { type BaseComponent, baseComponentsOf, familyOf, flatten, respell, wholeOf } from "./components.ts";
+import {
+  areNative,
+  type BaseComponent,
+  baseComponentsOf,
+  familyOf,
+  flatten,
+  looseNamesOf,
+  respell,
+  wholeOf,
+} from "./components.ts";
 import { type ModuleUpdate, sizeOf } from "./modules.ts";
 import { type AdaptedModule, adaptedModulesOf, lostScaleFault } from "./parts.ts";
 
@@ -18,6 +27,8 @@ import { type AdaptedModule, adaptedModulesOf, lostScaleFault } from "./parts.ts
 interface AdapterPart {
   readonly component: string | undefined;
   readonly family: ImageFamily | undefined;
+  /** Whether it has the native names of that family, if that shows. */
+  readonly isNative: boolean | undefined;
   readonly modules: readonly AdaptedModule[];
 }
 
@@ -39,9 +50,12 @@ export async function readImageAdapter(
   const { modules, unknown } = await adaptedModulesOf(adapter, settings);
   for (const from of unknown) unmatched.add(from);
   const parts = Array.from(Map.groupBy(modules, ({ component }) => component), ([component, modules]) => {
-    return { component, modules, family: familyOf(modules.map(flatNameOf)) };
+    const names = modules.map(flatNameOf);
+    const family = familyOf(names);
+    return { component, modules, family, isNative: areNative(names, family) };
   });
-  const homes = homesOf(parts, base);
+  const components = baseComponentsOf(base);
+  const homes = homesOf(parts, components, base);
   if (parts.length > 0 && homes.size === 0) {
     throw new Fault(
       "unsupported-job",
@@ -49,11 +63,34 @@ export async function readImageAdapter(
         "the adapter. Give the model that the adapter was trained on.",
     );
   }
+  const hasSecond = components.some(({ name }) => name === SECOND_DIFFUSION_MODEL);
+  const context = { base, unmatched, owners: new Map<string, AdaptedModule>() };
   return parts.map((part) => {
     const home = homes.get(part);
-    const changes = home && changesIn(home, part, { base, unmatched });
-    return { component: home?.name ?? part.component, changes };
+    if (!home) {
+      if (components.some(({ name }) => name === DIFFUSION_MODEL)) checkAbsent(part, context);
+      return { component: part.component };
+    }
+    const note = hasSecond && home.name === DIFFUSION_MODEL
+      ? `Left ${SECOND_DIFFUSION_MODEL} as it was. To merge into that, give its folder as the base.`
+      : undefined;
+    return { component: home.name ?? part.component, changes: changesIn(home, part, context), note };
   });
+}
+
+/** What the parts of one adapter share while they are placed. */
+interface PlacingContext {
+  readonly base: BaseLayers;
+  readonly unmatched: UnmatchedTensors;
+  /** The module that has taken each place so far. */
+  readonly owners: Map<string, AdaptedModule>;
+}
+
+/** A part may be left out only if the base lacks its layers, and not if it has them under a prefix that is unknown. */
+function checkAbsent({ modules: [module] }: AdapterPart, { base, unmatched }: PlacingContext): void {
+  const ending = `_${flatNameOf(module)}_weight`;
+  if (!looseNamesOf(base).some((name) => flatten(name).endsWith(ending))) return;
+  unmatched.add(module.updates[0].from, { wanted: `${module.fullName}.weight`, isBasePlausible: true });
 }
 
 function flatNameOf({ name }: AdaptedModule): string {
@@ -61,13 +98,16 @@ function flatNameOf({ name }: AdaptedModule): string {
 }
 
 /** The component that each part is for, unless the base lacks it. */
-function homesOf(parts: readonly AdapterPart[], base: BaseLayers): Map<AdapterPart, BaseComponent> {
-  const components = baseComponentsOf(base);
+function homesOf(
+  parts: readonly AdapterPart[],
+  components: readonly BaseComponent[],
+  base: BaseLayers,
+): Map<AdapterPart, BaseComponent> {
   const diffusion = components.find(({ name }) => name === DIFFUSION_MODEL);
   const lone = components.find(({ name }) => name === undefined);
-  const fitsIn = (component: BaseComponent, { modules }: AdapterPart): boolean =>
-    modules.some((module) =>
-      module.updates.some((update) => placesOf(component, module, update).some((at) => fits(update, at, base)))
+  const fitsIn = (component: BaseComponent, part: AdapterPart): boolean =>
+    part.modules.some((module) =>
+      module.updates.some((update) => placesOf(component, part, module, update).some((at) => fits(update, at, base)))
     );
   function homeOf(part: AdapterPart): BaseComponent | undefined {
     if (part.component === undefined) {
@@ -105,12 +145,17 @@ function ambiguity({ updates: [{ from }] }: AdaptedModule, places: readonly stri
 }
 
 /** Where `component` has the tensor that `update` is for. More than one place means that its name is ambiguous. */
-function placesOf(component: BaseComponent, module: AdaptedModule, update: ModuleUpdate): (readonly LayerPiece[])[] {
+function placesOf(
+  component: BaseComponent,
+  { isNative }: AdapterPart,
+  module: AdaptedModule,
+  update: ModuleUpdate,
+): (readonly LayerPiece[])[] {
   const modules = [module.name, flatNameOf(module), module.fullName];
   const names = modules.map((name) => `${name}.${update.parameter}`);
   // Some tensors belong to no module, and an adapter then gives their whole name.
   if (update.parameter === "weight") names.push(...modules);
-  const places = names.values().map((name) => component.find(name)).find(({ length }) => length > 0) ?? [];
+  const places = names.values().map((name) => component.find(name, isNative)).find(({ length }) => length > 0) ?? [];
   return update.isEmbedding ? places.map((pieces) => pieces.map((one) => ({ ...one, isTransposed: true }))) : places;
 }
 
@@ -129,19 +174,18 @@ function fits(update: ModuleUpdate, pieces: readonly LayerPiece[], base: BaseLay
 function changesIn(
   home: BaseComponent,
   part: AdapterPart,
-  { base, unmatched }: { base: BaseLayers; unmatched: UnmatchedTensors },
+  { base, unmatched, owners }: PlacingContext,
 ): AdapterChange[] {
   if (part.modules.some(({ lacksScale }) => lacksScale) && !isScaleCustomary(home, part, base)) throw lostScaleFault();
   unmatched.addBaseNames(home.names());
   const changes: AdapterChange[] = [];
-  const owners = new Map<string, AdaptedModule>();
   for (const module of part.modules) {
     for (const update of module.updates) {
       const { parameter, isEmbedding: _, ...change } = update;
-      const places = placesOf(home, module, update);
+      const places = placesOf(home, part, module, update);
       if (places.length > 1) throw ambiguity(module, places.map(([{ target }]) => target));
       if (places.length === 0) {
-        unmatched.add(update.from, { wanted: `${module.name}.${parameter}`, ...diagnose(home, part) });
+        unmatched.add(update.from, { wanted: `${module.name}.${parameter}`, ...diagnose(home, part, module) });
         continue;
       }
       const [pieces] = places;
@@ -174,9 +218,12 @@ function checkFits(update: ModuleUpdate, pieces: readonly LayerPiece[], base: Ba
 }
 
 /** What the families of the two say about a name that has no place. */
-function diagnose(home: BaseComponent, { family }: AdapterPart): Mismatch {
+function diagnose(home: BaseComponent, { family }: AdapterPart, module: AdaptedModule): Mismatch {
   if (family && family !== home.family) {
     return { whyWrongBase: `the adapter has the layers of ${family.label}, and the base has not` };
+  }
+  if (home.isOfFamily(flatNameOf(module))) {
+    return { whyWrongBase: `only other variants of ${home.family!.label} have that tensor` };
   }
   const isUntranslated = home.name === DIFFUSION_MODEL && !DIFFUSION_FAMILIES.includes(home.family!);
   return { isBasePlausible: family !== undefined || isUntranslated };
