@@ -33,7 +33,7 @@ export function lowRank(
   return addLowRank(to, units, columns, rank, scale, 0, up, down, spare);
 }
 
-/** A unit is a row of `from + scale * up * down`. `spare` has room for a panel, and for four rows of `up`. */
+/** A unit is a row of `from + scale * up * down`. `spare` has room for a panel, and for `up` in groups of four rows. */
 export function addLowRank(
   to: usize,
   units: usize,
@@ -59,6 +59,12 @@ export function addLowRank(
     }
     return false;
   }
+  const groups = spare + rank * panelBytes;
+  for (let row: usize = 0; row < ((units + 3) & ~3); row++) {
+    const source = up + min(row, last) * upBytes;
+    const target = groups + (row & ~3) * upBytes + (row & 3) * 4;
+    for (let k: usize = 0; k < upBytes; k += 4) store<u32>(target + k * 4, load<u32>(source + k));
+  }
   // Four rows by eight columns are summed at a time. At the edges some are done twice, with the same result.
   for (let panel: usize = 0; panel < rowBytes; panel += panelBytes) {
     const end = min(rowBytes, panel + panelBytes);
@@ -75,13 +81,7 @@ export function addLowRank(
       const second = min(row + 1, last);
       const third = min(row + 2, last);
       const fourth = min(row + 3, last);
-      const ups = spare + rank * panelBytes;
-      for (let k: usize = 0; k < upBytes; k += 4) {
-        store<u32>(ups + k * 4, load<u32>(up + row * upBytes + k));
-        store<u32>(ups + k * 4, load<u32>(up + second * upBytes + k), 4);
-        store<u32>(ups + k * 4, load<u32>(up + third * upBytes + k), 8);
-        store<u32>(ups + k * 4, load<u32>(up + fourth * upBytes + k), 12);
-      }
+      const ups = groups + row * upBytes;
       let packed = spare;
       for (let at = panel; at < end; at += 32) {
         let a0 = f32x4.splat(0);
@@ -96,16 +96,18 @@ export function addLowRank(
         for (let factors = ups; factors < stop; factors += 16) {
           const left = v128.load(packed);
           const right = v128.load(packed, 16);
-          const a = v128.load32_splat(factors);
+          // One load and four shuffles beat four loads where each load has its bounds checked, as on Deno.
+          const all = v128.load(factors);
+          const a = v128.shuffle<u32>(all, all, 0, 0, 0, 0);
           a0 = f32x4.add(a0, f32x4.mul(a, left));
           a1 = f32x4.add(a1, f32x4.mul(a, right));
-          const b = v128.load32_splat(factors, 4);
+          const b = v128.shuffle<u32>(all, all, 1, 1, 1, 1);
           b0 = f32x4.add(b0, f32x4.mul(b, left));
           b1 = f32x4.add(b1, f32x4.mul(b, right));
-          const c = v128.load32_splat(factors, 8);
+          const c = v128.shuffle<u32>(all, all, 2, 2, 2, 2);
           c0 = f32x4.add(c0, f32x4.mul(c, left));
           c1 = f32x4.add(c1, f32x4.mul(c, right));
-          const d = v128.load32_splat(factors, 12);
+          const d = v128.shuffle<u32>(all, all, 3, 3, 3, 3);
           d0 = f32x4.add(d0, f32x4.mul(d, left));
           d1 = f32x4.add(d1, f32x4.mul(d, right));
           packed += 32;

@@ -9,7 +9,7 @@ import { sliceLast } from "./view.ts";
 import { type UnitKernel, workspace } from "./workspace.ts";
 
 /** A tile with its inputs should stay in the processor's L2 cache. */
-const TILE_BYTES = 2 ** 18;
+export const TILE_BYTES = 2 ** 18;
 /** What `leastUnits` may raise that to. */
 const MAX_TILE_BYTES = 2 ** 22;
 /**

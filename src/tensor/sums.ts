@@ -1,7 +1,7 @@
 // Sums and products of tensors, computed in F32 or F64 and left unrounded.
 
 import { elementCount } from "../format/shape.ts";
-import { applied, type KernelInput, widened } from "./apply.ts";
+import { applied, type KernelInput, TILE_BYTES, widened } from "./apply.ts";
 import { castOf, type Expression, type Leaf } from "./expression.ts";
 import { strided } from "./view.ts";
 
@@ -25,8 +25,10 @@ export function weightedSum<L extends Leaf>(
   });
 }
 
-/** `addLowRank` packs a panel of `down`, of this size or of eight columns, and four rows of `up`. */
+/** `addLowRank` packs a panel of `down`, of this size or of eight columns, and a tile's rows of `up`. */
 const PANEL_BYTES = 24576;
+/** The rows that share the cost of packing a panel. */
+const LEAST_ROWS = 32;
 
 /** The factors of `scale * up * down`. Each is a matrix with all its later axes as one. */
 export interface Product<L extends Leaf> {
@@ -45,8 +47,8 @@ export function matrixProduct<L extends Leaf>({ up, down, scale }: Product<L>, b
     shape: base?.shape ?? [up.shape[0], ...inner],
     unitBytes,
     numbers: [columns, rank, scale],
-    spareBytes: PANEL_BYTES + 4 * rank * (8 + 4),
-    leastUnits: 32,
+    spareBytes: PANEL_BYTES + TILE_BYTES + 4 * rank * (8 + LEAST_ROWS + 3),
+    leastUnits: LEAST_ROWS,
   });
 }
 
