@@ -2,6 +2,7 @@
 import { FACTS } from "../format/dtype.ts";
 import { costOf } from "../tensor/evaluate.ts";
 import { type Bytes, bytesAt, type Cast, castOf, isPlain } from "../tensor/expression.ts";
+import { narrowed } from "../tensor/narrowing.ts";
 import type { Resolved, Source } from "./source.ts";
 import type { Piece } from "./task.ts";
 
@@ -74,7 +75,8 @@ export function* chunksOf<D>(
         open.set(destination, segment);
       }
       const end = Math.min(expression.byteLength, cell + step - byteOffset);
-      addPiece(segment, { expression, start, end, at: position - segment.byteOffset }, leaf);
+      const needed = leaf ? expression : narrowed(expression, { start, end });
+      addPiece(segment, { expression: needed, start, end, at: position - segment.byteOffset }, leaf);
       dataBytes += end - start;
       start = end;
     }

@@ -9,6 +9,8 @@ import { applyChange, isWholeTensor } from "./apply_change.ts";
 import type { AdapterChange } from "./change.ts";
 import { ColumnNorms } from "./column_norms.ts";
 import { Draft } from "./draft.ts";
+import { preload } from "./preloading.ts";
+import { tensorsOfDelta } from "./terms.ts";
 
 /** One change of one adapter, and how much of it to apply. */
 export interface WeightedChange {
@@ -20,7 +22,7 @@ export interface WeightedChange {
 /**
  * Applies `steps` to `values` in place, and returns the names of the tensors that were replaced whole. Replacements are
  * applied first, so that they do not overwrite the changes of another adapter. Other changes leave a tensor unrounded.
- * It reads only the layers that have DoRA along their stored columns, to measure those.
+ * It reads only preloadable factors, and the layers whose columns DoRA must measure.
  */
 export async function applySteps(
   { source, values, codeBitsOf }: DecodedInput,
@@ -61,6 +63,8 @@ export async function applySteps(
     const changedCodeBits = replaced.has(target) ? undefined : codeBitsOf(target);
     values.set(target, { ...values.get(target)!, expression: draft.values(), changedCodeBits });
   }
+  const factors = steps.flatMap(({ change }) => "delta" in change ? tensorsOfDelta(change.delta) : []);
+  await preload(factors, { listing, files, job });
   await state.columnNorms.measure(files, job);
   return [...replaced];
 }

@@ -5,10 +5,11 @@ import { formatShape, quote } from "../../format/text.ts";
 import type { Unresolved } from "../../listing/part.ts";
 import { sliceOf } from "../../tensor/expression.ts";
 import { regionOfSpecs } from "../../tensor/region.ts";
-import { transposed } from "../../tensor/view.ts";
+import { strided, transposed } from "../../tensor/view.ts";
 import { type AdapterChange, adapterFault, type LayerPiece } from "./change.ts";
 import type { LayerFinder } from "./layer_finder.ts";
 import { type LoraScale, settingListOf } from "./peft.ts";
+import { preloadable } from "./preloading.ts";
 import type { BaseLayers } from "./transposition.ts";
 
 /** The two factors of a LoRA, and the name of one of them. */
@@ -113,8 +114,10 @@ function fits(pairs: readonly FactorPair[], { parameters, isFlipped }: Assignmen
 /** PEFT holds `down` as experts by rank by inputs, and `up` as outputs by rank by experts. */
 function changesOf({ from, up, down }: FactorPair, parameter: TargetParameter, isFlipped: boolean): AdapterChange[] {
   const { matrices, rank, scale } = parameter;
+  const experts = matrices.length;
+  const ups = preloadable(strided(up, [experts, up.shape[0], rank], [1, rank * experts, experts]));
   return matrices.map((pieces, expert) => {
-    const ownUp = sliceOf(up, regionOfSpecs(up.shape, [null, [expert, null, matrices.length]]));
+    const ownUp = sliceOf(ups, regionOfSpecs(ups.shape, [expert]));
     const ownDown = sliceOf(down, regionOfSpecs(down.shape, [[expert * rank, (expert + 1) * rank]]));
     const factors = isFlipped ? { up: transposed(ownDown), down: transposed(ownUp) } : { up: ownUp, down: ownDown };
     return { from, pieces, delta: { kind: "lowRank", ...factors }, scale };
