@@ -112,12 +112,6 @@ elif kind == "packed":
     section = {"bits": 3, "group_size": 64} if rest[0] == "mlx" else {"quant_method": rest[0].split("-")[0]}
     tensors = {layer + leaf: tensor for layer, shape in layers().items() for leaf, tensor in packed(rest[0], *shape).items()}
     write(tensors, {"quantization_config": section})
-elif kind == "PEFT":
-    from peft import PeftModel
-    from transformers import LlamaForCausalLM
-
-    if rest != ["imports"]:
-        PeftModel.from_pretrained(LlamaForCausalLM.from_pretrained(source), rest[0]).merge_and_unload().save_pretrained(target)
 elif kind == "llmcompressor":
     from llmcompressor import model_free_ptq
 

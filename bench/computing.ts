@@ -1,8 +1,8 @@
-// Jobs that compute a model: merging an adapter, quantizing, dequantizing and averaging.
+// Jobs that compute a model: quantizing, dequantizing and averaging, also after a merge.
 import { ownersPython } from "../tools/peers.ts";
 import { type Benchmark, commandLine, OURS, pairwise, renamed } from "./contenders.ts";
 import { type BenchModel, EXECUTABLE, made, OUTPUT } from "./inputs.ts";
-import type { Contender } from "./measure.ts";
+import type { Contender, Result } from "./measure.ts";
 import { digits } from "./report.ts";
 
 const WRITTEN = ["FP8_DYNAMIC", "FP8_BLOCK", "W8A8", "W4A16", "NVFP4A16", "MXFP4A16"];
@@ -31,10 +31,20 @@ function python(...args: string[]): string[] {
   return [ownersPython(), "bench/computing.py", ...args];
 }
 
+/** A file or a folder that computing.py makes from `model`. */
+export function computingInput(model: BenchModel, kind: string, ...args: string[]): string {
+  return made([model.name, kind, ...args].join("."), (path) => python(kind, model.path, path, ...args));
+}
+
+/** Whether our contenders stayed below `mostBytes` of anonymous memory. */
+export function memoryCheck(results: readonly Result[], mostBytes: number): [string, boolean] {
+  const most = Math.max(...results.filter(({ name }) => OURS.test(name)).map(({ anonymous }) => anonymous));
+  return [`the most memory is ${digits(most / 1e6)} MB, target ${digits(mostBytes / 1e6)}`, most < mostBytes];
+}
+
 /** The rows of the `computing` suite. */
 export function computingBenchmarks(model: BenchModel): Benchmark[] {
-  const input = (kind: string, ...args: string[]): string =>
-    made([model.name, kind, ...args].join("."), (path) => python(kind, model.path, path, ...args));
+  const input = (kind: string, ...args: string[]): string => computingInput(model, kind, ...args);
   const quantized = (scheme: string): string =>
     made(
       `${model.name}.${scheme}`,
@@ -44,7 +54,7 @@ export function computingBenchmarks(model: BenchModel): Benchmark[] {
   function work(title: string, line: () => string[], peer?: () => Peer, factor = 0): Benchmark {
     return {
       title: `${title}, whole process (${model.name})`,
-      targets: peer ? [[/^(PEFT|llmcompressor|compressed-tensors)$/, factor], ...pairwise("cast", 0.5)] : [],
+      targets: peer ? [[/^(llmcompressor|compressed-tensors)$/, factor], ...pairwise("cast", 0.5)] : [],
       contest() {
         const args = line();
         const [, source] = args;
@@ -65,18 +75,12 @@ export function computingBenchmarks(model: BenchModel): Benchmark[] {
           digestOutput: () => undefined,
         };
       },
-      checks(results) {
-        const most = Math.max(...results.filter(({ name }) => OURS.test(name)).map(({ anonymous }) => anonymous));
-        return [[`the most memory is ${digits(most / 1e6)} MB, target 200`, most < 2e8]];
-      },
+      checks: (results) => [memoryCheck(results, 2e8)],
     };
   }
 
-  const merging = (rank: string): string[] => ["merge", input("llama"), "--lora", input("adapter", rank)];
   const decoding = (source: string): string[] => ["cast", source, "--dequantize", "--dtype", "BF16"];
   return [
-    work("merge a LoRA of rank 16", () => merging("16"), () => ["PEFT", input("adapter", "16")], 4),
-    work("merge a LoRA of rank 128", () => merging("128")),
     ...WRITTEN.map((scheme) =>
       work(
         `quantize to ${scheme}`,
@@ -112,7 +116,7 @@ export function computingBenchmarks(model: BenchModel): Benchmark[] {
     work("average two", () => ["average", input("llama"), model.as("nudged")]),
     work(
       "chain W4A16, a LoRA of rank 16 and FP8_DYNAMIC",
-      () => [...merging("16").with(1, quantized("W4A16")), "--scheme", "FP8_DYNAMIC"],
+      () => ["merge", quantized("W4A16"), "--lora", input("adapter", "16"), "--scheme", "FP8_DYNAMIC"],
     ),
   ];
 }

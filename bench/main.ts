@@ -12,6 +12,7 @@ import { limitBenchmarks } from "./limits.ts";
 import { headerBenchmarks, loadingBenchmarks } from "./loading.ts";
 import { measure, type Result, startContender } from "./measure.ts";
 import { computingBenchmarks } from "./computing.ts";
+import { mergingBenchmarks } from "./merging.ts";
 import { modelBenchmarks } from "./models.ts";
 import { remoteBenchmarks } from "./remote.ts";
 import { digits, report } from "./report.ts";
@@ -52,6 +53,7 @@ const SUITES: Record<string, () => Benchmark[]> = {
     engineBenchmarks({ big, real, many }, { former: treeAt(values.against ?? RELEASED), bare: values.bare }),
   models: () => modelBenchmarks(big),
   computing: () => computingBenchmarks(big),
+  merging: () => mergingBenchmarks(big),
   corners: cornerBenchmarks,
   limits: limitBenchmarks,
   pairs: () => pairBenchmarks(16),
