@@ -40,6 +40,7 @@ function compile(source: string): string {
 const kernels = compile("kernels/mod.ts");
 emit("src/generated/kernels.ts", "kernels/", "KERNELS", kernels);
 emit("src/generated/header_kernel.ts", "kernels/header.ts", "HEADER_KERNEL", compile("kernels/header.ts"));
+emit("src/generated/encoder_kernels.ts", "kernels/encoders/", "ENCODER_KERNELS", compile("kernels/encoders/mod.ts"));
 
 // A worker is sent the compiled kernels, so it need not carry their bytes.
 const worker = run("bun", "build src/engine/worker.ts --minify --target browser").replace(kernels, "");

@@ -16,7 +16,12 @@ export function instantiate<Exports>(
       { cause },
     );
   }
-  return { exports: new WebAssembly.Instance(module, { env: { memory } }).exports as Exports, memory };
+  return { exports: link(module, memory), memory };
+}
+
+/** The exports of a module that works in `memory`. */
+export function link<Exports>(module: WebAssembly.Module, memory: WebAssembly.Memory): Exports {
+  return new WebAssembly.Instance(module, { env: { memory } }).exports as Exports;
 }
 
 /** Node 24 has no `Uint8Array.fromHex`. The letters a to f have bit 6 set, and 1 to 6 in their low bits. */

@@ -27,7 +27,8 @@ export const APPLY: Codec<Apply> = {
   inputRanges: (node, range) => node.feeds.map((_, i) => feedRange(node, i, unitsOf(node, range))),
   readAheadBytes: (node, range) => tileUnitsOf(node, range) * bytesPerUnitOf(node),
   loader(node, inputs, { range, allocator }) {
-    const { kernels, heap } = workspace();
+    const { kernels, kernelsOf, heap } = workspace();
+    const kernel = (node.library ? kernelsOf(node.library) : kernels)[node.kernel];
     const { unitBytes, feeds } = node;
     const all = unitsOf(node, range);
     const tileUnits = tileUnitsOf(node, range);
@@ -44,7 +45,7 @@ export const APPLY: Codec<Apply> = {
         heap.fill(0, block.address + end - start, block.address + fullBytes + 64);
         if ("holds" in block) block.holds = start;
       }
-      if (!kernels[node.kernel](to, tile.end - tile.start, ...node.numbers, ...addresses)) return;
+      if (!kernel(to, tile.end - tile.start, ...node.numbers, ...addresses)) return;
       throw new Fault(node.refusal!.code, node.refusal!.detail, node.refusal!.name);
     }
 
@@ -135,7 +136,7 @@ export function applied<L extends Leaf>(
   kernel: UnitKernel,
   inputs: readonly KernelInput<L>[],
   { dtype = "F32", shape, numbers = [], ...rest }:
-    & Pick<Apply, "shape" | "unitBytes" | "spareBytes" | "leastUnits" | "refusal">
+    & Pick<Apply, "library" | "shape" | "unitBytes" | "effort" | "spareBytes" | "leastUnits" | "refusal">
     & Partial<Pick<Apply, "dtype" | "numbers">>,
 ): Apply<L> {
   const feeds = inputs.map(([input, bytes, every]) =>

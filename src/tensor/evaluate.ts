@@ -208,7 +208,10 @@ export function heapBytesOf(expression: Of<unknown>): number {
   return most;
 }
 
-/** About how many bytes are read or written to evaluate all of an expression, whichever is more. */
+/**
+ * About how many bytes are read or written to evaluate all of an expression, whichever is more. A slow kernel
+ * counts for as many as could be cast in its time.
+ */
 export function costOf(expression: Of<unknown>, counted?: Set<Of<unknown>>): number {
   if (expression.kind === undefined) return expression.strided?.readBytes ?? expression.byteLength;
   if (isFork(expression)) {
@@ -219,5 +222,6 @@ export function costOf(expression: Of<unknown>, counted?: Set<Of<unknown>>): num
   let sum = 0;
   for (let i = 0; i < expression.inputs.length; i++) sum += costOf(expression.inputs[i], counted);
   const share = expression.kind === "slice" ? 1 : codecOf(expression).shareOf?.(expression) ?? 1;
-  return Math.max(sum * share, expression.byteLength);
+  const effort = expression.kind === "apply" ? expression.effort ?? 1 : 1;
+  return Math.max(sum * share * effort, expression.byteLength);
 }

@@ -6,7 +6,7 @@ import { byteLengthOf } from "../format/shape.ts";
 import type { Allocator } from "./allocator.ts";
 import type { HeapLoader } from "./load.ts";
 import { type Region, shapeOf } from "./region.ts";
-import type { UnitKernel } from "./workspace.ts";
+import type { KernelLibrary, UnitKernel } from "./workspace.ts";
 
 /** A tensor that is not computed from others. */
 export interface Leaf extends Form {
@@ -93,6 +93,8 @@ export interface Feed {
 /** What a kernel makes of its inputs, in units of equal size such as rows or blocks. The last unit may be cut short. */
 export interface Apply<L extends Leaf = Leaf> extends Branch<"apply", L> {
   readonly kernel: UnitKernel;
+  /** Where the kernel is, if not among those that every workspace has. */
+  readonly library?: KernelLibrary;
   readonly unitBytes: number;
   /** One for each input. */
   readonly feeds: readonly Feed[];
@@ -102,6 +104,8 @@ export interface Apply<L extends Leaf = Leaf> extends Branch<"apply", L> {
   readonly spareBytes?: number;
   /** How many units it needs at a time to run well, if that is more than fit in the cache. */
   readonly leastUnits?: number;
+  /** How many times longer it takes than a cast of as many bytes, if that is much. */
+  readonly effort?: number;
   /** What it means if the kernel refuses a value. */
   readonly refusal?: { readonly code: ErrorCode; readonly detail: string; readonly name: string };
 }

@@ -1,6 +1,6 @@
 // One thread's kernels, and the wasm memory that they work in. allocator.ts lays that memory out.
 import type { Dtype } from "../format/dtype.ts";
-import { compile, instantiate } from "../format/wasm.ts";
+import { compile, instantiate, link } from "../format/wasm.ts";
 import { KERNELS } from "../generated/kernels.ts";
 
 /** The kernels that an `apply` node can name. */
@@ -17,6 +17,9 @@ export type UnitKernel =
   | "refusePadding"
   | `gguf${"Nibbles" | "Bytes" | "TwoBits" | "ThreeBits" | "FourBits" | "SixBits" | "NonLinear" | "Floats"}`
   | "ggufShortFloats"
+  | `encode${"Floats" | "Bytes" | "Nibbles" | "WithMinima" | "SixBits"}`
+  | "keepFiniteFloats"
+  | "repackMxfp4"
   | "groupMaxima"
   | "columnMaxima"
   | "quantizeScales"
@@ -57,6 +60,11 @@ type KernelName =
 /** The functions in kernels/. */
 export type Kernels = Readonly<Record<KernelName, (...values: (number | boolean)[]) => number>>;
 
+/** A further module of kernels, which few programs need. It is plain data, so it reaches a worker with its expression. */
+export interface KernelLibrary {
+  readonly hex: string;
+}
+
 /** One conversion kernel with its settings. It may use `spare` as it likes. Returns non-zero if a value was out of range. */
 export type Step = (from: number, to: number, count: number, spare: number) => number;
 
@@ -82,6 +90,8 @@ export interface Workspace {
   readonly results: Float64Array;
   /** The conversions that have been set up, by source dtype, then by target, then by whether they saturate. */
   readonly routes: Partial<Record<Dtype, Partial<Record<Dtype, (readonly Step[])[]>>>>;
+  /** The kernels of a library, which work in the same heap. */
+  kernelsOf(library: KernelLibrary): Kernels;
   /** A view of the heap. Making one costs as much as converting a thousand values, so the last one is used again. */
   viewOf(address: number, byteLength: number): Uint8Array;
   /** Adds a table of up to 1 KiB to the constants, and returns its address. */
@@ -118,6 +128,7 @@ export function withLargerWorkspace<T>(heapBytes: number, run: () => T): T {
 function makeWorkspace(module: WebAssembly.Module, heapBytes: number): Workspace {
   const { exports: kernels, memory } = instantiate<Kernels>(module, Math.ceil(heapBytes / WASM_PAGE_BYTES));
   const heap = new Uint8Array(memory.buffer);
+  const libraries = new Map<string, Kernels>();
   let tableAt = 0;
   let view = heap;
   let viewAt = 0;
@@ -127,6 +138,10 @@ function makeWorkspace(module: WebAssembly.Module, heapBytes: number): Workspace
     heap,
     results: new Float64Array(memory.buffer, 0, 8),
     routes: {},
+    kernelsOf({ hex }) {
+      if (!libraries.has(hex)) libraries.set(hex, link<Kernels>(compile(hex), memory));
+      return libraries.get(hex)!;
+    },
     viewOf(address, byteLength) {
       if (address !== viewAt || byteLength !== view.length) view = heap.subarray(address, address + byteLength);
       viewAt = address;
