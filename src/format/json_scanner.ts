@@ -7,8 +7,8 @@ const MAX_DEPTH = 127;
 /** The bytes of JSON's punctuation. */
 export const QUOTE = 0x22;
 export const COMMA = 0x2c;
-const COLON = 0x3a;
-const BACKSLASH = 0x5c;
+export const COLON = 0x3a;
+export const BACKSLASH = 0x5c;
 export const OPEN_ARRAY = 0x5b;
 export const CLOSE_ARRAY = 0x5d;
 export const OPEN_OBJECT = 0x7b;
