@@ -52,7 +52,7 @@ export function cacheScalesOf(catalog: Catalog): ReadonlySet<Stored> {
   const named = [...strays].filter(({ name }) => isCacheParameter(name) || name.endsWith(".output_scale"));
   if (named.length === 0) return new Set();
   const { settings } = contextOf(catalog);
-  if (settings && declaresCache(settings)) return new Set(named);
+  if (settings && !settings.isUntrusted && declaresCache(settings)) return new Set(named);
   const isSingle = ({ name, shape }: Stored): boolean => isCacheParameter(name) && elementCount(shape) === 1;
   const hasValueScale = parameters.values().some((tensor) => isSingle(tensor) && tensor.name.endsWith("v_scale"));
   return new Set(hasValueScale && (settings || weights.size > 0) ? named.filter(isSingle) : []);

@@ -70,6 +70,8 @@ export function settingsOfConfig(bytes: Uint8Array): QuantizationSettings | unde
   const config = membersOf(parsePythonJson(new TextDecoder().decode(bytes)));
   // A multimodal model may have the section in its `text_config`.
   const sections = SECTION_KEYS.map((key) => config.get(key));
+  // ModelOpt's own file may be nothing but the section.
+  if (config.has("quant_algo")) sections.push(Object.fromEntries(config));
   return settingsOf([...sections, membersOf(config.get("text_config")).get(SECTION_KEY)].find(isSet));
 }
 

@@ -17,11 +17,11 @@ function weightsOf(rules: readonly string[], inputs: Models): AverageOptions["we
   });
   const [usual, second] = parsed.filter(({ pattern }) => pattern === undefined);
   if (second) throw new UsageError("Give --weights with no pattern only once.");
+  if (parsed.every((rule) => rule === usual)) return usual?.weights;
   const names = inputs.flatMap((input) => [...decodedInputOf(input).values.keys()]);
   const special = parsed.flatMap(({ pattern, weights }) =>
     pattern === undefined ? [] : { pattern, weights, matches: matching([pattern], { keys: () => names }) }
   );
-  if (special.length === 0) return usual?.weights;
   const ruleOf = (name: string): typeof special[number] | undefined => special.find(({ matches }) => matches(name));
   const used = new Set(names.map(ruleOf));
   const idle = special.find((rule) => !used.has(rule));
