@@ -1,12 +1,11 @@
 // From packed codes to values: unpacking to bytes, looking bytes up, and scaling by groups.
-import { splat32 } from "./constants";
+import { splat16, splat32 } from "./constants";
 import { bytesToF32 } from "./decode";
 import { field, firstPairs, lastPairs } from "./lanes";
 
 /** A unit is eight codes of a stream of bits, which starts at the lowest. Nibbles may come in the other order. */
 export function unpackStream(to: usize, units: usize, bits: u32, isHighFirst: bool, from: usize): bool {
   const end = to + units * 8;
-  const mask: u64 = (1 << bits) - 1;
   const shift: u32 = isHighFirst ? 4 : 0;
   if (bits == 4) {
     for (; to < end; to += 32) {
@@ -19,16 +18,16 @@ export function unpackStream(to: usize, units: usize, bits: u32, isHighFirst: bo
     }
     return false;
   }
-  // Three steps spread the halves of the word, then the quarters, then the eighths.
-  const halves: u64 = ((1 as u64) << (4 * bits)) - 1;
-  const quarters: u64 = (((1 as u64) << (2 * bits)) - 1) * 0x100000001;
-  const eighths = mask * 0x0001000100010001;
-  for (; to < end; to += 8) {
-    let word = load<u64>(from);
-    word = (word & halves) | (((word >> (4 * bits)) & halves) << 32);
-    word = (word & quarters) | (((word >> (2 * bits)) & quarters) << 16);
-    store<u64>(to, (word & eighths) | (((word >> bits) & eighths) << 8));
-    from += bits;
+  // Each lane takes a unit. Three steps spread its halves, then its quarters, then its eighths.
+  const halves = i64x2.splat(((1 as u64) << (4 * bits)) - 1);
+  const quarters = i32x4.splat((1 << (2 * bits)) - 1);
+  const eighths = splat16((1 << bits) - 1);
+  for (; to < end; to += 16) {
+    let words = v128.load64_lane(from + bits, v128.load64_zero(from), 1);
+    words = v128.or(v128.and(words, halves), i64x2.shl(v128.and(i64x2.shr_u(words, 4 * bits), halves), 32));
+    words = v128.or(v128.and(words, quarters), i32x4.shl(i32x4.shr_u(words, 2 * bits), 16));
+    v128.store(to, v128.or(v128.and(words, eighths), i16x8.shl(i16x8.shr_u(words, bits), 8)));
+    from += 2 * bits;
   }
   return false;
 }
