@@ -2,6 +2,8 @@
 
 /** What a checkpoint puts before the names of its VAE. */
 const PREFIXES: readonly string[] = ["first_stage_model.", "vae."];
+/** The families that have the first of those. */
+const STABLE_DIFFUSION = /^model\.diffusion_model\.(?:input|joint)_blocks\./;
 /** The folder of a pipeline's VAE. */
 export const VAE_FOLDER = "vae";
 /** The halves of a VAE. Some files have only one. */
@@ -34,6 +36,12 @@ const ATTENTION = new RegExp(
 export function vaePrefixOf(names: readonly string[]): string | undefined {
   const prefix = PREFIXES.find((prefix) => names.some((name) => name.startsWith(prefix)));
   return prefix ?? (names.some((name) => LONE_SIGN.test(name)) ? "" : undefined);
+}
+
+/** For a checkpoint with no VAE: what loaders would expect before the names of one. `undefined` for any other model. */
+export function missingVaePrefixOf(names: readonly string[]): string | undefined {
+  if (!names.some((name) => name.startsWith("model.diffusion_model."))) return undefined;
+  return names.some((name) => STABLE_DIFFUSION.test(name)) ? PREFIXES[0] : PREFIXES[1];
 }
 
 /** Whether a tensor of a VAE's file is of use only in training. */

@@ -2,6 +2,7 @@
 import {
   hasDiffusersNames,
   isTrainingLeftover,
+  missingVaePrefixOf,
   nativeVaeNames,
   VAE_FOLDER,
   VAE_HALVES,
@@ -29,6 +30,7 @@ export interface Replacement {
 export function withVaePlaced(first: Inputs, later: Inputs): Replacement {
   const old = vaeIn(first);
   const given = vaeIn(later);
+  if (!old && given?.prefix === "") checkNoCheckpoint(first);
   if (!old || !given || given.tensors.size < later.items.length) return { inputs: later, notes: [] };
   const leftovers = [...given.tensors.keys()].filter(isTrainingLeftover);
   const [oldNames, givenNames] = [old, given].map(({ tensors }) =>
@@ -78,6 +80,17 @@ export function checkNoPipeline(models: readonly ModelSource[]): void {
     } as the first input, and put the result in that one's place.`
     : "Name one of its folders.";
   throw new Fault("unsupported-job", `a pipeline cannot be merged with another input. ${advice}`);
+}
+
+/** Throws a `Fault` for a checkpoint that has no VAE. Merely joining one to it would give names that no loader reads. */
+function checkNoCheckpoint({ items, catalogs }: Inputs): void {
+  const prefix = missingVaePrefixOf(items.map(({ name }) => name));
+  if (prefix === undefined) return;
+  throw new Fault(
+    "unsupported-job",
+    `${catalogs[0].label} has no VAE to replace. To add one, put ${quote(prefix)} before its native names, and join ` +
+      "the two without the option replace.",
+  );
 }
 
 /** The tensors of a model's VAE, by what follows the `prefix` in their names. */

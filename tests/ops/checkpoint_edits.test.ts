@@ -127,6 +127,17 @@ test("a VAE that is built otherwise is refused, and a lone decoder leaves the en
   await assert.rejects(swap({ ...vae(NATIVE, 50), "decoder.more.weight": filled([2], 0) }), /no place/);
   await assert.rejects(swap(without("decoder.up.0")), /nothing for "vae.decoder.up.0/);
   assert.match((await swap(without("encoder"))).notes.join(), /Kept "vae.encoder/);
+  const models = [modelOf(unet(8)), modelOf(vae(NATIVE, 50))];
+  await assert.rejects(merge(at("out"), models, { replace: true }), /no VAE to replace.*"first_stage_model."/);
+});
+
+test("a VAE under the older names of diffusers replaces all of one under the present names", async () => {
+  using at = workplace();
+  const older = Object.entries(vae(DIFFUSERS, 50)).map((
+    [name, tensor],
+  ) => [name.replace("to_out.0", "proj_attn"), tensor]);
+  await merge(at("out"), [modelOf(vae(DIFFUSERS, 0)), modelOf(older)], { replace: true });
+  assertSameTensors(read(at("out")), vae(DIFFUSERS, 50));
 });
 
 test("the advice for a pipeline swaps its VAE", () => {
