@@ -69,11 +69,15 @@ function settingsToCarry(parts: ByName<Part>, catalog: Catalog): string | undefi
     if (!context.settings?.text) return undefined;
     // A cut weight is saved without a `config.json`, so the file must carry the settings if its layout needs them.
     const isCut = String(part.shape) !== String(weight.codes.shape);
-    if (isCut && typeof layoutOf(weight, { ...context, settings: undefined }) === "string") {
-      return context.settings.text;
-    }
+    if (isCut && layoutNeedsSettings(weight, context)) return context.settings.text;
     if (decodesWronglyAlone(weight, context)) return context.settings.text;
   }
+}
+
+/** Whether the weight has a packed layout that only its configuration settles. */
+function layoutNeedsSettings(weight: Weight<Stored>, context: QuantizationContext): boolean {
+  const alone = layoutOf(weight, { ...context, settings: undefined });
+  return typeof alone === "string" || (alone === undefined && layoutOf(weight, context) !== undefined);
 }
 
 /** Whether the weight would decode without its configuration, and then to other values than with it. */

@@ -180,6 +180,14 @@ test("ModelOpt's layouts decode, with the factors of AWQ in their columns", asyn
     assertValues(await decoded(modelOf(layer, MODELOPT)), expected);
     await assert.rejects(decoded(modelOf(layer)), { code: "scaled-weight" });
   }
+  using at = workplace();
+  at.put({
+    "m/model.safetensors": serialize(inLayer(cases[0][0])),
+    "m/hf_quant_config.json": '{"quant_algo": "MXFP4"}',
+  });
+  const share = open(at("m"), { mmap: false }).select({ split: { rank: 1, worldSize: 2, axis: 1 } });
+  assertValues(await decoded(deserialize(serialize(share))), cases[0][1].slice(null, [32, 64]));
+
   const experts = modelOf({
     up: down.reshape([2, 16, 64]),
     up_weight_scale: matrix(4, 64, scale, "F8_E4M3").reshape([2, 2, 64]),

@@ -72,6 +72,8 @@ def auto_round():
     from auto_round import AutoRound
     from tokenizers import Tokenizer, models
 
+    # It makes a folder for its own work where it is run.
+    os.chdir(FOLDER)
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=Tokenizer(models.WordLevel({str(i): i for i in range(64)}, "0")))
     mixed = {"model.layers.0.mlp.down_proj": {"bits": 8, "group_size": 64}, "model.layers.0.self_attn.q_proj": {"bits": 3}}
     cases = [
@@ -79,7 +81,7 @@ def auto_round():
         *((f"W{bits}A16", "auto_round", {}) for bits in (4, 8)),
         ("W4A16", "auto_round", dict(layer_config=mixed)),
         ("W4A16", "auto_round", dict(bits=5, sym=False)),
-        ("W4A16", "auto_round", dict(bits=6)),
+        ("W4A16", "auto_round", dict(bits=6, sym=False)),
         ("W4A16", "auto_round:gptqmodel", dict(sym=False)),
         ("W3A16", "auto_gptq", {}),
         *((scheme, "auto_round", {}) for scheme in ("MXFP4", "MXFP8", "NVFP4", "FPW8A16")),
