@@ -18,3 +18,10 @@ export function stacksOfMlx(layer: string): { name: string; position: number }[]
   const stacks = PROJECTIONS.get(projection) ?? [];
   return stacks.map(([stack, position]) => ({ name: `${block}.experts.${stack}`, position }));
 }
+
+/** The reverse: the names that mlx-lm may store one projection of a stack of transformers under. */
+export function mlxNamesOf(stack: string, position: number): string[] {
+  const [, block, leaf] = EXPERTS.exec(stack) ?? [];
+  return [...PROJECTIONS].filter(([, places]) => places.some((place) => place[0] === leaf && place[1] === position))
+    .map(([projection]) => `${block}.switch_mlp.${projection}.weight`);
+}

@@ -1,4 +1,5 @@
 // What the commands that compute a model have in common: they can quantize the result on its way out.
+import { GGUF_SCHEMES } from "../architectures/gguf/recipes.ts";
 import type { DerivedModel } from "../compute/derive.ts";
 import type { Loader } from "../compute/quantize/plan.ts";
 import { quantize } from "../compute/quantize/quantize.ts";
@@ -12,12 +13,16 @@ import { CONFIG_NAME, SECTION_KEY } from "../quantized/settings.ts";
 import { writeModel } from "../write/folder/save_model.ts";
 import type { Arguments, CommandUsage } from "./arguments.ts";
 import type { Report } from "./command.ts";
+import { ggufSchemeOf, writeGguf } from "./gguf.ts";
 import { notesOf } from "./input.ts";
 import { reportSaved, type SaveDestination } from "./output.ts";
 
 /** The options that say how to quantize. */
 export const SCHEME_OPTIONS: CommandUsage["options"] = {
-  scheme: { value: "NAME", help: `quantize to one of ${SCHEME_NAMES.join(", ")}` },
+  scheme: {
+    value: "NAME",
+    help: `quantize to one of ${SCHEME_NAMES.join(", ")}; or for OUTPUT.gguf, ${Object.keys(GGUF_SCHEMES).join(", ")}`,
+  },
   for: { value: "LOADER", help: "transformers or vllm, if the result is for that one alone" },
   like: { value: "MODEL_TYPE", help: "take a model of an unknown type for this known one, if its tensors fit" },
   "group-size": { value: "N", help: "for W4A16, how many values share a scale: 32, 64 or 128" },
@@ -34,10 +39,13 @@ export const RESULT_DTYPE_OPTION: CommandUsage["options"] = {
 export async function writeComputed(
   args: Arguments,
   model: AnyModel | DerivedModel,
-  { inputs, output: { target, options } }: { inputs: readonly AnyModel[]; output: SaveDestination },
+  { inputs, output }: { inputs: readonly AnyModel[]; output: SaveDestination },
 ): Promise<Report> {
   const scheme = args.one("scheme")?.toUpperCase() as SchemeName | undefined;
   const notes = [...inputs.flatMap(notesOf), ..."notes" in model ? model.notes : []];
+  const ggufScheme = ggufSchemeOf(args);
+  if (ggufScheme) return await writeGguf(model, output, { scheme: ggufScheme, notes });
+  const { target, options } = output;
   if (!scheme) {
     const idle = Object.keys(SCHEME_OPTIONS).find((name) => args.has(name));
     if (idle) throw new UsageError(`--${idle} needs --scheme.`);

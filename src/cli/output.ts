@@ -70,7 +70,7 @@ export function reportSaved(
   const { files, removed, tensors, byteLength, unsharedKeys } = saved;
   const all = [
     ...new Set([...notes, ..."carried" in saved ? folderNotesOf(saved) : []]),
-    ...removed.length > 0 ? [`Deleted what was left of the old model: ${quoteSome(removed)}.`] : [],
+    ...removalNotes(removed),
     ...staleNotesOf(saved, { isResigned }),
     ...unsharedKeys.map((key) => `Left out the metadata ${quote(key)}: the input's shards do not agree on it.`),
   ];
@@ -81,6 +81,11 @@ export function reportSaved(
     notesAreResult: true,
     lines: () => [`Wrote ${counted(tensors, "tensor")} (${size(byteLength)}) to ${place}`],
   };
+}
+
+/** A sentence on the files of an old model that were deleted, if any were. */
+export function removalNotes(removed: readonly string[]): string[] {
+  return removed.length > 0 ? [`Deleted what was left of the old model: ${quoteSome(removed)}.`] : [];
 }
 
 function folderNotesOf({ carried, edited, leftBehind, tied, duplicates, notes }: SavedModel): string[] {

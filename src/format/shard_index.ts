@@ -148,7 +148,10 @@ export function encodeIndex(shards: readonly (readonly [string, readonly Declare
 }
 
 /** Cuts `tensors`, in order, into groups of at most `maxBytes`. A larger tensor stands alone. */
-export function groupIntoShards<T extends Declared>(tensors: readonly T[], maxBytes: number): T[][] {
+export function groupIntoShards<T extends { readonly byteLength: number }>(
+  tensors: readonly T[],
+  maxBytes: number,
+): T[][] {
   const shards: T[][] = [[]];
   let used = 0;
   for (const tensor of tensors) {

@@ -86,7 +86,7 @@ export async function convertOpened(
 }
 
 /** Opening never renames the tensors of safetensors. Converting does to them what opening does to a checkpoint's. */
-function unwrapped(input: AnyModel): { model: ModelSource; summary: CheckpointSummary } {
+export function unwrapped(input: AnyModel): { model: ModelSource; summary: CheckpointSummary } {
   const { catalog } = contentsOf(input);
   const components = catalog.components ?? new Map([["", catalog]]);
   const renamed = new Map<string, Catalog>();

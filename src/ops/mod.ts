@@ -41,3 +41,5 @@ export { schemaOf } from "./schema_of.ts";
 export { readSchema } from "./schema_file.ts";
 export { statistics } from "./statistics.ts";
 export { validate, type ValidateOptions, type Verdict } from "./validate.ts";
+export { type SavedGguf, saveGguf, type SaveGgufOptions } from "./save_gguf.ts";
+export type { GgufScheme } from "../architectures/gguf/recipes.ts";

@@ -48,17 +48,28 @@ export function startWriter(
 }
 
 /** Streams `inputs` to `destination`. */
-export async function writeInputs(
+export function writeInputs(
   destination: Destination,
   inputs: Inputs,
   options: LayoutOptions & JobOptions & Coordinated & { reserve?: Reserve; snapshot?: boolean },
 ): Promise<Saved> {
-  try {
-    const { items } = inputs;
-    if (items.length === 0 && inputs.catalogs.some(({ tensors }) => tensors.size > 0)) {
+  return writeFiles(destination, () => {
+    if (inputs.items.length === 0 && inputs.catalogs.some(({ tensors }) => tensors.size > 0)) {
       throw new Fault("unsupported-job", "there is no tensor to write.");
     }
-    const { layouts, ...omissions } = arrange(inputs, options);
+    return arrange(inputs, options);
+  }, options);
+}
+
+/** Streams the files that `plan` lays out, in any format, to `destination`. A failure takes them back. */
+export async function writeFiles(
+  destination: Destination,
+  plan: () => ReturnType<typeof arrange>,
+  options: JobOptions & Coordinated & { snapshot?: boolean },
+): Promise<Saved> {
+  try {
+    const { layouts, ...omissions } = plan();
+    const items = layouts.flatMap(({ tensors }) => tensors);
     const watch = new Watch(items, options);
     const expressions = items.map(({ content }) => content).filter((content): content is Resolved =>
       !("load" in content)

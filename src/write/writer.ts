@@ -16,7 +16,7 @@ import { changedMeanwhile, fingerprintOf } from "./watch.ts";
 export interface Written extends Placed {
   /** The number of tensors. */
   readonly tensors: number;
-  /** The size of the safetensors files together. */
+  /** The size of the files together, without an index. */
   readonly byteLength: number;
 }
 

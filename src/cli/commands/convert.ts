@@ -1,12 +1,17 @@
+import { GGUF_SCHEMES, type GgufScheme } from "../../architectures/gguf/recipes.ts";
+import type { JobOptions } from "../../engine/job_options.ts";
+import { UsageError } from "../../format/errors.ts";
 import { counted } from "../../format/text.ts";
 import type { LeftOut } from "../../formats/container.ts";
 import { nameUnder } from "../../formats/naming.ts";
 import type { ModelSource } from "../../model/model_source.ts";
-import { CONVERTING, convertOpened } from "../../ops/convert.ts";
-import type { Command } from "../command.ts";
+import { CONVERTING, convertOpened, unwrapped } from "../../ops/convert.ts";
+import type { Arguments } from "../arguments.ts";
+import type { Command, Report } from "../command.ts";
+import { ggufSchemeOf, writeGguf } from "../gguf.ts";
 import { INCLUDE_OPTIONS, included, isIncluded } from "../include.ts";
 import { INPUT_OPTIONS, notesOf, openOperand } from "../input.ts";
-import { MODEL_OUTPUT_OPTIONS, OUTPUT_OPTIONS, outputOf, reportSaved } from "../output.ts";
+import { MODEL_OUTPUT_OPTIONS, OUTPUT_OPTIONS, outputOf, reportSaved, type SaveDestination } from "../output.ts";
 import { table } from "../text.ts";
 
 const MOST_LISTED = 20;
@@ -20,11 +25,22 @@ function listed(title: string, rows: readonly LeftOut[]): string[] {
   ];
 }
 
+async function convertToGguf(
+  args: Arguments,
+  { scheme, output, job }: { scheme: GgufScheme; output: SaveDestination; job: () => JobOptions },
+): Promise<Report> {
+  using input = await openOperand(args, { job, dequantize: true, mmap: false });
+  const { model, summary } = input.summary.gguf ? { model: input, summary: input.summary } : unwrapped(input);
+  return await writeGguf(model, output, { scheme, notes: notesOf({ summary }) });
+}
+
 export const convert: Command = {
-  summary: "Turn a PyTorch, distributed, pickle, NumPy, GGUF or ONNX model into safetensors, without running it",
+  summary:
+    "Turn a PyTorch, distributed, pickle, NumPy, GGUF or ONNX model into safetensors, or a language model into GGUF",
   operands: ["INPUT"],
   options: {
     dequantize: { help: "decode quantized weights, such as the blocks of GGUF" },
+    scheme: { value: "NAME", help: `for OUTPUT.gguf: one of ${Object.keys(GGUF_SCHEMES).join(", ")}` },
     ...INPUT_OPTIONS,
     ...INCLUDE_OPTIONS,
     dtype: { short: "t", value: "DTYPE", help: "cast F64, F32, F16 and BF16 tensors to this" },
@@ -35,11 +51,18 @@ export const convert: Command = {
   examples: [
     "pytorch_model.bin -o model.safetensors",
     "checkpoint-500/ -o model/",
+    "llama/ --scheme Q4_K_M -o llama.gguf",
     "model.onnx --exclude 'onnx::*' -o model.safetensors",
     "last.ckpt --select state_dict --dtype BF16 -o model.safetensors",
   ],
   async run(args, job) {
-    const { target, options } = outputOf(args, job)();
+    const output = outputOf(args, job)();
+    const scheme = ggufSchemeOf(args);
+    if (scheme) return await convertToGguf(args, { scheme, output, job });
+    if (args.has("scheme")) {
+      throw new UsageError("--scheme needs an output that ends in .gguf. For safetensors, use quantize.");
+    }
+    const { target, options } = output;
     const dtype = args.dtype("dtype");
     using model = await openOperand(args, {
       ...CONVERTING,

@@ -18,6 +18,9 @@ const CHAT_TEMPLATE = /^(?:chat_template\.(?:jinja|json)|additional_chat_templat
 const OTHER_TUNED =
   /^(?:(?:tokenizer|spiece|sentencepiece\.bpe)\.model|(?:generation|(?:pre)?processor)_config\.json)$/;
 
+/** Why a file of the base's tokenizer is left behind. */
+export const REPLACED_BY_ADAPTER = "the adapter's tokenizer replaces it";
+
 /** What the folder of an adapter means for the merged model. */
 export interface AdapterFolder {
   readonly hasTokenizer: boolean;
@@ -67,7 +70,7 @@ async function withTokenizerOf(adapter: Home, base: Home, label: string): Promis
     if (!replaced.some((pattern) => pattern.test(file.name))) return file;
     return {
       ...file,
-      locate: () => Promise.resolve({ name: file.name, reason: "the adapter's tokenizer replaces it" }),
+      locate: () => Promise.resolve({ name: file.name, reason: REPLACED_BY_ADAPTER }),
     };
   });
   const note = `Took ${quoteSome(names)} from beside ${label}.`;

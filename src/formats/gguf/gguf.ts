@@ -15,7 +15,11 @@ import { type GgufValue, readString, readValues } from "./values.ts";
 
 export const GGUF_MAGIC = "GGUF";
 
-const DEFAULT_ALIGNMENT = 32;
+/** What the user of a copy in another format should know. */
+export const GGUF_NAMES_NOTE =
+  "The names are llama.cpp's own, and so is the order of some rows. Other loaders expect others.";
+/** What the data of each tensor is aligned to, unless a file says otherwise. */
+export const DEFAULT_ALIGNMENT = 32;
 /** Keys that describe the GGUF file itself, and would be untrue of a copy in another format. */
 const LAYOUT_KEY = /^general\.(?:alignment|file_type|quantization_version)$/;
 
@@ -71,8 +75,7 @@ export function listGguf(file: Extent): Container {
 export function containerOfGguf(tensors: ContainerEntry[], gguf: ReadonlyMap<string, GgufValue>): Container {
   const scalars = gguf.entries().filter(([key, { value }]) => !Array.isArray(value) && !LAYOUT_KEY.test(key));
   const metadata = new Map(scalars.map(([key, { value }]) => [key, String(value)]));
-  const notes = ["The names are llama.cpp's own, and so is the order of some rows. Other loaders expect others."];
-  return { ...emptyContainer("gguf"), tensors: withScalesApplied(tensors), gguf, metadata, notes };
+  return { ...emptyContainer("gguf"), tensors: withScalesApplied(tensors), gguf, metadata, notes: [GGUF_NAMES_NOTE] };
 }
 
 function tensorOf(

@@ -14,8 +14,19 @@ export function ggufPartsOf(name: string): string[] {
   const [, , count] = PART_NAME.exec(name) ?? [];
   return Array.from(
     { length: Math.min(Number(count ?? 0), LIMITS.files) },
-    (_, i) => name.replace(PART_NAME, `-${String(i + 1).padStart(5, "0")}-of-${count}.gguf`),
+    (_, i) => ggufPartName(ggufModelOf(name), i, Number(count)),
   );
+}
+
+/** The name as one file of the model that the file `name` is, or is a part of. */
+export function ggufModelOf(name: string): string {
+  return name.replace(PART_NAME, ".gguf");
+}
+
+/** The name of one part of the model `name`. `index` counts from 0. */
+export function ggufPartName(name: string, index: number, count: number): string {
+  const pad = (value: number): string => String(value).padStart(5, "0");
+  return name.replace(/\.gguf$/, `-${pad(index + 1)}-of-${pad(count)}.gguf`);
 }
 
 /** Throws a `Fault` if a file that was opened alone is one part of several. */

@@ -1,6 +1,6 @@
 // Floats of 4 and 8 bits with a scale for each short group: NVFP4, MXFP4 and MXFP8.
 
-import { elementCount } from "../../format/shape.ts";
+import { type Description, elementCount } from "../../format/shape.ts";
 import type { Part } from "../../listing/part.ts";
 import { widened } from "../../tensor/apply.ts";
 import {
@@ -96,9 +96,14 @@ export const MXFP8: PackedFormat = {
   },
 };
 
+/** Whether a tensor has the codes of a stack of gpt-oss's experts. */
+export function isGptOssCodes({ name, dtype, shape }: Description & { name: string }): boolean {
+  return name.endsWith("_blocks") && dtype === "U8" && shape.length === 4;
+}
+
 /** The MXFP4 experts of gpt-oss as transformers stores them. The unquantized model has them transposed. */
 export const GPT_OSS: PackedFormat = {
-  claims: ({ name, codes }) => name.endsWith("_blocks") && codes.dtype === "U8" && codes.shape.length === 4,
+  claims: ({ name, codes }) => isGptOssCodes({ ...codes, name }),
   leaves: /_(?:blocks|scales)$/,
   layoutOf({ name, codes, members }) {
     const [experts, outputs, groups, bytes] = codes.shape;

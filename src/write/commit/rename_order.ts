@@ -120,7 +120,8 @@ export interface Duplicator {
 
 /**
  * The order for the weights of one model and nothing else. The folder opens as the whole old model or the whole new one
- * at every moment, because one rename of the index or of the single file switches between them.
+ * at every moment, because one rename of the index or of the single file switches between them. The parts of a GGUF
+ * model have no index, so for a moment they may not open at all.
  */
 export async function openOrder(folder: string, weights: NewWeights, duplicator: Duplicator): Promise<Journal> {
   const { shards, index, old } = weights;
@@ -129,6 +130,10 @@ export async function openOrder(folder: string, weights: NewWeights, duplicator:
   const hiding = old.filter((name) => !shards.has(name) && name !== index?.name).map((name) => setAside(folder, name));
   const placing = Array.from(shards, ([to, from]) => ({ from, to }));
   const journalOf = (...phases: FileRename[][]): Journal => ({ closesFolder: false, phases });
+  if (!index && shards.size > 1) {
+    // Nothing switches between two sets of parts that have no index. No new part appears while an old one is there.
+    return { closesFolder: true, phases: [[...hiding, ...taken.map((name) => setAside(folder, name))], placing] };
+  }
   if (!index && taken.length === 0) return journalOf(placing, hiding);
   // A single file hides its index. Replacing it cannot be undone, so that comes last.
   if (!index) return journalOf(hiding, [{ ...placing[0], stamp: stampOf(taken[0]) }]);

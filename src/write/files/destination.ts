@@ -129,13 +129,7 @@ export function fileDestination(path: string, options: DestinationOptions): Dest
     return joined ? { files: [], removed: [] } : await commit.publish();
   }
 
-  function guarded<T>(work: () => T): T {
-    try {
-      return work();
-    } catch (error) {
-      throw explain("write", systemError("write", path, error), path);
-    }
-  }
+  const guarded = <T>(work: () => T): T => writingTo(path, work);
 
   guarded(survey);
   return {
@@ -155,6 +149,15 @@ export function fileDestination(path: string, options: DestinationOptions): Dest
     commit: finish,
     discard: () => joined ? Promise.resolve() : commit.discard(),
   };
+}
+
+/** Runs `work`, and explains its errors as failures to write `path`. */
+export function writingTo<T>(path: string, work: () => T): T {
+  try {
+    return work();
+  } catch (error) {
+    throw explain("write", systemError("write", path, error), path);
+  }
 }
 
 function spoolOf(file: TemporaryFile, label: string): Spool {

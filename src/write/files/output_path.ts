@@ -68,9 +68,10 @@ export function interpret(path: string, { sharded, fileName, sources }: PathOpti
   const at = (name: string): Provenance | undefined =>
     neighbours.find((origin) => isSameName(folder, basename(origin.path), name));
   if (!isSpelledAsFolder && !isIndex && !at(last) && (OTHER_WEIGHTS_NAME.test(last) || OTHER_NAME.test(last))) {
+    const advice = last.endsWith(".gguf") ? " For GGUF, use convert with a scheme, or saveGguf in the library." : "";
     throw new Fault(
       "unsupported-job",
-      `only safetensors is written, and that name promises another format. End it in ${EXTENSION}.`,
+      `only safetensors is written, and that name promises another format. End it in ${EXTENSION}.${advice}`,
     );
   }
   if (isIndex) {

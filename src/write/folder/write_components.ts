@@ -20,32 +20,20 @@ export async function writeComponents(
   write: WriteComponent,
   options: SaveOptions & Coordinated,
 ): Promise<Saved> {
-  const stop = new AbortController();
-  const signal = AbortSignal.any([stop.signal, options.signal ?? stop.signal]);
   const sizes = outputs.map(({ component }) =>
     contentsOf(component).parts.values().reduce((sum, part) => sum + part.byteLength, 0)
   );
   const results: Saved[] = [];
   for (const [i, { target, component, fileName }] of outputs.entries()) {
-    const checking = checkCrcs(component, signal);
     const before = sumOf(sizes.slice(0, i));
-    checking.catch((error) => stop.abort(error));
-    try {
-      results[i] = await write(target, component, {
-        ...options,
-        fileName,
-        signal,
-        onProgress: options.onProgress && outputs.length > 1
-          ? ({ doneBytes }) => options.onProgress!({ doneBytes: before + doneBytes, totalBytes: sumOf(sizes) })
-          : options.onProgress,
-        [SOURCE_CHECK]: checking,
-      });
-    } catch (error) {
-      stop.abort(error);
-      throw error;
-    } finally {
-      await checking.catch(() => {});
-    }
+    const onProgress: SaveOptions["onProgress"] = options.onProgress && outputs.length > 1
+      ? ({ doneBytes }) => options.onProgress!({ doneBytes: before + doneBytes, totalBytes: sumOf(sizes) })
+      : options.onProgress;
+    results[i] = await whileCheckingCrcs(
+      component,
+      options.signal,
+      (checked) => write(target, component, { ...options, fileName, onProgress, ...checked }),
+    );
   }
   return {
     ...results[0],
@@ -54,4 +42,24 @@ export async function writeComponents(
     tensors: sumOf(results.map(({ tensors }) => tensors)),
     byteLength: sumOf(results.map(({ byteLength }) => byteLength)),
   };
+}
+
+/** Runs `write` while the checksums of `source` are checked. With the options that it gets, a failure of either ends both. */
+export async function whileCheckingCrcs<T>(
+  source: ModelSource,
+  given: AbortSignal | undefined,
+  write: (options: Coordinated & { signal: AbortSignal }) => Promise<T>,
+): Promise<T> {
+  const stop = new AbortController();
+  const signal = AbortSignal.any([stop.signal, given ?? stop.signal]);
+  const checking = checkCrcs(source, signal);
+  checking.catch((error) => stop.abort(error));
+  try {
+    return await write({ signal, [SOURCE_CHECK]: checking });
+  } catch (error) {
+    stop.abort(error);
+    throw error;
+  } finally {
+    await checking.catch(() => {});
+  }
 }
