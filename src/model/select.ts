@@ -13,6 +13,7 @@ import { refusal } from "../quantized/scheme.ts";
 import { isQuantizationKey } from "../quantized/settings.ts";
 import type { Expression } from "../tensor/expression.ts";
 import type { Region } from "../tensor/region.ts";
+import { transposed } from "../tensor/view.ts";
 import { Caster } from "./casting.ts";
 import type { Catalog } from "./catalog.ts";
 import { chooser, keepNames, type Parts } from "./choices.ts";
@@ -170,7 +171,8 @@ class Selection {
     if (typeof layout !== "object" || !(isDecoding || layout.cut)) return this.#addByCodes(selected);
 
     // For a packed weight, `slices` and `split` count its values, and not the words that hold them.
-    const decoded = partFrom(codes, layout.decode(), { isDecoded: true, region: undefined });
+    const expression = isDecoding && layout.isTransposedUnquantized ? transposed(layout.decode()) : layout.decode();
+    const decoded = partFrom(codes, expression, { isDecoded: true, region: undefined });
     const values = this.#cutter.applyToWeight(name, decoded).share;
     if (isDecoding) this.#result.set(name, this.#caster.applyToDecoded(name, values));
     else this.#addPacked(selected, isCut(values) ? cutsOf(weight, layout, values.region) : new Map());

@@ -30,6 +30,8 @@ export interface QuantizationSettings {
   readonly obstacle: string | undefined;
   /** A reason that rules out the packed formats too: rotated weights, or a configuration that cannot be read. */
   readonly blocker: string | undefined;
+  /** The `model_type` beside the section. */
+  readonly modelType?: unknown;
   /** Whether every weight has a zero point. */
   readonly isAsymmetric?: boolean;
   /**
@@ -72,7 +74,8 @@ export function settingsOfConfig(bytes: Uint8Array): QuantizationSettings | unde
   const sections = SECTION_KEYS.map((key) => config.get(key));
   // ModelOpt's own file may be nothing but the section.
   if (config.has("quant_algo")) sections.push(Object.fromEntries(config));
-  return settingsOf([...sections, membersOf(config.get("text_config")).get(SECTION_KEY)].find(isSet));
+  const settings = settingsOf([...sections, membersOf(config.get("text_config")).get(SECTION_KEY)].find(isSet));
+  return settings && { ...settings, modelType: config.get("model_type") };
 }
 
 /** Stands in for a configuration that could not be read, and makes any job that needs it fail with `reason`. */

@@ -5,6 +5,9 @@ import { Buffer } from "node:buffer";
 import { existsSync, readFileSync } from "node:fs";
 import { test } from "node:test";
 import { deserialize, open, serialize, Tensor } from "../../mod.ts";
+import { isConv1d } from "../../src/architectures/conv1d.ts";
+import { MODEL_TYPES } from "../../src/architectures/model_types.ts";
+import { rowIn } from "../../src/architectures/row.ts";
 import { openCheckpoint } from "../../src/convert.ts";
 import { quantize } from "../../src/ops/mod.ts";
 import { openRemote } from "../../src/remote.ts";
@@ -153,6 +156,31 @@ test("integers of every width decode, in compressed-tensors and in auto-round, a
     assert.throws(
       () => compressed(4, 64).select({ slices: { "l.weight_packed": [[2, 4]] } }),
       refusal(/coded together/),
+    );
+  }
+});
+
+test("GPT-2's layers are dequantized to inputs by outputs, and those of a type with linear layers are not", async () => {
+  using at = workplace();
+  const layer = "transformer.h.0.attn.c_proj.";
+  const expected = matrix(32, 64, (row, column) => (code(row, column) - 3) * scale(row, column >> 5));
+  for (const [model_type, values] of [["gpt2", turned(expected)], ["gpt_bigcode", expected]]) {
+    at.put({
+      "m/model.safetensors": serialize({
+        [`${layer}qweight`]: turned(streams(32, 64, 4, code)),
+        [`${layer}qzeros`]: streams(2, 32, 4, () => 2),
+        [`${layer}scales`]: turned(matrix(32, 2, scale)),
+      }),
+      "m/config.json": JSON.stringify({ model_type, quantization_config: { quant_method: "gptq" } }),
+    });
+    assertValues(await decoded(open(at("m"), { mmap: false }), `${layer}weight`), values);
+  }
+  for (const type of Object.keys(MODEL_TYPES)) {
+    const { transposed, linear, tower } = rowIn(MODEL_TYPES, type);
+    assert.deepEqual(
+      [...transposed, ...linear, ...tower].filter((name) => isConv1d(type, `${name}.`)),
+      transposed,
+      type,
     );
   }
 });

@@ -16,8 +16,9 @@ from safetensors.torch import load_file, save_file
 JOB, FOLDER = sys.argv[1:]
 TOKENS = (torch.arange(48) * 7 % 64).reshape(2, 24)
 SIZES = dict(vocab_size=64, hidden_size=128, intermediate_size=384, num_hidden_layers=1, num_attention_heads=2, num_key_value_heads=2, head_dim=64)
-EXPERTS = {
+OWN_SIZES = {
     "llama": {},
+    "gpt2": {},
     "llama4_text": dict(num_local_experts=3, num_experts_per_tok=3, intermediate_size_mlp=384),
     "gpt_oss": dict(num_local_experts=3, num_experts_per_tok=3),
     "qwen3_moe": dict(num_experts=3, num_experts_per_tok=3, moe_intermediate_size=384),
@@ -26,7 +27,7 @@ EXPERTS = {
 
 def tiny(kind):
     torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(kind, **SIZES, **EXPERTS[kind], pad_token_id=0, bos_token_id=1, eos_token_id=2)
+    config = transformers.AutoConfig.for_model(kind, **SIZES, **OWN_SIZES[kind], pad_token_id=0, bos_token_id=1, eos_token_id=2)
     model = transformers.AutoModelForCausalLM.from_config(config).eval()
     model.config.architectures = [type(model).__name__]
     # Weights large enough that every layer shows in the logits, and uneven enough that no two scales are alike.
@@ -86,12 +87,12 @@ def auto_round():
         ("W3A16", "auto_gptq", {}),
         *((scheme, "auto_round", {}) for scheme in ("MXFP4", "MXFP8", "NVFP4", "FPW8A16")),
     ]
-    for index, (scheme, packing, options) in enumerate(cases):
-        name = f"{index}-{scheme}"
-        job = AutoRound(tiny("llama"), tokenizer, scheme=scheme, iters=0, disable_opt_rtn=True, device_map="cpu", dataset=[TOKENS], seqlen=24, nsamples=2, **options)
+    for index, (scheme, packing, options) in enumerate([*cases, cases[0]]):
+        name, kind = f"{index}-{scheme}", "llama" if index < len(cases) else "gpt2"
+        job = AutoRound(tiny(kind), tokenizer, scheme=scheme, iters=0, disable_opt_rtn=True, device_map="cpu", dataset=[TOKENS], seqlen=24, nsamples=2, **options)
         model, _ = job.quantize()
         # The weights are now the rounded values, in BF16.
-        plain = tiny("llama")
+        plain = tiny(kind)
         plain.load_state_dict({key.replace(".orig_layer", ""): value for key, value in model.state_dict().items()}, strict=False)
         job.save_quantized(f"{FOLDER}/{name}", format=packing)
         expect(name, plain)

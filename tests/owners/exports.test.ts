@@ -10,7 +10,7 @@ const SCRIPT = join(ROOT, "tests/owners/exports.py");
 /** ModelOpt is compared with the model from before rounding, where a wrong layout gives an error of about 1. */
 const TOOLS = [
   ["modelopt", exportersPython, 19, (name) => /FP4|AWQ/.test(name) ? 0.35 : 0.08],
-  ["auto-round", ownersPython, 15, () => 0.005],
+  ["auto-round", ownersPython, 16, () => 0.005],
 ];
 
 for (const [tool, python, count, toleranceOf] of TOOLS) {

@@ -32,6 +32,8 @@ export interface PackedLayout {
   readonly scheme: string;
   /** The shape of its values. */
   readonly shape: readonly number[];
+  /** Whether the unquantized model has the transpose of those values. */
+  readonly isTransposedUnquantized?: boolean;
   /** Its values as F32. */
   decode(): Expression<Part>;
   /** For formats whose tensors do not follow the axes of the values: those that change if `region` of the values is taken. */

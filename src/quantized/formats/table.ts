@@ -1,5 +1,6 @@
 // The formats whose values are more than codes times one scale. The others are in ../scheme.ts.
 
+import { isConv1d } from "../../architectures/conv1d.ts";
 import { elementCount } from "../../format/shape.ts";
 import { formatShape, quoteSome } from "../../format/text.ts";
 import type { Part, Stored } from "../../listing/part.ts";
@@ -77,7 +78,10 @@ export function layoutOf(
       elementCount(shape) > 0 && shape.at(-1)! <= MAX_ROW_LENGTH,
       `its values would be ${formatShape(shape)}, which is empty or has rows of over ${MAX_ROW_LENGTH}`,
     );
-    return layout;
+    // Quantizers for transformers put a linear layer in the place of a Conv1D. MLX names no method, and has no Conv1D.
+    const wasConv1d = settings?.method !== undefined && shape.length === 2 &&
+      isConv1d(settings.modelType, moduleOf(name));
+    return wasConv1d ? { ...layout, isTransposedUnquantized: true } : layout;
   });
 }
 
