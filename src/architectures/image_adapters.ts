@@ -20,7 +20,7 @@ export type ComponentPrefixes = readonly (readonly [start: RegExp, component: st
 const COMFY_PREFIXES: ComponentPrefixes = [
   [/^text_encoders\.clip_g\.transformer\./, "text_encoder_2"],
   [/^text_encoders\.t5xxl\.transformer\./, "text_encoder_3"],
-  [/^text_encoders\.\w+\.transformer\./, "text_encoder"],
+  [/^text_encoders\.(?:\w+\.)?transformer\./, "text_encoder"],
 ];
 
 /** In a base. The components of a pipeline go by their folders instead. */

@@ -178,6 +178,9 @@ test("a PEFT folder goes into a native checkpoint, and a lost configuration is r
     "gpt/model.safetensors": serialize(squares("transformer.h.0.attn.c_proj")),
   });
   assert.deepEqual(await changes(UNET, open(at("peft"), { mmap: false })), { [`${Q}.weight`]: times(2) });
+  const inner = { ...squares("transformer.q"), ...squares("time_embed.0") };
+  at.put(adapterFiles("inner", lora("transformer.q", 2, PEFT), { alpha_pattern: { "transformer.q": 5 } }));
+  assert.deepEqual(await changes(inner, open(at("inner"), { mmap: false })), { "transformer.q.weight": times(5) });
   const lost = /adapter_config.json beside it/;
   await assert.rejects(merge(UNET, under("base_model.model.", factors)), lost);
   await assert.rejects(merge(squares("layers.0.q_proj"), lora("layers.0.q_proj", 2, PEFT)), lost);

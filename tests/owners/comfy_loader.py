@@ -140,7 +140,8 @@ def quantized(family):
         assert any(tensor.dtype == dtype for tensor in load_file("small.safetensors").values())
         compare(scheme, outputs_of(family, *load(family, "small.safetensors")), plain, most)
         tensorfile("merge", "small.safetensors", *flags, "--scheme", scheme, "-o", "tuned.safetensors")
-        compare(f"{scheme}, merged and quantized again", outputs_of(family, *load(family, "tuned.safetensors")), tuned, 1.5 * most)
+        again = outputs_of(family, *load(family, "tuned.safetensors"))
+        compare(f"{scheme}, merged and quantized again", again, tuned, min(1.5 * most, distance(plain[0], tuned[0]) / 2))
 
 
 run(globals())

@@ -83,12 +83,14 @@ def in_both_directions(family):
     component = "unet" if is_unet else "transformer"
 
     for kind, settings in PEFT_SETTINGS.items():
+        # Flux 2 has no biases.
         if kind == "bias" and family == "flux2":
             continue
         wrapped = with_peft(theirs, settings)
         wrapped.save_pretrained(f"peft-{kind}")
         layers, metadata = layers_and_settings(wrapped)
-        pipeline.save_lora_weights(kind, **{f"{component}_lora_layers": layers, f"{component}_lora_adapter_metadata": metadata})
+        parts = {f"{component}_lora_layers": layers, f"{component}_lora_adapter_metadata": metadata}
+        pipeline.save_lora_weights(kind, **parts)
         wanted = wrapped.merge_and_unload().state_dict()
         for adapter in (f"{kind}/pytorch_lora_weights.safetensors", f"peft-{kind}"):
             check_equal(merge("diffusers", adapter), wanted, f"{adapter} on diffusers' names")

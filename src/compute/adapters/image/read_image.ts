@@ -20,8 +20,8 @@ import {
   respell,
   wholeOf,
 } from "./components.ts";
-import { type ModuleUpdate, sizeOf } from "./modules.ts";
-import { type AdaptedModule, adaptedModulesOf, lostScaleFault } from "./parts.ts";
+import { type AdaptedModule, adaptedModulesOf, lostScaleFault } from "./modules.ts";
+import { type ModuleUpdate, sizeOf } from "./updates.ts";
 
 /** The modules of an adapter that are in one component. */
 interface AdapterPart {
@@ -55,26 +55,27 @@ export async function readImageAdapter(
     return { component, modules, family, isNative: areNative(names, family) };
   });
   const components = baseComponentsOf(base);
-  const homes = homesOf(parts, components, base);
-  if (parts.length > 0 && homes.size === 0) {
+  const hosts = hostsOf(parts, components, base);
+  if (parts.length > 0 && hosts.size === 0) {
     throw new Fault(
       "unsupported-job",
       `the base looks wrong: it has no ${parts.map(({ component }) => component).join(" or ")} with the layers of ` +
         "the adapter. Give the model that the adapter was trained on.",
     );
   }
+  const diffusion = components.find(({ name }) => name === DIFFUSION_MODEL);
   const hasSecond = components.some(({ name }) => name === SECOND_DIFFUSION_MODEL);
   const context = { base, unmatched, owners: new Map<string, AdaptedModule>() };
   return parts.map((part) => {
-    const home = homes.get(part);
-    if (!home) {
-      if (components.some(({ name }) => name === DIFFUSION_MODEL)) checkAbsent(part, context);
+    const host = hosts.get(part);
+    if (!host) {
+      if (diffusion) checkAbsent(part, context);
       return { component: part.component };
     }
-    const note = hasSecond && home.name === DIFFUSION_MODEL
+    const note = hasSecond && host === diffusion
       ? `Left ${SECOND_DIFFUSION_MODEL} as it was. To merge into that, give its folder as the base.`
       : undefined;
-    return { component: home.name ?? part.component, changes: changesIn(home, part, context), note };
+    return { component: host.name ?? part.component, changes: changesIn(host, part, context), note };
   });
 }
 
@@ -98,7 +99,7 @@ function flatNameOf({ name }: AdaptedModule): string {
 }
 
 /** The component that each part is for, unless the base lacks it. */
-function homesOf(
+function hostsOf(
   parts: readonly AdapterPart[],
   components: readonly BaseComponent[],
   base: BaseLayers,
@@ -109,7 +110,7 @@ function homesOf(
     part.modules.some((module) =>
       module.updates.some((update) => placesOf(component, part, module, update).some((at) => fits(update, at, base)))
     );
-  function homeOf(part: AdapterPart): BaseComponent | undefined {
+  function hostOf(part: AdapterPart): BaseComponent | undefined {
     if (part.component === undefined) {
       if (diffusion && fitsIn(diffusion, part)) return diffusion;
       const fitting = components.filter((component) => fitsIn(component, part));
@@ -125,11 +126,11 @@ function homesOf(
     return fitsIn(lone, part) || (part.component === DIFFUSION_MODEL && !lone.isText) ? lone : undefined;
   }
 
-  const homes = new Map(parts.flatMap((part) => {
-    const home = homeOf(part);
-    return home ? [[part, home] as const] : [];
+  const hosts = new Map(parts.flatMap((part) => {
+    const host = hostOf(part);
+    return host ? [[part, host] as const] : [];
   }));
-  const rivals = parts.filter((part) => lone && part.component !== undefined && homes.get(part) === lone);
+  const rivals = parts.filter((part) => lone && part.component !== undefined && hosts.get(part) === lone);
   if (rivals.length > 1) {
     throw new Fault(
       "unsupported-job",
@@ -137,7 +138,7 @@ function homesOf(
         "Give the whole checkpoint or pipeline.",
     );
   }
-  return homes;
+  return hosts;
 }
 
 function ambiguity({ updates: [{ from }] }: AdaptedModule, places: readonly string[]): Fault {
@@ -172,20 +173,20 @@ function fits(update: ModuleUpdate, pieces: readonly LayerPiece[], base: BaseLay
 }
 
 function changesIn(
-  home: BaseComponent,
+  host: BaseComponent,
   part: AdapterPart,
   { base, unmatched, owners }: PlacingContext,
 ): AdapterChange[] {
-  if (part.modules.some(({ lacksScale }) => lacksScale) && !isScaleCustomary(home, part, base)) throw lostScaleFault();
-  unmatched.addBaseNames(home.names());
+  if (part.modules.some(({ lacksScale }) => lacksScale) && !isScaleCustomary(host, part, base)) throw lostScaleFault();
+  unmatched.addBaseNames(host.names());
   const changes: AdapterChange[] = [];
   for (const module of part.modules) {
     for (const update of module.updates) {
       const { parameter, isEmbedding: _, ...change } = update;
-      const places = placesOf(home, part, module, update);
+      const places = placesOf(host, part, module, update);
       if (places.length > 1) throw ambiguity(module, places.map(([{ target }]) => target));
       if (places.length === 0) {
-        unmatched.add(update.from, { wanted: `${module.name}.${parameter}`, ...diagnose(home, part, module) });
+        unmatched.add(update.from, { wanted: `${module.name}.${parameter}`, ...diagnose(host, part, module) });
         continue;
       }
       const [pieces] = places;
@@ -201,10 +202,10 @@ function changesIn(
 }
 
 /** The loaders of image models take factors with no alpha as they are. For any other model, the scale has been lost. */
-function isScaleCustomary(home: BaseComponent, { component }: AdapterPart, base: BaseLayers): boolean {
+function isScaleCustomary(host: BaseComponent, { component }: AdapterPart, base: BaseLayers): boolean {
   if (component !== undefined && component !== DIFFUSION_MODEL) return true;
   if (base.architecture) return false;
-  return home.name !== undefined || (component !== undefined && !home.isText);
+  return host.name !== undefined || (component !== undefined && !host.isText);
 }
 
 function checkFits(update: ModuleUpdate, pieces: readonly LayerPiece[], base: BaseLayers): void {
@@ -218,13 +219,13 @@ function checkFits(update: ModuleUpdate, pieces: readonly LayerPiece[], base: Ba
 }
 
 /** What the families of the two say about a name that has no place. */
-function diagnose(home: BaseComponent, { family }: AdapterPart, module: AdaptedModule): Mismatch {
-  if (family && family !== home.family) {
+function diagnose(host: BaseComponent, { family }: AdapterPart, module: AdaptedModule): Mismatch {
+  if (family && family !== host.family) {
     return { whyWrongBase: `the adapter has the layers of ${family.label}, and the base has not` };
   }
-  if (home.isOfFamily(flatNameOf(module))) {
-    return { whyWrongBase: `only other variants of ${home.family!.label} have that tensor` };
+  if (host.isOfFamily(flatNameOf(module))) {
+    return { whyWrongBase: `only other variants of ${host.family!.label} have that tensor` };
   }
-  const isUntranslated = home.name === DIFFUSION_MODEL && !DIFFUSION_FAMILIES.includes(home.family!);
+  const isUntranslated = host.name === DIFFUSION_MODEL && !DIFFUSION_FAMILIES.includes(host.family!);
   return { isBasePlausible: family !== undefined || isUntranslated };
 }
