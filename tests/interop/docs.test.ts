@@ -49,6 +49,23 @@ async function setUp() {
     }),
     "adapter/adapter_config.json": '{"r": 1, "lora_alpha": 1}',
   });
+  const factorsOf = (module) => ({
+    [`${module}.lora_A.weight`]: wavy(1, 128),
+    [`${module}.lora_B.weight`]: wavy(128, 1),
+  });
+  const ofUnet = "input_blocks.4.1.proj_in";
+  const ofClip = "text_model.encoder.layers.0.mlp.fc1";
+  const ofFlux = "double_blocks.0.img_attn.proj";
+  at.put({
+    "sdxl.safetensors": serialize({
+      [`model.diffusion_model.${ofUnet}.weight`]: wavy(128, 128),
+      [`conditioner.embedders.0.transformer.${ofClip}.weight`]: wavy(128, 128),
+    }),
+    "style.safetensors": serialize({ ...factorsOf(`unet.${ofUnet}`), ...factorsOf(`text_encoder.${ofClip}`) }),
+    "flux-fp8.safetensors": serialize({ [`${ofFlux}.weight`]: wavy(128, 128).to("F8_E4M3") }),
+    "a.safetensors": serialize(factorsOf(ofFlux)),
+    "b.safetensors": serialize(factorsOf(ofFlux)),
+  });
   saveKeys(at("release"), keys);
   await sign(at("signed.safetensors"), open(at("gpt2")), { key: keys.privateKey });
   const { hub } = stack.use(
