@@ -96,6 +96,10 @@ def case(model_type, *, older=False, stacked=False, mxfp4=False, lora=None, quan
             with_older_settings(base)
         if mxfp4:
             with_mxfp4(base, model)
+        # A new model has frequencies of RoPE that were never rounded to BF16.
+        weights = model.state_dict()
+        model = type(model)(model.config).float()
+        model.load_state_dict(weights)
         if quantized:
             tensorfile("quantize", base, "--scheme", quantized, "-o", f"{folder}/quantized/")
             base = f"{folder}/quantized"
@@ -162,8 +166,8 @@ CASES = {
     "mistral3": case("mistral3"),
     "idefics3": case("idefics3"),
     "qwen2_5_vl": case("qwen2_5_vl", **SECTIONS),
-    "qwen3_vl": case("qwen3_vl", **SECTIONS),
-    "qwen3_vl_moe": case("qwen3_vl_moe", **SECTIONS),
+    "qwen3_vl": case("qwen3_vl", num_hidden_layers=4, **SECTIONS),
+    "qwen3_vl_moe": case("qwen3_vl_moe", num_hidden_layers=4, **SECTIONS),
 }
 
 faults = []
