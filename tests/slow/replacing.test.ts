@@ -12,6 +12,7 @@ import { generateKeys, signDetached, verifyFiles } from "../../src/integrity/mod
 import { saveModel } from "../../src/ops/mod.ts";
 import { serveHub } from "../hub.ts";
 import { llama } from "../small_models.ts";
+import { languageFolder } from "../language_models.ts";
 import {
   assertSameTensors,
   CLI,
@@ -104,6 +105,34 @@ test(
         assert.deepEqual([...outcomes].sort(), [1, 2]);
       }
     }
+  },
+);
+
+test(
+  "killed at any step, the parts of two GGUF models are never there together",
+  WITH_CC,
+  () => {
+    using at = workplace();
+    buildTrip(at);
+    at.put(languageFolder("m"));
+    const line = (scheme, folder) => `convert m --scheme ${scheme} --max-shard-size 20KB -o ${folder}/m.gguf --force`;
+    at.cli(line("F16", "old"));
+    at.cli(line("BF16", "new"));
+    const [old, whole] = [filesOf(at("old")), filesOf(at("new"))];
+    const seen = new Set();
+    for (let step = 1;; step++) {
+      copyFolder(at("old"), at("set"));
+      const command = [...tripping(at, step, "kill"), ...CLI, ...line("BF16", "set").split(" ")];
+      if (!run(command, { cwd: at() }).stderr.includes("tripped")) break;
+      const files = Object.entries(filesOf(at("set")));
+      assert(
+        [old, whole].some((model) => files.every(([name, bytes]) => model[name] === bytes)),
+        `a mix after step ${step}`,
+      );
+      finishCommit(at("set"));
+      seen.add([old, whole].findIndex((model) => isSame(filesOf(at("set")), model)));
+    }
+    assert.deepEqual([Object.keys(whole).length, ...[...seen].sort()], [2, 0, 1]);
   },
 );
 
