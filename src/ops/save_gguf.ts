@@ -50,7 +50,7 @@ const SAVE_GGUF_OPTIONS: Known<SaveGgufOptions> = { ...JOB_OPTIONS, scheme: true
  * ```ts
  * import { open } from "@tensorfile/tensorfile";
  *
- * await saveGguf("smol.gguf", open("smol"), { scheme: "Q4_K_M" });
+ * await saveGguf("llama.gguf", open("llama"), { scheme: "Q4_K_M" });
  * ```
  */
 export async function saveGguf(target: Target, model: ModelSource, options: SaveGgufOptions): Promise<SavedGguf> {

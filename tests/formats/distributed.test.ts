@@ -171,7 +171,7 @@ test("GGUF gives typed metadata and its plain tensors, and names its blocks", as
   assert.match(listing, /2 tensors, 70 parameters[^]*q +Q8_0 +\[2, 32\][^]*llama\.cpp/);
   assert(!listing.includes("\x1b"));
   assert.throws(() => open(at("m.gguf")), { code: "not-safetensors" });
-  assert.match(at.cli("convert m.gguf --skip-unsupported -o out.gguf", 1), /only safetensors is written/);
+  assert.match(at.cli("extract m.gguf --skip-unsupported -i * -o out.gguf", 1), /only safetensors is written/);
 });
 
 test("any part of a split GGUF model stands for all, and a missing one is named", () => {

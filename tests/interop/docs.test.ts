@@ -9,6 +9,7 @@ import { generateKeys, saveKeys, sign } from "../../src/integrity/mod.ts";
 import { checkpoint, dict, tensor } from "../checkpoints.ts";
 import { zeroFiles } from "../distributed.ts";
 import { serveHub } from "../hub.ts";
+import { languageFolder, llamaConfig, llamaTensors } from "../language_models.ts";
 import { CLI, counting, f32, IS_DENO, ROOT, run, runAsync, workplace } from "../support.ts";
 import { buildStandIn } from "./support.ts";
 
@@ -39,13 +40,13 @@ async function setUp() {
     Object.fromEntries(Object.entries(zeroFiles(3)).map(([name, content]) => [`checkpoint-500/${name}`, content])),
   );
   const layer = "model.layers.0.mlp.up_proj";
+  const size = { width: 128 };
   const wavy = (rows, columns) => f32([rows, columns], Array.from({ length: rows * columns }, (_, i) => Math.sin(i)));
   at.put({
-    "llama/model.safetensors": serialize({ [`${layer}.weight`]: wavy(4, 128) }),
-    "llama/config.json": "{}",
+    ...languageFolder("llama", llamaTensors(size), llamaConfig(size)),
     "adapter/adapter_model.safetensors": serialize({
       [`${layer}.lora_A.weight`]: wavy(1, 128),
-      [`${layer}.lora_B.weight`]: wavy(4, 1),
+      [`${layer}.lora_B.weight`]: wavy(128, 1),
     }),
     "adapter/adapter_config.json": '{"r": 1, "lora_alpha": 1}',
   });
@@ -58,6 +59,10 @@ async function setUp() {
   const ofFlux = "double_blocks.0.img_attn.proj";
   at.put({
     "sdxl.safetensors": serialize({
+      [`model.diffusion_model.${ofUnet}.weight`]: wavy(128, 128),
+      [`conditioner.embedders.0.transformer.${ofClip}.weight`]: wavy(128, 128),
+    }),
+    "other.safetensors": serialize({
       [`model.diffusion_model.${ofUnet}.weight`]: wavy(128, 128),
       [`conditioner.embedders.0.transformer.${ofClip}.weight`]: wavy(128, 128),
     }),

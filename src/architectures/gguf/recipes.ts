@@ -1,7 +1,13 @@
 // Which type llama.cpp gives each tensor under a scheme, when it quantizes with no calibration.
 
+/** A choice of types for the tensors of a GGUF file. */
+export type GgufScheme = "BF16" | "F16" | "Q8_0" | "Q6_K" | "Q5_K_M" | "Q4_K_M" | "Q4_0";
+
+/** The types that a scheme can choose. */
+export type RecipeType = "BF16" | "F16" | "Q8_0" | "Q6_K" | "Q5_K" | "Q4_K" | "Q5_1" | "Q5_0" | "Q4_0";
+
 /** For each scheme: the type of most tensors, and its `general.file_type`. */
-export const GGUF_SCHEMES = {
+export const GGUF_SCHEMES: Readonly<Record<GgufScheme, { readonly type: RecipeType; readonly fileType: number }>> = {
   BF16: { type: "BF16", fileType: 32 },
   F16: { type: "F16", fileType: 1 },
   Q8_0: { type: "Q8_0", fileType: 7 },
@@ -9,13 +15,7 @@ export const GGUF_SCHEMES = {
   Q5_K_M: { type: "Q5_K", fileType: 17 },
   Q4_K_M: { type: "Q4_K", fileType: 15 },
   Q4_0: { type: "Q4_0", fileType: 2 },
-} as const;
-
-/** A choice of types for the tensors of a GGUF file. */
-export type GgufScheme = keyof typeof GGUF_SCHEMES;
-
-/** The types that a scheme can choose. */
-export type RecipeType = typeof GGUF_SCHEMES[GgufScheme]["type"] | "Q5_0" | "Q5_1";
+};
 
 /** What the choice depends on, apart from the tensor. */
 export interface RecipeModel {

@@ -17,7 +17,7 @@ export const GGUF_MAGIC = "GGUF";
 
 /** What the user of a copy in another format should know. */
 export const GGUF_NAMES_NOTE =
-  "The names are llama.cpp's own, and so is the order of some rows. Other loaders expect others.";
+  "In a language model, the names are llama.cpp's own, and so is the order of some rows. Other loaders expect others.";
 /** What the data of each tensor is aligned to, unless a file says otherwise. */
 export const DEFAULT_ALIGNMENT = 32;
 /** Keys that describe the GGUF file itself, and would be untrue of a copy in another format. */
