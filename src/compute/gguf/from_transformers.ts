@@ -16,12 +16,12 @@ import { MODULES_NAME } from "../../write/folder/companions.ts";
 import { REPLACED_BY_ADAPTER } from "../adapters/adapter_folder.ts";
 import { decodedInputOf } from "../derive.ts";
 import { exactValuesOf } from "../quantize/tensors.ts";
-import { type TokenizerSource, tokenizerValuesOf } from "./tokenizer/mod.ts";
 import { architectureKeysOf, samplingKeysOf } from "./keys.ts";
 import type { GgufPlan } from "./plan.ts";
 import { ropeOf } from "./rope.ts";
 import { languageModelOf } from "./settings.ts";
 import { TensorMapper } from "./tensors.ts";
+import { type TokenizerSource, tokenizerValuesOf } from "./tokenizer/mod.ts";
 
 const GENERATION_CONFIG = "generation_config.json";
 
@@ -51,19 +51,21 @@ export async function planFromTransformers(
     );
   }
   const { architecture } = language.family;
-  const rope = ropeOf(language);
   const input = decodedInputOf(model);
-  const mapper = new TensorMapper(language, exactValuesOf(input), await architectureOf(config));
+  const modelType = await architectureOf(config);
+  const mapper = new TensorMapper(language, exactValuesOf(input), modelType);
   const { vocabularySize } = mapper;
+  // The tensors come first, since their shapes bound the sizes that the configuration gives.
+  const tensors = mapper.mapAll({ isTied: statedTie(config) ?? modelType?.row.isTiedByDefault ?? false });
+  const others = mapper.leftOver();
+  const rope = ropeOf(language);
+  const { keys, notes } = architectureKeysOf(language, vocabularySize);
   const tokenizer = await tokenizerValuesOf(tokenizerSourceOf(home), {
     architecture,
     config: language.settings,
     vocabularySize,
   });
-  const tensors = mapper.mapAll({ isTied: statedTie(config) ?? true });
-  const others = mapper.leftOver();
 
-  const { keys, notes } = architectureKeysOf(language, vocabularySize);
   if (language.isPart) {
     const leftOut = others.length > 0
       ? ` Left out ${counted(others.length, "tensor")} of its other parts, such as ${quote(others[0])}.`
