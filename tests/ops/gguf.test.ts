@@ -5,6 +5,7 @@ import { test } from "node:test";
 import { open, Tensor } from "../../mod.ts";
 import { recipeTypeOf } from "../../src/architectures/gguf/recipes.ts";
 import { mergeAdapters, openModel, saveGguf } from "../../src/ops/mod.ts";
+import { checkpoint, dict, raw, tensor } from "../checkpoints.ts";
 import { languageFolder, llamaConfig, llamaTensors } from "../language_models.ts";
 import { adapterFiles, wavy } from "../small_models.ts";
 import { f32, valuesOf, workplace } from "../support.ts";
@@ -24,7 +25,7 @@ async function contentsOf(path) {
   return {
     keys: Object.fromEntries(Object.entries(model.summary.gguf).map(([key, { value }]) => [key, value])),
     types: Object.fromEntries(model.keys().map((name) => [name, types.get(name) ?? model.info(name).dtype])),
-    tensors: Object.fromEntries(Array.from(model, ([name, tensor]) => [name, valuesOf(tensor)])),
+    tensors: Object.fromEntries(Array.from(model, ([name, values]) => [name, valuesOf(values)])),
   };
 }
 
@@ -159,7 +160,7 @@ test("gpt-oss keeps its MXFP4 experts, also under an adapter for other layers", 
 });
 
 test("a vision-language model gives its language model, and says so", async () => {
-  const tensors = Object.entries(llamaTensors()).map(([name, tensor]) => [`language_model.${name}`, tensor]);
+  const tensors = Object.entries(llamaTensors()).map(([name, values]) => [`language_model.${name}`, values]);
   const tower = { "vision_tower.encoder.layers.0.self_attn.q_proj.weight": wavy([4, 4]) };
   const result = await written({ ...tower, ...Object.fromEntries(tensors) }, {
     model_type: "llava",
@@ -229,6 +230,20 @@ test("parts hold the same model, and replace all of an earlier one", async () =>
     assert.deepEqual(readdirSync(at("out")).sort(), names);
     assert.deepEqual(await contentsOf(at("out", names[0])), whole);
   }
+});
+
+test("a checkpoint's tied output layer is written once", async () => {
+  using at = workplace();
+  const tensors = llamaTensors();
+  const named = Object.entries({ ...tensors, "lm_head.weight": tensors["model.embed_tokens.weight"] });
+  const stateDict = named.map((
+    [name, { shape }],
+  ) => [name, tensor(shape, shape.length > 1 ? [shape[1], 1] : [1])]);
+  const { "m/model.safetensors": _, ...files } = languageFolder("m");
+  const data = { "data/0": raw(tensors["model.embed_tokens.weight"].data) };
+  at.put({ ...files, "m/pytorch_model.bin": checkpoint(dict(Object.fromEntries(stateDict)), data) });
+  at.cli("convert m --scheme F16 -o m.gguf");
+  assert.deepEqual((await contentsOf(at("m.gguf"))).tensors, (await written(tensors)).tensors);
 });
 
 test("a stream gets the same model as a file", async () => {

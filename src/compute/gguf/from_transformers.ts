@@ -13,6 +13,7 @@ import { homeOf, textIn } from "../../open/home/home.ts";
 import { CONFIG_NAME } from "../../quantized/settings.ts";
 import { literalOf } from "../../tensor/view.ts";
 import { MODULES_NAME } from "../../write/folder/companions.ts";
+import { findTiedHead } from "../../write/folder/ties.ts";
 import { REPLACED_BY_ADAPTER } from "../adapters/adapter_folder.ts";
 import { decodedInputOf } from "../derive.ts";
 import { exactValuesOf } from "../quantize/tensors.ts";
@@ -53,10 +54,15 @@ export async function planFromTransformers(
   const { architecture } = language.family;
   const input = decodedInputOf(model);
   const modelType = await architectureOf(config);
-  const mapper = new TensorMapper(language, exactValuesOf(input), modelType);
+  const isTied = statedTie(config) ?? modelType?.row.isTiedByDefault ?? false;
+  const values = exactValuesOf(input);
+  // A state dict has a tied output layer under both its names, and a saved model would not.
+  const repeated = isTied && catalog.files.isCheckpoint ? await findTiedHead(input.source, signal) : undefined;
+  if (repeated) values.delete(repeated.head);
+  const mapper = new TensorMapper(language, values, modelType);
   const { vocabularySize } = mapper;
   // The tensors come first, since their shapes bound the sizes that the configuration gives.
-  const tensors = mapper.mapAll({ isTied: statedTie(config) ?? modelType?.row.isTiedByDefault ?? false });
+  const tensors = mapper.mapAll({ isTied });
   const others = mapper.leftOver();
   const rope = ropeOf(language);
   const { keys, notes } = architectureKeysOf(language, vocabularySize);
