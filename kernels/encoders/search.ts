@@ -23,8 +23,15 @@ export const STATE_BYTES: usize = PAIRS + 512;
 const LARGEST_INTEGER: f32 = 32767;
 /** The sums of a group fit their lanes with weights up to this. */
 const LARGEST_WEIGHT: f32 = 63;
-/** A narrower group is taken to be this wide. Its values are far below the least step that a block can have. */
-const LEAST_EXTENT: f32 = 1e-15;
+/** A smaller group is taken to be this large. That is far below the least step that a block can have. */
+const LEAST_EXTENT: f32 = 1e-12;
+/** A group is taken to be at least this share of its largest magnitude wide, which bounds the integer for zero. */
+const LEAST_SHARE: f32 = 1 / 1024.0;
+
+/** The grids that are tried for a group. Twice as many lower the error by another 0.3%. */
+const TRIALS: f32 = 12;
+/** In codes. */
+const REACH: f32 = 0.8;
 
 // The sums of the last trial, over the weight times: the code, its square, and the code times the integer.
 let codeSums = f32x4.splat(0);
@@ -60,7 +67,7 @@ export function prepare(state: usize, from: usize, count: usize, hasMinimum: boo
   const largest = f32x4.pmax(leastExtent, f32x4.pmax(f32x4.neg(least), greatest));
   const origins = hasMinimum ? least : zero;
   const extents = hasMinimum
-    ? f32x4.pmax(leastExtent, f32x4.sub(greatest, least))
+    ? f32x4.pmax(f32x4.mul(largest, f32x4.splat(LEAST_SHARE)), f32x4.sub(greatest, least))
     : v128.bitselect(f32x4.neg(largest), largest, f32x4.eq(greatest, largest));
   const factors = f32x4.div(f32x4.splat(LARGEST_INTEGER), extents);
   const typical = f32x4.pmax(leastExtent, f32x4.sqrt(f32x4.div(squares, f32x4.splat(count as f32))));
@@ -164,13 +171,20 @@ export function searchWithMinima(state: usize, top: u32): void {
   let bestGains = zero;
   let bestSteps = zero;
   let bestBases = zero;
-  for (let i = 0; i < NA; i++) {
-    const stretch: f32 = i == 0 ? 0 : A0 + (((i - 1) / NS) as f32) * DA;
-    const shift: f32 = i == 0 ? 0 : (((i - 1) % NS) as f32 - ((NS - 1) as f32) / 2) * DS;
-    trial(state, 32, f32x4.splat(top as f32 + stretch), f32x4.splat(shift - stretch / 2), zero, highest);
-    const spread = f32x4.sub(f32x4.mul(weightSums, squareSums), f32x4.mul(codeSums, codeSums));
+  // The first trial puts the extremes on the first and the last code. The others move each of them by up to `REACH`, in
+  // pairs that are spread evenly by the golden ratio. The best grids are a little wider than the values, on average.
+  const inset = (top as f32) / 75;
+  for (let i: f32 = 0; i < TRIALS; i++) {
+    const turn = i * 0.618034;
+    const start: f32 = i == 0 ? 0 : inset + REACH * ((2 * i - 1) / (TRIALS - 1) - 1);
+    const end: f32 = (top as f32) + (i == 0 ? 0 : REACH * (2 * (turn - floor(turn)) - 1) - inset);
+    trial(state, 32, f32x4.splat(end - start), f32x4.splat(start), zero, highest);
+    const moment = f32x4.mul(weightSums, squareSums);
+    const spread = f32x4.sub(moment, f32x4.mul(codeSums, codeSums));
     const shared = f32x4.sub(f32x4.mul(weightSums, productSums), f32x4.mul(integerSums, codeSums));
-    let steps = f32x4.pmax(zero, f32x4.div(shared, f32x4.pmax(f32x4.splat(1), spread)));
+    // If all codes are equal, the spread is only what rounding has left of it.
+    const isSpread = f32x4.gt(spread, f32x4.mul(moment, f32x4.splat(1e-6)));
+    let steps = v128.and(f32x4.pmax(zero, f32x4.div(shared, spread)), isSpread);
     let bases = basesFor(state, steps);
     const isAboveZero = f32x4.gt(bases, highestBases);
     if (v128.any_true(isAboveZero)) {
@@ -190,15 +204,6 @@ export function searchWithMinima(state: usize, top: u32): void {
   v128.store(state, v128.and(minima, f32x4.gt(minima, units)), MINIMA);
 }
 
-const NS = 3;
-const NA = 1 + 15;
-const A0: f32 = -0.8;
-const DA: f32 = 0.4;
-const DS: f32 = 0.25;
-const NB = 12;
-const B0: f32 = 32.4;
-const DB: f32 = 0.4;
-
 /** Finds the scale of each group of 16, for codes from -32 to 31. */
 export function searchScales(state: usize): void {
   const zero = splat32(0);
@@ -206,8 +211,8 @@ export function searchScales(state: usize): void {
   const highest = splat16(31);
   let bestGains = zero;
   let bestSteps = zero;
-  for (let i = 0; i < NB; i++) {
-    trial(state, 16, f32x4.splat(i == 0 ? 32 : B0 - ((i - 1) as f32) * DB), zero, lowest, highest);
+  for (let i: f32 = 0; i < TRIALS; i++) {
+    trial(state, 16, f32x4.splat(i == 0 ? 32 : 33.3 - i * 0.47), zero, lowest, highest);
     const steps = f32x4.div(productSums, f32x4.pmax(f32x4.splat(1), squareSums));
     const gains = f32x4.mul(steps, productSums);
     const isBetter = beats(gains, bestGains);
