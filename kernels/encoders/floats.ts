@@ -2,7 +2,7 @@
 import { splat32 } from "../constants";
 import { f32ToBf16, f32ToF16, f64ToF32 } from "../encode";
 import { field, firstPairs, lastPairs } from "../lanes";
-import { reaches } from "./vectors";
+import { F32_INFINITY, reaches } from "./vectors";
 
 /** A unit is 64 bytes of floats, which are copied. `exponents` has the bits of the exponents in a word. Refuses what is not finite. */
 export function keepFiniteFloats(to: usize, units: usize, exponents: u32, from: usize): bool {
@@ -24,7 +24,7 @@ export function encodeFloats(to: usize, units: usize, isFromF64: bool, isToF16: 
   const count = units * 32;
   // Rounding to odd, here in place, keeps the second rounding from adding an error.
   if (isFromF64 && f64ToF32(from, from, count, false, true)) return true;
-  if (reaches(from, count * 4, 0x7f800000)) return true;
+  if (reaches(from, count * 4, F32_INFINITY)) return true;
   return isToF16 ? f32ToF16(from, to, count, false) : f32ToBf16(from, to, count, false);
 }
 

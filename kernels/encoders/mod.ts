@@ -4,4 +4,6 @@
 // They serve `apply` nodes, as ../mod.ts describes.
 export { encodeFloats, keepFiniteFloats, repackMxfp4 } from "./floats";
 export { encodeSixBits, encodeWithMinima } from "./k_quants";
+export { nvfp4Codes, nvfp4Scales } from "./nvfp4";
+export { columnMaxima, groupMaxima, quantizeCodes, quantizeScales } from "./quantize";
 export { encodeBytes, encodeNibbles } from "./small_blocks";

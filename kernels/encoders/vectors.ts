@@ -1,5 +1,7 @@
 // Small steps that the encoders share.
 
+export const F32_INFINITY: u32 = 0x7f800000;
+
 /** Adding 1.5 * 2^23 rounds to a whole number, which the low bits then hold. */
 export const MAGIC: u32 = 0x4b400000;
 
@@ -23,13 +25,13 @@ export function inverses(values: v128): v128 {
   return v128.and(quotients, f32x4.lt(f32x4.abs(quotients), f32x4.splat(Infinity)));
 }
 
-/** Copies four groups of `groupBytes` each, so that vector i at `to` holds value i of every group. */
-export function transposeGroups(to: usize, from: usize, groupBytes: usize): void {
+/** Copies four groups of `groupBytes` that start `strideBytes` apart, so that vector i at `to` has value i of each. */
+export function transposeGroups(to: usize, from: usize, groupBytes: usize, strideBytes: usize): void {
   for (const end = from + groupBytes; from < end; from += 16) {
     const a = v128.load(from);
-    const b = v128.load(from + groupBytes);
-    const c = v128.load(from + 2 * groupBytes);
-    const d = v128.load(from + 3 * groupBytes);
+    const b = v128.load(from + strideBytes);
+    const c = v128.load(from + 2 * strideBytes);
+    const d = v128.load(from + 3 * strideBytes);
     const firstOfAb = v128.shuffle<u32>(a, b, 0, 4, 1, 5);
     const firstOfCd = v128.shuffle<u32>(c, d, 0, 4, 1, 5);
     const lastOfAb = v128.shuffle<u32>(a, b, 2, 6, 3, 7);

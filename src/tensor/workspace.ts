@@ -24,6 +24,8 @@ export type UnitKernel =
   | "columnMaxima"
   | "quantizeScales"
   | "quantizeCodes"
+  | "nvfp4Scales"
+  | "nvfp4Codes"
   | "weightedSum"
   | "lowRank"
   | "addLowRank"

@@ -37,7 +37,7 @@ export function mxfp4Behind(values: Unresolved, outputs: SliceSpec): PlannedTens
   forEachStored(part, (stored) => members.add(stored));
   const scales = members.values().find((stored) => stored !== codes)!;
   const taken = (tensor: Unresolved): Unresolved => sliceOf(tensor, regionOfSpecs(tensor.shape, [null, outputs]));
-  return { type: "MXFP4", data: repackedMxfp4(taken(codes), taken(scales)) };
+  return { type: "MXFP4", data: repackedMxfp4(taken(codes), taken(scales), scales.name) };
 }
 
 /** For a tensor of a GGUF file that is decoded as it is read: its blocks. */

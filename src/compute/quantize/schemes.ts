@@ -15,7 +15,7 @@ export type SchemeName =
 
 /** One scheme. */
 export interface SchemePreset {
-  /** As kernels/quantize.ts numbers them. */
+  /** As kernels/encoders/quantize.ts numbers them. */
   readonly encoding: number;
   /** The dtype that the codes are stored in, and how many one element holds. */
   readonly codes: readonly [Dtype, number];

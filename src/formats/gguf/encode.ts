@@ -86,7 +86,7 @@ function asBlocks<L extends Leaf>(values: Expression<L>, type: BlockType, name: 
 export function repackedMxfp4<L extends Leaf>(
   blocks: Expression<L>,
   scales: Expression<L>,
-  name = "MXFP4",
+  name: string,
 ): Expression<L> {
   return applied("repackMxfp4", [[blocks, 16], [scales, 1]], {
     library: ENCODERS,

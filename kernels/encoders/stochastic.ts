@@ -1,5 +1,5 @@
 // Stochastic rounding: a value goes to either neighbouring code, with the odds that make its mean exact.
-import { splat32 } from "./constants";
+import { splat32 } from "../constants";
 
 /** Spreads the bits of each lane over all of it. */
 function hashed(bits: v128, first: v128, second: v128): v128 {

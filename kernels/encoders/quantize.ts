@@ -1,17 +1,16 @@
 // Rounding to codes, with one scale for each group of a row.
-import { splat16, splat32 } from "./constants";
-import { f32ToFp8 } from "./encode";
+import { splat16, splat32 } from "../constants";
+import { f32ToFp8 } from "../encode";
 import { roundStochastically } from "./stochastic";
+import { F32_INFINITY, MAGIC, narrowed, whole } from "./vectors";
 
-/** The encodings, as src/compute/quantize/schemes.ts numbers them. */
+/** The encodings, as src/compute/quantize/schemes.ts numbers them. nvfp4.ts has the kernels for 3. */
 const FP8 = 0;
 const INT8 = 1;
 const INT4 = 2;
-const NVFP4 = 3;
 const MXFP4 = 4;
 /** INT8 that leaves out -128, as ComfyUI's does. */
 const BALANCED_INT8 = 5;
-const F32_INFINITY: u32 = 0x7f800000;
 
 /** The bits of the largest magnitude. Those of a NaN are above an infinity's. */
 function largestIn(from: usize, end: usize, mask: v128): u32 {
@@ -66,24 +65,14 @@ function rounded(value: f32, shift: u32, leastNormal: f32): f32 {
 function limitOf(encoding: u32): f32 {
   if (encoding == FP8) return 448;
   if (encoding == INT8) return 127.5;
-  if (encoding == BALANCED_INT8) return 127;
-  return encoding == INT4 ? 7.5 : 6;
-}
-
-/** What values are divided by, for a scale as `scaleOf` gives it. */
-function divisorOf(scale: f32, encoding: u32, tensorScale: f32): f32 {
-  if (encoding == MXFP4) return reinterpret<f32>((scale as u32) << 23);
-  return encoding == NVFP4 ? scale / tensorScale : scale;
+  return encoding == INT4 ? 7.5 : 127;
 }
 
 /** The scale as it is stored, which is never zero. For MXFP4 it is the byte of the exponent. */
-function scaleOf(largest: u32, encoding: u32, shift: u32, leastNormal: f32, tensorScale: f32): f32 {
+function scaleOf(largest: u32, encoding: u32, shift: u32, leastNormal: f32): f32 {
   // A significand of 1.75 or more counts as the next power of two.
   if (encoding == MXFP4) return max(1, ((largest + 0x200000) >> 23) as i32 - 2) as f32;
-  const value = reinterpret<f32>(largest);
-  const limit = limitOf(encoding);
-  const exact = encoding == NVFP4 ? value / limit * tensorScale : value / limit;
-  const scale = rounded(encoding == NVFP4 && exact > 448 ? 448 : exact, shift, leastNormal);
+  const scale = rounded(reinterpret<f32>(largest) / limitOf(encoding), shift, leastNormal);
   return scale > 0 ? scale : leastNormal;
 }
 
@@ -121,7 +110,6 @@ export function quantizeScales(
   encoding: u32,
   shift: u32,
   leastNormal: f32,
-  tensorScale: f32,
   isStochastic: bool,
   from: usize,
 ): bool {
@@ -132,7 +120,7 @@ export function quantizeScales(
     }
   }
   for (const end = to + units * ((columns + group - 1) / group) * 4; to < end; to += 4) {
-    store<f32>(to, scaleOf(load<u32>(to), encoding, shift, leastNormal, tensorScale));
+    store<f32>(to, scaleOf(load<u32>(to), encoding, shift, leastNormal));
   }
   return false;
 }
@@ -146,7 +134,6 @@ export function quantizeCodes(
   encoding: u32,
   shift: u32,
   leastNormal: f32,
-  tensorScale: f32,
   isStochastic: bool,
   from: usize,
   scales: usize,
@@ -163,8 +150,8 @@ export function quantizeCodes(
       const largest: u32 = scales ? 0 : largestIn(at, end, mask);
       if (largest >= F32_INFINITY) return true;
       const reach = isStochastic && isInteger ? integerReach(at, end, encoding) : largest;
-      const scale = scales ? load<f32>(scales + index) : scaleOf(reach, encoding, shift, leastNormal, tensorScale);
-      const divisor = divisorOf(scale, encoding, tensorScale);
+      const scale = scales ? load<f32>(scales + index) : scaleOf(reach, encoding, shift, leastNormal);
+      const divisor = encoding == MXFP4 ? reinterpret<f32>((scale as u32) << 23) : scale;
       const divisors = f32x4.splat(divisor);
       for (; at + 64 <= end; at += 64) {
         v128.store(at, f32x4.div(v128.load(at), divisors));
@@ -193,18 +180,13 @@ export function quantizeCodes(
   return false;
 }
 
-/** Adding 1.5 * 2^23 rounds to a whole number, which the low bits then hold. */
-const MAGIC: u32 = 0x4b400000;
-
-function whole(values: v128, magic: v128): v128 {
-  return i32x4.sub(f32x4.add(values, magic), magic);
-}
-
 /** Sixteen values as signed bytes, saturated. */
 function integersAt(from: usize, magic: v128): v128 {
-  return i8x16.narrow_i16x8_s(
-    i16x8.narrow_i32x4_s(whole(v128.load(from), magic), whole(v128.load(from, 16), magic)),
-    i16x8.narrow_i32x4_s(whole(v128.load(from, 32), magic), whole(v128.load(from, 48), magic)),
+  return narrowed(
+    whole(v128.load(from), magic),
+    whole(v128.load(from, 16), magic),
+    whole(v128.load(from, 32), magic),
+    whole(v128.load(from, 48), magic),
   );
 }
 
@@ -216,7 +198,8 @@ function floatCode(values: v128, mask: v128, two: v128, half: v128, magic: v128)
   return whole(f32x4.pmin(f32x4.pmin(f32x4.add(magnitude, magnitude), middle), upper), magic);
 }
 
-function packNibbles(from: usize, to: usize, count: usize, isInteger: bool): void {
+/** Rounds to INT4 or E2M1, two codes to a byte. */
+export function packNibbles(from: usize, to: usize, count: usize, isInteger: bool): void {
   const magic = splat32(MAGIC);
   const mask = splat32(0x7fffffff);
   const two = splat32(0x40000000);
@@ -233,11 +216,13 @@ function packNibbles(from: usize, to: usize, count: usize, isInteger: bool): voi
       const b = v128.load(from, 16);
       const c = v128.load(from, 32);
       const d = v128.load(from, 48);
-      const magnitudes = i8x16.narrow_i16x8_s(
-        i16x8.narrow_i32x4_s(floatCode(a, mask, two, half, magic), floatCode(b, mask, two, half, magic)),
-        i16x8.narrow_i32x4_s(floatCode(c, mask, two, half, magic), floatCode(d, mask, two, half, magic)),
+      const magnitudes = narrowed(
+        floatCode(a, mask, two, half, magic),
+        floatCode(b, mask, two, half, magic),
+        floatCode(c, mask, two, half, magic),
+        floatCode(d, mask, two, half, magic),
       );
-      const signs = i8x16.lt_s(i8x16.narrow_i16x8_s(i16x8.narrow_i32x4_s(a, b), i16x8.narrow_i32x4_s(c, d)), zero);
+      const signs = i8x16.lt_s(narrowed(a, b, c, d), zero);
       codes = v128.or(i8x16.min_s(magnitudes, seven), v128.and(signs, eight));
     }
     const pairs = v128.and(v128.or(codes, i16x8.shr_u(codes, 4)), lowByte);
