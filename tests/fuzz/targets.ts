@@ -5,6 +5,12 @@ import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { deserialize, serialize } from "../../mod.ts";
 import { openCheckpoint } from "../../src/convert.ts";
+import { isByteLevel, markPipelineOf, preTokenizerOf } from "../../src/compute/gguf/tokenizer/pipeline.ts";
+import { addedTokensOf } from "../../src/compute/gguf/tokenizer/added_tokens.ts";
+import { scoreByMerges } from "../../src/compute/gguf/tokenizer/merges.ts";
+import { parseSentencePiece } from "../../src/compute/gguf/tokenizer/sentencepiece.ts";
+import { framingOf } from "../../src/compute/gguf/tokenizer/special_tokens.ts";
+import { parseTokenizerJson } from "../../src/compute/gguf/tokenizer/tokenizer_json.ts";
 import { editConfig } from "../../src/write/folder/config_edit.ts";
 import { explain } from "../../src/format/errors.ts";
 import { parseIndex } from "../../src/format/shard_index.ts";
@@ -16,6 +22,7 @@ import * as make from "../checkpoints.ts";
 import * as ranks from "../distributed.ts";
 import * as onnx from "../onnx.ts";
 import { f32, rawFile, ROOT } from "../support.ts";
+import * as tokenizers from "../tokenizers.ts";
 import { mutate } from "./mutate.ts";
 
 const bytesOf = (text) => Buffer.from(text, "latin1");
@@ -265,6 +272,33 @@ function checkBundle(random) {
   decodeBundle(bytesOf(JSON.stringify(bundle)), bundlePublicKey);
 }
 
+const SENTENCEPIECES = [[
+  tokenizers.piece("<unk>", 0, 2),
+  tokenizers.piece("▁a", -1),
+  tokenizers.piece("b", -2, 1),
+  tokenizers.piece("c".repeat(130), -3, 4),
+  tokenizers.BPE_TRAINER,
+  onnx.bytes(3, onnx.bytes(1, "identity"), onnx.number(3, 0)),
+].join("")];
+const TOKENIZER_JSONS = [
+  tokenizers.byteLevelJson(),
+  tokenizers.markJson({}, { vocab: { "▁": 3, a: 4, "▁a": 5, "\n\u0001": 6 }, merges: ["▁ a"] }),
+].map((json) => textOf(Buffer.from(JSON.stringify(json))));
+
+function checkSentencePiece(random) {
+  const { vocabulary } = parseSentencePiece(bytesOf(mutate(random, SENTENCEPIECES, ONNX_WORDS)), 3 + random(3));
+  vocabulary.pad();
+  vocabulary.encodeTexts();
+}
+
+function checkTokenizerJson(random) {
+  const json = parseTokenizerJson(bytesOf(mutate(random, TOKENIZER_JSONS, JSON_WORDS)), 8);
+  addedTokensOf({ json, config: new Map(), listed: new Map() }, []);
+  framingOf(json, new Map());
+  if (isByteLevel(json)) preTokenizerOf(json);
+  else scoreByMerges(json, markPipelineOf(json));
+}
+
 /** For a parser whose caller turns its faults into errors. */
 const inner = (run) => (random) => {
   try {
@@ -305,6 +339,8 @@ export const TARGETS = {
   config: inner((random) =>
     editConfig(bytesOf(mutate(random, CONFIGS, JSON_WORDS)), { dtype: "BF16", isDequantized: true })
   ),
+  sentencepiece: inner(checkSentencePiece),
+  "tokenizer-json": inner(checkTokenizerJson),
   seal: checkSealed,
   bundle: inner(checkBundle),
 };

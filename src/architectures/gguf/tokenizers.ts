@@ -107,3 +107,14 @@ export const KNOWN_END_TOKENS: readonly string[] = [
   "<EOT>",
   "<｜end▁of▁sentence｜>",
 ];
+
+/** GGUF has no key for tokens that take the white space after them. llama.cpp goes by `general.name` instead. */
+export const STRIPPING_BY_NAME = {
+  /** With this in the name, each added token takes it. The groups are what remains of a name that must not match. */
+  pattern: /(phi)-?(3)/gi as RegExp,
+  name: "Phi-3",
+  /** These take none. */
+  exceptions: ["<unk>", "<s>", "<|endoftext|>"] as readonly string[],
+  /** Under such a name, a file does not load without this token and the exceptions. */
+  required: "</s>",
+};

@@ -70,6 +70,7 @@ export async function planFromTransformers(
     architecture,
     config: language.settings,
     vocabularySize,
+    name,
   });
 
   if (language.isPart) {
@@ -88,7 +89,7 @@ export async function planFromTransformers(
     keys: {
       "general.architecture": { type: "string", value: architecture },
       "general.type": { type: "string", value: "model" },
-      ...name && { "general.name": { type: "string", value: name } },
+      ...tokenizer.name && { "general.name": { type: "string", value: tokenizer.name } },
       ...samplingKeysOf(configOf(await textIn(home, GENERATION_CONFIG))),
       ...Object.fromEntries(
         Object.entries({ ...keys, ...rope.keys }).map(([key, value]) => [`${architecture}.${key}`, value]),

@@ -17,8 +17,8 @@ export interface AddedToken {
   readonly origin: string;
   readonly isSpecial: boolean;
   /** Whether it takes the white space before or after it. */
-  readonly stripsLeft?: boolean;
-  readonly stripsRight?: boolean;
+  readonly stripsLeft: boolean;
+  readonly stripsRight: boolean;
 }
 
 function addedToken(origin: string, id: unknown, members: Settings): AddedToken {

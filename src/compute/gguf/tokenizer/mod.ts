@@ -10,6 +10,7 @@ import { checkUnmerged, encodeMerges } from "./merges.ts";
 import { readSettings, refused, type Settings, type TokenizerSource } from "./source.ts";
 import { framingOf, markNamedTokens, ROLES, specialIdsOf, tokenFor } from "./special_tokens.ts";
 import { type Splitter, splitterOf } from "./splitter.ts";
+import { nameForStripping } from "./stripping.ts";
 import { parseTokenizerJson, TOKENIZER_JSON } from "./tokenizer_json.ts";
 import type { Vocabulary } from "./vocabulary.ts";
 
@@ -23,6 +24,8 @@ export interface TokenizedModel {
   readonly config: Settings;
   /** The number of rows of the embeddings. The file gets a token for each. */
   readonly vocabularySize: number;
+  /** What the file would call it. */
+  readonly name?: string;
 }
 
 export interface TokenizerValues {
@@ -30,6 +33,8 @@ export interface TokenizerValues {
   readonly values: Map<string, Uint8Array>;
   /** Sentences for the job's report. */
   readonly notes: string[];
+  /** The value for `general.name`, by which llama.cpp also decides how to split text. */
+  readonly name: string | undefined;
 }
 
 /** Throws a `Fault` if a file is damaged, or if llama.cpp would split text otherwise than the tokenizer does. */
@@ -80,7 +85,8 @@ export async function tokenizerValuesOf(source: TokenizerSource, model: Tokenize
   const cleansSpaces = config.get("clean_up_tokenization_spaces");
   if (typeof cleansSpaces === "boolean") setScalar(values, "ggml.clean_spaces", cleansSpaces);
   setTemplates(values, templates);
-  return { values, notes };
+  const name = nameForStripping(model.name, { vocabulary, added: [...added.values()] }, notes);
+  return { values, notes, name };
 }
 
 /** Throws a `Fault` if a token has no row, unless it is one of `spare`, which a model never sees. */

@@ -21,6 +21,9 @@ const PIECE = { text: 1, score: 2, type: 3 };
 const TRAINER = { algorithm: 3, putsSpaceLast: 24 };
 const NORMALIZER = { characterMap: 2, addsDummyPrefix: 3 };
 const BPE = 2;
+const TEXT_TAG = 8 * PIECE.text + WIRE.delimited;
+const SCORE_TAG = 8 * PIECE.score + WIRE.fixed32;
+const TYPE_TAG = 8 * PIECE.type + WIRE.varint;
 
 /** `rows` is the number of rows of the embeddings. Throws a `Fault`. */
 export function parseSentencePiece(bytes: Uint8Array, rows: number): SentencePieceModel {
@@ -31,6 +34,7 @@ export function parseSentencePiece(bytes: Uint8Array, rows: number): SentencePie
   const normalizer = new Map<number, number>();
 
   const readPiece = (message: Field) => {
+    if (addUsualPiece(vocabulary, bytes, view, message)) return;
     const id = vocabulary.texts.length;
     let text: Field | undefined;
     let score = 0;
@@ -69,6 +73,23 @@ export function parseSentencePiece(bytes: Uint8Array, rows: number): SentencePie
   decodeText(TOKENIZER_MODEL, vocabulary.texts.bytes.subarray(0, vocabulary.texts.byteLength));
   const hasSpacePrefix = normalizer.get(NORMALIZER.addsDummyPrefix) !== 0;
   return { vocabulary, obstacle: obstacleOf(trainer, normalizer), hasSpacePrefix };
+}
+
+/**
+ * Adds a piece that is a short text and a score, as nearly all are, and says whether it was one. The general reader
+ * makes objects for each field, which take Bun 80 MB for the largest vocabularies.
+ */
+function addUsualPiece(vocabulary: Vocabulary, bytes: Uint8Array, view: DataView, { start, end }: Field): boolean {
+  const length = bytes[start + 1];
+  const textEnd = start + 2 + length;
+  if (bytes[start] !== TEXT_TAG || length === 0 || length > 0x7f || bytes[textEnd] !== SCORE_TAG) return false;
+  const isMarkedNormal = textEnd + 7 === end && bytes[end - 2] === TYPE_TAG && bytes[end - 1] === TOKEN_TYPE.normal;
+  if (textEnd + 5 !== end && !isMarkedNormal) return false;
+  const score = view.getFloat32(textEnd + 1, true);
+  if (Number.isNaN(score)) return false;
+  vocabulary.texts.append(bytes, start + 2, textEnd);
+  vocabulary.close(vocabulary.texts.length, TOKEN_TYPE.normal, score);
+  return true;
 }
 
 function ofKind(field: Field, wireType: number): Field {

@@ -79,10 +79,17 @@ export async function splitterOf(source: TokenizerSource, input: SplitterInput, 
   return { vocabulary, hasRankScores: !isCurrent, addsBos: true, keys };
 }
 
-/** Whether the two differ only where tokens were added. */
-function haveSameTokens(left: Vocabulary, right: Vocabulary, { added, rows }: SplitterInput): boolean {
-  for (let id = 0; id < rows; id++) if (!left.agreesWith(right, id) && !added.has(id)) return false;
-  return left.surplus.keys().every((id) => right.surplus.has(id) || added.has(id));
+/**
+ * Whether the two differ only in tokens that tokenizer_config.json or added_tokens.json adds. A token that only
+ * tokenizer.json has shows that it was saved later, by a fine-tune that ran on it.
+ */
+function haveSameTokens(ofJson: Vocabulary, ofModel: Vocabulary, { added, rows }: SplitterInput): boolean {
+  for (let id = 0; id < rows; id++) {
+    const token = added.get(id);
+    if (!token && !ofJson.agreesWith(ofModel, id)) return false;
+    if (token?.origin === TOKENIZER_JSON && token.text !== ofModel.textOf(id)) return false;
+  }
+  return ofJson.surplus.keys().every((id) => ofModel.surplus.has(id) || added.has(id));
 }
 
 /** Gives their type to the tokens that spell a character with no token. llama.cpp aborts where one is missing. */

@@ -4,12 +4,17 @@ const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
 /** UTF-8 strings in one buffer. As JavaScript's strings, a vocabulary and its merges take several times the memory. */
 export class StringList {
   /** Replaced as the list grows. */
-  bytes: Uint8Array = new Uint8Array(2 ** 16);
+  bytes: Uint8Array;
   /** Includes the string that is being added. */
   byteLength = 0;
   length = 0;
   /** Where each string starts, and where the last one ends. */
   #bounds = new Uint32Array(2 ** 12);
+
+  /** With room for all of them, nothing is copied. Room costs nothing until it is used. */
+  constructor(expectedBytes: number) {
+    this.bytes = new Uint8Array(expectedBytes);
+  }
 
   startOf(index: number): number {
     return this.#bounds[index];
@@ -26,7 +31,7 @@ export class StringList {
   /** Extends the string that is being added by a range of `source`. */
   append(source: Uint8Array, start: number, end: number): void {
     if (this.byteLength + end - start > this.bytes.length) {
-      const larger = new Uint8Array(4 * this.byteLength + end - start);
+      const larger = new Uint8Array(2 * this.byteLength + end - start);
       larger.set(this.bytes);
       this.bytes = larger;
     }

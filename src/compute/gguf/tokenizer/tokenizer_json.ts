@@ -11,6 +11,8 @@ import {
   OPEN_OBJECT,
   QUOTE,
 } from "../../../format/json_scanner.ts";
+import { latin1BytesOf } from "../../../format/latin1.ts";
+import { quote } from "../../../format/text.ts";
 import { damaged, decodeText, refused, type Settings } from "./source.ts";
 import { StringList } from "./string_list.ts";
 import { TOKEN_TYPE, Vocabulary } from "./vocabulary.ts";
@@ -18,6 +20,9 @@ import { TOKEN_TYPE, Vocabulary } from "./vocabulary.ts";
 export const TOKENIZER_JSON = "tokenizer.json";
 export const SPACE = 0x20;
 const SEPARATOR = Uint8Array.of(SPACE);
+/** The letters of JSON's short escapes, and the byte that each stands for. */
+const ESCAPE_LETTERS = latin1BytesOf('"\\nrt');
+const ESCAPED_BYTES = latin1BytesOf('"\\\n\r\t');
 
 export interface TokenizerJson {
   /** The file's members, apart from `model`. */
@@ -36,7 +41,7 @@ export function parseTokenizerJson(bytes: Uint8Array, rows: number): TokenizerJs
   const members = new Map<string, unknown>();
   const model = new Map<string, unknown>();
   const vocabulary = new Vocabulary(rows);
-  const merges = new StringList();
+  const merges = new StringList(bytes.length);
   try {
     for (const key of keysOf(scanner)) {
       if (key !== "model") {
@@ -53,11 +58,12 @@ export function parseTokenizerJson(bytes: Uint8Array, rows: number): TokenizerJs
     if (scanner.peek() >= 0) throw scanner.unexpected("the end");
   } catch (error) {
     if (!(error instanceof Fault) || error.code !== "invalid-header") throw error;
-    throw damaged(TOKENIZER_JSON, `it has ${scanner.found()} at byte ${scanner.position}`);
+    throw damaged(TOKENIZER_JSON, `it is cut off or malformed at byte ${scanner.position}, at ${scanner.found()}`);
   }
   // The oldest files do not name the type.
   const type = model.get("type") ?? (merges.length > 0 ? "BPE" : "unknown");
-  if (type !== "BPE") throw refused(`its tokenizer is of the type ${JSON.stringify(type)}, and only BPE is written`);
+  if (typeof type !== "string") throw damaged(TOKENIZER_JSON, "the type of its model is not a text");
+  if (type !== "BPE") throw refused(`its tokenizer is of the type ${quote(type)}, and only BPE is written`);
   if (vocabulary.texts.length === 0) throw damaged(TOKENIZER_JSON, "it has no tokens");
   decodeText(TOKENIZER_JSON, vocabulary.texts.bytes.subarray(0, vocabulary.texts.byteLength));
   return { members, model, vocabulary, merges };
@@ -98,7 +104,7 @@ function readMerges(scanner: JsonScanner, merges: StringList): void {
   }
 }
 
-/** Copies the next string's bytes. The scanner decodes one that has an escape other than `\"` and `\\`. */
+/** Copies the next string's bytes. The scanner decodes one that has a rarer escape. */
 function appendString(scanner: JsonScanner, list: StringList): void {
   scanner.expect(QUOTE);
   const { bytes, position } = scanner;
@@ -113,10 +119,12 @@ function appendString(scanner: JsonScanner, list: StringList): void {
     }
     if (byte < SPACE) break;
     if (byte !== BACKSLASH) continue;
-    if (bytes[at + 1] !== QUOTE && bytes[at + 1] !== BACKSLASH) break;
+    const escape = ESCAPE_LETTERS.indexOf(bytes[at + 1]);
+    if (escape < 0) break;
     list.append(bytes, start, at);
+    list.append(ESCAPED_BYTES, escape, escape + 1);
     at++;
-    start = at;
+    start = at + 1;
   }
   list.byteLength = byteLength;
   scanner.position = position - 1;

@@ -8,6 +8,7 @@ import { StringList } from "./string_list.ts";
 export const TOKEN_TYPE = { normal: 1, unknown: 2, control: 3, userDefined: 4, unused: 5, byte: 6 } as const;
 
 const PADDING_SCORE = -10000;
+const USUAL_TOKEN_BYTES = 16;
 const NONE = -1;
 const encoder = new TextEncoder();
 
@@ -16,7 +17,7 @@ export class Vocabulary {
   readonly size: number;
   readonly types: Int32Array;
   readonly scores: Float32Array;
-  readonly texts: StringList = new StringList();
+  readonly texts: StringList;
   /** The tokens that have no row, by their id. */
   readonly surplus: Map<number, string> = new Map();
   /** For each id, its index in `texts`. */
@@ -26,6 +27,7 @@ export class Vocabulary {
 
   constructor(size: number) {
     this.size = size;
+    this.texts = new StringList(USUAL_TOKEN_BYTES * size);
     this.types = new Int32Array(size).fill(TOKEN_TYPE.unused);
     this.scores = new Float32Array(size).fill(PADDING_SCORE);
     this.#indices = new Int32Array(size).fill(NONE);
