@@ -204,7 +204,7 @@ export function searchWithMinima(state: usize, top: u32): void {
   v128.store(state, v128.and(minima, f32x4.gt(minima, units)), MINIMA);
 }
 
-/** Finds the scale of each group of 16, for codes from -32 to 31. */
+/** Finds the scale of each group of 16, for codes from -32 to 31. The largest magnitude goes to -32, then from -32.8 to -28. */
 export function searchScales(state: usize): void {
   const zero = splat32(0);
   const lowest = splat16(0xffe0);
@@ -260,10 +260,15 @@ export function settleWithMinima(state: usize, top: u32, scaleUnit: f32, minimum
 export function settleScales(state: usize, scaleUnit: f32): void {
   const zero = splat32(0);
   const stepUnits = f32x4.div(f32x4.splat(scaleUnit), v128.load(state, UNITS));
-  const below = f32x4.floor(f32x4.mul(v128.load(state, SCALES), inverses(f32x4.splat(scaleUnit))));
+  const exact = f32x4.mul(v128.load(state, SCALES), inverses(f32x4.splat(scaleUnit)));
+  const outwards = v128.bitselect(exact, f32x4.splat(1), i32x4.splat(0x80000000));
+  // Values that are nearly equal lose most by this rounding, and may do far better with a larger scale and smaller codes.
+  const flat = f32x4.mul(v128.load(state, WEIGHT_SUMS), f32x4.splat(-0.9 * LARGEST_INTEGER));
+  const trials: f32 = v128.any_true(f32x4.lt(v128.load(state, INTEGER_SUMS), flat)) ? TRIALS : 2;
   let bestGains = f32x4.splat(-Infinity);
-  for (let i = 0; i < 2; i++) {
-    const scales = clamped(f32x4.add(below, f32x4.splat(i as f32)), f32x4.splat(-128), f32x4.splat(127));
+  for (let i: f32 = 0; i < trials; i++) {
+    const multiples = f32x4.add(f32x4.trunc(exact), f32x4.mul(outwards, f32x4.splat(i)));
+    const scales = clamped(multiples, f32x4.splat(-128), f32x4.splat(127));
     const steps = f32x4.mul(scales, stepUnits);
     trial(state, 16, f32x4.mul(inverses(steps), f32x4.splat(LARGEST_INTEGER + 1)), zero, splat16(0xffe0), splat16(31));
     const gains = gainOf(state, steps, zero);

@@ -1,9 +1,16 @@
 import assert from "node:assert/strict";
+import { createHash } from "node:crypto";
 import { test } from "node:test";
 import { Tensor } from "../../mod.ts";
+import { Job } from "../../src/engine/job.ts";
+import { wholePiece } from "../../src/engine/task.ts";
+import { TUNING } from "../../src/engine/tuning.ts";
+import { summarize } from "../../src/engine/workload.ts";
 import { encodedAs, repackedMxfp4 } from "../../src/formats/gguf/encode.ts";
 import { evaluateInto } from "../../src/tensor/evaluate.ts";
+import { bytesAt } from "../../src/tensor/expression.ts";
 import { strided } from "../../src/tensor/view.ts";
+import { eagerPool, onWorkers } from "../engine/jobs.ts";
 import { BLOCK_TYPES, bytesOf, decode, distance, encode, leafOf, samples, typeNamed } from "../gguf_blocks.ts";
 import { assertSameBytes, f32, noise } from "../support.ts";
 
@@ -118,4 +125,23 @@ test("MXFP4 is repacked without loss, also from every other row", () => {
 
   scales.bytes[11] = 255;
   assert.throws(() => bytesOf(whole), { code: "non-finite", tensor: "w" });
+});
+
+test("the bytes are the same on every runtime and processor", () => {
+  const hash = createHash("sha256");
+  for (const type of BLOCK_TYPES) for (const tensor of SAMPLES.values()) hash.update(encode(tensor, type));
+  assert.equal(hash.digest("hex"), "1446892b94731be4681b9f085b1fe8a706620fba924c7bb97b9115b292b9606d");
+});
+
+test("a search counts as enough work to start a worker for a small model, and workers give the same bytes", async () => {
+  const small = bytesAt(new Uint8Array(), 0, { dtype: "BF16", shape: [2048, 2048], byteLength: 2 ** 23 });
+  const workOf = (type) => summarize({ expressions: [encodedAs(small, type, "w")] }).workBytes;
+  assert(workOf("Q4_K") >= TUNING.threadBytes && workOf("Q8_0") < TUNING.threadBytes);
+
+  using _ = await eagerPool();
+  const expression = encodedAs(leafOf(NORMAL), "Q4_K", "w");
+  const targets = Array.from({ length: 64 }, () => new Uint8Array(expression.byteLength));
+  using job = new Job({ expressions: [expression] }, {});
+  await onWorkers("encoding", () => job.fill(targets.map((bytes) => ({ bytes, pieces: [wholePiece(expression)] }))));
+  for (const bytes of targets) assertSameBytes(bytes, encode(NORMAL, "Q4_K"));
 });

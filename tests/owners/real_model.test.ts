@@ -1,21 +1,29 @@
 // What we quantize and merge, loaded by transformers, against llmcompressor and PEFT.
 import assert from "node:assert/strict";
-import { join } from "node:path";
 import { test } from "node:test";
-import { ownersPython, realModel } from "../../tools/peers.ts";
-import { ROOT, succeed, workplace } from "../support.ts";
+import { realModel } from "../../tools/peers.ts";
+import { workplace } from "../support.ts";
+import { python, smol } from "./real_model.ts";
 
-const python = (...args) =>
-  JSON.parse(succeed([ownersPython(), join(ROOT, "tests/owners/real_model.py"), ...args]).trim().split("\n").at(-1));
-const smol = () => realModel("HuggingFaceTB/SmolLM2-135M-Instruct", "tokenizer.json", "tokenizer_config.json");
-
-for (const scheme of ["FP8_DYNAMIC", "FP8_BLOCK", "W8A8", "W4A16", "NVFP4A16", "MXFP4A16"]) {
+for (const scheme of ["FP8_DYNAMIC", "FP8_BLOCK", "W8A8", "W4A16", "MXFP4A16"]) {
   test(`${scheme} loads, with a perplexity at most 1% above llmcompressor's`, () => {
     using at = workplace();
     at.cli(`quantize ${smol()} --scheme ${scheme} -o ours/`);
     const [ours, theirs] = python("perplexities", at("ours"), smol(), scheme, at("theirs"));
     console.log(`${scheme}: ${ours.toFixed(3)} against ${theirs.toFixed(3)}`);
     assert(ours <= 1.01 * theirs);
+  });
+}
+
+for (const name of ["SmolLM2", "GPT-2"]) {
+  test(`NVFP4A16 gives ${name} a lower perplexity than llmcompressor's`, () => {
+    using at = workplace();
+    const source = name === "GPT-2" ? at("gpt2") : smol();
+    if (name === "GPT-2") python("linear_gpt2", realModel("openai-community/gpt2", "tokenizer.json"), source);
+    at.cli(`quantize ${source} --scheme NVFP4A16 -o ours/`);
+    const [ours, theirs] = python("perplexities", at("ours"), source, "NVFP4A16", at("theirs"), "long");
+    console.log(`NVFP4A16 on ${name}: ${ours.toFixed(3)} against ${theirs.toFixed(3)}`);
+    assert(ours < theirs);
   });
 }
 
