@@ -1,5 +1,6 @@
 // llama.cpp, as a peer: its programs, its library of block types, and its converter.
 import { join } from "node:path";
+import process from "node:process";
 import { call, installed } from "./installed.ts";
 import { transformersPython } from "./loaders.ts";
 
@@ -51,4 +52,14 @@ export function llamaSource(): string {
 /** The command that runs `convert_hf_to_gguf.py`, without its arguments. */
 export function converterCommand(): string[] {
   return [converterPython(), join(llamaSource(), "convert_hf_to_gguf.py")];
+}
+
+/** A `node_modules` folder that has node-llama-cpp, with its build for the processor and none for a GPU. */
+export function nodeLlamaModules(): string {
+  const packages = ["node-llama-cpp", `@node-llama-cpp/${process.platform}-${process.arch}`]
+    .map((name) => `${name}@3.22.3`);
+  const folder = installed("node-llama-cpp", packages.join(), (to) => {
+    call("npm", "install", "--ignore-scripts", "--omit=optional", "-C", to, ...packages);
+  });
+  return join(folder, "node_modules");
 }
