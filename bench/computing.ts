@@ -37,8 +37,8 @@ export function computingInput(model: BenchModel, kind: string, ...args: string[
 }
 
 /** Whether our contenders stayed below `mostBytes` of anonymous memory. */
-export function memoryCheck(results: readonly Result[], mostBytes: number): [string, boolean] {
-  const most = Math.max(...results.filter(({ name }) => OURS.test(name)).map(({ anonymous }) => anonymous));
+export function memoryCheck(results: readonly Result[], mostBytes: number, ours = OURS): [string, boolean] {
+  const most = Math.max(...results.filter(({ name }) => ours.test(name)).map(({ anonymous }) => anonymous));
   return [`the most memory is ${digits(most / 1e6)} MB, target ${digits(mostBytes / 1e6)}`, most < mostBytes];
 }
 
@@ -54,7 +54,9 @@ export function computingBenchmarks(model: BenchModel): Benchmark[] {
   function work(title: string, line: () => string[], peer?: () => Peer, factor = 0): Benchmark {
     return {
       title: `${title}, whole process (${model.name})`,
-      targets: peer ? [[/^(llmcompressor|compressed-tensors)$/, factor], ...pairwise("cast", 0.5)] : [],
+      targets: peer
+        ? [[/^(llmcompressor|compressed-tensors)$/, factor], ...pairwise("cast", title.includes("NVFP4") ? 0.25 : 0.5)]
+        : [],
       contest() {
         const args = line();
         const [, source] = args;

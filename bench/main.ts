@@ -7,6 +7,7 @@ import { atEarlierCommit, type Benchmark, library, onNode, OURS, pairwise } from
 import { convertingBenchmark } from "./converting.ts";
 import { cornerBenchmarks } from "./corners.ts";
 import { engineBenchmarks } from "./engine.ts";
+import { ggufBenchmarks } from "./gguf.ts";
 import { BenchModel, treeAt } from "./inputs.ts";
 import { limitBenchmarks } from "./limits.ts";
 import { headerBenchmarks, loadingBenchmarks } from "./loading.ts";
@@ -54,6 +55,7 @@ const SUITES: Record<string, () => Benchmark[]> = {
   models: () => modelBenchmarks(big),
   computing: () => computingBenchmarks(big),
   merging: () => mergingBenchmarks(big),
+  gguf: () => ggufBenchmarks(big),
   corners: cornerBenchmarks,
   limits: limitBenchmarks,
   pairs: () => pairBenchmarks(16),

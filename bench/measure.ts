@@ -17,6 +17,8 @@ export interface Contender {
   readonly reads: readonly string[];
   /** For a whole process: how it should end, if not with 0. */
   readonly status?: number;
+  /** For a slow peer: it is timed in the first timed round alone, and its memory is not measured. */
+  readonly runsOnce?: boolean;
 }
 
 export interface Contest {
@@ -151,7 +153,8 @@ export async function measure(contest: Contest, runs: number): Promise<Result[]>
   evict([...new Set(contenders.flatMap(({ reads }) => reads))]);
   for (let round = 0; round <= runs; round++) {
     for (const [i, contender] of contenders.entries()) {
-      prepare(contender, contest, round === 0);
+      if (contender.runsOnce && round !== 1) continue;
+      prepare(contender, contest, round === 0 || contender.runsOnce === true);
       const { ms, digest, ...peaks } = await run(contender, contest, round === 0);
       if (round > 0) results[i].times.push(ms);
       else Object.assign(results[i], peaks);
