@@ -129,19 +129,27 @@ function expectedOf(base, changes) {
   return values;
 }
 
-/** `value` with each tensor in it replaced by the expression for one of a model. */
-function withExpressions(value) {
-  if (value instanceof Tensor) return contentsOf(deserialize(serialize({ value }))).parts.get("value");
-  if (Array.isArray(value)) return value.map(withExpressions);
+/** `value` with each tensor in it replaced by what `replace` gives. */
+function mapTensors(value, replace) {
+  if (value instanceof Tensor) return replace(value);
+  if (Array.isArray(value)) return value.map((member) => mapTensors(member, replace));
   if (typeof value !== "object") return value;
-  return Object.fromEntries(Object.entries(value).map(([key, member]) => [key, withExpressions(member)]));
+  return Object.fromEntries(Object.entries(value).map(([key, member]) => [key, mapTensors(member, replace)]));
+}
+
+/** `changes` with their tensors in one file, as an adapter has them. */
+function withExpressions(changes) {
+  const tensors = [];
+  mapTensors(changes, (tensor) => tensors.push(tensor));
+  const { parts } = contentsOf(deserialize(serialize({ ...tensors })));
+  return mapTensors(changes, (tensor) => parts.get(String(tensors.indexOf(tensor))));
 }
 
 async function merged(model, changes, dtype) {
   const input = decodedInputOf(model);
   const { catalog: adapter } = contentsOf(model);
-  const steps = changes.map(({ strength = 1, ...change }) => ({
-    change: { from: "a", ...withExpressions(change) },
+  const steps = withExpressions(changes).map(({ strength = 1, ...change }) => ({
+    change: { from: "a", ...change },
     strength,
     adapter,
   }));

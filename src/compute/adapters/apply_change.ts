@@ -12,20 +12,20 @@ import { elementwiseProduct, weightedSum, withRowLengths } from "../../tensor/su
 import { reshaped, transposed } from "../../tensor/view.ts";
 import { type AdapterChange, adapterFault, type DeltaChange, type LayerPiece, type Magnitude } from "./change.ts";
 import type { ColumnNorms } from "./column_norms.ts";
-import type { Band, Draft } from "./draft.ts";
+import type { Band, TensorDraft } from "./draft.ts";
 import { bandOf, bandOfTerm, fitsLayer, tensorsOfDelta, type Term, termOf, withTerms } from "./terms.ts";
 
 /** What a change is applied to. */
 export interface MergeState {
   /** The draft of a tensor of the base, if it has that. */
-  draftOf(target: string): Draft | undefined;
+  draftOf(target: string): TensorDraft | undefined;
   readonly columnNorms: ColumnNorms;
 }
 
 /** A piece, as a band of a stored matrix. Its outputs lie along `axis`. */
 interface LocatedPiece extends Band {
   readonly target: string;
-  readonly draft: Draft;
+  readonly draft: TensorDraft;
   /** Which outputs of the layer these are. */
   readonly share: Band["range"];
 }

@@ -8,7 +8,7 @@ import type { DecodedInput } from "../derive.ts";
 import { applyChange, isWholeTensor } from "./apply_change.ts";
 import type { AdapterChange } from "./change.ts";
 import { ColumnNorms } from "./column_norms.ts";
-import { Draft } from "./draft.ts";
+import { TensorDraft } from "./draft.ts";
 import { preload } from "./preloading.ts";
 import { tensorsOfDelta } from "./terms.ts";
 
@@ -36,10 +36,10 @@ export async function applySteps(
   const { files } = contentsOf(source).catalog;
   // A new tensor goes with the base's last file.
   const listing = [...values.values()].at(-1)?.listing ?? files.listings[0];
-  const drafts = new Map<string, Draft>();
-  function draftOf(target: string): Draft | undefined {
+  const drafts = new Map<string, TensorDraft>();
+  function draftOf(target: string): TensorDraft | undefined {
     const value = values.get(target);
-    if (value && !drafts.has(target)) drafts.set(target, new Draft(value.expression));
+    if (value && !drafts.has(target)) drafts.set(target, new TensorDraft(value.expression));
     return drafts.get(target);
   }
 

@@ -13,11 +13,11 @@ export interface Band {
 }
 
 /** Additions are collected until the values are needed, so that each element is read and written once for all of them. */
-export class Draft {
+export class TensorDraft {
   #values: Unresolved;
   #additions: (Band & { readonly term: Term })[] = [];
   /** If the tensor is a stack, those of its matrices that are being changed. Only these or `#additions` are in use. */
-  #experts: Map<number, Draft> | undefined;
+  #experts: Map<number, TensorDraft> | undefined;
 
   constructor(values: Unresolved) {
     this.#values = values;
@@ -36,11 +36,11 @@ export class Draft {
   }
 
   /** The draft of one matrix of a stack. It is valid until another method of this one is called. */
-  expert(index: number): Draft {
+  expert(index: number): TensorDraft {
     this.#sumAdditions();
     this.#experts ??= new Map();
     if (!this.#experts.has(index)) {
-      this.#experts.set(index, new Draft(sliceOf(this.#values, regionOfSpecs(this.#values.shape, [index]))));
+      this.#experts.set(index, new TensorDraft(sliceOf(this.#values, regionOfSpecs(this.#values.shape, [index]))));
     }
     return this.#experts.get(index)!;
   }
