@@ -9,6 +9,9 @@ import { TOKEN_TYPE, type Vocabulary } from "./vocabulary.ts";
 
 /** Below the score of any merge. */
 const UNMERGED_SCORE = -1e9;
+const ONE_CHARACTER = /^\P{Cs}$/u;
+/** Bounds the time for one token. SentencePiece makes pieces of 16 characters at most, by default. */
+const LONGEST_PART = 256;
 
 /** The value of `tokenizer.ggml.merges`. */
 export function encodeMerges(merges: StringList): Uint8Array {
@@ -46,15 +49,22 @@ export function scoreByMerges({ vocabulary, merges }: TokenizerJson, { splitsAtS
 
 /** Throws a `Fault` if llama.cpp would join two tokens into one that no merge makes. Call it after `scoreByMerges`. */
 export function checkUnmerged(vocabulary: Vocabulary): void {
+  const isMade = (part: string) => {
+    if (ONE_CHARACTER.test(part)) return true;
+    const id = vocabulary.idOf(part);
+    return id !== undefined && vocabulary.scores[id] !== UNMERGED_SCORE;
+  };
+  const hasParts = (text: string) => {
+    for (let cut = 1; cut < Math.min(text.length, LONGEST_PART); cut++) {
+      if (isMade(text.slice(0, cut)) && isMade(text.slice(cut))) return true;
+    }
+    return false;
+  };
   const stray: string[] = [];
   for (let id = 0; id < vocabulary.size; id++) {
     if (vocabulary.scores[id] !== UNMERGED_SCORE || vocabulary.types[id] !== TOKEN_TYPE.normal) continue;
     const text = vocabulary.textOf(id)!;
-    const isMade = (part: string) =>
-      Array.from(part).length === 1 || vocabulary.scores[vocabulary.idOf(part) ?? id] !== UNMERGED_SCORE;
-    const characters = Array.from(text.slice(0, 256));
-    const cuts = characters.slice(1).map((_, i) => characters.slice(0, i + 1).join("").length);
-    if (cuts.some((cut) => isMade(text.slice(0, cut)) && isMade(text.slice(cut)))) stray.push(text);
+    if (!ONE_CHARACTER.test(text) && hasParts(text)) stray.push(text);
   }
   if (stray.length === 0) return;
   throw refused(`no merge of its tokenizer makes ${quoteSome(stray, 3)}, but llama.cpp would split text into them`);

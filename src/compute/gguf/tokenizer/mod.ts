@@ -115,7 +115,8 @@ function splitterValuesOf({ vocabulary, merges, keys }: Splitter): Map<string, U
 
 function encodeNumbers(type: string, numbers: Int32Array | Float32Array): Uint8Array {
   const builder = new ValueBuilder(type, { expectedBytes: numbers.byteLength });
-  for (const number of numbers) builder.add(number);
+  // On Bun, an iterator over a typed array makes an object for each item.
+  for (let i = 0; i < numbers.length; i++) builder.add(numbers[i]);
   return builder.finish();
 }
 

@@ -21,6 +21,7 @@ const PIECE = { text: 1, score: 2, type: 3 };
 const TRAINER = { algorithm: 3, putsSpaceLast: 24 };
 const NORMALIZER = { characterMap: 2, addsDummyPrefix: 3 };
 const BPE = 2;
+const PIECE_TAG = 8 * MODEL.piece + WIRE.delimited;
 const TEXT_TAG = 8 * PIECE.text + WIRE.delimited;
 const SCORE_TAG = 8 * PIECE.score + WIRE.fixed32;
 const TYPE_TAG = 8 * PIECE.type + WIRE.varint;
@@ -34,7 +35,6 @@ export function parseSentencePiece(bytes: Uint8Array, rows: number): SentencePie
   const normalizer = new Map<number, number>();
 
   const readPiece = (message: Field) => {
-    if (addUsualPiece(vocabulary, bytes, view, message)) return;
     const id = vocabulary.texts.length;
     let text: Field | undefined;
     let score = 0;
@@ -58,10 +58,13 @@ export function parseSentencePiece(bytes: Uint8Array, rows: number): SentencePie
   };
 
   try {
-    for (const field of fieldsOf(cursor, { start: 0, end: bytes.length })) {
+    let start = addUsualPieces(vocabulary, bytes, view, 0);
+    while (start < bytes.length) {
+      const [field] = fieldsOf(cursor, { start, end: bytes.length });
       if (field.number === MODEL.piece) readPiece(ofKind(field, WIRE.delimited));
       if (field.number === MODEL.trainer) readOptions(ofKind(field, WIRE.delimited), trainer);
       if (field.number === MODEL.normalizer) readOptions(ofKind(field, WIRE.delimited), normalizer);
+      start = addUsualPieces(vocabulary, bytes, view, field.end);
     }
     if (vocabulary.texts.length === 0) throw corrupt("it has no pieces");
     // The settings follow the pieces, so a file without them has lost its end.
@@ -76,20 +79,25 @@ export function parseSentencePiece(bytes: Uint8Array, rows: number): SentencePie
 }
 
 /**
- * Adds a piece that is a short text and a score, as nearly all are, and says whether it was one. The general reader
- * makes objects for each field, which take Bun 80 MB for the largest vocabularies.
+ * Adds the pieces from `start` on that are a short text and a score, as nearly all are, and returns where they end.
+ * The general reader makes objects for each field, which take Bun 80 MB for the largest vocabularies.
  */
-function addUsualPiece(vocabulary: Vocabulary, bytes: Uint8Array, view: DataView, { start, end }: Field): boolean {
-  const length = bytes[start + 1];
-  const textEnd = start + 2 + length;
-  if (bytes[start] !== TEXT_TAG || length === 0 || length > 0x7f || bytes[textEnd] !== SCORE_TAG) return false;
-  const isMarkedNormal = textEnd + 7 === end && bytes[end - 2] === TYPE_TAG && bytes[end - 1] === TOKEN_TYPE.normal;
-  if (textEnd + 5 !== end && !isMarkedNormal) return false;
-  const score = view.getFloat32(textEnd + 1, true);
-  if (Number.isNaN(score)) return false;
-  vocabulary.texts.append(bytes, start + 2, textEnd);
-  vocabulary.close(vocabulary.texts.length, TOKEN_TYPE.normal, score);
-  return true;
+function addUsualPieces(vocabulary: Vocabulary, bytes: Uint8Array, view: DataView, start: number): number {
+  while (bytes[start] === PIECE_TAG && bytes[start + 1] < 0x80 && bytes[start + 2] === TEXT_TAG) {
+    const end = start + 2 + bytes[start + 1];
+    const textStart = start + 4;
+    const textEnd = textStart + bytes[start + 3];
+    const scoreEnd = textEnd + 5;
+    const isMarkedNormal = scoreEnd + 2 === end && bytes[scoreEnd] === TYPE_TAG && bytes[end - 1] === TOKEN_TYPE.normal;
+    if (end > bytes.length || textEnd === textStart || bytes[textEnd] !== SCORE_TAG) break;
+    if (scoreEnd !== end && !isMarkedNormal) break;
+    const score = view.getFloat32(textEnd + 1, true);
+    if (Number.isNaN(score)) break;
+    vocabulary.texts.append(bytes, textStart, textEnd);
+    vocabulary.close(vocabulary.texts.length, TOKEN_TYPE.normal, score);
+    start = end;
+  }
+  return start;
 }
 
 function ofKind(field: Field, wireType: number): Field {

@@ -84,7 +84,10 @@ export class Vocabulary {
     const { texts } = this;
     this.#table ??= this.#makeTable();
     const builder = new ValueBuilder("string", { expectedBytes: 8 * this.size + texts.byteLength });
-    for (const index of this.#indices) builder.addUtf8(texts.bytes, texts.startOf(index), texts.endOf(index));
+    for (let id = 0; id < this.size; id++) {
+      const index = this.#indices[id];
+      builder.addUtf8(texts.bytes, texts.startOf(index), texts.endOf(index));
+    }
     return builder.finish();
   }
 
