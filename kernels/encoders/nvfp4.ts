@@ -1,93 +1,162 @@
 // NVFP4: E2M1 codes, with a scale in FP8 for each 16 values. A value is `code * scale / tensorScale`.
 //
 // The codes have a gap between 4 and 6, so the scale that takes a group's largest magnitude to 6 is often not the best.
-// The FP8 values around it are tried, for four groups at once, one in each lane. Both kernels refuse what is not finite.
-import { splat32 } from "../constants";
+// Five are tried, for four groups at once, one in each lane. They are judged on magnitudes that are rounded to 8 bits, so
+// that one instruction takes eight. Both kernels refuse what is not finite.
+import { splat16, splat32 } from "../constants";
 import { packNibbles } from "./quantize";
 import { roundStochastically } from "./stochastic";
-import { clamped, F32_INFINITY, reaches, transposeGroups } from "./vectors";
+import { clamped, F32_INFINITY, largerOfPairs, magnitudesAt, transposeGroups } from "./vectors";
 
 const GROUP_BYTES: usize = 64;
-const LARGEST_CODE: f32 = 6;
 const LARGEST_SCALE: f32 = 448;
 const LEAST_NORMAL_SCALE: f32 = 1 / 64.0;
 const LEAST_SCALE: f32 = 1 / 512.0;
-/** So many FP8 values further, the largest magnitude goes to the code 4 or below. */
-const LARGER_SCALES = 5;
+/** Adding 2^23 rounds a magnitude to a whole number, which the low bits then hold. */
+const WHOLE: u32 = 0x4b000000;
 
-/** The distance from each positive value to the next one of FP8. */
-function spacingsAt(values: v128): v128 {
-  const powers = f32x4.pmax(v128.and(values, i32x4.splat(F32_INFINITY)), f32x4.splat(LEAST_NORMAL_SCALE));
-  return f32x4.mul(powers, f32x4.splat(0.125));
-}
+/** Each step goes over so many groups, since the processor would wait for results if it did all steps for four. */
+const BATCH_GROUPS: usize = 64;
+const BATCH_BYTES: usize = BATCH_GROUPS * GROUP_BYTES;
 
-function bounded(scales: v128): v128 {
-  return clamped(scales, f32x4.splat(LEAST_SCALE), f32x4.splat(LARGEST_SCALE));
-}
+// In the spare memory, with four bytes for each group of a batch.
+/** The largest magnitude, times the tensor's scale. */
+const LARGEST: usize = 0;
+/** The best scale so far, and its error. */
+const SCALES: usize = 256;
+const LEAST_ERRORS: usize = 512;
+/** The scale on trial, the whole number that stands for its inverse, and the sum of its squared misses. */
+const TRIED: usize = 768;
+const FACTORS: usize = 1024;
+const SUMS: usize = 1280;
+/** 32 bytes for each group: its magnitudes, from 0 to 255 for the largest. First as they come, then one group in each lane. */
+const ROWS: usize = 1536;
+const LANES: usize = ROWS + 32 * BATCH_GROUPS;
 
-/** The square of the distance to the nearest code. Taking a multiple away again leaves two bits, or halves below 1. */
-function squaredMiss(magnitudes: v128, factors: v128, splitter: v128, largestCode: v128): v128 {
-  const values = f32x4.mul(magnitudes, factors);
-  const multiples = f32x4.pmax(f32x4.mul(values, splitter), splitter);
-  const misses = f32x4.sub(values, f32x4.pmin(f32x4.sub(multiples, f32x4.sub(multiples, values)), largestCode));
-  return f32x4.mul(misses, misses);
-}
-
-/** The squared error of each group at `lanes` with its scale. */
-function errorsOf(lanes: usize, scales: v128, splitter: v128, largestCode: v128): v128 {
-  const factors = f32x4.div(f32x4.splat(1), scales);
-  let sums = f32x4.splat(0);
-  for (const end = lanes + 4 * GROUP_BYTES; lanes < end; lanes += 64) {
-    const a = squaredMiss(v128.load(lanes), factors, splitter, largestCode);
-    const b = squaredMiss(v128.load(lanes, 16), factors, splitter, largestCode);
-    const c = squaredMiss(v128.load(lanes, 32), factors, splitter, largestCode);
-    const d = squaredMiss(v128.load(lanes, 48), factors, splitter, largestCode);
-    sums = f32x4.add(sums, f32x4.add(f32x4.add(a, b), f32x4.add(c, d)));
-  }
-  return f32x4.mul(sums, f32x4.mul(scales, scales));
+/** The magnitudes of eight values as integers of 16 bits. */
+function integersAt(at: usize, factors: v128, mask: v128, whole: v128): v128 {
+  const first = f32x4.add(f32x4.mul(v128.and(v128.load(at), mask), factors), whole);
+  const second = f32x4.add(f32x4.mul(v128.and(v128.load(at, 16), mask), factors), whole);
+  return i32x4.add(i32x4.sub(first, whole), i32x4.shl(second, 16));
 }
 
 /**
- * The best scales of the four groups at `from`, or of the first alone if fewer are left before `end`.
+ * The squared distances to the nearest codes, in which 1 is 1024, added up in pairs. The high byte of a magnitude counts
+ * its quarters. Above 2 every other quarter is skipped, so that a table of 16 has the code for each.
+ */
+function missesAt(at: usize, factors: v128, two: v128, lastEntry: v128, codes: v128): v128 {
+  const magnitudes = i16x8.shr_u(i16x8.mul(v128.load(at), factors), 3);
+  const entries = i8x16.min_u(i8x16.min_u(i16x8.avgr_u(magnitudes, two), magnitudes), lastEntry);
+  const misses = i16x8.sub(magnitudes, i8x16.swizzle(codes, entries));
+  return i32x4.dot_i16x8_s(misses, misses);
+}
+
+function fourMissesAt(at: usize, factors: v128, two: v128, lastEntry: v128, codes: v128): v128 {
+  return i32x4.add(
+    i32x4.add(missesAt(at, factors, two, lastEntry, codes), missesAt(at + 16, factors, two, lastEntry, codes)),
+    i32x4.add(missesAt(at + 32, factors, two, lastEntry, codes), missesAt(at + 48, factors, two, lastEntry, codes)),
+  );
+}
+
+/** Fills `LARGEST` and `LANES`. Returns whether a value is not finite. */
+function prepare(spare: usize, from: usize, groups: usize, tensorScale: f32): bool {
+  const mask = splat32(0x7fffffff);
+  const whole = splat32(WHOLE);
+  const leastScale = splat32(reinterpret<u32>(LEAST_SCALE));
+  const tensorScales = f32x4.splat(tensorScale);
+  // The last group stands in for those that are lacking from a four.
+  const last = from + (groups - 1) * GROUP_BYTES;
+  let most = i32x4.splat(0);
+  for (let group: usize = 0; group < groups; group += 4) {
+    const at = from + group * GROUP_BYTES;
+    const bits = largerOfPairs(
+      largerOfPairs(magnitudesAt(at, mask), magnitudesAt(min(last, at + GROUP_BYTES), mask)),
+      largerOfPairs(
+        magnitudesAt(min(last, at + 2 * GROUP_BYTES), mask),
+        magnitudesAt(min(last, at + 3 * GROUP_BYTES), mask),
+      ),
+    );
+    const largest = f32x4.pmax(f32x4.mul(bits, tensorScales), leastScale);
+    most = i32x4.max_s(most, bits);
+    v128.store(spare + group * 4, largest, LARGEST);
+    v128.store(spare + group * 4, f32x4.mul(f32x4.div(tensorScales, largest), f32x4.splat(255)), FACTORS);
+    v128.store(spare + group * 4, f32x4.splat(Infinity), LEAST_ERRORS);
+  }
+  for (let group: usize = 0; group < groups; group++) {
+    const factors = v128.load32_splat(spare + group * 4, FACTORS);
+    v128.store(spare + group * 32, integersAt(from + group * GROUP_BYTES, factors, mask, whole), ROWS);
+    v128.store(spare + group * 32, integersAt(from + group * GROUP_BYTES + 32, factors, mask, whole), ROWS + 16);
+  }
+  for (let at = spare; at < spare + groups * 32; at += 128) transposeGroups(at + LANES, at + ROWS, 32);
+  return v128.any_true(i32x4.ge_s(most, i32x4.splat(F32_INFINITY)));
+}
+
+/** Tries the FP8 scales that take the largest magnitudes nearest to `target`, and keeps those that do better. */
+function tryScales(spare: usize, groups: usize, target: f32): void {
+  const end = spare + groups * 4;
+  const whole = splat32(WHOLE);
+  const exponents = splat32(F32_INFINITY);
+  const least = splat32(reinterpret<u32>(LEAST_SCALE));
+  const leastNormal = splat32(reinterpret<u32>(LEAST_NORMAL_SCALE));
+  const most = splat32(reinterpret<u32>(LARGEST_SCALE));
+  const lift = splat32(20 << 23);
+  const stretch = splat32(reinterpret<u32>((8192 as f32) / 255));
+  const inverse = f32x4.splat(1 / target);
+  for (let at = spare; at < end; at += 16) {
+    const largest = v128.load(at, LARGEST);
+    const exact = clamped(f32x4.mul(largest, inverse), least, most);
+    const anchors = i32x4.add(i32x4.max_s(v128.and(exact, exponents), leastNormal), lift);
+    const scales = f32x4.sub(f32x4.add(exact, anchors), anchors);
+    v128.store(at, scales, TRIED);
+    v128.store(at, i32x4.sub(f32x4.add(f32x4.div(f32x4.mul(largest, stretch), scales), whole), whole), FACTORS);
+  }
+
+  const two = splat16(2048);
+  const lastEntry = splat16(0x0f00);
+  const codes = i8x16.add(i8x16(0, 2, 2, 4, 4, 6, 6, 8, 8, 12, 12, 16, 16, 16, 24, 24), splat32(0));
+  let lanes = spare + LANES;
+  for (let at = spare; at < end; at += 16) {
+    const factors = v128.or(v128.load(at, FACTORS), i32x4.shl(v128.load(at, FACTORS), 16));
+    const first = fourMissesAt(lanes, factors, two, lastEntry, codes);
+    v128.store(at, i32x4.add(first, fourMissesAt(lanes + 64, factors, two, lastEntry, codes)), SUMS);
+    lanes += 128;
+  }
+
+  // With such a factor, which only subnormal scales can have, a product has overflowed.
+  const tooLarge = splat32(258);
+  for (let at = spare; at < end; at += 16) {
+    const factors = v128.load(at, FACTORS);
+    const squares = f32x4.convert_i32x4_s(i32x4.dot_i16x8_s(factors, factors));
+    const errors = f32x4.div(f32x4.convert_i32x4_s(v128.load(at, SUMS)), squares);
+    const isBetter = v128.and(f32x4.lt(errors, v128.load(at, LEAST_ERRORS)), i32x4.lt_s(factors, tooLarge));
+    v128.store(at, v128.bitselect(v128.load(at, TRIED), v128.load(at, SCALES), isBetter), SCALES);
+    v128.store(at, v128.bitselect(errors, v128.load(at, LEAST_ERRORS), isBetter), LEAST_ERRORS);
+  }
+}
+
+/**
+ * Fills `SCALES` for a batch. Returns whether a value is not finite.
  *
  * Decoded values get their old scales again, since those leave no error, as long as the tensor's scale is the same. It
  * is, because the tensor's largest magnitude keeps the largest scale and code, and no other value can exceed that.
  */
-function bestScales(from: usize, end: usize, tensorScale: f32, isStochastic: bool, lanes: usize): v128 {
-  transposeGroups(lanes, from, GROUP_BYTES, from + 4 * GROUP_BYTES <= end ? GROUP_BYTES : 0);
-  const mask = splat32(0x7fffffff);
-  const tensorScales = f32x4.splat(tensorScale);
-  let largest = f32x4.splat(0);
-  for (let at = lanes; at < lanes + 4 * GROUP_BYTES; at += 32) {
-    const a = f32x4.mul(v128.and(v128.load(at), mask), tensorScales);
-    const b = f32x4.mul(v128.and(v128.load(at, 16), mask), tensorScales);
-    v128.store(at, a);
-    v128.store(at, b, 16);
-    largest = i32x4.max_s(largest, i32x4.max_s(a, b));
+function chooseScales(spare: usize, from: usize, groups: usize, tensorScale: f32, isStochastic: bool): bool {
+  if (prepare(spare, from, groups, tensorScale)) return true;
+  // These are the five that lower the error most, for normal and heavy-tailed values. The first wins a tie.
+  tryScales(spare, groups, 6);
+  tryScales(spare, groups, 4);
+  tryScales(spare, groups, 5.6);
+  tryScales(spare, groups, 4.3);
+  // This one clips, which stochastic rounding could not make up for.
+  if (!isStochastic) tryScales(spare, groups, 6.5);
+  for (let at = spare; at < spare + groups * 4; at += 16) {
+    const isTop = f32x4.gt(v128.load(at, LARGEST), f32x4.splat(5.99 * LARGEST_SCALE));
+    v128.store(at, v128.bitselect(f32x4.splat(LARGEST_SCALE), v128.load(at, SCALES), isTop), SCALES);
   }
-  const exact = bounded(f32x4.div(largest, f32x4.splat(LARGEST_CODE)));
-  const anchors = f32x4.mul(spacingsAt(exact), f32x4.splat(8388608));
-  const plain = f32x4.sub(f32x4.add(exact, anchors), anchors);
-  // A smaller scale clips the largest magnitude, which stochastic rounding could not make up for.
-  const mayShrink = f32x4.lt(plain, f32x4.splat(isStochastic ? 0 : LARGEST_SCALE));
-  const smaller = bounded(f32x4.sub(plain, v128.and(spacingsAt(f32x4.mul(plain, f32x4.splat(0.99))), mayShrink)));
-
-  const splitter = splat32(reinterpret<u32>(4194305 as f32));
-  const largestCode = splat32(reinterpret<u32>(LARGEST_CODE));
-  let best = plain;
-  let leastErrors = f32x4.splat(Infinity);
-  let larger = plain;
-  for (let i = 0; i < LARGER_SCALES + 2; i++) {
-    const scales = i > LARGER_SCALES ? smaller : larger;
-    const errors = errorsOf(lanes, scales, splitter, largestCode);
-    best = v128.bitselect(scales, best, f32x4.lt(errors, leastErrors));
-    leastErrors = f32x4.pmin(leastErrors, errors);
-    larger = f32x4.pmin(f32x4.add(larger, spacingsAt(larger)), f32x4.splat(LARGEST_SCALE));
-  }
-  return best;
+  return false;
 }
 
-/** A unit is a row, and gives the scale of each group in F32. `spare` has room for four groups. */
+/** A unit is a row, and gives the scale of each group in F32. */
 export function nvfp4Scales(
   to: usize,
   units: usize,
@@ -97,15 +166,13 @@ export function nvfp4Scales(
   from: usize,
   spare: usize,
 ): bool {
-  const end = from + units * columns * 4;
-  if (reaches(from, end - from, F32_INFINITY)) return true;
-  for (; from + 4 * GROUP_BYTES <= end; from += 4 * GROUP_BYTES) {
-    v128.store(to, bestScales(from, end, tensorScale, isStochastic, spare));
-    to += 16;
-  }
-  for (; from < end; from += GROUP_BYTES) {
-    v128.store32_lane(to, bestScales(from, end, tensorScale, isStochastic, spare), 0);
-    to += 4;
+  for (const end = from + units * columns * 4; from < end; from += BATCH_BYTES) {
+    const groups = min(BATCH_BYTES, end - from) / GROUP_BYTES;
+    if (chooseScales(spare, from, groups, tensorScale, isStochastic)) return true;
+    for (let group: usize = 0; group < groups; group++) {
+      store<f32>(to + group * 4, load<f32>(spare + group * 4, SCALES));
+    }
+    to += groups * 4;
   }
   return false;
 }
@@ -121,12 +188,11 @@ export function nvfp4Codes(
   spare: usize,
 ): bool {
   const end = from + units * columns * 4;
-  if (reaches(from, end - from, F32_INFINITY)) return true;
   for (let at = from; at < end;) {
-    v128.store(spare, f32x4.div(bestScales(at, end, tensorScale, isStochastic, spare), f32x4.splat(tensorScale)));
-    const groups: usize = at + 4 * GROUP_BYTES <= end ? 4 : 1;
+    const groups = min(BATCH_BYTES, end - at) / GROUP_BYTES;
+    if (chooseScales(spare, at, groups, tensorScale, isStochastic)) return true;
     for (let group: usize = 0; group < groups; group++) {
-      const divisors = v128.load32_splat(spare + group * 4);
+      const divisors = f32x4.splat(load<f32>(spare + group * 4, SCALES) / tensorScale);
       v128.store(at, f32x4.div(v128.load(at), divisors));
       v128.store(at, f32x4.div(v128.load(at, 16), divisors), 16);
       v128.store(at, f32x4.div(v128.load(at, 32), divisors), 32);

@@ -51,7 +51,7 @@ function paired(a: v128, b: v128): v128 {
 export function prepare(state: usize, from: usize, count: usize, hasMinimum: bool): void {
   const start = state + PAIRS;
   const end = start + count * 16;
-  transposeGroups(start, from, count * 4, count * 4);
+  transposeGroups(start, from, count * 4);
   const zero = splat32(0);
   let least = zero;
   let greatest = v128.load(start);

@@ -3,7 +3,7 @@
 import { splat16, splat32 } from "../constants";
 import { f32ToF16 } from "../encode";
 import { field } from "../lanes";
-import { inverses, MAGIC, narrowed, reaches, TOO_LARGE, whole } from "./vectors";
+import { inverses, largerOfPairs, MAGIC, magnitudesAt, narrowed, reaches, TOO_LARGE, whole } from "./vectors";
 
 const BLOCK_BYTES: usize = 128;
 const UNIT_BYTES: usize = 8 * BLOCK_BYTES;
@@ -31,16 +31,7 @@ function findExtremes(from: usize, leastAt: usize, greatestAt: usize): void {
 
 /** The bits of the largest magnitude in each lane of a block. */
 function magnitudesOf(from: usize, mask: v128): v128 {
-  const a = i32x4.max_s(v128.and(v128.load(from), mask), v128.and(v128.load(from, 16), mask));
-  const b = i32x4.max_s(v128.and(v128.load(from, 32), mask), v128.and(v128.load(from, 48), mask));
-  const c = i32x4.max_s(v128.and(v128.load(from, 64), mask), v128.and(v128.load(from, 80), mask));
-  const d = i32x4.max_s(v128.and(v128.load(from, 96), mask), v128.and(v128.load(from, 112), mask));
-  return i32x4.max_s(i32x4.max_s(a, b), i32x4.max_s(c, d));
-}
-
-/** The larger of each two neighbouring lanes, first for `a` and then for `b`. */
-function largerOfPairs(a: v128, b: v128): v128 {
-  return i32x4.max_s(v128.shuffle<u32>(a, b, 0, 2, 4, 6), v128.shuffle<u32>(a, b, 1, 3, 5, 7));
+  return i32x4.max_s(magnitudesAt(from, mask), magnitudesAt(from + 64, mask));
 }
 
 /** Turns the extents at `SCALES` into scales for so many `steps`. Returns whether one, or a minimum, overflows F16. */

@@ -25,13 +25,13 @@ export function inverses(values: v128): v128 {
   return v128.and(quotients, f32x4.lt(f32x4.abs(quotients), f32x4.splat(Infinity)));
 }
 
-/** Copies four groups of `groupBytes` that start `strideBytes` apart, so that vector i at `to` has value i of each. */
-export function transposeGroups(to: usize, from: usize, groupBytes: usize, strideBytes: usize): void {
+/** Copies four groups of `groupBytes` each, so that vector i at `to` has word i of every group. */
+export function transposeGroups(to: usize, from: usize, groupBytes: usize): void {
   for (const end = from + groupBytes; from < end; from += 16) {
     const a = v128.load(from);
-    const b = v128.load(from + strideBytes);
-    const c = v128.load(from + 2 * strideBytes);
-    const d = v128.load(from + 3 * strideBytes);
+    const b = v128.load(from + groupBytes);
+    const c = v128.load(from + 2 * groupBytes);
+    const d = v128.load(from + 3 * groupBytes);
     const firstOfAb = v128.shuffle<u32>(a, b, 0, 4, 1, 5);
     const firstOfCd = v128.shuffle<u32>(c, d, 0, 4, 1, 5);
     const lastOfAb = v128.shuffle<u32>(a, b, 2, 6, 3, 7);
@@ -44,7 +44,18 @@ export function transposeGroups(to: usize, from: usize, groupBytes: usize, strid
   }
 }
 
-/** Whether any of the F32 values has a magnitude whose bits are `limit` or more. Those of a NaN are above an infinity's. */
+/** The bits of the largest magnitude in each lane of 16 values. Those of a NaN are above an infinity's. */
+export function magnitudesAt(from: usize, mask: v128): v128 {
+  const first = i32x4.max_s(v128.and(v128.load(from), mask), v128.and(v128.load(from, 16), mask));
+  return i32x4.max_s(first, i32x4.max_s(v128.and(v128.load(from, 32), mask), v128.and(v128.load(from, 48), mask)));
+}
+
+/** The larger of each two neighbouring lanes, first for `a` and then for `b`. */
+export function largerOfPairs(a: v128, b: v128): v128 {
+  return i32x4.max_s(v128.shuffle<u32>(a, b, 0, 2, 4, 6), v128.shuffle<u32>(a, b, 1, 3, 5, 7));
+}
+
+/** Whether any of the F32 values has a magnitude whose bits are `limit` or more. */
 export function reaches(from: usize, bytes: usize, limit: u32): bool {
   // Signed and unsigned maxima find the largest positive and negative values without masking each.
   let signedMost = i32x4.splat(0);

@@ -75,7 +75,7 @@ function nvfp4TensorsFor(
   const settings = {
     library: ENCODERS,
     numbers: [columns, global, isStochastic],
-    spareBytes: 16 * NVFP4_GROUP,
+    spareBytes: 2 ** 13,
     effort: 2,
     refusal: refusalFor(name),
   };
