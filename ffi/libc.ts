@@ -1,7 +1,5 @@
-import { bunRuntime } from "./bun.ts";
-import { denoRuntime } from "./deno.ts";
-import { nodeRuntime } from "./node.ts";
-import { type Call, HOST, type Library, type Runtime, type SymbolTable, system } from "./runtime.ts";
+import { adapterFor } from "./adapters.ts";
+import { type Call, type Library, type Runtime, type SymbolTable, system } from "./runtime.ts";
 
 // `open` is absent on purpose: it is variadic, which breaks on Apple arm64, and it would bypass Deno's permissions.
 const SYMBOLS = {
@@ -119,7 +117,7 @@ function load(): Native | null {
   const platform = (arch === "x64" || arch === "arm64") && PLATFORMS[name];
   if (!platform) return null;
   try {
-    const runtime = { deno: denoRuntime, bun: bunRuntime, other: nodeRuntime }[HOST](platform.path);
+    const runtime = adapterFor(platform.path);
     return runtime ? { ...platform, runtime, c: runtime.load(platform.path, SYMBOLS) } : null;
   } catch {
     // A static build has no loader, and Node may lack the permission.

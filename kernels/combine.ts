@@ -1,4 +1,4 @@
-// Sums and products of tensors.
+// Sums and products of tensors, for `apply` nodes. They are compiled into a module of their own, sum_kernels.ts.
 
 /** A unit is 16 bytes of `left * a + right * b`, in F32 or F64. */
 export function weightedSum(to: usize, units: usize, isF64: bool, a: f64, b: f64, left: usize, right: usize): bool {

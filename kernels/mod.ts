@@ -3,10 +3,9 @@
 // A conversion reads `count` elements at `from`, writes them at `to`, and returns whether a value was out of range.
 // It may run on to the next multiple of 16 elements, so callers pad the input with zeros.
 //
-// The kernels of blocks.ts, combine.ts, rotate.ts and unpack.ts serve `apply` nodes. Each makes `units` at `to`, takes
-// the node's numbers and then the addresses of its inputs, and returns whether it has met a value that it must refuse.
+// The kernels of blocks.ts, rotate.ts and unpack.ts serve `apply` nodes. Each makes `units` at `to`, takes the
+// node's numbers and then the addresses of its inputs, and returns whether it has met a value that it must refuse.
 export * from "./blocks";
-export * from "./combine";
 export * from "./decode";
 export * from "./encode";
 export * from "./gather";

@@ -41,7 +41,8 @@ const kernels = compile("kernels/mod.ts");
 emit("src/generated/kernels.ts", "kernels/", "KERNELS", kernels);
 emit("src/generated/header_kernel.ts", "kernels/header.ts", "HEADER_KERNEL", compile("kernels/header.ts"));
 emit("src/generated/encoder_kernels.ts", "kernels/encoders/", "ENCODER_KERNELS", compile("kernels/encoders/mod.ts"));
+emit("src/generated/sum_kernels.ts", "kernels/combine.ts", "SUM_KERNELS", compile("kernels/combine.ts"));
 
-// A worker is sent the compiled kernels, so it need not carry their bytes.
-const worker = run("bun", "build src/engine/worker.ts --minify --target browser").replace(kernels, "");
+// A worker is sent the compiled kernels, so it need not carry their bytes. Built for a browser, it would lack FFI.
+const worker = run("bun", "build src/engine/worker.ts --minify --target node").replace(kernels, "");
 emit("src/generated/worker.ts", "src/engine/worker.ts", "WORKER_SOURCE", worker);

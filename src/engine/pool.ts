@@ -1,7 +1,6 @@
 // The threads that all jobs of a process share. The calling thread is one of them, so a job never waits for a worker to
 // start, and ends even if none can.
 import { nodeProcess } from "../../ffi/runtime.ts";
-import { hasRoomForThreads } from "../../ffi/threads.ts";
 import { TensorfileError } from "../format/errors.ts";
 import { rawBytesAt } from "../tensor/expression.ts";
 import { MAX_HEAP_BYTES } from "../tensor/workspace.ts";
@@ -151,8 +150,8 @@ class Pool {
     if (shares < 1 || !nodeProcess()) return;
     const affordable = Math.floor(MAX_HEAP_BYTES / this.#heapBytes);
     const most = Math.min(MAX_THREADS, coreCount(), affordable, 1 + Math.ceil(Math.sqrt(shares)));
-    while (this.size < most && (hasRoomForThreads(most - 1) || hasRoomForThreads(this.size))) {
-      const thread = Thread.start(() => this.#dispatch());
+    while (this.size < most) {
+      const thread = Thread.start(() => this.#dispatch(), { number: this.size, planned: most - 1 });
       if (!thread) return;
       this.#threads.push(thread);
     }

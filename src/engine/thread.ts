@@ -1,5 +1,6 @@
 import { setAsideForWorker } from "../../ffi/address_space.ts";
 import { HOST, nodeProcess } from "../../ffi/runtime.ts";
+import { hasRoomForThreads } from "../../ffi/threads.ts";
 import { WORKER_SOURCE } from "../generated/worker.ts";
 import { workspace } from "../tensor/workspace.ts";
 import type { Outcome } from "./task.ts";
@@ -79,8 +80,13 @@ export class Thread {
   #received = 0;
   #port: WorkerPort | undefined;
 
-  /** Starts a worker, unless a limit on addresses leaves it no room. `onChange` is called when it is ready, answers or fails. */
-  static start(onChange: () => void): Thread | undefined {
+  /**
+   * Starts the worker `number` of those that are `planned`, unless a limit on threads or on addresses leaves it no room.
+   * `onChange` is called when it is ready, answers or fails.
+   */
+  static start(onChange: () => void, { number, planned }: { number: number; planned: number }): Thread | undefined {
+    // One probe for all of them usually settles it.
+    if (!hasRoomForThreads(planned) && !hasRoomForThreads(number)) return undefined;
     let module: WebAssembly.Module;
     try {
       // The calling thread's own memory comes first.

@@ -1,9 +1,17 @@
 // Sums and products of tensors, computed in F32 or F64 and left unrounded.
 
 import { elementCount } from "../format/shape.ts";
+import { SUM_KERNELS } from "../generated/sum_kernels.ts";
 import { applied, type KernelInput, TILE_BYTES, widened } from "./apply.ts";
 import { castOf, type Expression, type Leaf } from "./expression.ts";
 import { strided } from "./view.ts";
+import type { KernelLibrary } from "./workspace.ts";
+
+/** The kernels of kernels/combine.ts are a module of their own, so that a program which only reads does not carry them. */
+const LIBRARY: KernelLibrary = { hex: SUM_KERNELS };
+
+const summing: typeof applied = (kernel, inputs, settings) =>
+  applied(kernel, inputs, { ...settings, library: LIBRARY });
 
 /** The sum of `terms`, each times its weight. They are summed as a balanced tree, which keeps the expression shallow. */
 export function weightedSum<L extends Leaf>(
@@ -17,7 +25,7 @@ export function weightedSum<L extends Leaf>(
   // The kernel takes two terms, so a single one is passed twice with half its weight.
   const [left, a] = half > 0 ? sideOf(terms.slice(0, half)) : [right, b / 2];
   const numbers = [dtype === "F64", a, half > 0 ? b : a];
-  return applied("weightedSum", [[left, 16], [right, 16]], {
+  return summing("weightedSum", [[left, 16], [right, 16]], {
     dtype,
     shape: right.shape,
     unitBytes: 16,
@@ -43,7 +51,7 @@ export function matrixProduct<L extends Leaf>({ up, down, scale }: Product<L>, b
   const columns = elementCount(inner);
   const unitBytes = 4 * columns;
   const factors: KernelInput<L>[] = [[widened(up), 4 * rank], [widened(down)]];
-  return applied(base ? "addLowRank" : "lowRank", base ? [[widened(base), unitBytes], ...factors] : factors, {
+  return summing(base ? "addLowRank" : "lowRank", base ? [[widened(base), unitBytes], ...factors] : factors, {
     shape: base?.shape ?? [up.shape[0], ...inner],
     unitBytes,
     numbers: [columns, rank, scale],
@@ -58,7 +66,7 @@ export function elementwiseProduct<L extends Leaf>(left: Expression<L>, right: E
   const isRow = right.shape[0] !== shape[0];
   const unitBytes = isRow ? 4 * elementCount(right.shape) : 16;
   const inputs: KernelInput<L>[] = [[widened(left), unitBytes], [widened(right), isRow ? undefined : unitBytes]];
-  return applied("multiplyRows", inputs, { shape, unitBytes, numbers: [unitBytes, isRow ? 0 : unitBytes] });
+  return summing("multiplyRows", inputs, { shape, unitBytes, numbers: [unitBytes, isRow ? 0 : unitBytes] });
 }
 
 /** The Kronecker product of two matrices. */
@@ -68,7 +76,7 @@ export function kroneckerProduct<L extends Leaf>(left: Expression<L>, right: Exp
   // With each factor repeated, a row of the result is the outer product of one row of each.
   const lefts = strided(widened(left), [blocksDown, height, blocksAcross], [blocksAcross, 0, 1]);
   const rights = strided(widened(right), [blocksDown, height, width], [0, width, 1]);
-  return applied("outerProducts", [[lefts, 4 * blocksAcross], [rights, 4 * width]], {
+  return summing("outerProducts", [[lefts, 4 * blocksAcross], [rights, 4 * width]], {
     shape: [blocksDown * height, blocksAcross * width],
     unitBytes: 4 * blocksAcross * width,
     numbers: [blocksAcross, width],
@@ -83,7 +91,7 @@ export function columnSquares<L extends Leaf>(matrix: Expression<L>): Expression
   const columns = elementCount(matrix.shape.slice(1));
   // A longer sum would lose precision in F32.
   const rows = Math.min(256, Math.ceil(SUMMED_BYTES / 4 / columns));
-  return applied("columnSquares", [[widened(matrix), 4 * rows * columns]], {
+  return summing("columnSquares", [[widened(matrix), 4 * rows * columns]], {
     shape: [Math.ceil(matrix.shape[0] / rows), columns],
     unitBytes: 4 * columns,
     numbers: [rows, columns],
@@ -95,7 +103,7 @@ export function withRowLengths<L extends Leaf>(matrix: Expression<L>, lengths: E
   const { shape } = matrix;
   const columns = elementCount(shape.slice(1));
   const unitBytes = 4 * columns;
-  return applied("setRowLengths", [[widened(matrix), unitBytes], [widened(lengths), 4]], {
+  return summing("setRowLengths", [[widened(matrix), unitBytes], [widened(lengths), 4]], {
     shape,
     unitBytes,
     numbers: [columns],

@@ -7,10 +7,15 @@ import { orientedStacks, type ShapesByName } from "../../architectures/stacks.ts
 import { Fault } from "../../format/errors.ts";
 import { quote } from "../../format/text.ts";
 import type { LayerPiece } from "./change.ts";
-import type { BaseLayers } from "./transposition.ts";
+
+/** The shapes of a base's tensors, and its architecture if that is known. */
+export interface BaseLayers {
+  readonly tensors: ShapesByName;
+  readonly architecture: Architecture | undefined;
+}
 
 /** One tensor of the loaded model. */
-export interface LoadedParameter {
+interface LoadedParameter {
   /** The pieces of each expert's matrix, or of the one layer. A fused layer has a piece for each stored projection. */
   readonly layers: LayerPiece[][];
   readonly isStack: boolean;

@@ -9,11 +9,11 @@ import { readConfig } from "../../open/home/beside.ts";
 import { checkResultDtype, decodedInputOf, derive, type DerivedModel, rounded } from "../derive.ts";
 import type { AdapterFolder } from "./adapter_folder.ts";
 import { applySteps } from "./apply_steps.ts";
+import type { BaseLayers } from "./layer_finder.ts";
 import { type MergeStep, targetsOf } from "./merge_step.ts";
 import { type Adapter, stepsOf } from "./read_adapter.ts";
 import { giveHead, headClassOf, headlessNotes } from "./task_head.ts";
 import { followTies } from "./tied_steps.ts";
-import type { BaseLayers } from "./transposition.ts";
 import { fitVocabulary } from "./vocabulary.ts";
 
 /** Options of {@linkcode mergeAdapters}. */

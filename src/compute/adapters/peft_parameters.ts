@@ -7,10 +7,9 @@ import { sliceOf } from "../../tensor/expression.ts";
 import { regionOfSpecs } from "../../tensor/region.ts";
 import { strided, transposed } from "../../tensor/view.ts";
 import { type AdapterChange, adapterFault, type LayerPiece } from "./change.ts";
-import type { LayerFinder } from "./layer_finder.ts";
+import type { BaseLayers, LayerFinder } from "./layer_finder.ts";
 import { type LoraScale, settingListOf } from "./peft.ts";
 import { preloadable } from "./preloading.ts";
-import type { BaseLayers } from "./transposition.ts";
 
 /** The two factors of a LoRA, and the name of one of them. */
 export interface FactorPair {

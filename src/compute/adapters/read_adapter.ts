@@ -9,10 +9,10 @@ import { contentsOf, type ModelSource } from "../../model/model_source.ts";
 import { readBeside } from "../../open/home/beside.ts";
 import { decodedInputOf } from "../derive.ts";
 import { type AdapterFolder, adapterFolderOf } from "./adapter_folder.ts";
+import type { BaseLayers } from "./layer_finder.ts";
 import type { MergeStep } from "./merge_step.ts";
 import { readPeft } from "./read_peft.ts";
 import { type AdapterStrength, type ComponentChanges, strengthsByKey, strengthsOf } from "./strengths.ts";
-import type { BaseLayers } from "./transposition.ts";
 import { UnmatchedTensors } from "./unmatched.ts";
 
 /** An adapter, and how much of it to apply. */

@@ -10,10 +10,9 @@ import { sliceOf } from "../../tensor/expression.ts";
 import { regionOfSpecs } from "../../tensor/region.ts";
 import { transposed } from "../../tensor/view.ts";
 import { adapterFault } from "./change.ts";
-import { LayerFinder } from "./layer_finder.ts";
+import { type BaseLayers, LayerFinder } from "./layer_finder.ts";
 import type { ContextualChange } from "./merge_step.ts";
 import type { FactorPair } from "./peft_parameters.ts";
-import type { BaseLayers } from "./transposition.ts";
 import type { UnmatchedTensors } from "./unmatched.ts";
 
 const KEY = /^(.*)\.(lora_a|lora_b|m)$/s;

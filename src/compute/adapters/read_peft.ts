@@ -5,7 +5,7 @@ import { ATTENTION_WEIGHT } from "../../architectures/conventions.ts";
 import { wrappersOf } from "../../architectures/wrappers.ts";
 import type { Unresolved } from "../../listing/part.ts";
 import { adapterFault, type LayerPiece } from "./change.ts";
-import { LayerFinder } from "./layer_finder.ts";
+import { type BaseLayers, LayerFinder } from "./layer_finder.ts";
 import type { ContextualChange } from "./merge_step.ts";
 import {
   type CheckedScales,
@@ -18,7 +18,7 @@ import {
 import { type FactorPair, parameterChanges } from "./peft_parameters.ts";
 import { isMlx, readMlx } from "./read_mlx.ts";
 import { type TaskHead, taskHeadOf } from "./task_head.ts";
-import { type BaseLayers, withTransposition } from "./transposition.ts";
+import { withTransposition } from "./transposition.ts";
 import type { UnmatchedTensors } from "./unmatched.ts";
 import { isPerToken } from "./vocabulary.ts";
 

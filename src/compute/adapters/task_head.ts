@@ -7,8 +7,8 @@ import { Fault } from "../../format/errors.ts";
 import { membersOf } from "../../format/json.ts";
 import { counted, quoteSome } from "../../format/text.ts";
 import type { ComputedTensor } from "../derive.ts";
+import type { BaseLayers } from "./layer_finder.ts";
 import type { MergeStep } from "./merge_step.ts";
-import type { BaseLayers } from "./transposition.ts";
 
 /** The class that an adapter was trained with. */
 export interface TaskHead {

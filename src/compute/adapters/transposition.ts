@@ -1,19 +1,12 @@
 // Decides which layers of a base store their weight transposed, as [inputs, outputs]. PEFT knows that from each layer's
 // class, but its saved `fan_in_fan_out` describes only the last layer that it wrapped.
 
-import type { Architecture } from "../../architectures/architecture.ts";
 import { findTransposed, hasTransposedName, HEAD_NAME } from "../../architectures/conventions.ts";
-import type { ShapesByName } from "../../architectures/stacks.ts";
 import { quote } from "../../format/text.ts";
 import { type AdapterChange, adapterFault, type DeltaChange, type LayerPiece, type LowRankDelta } from "./change.ts";
+import type { BaseLayers } from "./layer_finder.ts";
 
 type ProductChange = DeltaChange & { readonly delta: LowRankDelta };
-
-/** The shapes of a base's tensors, and its architecture if that is known. */
-export interface BaseLayers {
-  readonly tensors: ShapesByName;
-  readonly architecture: Architecture | undefined;
-}
 
 /** Sets `isTransposed` on each product that lacks it. `flag` is the adapter's `fan_in_fan_out`. Throws a `Fault`. */
 export function withTransposition(changes: readonly AdapterChange[], base: BaseLayers, flag: boolean): AdapterChange[] {

@@ -10,7 +10,7 @@ import { concatOf, sliceOf } from "../../tensor/expression.ts";
 import { regionOfSpecs } from "../../tensor/region.ts";
 import { literalOf, reshaped } from "../../tensor/view.ts";
 import type { ComputedTensor } from "../derive.ts";
-import type { BaseLayers } from "./transposition.ts";
+import type { BaseLayers } from "./layer_finder.ts";
 
 /** Whether a tensor has a row for each token. */
 export function isPerToken(name: string, architecture: Architecture | undefined): boolean {

@@ -16,7 +16,7 @@ import {
 } from "../../../architectures/image_adapters.ts";
 import { DIFFUSION_FAMILIES, type ImageFamily, T5, TEXT_FAMILIES } from "../../../architectures/image_families.ts";
 import type { LayerPiece } from "../change.ts";
-import type { BaseLayers } from "../transposition.ts";
+import type { BaseLayers } from "../layer_finder.ts";
 import { type NamedLayer, otherNamesOf, type StoredLayer } from "./other_names.ts";
 
 /** A tensor of a pipeline has its component's folder before its name. */

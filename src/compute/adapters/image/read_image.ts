@@ -7,8 +7,8 @@ import { elementCount, sumOf } from "../../../format/shape.ts";
 import { quote, quoteSome } from "../../../format/text.ts";
 import type { ModelSource } from "../../../model/model_source.ts";
 import { type AdapterChange, adapterFault, type LayerPiece } from "../change.ts";
+import type { BaseLayers } from "../layer_finder.ts";
 import type { ComponentChanges } from "../strengths.ts";
-import type { BaseLayers } from "../transposition.ts";
 import type { Mismatch, UnmatchedTensors } from "../unmatched.ts";
 import {
   areNative,
