@@ -1,5 +1,6 @@
 // Adapters have the names of the loaded model: renamed, split and stacked layers, heads, and ties.
 import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
 import { test } from "node:test";
 import { open, serialize } from "../../mod.ts";
 import { mergeAdapters, saveModel } from "../../src/ops/mod.ts";
@@ -238,4 +239,61 @@ test("convert merges the LoRA that a checkpoint holds with its base", () => {
   });
   at.cli("convert actor -o out/");
   assert.deepEqual(tensorsIn(at("out")), { "layers.0.q.weight": [21] });
+});
+
+const EMBED = "model.embed_tokens";
+const LLAMA = { model_type: "llama", architectures: ["LlamaForCausalLM"], tie_word_embeddings: true };
+const SMALL = { [`${EMBED}.weight`]: zeros(2, 2), "model.layers.0.self_attn.q_proj.weight": zeros(2, 2) };
+
+/** Merges each of the `stages`, a list of the folders of adapters, into the result of the one before. */
+async function mergedInStages(files, stages) {
+  using at = workplace();
+  at.put({ ...folderOf("m", SMALL, LLAMA), ...files });
+  let model = open(at("m"), { mmap: false });
+  for (const names of stages) {
+    model = await mergeAdapters(model, names.map((name) => ({ model: open(at(name), { mmap: false }) })));
+  }
+  await saveModel(at("out/"), model);
+  return {
+    tensors: tensorsIn(at("out")),
+    config: configIn(at("out")),
+    notes: model.notes.join("\n"),
+    tokenizer: files["a/tokenizer.json"] && readFileSync(at("out/tokenizer.json"), "utf8"),
+  };
+}
+
+test("a frozen copy in one adapter does not undo another's training, and a rival that is lost is named", async () => {
+  const saved = (name, value) =>
+    adapterFiles(name, { [`${EMBED}.weight`]: filled(value, 2, 2) }, {
+      modules_to_save: ["embed_tokens"],
+      ensure_weight_tying: true,
+    });
+  const onHead = { ...factors("lm_head"), "lm_head.base_layer.weight": zeros(2, 2) };
+  const files = { ...saved("a", 100), ...saved("c", 7), ...adapterFiles("b", onHead, { lora_alpha: 1 }) };
+  const { tensors, notes } = await mergedInStages(files, [["a", "b"]]);
+  assert.deepEqual(tensors[`${EMBED}.weight`], [100, 100, 100, 100]);
+  assert.deepEqual(tensors["lm_head.weight"], [101, 102, 110, 120]);
+  assert.doesNotMatch(notes, /is lost/);
+  assert.match((await mergedInStages(files, [["a", "c"]])).notes, /What ".*\ba\b.*" has trained in .*embed.* is lost/);
+  assert.doesNotMatch((await mergedInStages(files, [["a", "a"]])).notes, /is lost/);
+});
+
+test("the tokenizer of the adapter with new tokens wins over that of a later one", async () => {
+  const { tokenizer, config } = await mergedInStages({
+    ...adapterFiles("a", { [`${EMBED}.weight`]: filled(1, 3, 2) }, {}),
+    ...adapterFiles("b", factors("model.layers.0.self_attn.q_proj"), {}),
+    "a/tokenizer.json": '"three"',
+    "b/tokenizer.json": '"two"',
+  }, [["a", "b"]]);
+  assert.deepEqual([tokenizer, config.vocab_size], ['"three"', 3]);
+});
+
+test("a merge sees the class that an earlier one in the chain has given the model", async () => {
+  const { config, notes } = await mergedInStages({
+    ...adapterFiles("a", { "score.weight": filled(1, 3, 2) }, { task_type: "SEQ_CLS" }),
+    "a/config.json": JSON.stringify({ id2label: { 0: "x", 1: "y", 2: "z" } }),
+    ...adapterFiles("b", { "score.weight": filled(2, 3, 2) }, { task_type: "SEQ_CLS" }),
+  }, [["a"], ["b"]]);
+  assert.deepEqual(config.id2label, { 0: "x", 1: "y", 2: "z" });
+  assert.doesNotMatch(notes, /is now a/);
 });

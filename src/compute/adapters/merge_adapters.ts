@@ -4,17 +4,20 @@ import type { Dtype } from "../../format/dtype.ts";
 import { explain } from "../../format/errors.ts";
 import { checkOptions, listOf } from "../../format/options.ts";
 import { quote, quoteSome } from "../../format/text.ts";
+import type { Catalog } from "../../model/catalog.ts";
 import { contentsOf, type ModelSource } from "../../model/model_source.ts";
 import { readConfig } from "../../open/home/beside.ts";
 import { checkResultDtype, decodedInputOf, derive, type DerivedModel, rounded } from "../derive.ts";
+import { withPendingEdit } from "../pending_config.ts";
 import type { AdapterFolder } from "./adapter_folder.ts";
 import { applySteps } from "./apply_steps.ts";
 import type { BaseLayers } from "./layer_finder.ts";
 import { type MergeStep, targetsOf } from "./merge_step.ts";
 import { type Adapter, stepsOf } from "./read_adapter.ts";
+import { overriddenNotes, withoutFrozenCopies } from "./rivals.ts";
 import { giveHead, headClassOf, headlessNotes } from "./task_head.ts";
 import { followTies } from "./tied_steps.ts";
-import { fitVocabulary } from "./vocabulary.ts";
+import { fitVocabulary, resizesVocabulary } from "./vocabulary.ts";
 
 /** Options of {@linkcode mergeAdapters}. */
 export interface MergeAdaptersOptions {
@@ -60,7 +63,8 @@ export async function mergeWith(
 ): Promise<DerivedModel> {
   const input = decodedInputOf(base);
   const { values } = input;
-  const baseConfig = await readConfig(contentsOf(base).catalog, signal);
+  const { catalog } = contentsOf(base);
+  const baseConfig = withPendingEdit(await readConfig(catalog, signal), catalog);
   const architecture = await architectureOf(baseConfig);
   const dtypes = new Map(values.keys().map((name) => [name, input.dtypeOf(name)]));
   const groups = tiedGroupsOf([...values.keys()], baseConfig, architecture);
@@ -77,7 +81,9 @@ export async function mergeWith(
     const modelClass = headClassOf(given);
     const isInClass = (name: string): boolean => !modelClass?.lacks(name);
     const ties = groups.map((group) => ({ ...group, unstored: group.unstored.filter(isInClass) }));
-    const { steps, isUntied } = await followTies(given, ties, { values, signal });
+    const trained = await withoutFrozenCopies(given, layers.tensors, signal);
+    const { steps, isUntied } = await followTies(trained, ties, { values, signal });
+    notes.push(...await overriddenNotes(steps, signal));
     const replaced = await applySteps(input, steps, { signal });
     const unstored = groups.flatMap((group) => group.unstored).filter((name) => !isUntied || !isInClass(name));
     const whole = replaced.filter((name) => !unstored.includes(name));
@@ -115,26 +121,31 @@ export async function mergeWith(
       Object.assign(config, head.config);
       notes.push(...head.notes);
     } else notes.push(...headlessNotes(given, baseConfig));
-    const amendments = folders.flatMap(({ amendHome }) => amendHome ?? []);
+    // Only the tokenizer that was saved with resized embeddings knows their new tokens, so it is applied last.
+    const resizer = steps.findLast((step) => resizesVocabulary(step, layers))?.adapter;
+    const amendments = folders.toSorted((a, b) => Number(a.adapter === resizer) - Number(b.adapter === resizer))
+      .flatMap(({ amendHome }) => amendHome ?? []);
     return derive(values, { base: input, others, notes, dtype, config, amendments });
   } catch (error) {
     throw explain("merge the adapters", error);
   }
 }
 
+type OwnedFolder = AdapterFolder & { readonly adapter: Catalog };
+
 async function readAll(
   readers: readonly AdapterReader[],
   base: BaseLayers,
-): Promise<{ steps: MergeStep[]; notes: string[]; folders: AdapterFolder[] }> {
+): Promise<{ steps: MergeStep[]; notes: string[]; folders: OwnedFolder[] }> {
   const all: MergeStep[][] = [];
-  const folders: AdapterFolder[] = [];
+  const folders: OwnedFolder[] = [];
   const notes: string[] = [];
   for (const read of readers) {
     const { steps, folder, notes: own } = await read(base);
     all.push(steps);
     notes.push(summaryOf(steps));
     notes.push(...own);
-    if (folder) folders.push(folder);
+    if (folder) folders.push({ ...folder, adapter: steps[0].adapter });
   }
   return { steps: all.flat(), notes: [...notes, ...folders.flatMap((folder) => folder.notes)], folders };
 }

@@ -82,7 +82,7 @@ async function sharedAmong(steps: readonly MergeStep[], group: TiedGroup, signal
 }
 
 /** The first of `items`, and those whose tensor has the same values as its. */
-async function equalToFirst<T>(
+export async function equalToFirst<T>(
   items: readonly T[],
   tensorOf: (item: T) => Unresolved,
   signal: AbortSignal | undefined,

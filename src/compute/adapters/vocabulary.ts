@@ -11,6 +11,7 @@ import { regionOfSpecs } from "../../tensor/region.ts";
 import { literalOf, reshaped } from "../../tensor/view.ts";
 import type { ComputedTensor } from "../derive.ts";
 import type { BaseLayers } from "./layer_finder.ts";
+import type { MergeStep } from "./merge_step.ts";
 
 /** Whether a tensor has a row for each token. */
 export function isPerToken(name: string, architecture: Architecture | undefined): boolean {
@@ -19,6 +20,14 @@ export function isPerToken(name: string, architecture: Architecture | undefined)
   if (!architecture) return false;
   const tied = Object.entries(architecture.row.ties).flat().map(layerOf);
   return [name, weight].some((each) => tied.includes(architecture.find(each).layers[0]));
+}
+
+/** Whether a step gives the embeddings or the head another number of tokens. */
+export function resizesVocabulary({ change }: MergeStep, { tensors, architecture }: BaseLayers): boolean {
+  const [{ target }] = change.pieces;
+  const rows = tensors.get(target)?.shape[0];
+  return "replacement" in change && rows !== undefined && rows !== change.replacement.shape[0] &&
+    isPerToken(target, architecture);
 }
 
 /**

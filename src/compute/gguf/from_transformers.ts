@@ -16,6 +16,7 @@ import { MODULES_NAME } from "../../write/folder/companions.ts";
 import { findTiedHead } from "../../write/folder/ties.ts";
 import { REPLACED_BY_ADAPTER } from "../adapters/adapter_folder.ts";
 import { decodedInputOf } from "../derive.ts";
+import { withPendingEdit } from "../pending_config.ts";
 import { exactValuesOf } from "../quantize/tensors.ts";
 import { architectureKeysOf, samplingKeysOf } from "./keys.ts";
 import type { GgufPlan } from "./plan.ts";
@@ -43,7 +44,7 @@ export async function planFromTransformers(
       `GGUF holds a model's settings and its tokenizer too. Give the folder of a whole language model, with its ${CONFIG_NAME}, on a disk or the Hub.`,
     );
   }
-  const config = new Map([...stored, ...Object.entries(catalog.config.pendingEdit.values ?? {})]);
+  const config = withPendingEdit(stored, catalog);
   const language = languageModelOf(config);
   if (home.files.some((file) => file.name === MODULES_NAME)) {
     throw new Fault(
