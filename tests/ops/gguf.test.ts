@@ -4,7 +4,7 @@ import { readdirSync, readFileSync } from "node:fs";
 import { test } from "node:test";
 import { open, Tensor } from "../../mod.ts";
 import { recipeTypeOf } from "../../src/architectures/gguf/recipes.ts";
-import { mergeAdapters, openModel, saveGguf } from "../../src/ops/mod.ts";
+import { average, mergeAdapters, openModel, saveGguf } from "../../src/ops/mod.ts";
 import { checkpoint, dict, raw, tensor } from "../checkpoints.ts";
 import { languageFolder, llamaConfig, llamaTensors } from "../language_models.ts";
 import { adapterFiles, wavy } from "../small_models.ts";
@@ -284,4 +284,15 @@ test("the scheme and the output must agree, and a model needs its folder", () =>
   ) assert.match(at.cli(line, 2), message);
   assert.match(at.cli("convert m/model.safetensors --scheme Q4_0 -o m.gguf", 1), /Give the folder/);
   assert.deepEqual(readdirSync(at()), ["m"]);
+});
+
+test("what is selected or computed from a GGUF model is refused as that", async () => {
+  using at = workplace();
+  at.put(languageFolder("m"));
+  using model = read(at("m"));
+  await saveGguf(at("m/a.gguf"), model, { scheme: "F16" });
+  using gguf = await openModel(at("m/a.gguf"), { mmap: false });
+  for (const changed of [gguf.select({ dtype: "F32" }), await average([gguf, gguf])]) {
+    await assert.rejects(saveGguf(at("b.gguf"), changed, { scheme: "F16" }), /computed from a GGUF model/);
+  }
 });

@@ -12,6 +12,7 @@ import { configOf, readConfig } from "../../open/home/beside.ts";
 import { homeOf, textIn } from "../../open/home/home.ts";
 import { CONFIG_NAME } from "../../quantized/settings.ts";
 import { literalOf } from "../../tensor/view.ts";
+import { isGgufPath } from "../../write/files/gguf_destination.ts";
 import { MODULES_NAME } from "../../write/folder/companions.ts";
 import { findTiedHead } from "../../write/folder/ties.ts";
 import { REPLACED_BY_ADAPTER } from "../adapters/adapter_folder.ts";
@@ -35,6 +36,13 @@ export async function planFromTransformers(
   const { catalog } = contentsOf(model);
   if (isAdapter([...model.keys()], catalog.path)) {
     throw new Fault("unsupported-job", "it is an adapter. Merge it into its base, with the same scheme and output.");
+  }
+  if (isGgufPath(catalog.files.provenance?.path ?? catalog.path ?? "")) {
+    throw new Fault(
+      "unsupported-job",
+      "it was selected or computed from a GGUF model, which is written again only as it was opened. Start from the " +
+        "folder that the GGUF was made of.",
+    );
   }
   using home = catalog.components ? undefined : await homeOf(catalog, signal);
   const stored = await readConfig(catalog, signal);
