@@ -297,3 +297,23 @@ test("a merge sees the class that an earlier one in the chain has given the mode
   assert.deepEqual(config.id2label, { 0: "x", 1: "y", 2: "z" });
   assert.doesNotMatch(notes, /is now a/);
 });
+
+test("a head for logits on a bare model unties it, unless it has the values of the embeddings", async () => {
+  const bare = { "embed_tokens.weight": zeros(2, 2) };
+  const settings = { auto_mapping: { base_model_class: "LlamaForCausalLM" }, modules_to_save: ["lm_head"] };
+  for (const value of [0, 1]) {
+    const head = { "lm_head.weight": filled(value, 2, 2) };
+    const { config } = await merged(bare, { ...LLAMA, architectures: ["LlamaModel"] }, head, settings);
+    assert.deepEqual([config.architectures, config.tie_word_embeddings], [["LlamaForCausalLM"], value === 0]);
+  }
+});
+
+test("settings that a start or a trainer has left behind do not stop a merge", async () => {
+  const layer = "model.layers.0.self_attn.q_proj";
+  const left = { corda_config: { corda_method: "ipm" }, loftq_config: { loftq_bits: 4 }, merge_weights: true };
+  for (const start of [true, null]) {
+    const { tensors } = await merged(SMALL, LLAMA, factors(layer), { ...left, init_lora_weights: start });
+    assert.deepEqual(tensors[`${layer}.weight`], PRODUCT);
+  }
+  await assert.rejects(merged(SMALL, LLAMA, factors(layer), { ...left, init_lora_weights: "corda" }), /init_lora/);
+});

@@ -47,7 +47,7 @@ export async function adapterFolderOf(adapter: Catalog, signal?: AbortSignal): P
   const note = `Did not merge ${quoteSome(weights)} beside ${adapter.label}. Weights that were trained with the ` +
     "adapter and saved there are missing from the result.";
   return {
-    hasTokenizer: home.files.some(({ name }) => VOCABULARY.test(name)),
+    hasTokenizer: home.files.some(({ name }) => VOCABULARY.test(name) || name === "added_tokens.json"),
     notes: weights.length > 0 ? [note] : [],
     amendHome: !home.files.some(isTuned) ? undefined : async (base, { stack, signal }) => {
       const own = stack.use(await listHome(folder, adapter.files, signal));

@@ -16,7 +16,7 @@ import { type MergeStep, targetsOf } from "./merge_step.ts";
 import { type Adapter, stepsOf } from "./read_adapter.ts";
 import { overriddenNotes, withoutFrozenCopies } from "./rivals.ts";
 import { giveHead, headClassOf, headlessNotes } from "./task_head.ts";
-import { followTies } from "./tied_steps.ts";
+import { followTies, untieAdded } from "./tied_steps.ts";
 import { fitVocabulary, resizesVocabulary } from "./vocabulary.ts";
 
 /** Options of {@linkcode mergeAdapters}. */
@@ -82,16 +82,12 @@ export async function mergeWith(
     const isInClass = (name: string): boolean => !modelClass?.lacks(name);
     const ties = groups.map((group) => ({ ...group, unstored: group.unstored.filter(isInClass) }));
     const trained = await withoutFrozenCopies(given, layers.tensors, signal);
-    const { steps, isUntied } = await followTies(trained, ties, { values, signal });
+    const { steps, isUntied: isChangedApart } = await followTies(trained, ties, { values, signal });
     notes.push(...await overriddenNotes(steps, signal));
     const replaced = await applySteps(input, steps, { signal });
-    const unstored = groups.flatMap((group) => group.unstored).filter((name) => !isUntied || !isInClass(name));
+    const unstored = groups.flatMap((group) => group.unstored).filter((name) => !isChangedApart || !isInClass(name));
     const whole = replaced.filter((name) => !unstored.includes(name));
     if (whole.length > 0) notes.push(`Took ${quoteSome(whole, 3)} whole from an adapter, whatever its strength.`);
-    if (isUntied) {
-      if (isUntiedBySetting(baseConfig)) config.tie_word_embeddings = false;
-      notes.push(untyingNote(baseConfig));
-    }
     for (const name of unstored) values.delete(name);
 
     const vocabulary = fitVocabulary(values, layers);
@@ -106,6 +102,7 @@ export async function mergeWith(
         expression: rounded(value.expression, dtype ?? dtypes.get(name) ?? input.usualDtype, name),
       });
     }
+    let isUntied = isChangedApart;
     if (modelClass) {
       const { adapter } = given.findLast(({ change }) => change.isOfHead)!;
       const adapterConfig = await readConfig(adapter, signal);
@@ -120,7 +117,20 @@ export async function mergeWith(
       });
       Object.assign(config, head.config);
       notes.push(...head.notes);
+      const newTies = tiedGroupsOf(
+        [...values.keys()],
+        new Map([...baseConfig, ...Object.entries(config)]),
+        architecture,
+      );
+      isUntied ||= await untieAdded(values, newTies, {
+        added: replaced.filter((name) => !baseNames.has(name)),
+        signal,
+      });
     } else notes.push(...headlessNotes(given, baseConfig));
+    if (isUntied) {
+      if (isUntiedBySetting(baseConfig)) config.tie_word_embeddings = false;
+      notes.push(untyingNote(baseConfig));
+    }
     // Only the tokenizer that was saved with resized embeddings knows their new tokens, so it is applied last.
     const resizer = steps.findLast((step) => resizesVocabulary(step, layers))?.adapter;
     const amendments = folders.toSorted((a, b) => Number(a.adapter === resizer) - Number(b.adapter === resizer))

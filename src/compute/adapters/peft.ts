@@ -16,9 +16,12 @@ const KNOWN_KEYS = [
   ...["base_model_name_or_path", "revision", "task_type", "auto_mapping", "peft_version"],
   ...["inference_mode", "lora_dropout", "velora_config", "monteclora_config"],
   ...["megatron_core", "qalora_group_size", "eva_config", "runtime_config", "unsloth_fixed"],
+  ...["merge_weights", "lora_dtype", "lorap_lr_ratio", "lorap_emb_lr"],
+  // These act only through `init_lora_weights`, and stay behind when PEFT converts an adapter to a plain one.
+  ...["loftq_config", "corda_config"],
 ];
 /** The values of `init_lora_weights` that leave the base alone. Others, such as PiSSA, modify its weights. */
-const BASE_PRESERVING_INITS = ["true", "false", "gaussian", "eva", "orthogonal", "mica", "nora"];
+const BASE_PRESERVING_INITS = ["true", "false", "null", "gaussian", "eva", "orthogonal", "mica", "nora"];
 
 /** What a configuration says of the factors of one module. */
 export interface LoraScale {

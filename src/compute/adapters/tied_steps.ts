@@ -50,6 +50,26 @@ export async function followTies(
   return { steps, isUntied };
 }
 
+/**
+ * Whether a layer among `added` has other values than those that its new class ties it to. If so, `values` gets the
+ * tensors that an untied model must store.
+ */
+export async function untieAdded(
+  values: Map<string, ComputedTensor>,
+  groups: readonly TiedGroup[],
+  { added, signal }: { added: readonly string[]; signal?: AbortSignal },
+): Promise<boolean> {
+  let isUntied = false;
+  for (const { stored } of groups.filter(({ stored }) => stored.some((name) => added.includes(name)))) {
+    const equal = await equalToFirst(stored, (name) => values.get(name)!.expression, signal);
+    isUntied ||= equal.length < stored.length;
+  }
+  for (const { stored: [source], unstored } of isUntied ? groups : []) {
+    for (const name of unstored) values.set(name, values.get(source)!);
+  }
+  return isUntied;
+}
+
 function targetOf({ change }: MergeStep): string {
   return change.pieces[0].target;
 }
