@@ -60,7 +60,7 @@ export function ggufBenchmarks(model: BenchModel): Benchmark[] {
       contest: () => ({
         contenders: contenders(),
         staysCached: true,
-        primeBytes: speeds.length > 0 ? 1.2 * model.byteLength : undefined,
+        primeBytes: speeds.length > 0 ? 2.2 * model.byteLength : undefined,
         digestOutput: () => undefined,
       }),
       checks: (results) => [
