@@ -7,7 +7,7 @@ import { counted, escapeText, size } from "../format/text.ts";
 import { GGUF_NAMES_NOTE } from "../formats/gguf/gguf.ts";
 import type { ModelSource } from "../model/model_source.ts";
 import { checkGgufScheme, saveGguf } from "../ops/save_gguf.ts";
-import { isGgufPath } from "../write/files/gguf_destination.ts";
+import { isGgufPath } from "../write/files/output_path.ts";
 import type { Arguments } from "./arguments.ts";
 import type { Report } from "./command.ts";
 import { removalNotes, type SaveDestination } from "./output.ts";

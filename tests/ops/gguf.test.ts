@@ -282,6 +282,7 @@ test("the scheme and the output must agree, and a model needs its folder", () =>
       ["convert m --scheme Q4_0 -o m-00001-of-00002.gguf", /no number of a part/],
     ]
   ) assert.match(at.cli(line, 2), message);
+  assert.match(at.cli("cast m --dtype F16 --max-shard-size 4KB -o m.gguf", 1), /For GGUF, use convert/);
   assert.match(at.cli("convert m/model.safetensors --scheme Q4_0 -o m.gguf", 1), /Give the folder/);
   assert.deepEqual(readdirSync(at()), ["m"]);
 });

@@ -5,7 +5,7 @@ import { test } from "node:test";
 import { open, serialize } from "../../mod.ts";
 import { mergeAdapters, saveModel } from "../../src/ops/mod.ts";
 import { checkpoint, dict, raw, tensor } from "../checkpoints.ts";
-import { adapterFiles, configIn, folderOf } from "../small_models.ts";
+import { adapterFiles, configIn, folderOf, llama } from "../small_models.ts";
 import { f32, valuesOf, workplace } from "../support.ts";
 
 const filled = (value, ...shape) => f32(shape, Array(shape.reduce((a, b) => a * b)).fill(value));
@@ -316,4 +316,14 @@ test("settings that a start or a trainer has left behind do not stop a merge", a
     assert.deepEqual(tensors[`${layer}.weight`], PRODUCT);
   }
   await assert.rejects(merged(SMALL, LLAMA, factors(layer), { ...left, init_lora_weights: "corda" }), /init_lora/);
+});
+
+test("a merge that is quantized at once is quantized as its new class", () => {
+  using at = workplace();
+  at.put({
+    ...folderOf("m", llama(), { model_type: "llama", architectures: ["LlamaForCausalLM"] }),
+    ...adapterFiles("a", { "score.weight": zeros(2, 128) }, { task_type: "SEQ_CLS" }),
+  });
+  at.cli("merge m --lora a --scheme FP8_DYNAMIC -o out/");
+  assert.equal(configIn(at("out")).quantization_config.dequantize, true);
 });

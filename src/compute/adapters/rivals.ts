@@ -2,6 +2,7 @@
 
 import { quoteSome } from "../../format/text.ts";
 import type { Unresolved } from "../../listing/part.ts";
+import type { ComputedTensor } from "../derive.ts";
 import { isWholeTensor } from "./apply_change.ts";
 import type { ReplacementChange } from "./change.ts";
 import type { MergeStep } from "./merge_step.ts";
@@ -15,14 +16,14 @@ type ReplacingStep = MergeStep & { readonly change: ReplacementChange };
  */
 export async function withoutFrozenCopies(
   steps: readonly MergeStep[],
-  base: ReadonlyMap<string, Unresolved>,
+  base: ReadonlyMap<string, ComputedTensor>,
   signal: AbortSignal | undefined,
 ): Promise<readonly MergeStep[]> {
   const replacing = replacingAmong(steps);
   if (new Set(replacing.map(({ adapter }) => adapter)).size < 2) return steps;
   const frozen = new Set<MergeStep>();
   for (const step of replacing.filter(({ change }) => !change.isOfHead)) {
-    const own = base.get(step.change.pieces[0].target);
+    const own = base.get(step.change.pieces[0].target)?.expression;
     if (own && await areEqual(own, step.change.replacement, signal)) frozen.add(step);
   }
   return steps.filter((step) => !frozen.has(step));

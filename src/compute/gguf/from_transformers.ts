@@ -12,7 +12,7 @@ import { configOf, readConfig } from "../../open/home/beside.ts";
 import { homeOf, textIn } from "../../open/home/home.ts";
 import { CONFIG_NAME } from "../../quantized/settings.ts";
 import { literalOf } from "../../tensor/view.ts";
-import { isGgufPath } from "../../write/files/gguf_destination.ts";
+import { isGgufPath } from "../../write/files/output_path.ts";
 import { MODULES_NAME } from "../../write/folder/companions.ts";
 import { findTiedHead } from "../../write/folder/ties.ts";
 import { REPLACED_BY_ADAPTER } from "../adapters/adapter_folder.ts";

@@ -16,6 +16,7 @@ import { readBeside, readConfig } from "../../open/home/beside.ts";
 import { SECTION_KEY } from "../../quantized/settings.ts";
 import { MODULES_NAME } from "../../write/folder/companions.ts";
 import { type DecodedInput, decodedInputOf, derive, type DerivedModel } from "../derive.ts";
+import { withPendingEdit } from "../pending_config.ts";
 import { planByNames, planForComfy } from "./by_names.ts";
 import { planByTable } from "./by_table.ts";
 import { sectionFor } from "./config_section.ts";
@@ -75,7 +76,7 @@ export async function quantize(model: ModelSource, options: QuantizeOptions): Pr
     if (isAdapter([...model.keys()], catalog.path)) {
       throw new Fault("unsupported-job", "it is an adapter. Merge it into its base first.");
     }
-    const config = await readConfig(catalog, options.signal);
+    const config = withPendingEdit(await readConfig(catalog, options.signal), catalog);
     const plan = await planFor(exactValuesOf(base), config, { ...request, like: options.like });
     const decodesOnLoad = request.loader !== "vllm" && await isCalledInParts(catalog, config, options.signal);
     return await quantizeByPlan(base, plan, { ...request, decodesOnLoad, job: jobOf(options) });

@@ -11,11 +11,7 @@ import { outputExists } from "../commit/staging.ts";
 import type { TemporaryFile } from "../commit/temporary_file.ts";
 import type { Destination } from "../sink.ts";
 import { writingTo } from "./destination.ts";
-
-/** Whether a path names a GGUF file. */
-export function isGgufPath(path: string): boolean {
-  return path.endsWith(".gguf");
-}
+import { isGgufPath } from "./output_path.ts";
 
 /**
  * The file at `path`. If it may be `split`, the result replaces the whole of an earlier model of that name, in one file

@@ -46,10 +46,15 @@ export interface OutputPath {
 
 const OTHER_NAME = /\.(json|zip|tar|gz|txt|md|py|sig|key|pub)$/i;
 
+/** Whether a path names a GGUF file. */
+export function isGgufPath(path: string): boolean {
+  return path.endsWith(".gguf");
+}
+
 /** Whether a model that is saved to `path` goes into a folder of that name. */
 export function isFolderTarget(path: string, sharded: boolean): boolean {
   return path.endsWith("/") || path.endsWith(sep) || isFolder(path) ||
-    (sharded && !isIndexPath(path) && !path.endsWith(EXTENSION));
+    (sharded && !isIndexPath(path) && !path.endsWith(EXTENSION) && !isGgufPath(path));
 }
 
 /** Reads a path. Throws a `Fault` for a name that promises another format. */
@@ -68,7 +73,7 @@ export function interpret(path: string, { sharded, fileName, sources }: PathOpti
   const at = (name: string): Provenance | undefined =>
     neighbours.find((origin) => isSameName(folder, basename(origin.path), name));
   if (!isSpelledAsFolder && !isIndex && !at(last) && (OTHER_WEIGHTS_NAME.test(last) || OTHER_NAME.test(last))) {
-    const advice = last.endsWith(".gguf") ? " For GGUF, use convert with a scheme, or saveGguf in the library." : "";
+    const advice = isGgufPath(last) ? " For GGUF, use convert with a scheme, or saveGguf in the library." : "";
     throw new Fault(
       "unsupported-job",
       `only safetensors is written, and that name promises another format. End it in ${EXTENSION}.${advice}`,
