@@ -3,7 +3,7 @@ import { statSync } from "node:fs";
 import { comfyCheckout, comfyPython } from "../tools/comfy.ts";
 import { ownersPython } from "../tools/peers.ts";
 import { computingInput, memoryCheck } from "./computing.ts";
-import { type Benchmark, commandLine, pairwise, renamed } from "./contenders.ts";
+import { type Benchmark, commandLine, onNode, pairwise, renamed } from "./contenders.ts";
 import { type BenchModel, made, OUTPUT } from "./inputs.ts";
 
 const SCRIPT = "bench/merging.py";
@@ -39,20 +39,22 @@ function benchmarkOf(model: BenchModel, { title, base, adapters, peer, casts, eq
     targets: [[/^(PEFT|ComfyUI)$/, 10], ...casts ? pairwise("cast", 1 / casts) : [], ...pairwise("as one", 1 / 1.05)],
     contest() {
       const reads = [base(), ...adapters()];
+      const merges = mergeOf(base(), adapters());
       const contenders = [
-        ...mergeOf(base(), adapters()),
+        ...merges,
+        ...onNode(merges).filter(({ name }) => name === "Node 26"),
         ...renamed("cast", commandLine(["cast", base(), "--dtype", "F16", "-o", `${OUTPUT}/`], [base()])),
       ];
       if (equivalent) contenders.push(...renamed("as one", mergeOf(base(), [equivalent()])));
       if (peer) {
         const command = [...PEERS[peer](), SCRIPT, peer, base(), OUTPUT];
         contenders.push(
-          { name: peer, command: [...command, ...adapters()], reads },
-          { name: `${peer}, imports alone`, command: [...command, "imports"], reads: [] },
+          { name: peer, command: [...command, ...adapters()], reads, runsOnce: true },
+          { name: `${peer}, imports alone`, command: [...command, "imports"], reads: [], runsOnce: true },
         );
       }
       // The contenders round differently, so their outputs are not compared here. `tests/owners` checks ours.
-      return { contenders, primeBytes: 2.2 * model.byteLength, digestOutput: () => undefined };
+      return { contenders, staysCached: true, primeBytes: 2.2 * model.byteLength, digestOutput: () => undefined };
     },
     checks: (results) => [memoryCheck(results, adapters().reduce((sum, adapter) => sum + byteLengthOf(adapter), 2e8))],
   };

@@ -1,7 +1,7 @@
 // What a job is going to read, and what that means for how it is run.
 import { Fault } from "../format/errors.ts";
 import { formatShape } from "../format/text.ts";
-import { BOX_BYTES } from "../tensor/boxes.ts";
+import { BOX_BYTES, isBoxedLeaf } from "../tensor/boxes.ts";
 import { costOf, heapBytesOf } from "../tensor/evaluate.ts";
 import { type Bytes, forEachLeaf, isPlain } from "../tensor/expression.ts";
 import { MAX_HEAP_BYTES } from "../tensor/workspace.ts";
@@ -64,7 +64,7 @@ export function summarize({ expressions, totalBytes, scans }: Workload): Workloa
   let isBoxed = false;
   const note = ({ source, strided }: Bytes<Source>): void => {
     if (!(source instanceof Uint8Array)) sources.add(source);
-    if (strided?.isBoxed) isBoxed = true;
+    if (strided && isBoxedLeaf(strided)) isBoxed = true;
   };
   for (let i = 0; i < expressions.length; i++) {
     const expression = expressions[i];

@@ -1,14 +1,24 @@
 // A tensor whose axes are permuted, as a transposed one's are, is read in boxes: a range of the result is fetched in the
 // order of the storage, where its runs are long, and then reordered in memory.
 import type { Allocator, ScratchBlock } from "./allocator.ts";
-import type { Grid, Range } from "./expression.ts";
-import { copyItems, gathered, gatherNeeds, levelsOf, type Walker, walkGrid } from "./gather.ts";
-import type { HeapLoader, Load } from "./load.ts";
+import type { Grid, Range, Strided } from "./expression.ts";
+import { copyItems, gathered, gatherNeeds, levelsOf, MAX_GAP_BYTES, type Walker, walkGrid } from "./gather.ts";
+import { BLOCK_BYTES, type HeapLoader, type Load } from "./load.ts";
 import { denseStrides, gridOfAxes } from "./strides.ts";
 import { workspace } from "./workspace.ts";
 
 /** The size of the largest box. */
 export const BOX_BYTES = 2 ** 24;
+
+/** Whether a leaf is read in boxes. Runs that are long enough to be read one by one need none, in whatever order. */
+export function isBoxedLeaf({ isPermuted, runBytes }: Strided): boolean {
+  return isPermuted && runBytes < MAX_GAP_BYTES;
+}
+
+/** The same for a view. Its input is computed in tiles, so going back and forth would compute a tile for every run. */
+export function isBoxedView({ isPermuted, runBytes }: Strided): boolean {
+  return isPermuted && runBytes < BLOCK_BYTES;
+}
 
 /** Some items of one axis with all that lies under them. */
 interface Box extends Range {
@@ -25,11 +35,14 @@ function boxesOf({ byteOffset, runBytes, axes }: Grid, range: Range): Box[] {
   const cut = axes.findIndex((_, axis) => itemBytesOf(axis) <= BOX_BYTES);
   const itemBytes = itemBytesOf(cut);
   const { count: length, strideBytes } = axes[cut];
+  // More items make the stored runs longer only if they are interleaved. Otherwise a box should stay in the cache.
+  const isInterleaved = axes.slice(cut + 1).some((axis) => Math.abs(axis.strideBytes) >= Math.abs(strideBytes));
+  const mostItems = Math.max(1, Math.floor((isInterleaved ? BOX_BYTES : BLOCK_BYTES) / itemBytes));
   const endItem = Math.ceil(range.end / itemBytes);
   const all: Box[] = [];
   // An item's number runs on through the axes outside the cut one.
   for (let item = Math.floor(range.start / itemBytes); item < endItem;) {
-    const count = Math.min(Math.floor(BOX_BYTES / itemBytes), length - item % length, endItem - item);
+    const count = Math.min(mostItems, length - item % length, endItem - item);
     let from = byteOffset;
     let index = item;
     for (let axis = cut; axis >= 0; axis--) {

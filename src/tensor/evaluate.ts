@@ -1,6 +1,6 @@
 // What an expression needs from its sources, and how its bytes are made.
 import { Allocator, compute } from "./allocator.ts";
-import { boxed, boxNeeds } from "./boxes.ts";
+import { boxed, boxNeeds, isBoxedLeaf } from "./boxes.ts";
 import { converted, inputRangeOf } from "./cast.ts";
 import { codecOf, type Simplified, type SimplifiedOperation } from "./codecs.ts";
 import {
@@ -86,7 +86,7 @@ export function needs<Source>(
   }
   const { strided, byteOffset } = expression;
   if (!strided) return visit(expression, byteOffset + range.start, byteOffset + range.end);
-  const needsOfGrid = strided.isBoxed ? boxNeeds : gatherNeeds;
+  const needsOfGrid = isBoxedLeaf(strided) ? boxNeeds : gatherNeeds;
   needsOfGrid(strided, range, (start, end) => visit(expression, start, end));
 }
 
@@ -171,7 +171,7 @@ function leafLoader<Source>(
   const { load, scratchEnd } = loaderOf(input);
   if (!strided) return { scratchEnd, load: (address, start, length) => load(address, byteOffset + start, length) };
   const window = allocator.scratch(BLOCK_BYTES);
-  if (strided.isBoxed) return boxed(load, strided, { range, window, allocator });
+  if (isBoxedLeaf(strided)) return boxed(load, strided, { range, window, allocator });
   return gathered(load, strided, { window, isInMemory: typeof input !== "function" });
 }
 

@@ -42,8 +42,8 @@ export interface Strided extends Grid {
   readonly strides: readonly number[];
   /** About how many bytes are read for all of it, with the gaps that are read through. */
   readonly readBytes: number;
-  /** Whether it has short runs and permuted axes, so that it is read in boxes. */
-  readonly isBoxed: boolean;
+  /** Whether its axes are in another order than that of the storage, so that reading it goes back and forth. */
+  readonly isPermuted: boolean;
 }
 
 interface Branch<Kind, L extends Leaf> extends Form {

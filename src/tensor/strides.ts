@@ -59,15 +59,13 @@ export function stridedAt<Source>(
     inner = step;
   }
   const readBytes = Math.max(byteLength, Math.min(span, byteLength / runBytes * (runBytes + MAX_GAP_BYTES)));
-  // Runs that are long enough to be read one by one need no box, however they are ordered.
-  const isBoxed = isPermuted && runBytes < MAX_GAP_BYTES;
   return {
     dtype,
     shape,
     byteLength,
     source,
     byteOffset,
-    strided: { byteOffset, runBytes, axes, strides, readBytes, isBoxed },
+    strided: { byteOffset, runBytes, axes, strides, readBytes, isPermuted },
   };
 }
 

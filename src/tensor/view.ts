@@ -2,7 +2,7 @@
 
 import { alignmentOf, type Dtype } from "../format/dtype.ts";
 import { byteLengthOf } from "../format/shape.ts";
-import { BOX_BYTES, boxed, boxNeeds } from "./boxes.ts";
+import { BOX_BYTES, boxed, boxNeeds, isBoxedView } from "./boxes.ts";
 import {
   type Bytes,
   bytesAt,
@@ -28,12 +28,14 @@ export const VIEW: Codec<View> = {
     return axes.reduce((span, { count, strideBytes }) => span + (count - 1) * Math.abs(strideBytes), runBytes) /
       (byteLength || 1);
   },
-  readAheadBytes: ({ layout, inputs: [input] }) => layout.strided?.isBoxed ? Math.min(BOX_BYTES, input.byteLength) : 0,
+  readAheadBytes: ({ layout: { strided }, inputs: [input] }) =>
+    strided && isBoxedView(strided) ? Math.min(BOX_BYTES, input.byteLength) : 0,
   loader({ layout: { strided, byteOffset } }, [input], { range, allocator }) {
     const { load, scratchEnd } = input;
     if (!strided) return { scratchEnd, load: (address, start, length) => load(address, byteOffset + start, length) };
     const window = allocator.scratch(BLOCK_BYTES, [input]);
-    return strided.isBoxed ? boxed(load, strided, { range, window, allocator }) : gathered(load, strided, { window });
+    if (isBoxedView(strided)) return boxed(load, strided, { range, window, allocator });
+    return gathered(load, strided, { window });
   },
 };
 
@@ -48,7 +50,7 @@ export const LITERAL: Codec<Literal> = {
 function spanOf({ strided, byteOffset }: Bytes<null>, range: Range): Range {
   if (!strided || range.end <= range.start) return { start: byteOffset + range.start, end: byteOffset + range.end };
   const span = { start: Infinity, end: 0 };
-  const needsOfGrid = strided.isBoxed ? boxNeeds : gatherNeeds;
+  const needsOfGrid = isBoxedView(strided) ? boxNeeds : gatherNeeds;
   needsOfGrid(strided, range, (start, end) => {
     span.start = Math.min(span.start, start);
     span.end = Math.max(span.end, end);

@@ -9,7 +9,7 @@ import { castOf, sliceOf } from "../../src/tensor/expression.ts";
 import { regionOfSpecs, wholeRegion } from "../../src/tensor/region.ts";
 import { stridedAt } from "../../src/tensor/strides.ts";
 import { matrixProduct, weightedSum } from "../../src/tensor/sums.ts";
-import { reshaped, transposed } from "../../src/tensor/view.ts";
+import { reshaped, strided, transposed } from "../../src/tensor/view.ts";
 import { assertSameBytes, SEEDED } from "../support.ts";
 
 const ARRAYS = {
@@ -235,4 +235,25 @@ test("a slice of a cast needs, and converts, only its own elements", () => {
   const result = new Float16Array(4);
   evaluateInto(new Uint8Array(result.buffer), part, 0, (source) => source);
   assert.deepEqual([...result], [2, 2, 3, 3]);
+});
+
+test("reordering the long rows of a computed matrix computes each of them once", () => {
+  const [heads, half, columns] = [3, 64, 2048];
+  const shape = [2 * heads * half, columns];
+  const values = Float32Array.from({ length: shape[0] * columns }, (_, i) => i);
+  const bytes = new Uint8Array(values.buffer);
+  const leaf = { ...formOf("F32", shape), source: bytes, byteOffset: 0 };
+  const doubled = weightedSum([[leaf, 1], [{ ...leaf, source: bytes.slice() }, 1]]);
+  const paired = strided(doubled, [heads, half, 2, columns], [2 * half * columns, columns, half * columns, 1]);
+  const result = new Float32Array(values.length);
+  let readBytes = 0;
+  evaluateInto(new Uint8Array(result.buffer), paired, 0, (source) => (target, byteOffset) => {
+    if (source === bytes) readBytes += target.length;
+    target.set(source.subarray(byteOffset, byteOffset + target.length));
+  });
+
+  const rowFor = (row) => row - row % (2 * half) + (row % 2) * half + (row % (2 * half) >> 1);
+  const expected = values.map((_, i) => 2 * (rowFor(Math.floor(i / columns)) * columns + i % columns));
+  assertSameBytes(new Uint8Array(result.buffer), new Uint8Array(expected.buffer), "the paired rows");
+  assert.equal(readBytes, bytes.length);
 });
