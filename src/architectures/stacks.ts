@@ -84,10 +84,11 @@ function expertsOf<L extends Leaf>(
   const { parent, projections, shape } = stack;
   const outputs = shape[isTransposed ? 2 : 1] / projections.length;
   const experts = new Map<string, Expression<L>>();
-  const oriented = isTransposed ? transposed(tensor) : tensor;
   for (let index = 0; index < shape[0]; index++) {
+    const matrix = sliceOf(tensor, regionOfSpecs(shape, [index]));
+    const oriented = isTransposed ? transposed(matrix) : matrix;
     for (const [i, projection] of projections.entries()) {
-      const region = regionOfSpecs(oriented.shape, [index, [i * outputs, (i + 1) * outputs]]);
+      const region = regionOfSpecs(oriented.shape, [[i * outputs, (i + 1) * outputs]]);
       experts.set(`${parent}.${index}.${projection}.weight`, sliceOf(oriented, region));
     }
   }

@@ -2,6 +2,7 @@
 import { type Resolved, type Source, standingFor } from "../engine/source.ts";
 import type { Entry, Form } from "../format/entries.ts";
 import { type Description, frozenShape } from "../format/shape.ts";
+import { codecOf } from "../tensor/codecs.ts";
 import { simplify } from "../tensor/evaluate.ts";
 import {
   type Bytes,
@@ -185,13 +186,27 @@ export function resolve(expression: Unresolved): Resolved {
 }
 
 function withSources(expression: Unresolved): Resolved {
-  const root = expandLeaf(expression);
+  const root = narrowed(expression);
   if (root.kind === undefined) return root as Bytes<Source>;
   return rewrite<UnresolvedLeaf, Bytes<Source>>(
     root,
     (node, visit) =>
-      node.kind === undefined ? node as Bytes<Source> : mapInputs(node, (input) => visit(expandLeaf(input))),
+      node.kind === undefined ? node as Bytes<Source> : mapInputs(node, (input) => visit(narrowed(input))),
   );
+}
+
+/**
+ * Expands a leaf, or moves a slice below a cast or a concat. `simplify` would do the latter too, but only after all
+ * inputs were bound: for each expert of a merged stack, those of every other.
+ */
+function narrowed(expression: Unresolved): Unresolved {
+  let node = expandLeaf(expression);
+  while (node.kind === "slice" && node.byteLength > 0) {
+    const input = expandLeaf(node.inputs[0]);
+    if (input.kind !== "cast" && input.kind !== "concat") return mapInputs(node, () => input);
+    node = codecOf(input).slice(input, node.region) as Unresolved;
+  }
+  return node;
 }
 
 /** Follows deferred leaves until it reaches the memory of a handed-out tensor, a range of a source, or an operation. */

@@ -1,5 +1,5 @@
 import { elementCount } from "../format/shape.ts";
-import { type Codec, type Concat, formOf, sliceOf } from "./expression.ts";
+import { type Codec, type Concat, type Expression, formOf, sliceOf } from "./expression.ts";
 import { BLOCK_BYTES } from "./load.ts";
 import { workspace } from "./workspace.ts";
 
@@ -16,17 +16,19 @@ function rowsOf({ shape, axis, inputs, byteLength }: Concat): { rowBytes: number
 export const CONCAT: Codec<Concat> = {
   slice(node, region) {
     const { start, step, count, dropped } = region[node.axis];
-    let low = 0;
-    const inputs = node.inputs.flatMap((input) => {
-      const first = low;
-      const high = first + input.shape[node.axis];
-      low = high;
-      const [entry, exit] = step > 0 ? [first, high] : [high - 1, first - 1];
+    const inputs: Expression[] = [];
+    let high = 0;
+    for (const input of node.inputs) {
+      const first = high;
+      high += input.shape[node.axis];
+      const entry = step > 0 ? first : high - 1;
+      const exit = step > 0 ? high : first - 1;
       const skipped = Math.max(0, Math.ceil((entry - start) / step));
       const taken = Math.min(count, Math.ceil((exit - start) / step)) - skipped;
+      if (taken <= 0) continue;
       const span = { start: start + skipped * step - first, step, count: taken, dropped };
-      return taken > 0 ? sliceOf(input, region.with(node.axis, span)) : [];
-    });
+      inputs.push(sliceOf(input, region.with(node.axis, span)));
+    }
     if (inputs.length === 1) return inputs[0];
     const axis = region.slice(0, node.axis).filter((span) => !span.dropped).length;
     return { ...node, ...formOf(node.dtype, region), axis, inputs: step > 0 ? inputs : inputs.reverse() };

@@ -3,9 +3,10 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import fc from "fast-check";
 import { mappedReader, planStaging, readRanges } from "../../src/engine/ranges.ts";
+import { deferred, resolve } from "../../src/listing/part.ts";
 import { scaledByBlocks } from "../../src/tensor/block_scales.ts";
 import { evaluateInto, needs, simplify } from "../../src/tensor/evaluate.ts";
-import { castOf, sliceOf } from "../../src/tensor/expression.ts";
+import { castOf, concatOf, sliceOf } from "../../src/tensor/expression.ts";
 import { regionOfSpecs, wholeRegion } from "../../src/tensor/region.ts";
 import { stridedAt } from "../../src/tensor/strides.ts";
 import { matrixProduct, weightedSum } from "../../src/tensor/sums.ts";
@@ -256,4 +257,21 @@ test("reordering the long rows of a computed matrix computes each of them once",
   const expected = values.map((_, i) => 2 * (rowFor(Math.floor(i / columns)) * columns + i % columns));
   assertSameBytes(new Uint8Array(result.buffer), new Uint8Array(expected.buffer), "the paired rows");
   assert.equal(readBytes, bytes.length);
+});
+
+test("one expert of a computed stack is resolved without the others", () => {
+  const resolved = [];
+  const form = formOf("F32", [1, 2]);
+  const experts = [0, 1, 2, 3].map((index) =>
+    deferred(form, () => {
+      resolved.push(index);
+      return { ...form, source: new Uint8Array(Float32Array.of(index, -index).buffer), byteOffset: 0 };
+    })
+  );
+  const stack = castOf(concatOf(experts, 0), "F16", { saturate: false });
+  const expert = resolve(sliceOf(stack, regionOfSpecs(stack.shape, [2])));
+  const result = new Float16Array(2);
+  evaluateInto(new Uint8Array(result.buffer), expert, 0, (source) => source);
+  assert.deepEqual([...result], [2, -2]);
+  assert.deepEqual(resolved, [2]);
 });
