@@ -43,7 +43,8 @@ function withMapping(range: FileRange, use: (libc: Native, address: number) => b
 
 /**
  * Whether the page near `byteOffset` is known to be absent from the page cache. The file's first page must have been read.
- * Asking may load that page, so another one should be asked about the next time.
+ * Asking may load that page, at times so fast that it counts as cached. So the answer is only a hint, and another page
+ * should be asked about the next time.
  *
  * It tries a read with `RWF_NOWAIT`, which fails for an uncached page. Some file systems refuse that flag, which shows in a
  * failure for the first page too. Only then is `mincore` used: it needs a mapping, which stalls the other threads' page

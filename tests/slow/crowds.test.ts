@@ -57,13 +57,15 @@ test("under a low limit on threads, jobs carry on in the calling one", AS_ROOT, 
 test("a user who does not own a file is told that it is cold, where its owner is", AS_ROOT, async () => {
   using at = scratch();
   await save(at("m"), { w: counting("F32", [9e6]) });
+  // A probe now and then finds the page that it has just had loaded, so several ranges are asked about.
   const command = script(
     at,
     `const { OpenFile } = await import("${ROOT}src/io/files/open_file.ts"), file = new OpenFile("m");
     file.start(8);
-    const isCold = file.isCold(30e6, 1e6);
+    const hasColdRange = () => [34, 30, 26, 22, 18, 14, 10, 6].some((mb) => file.isCold(mb * 1e6, 1e6));
+    const wasCold = hasColdRange();
     fs.readFileSync("m");
-    console.log(isCold, file.isCold(30e6, 1e6));`,
+    console.log(wasCold, hasColdRange());`,
   );
   const [owner, stranger] = [command, asStranger(at, command)].map((command) => {
     succeed(["dd", `if=${at("m")}`, "iflag=nocache", "count=0"]);
