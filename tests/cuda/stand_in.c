@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #define MAX 256
 #define REQUIRE(fine) ((fine) ? (void)0 : (fprintf(stderr, "stand-in: %s: %s\n", __func__, #fine), exit(70)))
@@ -160,11 +161,19 @@ CUresult cuMemGetInfo(size_t *freeBytes, size_t *totalBytes) {
   return *totalBytes = deviceBytes(), *freeBytes = deviceBytes() - current()->used, CUDA_SUCCESS;
 }
 
+/* Zeroed, and in huge pages: with small ones, the tests spend most of their time in page faults. */
+static void *deviceMemory(size_t length) {
+  char *bytes = calloc(length, 1);
+  size_t intoPage = (size_t)bytes % 4096;
+  madvise(bytes - intoPage, length + intoPage, MADV_HUGEPAGE);
+  return bytes;
+}
+
 CUresult cuMemAlloc(CUdeviceptr *address, size_t length) {
   IN_CONTEXT();
   REQUIRE(length > 0);
   if (current()->used + length > deviceBytes()) return CUDA_ERROR_OUT_OF_MEMORY;
-  add(allocations, (Range){*address = nextAddress, length, calloc(length, 1), current()});
+  add(allocations, (Range){*address = nextAddress, length, deviceMemory(length), current()});
   nextAddress += (length / 256 + 2) * 256, current()->used += length, allocated++;
   return CUDA_SUCCESS;
 }
